@@ -1,0 +1,339 @@
+//! The verdict on one connection, and the reasons for it.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use anyhow::{Context, bail};
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::world::{End, World, is_placeholder, matching, nets_hold};
+use crate::cluster::{
+    Action, Class, Direction, Family, Id, Kind, Labels, Name, Peer, Policy, Protocol, Rule, Selector, Service, Tier,
+};
+use crate::compile::Purpose;
+use crate::model::{Endpoint, EndpointId};
+use crate::rows::{Acl, Member, RowId};
+
+/// How many of the rules that missed are shown.
+const NEAREST: usize = 5;
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// A pod's name, a workload's, or `kind/name`.
+    Named {
+        namespace: Name,
+        name: Name,
+    },
+    Address(IpAddr),
+}
+
+impl FromStr for Target {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let named =
+            text.split_once('/').filter(|(namespace, name)| crate::api::is_dns_label(namespace) && !name.is_empty());
+        let named = named.map(|(namespace, name)| Self::Named { namespace: namespace.into(), name: name.into() });
+        let address = text.parse().ok().map(|address: IpAddr| Self::Address(address.to_canonical()));
+        address.or(named).ok_or("expected NAMESPACE/POD, NAMESPACE/WORKLOAD or an IP address")
+    }
+}
+
+pub struct Query {
+    pub from: Target,
+    pub to: Target,
+    pub service: Service,
+    pub family: Option<Family>,
+}
+
+#[derive(Serialize)]
+pub struct Explanation {
+    pub allowed: bool,
+    pub from: Place,
+    pub to: Place,
+    pub port: u16,
+    pub protocol: &'static str,
+    pub egress: Outcome,
+    pub ingress: Outcome,
+    pub notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Place {
+    pub pod: Option<String>,
+    /// `None` for a pod that has none yet.
+    pub address: Option<IpAddr>,
+    #[serde(skip)]
+    pub port: Option<Uuid>,
+}
+
+/// One direction's verdict.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    pub allowed: bool,
+    /// The path through the tiers. The last step decides; with none, nothing governs.
+    pub steps: Vec<Step>,
+    pub isolated_by: Vec<Id>,
+    pub nearest: Vec<NearRule>,
+}
+
+#[derive(Serialize)]
+pub struct Step {
+    pub tier: Tier,
+    /// `None` if nothing in the tier matched.
+    pub action: Option<Action>,
+    pub policy: Option<Id>,
+    pub rule: Option<usize>,
+    pub reason: String,
+    #[serde(skip)]
+    pub acl: Option<(RowId, Acl)>,
+}
+
+#[derive(Serialize)]
+pub struct NearRule {
+    pub policy: Id,
+    pub rule: usize,
+    pub misses: Vec<Miss>,
+}
+
+#[derive(Serialize)]
+pub struct Miss {
+    /// `label`, `namespace`, `address`, `port` or `protocol`.
+    pub on: &'static str,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy)]
+struct Located<'a> {
+    endpoint: Option<&'a Endpoint>,
+    end: End<'a>,
+}
+
+pub fn explain(world: &World, query: &Query) -> anyhow::Result<Explanation> {
+    let [from, to] = [&query.from, &query.to].map(|target| locate(world, target));
+    let (from, to) = (from?, to?);
+    let of_family =
+        |ends: &[Located<'_>], family| ends.iter().position(|located| Family::of(located.end.address) == family);
+    let families = Family::BOTH.into_iter().filter(|family| query.family.is_none_or(|asked| asked == *family));
+    let mut pairs = families.filter_map(|family| Some((from[of_family(&from, family)?], to[of_family(&to, family)?])));
+    let (from, to) = pairs.next().context("the two ends have no address family in common")?;
+    let mut explanation = Packet { world, from, to, service: query.service }.explain();
+    if pairs
+        .any(|(from, to)| Packet { world, from, to, service: query.service }.explain().allowed != explanation.allowed)
+    {
+        explanation.notes.push("Over IPv6 the verdict is the opposite; see it with --ipv6.".to_owned());
+    }
+    Ok(explanation)
+}
+
+/// The target once for each of its addresses.
+fn locate<'a>(world: &'a World, target: &Target) -> anyhow::Result<Vec<Located<'a>>> {
+    let endpoints = world.model.endpoints();
+    let located = |endpoint, address| Located { endpoint, end: world.end(endpoint, address) };
+    let (namespace, name) = match target {
+        Target::Address(address) => {
+            let holder = endpoints.holders(Member::Address(*address)).min_by_key(|endpoint| endpoint.id.class);
+            return Ok(vec![located(holder, *address)]);
+        }
+        Target::Named { namespace, name } => (namespace, name.strip_prefix("pod/").unwrap_or(name)),
+    };
+    let of_workload = |(id, _): &(&Id, _)| {
+        let workload = world.cluster().pod(id).and_then(|pod| pod.workload.as_ref());
+        workload.is_some_and(|workload| {
+            workload.eq_ignore_ascii_case(name) || workload.split_once('/').is_some_and(|(_, short)| short == name)
+        })
+    };
+    let exact = endpoints.get(&EndpointId { class: Class::Pod, namespace: namespace.clone(), name: name.into() });
+    let Some(pod) = exact
+        .or_else(|| endpoints.get(&EndpointId::pod(world.cluster().within(Kind::Pod, namespace).find(of_workload)?.0)))
+    else {
+        bail!(
+            "there is no pod or workload {namespace}/{} on the pod network; for a host-network pod, give its node's address",
+            name.escape_debug()
+        );
+    };
+    Ok(pod.addresses().map(|address| located(Some(pod), address)).collect())
+}
+
+struct Packet<'a> {
+    world: &'a World,
+    from: Located<'a>,
+    to: Located<'a>,
+    service: Service,
+}
+
+impl Packet<'_> {
+    fn explain(&self) -> Explanation {
+        let place = |Located { endpoint, end }: Located| Place {
+            pod: endpoint
+                .filter(|endpoint| endpoint.pod.is_some())
+                .map(|pod| format!("{}/{}", pod.id.namespace, pod.id.name)),
+            address: Some(end.address).filter(|address| !is_placeholder(*address)),
+            port: endpoint.and_then(|endpoint| endpoint.ports().next()),
+        };
+        let (from, to) = (place(self.from), place(self.to));
+        let mut notes = Vec::new();
+        let to_itself = from.pod.is_some() && from.pod == to.pod;
+        if to_itself {
+            notes.push("A pod's traffic to itself never leaves it, so no policy applies.".to_owned());
+        } else if from.address.and(to.address).is_none() && self.world.blocks().next().is_some() {
+            notes.push("A pod with no address is taken to be in no ipBlock but 0.0.0.0/0 and ::/0.".to_owned());
+        }
+        let [ingress, egress] = Direction::BOTH.map(|direction| {
+            if to_itself {
+                Outcome { allowed: true, steps: Vec::new(), isolated_by: Vec::new(), nearest: Vec::new() }
+            } else {
+                self.outcome(direction)
+            }
+        });
+        let Service { protocol, port } = self.service;
+        Explanation {
+            allowed: egress.allowed && ingress.allowed,
+            from,
+            to,
+            port,
+            protocol: protocol.as_str(),
+            egress,
+            ingress,
+            notes,
+        }
+    }
+
+    fn outcome(&self, direction: Direction) -> Outcome {
+        let (subject, peer) = if direction == Direction::Ingress { (self.to, self.from) } else { (self.from, self.to) };
+        let (world, family) = (self.world, Family::of(subject.end.address));
+        let mut acls = world.acls(subject.end, direction);
+        acls.retain(|(_, acl)| !matches!(acl.purpose, Purpose::Admitted | Purpose::NotAdmitted));
+        let mut steps = Vec::new();
+        for tier in acls.chunk_by(|a, b| a.1.tier == b.1.tier) {
+            let hit = tier.iter().find(|(_, acl)| {
+                matching(&acl.when, family, Some(self.from.end), Some(self.to.end)).contains(self.service)
+            });
+            let Some((group, acl)) = hit else {
+                steps.push(Step {
+                    tier: tier[0].1.tier,
+                    action: None,
+                    policy: None,
+                    rule: None,
+                    reason: "no rule matches".to_owned(),
+                    acl: None,
+                });
+                continue;
+            };
+            let rule = if let Purpose::Rule(index) = acl.purpose { Some(index) } else { None };
+            let policy = rule.and(group.external_ids.owner());
+            let reason = match (policy.as_ref().zip(rule), acl.purpose) {
+                (Some((id, index)), _) => {
+                    let name =
+                        world.cluster().policy(id).and_then(|policy| policy.rules(direction).get(index)?.name.as_ref());
+                    format!("{id}, {direction}[{index}]{}", name.map(|name| format!(" {name:?}")).unwrap_or_default())
+                }
+                (_, Purpose::DefaultDeny) => "the pod is isolated and no rule matches".to_owned(),
+                (_, Purpose::OwnNode) => "the source is the pod's own node".to_owned(),
+                _ => "the source is the address of a pod's own call through a Service".to_owned(),
+            };
+            let columns = acl.columns(&group.external_ids, world.model.settings());
+            steps.push(Step {
+                tier: acl.tier,
+                action: Some(acl.action),
+                policy,
+                rule,
+                reason,
+                acl: Some((group.id.clone(), columns)),
+            });
+            if acl.action != Action::Pass {
+                break;
+            }
+        }
+
+        let denied_in = steps.last().filter(|step| step.action == Some(Action::Deny)).map(|step| step.tier);
+        let governs = |policy: &Policy| {
+            policy.governs(direction)
+                && subject.endpoint.is_some_and(|pod| world.model.endpoints().selects(&policy.subject, pod))
+        };
+        let isolating: Vec<_> =
+            world.cluster().policies(Kind::NetworkPolicy).filter(|(_, policy)| governs(policy)).collect();
+        let rules = isolating.iter().filter(|_| denied_in == Some(Tier::NetworkPolicy)).flat_map(|(id, policy)| {
+            policy.rules(direction).iter().enumerate().map(move |(index, rule)| {
+                let misses = self.peer_misses(rule, peer).into_iter().chain(self.port_miss(rule));
+                NearRule { policy: (*id).clone(), rule: index, misses: misses.collect() }
+            })
+        });
+        let mut nearest: Vec<_> = rules.collect();
+        nearest.sort_by_key(|rule| rule.misses.len());
+        nearest.truncate(NEAREST);
+        Outcome {
+            allowed: denied_in.is_none(),
+            steps,
+            isolated_by: isolating.into_iter().map(|(id, _)| id.clone()).collect(),
+            nearest,
+        }
+    }
+
+    /// Why the rule's closest peer does not take this one.
+    fn peer_misses(&self, rule: &Rule, peer: Located) -> Vec<Miss> {
+        let address = peer.end.address;
+        let misses = |wanted: &Peer| match (wanted, peer.endpoint.filter(|endpoint| !endpoint.id.namespace.is_empty()))
+        {
+            (Peer::Any, _) => Vec::new(),
+            (Peer::Block(block), _) if nets_hold(&block.nets(), address) => Vec::new(),
+            (Peer::Block(block), _) => {
+                let detail = match block.except.iter().find(|hole| hole.contains(&address)) {
+                    _ if is_placeholder(address) => {
+                        format!("wants an address in {}, and the pod has none yet", block.cidr)
+                    }
+                    Some(hole) => format!("{address} is in {hole}, an exception to {}", block.cidr),
+                    None => format!("{address} is not in {}", block.cidr),
+                };
+                vec![Miss { on: "address", detail }]
+            }
+            (Peer::Selected(_), None) => {
+                vec![Miss { on: "address", detail: format!("wants pods, and {address} is not a pod's") }]
+            }
+            (Peer::Selected(selection), Some(pod)) => {
+                let namespace = &pod.id.namespace;
+                let labels = self.world.model.endpoints().namespace_labels(namespace).cloned().unwrap_or_default();
+                let of_namespace =
+                    label_miss("namespace", &selection.namespaces, &labels, &format!("namespace {namespace}"));
+                of_namespace
+                    .into_iter()
+                    .chain(label_miss("label", &selection.labels, &pod.labels, &format!("{namespace}/{}", pod.id.name)))
+                    .collect()
+            }
+        };
+        rule.peers
+            .iter()
+            .map(misses)
+            .min_by_key(Vec::len)
+            .unwrap_or_else(|| vec![Miss { on: "address", detail: "has no valid peer".to_owned() }])
+    }
+
+    fn port_miss(&self, rule: &Rule) -> Option<Miss> {
+        let defined = self.to.endpoint.map(Endpoint::named_ports).unwrap_or_default();
+        let (mut ports, mut parts) = (rule.ports.clone(), rule.ports.parts());
+        for port in &rule.named_ports {
+            let services: Vec<_> = port.resolve(defined).collect();
+            ports = services.iter().fold(ports, |ports, service| ports.union(&(*service).into()));
+            parts.push(services.first().map_or_else(
+                || format!("{port} (which the destination does not define)"),
+                |service| format!("{port} ({})", service.port),
+            ));
+        }
+        let has_protocol = ports.ranges(self.service.protocol).next().is_some()
+            || rule.named_ports.iter().any(|port| port.protocol == Some(self.service.protocol));
+        let on_another = Protocol::ALL.into_iter().any(|protocol| ports.contains(Service { protocol, ..self.service }));
+        let on = if has_protocol && !on_another { "port" } else { "protocol" };
+        (!ports.contains(self.service))
+            .then(|| Miss { on, detail: format!("allows {}, not {}", parts.join(", "), self.service) })
+    }
+}
+
+fn label_miss(on: &'static str, selector: &Selector, labels: &Labels, whose: &str) -> Option<Miss> {
+    let failed = selector.requirements().iter().find(|requirement| !requirement.matches(labels))?;
+    let has = labels
+        .get(&failed.key)
+        .map_or_else(|| format!("no label {}", failed.key), |value| format!("{}={}", failed.key, value.escape_debug()));
+    Some(Miss { on, detail: format!("wants {failed}, and {whose} has {has}") })
+}

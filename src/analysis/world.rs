@@ -1,0 +1,183 @@
+//! A model in which every pod has a port and an address, and the verdicts of its ACLs.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use rustc_hash::FxHashMap;
+use uuid::Uuid;
+
+use crate::cluster::{
+    Action, Block, Cluster, Direction, Family, Id, Kind, Name, Object, Peer, Policy, Port, PortSet, Tier, nth_address,
+};
+use crate::compile::{AclSpec, Expr, Group, SetRef, Settings, Side};
+use crate::model::{Endpoint, EndpointId, Model};
+use crate::rows::Member;
+
+/// Reserved ranges, from which a pod that has no address yet borrows one.
+const PLACEHOLDERS: [IpNet; 2] = [
+    IpNet::V4(Ipv4Net::new_assert(std::net::Ipv4Addr::new(255, 0, 0, 0), 9)),
+    IpNet::V6(Ipv6Net::new_assert(std::net::Ipv6Addr::new(0x100, 0, 0, 0, 0, 0, 0, 0), 64)),
+];
+
+/// Only a block that spans a whole family is known to hold such an address.
+pub fn is_placeholder(address: IpAddr) -> bool {
+    PLACEHOLDERS.iter().any(|net| net.contains(&address))
+}
+
+pub fn nets_hold(nets: &[IpNet], address: IpAddr) -> bool {
+    nets.iter().any(|net| net.contains(&address) && (net.prefix_len() == 0 || !is_placeholder(address)))
+}
+
+/// One end of a packet.
+#[derive(Clone, Copy)]
+pub struct End<'a> {
+    pub address: IpAddr,
+    /// The port groups and the address sets that hold it, each sorted.
+    pub groups: &'a [Name],
+    pub sets: &'a [Name],
+}
+
+/// An ACL and its group.
+pub type Entry<'a> = (&'a Group<SetRef>, &'a AclSpec<SetRef>);
+
+pub struct World {
+    pub model: Model,
+    groups: FxHashMap<Name, Group<SetRef>>,
+    memberships: FxHashMap<Member, Vec<Name>>,
+}
+
+impl World {
+    /// Placeholders come in the families that the cluster uses, and in `asked`.
+    pub fn new(mut cluster: Cluster, settings: Settings, asked: &[Family]) -> Self {
+        let families: BTreeSet<_> = Self::families(&cluster).into_iter().chain(asked.iter().copied()).collect();
+        let unplaced = cluster.pods().zip(1..).filter_map(|((id, pod), number)| {
+            let endpoint = Endpoint::derive(&EndpointId::pod(id), &cluster, &settings)?;
+            let mut addresses: Box<[_]> = endpoint.addresses().collect();
+            let port = endpoint.ports().next();
+            if port.is_some() && !addresses.is_empty() {
+                return None;
+            }
+            if addresses.is_empty() {
+                addresses =
+                    families.iter().filter_map(|family| nth_address(PLACEHOLDERS[*family as usize], number)).collect();
+            }
+            let port =
+                Port { uuid: port.unwrap_or(Uuid::from_u128(number.into())), addresses, pod: Some(pod.uid.clone()) };
+            Some((Id { kind: Kind::PodPort, ..id.clone() }, Object::Port(Arc::new(port))))
+        });
+        cluster.extend(unplaced.collect::<Vec<_>>());
+
+        let model = Model::new(settings, &cluster);
+        let mut memberships = FxHashMap::<_, Vec<_>>::default();
+        for id in model.desired().shapes().map(|(id, _)| id).collect::<BTreeSet<_>>() {
+            model.desired().members(id).for_each(|member| memberships.entry(member).or_default().push(id.name.clone()));
+        }
+        let groups = model.groups().map(|group| (group.id.name.clone(), group)).collect();
+        Self { model, groups, memberships }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        self.model.cluster()
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = (&Id, &Arc<Policy>)> {
+        policies(self.cluster())
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        blocks(self.cluster())
+    }
+
+    pub fn group(&self, name: &str) -> Option<&Group<SetRef>> {
+        self.groups.get(name)
+    }
+
+    pub fn end(&self, endpoint: Option<&Endpoint>, address: IpAddr) -> End<'_> {
+        let rows = |member| self.memberships.get(&member).map_or(&[][..], Vec::as_slice);
+        let port = endpoint.and_then(|endpoint| endpoint.ports().next());
+        End { address, groups: port.map_or(&[], |port| rows(Member::Port(port))), sets: rows(Member::Address(address)) }
+    }
+
+    /// The ACLs that govern this end, in the order that OVN tries them.
+    pub fn acls(&self, subject: End, direction: Direction) -> Vec<Entry<'_>> {
+        let groups = subject.groups.iter().filter_map(|name| self.groups.get(name));
+        let mut acls: Vec<_> = groups
+            .flat_map(|group| group.acls.iter().filter(|acl| acl.direction == direction).map(move |acl| (group, acl)))
+            .collect();
+        acls.sort_by_key(|(_, acl)| (acl.tier, Reverse(acl.priority)));
+        acls
+    }
+}
+
+/// The new connections that get through. `None` stands for an end that no ACL names.
+pub fn allowed(acls: &[Entry], family: Family, from: Option<End>, to: Option<End>) -> PortSet {
+    let (mut allowed, mut undecided) = (PortSet::default(), PortSet::all());
+    for tier in [Tier::Admin, Tier::NetworkPolicy, Tier::Baseline] {
+        let mut passed = PortSet::default();
+        for (_, acl) in acls.iter().filter(|(_, acl)| acl.tier == tier) {
+            let matched = matching(&acl.when, family, from, to);
+            if matched.is_empty() {
+                continue;
+            }
+            let decided = matched.intersection(&undecided);
+            undecided = undecided.difference(&decided);
+            match acl.action {
+                Action::Allow => allowed = allowed.union(&decided),
+                Action::Pass => passed = passed.union(&decided),
+                Action::Deny => {}
+            }
+        }
+        undecided = undecided.union(&passed);
+    }
+    allowed.union(&undecided)
+}
+
+/// The traffic between two ends that a match takes.
+pub fn matching(expr: &Expr<SetRef>, family: Family, from: Option<End>, to: Option<End>) -> PortSet {
+    let holds =
+        |side: &Side, test: &dyn Fn(End) -> bool| if *side == Side::Source { from } else { to }.is_some_and(test);
+    let everything = match expr {
+        Expr::All(terms) => {
+            let mut terms = terms.iter().map(|term| matching(term, family, from, to));
+            return terms
+                .try_fold(PortSet::all(), |all, term| (!term.is_empty()).then(|| all.intersection(&term)))
+                .unwrap_or_default();
+        }
+        Expr::Any(terms) => {
+            return terms.iter().fold(PortSet::default(), |all, term| all.union(&matching(term, family, from, to)));
+        }
+        Expr::Service(_, ports) => return ports.clone(),
+        Expr::Ip => true,
+        Expr::Port(side, group) => holds(side, &|end| end.groups.binary_search(group).is_ok()),
+        Expr::Among(side, set) => holds(side, &|end| end.sets.binary_search(&set.name).is_ok()),
+        Expr::Nets(_, of, nets) if nets.iter().any(|net| net.prefix_len() == 0) => *of == family,
+        Expr::Nets(side, _, nets) => holds(side, &|end| nets_hold(nets, end.address)),
+        Expr::Control(_) => false,
+    };
+    if everything { PortSet::all() } else { PortSet::default() }
+}
+
+fn policies(cluster: &Cluster) -> impl Iterator<Item = (&Id, &Arc<Policy>)> {
+    cluster.policies(Kind::NetworkPolicy).chain(cluster.policies(Kind::ClusterNetworkPolicy))
+}
+
+fn blocks(cluster: &Cluster) -> impl Iterator<Item = &Block> {
+    let rules = policies(cluster)
+        .flat_map(|(_, policy)| Direction::BOTH.into_iter().flat_map(|direction| policy.rules(direction)));
+    rules.flat_map(|rule| &rule.peers).filter_map(|peer| if let Peer::Block(block) = peer { Some(block) } else { None })
+}
+
+impl World {
+    /// Those of the pods. With none to go by, IPv4 and those of the policies' blocks.
+    pub fn families(cluster: &Cluster) -> Vec<Family> {
+        let mut families: BTreeSet<_> =
+            cluster.pods().flat_map(|(_, pod)| &pod.addresses).copied().map(Family::of).collect();
+        if families.is_empty() {
+            families.extend(blocks(cluster).map(|block| Family::of(block.cidr.addr())).chain([Family::V4]));
+        }
+        families.into_iter().collect()
+    }
+}

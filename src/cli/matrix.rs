@@ -1,0 +1,119 @@
+//! `ovn-netpol matrix`
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+use super::output::{Flow, bold, json, plain, print, warn};
+use super::source::{Snapshot, SourceOptions};
+use crate::analysis::{self, Party, World};
+use crate::api::parse_selector;
+use crate::cluster::Selector;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ovn-netpol matrix -n shop
+  ovn-netpol matrix -f manifests/ -l app=db -o json
+  ovn-netpol matrix -n shop -o dot | dot -Tsvg > shop.svg")]
+pub struct Matrix {
+    /// Only connections with an end in this namespace; may be repeated
+    #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
+    namespace: Vec<String>,
+    /// Only connections with an end that has these labels, as in app=db,tier!=test
+    #[arg(short = 'l', long, value_parser = parse_selector)]
+    selector: Option<Selector>,
+    /// The form of the answer
+    #[arg(short, long, value_enum, default_value = "table")]
+    output: Format,
+    #[command(flatten)]
+    source: SourceOptions,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    #[value(alias = "text")]
+    Table,
+    Json,
+    /// Graphviz
+    #[value(alias = "graphviz")]
+    Dot,
+    Mermaid,
+}
+
+#[derive(Serialize)]
+struct Answer<'a> {
+    #[serde(serialize_with = "values")]
+    parties: BTreeMap<usize, &'a Party>,
+    connections: Vec<Flow<'a>>,
+}
+
+fn values<S: serde::Serializer>(parties: &BTreeMap<usize, &Party>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(parties.values())
+}
+
+impl Matrix {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        let Snapshot { cluster, settings, .. } = self.source.snapshot().await?;
+        let world = World::new(cluster, settings, &[]);
+        let matrix = analysis::Matrix::new(&[&world]);
+        let selector = self.selector.unwrap_or_default();
+        let shown: Vec<_> =
+            matrix.parties.iter().map(|party| party.is_in(&world, &self.namespace, &selector)).collect();
+        if !shown.contains(&true) {
+            warn(&["there is no pod or workload to show".to_owned()]);
+        }
+        let connections = matrix.connections(0, None, &shown);
+        let used: BTreeSet<_> = connections.iter().flat_map(|connection| [connection.from, connection.to]).collect();
+        let parties =
+            matrix.parties.iter().enumerate().filter(|(index, _)| shown[*index] || used.contains(index)).collect();
+        let answer = Answer { parties, connections: Flow::list(&connections, &matrix.parties) };
+        print(|out| match self.output {
+            Format::Table => answer.table(out),
+            Format::Json => json(out, &answer),
+            Format::Dot => answer.dot(out),
+            Format::Mermaid => answer.mermaid(out),
+        })
+    }
+}
+
+impl Answer<'_> {
+    fn table(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (from, to) = Flow::widths(self.connections.iter());
+        writeln!(out, "{}", bold(format!("{:from$}  {:to$}  PORTS", "FROM", "TO")))?;
+        self.connections
+            .iter()
+            .try_for_each(|flow| writeln!(out, "{:from$}  {:to$}  {}", plain(flow.from), plain(flow.to), flow.label()))
+    }
+
+    fn dot(&self, out: &mut dyn Write) -> io::Result<()> {
+        let quoted = |text: &str| plain(text).replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;");
+        writeln!(out, "digraph connections {{\n  rankdir=LR;\n  node [shape=box];")?;
+        for (index, party) in &self.parties {
+            let style = if party.kind == analysis::PartyKind::Pods { "" } else { ", style=dashed" };
+            writeln!(out, "  n{index} [label=\"{}\"{style}];", quoted(&party.name))?;
+        }
+        for flow in &self.connections {
+            writeln!(out, "  n{} -> n{} [label=\"{}\"];", flow.connection.from, flow.connection.to, flow.label())?;
+        }
+        writeln!(out, "}}")
+    }
+
+    fn mermaid(&self, out: &mut dyn Write) -> io::Result<()> {
+        let entity = |c: char| {
+            if c.is_ascii_alphanumeric() || " /.,:-+()".contains(c) {
+                c.to_string()
+            } else {
+                format!("#{};", u32::from(c))
+            }
+        };
+        writeln!(out, "flowchart LR")?;
+        for (index, party) in &self.parties {
+            writeln!(out, "  n{index}[\"{}\"]", party.name.chars().map(entity).collect::<String>())?;
+        }
+        self.connections.iter().try_for_each(|flow| {
+            writeln!(out, "  n{} -->|\"{}\"| n{}", flow.connection.from, flow.label(), flow.connection.to)
+        })
+    }
+}

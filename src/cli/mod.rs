@@ -1,0 +1,103 @@
+//! The command line: one file for each command.
+
+mod cleanup;
+mod explain;
+mod matrix;
+mod options;
+mod output;
+mod plan;
+mod render;
+mod run;
+mod source;
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+/// The answer is no: denied, changed or drifted.
+const NO: u8 = 1;
+/// The question could not be answered. Clap uses the same for a bad flag.
+const ERROR: u8 = 2;
+
+/// Enforces Kubernetes network policy on OVN, and explains every verdict
+#[derive(Parser)]
+#[command(
+    version,
+    max_term_width = 110,
+    after_help = "Examples:
+  ovn-netpol run --nb-db unix:/var/run/ovn/ovnnb_db.sock
+  ovn-netpol explain --from shop/web --to shop/db --port 5432/tcp
+  ovn-netpol plan -f policies/"
+)]
+enum Command {
+    /// Run the controller
+    Run(run::Run),
+    /// Say whether one connection is allowed, and why
+    Explain(explain::Explain),
+    /// Show who can reach whom, on which ports
+    Matrix(matrix::Matrix),
+    /// Show the connections that applying files would open and close
+    Plan(plan::Plan),
+    /// Compare the northbound database with the cluster, without writing
+    Verify(verify::Verify),
+    /// Show the rows that manifests compile to
+    Render(render::Render),
+    /// Remove every row that ovn-netpol owns
+    Cleanup(cleanup::Cleanup),
+    /// Print a shell completion script
+    #[command(after_help = "Example:\n  source <(ovn-netpol completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    // One thread: the controller's work is serial, and the servers need the other cores more.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(anyhow::Error::new).and_then(|runtime| {
+        let outcome = runtime.block_on(command.execute());
+        // A name lookup that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        anstream::eprintln!("{} {error:#}", output::red("error:"));
+        ExitCode::from(ERROR)
+    })
+}
+
+impl Command {
+    async fn execute(self) -> anyhow::Result<ExitCode> {
+        let yes = match self {
+            Self::Run(command) => return command.execute().await,
+            Self::Explain(command) => command.execute().await?,
+            Self::Plan(command) => command.execute().await?,
+            Self::Verify(command) => command.execute().await?,
+            Self::Matrix(command) => command.execute().await.map(|()| true)?,
+            Self::Render(command) => command.execute().map(|()| true)?,
+            Self::Cleanup(command) => command.execute().await.map(|()| true)?,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "ovn-netpol", &mut script);
+                output::print(|out| out.write_all(&script)).map(|()| true)?
+            }
+        };
+        Ok(if yes { ExitCode::SUCCESS } else { ExitCode::from(NO) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_flag_is_in_the_manual() {
+        let manual = std::fs::read_to_string("docs/commands.md").unwrap();
+        for command in Command::command().get_subcommands() {
+            for flag in command.get_arguments().filter_map(|argument| argument.get_long()) {
+                assert!(manual.contains(&format!("--{flag}`")) || manual.contains(&format!("--{flag} ")), "--{flag}");
+            }
+        }
+    }
+}

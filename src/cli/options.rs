@@ -1,0 +1,116 @@
+//! Flags that several commands share.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use ipnet::IpNet;
+
+use crate::cni::Cni;
+use crate::compile::Settings;
+use crate::nb::Database;
+use crate::ovsdb::{Remotes, TlsFiles};
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterOptions {
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's ServiceAccount]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Northbound database")]
+pub struct DatabaseOptions {
+    /// unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT; for a Raft cluster, every member, with commas between
+    #[arg(long, env = "OVN_NB_DB", value_name = "REMOTES")]
+    nb_db: Option<Remotes>,
+    /// For ssl: our private key
+    #[arg(long, value_name = "FILE", requires_all = ["certificate", "ca_cert"])]
+    private_key: Option<PathBuf>,
+    /// For ssl: our certificate
+    #[arg(long, value_name = "FILE", requires = "private_key")]
+    certificate: Option<PathBuf>,
+    /// For ssl: the CA that signed the server's certificate
+    #[arg(long, value_name = "FILE", requires = "private_key")]
+    ca_cert: Option<PathBuf>,
+    /// Probe a server that is silent for this long, and give it up after as long again
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
+    inactivity_probe: Duration,
+}
+
+impl DatabaseOptions {
+    pub fn is_given(&self) -> bool {
+        self.nb_db.is_some()
+    }
+
+    /// The database for a command that only reads.
+    pub fn database(&self, cni: Cni) -> anyhow::Result<Database> {
+        let remotes = self
+            .nb_db
+            .clone()
+            .context("no northbound database: give --nb-db or set OVN_NB_DB, as in unix:/var/run/ovn/ovnnb_db.sock")?;
+        let tls = (|| {
+            Some(TlsFiles {
+                private_key: self.private_key.clone()?,
+                certificate: self.certificate.clone()?,
+                ca_cert: self.ca_cert.clone()?,
+            })
+        })();
+        ensure!(tls.is_some() || !remotes.use_tls(), "an ssl: remote needs --private-key, --certificate and --ca-cert");
+        tls.as_ref().map(TlsFiles::load).transpose()?;
+        Ok(Database { remotes, tls, probe_after: self.inactivity_probe, cni, switches: true, leader_only: false })
+    }
+}
+
+/// These decide which rows there are, so give every command the same as `run`.
+#[derive(Args)]
+#[command(next_help_heading = "Rows (give every command the same as `run`)")]
+pub struct RowOptions {
+    /// The CNI that owns the switches and ports
+    #[arg(long, value_enum, default_value_t)]
+    pub cni: Cni,
+    /// Let a new pod pass no IP traffic until its policies are committed (OVN 23.06 or later)
+    #[arg(long)]
+    strict_admission: bool,
+    /// Packets a second that each ACL may log
+    #[arg(long, value_name = "PACKETS", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    acl_log_rate: u32,
+    /// ovn-kubernetes: the source of a pod's call to itself through a Service
+    #[arg(long, value_name = "IP", value_delimiter = ',', default_value = "169.254.169.5,169.254.0.5,fd69::5")]
+    hairpin_address: Vec<IpAddr>,
+    /// ovn-kubernetes: the namespace that stands for the nodes; empty for none
+    #[arg(long, value_name = "NAME", default_value = "ovn-host-network")]
+    host_network_namespace: String,
+    /// ovn-kubernetes: the subnets of the join switch
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', default_value = "100.64.0.0/16,fd98::/64")]
+    join_subnet: Vec<IpNet>,
+    /// kube-ovn: a gateway or DHCP server outside OVN, as underlay subnets have
+    #[arg(long, value_name = "IP", value_delimiter = ',')]
+    gateway_address: Vec<IpAddr>,
+}
+
+impl RowOptions {
+    /// As they are until a database says otherwise.
+    pub fn settings(&self) -> Settings {
+        Settings {
+            cni: self.cni,
+            tiers: true,
+            strict_admission: self.strict_admission,
+            log_rate: self.acl_log_rate,
+            hairpin: self.hairpin_address.clone(),
+            host_network_namespace: self.host_network_namespace.as_str().into(),
+            join_subnets: self.join_subnet.clone(),
+            gateways: self.gateway_address.clone(),
+            taken: BTreeSet::new(),
+        }
+    }
+}
+
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok().filter(|seconds| (1..=86_400).contains(seconds));
+    seconds.map(Duration::from_secs).ok_or_else(|| "expected a whole number of seconds from 1 to 86400".to_owned())
+}

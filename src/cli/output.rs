@@ -1,0 +1,122 @@
+//! Standard output: text or JSON, with colour only on a terminal.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+
+use anstyle::{AnsiColor, Style};
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+use crate::analysis::{Connection, Party};
+use crate::rows::Acl;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Output {
+    /// The form of the answer
+    #[arg(short, long, value_enum, default_value = "text", help_heading = None)]
+    output: Format,
+}
+
+impl Output {
+    pub fn show(
+        &self,
+        value: &impl Serialize,
+        text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> anyhow::Result<()> {
+        match self.output {
+            Format::Text => print(text),
+            Format::Json => print(|out| json(out, value)),
+        }
+    }
+}
+
+/// A reader that stops early, as `head` does, is no error and changes no exit status.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, anstream::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub fn json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
+}
+
+pub fn warn(warnings: &[String]) {
+    for warning in warnings {
+        anstream::eprintln!("{} {}", paint(AnsiColor::Yellow.on_default(), "warning:"), plain(warning));
+    }
+}
+
+/// Text from outside, without what would steer a terminal or start a line.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
+fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+pub fn red(text: impl Display) -> String {
+    paint(AnsiColor::Red.on_default(), text)
+}
+
+pub fn green(text: impl Display) -> String {
+    paint(AnsiColor::Green.on_default(), text)
+}
+
+pub fn bold(text: impl Display) -> String {
+    paint(Style::new().bold(), text)
+}
+
+/// Much as `ovn-nbctl acl-list` prints it.
+pub fn acl_line(acl: &Acl) -> String {
+    let log = acl.severity.as_ref().filter(|_| acl.log).map(|severity| format!(" log({severity})")).unwrap_or_default();
+    plain(&format!("{} tier {} {} ({}) {}{log}", acl.direction, acl.tier, acl.priority, acl.r#match, acl.action))
+}
+
+/// A connection as `matrix` and `plan` show it.
+#[derive(Serialize)]
+pub struct Flow<'a> {
+    pub from: &'a str,
+    pub to: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    family: Option<String>,
+    ports: Vec<String>,
+    #[serde(skip)]
+    pub connection: &'a Connection,
+}
+
+impl<'a> Flow<'a> {
+    pub fn list(connections: &'a [Connection], parties: &'a [Party]) -> Vec<Self> {
+        let flow = |connection: &'a Connection| Self {
+            from: &parties[connection.from].name,
+            to: &parties[connection.to].name,
+            family: connection.family.map(|family| format!("IPv{}", family.number())),
+            ports: connection.ports.parts(),
+            connection,
+        };
+        connections.iter().map(flow).collect()
+    }
+
+    pub fn label(&self) -> String {
+        format!(
+            "{}{}",
+            self.connection.ports,
+            self.family.as_ref().map(|family| format!(" ({family})")).unwrap_or_default()
+        )
+    }
+
+    /// The widths of the `from` and `to` columns.
+    pub fn widths<'b>(flows: impl Iterator<Item = &'b Flow<'b>>) -> (usize, usize) {
+        flows.fold((4, 2), |(from, to), flow| (from.max(flow.from.len()), to.max(flow.to.len())))
+    }
+}

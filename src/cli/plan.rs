@@ -1,0 +1,103 @@
+//! `ovn-netpol plan`
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use clap::Args;
+use serde::Serialize;
+
+use super::output::{Flow, Output, green, plain, red, warn};
+use super::source::{FileOptions, LiveOptions, Snapshot};
+use crate::analysis::{Matrix, Party, PartyKind, World, lint};
+use crate::cluster::Kind;
+
+#[derive(Args)]
+#[command(after_help = "Exit status: 0 no change, 1 changes, 2 error.
+
+Examples:
+  ovn-netpol plan -f new-policy.yaml
+  helm template shop ./chart | ovn-netpol plan -f - --default-namespace shop
+  ovn-netpol plan --base main/manifests/ -f branch/manifests/ --prune")]
+pub struct Plan {
+    /// The files or folders to apply, or - for standard input
+    #[arg(short, long = "filename", value_name = "FILES", num_args = 1.., required = true)]
+    files: Vec<PathBuf>,
+    /// Apply them to these files, and not to the live cluster
+    #[arg(long, value_name = "FILES", num_args = 1..)]
+    base: Vec<PathBuf>,
+    /// Also delete every policy that the files do not hold
+    #[arg(long)]
+    prune: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    reading: FileOptions,
+    #[command(flatten)]
+    live: LiveOptions,
+}
+
+#[derive(Serialize)]
+struct Answer<'a> {
+    opened: Vec<Flow<'a>>,
+    closed: Vec<Flow<'a>>,
+    parties: Vec<&'a Party>,
+    warnings: Vec<String>,
+}
+
+impl Plan {
+    /// Returns whether nothing would change.
+    pub async fn execute(self) -> anyhow::Result<bool> {
+        ensure!(
+            self.files.iter().chain(&self.base).filter(|path| *path == "-").count() < 2,
+            "standard input can be read only once"
+        );
+        let manifests = self.reading.read(&self.files, &self.live.rows)?;
+        let base = if self.base.is_empty() {
+            self.live.snapshot().await
+        } else {
+            self.reading.snapshot(&self.base, &self.live.rows)
+        };
+        let Snapshot { cluster: old, settings, .. } = base?;
+        let mut new = old.clone();
+        let policies = old.of_kind(Kind::NetworkPolicy).chain(old.of_kind(Kind::ClusterNetworkPolicy));
+        for (id, _) in policies.filter(|_| self.prune) {
+            new.set(id.clone(), None);
+        }
+        manifests.apply_to(&mut new)?;
+
+        let families = [World::families(&old), World::families(&new)].concat();
+        let [before, after] = [old, new].map(|cluster| World::new(cluster, settings.clone(), &families));
+        let matrix = Matrix::new(&[&before, &after]);
+        let pods: Vec<_> = matrix.parties.iter().map(|party| party.kind == PartyKind::Pods).collect();
+        let (opened, closed) = (matrix.connections(1, Some(0), &pods), matrix.connections(0, Some(1), &pods));
+        let used: BTreeSet<_> =
+            opened.iter().chain(&closed).flat_map(|connection| [connection.from, connection.to]).collect();
+        let warnings = lint(&before, &after, |id| manifests.defines(id));
+        warn(&warnings);
+        let answer = Answer {
+            opened: Flow::list(&opened, &matrix.parties),
+            closed: Flow::list(&closed, &matrix.parties),
+            parties: used.into_iter().map(|index| &matrix.parties[index]).collect(),
+            warnings: [manifests.warnings, warnings].concat(),
+        };
+        self.output.show(&answer, |out| answer.write(out))?;
+        Ok(opened.is_empty() && closed.is_empty())
+    }
+}
+
+impl Answer<'_> {
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        if self.opened.is_empty() && self.closed.is_empty() {
+            return writeln!(out, "No connection changes.");
+        }
+        let (from, to) = Flow::widths(self.opened.iter().chain(&self.closed));
+        for (sign, flows) in [(green("+"), &self.opened), (red("-"), &self.closed)] {
+            for flow in flows {
+                writeln!(out, "{sign} {:from$} -> {:to$}  {}", plain(flow.from), plain(flow.to), flow.label())?;
+            }
+        }
+        writeln!(out, "\n{} opened, {} closed.", self.opened.len(), self.closed.len())
+    }
+}

@@ -1,0 +1,105 @@
+//! `ovn-netpol render`
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::Args;
+use serde::Serialize;
+
+use super::options::RowOptions;
+use super::output::{Output, acl_line, bold};
+use super::source::{FileOptions, Snapshot};
+use crate::analysis::{World, is_placeholder};
+use crate::cluster::Name;
+use crate::model::Model;
+use crate::rows::{Acl, Member, Pairs, RowId, Table, key};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ovn-netpol render -f policy.yaml
+  ovn-netpol render -f manifests/ --cni kube-ovn -o json")]
+pub struct Render {
+    /// The files or folders to compile, or - for standard input
+    #[arg(short, long = "filename", value_name = "FILES", num_args = 1.., required = true)]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    reading: FileOptions,
+    #[command(flatten)]
+    rows: RowOptions,
+}
+
+/// Columns by their names in the database.
+#[derive(Serialize)]
+struct Row<'a> {
+    name: &'a Name,
+    external_ids: &'a Pairs,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ports: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    addresses: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rate: Option<u32>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    acls: &'a [Arc<Acl>],
+}
+
+impl Render {
+    pub fn execute(self) -> anyhow::Result<()> {
+        let Snapshot { cluster, settings, .. } = self.reading.snapshot(&self.files, &self.rows)?;
+        let model = World::new(cluster, settings, &[]).model;
+        let mut tables: BTreeMap<_, Vec<_>> = Table::ALL.map(|table| (table.as_str(), Vec::new())).into();
+        for (id, shape) in model.desired().shapes().collect::<BTreeMap<_, _>>() {
+            tables.entry(id.table.as_str()).or_default().push(Row {
+                name: &id.name,
+                external_ids: &shape.external_ids,
+                ports: (id.table == Table::PortGroup).then(|| members(&model, id)),
+                addresses: (id.table == Table::AddressSet).then(|| members(&model, id)),
+                rate: (id.table == Table::Meter).then_some(shape.rate),
+                acls: &shape.acls,
+            });
+        }
+        self.output.show(&tables, |out| {
+            if tables.values().all(Vec::is_empty) {
+                return writeln!(out, "No rows: these files hold no policy that governs anything.");
+            }
+            tables.iter().rev().try_for_each(|(table, rows)| rows.iter().try_for_each(|row| row.write(table, out)))
+        })
+    }
+}
+
+/// Ports by name, and the address of a pod that has none as `<namespace/pod>`.
+fn members(model: &Model, id: &RowId) -> Vec<String> {
+    let describe = |member| match (member, model.endpoints().holders(member).next().map(|holder| &holder.id)) {
+        (Member::Port(_), Some(pod)) => model.settings().cni.port_name(&pod.namespace, &pod.name),
+        (Member::Address(address), Some(pod)) if is_placeholder(address) => format!("<{}/{}>", pod.namespace, pod.name),
+        (Member::Address(address), _) => address.to_string(),
+        (Member::Port(uuid), None) => uuid.to_string(),
+    };
+    let mut members: Vec<_> = model.desired().members(id).map(describe).collect();
+    members.sort();
+    members
+}
+
+impl Row<'_> {
+    fn write(&self, table: &str, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "{table} {}", bold(self.name))?;
+        if let Some(about) = self
+            .external_ids
+            .owner()
+            .map(|owner| owner.to_string())
+            .or(self.external_ids.get(key::SELECTS).map(Name::to_string))
+        {
+            writeln!(out, "  for {about}")?;
+        }
+        for (column, members) in [("ports", &self.ports), ("addresses", &self.addresses)] {
+            members.iter().try_for_each(|members| writeln!(out, "  {column}: [{}]", members.join(", ")))?;
+        }
+        self.rate.iter().try_for_each(|rate| writeln!(out, "  {rate} packets a second for each ACL"))?;
+        self.acls.iter().try_for_each(|acl| writeln!(out, "  {}", acl_line(acl)))?;
+        writeln!(out)
+    }
+}

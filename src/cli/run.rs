@@ -1,0 +1,122 @@
+//! `ovn-netpol run`
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::options::{ClusterOptions, DatabaseOptions, RowOptions, seconds};
+use crate::api::{Decoder, is_dns_subdomain};
+use crate::controller::{self, Config};
+use crate::k8s::{self, Election};
+use crate::nb::Database;
+
+const CONDITION: &str = "Enforced";
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ovn-netpol run --nb-db unix:/var/run/ovn/ovnnb_db.sock
+  ovn-netpol run --cni kube-ovn --leader-elect --nb-db tcp:10.0.0.1:6641,tcp:10.0.0.2:6641,tcp:10.0.0.3:6641")]
+pub struct Run {
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9430", value_parser = listen_address)]
+    listen: SocketAddr,
+    /// The least severe log lines to print: error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: Level,
+    /// The form of log lines
+    #[arg(long, short_alias = 'o', value_enum, default_value = "text")]
+    log_format: LogFormat,
+    /// Close a transaction once it is about this large
+    #[arg(long, value_name = "BYTES", default_value_t = 1 << 20, value_parser = clap::value_parser!(u32).range(1..))]
+    transaction_size: u32,
+    /// With one database for each node: this node, whose name goes into the cluster policies' condition
+    #[arg(long, value_name = "NAME", value_parser = object_name, conflicts_with = "leader_elect")]
+    node: Option<String>,
+    /// Write only while holding the Lease
+    #[arg(long, help_heading = "Leader election")]
+    leader_elect: bool,
+    /// The Lease's name
+    #[arg(long, value_name = "NAME", default_value = "ovn-netpol", value_parser = object_name, help_heading = "Leader election")]
+    lease_name: String,
+    /// The Lease's namespace [default: the pod's, or the kubeconfig context's]
+    #[arg(long, value_name = "NAME", value_parser = object_name, help_heading = "Leader election")]
+    lease_namespace: Option<String>,
+    /// How long a standby waits for a silent leader
+    #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds, help_heading = "Leader election")]
+    lease_duration: Duration,
+    #[command(flatten)]
+    cluster: ClusterOptions,
+    #[command(flatten)]
+    database: DatabaseOptions,
+    #[command(flatten)]
+    rows: RowOptions,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Run {
+    pub async fn execute(self) -> anyhow::Result<ExitCode> {
+        self.start_logging();
+        controller::exit_on_panic();
+        let settings = self.rows.settings();
+        let database = Database {
+            switches: settings.strict_admission,
+            leader_only: true,
+            ..self.database.database(settings.cni)?
+        };
+        let client = k8s::client(self.cluster.kubeconfig.as_deref()).await?;
+        let condition = self.node.map_or(CONDITION.to_owned(), |node| format!("{CONDITION}-{node}"));
+        let config = Config {
+            election: self.leader_elect.then(|| {
+                Election::new(client.clone(), self.lease_namespace.as_deref(), self.lease_name, self.lease_duration)
+            }),
+            decoder: Decoder { cni: settings.cni, condition: condition.into() },
+            listen: self.listen,
+            transaction_size: self.transaction_size as usize,
+            client,
+            database,
+            settings,
+        };
+        Ok(controller::run(config).await.map_or_else(
+            |error| {
+                tracing::error!("{error:#}");
+                ExitCode::FAILURE
+            },
+            |()| ExitCode::SUCCESS,
+        ))
+    }
+
+    /// Libraries stay silent below trace: each error of theirs is reported by the code that got it.
+    fn start_logging(&self) {
+        let filter = Targets::new()
+            .with_target(env!("CARGO_CRATE_NAME"), self.log_level)
+            .with_default((self.log_level == Level::TRACE).then_some(Level::DEBUG));
+        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let lines = match self.log_format {
+            LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+            LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        };
+        tracing_subscriber::registry().with(lines).with(filter).init();
+    }
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.replace("localhost:", "127.0.0.1:") };
+    text.parse().map_err(|_| "expected IP:PORT, such as 127.0.0.1:9430, [::]:9430 or :9430")
+}
+
+fn object_name(text: &str) -> Result<String, &'static str> {
+    is_dns_subdomain(text)
+        .then(|| text.to_owned())
+        .ok_or("expected a Kubernetes name: lowercase letters, digits, '-' and '.'")
+}

@@ -1,0 +1,136 @@
+//! `ovn-netpol verify`
+
+use std::io::{self, Write};
+
+use anyhow::Context;
+use clap::Args;
+use serde::Serialize;
+
+use super::output::{Output, acl_line, bold, green, plain, red};
+use super::source::{LiveOptions, Snapshot};
+use crate::cluster::Name;
+use crate::model::Model;
+use crate::nb::{AclEdit, Difference, Edit, Replica, compare, everything};
+use crate::rows::{Acl, Member, Pairs, RowId, key};
+
+#[derive(Args)]
+#[command(after_help = "Exit status: 0 match, 1 drift, 2 error.
+
+Examples:
+  ovn-netpol verify --nb-db unix:/var/run/ovn/ovnnb_db.sock
+  ovn-netpol verify --cni kube-ovn --strict-admission -o json")]
+pub struct Verify {
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    live: LiveOptions,
+}
+
+#[derive(Serialize)]
+struct Answer {
+    matches: bool,
+    rows: usize,
+    differences: Vec<Finding>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Finding {
+    /// The Kubernetes object that the row is for.
+    object: String,
+    table: &'static str,
+    name: Name,
+    /// `missing`, `stale` or `changed`.
+    state: &'static str,
+    details: Vec<String>,
+}
+
+impl Verify {
+    pub async fn execute(self) -> anyhow::Result<bool> {
+        self.live.database.database(self.live.rows.cni)?;
+        let Snapshot { cluster, settings, replica } = self.live.snapshot().await?;
+        let (model, replica) = (Model::new(settings, &cluster), replica.context("no database was read")?);
+        let rows = everything(model.desired(), &replica).0;
+        let mut differences = Vec::new();
+        for (id, dirt) in &rows {
+            differences.extend(
+                compare(id, dirt, model.desired(), &replica)
+                    .map(|difference| finding(id, difference, &model, &replica)),
+            );
+        }
+        differences.sort();
+        let answer = Answer { matches: differences.is_empty(), rows: model.desired().shapes().count(), differences };
+        self.output.show(&answer, |out| answer.write(out))?;
+        Ok(answer.matches)
+    }
+}
+
+fn finding(id: &RowId, difference: Difference, model: &Model, replica: &Replica) -> Finding {
+    let (state, ids, details): (_, &Pairs, _) = match difference {
+        Difference::Missing(shape) => ("missing", &shape.external_ids, Vec::new()),
+        Difference::Stale(stored, _) => ("stale", &stored.external_ids, Vec::new()),
+        Difference::Changed(stored, edit) => {
+            let junk = stored.junk.iter().map(|junk| format!("stale entry {junk}"));
+            ("changed", &edit.shape.external_ids, junk.chain(details(&edit, model, replica)).collect())
+        }
+    };
+    let object = ids
+        .owner()
+        .map(|owner| owner.to_string())
+        .or_else(|| ids.get(key::SELECTS).map(|selects| format!("Peers: {selects}")));
+    Finding {
+        object: object.unwrap_or_else(|| "Cluster".to_owned()),
+        table: id.table.as_str(),
+        name: id.name.clone(),
+        state,
+        details,
+    }
+}
+
+fn details(edit: &Edit, model: &Model, replica: &Replica) -> Vec<String> {
+    let member = |member: &Member| {
+        let pod = model.endpoints().holders(*member).find(|holder| holder.pod.is_some());
+        let of = pod.map(|pod| format!(" of Pod {}/{}", pod.id.namespace, pod.id.name)).unwrap_or_default();
+        match member {
+            Member::Port(uuid) => format!(
+                "port {}{of}",
+                replica.topology.port_name(*uuid).map_or_else(|| uuid.to_string(), Name::to_string)
+            ),
+            Member::Address(address) => format!("address {address}{of}"),
+        }
+    };
+    let acls = edit.acls.iter().map(|acl| match acl {
+        AclEdit::Add(acl) => format!("missing ACL {}", acl_line(acl)),
+        AclEdit::Update { uuid, old, new } => format!("changed ACL {uuid}: {}", changed_columns(old, new)),
+        AclEdit::Remove(uuid, Some(acl)) => format!("stale ACL {uuid}: {}", acl_line(acl)),
+        AclEdit::Remove(uuid, None) => format!("stale ACL {uuid}, which is not ours"),
+    });
+    let flags = [(edit.external_ids, "changed external_ids"), (edit.meter, "changed rate, unit or fairness")];
+    let flags = flags.into_iter().filter(|(set, _)| *set).map(|(_, text)| text.to_owned());
+    let [join, leave] = [("missing", &edit.join), ("stale", &edit.leave)]
+        .map(|(state, members)| members.iter().map(move |m| format!("{state} {}", member(m))));
+    flags.chain(acls).chain(join).chain(leave).collect()
+}
+
+fn changed_columns(old: &Acl, new: &Acl) -> String {
+    let [old, new] = [old, new].map(|acl| serde_json::to_value(acl).unwrap_or_default());
+    let columns = new.as_object().into_iter().flatten().filter(|(column, value)| old[column] != **value);
+    columns.map(|(column, value)| format!("{column} is {}, not {value}", old[column])).collect::<Vec<_>>().join("; ")
+}
+
+impl Answer {
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        for findings in self.differences.chunk_by(|a, b| a.object == b.object) {
+            writeln!(out, "{}", bold(plain(&findings[0].object)))?;
+            for Finding { state, table, name, details, .. } in findings {
+                writeln!(out, "  {} {table} {}", red(state), plain(name))?;
+                details.iter().try_for_each(|detail| writeln!(out, "    {}", plain(detail)))?;
+            }
+        }
+        match self.differences.len() {
+            0 => {
+                writeln!(out, "{} all {} groups, sets and meters are as the cluster asks.", green("Match:"), self.rows)
+            }
+            count => writeln!(out, "\n{} {count} of the groups, sets and meters differ.", red("Drift:")),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Labels, and selectors in a normal form.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use super::Name;
+
+/// The label in which the API server repeats each namespace's name.
+pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// Pairs sorted by key.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(Arc<[(Name, Name)]>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&Name> {
+        self.0.iter().find(|(k, _)| k == key).map(|(_, value)| value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Name, Name)> {
+        self.0.iter()
+    }
+}
+
+impl From<BTreeMap<Name, Name>> for Labels {
+    fn from(labels: BTreeMap<Name, Name>) -> Self {
+        Self(labels.into_iter().collect())
+    }
+}
+
+/// What a selector asks of one key. The values are sorted and distinct.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Test {
+    In(Box<[Name]>),
+    NotIn(Box<[Name]>),
+    Exists,
+    Absent,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Requirement {
+    pub key: Name,
+    pub test: Test,
+}
+
+impl Requirement {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        let value = labels.get(&self.key);
+        match &self.test {
+            Test::In(values) => value.is_some_and(|value| values.contains(value)),
+            Test::NotIn(values) => !value.is_some_and(|value| values.contains(value)),
+            Test::Exists => value.is_some(),
+            Test::Absent => value.is_none(),
+        }
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let key = &self.key;
+        match &self.test {
+            Test::In(values) if values.len() == 1 => write!(f, "{key}={}", values[0]),
+            Test::In(values) => write!(f, "{key} in ({})", values.join(",")),
+            Test::NotIn(values) => write!(f, "{key} notin ({})", values.join(",")),
+            Test::Exists => write!(f, "{key}"),
+            Test::Absent => write!(f, "!{key}"),
+        }
+    }
+}
+
+/// Selectors that mean the same are equal, however they were written, so
+/// their policies share address sets. The default selects everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Selector(Arc<[Requirement]>);
+
+impl Selector {
+    pub fn new(requirements: impl IntoIterator<Item = Requirement>) -> Self {
+        let mut keys = BTreeMap::<Name, Vec<Test>>::new();
+        for Requirement { key, test } in requirements {
+            keys.entry(key).or_default().push(test);
+        }
+        let normal = keys
+            .into_iter()
+            .flat_map(|(key, tests)| merge(tests).into_iter().map(move |test| Requirement { key: key.clone(), test }));
+        Self(normal.collect())
+    }
+
+    /// Selects the namespace of this name.
+    pub fn namespace(name: &Name) -> Self {
+        Self(Arc::new([Requirement { key: NAMESPACE_LABEL.into(), test: Test::In([name.clone()].into()) }]))
+    }
+
+    pub fn nothing() -> Self {
+        Self::new([Requirement { key: Name::default(), test: Test::In([].into()) }])
+    }
+
+    pub fn requirements(&self) -> &[Requirement] {
+        &self.0
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|requirement| requirement.matches(labels))
+    }
+
+    /// Whether no labels can satisfy it.
+    pub fn is_impossible(&self) -> bool {
+        self.0.iter().any(|r| matches!(&r.test, Test::In(values) if values.is_empty()))
+    }
+}
+
+/// The shortest list of tests on one key that means the same as `tests`.
+fn merge(tests: Vec<Test>) -> Vec<Test> {
+    let mut allowed: Option<BTreeSet<Name>> = None;
+    let mut refused = BTreeSet::new();
+    let (mut exists, mut absent) = (false, false);
+    for test in tests {
+        match test {
+            Test::In(values) => {
+                let kept = values.into_iter().filter(|v| allowed.as_ref().is_none_or(|a| a.contains(v)));
+                allowed = Some(kept.collect());
+            }
+            Test::NotIn(values) => refused.extend(values),
+            Test::Exists => exists = true,
+            Test::Absent => absent = true,
+        }
+    }
+    if absent {
+        let contradicted = exists || allowed.is_some();
+        return vec![if contradicted { Test::In([].into()) } else { Test::Absent }];
+    }
+    if let Some(allowed) = allowed {
+        return vec![Test::In(allowed.difference(&refused).cloned().collect())];
+    }
+    let not_in = (!refused.is_empty()).then(|| Test::NotIn(refused.into_iter().collect()));
+    exists.then_some(Test::Exists).into_iter().chain(not_in).collect()
+}
+
+/// In the syntax of `kubectl --selector`.
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let parts: Vec<_> = self.0.iter().map(Requirement::to_string).collect();
+        f.write_str(&parts.join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn requirement() -> impl Strategy<Value = Requirement> {
+        let values = || prop::collection::vec("[xyz]".prop_map(Name::from), 1..3).prop_map(Vec::into_boxed_slice);
+        let test = prop_oneof![
+            values().prop_map(Test::In),
+            values().prop_map(Test::NotIn),
+            Just(Test::Exists),
+            Just(Test::Absent)
+        ];
+        ("[ab]", test).prop_map(|(key, test)| Requirement { key: key.into(), test })
+    }
+
+    proptest! {
+        #[test]
+        fn the_normal_form_keeps_the_meaning_and_ignores_the_order(
+            written in prop::collection::vec(requirement(), 0..5),
+            labels in prop::collection::btree_map("[ab]".prop_map(Name::from), "[wxyz]".prop_map(Name::from), 0..3),
+        ) {
+            let labels = Labels::from(labels);
+            let selector = Selector::new(written.clone());
+            prop_assert_eq!(selector.matches(&labels), written.iter().all(|r| r.matches(&labels)));
+            prop_assert_eq!(selector, Selector::new(written.into_iter().rev()));
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! One form for NetworkPolicy and ClusterNetworkPolicy.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Block, LogLevels, Name, PortRef, PortSet, Problem, Selector, Uid};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    Ingress,
+    Egress,
+}
+
+impl Direction {
+    pub const BOTH: [Self; 2] = [Self::Ingress, Self::Egress];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ingress => "ingress",
+            Self::Egress => "egress",
+        }
+    }
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Allow,
+    Deny,
+    Pass,
+}
+
+/// In the order of evaluation. The numbers are OVN's ACL tiers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub enum Tier {
+    Admin = 1,
+    NetworkPolicy = 2,
+    Baseline = 3,
+}
+
+/// What a selection chooses from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Class {
+    Pod,
+    /// ovn-kubernetes: a node's addresses on the pod network, standing in the
+    /// host-network namespace. A selection of this class takes pods as well.
+    Host,
+    Node,
+    Gateway,
+    /// The ports of a pod switch that are not pods.
+    Fabric,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Selection {
+    pub class: Class,
+    pub namespaces: Selector,
+    pub labels: Selector,
+}
+
+impl Selection {
+    pub fn all(class: Class) -> Self {
+        Self { class, namespaces: Selector::default(), labels: Selector::default() }
+    }
+
+    pub fn pods(namespaces: Selector, labels: Selector) -> Self {
+        Self { class: Class::Pod, namespaces, labels }
+    }
+
+    pub fn takes(&self, class: Class) -> bool {
+        self.class == class || (self.class, class) == (Class::Host, Class::Pod)
+    }
+
+    pub fn is_impossible(&self) -> bool {
+        self.namespaces.is_impossible() || self.labels.is_impossible()
+    }
+}
+
+impl fmt::Display for Selection {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { class, namespaces, labels } = self;
+        match class {
+            Class::Pod => write!(f, "pods {{{labels}}} in namespaces {{{namespaces}}}"),
+            Class::Host => write!(f, "everything in namespaces {{{namespaces}}}"),
+            Class::Node => write!(f, "nodes {{{labels}}}"),
+            Class::Gateway => f.write_str("gateways"),
+            Class::Fabric => f.write_str("ports that are not pods"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Peer {
+    Any,
+    Selected(Selection),
+    Block(Block),
+}
+
+/// Matches traffic that has one of the peers and one of the ports. An empty
+/// list matches nothing, so leaving out what is not understood fails closed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub action: Action,
+    pub name: Option<Name>,
+    pub peers: Box<[Peer]>,
+    pub ports: PortSet,
+    pub named_ports: Box<[PortRef]>,
+}
+
+/// The part of a status condition that says something.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Condition {
+    pub r#type: Name,
+    pub status: Name,
+    pub reason: Name,
+    pub message: String,
+    pub observed_generation: i64,
+    pub last_transition_time: Name,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub uid: Uid,
+    pub tier: Tier,
+    pub subject: Selection,
+    /// By direction. `None` where the policy does not govern that direction.
+    pub rules: [Option<Box<[Rule]>>; 2],
+    pub problems: Vec<Problem>,
+    /// The rest is for cluster policies only.
+    pub priority: u16,
+    pub log: LogLevels,
+    pub generation: i64,
+    /// Our condition in the policy's status.
+    pub condition: Option<Box<Condition>>,
+}
+
+impl Policy {
+    pub fn governs(&self, direction: Direction) -> bool {
+        self.rules[direction as usize].is_some()
+    }
+
+    pub fn rules(&self, direction: Direction) -> &[Rule] {
+        self.rules[direction as usize].as_deref().unwrap_or_default()
+    }
+}

@@ -1,0 +1,213 @@
+//! Transport protocols, ports, and sets of both.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use super::Name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Protocol {
+    Tcp,
+    Udp,
+    Sctp,
+}
+
+impl Protocol {
+    pub const ALL: [Self; 3] = [Self::Tcp, Self::Udp, Self::Sctp];
+
+    /// Reads the API's spelling, in which a missing protocol is TCP.
+    pub fn from_api(text: Option<&str>) -> Option<Self> {
+        match text {
+            None | Some("TCP") => Some(Self::Tcp),
+            Some("UDP") => Some(Self::Udp),
+            Some("SCTP") => Some(Self::Sctp),
+            Some(_) => None,
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Tcp => "tcp",
+            Self::Udp => "udp",
+            Self::Sctp => "sctp",
+        }
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// One port of one protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Service {
+    pub protocol: Protocol,
+    pub port: u16,
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.port, self.protocol)
+    }
+}
+
+/// A container port that has a name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamedPort {
+    pub name: Name,
+    pub service: Service,
+}
+
+/// A rule's reference to a named port. Cluster policies give no protocol.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PortRef {
+    pub name: Name,
+    pub protocol: Option<Protocol>,
+}
+
+impl PortRef {
+    pub fn resolve<'a>(&'a self, ports: &'a [NamedPort]) -> impl Iterator<Item = Service> + 'a {
+        ports
+            .iter()
+            .filter(|port| port.name == self.name && self.protocol.is_none_or(|p| p == port.service.protocol))
+            .map(|port| port.service)
+    }
+}
+
+impl fmt::Display for PortRef {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.protocol {
+            Some(protocol) => write!(f, "{}/{protocol}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+/// Any set of IP traffic, told apart by protocol and destination port.
+///
+/// The three protocols' ports lie end to end on one number line, followed by a
+/// single point for every other protocol. The set is the sorted list of the
+/// points at which membership flips.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PortSet(Vec<u32>);
+
+const SPAN: u32 = 1 << 16;
+const OTHER_PROTOCOLS: u32 = 3 * SPAN;
+
+impl PortSet {
+    pub const EVERY_PORT: RangeInclusive<u16> = 0..=u16::MAX;
+
+    pub fn all() -> Self {
+        Self(vec![0, OTHER_PROTOCOLS + 1])
+    }
+
+    pub fn range(protocol: Protocol, ports: RangeInclusive<u16>) -> Self {
+        if ports.is_empty() {
+            return Self::default();
+        }
+        let base = protocol as u32 * SPAN;
+        Self(vec![base + u32::from(*ports.start()), base + u32::from(*ports.end()) + 1])
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn is_all(&self) -> bool {
+        self.0 == [0, OTHER_PROTOCOLS + 1]
+    }
+
+    pub fn contains(&self, service: Service) -> bool {
+        self.holds(service.protocol as u32 * SPAN + u32::from(service.port))
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        self.combine(other, |a, b| a || b)
+    }
+
+    pub fn intersection(&self, other: &Self) -> Self {
+        self.combine(other, |a, b| a && b)
+    }
+
+    pub fn difference(&self, other: &Self) -> Self {
+        self.combine(other, |a, b| a && !b)
+    }
+
+    pub fn ranges(&self, protocol: Protocol) -> impl Iterator<Item = RangeInclusive<u16>> {
+        let base = protocol as u32 * SPAN;
+        self.0.chunks_exact(2).filter_map(move |run| {
+            let first = u16::try_from(run[0].saturating_sub(base)).ok()?;
+            let last = u16::try_from(run[1].checked_sub(base + 1)?).unwrap_or(u16::MAX);
+            Some(first..=last)
+        })
+    }
+
+    /// The set's parts, as `80/tcp`, `5000-5010/udp`, `sctp`, `other` or `all`.
+    pub fn parts(&self) -> Vec<String> {
+        if self.is_all() {
+            return vec!["all".to_owned()];
+        }
+        let ports = Protocol::ALL.into_iter().flat_map(|protocol| {
+            self.ranges(protocol).map(move |range| match range.into_inner() {
+                (0, u16::MAX) => protocol.to_string(),
+                (first, last) if first == last => format!("{first}/{protocol}"),
+                (first, last) => format!("{first}-{last}/{protocol}"),
+            })
+        });
+        ports.chain(self.holds(OTHER_PROTOCOLS).then(|| "other".to_owned())).collect()
+    }
+
+    fn holds(&self, point: u32) -> bool {
+        self.0.partition_point(|flip| *flip <= point) % 2 == 1
+    }
+
+    fn combine(&self, other: &Self, keep: fn(bool, bool) -> bool) -> Self {
+        let mut flips = [&self.0[..], &other.0[..]].concat();
+        flips.sort_unstable();
+        let mut inside = false;
+        flips.retain(|&point| {
+            let now = keep(self.holds(point), other.holds(point));
+            std::mem::replace(&mut inside, now) != now
+        });
+        Self(flips)
+    }
+}
+
+impl From<Service> for PortSet {
+    fn from(Service { protocol, port }: Service) -> Self {
+        Self::range(protocol, port..=port)
+    }
+}
+
+/// Says "all but …" where the set holds most traffic.
+impl fmt::Display for PortSet {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.holds(OTHER_PROTOCOLS) && !self.is_all() {
+            f.write_str("all but ")?;
+            return f.write_str(&Self::all().difference(self).parts().join(", "));
+        }
+        f.write_str(&self.parts().join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neighbouring_ranges_merge_within_a_protocol_only() {
+        let set = PortSet::range(Protocol::Tcp, 65000..=65534)
+            .union(&PortSet::range(Protocol::Tcp, 65535..=65535))
+            .union(&PortSet::range(Protocol::Udp, PortSet::EVERY_PORT));
+        assert_eq!(set.parts(), ["65000-65535/tcp", "udp"]);
+    }
+
+    #[test]
+    fn a_hole_splits_a_range() {
+        let hole = PortSet::range(Protocol::Sctp, 80..=80);
+        assert_eq!(PortSet::range(Protocol::Sctp, 79..=82).difference(&hole).parts(), ["79/sctp", "81-82/sctp"]);
+        assert_eq!(PortSet::all().difference(&hole).to_string(), "all but 80/sctp");
+    }
+}

@@ -1,0 +1,99 @@
+//! An ACL as the compiler means it, and its translation into columns.
+
+use super::{Expr, SetRef, Settings};
+use crate::cluster::{Action, Direction, Kind, LogLevels, Name, Tier};
+use crate::rows::{Acl, Pairs, key};
+
+const NAME_LIMIT: usize = 63;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// The policy's rule with this index.
+    Rule(usize),
+    DefaultDeny,
+    /// What a pod needs even when all else is denied.
+    Essential,
+    OwnNode,
+    Admitted,
+    NotAdmitted,
+}
+
+impl Purpose {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Rule(_) => "rule",
+            Self::DefaultDeny => "default-deny",
+            Self::Essential => "essential",
+            Self::OwnNode => "own-node",
+            Self::Admitted => "admitted",
+            Self::NotAdmitted => "not-admitted",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct AclSpec<S> {
+    pub purpose: Purpose,
+    pub direction: Direction,
+    pub tier: Tier,
+    pub priority: u16,
+    pub action: Action,
+    pub log: LogLevels,
+    pub when: Expr<S>,
+}
+
+impl<S> AclSpec<S> {
+    pub fn map<T>(self, f: impl FnOnce(Expr<S>) -> Expr<T>) -> AclSpec<T> {
+        let Self { purpose, direction, tier, priority, action, log, when } = self;
+        AclSpec { purpose, direction, tier, priority, action, log, when: f(when) }
+    }
+}
+
+impl AclSpec<SetRef> {
+    /// The row for this ACL on a group that has the given `external_ids`.
+    pub fn columns(&self, group: &Pairs, settings: &Settings) -> Acl {
+        let rule = match self.purpose {
+            Purpose::Rule(index) => Some(index.to_string()),
+            _ => None,
+        };
+        let inherited = [key::NAMESPACE, key::POLICY, key::NODE]
+            .into_iter()
+            .filter_map(|key| Some((key, group.get(key)?.as_str())));
+        let ids = inherited
+            .chain([(key::DIRECTION, self.direction.as_str())])
+            .chain(rule.as_deref().map(|rule| (key::RULE, rule)));
+        let severity = self.log.of(self.action);
+        let egress = self.direction == Direction::Egress;
+        Acl {
+            name: Some(self.label(group, rule.as_deref())),
+            direction: if egress { "from-lport" } else { "to-lport" }.into(),
+            tier: if settings.tiers { self.tier as u8 } else { 0 },
+            priority: self.priority,
+            r#match: self.when.to_string().into(),
+            action: match self.action {
+                Action::Allow => "allow-related",
+                Action::Deny => "drop",
+                Action::Pass => "pass",
+            }
+            .into(),
+            log: severity.is_some(),
+            severity: severity.map(|severity| severity.as_str().into()),
+            meter: severity.map(|_| settings.meter().name),
+            label: 0,
+            // So that an egress rule sees a Service's backend and not its VIP.
+            options: egress.then_some(("apply-after-lb", "true")).into_iter().collect(),
+            external_ids: Pairs::marked(self.purpose.as_str(), ids),
+        }
+    }
+
+    /// What log lines call the ACL. A long name loses the end of its owner's, never the rule.
+    fn label(&self, group: &Pairs, rule: Option<&str>) -> Name {
+        let owner = match group.owner() {
+            Some(id) if id.kind == Kind::ClusterNetworkPolicy => format!("cluster:{}", id.name),
+            Some(id) => id.path(),
+            None => "cluster".to_owned(),
+        };
+        let suffix = format!(":{}:{}", self.direction, rule.unwrap_or(self.purpose.as_str()));
+        format!("{owner:.*}{suffix}", NAME_LIMIT - suffix.len()).into()
+    }
+}

@@ -1,0 +1,206 @@
+//! ACL matches as typed expressions. This is the only place that writes match
+//! text, and all it can write is addresses, numbers and names of our making.
+
+use std::fmt::{self, Write};
+
+use ipnet::IpNet;
+
+use crate::cluster::{Family, Name, PortSet, Protocol};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Source,
+    Destination,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SetRef {
+    pub name: Name,
+    pub family: Family,
+}
+
+/// Traffic that keeps a pod's network working.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    NeighbourDiscovery,
+    /// A packet that the switch turned back to the port it came from.
+    Loopback,
+    /// ICMPv6 only: for IPv4, Kube-OVN checks the gateway with ARP.
+    EchoRequest,
+    EchoReply,
+    DhcpRequest,
+    DhcpReply,
+}
+
+/// `S` names a set of addresses: a feed before linking, a row after.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Expr<S> {
+    All(Vec<Self>),
+    Any(Vec<Self>),
+    /// The packet's port on that side is in the named group.
+    Port(Side, Name),
+    Ip,
+    /// CIDRs of one family, at least one.
+    Nets(Side, Family, Vec<IpNet>),
+    Among(Side, S),
+    /// Some ports of one protocol.
+    Service(Protocol, PortSet),
+    Control(Control),
+}
+
+impl<S: PartialEq> Expr<S> {
+    pub const TRUE: Self = Self::All(Vec::new());
+    pub const FALSE: Self = Self::Any(Vec::new());
+
+    pub fn all(terms: impl IntoIterator<Item = Self>) -> Self {
+        let mut flat = Vec::new();
+        for term in terms {
+            match term {
+                Self::All(inner) => flat.extend(inner),
+                term if term == Self::FALSE => return term,
+                term => flat.push(term),
+            }
+        }
+        Self::join(flat, Self::All)
+    }
+
+    pub fn any(terms: impl IntoIterator<Item = Self>) -> Self {
+        let mut flat = Vec::new();
+        for term in terms {
+            match term {
+                Self::Any(inner) => flat.extend(inner),
+                term if term == Self::TRUE => return term,
+                term if flat.contains(&term) => {}
+                term => flat.push(term),
+            }
+        }
+        Self::join(flat, Self::Any)
+    }
+
+    fn join(mut terms: Vec<Self>, operator: fn(Vec<Self>) -> Self) -> Self {
+        if terms.len() == 1 { terms.remove(0) } else { operator(terms) }
+    }
+
+    pub fn nets(side: Side, nets: impl IntoIterator<Item = IpNet>) -> Self {
+        let nets = IpNet::aggregate(&nets.into_iter().collect());
+        Self::any(Family::BOTH.into_iter().filter_map(|family| {
+            let nets: Vec<_> = nets.iter().copied().filter(|net| Family::of(net.addr()) == family).collect();
+            (!nets.is_empty()).then_some(Self::Nets(side, family, nets))
+        }))
+    }
+
+    pub fn ports(ports: &PortSet) -> Self {
+        if ports.is_all() {
+            return Self::TRUE;
+        }
+        Self::any(Protocol::ALL.into_iter().filter_map(|protocol| {
+            let ports = ports.intersection(&PortSet::range(protocol, PortSet::EVERY_PORT));
+            (!ports.is_empty()).then_some(Self::Service(protocol, ports))
+        }))
+    }
+
+    /// Replaces each set by what `resolve` makes of it.
+    ///
+    /// A conjunction is resolved from its last term, where the ports are, and
+    /// stops at one that is false. So an undefined named port costs no peer set.
+    pub fn link<T: PartialEq>(self, resolve: &mut impl FnMut(Side, S) -> Expr<T>) -> Expr<T> {
+        match self {
+            Self::All(terms) => {
+                let mut linked = Vec::new();
+                for term in terms.into_iter().rev() {
+                    match term.link(resolve) {
+                        term if term == Expr::FALSE => return term,
+                        term => linked.push(term),
+                    }
+                }
+                Expr::all(linked.into_iter().rev())
+            }
+            Self::Any(terms) => Expr::any(terms.into_iter().map(|term| term.link(resolve))),
+            Self::Among(side, set) => resolve(side, set),
+            Self::Port(side, group) => Expr::Port(side, group),
+            Self::Ip => Expr::Ip,
+            Self::Nets(side, family, nets) => Expr::Nets(side, family, nets),
+            Self::Service(protocol, ports) => Expr::Service(protocol, ports),
+            Self::Control(control) => Expr::Control(control),
+        }
+    }
+}
+
+impl fmt::Display for Expr<SetRef> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::All(terms) if terms.is_empty() => f.write_char('1'),
+            Self::Any(terms) if terms.is_empty() => f.write_char('0'),
+            Self::All(terms) => operands(f, terms, " && "),
+            Self::Any(terms) => operands(f, terms, " || "),
+            Self::Port(Side::Source, group) => write!(f, "inport == @{group}"),
+            Self::Port(Side::Destination, group) => write!(f, "outport == @{group}"),
+            Self::Ip => f.write_str("ip"),
+            Self::Nets(_, family, nets) if nets.iter().any(|net| net.prefix_len() == 0) => {
+                write!(f, "ip{}", family.number())
+            }
+            Self::Nets(side, family, nets) => {
+                let text = |net: &IpNet| {
+                    if net.prefix_len() == net.max_prefix_len() { net.addr().to_string() } else { net.to_string() }
+                };
+                write!(f, "{} == {}", field(*side, *family), constants(nets.iter().map(text).collect()))
+            }
+            Self::Among(side, set) => write!(f, "{} == ${}", field(*side, set.family), set.name),
+            Self::Service(protocol, ports) => service(f, *protocol, ports),
+            Self::Control(control) => f.write_str(match control {
+                Control::NeighbourDiscovery => "nd || nd_rs || nd_ra",
+                Control::Loopback => "flags.loopback",
+                Control::EchoRequest => "icmp6.type == 128",
+                Control::EchoReply => "icmp6.type == 129",
+                Control::DhcpRequest => {
+                    "(ip4 && udp.src == 68 && udp.dst == 67) || (ip6 && udp.src == 546 && udp.dst == 547)"
+                }
+                Control::DhcpReply => {
+                    "(ip4 && udp.src == 67 && udp.dst == 68) || (ip6 && udp.src == 547 && udp.dst == 546)"
+                }
+            }),
+        }
+    }
+}
+
+/// OVN gives `&&` and `||` no precedence, so mixing them takes parentheses.
+fn operands(f: &mut fmt::Formatter, terms: &[Expr<SetRef>], operator: &str) -> fmt::Result {
+    for (i, term) in terms.iter().enumerate() {
+        let text = term.to_string();
+        let separator = if i == 0 { "" } else { operator };
+        if text.contains("&&") || text.contains("||") {
+            write!(f, "{separator}({text})")?;
+        } else {
+            write!(f, "{separator}{text}")?;
+        }
+    }
+    Ok(())
+}
+
+fn field(side: Side, family: Family) -> &'static str {
+    match (family, side) {
+        (Family::V4, Side::Source) => "ip4.src",
+        (Family::V4, Side::Destination) => "ip4.dst",
+        (Family::V6, Side::Source) => "ip6.src",
+        (Family::V6, Side::Destination) => "ip6.dst",
+    }
+}
+
+fn constants(mut values: Vec<String>) -> String {
+    if values.len() == 1 { values.remove(0) } else { format!("{{{}}}", values.join(", ")) }
+}
+
+fn service(f: &mut fmt::Formatter, protocol: Protocol, ports: &PortSet) -> fmt::Result {
+    let (mut singles, mut terms) = (Vec::new(), Vec::new());
+    for range in ports.ranges(protocol) {
+        match range.into_inner() {
+            (0, u16::MAX) => terms.push(protocol.to_string()),
+            (first, last) if first == last => singles.push(first.to_string()),
+            (first, last) => terms.push(format!("{first} <= {protocol}.dst <= {last}")),
+        }
+    }
+    if !singles.is_empty() {
+        terms.insert(0, format!("{protocol}.dst == {}", constants(singles)));
+    }
+    f.write_str(&terms.join(" || "))
+}

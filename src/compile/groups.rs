@@ -1,0 +1,197 @@
+//! The four kinds of port group: a policy's, a namespace's default deny, a
+//! node's, and the admission gate.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::expr::Control;
+use super::priorities::{ESSENTIAL, GATE_DROP, GATE_PASS};
+use super::{AclSpec, Expr, Feed, Group, Purpose, Settings, Side, Sink};
+use crate::cluster::{Action, Class, Direction, Id, LogLevels, Peer, Policy, PortRef, Rule, Selection, Tier};
+use crate::cni::Cni;
+use crate::rows::{Pairs, RowId, key};
+
+type Match = Expr<Feed>;
+
+/// The side of a packet that the governed pod is on, then the peer's side.
+fn sides(direction: Direction) -> (Side, Side) {
+    match direction {
+        Direction::Ingress => (Side::Destination, Side::Source),
+        Direction::Egress => (Side::Source, Side::Destination),
+    }
+}
+
+/// A group's ACLs apply to whole switches, so each must be narrowed to the group.
+fn on(group: &RowId, direction: Direction, traffic: Match) -> Match {
+    let traffic = if traffic == Expr::TRUE { Expr::Ip } else { traffic };
+    Expr::all([Expr::Port(sides(direction).0, group.name.clone()), traffic])
+}
+
+fn among(side: Side, selection: &Selection, port: Option<&PortRef>) -> Match {
+    if selection.is_impossible() {
+        return Expr::FALSE;
+    }
+    Expr::Among(side, Feed { selection: selection.clone(), sink: Sink::Addresses(port.cloned()) })
+}
+
+fn hosts(side: Side, addresses: &[IpAddr]) -> Match {
+    Expr::nets(side, addresses.iter().copied().map(IpNet::from))
+}
+
+fn unlogged(
+    purpose: Purpose,
+    direction: Direction,
+    (tier, priority): (Tier, u16),
+    action: Action,
+    when: Match,
+) -> AclSpec<Feed> {
+    AclSpec { purpose, direction, tier, priority, action, log: LogLevels::default(), when }
+}
+
+impl Settings {
+    /// A policy's rules. `top` is the OVN priority of a cluster policy's first rule.
+    pub fn compile_policy(&self, id: &Id, policy: &Policy, log: LogLevels, top: Option<u16>) -> Group<Feed> {
+        let group = self.policy_group(id);
+        let mut acls = Vec::new();
+        for direction in Direction::BOTH {
+            let rules = policy.rules(direction);
+            for (index, rule) in rules.iter().enumerate() {
+                acls.push(AclSpec {
+                    purpose: Purpose::Rule(index),
+                    direction,
+                    tier: policy.tier,
+                    priority: top.map_or(self.cni.priorities().allow, |top| top - index as u16),
+                    action: rule.action,
+                    log,
+                    when: on(&group, direction, self.rule(policy, direction, rule)),
+                });
+            }
+            if rules.iter().any(|rule| rule.action == Action::Deny) {
+                let when = on(&group, direction, self.essential(direction));
+                acls.push(unlogged(Purpose::Essential, direction, (policy.tier, ESSENTIAL), Action::Allow, when));
+            }
+        }
+        let namespace = (!id.namespace.is_empty()).then_some((key::NAMESPACE, id.namespace.as_str()));
+        let external_ids = Pairs::marked("policy", namespace.into_iter().chain([(key::POLICY, id.name.as_str())]));
+        Group { id: group, external_ids, members: vec![policy.subject.clone()], acls }
+    }
+
+    /// The default deny for a namespace's isolated pods. Its allow also makes
+    /// their switches track connections, without which replies would be dropped.
+    pub fn compile_isolation(&self, namespace: &str, direction: Direction, log: LogLevels) -> Group<Feed> {
+        let id = self.isolation_group(namespace, direction);
+        let priorities = self.cni.priorities();
+        let hairpin = match (direction, self.cni) {
+            (Direction::Egress, _) => Expr::FALSE,
+            (Direction::Ingress, Cni::OvnKubernetes) => hosts(Side::Source, &self.hairpin),
+            // The source is the Service's VIP, which any pod could forge. The switch's own flag cannot be.
+            (Direction::Ingress, Cni::KubeOvn) => {
+                Expr::all([Expr::Port(Side::Source, id.name.clone()), Expr::Control(Control::Loopback)])
+            }
+        };
+        let essential = on(&id, direction, Expr::any([self.essential(direction), hairpin]));
+        let deny = unlogged(
+            Purpose::DefaultDeny,
+            direction,
+            (Tier::NetworkPolicy, priorities.deny),
+            Action::Deny,
+            on(&id, direction, Expr::Ip),
+        );
+        let acls = vec![
+            unlogged(Purpose::Essential, direction, (Tier::NetworkPolicy, priorities.allow), Action::Allow, essential),
+            AclSpec { log, ..deny },
+        ];
+        let external_ids =
+            Pairs::marked("isolation", [(key::NAMESPACE, namespace), (key::DIRECTION, direction.as_str())]);
+        Group { id, external_ids, members: Vec::new(), acls }
+    }
+
+    /// Lets a node reach the pods on it that are isolated for ingress.
+    pub fn compile_node(&self, node: &str, addresses: &[IpAddr]) -> Group<Feed> {
+        let id = self.node_group(node);
+        let when = on(&id, Direction::Ingress, hosts(Side::Source, addresses));
+        let rank = (Tier::NetworkPolicy, self.cni.priorities().allow);
+        let acls = vec![unlogged(Purpose::OwnNode, Direction::Ingress, rank, Action::Allow, when)];
+        Group { id, external_ids: Pairs::marked("node", [(key::NODE, node)]), members: Vec::new(), acls }
+    }
+
+    /// Drops IP traffic of every port on a pod switch that is not yet in the group.
+    pub fn compile_admission(&self) -> Group<Feed> {
+        let id = self.admission_group();
+        let acls = Direction::BOTH.into_iter().flat_map(|direction| {
+            let admitted = Expr::any([Expr::Port(sides(direction).0, id.name.clone()), self.essential(direction)]);
+            [
+                unlogged(Purpose::Admitted, direction, (Tier::Admin, GATE_PASS), Action::Pass, admitted),
+                unlogged(Purpose::NotAdmitted, direction, (Tier::Admin, GATE_DROP), Action::Deny, Expr::Ip),
+            ]
+        });
+        let acls = acls.collect();
+        let members = vec![Selection::all(Class::Pod), Selection::all(Class::Fabric)];
+        Group { id, external_ids: Pairs::marked("admission", []), members, acls }
+    }
+
+    fn rule(&self, policy: &Policy, direction: Direction, rule: &Rule) -> Match {
+        let side = sides(direction).1;
+        let blocks = Expr::nets(
+            side,
+            rule.peers.iter().flat_map(|peer| match peer {
+                Peer::Block(block) => block.nets(),
+                _ => Vec::new(),
+            }),
+        );
+        let open = rule.peers.contains(&Peer::Any);
+        let selected = || {
+            rule.peers.iter().filter_map(|peer| match peer {
+                Peer::Selected(selection) => Some(selection),
+                _ => None,
+            })
+        };
+        let peers = if open {
+            Expr::TRUE
+        } else {
+            Expr::any(
+                selected().map(|selection| among(side, &self.widen(policy, selection), None)).chain([blocks.clone()]),
+            )
+        };
+        let named = |pods: &Selection| {
+            Expr::any(rule.named_ports.iter().map(|port| among(Side::Destination, pods, Some(port))))
+        };
+        let numbered = Expr::ports(&rule.ports);
+        if direction == Direction::Ingress {
+            return Expr::all([peers, Expr::any([numbered, named(&policy.subject)])]);
+        }
+        // For egress the peers are the pods that give a name its number.
+        let every_pod = named(&Selection::all(Class::Pod));
+        let named =
+            if open { every_pod } else { Expr::any(selected().map(named).chain([Expr::all([blocks, every_pod])])) };
+        Expr::any([Expr::all([peers, numbered]), named])
+    }
+
+    /// Under ovn-kubernetes, a NetworkPolicy peer that takes whole namespaces
+    /// also takes the nodes if the host-network namespace is among them.
+    pub fn widen(&self, policy: &Policy, selection: &Selection) -> Selection {
+        let hosts = self.cni == Cni::OvnKubernetes
+            && policy.tier == Tier::NetworkPolicy
+            && selection.labels.requirements().is_empty();
+        Selection { class: if hosts { Class::Host } else { selection.class }, ..selection.clone() }
+    }
+
+    /// What must get past every drop. ARP is not IP, so no drop of ours sees it.
+    fn essential(&self, direction: Direction) -> Match {
+        let discovery = Expr::Control(Control::NeighbourDiscovery);
+        if self.cni != Cni::KubeOvn {
+            return discovery;
+        }
+        let side = sides(direction).1;
+        let gateways = Expr::any([among(side, &Selection::all(Class::Gateway), None), hosts(side, &self.gateways)]);
+        let (echo, dhcp, servers) = match direction {
+            Direction::Ingress => (Control::EchoReply, Control::DhcpReply, gateways.clone()),
+            Direction::Egress => {
+                let broadcast = hosts(side, &[[255; 4].into(), [0xff02, 0, 0, 0, 0, 0, 1, 2].into()]);
+                (Control::EchoRequest, Control::DhcpRequest, Expr::any([gateways.clone(), broadcast]))
+            }
+        };
+        Expr::any([discovery, Expr::all([gateways, Expr::Control(echo)]), Expr::all([servers, Expr::Control(dhcp)])])
+    }
+}

@@ -1,0 +1,89 @@
+//! The pure compiler: records in, port groups and their ACLs out.
+//!
+//! Its output names pods by [`Feed`], never one by one, so it depends on no
+//! pod. The model fills each feed and links the ACLs to the resulting sets.
+
+mod acl;
+mod expr;
+mod groups;
+mod names;
+mod priorities;
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::cluster::{Direction, Name, PortRef, Selection};
+use crate::cni::Cni;
+use crate::rows::{Pairs, RowId};
+
+pub use acl::{AclSpec, Purpose};
+pub use expr::{Expr, SetRef, Side};
+pub use names::Variant;
+pub use priorities::allocate;
+
+/// Everything besides the cluster that decides which rows there are.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub cni: Cni,
+    /// Whether the database has ACL tiers.
+    pub tiers: bool,
+    pub strict_admission: bool,
+    /// Logged packets a second, for each ACL.
+    pub log_rate: u32,
+    /// ovn-kubernetes: the sources of a pod's call to itself through a Service.
+    pub hairpin: Vec<IpAddr>,
+    /// ovn-kubernetes: the namespace that stands for the nodes.
+    pub host_network_namespace: Name,
+    /// ovn-kubernetes: where gateway routers have their addresses.
+    pub join_subnets: Vec<IpNet>,
+    /// Kube-OVN: gateways and DHCP servers that are not OVN routers.
+    pub gateways: Vec<IpAddr>,
+    /// Rows of other owners whose names look like ours.
+    pub taken: BTreeSet<RowId>,
+}
+
+/// A selection, and what becomes of each endpoint in it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Feed {
+    pub selection: Selection,
+    pub sink: Sink,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Sink {
+    /// Its ports join this group.
+    Group(RowId),
+    /// Its ports join this default-deny group and, for ingress, its node's group.
+    Isolate(RowId, Direction),
+    /// Its addresses join one set for each family and, if a port is named, for
+    /// each number that the name has.
+    Addresses(Option<PortRef>),
+}
+
+/// A port group whose ACLs name addresses by `S`.
+pub struct Group<S> {
+    pub id: RowId,
+    pub external_ids: Pairs,
+    /// What fills the group, unless it is filled by other groups' feeds.
+    pub members: Vec<Selection>,
+    pub acls: Vec<AclSpec<S>>,
+}
+
+#[cfg(test)]
+impl Settings {
+    pub fn for_tests() -> Self {
+        Self {
+            cni: Cni::OvnKubernetes,
+            tiers: true,
+            strict_admission: false,
+            log_rate: 20,
+            hairpin: vec![IpAddr::from([169, 254, 169, 5])],
+            host_network_namespace: "ovn-host-network".into(),
+            join_subnets: Vec::new(),
+            gateways: Vec::new(),
+            taken: BTreeSet::new(),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Row names: a readable part, then a hash of the full identity.
+
+use sha2::{Digest, Sha256};
+
+use super::Settings;
+use crate::cluster::{Class, Direction, Family, Id, Kind, Name, PortRef, Selection, Selector, Service, Test};
+use crate::rows::{PREFIX, Pairs, RowId, Table, key};
+
+const WORD_LIMIT: usize = 24;
+
+/// Which of a feed's address sets an address belongs in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Variant {
+    /// What the feed's named port means on the pods in this set.
+    pub service: Option<Service>,
+    pub family: Family,
+}
+
+impl Settings {
+    pub fn policy_group(&self, id: &Id) -> RowId {
+        let scope = if id.kind == Kind::NetworkPolicy { &id.namespace } else { "cluster" };
+        self.name(Table::PortGroup, &[scope, &id.name], &["policy", &id.namespace, &id.name])
+    }
+
+    pub fn isolation_group(&self, namespace: &str, direction: Direction) -> RowId {
+        let direction = direction.as_str();
+        self.name(Table::PortGroup, &[namespace, direction, "deny"], &["isolation", namespace, direction])
+    }
+
+    pub fn node_group(&self, node: &str) -> RowId {
+        self.name(Table::PortGroup, &["node", node], &["node", node])
+    }
+
+    pub fn admission_group(&self) -> RowId {
+        self.name(Table::PortGroup, &["admitted"], &["admission"])
+    }
+
+    pub fn meter(&self) -> RowId {
+        self.name(Table::Meter, &["acl_logging"], &["meter"])
+    }
+
+    /// The row in which the leader writes its token.
+    pub fn fence(&self) -> RowId {
+        self.name(Table::AddressSet, &["leader"], &["fence"])
+    }
+
+    /// The name and `external_ids` of one of a selection's address sets.
+    pub fn address_set(&self, selection: &Selection, port: Option<&PortRef>, variant: Variant) -> (RowId, Pairs) {
+        let selects = selection.to_string();
+        let port = port.zip(variant.service).map(|(port, service)| format!("{port}={service}"));
+        let family = format!("v{}", variant.family.number());
+        let scope = match selection.class {
+            Class::Pod | Class::Host => gist(&selection.namespaces),
+            Class::Node => "nodes".to_owned(),
+            Class::Gateway | Class::Fabric => "gateways".to_owned(),
+        };
+        let labels = gist(&selection.labels);
+        let words: Vec<_> = [&scope, &labels].into_iter().chain(&port).chain([&family]).map(String::as_str).collect();
+        // Selector text is unambiguous: keys and values are validated, and hold no punctuation of its syntax.
+        let id = self.name(Table::AddressSet, &words, &["set", &selects, port.as_deref().unwrap_or(""), &family]);
+        let ids = [(key::SELECTS, selects.as_str())].into_iter().chain(port.as_deref().map(|port| (key::PORT, port)));
+        (id, Pairs::marked("peers", ids))
+    }
+
+    fn name(&self, table: Table, words: &[&str], identity: &[&str]) -> RowId {
+        let mut text = PREFIX.to_owned();
+        for word in words {
+            text.extend(word.chars().take(WORD_LIMIT).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }));
+            text.push('_');
+        }
+        text.extend(hash(identity));
+        let mut id = RowId { table, name: Name::new(&text) };
+        let mut attempt = 1;
+        while self.taken.contains(&id) {
+            attempt += 1;
+            id.name = format!("{text}_{attempt}").into();
+        }
+        id
+    }
+}
+
+/// A few words that remind a reader of a selector.
+fn gist(selector: &Selector) -> String {
+    let words: Vec<_> = (selector.requirements().iter())
+        .map(|requirement| match &requirement.test {
+            Test::In(values) => values.join("_"),
+            Test::NotIn(values) => format!("not_{}", values.join("_")),
+            Test::Exists => requirement.key.to_string(),
+            Test::Absent => format!("no_{}", requirement.key),
+        })
+        .collect();
+    if words.is_empty() { "all".to_owned() } else { words.join("_") }
+}
+
+/// 80 bits of SHA-256 in base 32: a tenant cannot craft a name that lands on another's row.
+fn hash(identity: &[&str]) -> impl Iterator<Item = char> {
+    let digest = Sha256::digest(identity.join("\0"));
+    let bits = digest.iter().take(10).fold(0u128, |bits, byte| bits << 8 | u128::from(*byte));
+    (0..16).rev().filter_map(move |i| char::from_digit((bits >> (5 * i)) as u32 & 31, 32))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn group(namespace: &str, name: &str) -> Name {
+        Settings::for_tests().policy_group(&Id::new(Kind::NetworkPolicy, namespace, name)).name
+    }
+
+    #[test]
+    fn punctuation_and_truncation_do_not_collide() {
+        let long = "x".repeat(252);
+        assert_ne!(group("shop", "a.b"), group("shop", "a-b"));
+        assert_ne!(group("a-b", "c"), group("a", "b-c"));
+        assert_ne!(group("shop", &format!("{long}1")), group("shop", &format!("{long}2")));
+    }
+
+    /// Later versions must find the rows of earlier ones under the same names.
+    #[test]
+    fn names_are_stable() {
+        assert_eq!(group("shop", "web"), "np_shop_web_STABLE");
+    }
+}

@@ -1,0 +1,72 @@
+//! OVN priorities for the rules of cluster policies.
+
+/// The top of a tier is kept for essential traffic, and the bottom for the admission gate.
+pub const ESSENTIAL: u16 = 32767;
+pub const GATE_PASS: u16 = 2;
+pub const GATE_DROP: u16 = 1;
+const HIGHEST: u32 = 32766;
+const LOWEST: u32 = 3;
+/// Room for a policy's 25 rules, with 1001 bands fitting between the two.
+const BAND: u32 = 32;
+
+/// Gives each policy the OVN priority of its first rule; the others count down from it.
+///
+/// `policies` holds the priority and rule count of each, in the order of
+/// evaluation. A policy starts at its priority's own band unless policies that
+/// share a priority have spilled into it, so one edit seldom moves another
+/// policy. The last policies get `None` if the tier cannot hold every rule.
+pub fn allocate(policies: &[(u16, usize)]) -> Vec<Option<u16>> {
+    let sizes = policies.iter().map(|(_, rules)| u32::try_from(*rules).unwrap_or(u32::MAX));
+    let mut remaining = 0u32;
+    let fitting = sizes.take_while(|size| {
+        let fits = remaining.saturating_add(*size) <= HIGHEST - LOWEST + 1;
+        remaining += if fits { *size } else { 0 };
+        fits
+    });
+    let sizes: Vec<_> = fitting.collect();
+    let mut next = HIGHEST;
+    let mut tops = vec![None; policies.len()];
+    for ((top, (priority, _)), size) in tops.iter_mut().zip(policies).zip(sizes) {
+        let band = HIGHEST.saturating_sub(BAND * u32::from(*priority));
+        let start = next.min(band.max(LOWEST + remaining - 1));
+        *top = u16::try_from(start).ok();
+        next = start - size;
+        remaining -= size;
+    }
+    tops
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_policy_with_a_priority_of_its_own_never_moves() {
+        let every: Vec<_> = (0..=1000).map(|priority| (priority, 25)).collect();
+        for (policy, top) in every.iter().zip(allocate(&every)) {
+            assert_eq!(allocate(&[*policy]), [top]);
+        }
+    }
+
+    #[test]
+    fn an_overfull_tier_drops_its_last_policies() {
+        let tops = allocate(&[(1000, 25); 1400]);
+        assert_eq!(tops.iter().position(Option::is_none), Some(32764 / 25));
+    }
+
+    proptest! {
+        #[test]
+        fn rules_keep_their_order_and_stay_in_range(mut policies in prop::collection::vec((990..=1000u16, 0..=25usize), 0..200)) {
+            policies.sort_by_key(|(priority, _)| *priority);
+            let mut above = usize::from(ESSENTIAL);
+            for ((_, rules), top) in policies.iter().zip(allocate(&policies)) {
+                let top = usize::from(top.unwrap());
+                prop_assert!(top < above);
+                above = top + 1 - rules;
+                prop_assert!(above > usize::from(GATE_PASS));
+            }
+        }
+    }
+}

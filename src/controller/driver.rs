@@ -1,0 +1,116 @@
+//! The one task that owns the engine: it feeds it inputs and sends its transactions.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use futures::future::OptionFuture;
+use tokio::sync::mpsc::Receiver;
+use tokio::time::{MissedTickBehavior, interval, sleep_until};
+
+use super::INPUT_BACKLOG;
+use super::leadership::Leadership;
+use super::link::Outbox;
+use super::observer::Observer;
+use crate::engine::Engine;
+use crate::k8s::WatchEvent;
+use crate::nb::{Event, Replica};
+
+/// How often the gauges that take a walk over the cluster are brought up to date.
+const SURVEY_PERIOD: Duration = Duration::from_secs(1);
+
+pub enum Input {
+    Watch(WatchEvent),
+    Connected(Box<Replica>, Outbox),
+    Database(Event),
+    Disconnected,
+}
+
+impl From<WatchEvent> for Input {
+    fn from(event: WatchEvent) -> Self {
+        Self::Watch(event)
+    }
+}
+
+pub struct Driver<'a> {
+    engine: Engine,
+    outbox: Option<Outbox>,
+    leadership: Option<Leadership<'a>>,
+    observer: Observer,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(engine: Engine, leadership: Option<Leadership<'a>>, observer: Observer) -> Self {
+        Self { engine, outbox: None, leadership, observer }
+    }
+
+    pub async fn run(mut self, mut inbox: Receiver<Input>) -> anyhow::Result<Infallible> {
+        let mut survey = interval(SURVEY_PERIOD);
+        survey.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut inputs = Vec::new();
+        loop {
+            let retry = OptionFuture::from(self.engine.next_retry().map(|due| sleep_until(due.into())));
+            let role = OptionFuture::from(self.leadership.as_mut().map(Leadership::changed));
+            tokio::select! {
+                count = inbox.recv_many(&mut inputs, INPUT_BACKLOG) => ensure!(count > 0, "every source of events has ended"),
+                Some(()) = retry => {}
+                Some(()) = role => {}
+                _ = survey.tick() => self.observer.survey(&self.engine),
+            }
+            let started = Instant::now();
+            for input in inputs.drain(..) {
+                self.handle(input, started);
+            }
+            self.write();
+            self.observer.publish(&mut self.engine, self.leadership.as_ref().map(Leadership::role), started.elapsed());
+        }
+    }
+
+    fn handle(&mut self, input: Input, now: Instant) {
+        match input {
+            Input::Watch(WatchEvent::Changed(changes)) => self.engine.observe(changes, now),
+            Input::Watch(WatchEvent::Listed(kind, objects)) => {
+                self.observer.watching(kind, true);
+                self.engine.relist(&[kind], objects, now);
+            }
+            Input::Watch(WatchEvent::Interrupted(kind)) => self.observer.watching(kind, false),
+            Input::Connected(replica, outbox) => {
+                self.engine.connect(*replica, now);
+                self.outbox = Some(outbox);
+            }
+            Input::Disconnected => self.disconnect(),
+            Input::Database(Event::Update(monitor, tables)) => {
+                if let Err(error) = self.engine.update(monitor, &tables, now) {
+                    tracing::error!(%error, "cannot read an update from the northbound database");
+                    self.disconnect();
+                }
+            }
+            Input::Database(Event::Reply(id, outcome)) => match &mut self.leadership {
+                Some(leadership) => leadership.finish(&mut self.engine, id, outcome, now),
+                None => self.engine.finish(id, outcome, now),
+            },
+        }
+    }
+
+    fn disconnect(&mut self) {
+        self.engine.disconnect();
+        self.outbox = None;
+        if let Some(leadership) = &mut self.leadership {
+            leadership.forget_fence();
+        }
+    }
+
+    fn write(&mut self) {
+        let claim = self.leadership.as_mut().and_then(|leadership| leadership.advance(&mut self.engine));
+        let Some(outbox) = &self.outbox else { return };
+        let transactions = std::iter::from_fn(|| {
+            let (id, mut operations) = self.engine.next(Instant::now())?;
+            operations.splice(..0, self.leadership.as_ref().and_then(|leadership| leadership.guard(&self.engine)));
+            Some((id, operations))
+        });
+        for transaction in claim.into_iter().chain(transactions) {
+            // This fails only if the session has ended, and then `Disconnected` is on its way.
+            let _ = outbox.send(transaction);
+        }
+    }
+}

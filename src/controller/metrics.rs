@@ -1,0 +1,92 @@
+//! Prometheus metrics. No label takes its value from an object, so the number of series is fixed.
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+type By = Family<[(&'static str, String); 1], Gauge>;
+
+pub struct Metrics {
+    registry: Registry,
+    pub ready: Gauge,
+    pub leader: Gauge,
+    pub connected: Gauge,
+    pub watching: By,
+    pub latency: Histogram,
+    pub busy: Counter<f64, std::sync::atomic::AtomicU64>,
+    pub queue_depth: Gauge,
+    pub commits: Counter,
+    pub operations: Histogram,
+    pub failures: Counter,
+    pub retries: Counter,
+    pub stuck: Gauge,
+    pub rows: By,
+    pub drift: Counter,
+    pub waiting_pods: Gauge,
+    pub portless_pods: Gauge,
+    pub wrong_cni: Gauge,
+    pub unenforced: Gauge,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        fn with<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+            with(registry, name, help, M::default())
+        }
+        let mut registry = Registry::with_prefix("ovn_netpol");
+        let r = &mut registry;
+        Self {
+            ready: add(r, "ready", "1 while /readyz answers 200"),
+            leader: add(r, "leader", "1 while this replica is the one that writes"),
+            connected: add(r, "nb_connected", "1 while the northbound database is connected"),
+            watching: add(r, "watch_up", "1 while a kind is listed and watched"),
+            latency: with(
+                r,
+                "event_to_commit_seconds",
+                "From an event's arrival to its commit",
+                Histogram::new(exponential_buckets(0.000_25, 2.0, 18)),
+            ),
+            busy: add(r, "busy_seconds", "Time spent on handling, compiling and diffing"),
+            queue_depth: add(r, "queue_depth", "Keys that wait, are in flight or back off"),
+            commits: add(r, "transactions", "Transactions committed"),
+            operations: with(
+                r,
+                "transaction_operations",
+                "Operations in a committed transaction",
+                Histogram::new(exponential_buckets(1.0, 4.0, 9)),
+            ),
+            failures: add(r, "transaction_failures", "Transactions that the database refused"),
+            retries: add(r, "retries", "Keys queued again after a refusal"),
+            stuck: add(r, "failing_keys", "Keys that have been refused three times or more in a row"),
+            rows: add(r, "rows_owned", "Our rows in the database"),
+            drift: add(r, "drift_repairs", "Rows changed by someone else and queued for repair"),
+            waiting_pods: add(r, "pods_waiting_for_port", "Pods that have no switch port yet"),
+            portless_pods: add(
+                r,
+                "running_pods_without_port",
+                "Running pods that have no switch port, and so no rules",
+            ),
+            wrong_cni: add(
+                r,
+                "cni_mismatch",
+                "1 while the other --cni profile would match running pods that this one does not",
+            ),
+            unenforced: add(r, "policies_not_enforced", "Policies that are not enforced as written"),
+            registry,
+        }
+    }
+
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = encode(&mut text, &self.registry);
+        text
+    }
+}

@@ -1,0 +1,16 @@
+//! The northbound database: a replica of it, how that differs from the model,
+//! and the operations that close the difference. Only `session` does I/O.
+
+mod diff;
+mod replica;
+mod schema;
+mod session;
+mod topology;
+mod write;
+
+pub use diff::{AclEdit, Difference, Edit, compare, everything};
+pub use replica::{Changes, Monitor, Replica};
+pub use session::{Database, Event, Session};
+pub use write::{Batch, Fence};
+
+pub const DATABASE: &str = "OVN_Northbound";

@@ -1,0 +1,198 @@
+//! The rows we own, in the one form that both the compiler's output and the
+//! database's contents take.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::cluster::{Id, Kind, Name};
+
+/// The `external_ids` pair that makes a row ours.
+pub const MARK: (&str, &str) = ("ovn-netpol/managed", "true");
+/// The version of the row format.
+pub const FORMAT: (&str, &str) = ("ovn-netpol/format", "1");
+
+/// The other `external_ids` keys.
+pub mod key {
+    pub const PURPOSE: &str = "ovn-netpol/purpose";
+    pub const NAMESPACE: &str = "ovn-netpol/namespace";
+    pub const POLICY: &str = "ovn-netpol/policy";
+    pub const DIRECTION: &str = "ovn-netpol/direction";
+    pub const RULE: &str = "ovn-netpol/rule";
+    pub const NODE: &str = "ovn-netpol/node";
+    pub const SELECTS: &str = "ovn-netpol/selects";
+    pub const PORT: &str = "ovn-netpol/port";
+    pub const LEADER: &str = "ovn-netpol/leader";
+}
+
+/// Every name we choose starts with this.
+pub const PREFIX: &str = "np_";
+
+/// The tables whose rows have names, in the order that they depend on each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Table {
+    Meter,
+    AddressSet,
+    PortGroup,
+}
+
+impl Table {
+    pub const ALL: [Self; 3] = [Self::Meter, Self::AddressSet, Self::PortGroup];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Meter => "Meter",
+            Self::AddressSet => "Address_Set",
+            Self::PortGroup => "Port_Group",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RowId {
+    pub table: Table,
+    pub name: Name,
+}
+
+impl fmt::Display for RowId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.table.as_str(), self.name)
+    }
+}
+
+/// An element of a port group or an address set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Member {
+    Port(Uuid),
+    Address(IpAddr),
+}
+
+/// An OVSDB map of strings, sorted by key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Pairs(Box<[(Name, Name)]>);
+
+impl Pairs {
+    /// The `external_ids` of a row of ours.
+    pub fn marked<'a>(purpose: &'a str, more: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        [MARK, FORMAT, (key::PURPOSE, purpose)].into_iter().chain(more).collect()
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Name> {
+        self.0.iter().find(|(k, _)| k == key).map(|(_, value)| value)
+    }
+
+    pub fn as_slice(&self) -> &[(Name, Name)] {
+        &self.0
+    }
+
+    /// The Kubernetes object that these `external_ids` attribute their row to.
+    pub fn owner(&self) -> Option<Id> {
+        let [namespace, policy, node] = [key::NAMESPACE, key::POLICY, key::NODE].map(|key| self.get(key).cloned());
+        match (namespace, policy) {
+            (Some(namespace), Some(policy)) => Some(Id::new(Kind::NetworkPolicy, namespace, policy)),
+            (Some(namespace), None) => Some(Id::global(Kind::Namespace, namespace)),
+            (None, Some(policy)) => Some(Id::global(Kind::ClusterNetworkPolicy, policy)),
+            (None, None) => node.map(|node| Id::global(Kind::Node, node)),
+        }
+    }
+}
+
+impl<T: Into<Name>> FromIterator<(T, T)> for Pairs {
+    fn from_iter<I: IntoIterator<Item = (T, T)>>(pairs: I) -> Self {
+        let mut pairs: Box<[_]> = pairs.into_iter().map(|(k, v)| (k.into(), v.into())).collect();
+        pairs.sort_unstable();
+        Self(pairs)
+    }
+}
+
+impl Serialize for Pairs {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(k, v)| (k, v)))
+    }
+}
+
+/// An ACL's columns. They are plain text because someone else may have edited them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Acl {
+    pub name: Option<Name>,
+    pub direction: Name,
+    pub tier: u8,
+    pub priority: u16,
+    pub r#match: Name,
+    pub action: Name,
+    pub log: bool,
+    pub severity: Option<Name>,
+    pub meter: Option<Name>,
+    pub label: u32,
+    pub options: Pairs,
+    pub external_ids: Pairs,
+}
+
+impl Acl {
+    /// The address sets and the meter that the ACL names.
+    pub fn dependencies(&self) -> impl Iterator<Item = RowId> {
+        let sets = self.r#match.split('$').skip(1).map(|rest| {
+            let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '.');
+            RowId { table: Table::AddressSet, name: rest[..end.unwrap_or(rest.len())].into() }
+        });
+        sets.chain(self.meter.clone().map(|name| RowId { table: Table::Meter, name }))
+    }
+}
+
+/// All of a row but its members.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Shape {
+    pub external_ids: Pairs,
+    /// For a port group.
+    pub acls: Box<[std::sync::Arc<Acl>]>,
+    /// For a meter: packets a second.
+    pub rate: u32,
+}
+
+impl Shape {
+    pub fn dependencies(&self) -> impl Iterator<Item = RowId> {
+        self.acls.iter().flat_map(|acl| acl.dependencies())
+    }
+}
+
+/// The parts of one row that may differ between the model and the database.
+#[derive(Clone, Debug, Default)]
+pub struct RowDirt {
+    pub shape: bool,
+    pub every_member: bool,
+    pub members: BTreeSet<Member>,
+}
+
+impl RowDirt {
+    pub const WHOLE: Self = Self { shape: true, every_member: true, members: BTreeSet::new() };
+}
+
+/// Where to look for differences. It never says what to write.
+#[derive(Clone, Debug, Default)]
+pub struct Dirt(pub BTreeMap<RowId, RowDirt>);
+
+impl Dirt {
+    pub fn row(&mut self, id: &RowId) -> &mut RowDirt {
+        self.0.entry(id.clone()).or_default()
+    }
+
+    pub fn whole(&mut self, id: &RowId) {
+        *self.row(id) = RowDirt::WHOLE;
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        for (id, dirt) in other.0 {
+            let row = self.0.entry(id).or_default();
+            row.shape |= dirt.shape;
+            row.every_member |= dirt.every_member;
+            row.members.extend(dirt.members);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
