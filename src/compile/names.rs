@@ -118,6 +118,6 @@ mod tests {
     /// Later versions must find the rows of earlier ones under the same names.
     #[test]
     fn names_are_stable() {
-        assert_eq!(group("shop", "web"), "np_shop_web_STABLE");
+        assert_eq!(group("shop", "web"), "np_shop_web_3jjhvvtimkrvbavr");
     }
 }

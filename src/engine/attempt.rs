@@ -88,7 +88,8 @@ impl Engine {
             let (mut dirt, undo) = self.model.apply(changes);
             self.leave_to_owners(&key, &mut dirt);
             dirt.merge(known);
-            let exclusive = !self.is_local(&key, &dirt);
+            let exclusive =
+                !self.is_local(&key, &dirt) || self.flights.values().any(|other| other.dirt.shares_member(&dirt));
             let attempt = Attempt { key, undo, since };
             if exclusive && !alone {
                 let key = attempt.key.clone();
@@ -187,6 +188,20 @@ impl Engine {
             self.queue.give_back(&key, changes, since);
         }
         self.queue_differences(&dirt);
+    }
+}
+
+#[cfg(test)]
+impl Engine {
+    /// The cluster state that the database should hold if these transactions are not in it.
+    pub fn state_without(&self, uncommitted: impl Fn(u64) -> bool) -> crate::cluster::Cluster {
+        let mut cluster = self.model.cluster().clone();
+        let attempts =
+            self.flights.iter().rev().filter(|(id, _)| uncommitted(**id)).flat_map(|(_, flight)| &flight.attempts);
+        for (id, object) in attempts.flat_map(|attempt| attempt.undo.clone()) {
+            cluster.set(id, object);
+        }
+        cluster
     }
 }
 

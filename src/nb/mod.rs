@@ -10,6 +10,8 @@ mod write;
 
 pub use diff::{AclEdit, Difference, Edit, compare, everything};
 pub use replica::{Changes, Monitor, Replica};
+#[cfg(test)]
+pub use schema::Supported;
 pub use session::{Database, Event, Session};
 pub use write::{Batch, Fence};
 

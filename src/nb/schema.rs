@@ -36,9 +36,7 @@ impl Supported {
                 }
                 let found =
                     found.with_context(|| format!("the server's schema {version} has no column {name}; {advice}"))?;
-                // The crate panics on any other text there.
-                let readable = found["max"].as_str().is_none_or(|max| max == "unlimited");
-                let kind = readable.then(|| serde_json::from_value::<Kind>(found.clone()).ok()).flatten();
+                let kind = read_kind(found.clone());
                 ensure!(
                     kind.is_some_and(|kind| alike(&kind, column.kind())),
                     "in the server's schema {version}, column {name} has another type; {advice}"
@@ -74,6 +72,14 @@ impl Supported {
 
 fn marked(function: &str) -> Value {
     json!([["external_ids", function, ["map", [MARK]]]])
+}
+
+fn read_kind(mut kind: Value) -> Option<Kind> {
+    // The crate refuses an enum of one value, and panics on a `max` that is any other text.
+    if let Some(key) = kind.get_mut("key").and_then(Value::as_object_mut) {
+        key.remove("enum");
+    }
+    kind["max"].as_str().is_none_or(|max| max == "unlimited").then(|| serde_json::from_value(kind).ok())?
 }
 
 fn alike(a: &Kind, b: &Kind) -> bool {

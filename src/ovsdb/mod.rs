@@ -15,4 +15,6 @@ pub use operation::{Failure, Operation, Verb, outcome};
 pub use remote::{Remote, Remotes};
 pub use server::{Progress, SERVER_MONITOR, ServerState};
 pub use tls::TlsFiles;
+#[cfg(test)]
+pub use update::RowUpdate;
 pub use update::{Columns, for_each_row};

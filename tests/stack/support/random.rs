@@ -1,0 +1,170 @@
+//! Seeded random clusters, drawn from few enough values that policies often match.
+
+use serde_json::{Value, json};
+
+use super::objects::{cluster_policy, ips, namespace, node, pod, policy};
+
+pub const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
+pub const PROTOCOLS: [&str; 3] = ["TCP", "UDP", "SCTP"];
+pub const PORTS: [u16; 5] = [53, 80, 81, 85, 8080];
+pub const OUTSIDE_ADDRESSES: [[&str; 2]; 3] =
+    [["203.0.113.9", "2001:db8::9"], ["203.0.113.200", "2001:db8:1::1"], ["10.200.0.1", "fd00:99::1"]];
+const PODS: u32 = 12;
+/// Each block with the exceptions that it may have.
+const BLOCKS: [(&str, [&str; 3]); 6] = [
+    ("0.0.0.0/0", ["10.0.0.0/8", "203.0.113.128/25", "10.128.0.16/30"]),
+    ("10.128.0.0/24", ["10.128.0.16/29", "10.128.0.20/31", "10.128.0.25/32"]),
+    ("203.0.113.0/24", ["203.0.113.9/32", "203.0.113.192/26", "203.0.113.64/26"]),
+    ("::/0", ["fd00::/8", "2001:db8:1::/48", "fd00:10::10/126"]),
+    ("fd00:10::/64", ["fd00:10::10/125", "fd00:10::14/127", "fd00:10::19/128"]),
+    ("2001:db8::/32", ["2001:db8::9/128", "2001:db8:1::/48", "2001:db8:2::/48"]),
+];
+
+pub struct Random(pub fastrand::Rng);
+
+impl Random {
+    pub fn cluster(&mut self, tiers: bool) -> Vec<Value> {
+        let mut objects: Vec<_> = NAMESPACES.map(|name| namespace(name, self.labels())).into();
+        objects.extend([("n1", 2), ("n2", 6)].map(|(name, n)| node(name, &ips(n).each_ref().map(String::as_str))));
+        objects.extend((0..PODS).map(|index| self.pod(index)));
+        objects.extend((0..6).map(|index| self.policy(index)));
+        objects.extend((0..4).filter(|_| tiers).map(|index| self.cluster_policy(index)));
+        objects
+    }
+
+    /// Draws about half of the labels and policies again.
+    pub fn change(&mut self, objects: &mut [Value]) {
+        for object in objects {
+            match object["kind"].as_str().unwrap() {
+                _ if self.0.bool() => {}
+                "NetworkPolicy" => object["spec"] = self.policy(0)["spec"].take(),
+                "ClusterNetworkPolicy" => object["spec"] = self.cluster_policy(0)["spec"].take(),
+                "Node" => {}
+                _ => object["metadata"]["labels"] = self.labels(),
+            }
+        }
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.0.usize(..choices.len())]
+    }
+
+    fn some(&mut self, counts: &[usize], mut draw: impl FnMut(&mut Self) -> Value) -> Value {
+        (0..self.pick(counts)).map(|_| draw(self)).collect()
+    }
+
+    fn labels(&mut self) -> Value {
+        ["app", "example.com/tier"]
+            .into_iter()
+            .filter_map(|key| Some((key, self.pick(&[Some("a"), Some("a"), Some("b"), Some(""), None])?)))
+            .collect()
+    }
+
+    fn selector(&mut self, of_namespaces: bool) -> Value {
+        let (key, values) = match self.0.u8(..4) {
+            0 if of_namespaces => ("kubernetes.io/metadata.name", NAMESPACES),
+            1 => ("example.com/tier", ["a", "b", ""]),
+            _ => ("app", ["a", "a", "b"]),
+        };
+        let expression = |random: &mut Self| match random.pick(&["In", "NotIn", "Exists", "DoesNotExist"]) {
+            operator @ ("In" | "NotIn") => {
+                json!({"key": key, "operator": operator, "values": random.some(&[1, 2], |random| random.pick(&values).into())})
+            }
+            operator => json!({"key": key, "operator": operator}),
+        };
+        match self.0.u8(..8) {
+            0..3 => json!({}),
+            3 => json!({"matchLabels": {key: self.pick(&values)}}),
+            4 => json!({"matchLabels": {"app": "a"}, "matchExpressions": [expression(self)]}),
+            _ => json!({"matchExpressions": self.some(&[1, 1, 2], expression)}),
+        }
+    }
+
+    fn pod(&mut self, index: u32) -> Value {
+        let mut pod = pod(&format!("{}/p{index}", NAMESPACES[index as usize % 3]), "", 16 + index);
+        pod["metadata"]["labels"] = self.labels();
+        pod["spec"]["nodeName"] = self.pick(&["n1", "n2"]).into();
+        let mut port = |name| json!([{"name": name, "containerPort": self.pick(&PORTS[1..3]), "protocol": self.pick(&["TCP", "TCP", "UDP"])}]);
+        pod["spec"]["containers"][0]["ports"] = port(if index % 4 == 0 { "other" } else { "web" });
+        pod["spec"]["initContainers"] = json!([{"name": "side", "image": "none", "ports": port("side")}]);
+        if self.0.bool() {
+            pod["spec"]["initContainers"][0]["restartPolicy"] = "Always".into();
+        }
+        match index {
+            0 => pod["status"]["phase"] = "Succeeded".into(),
+            1 => {
+                pod["spec"] =
+                    json!({"nodeName": "n1", "hostNetwork": true, "containers": [{"name": "main", "image": "none"}]})
+            }
+            2 => drop(pod["status"]["podIPs"].as_array_mut().unwrap().pop()),
+            _ => {}
+        }
+        pod
+    }
+
+    fn policy(&mut self, index: usize) -> Value {
+        let peer = |random: &mut Self| match random.0.u8(..4) {
+            0 => json!({"podSelector": random.selector(false)}),
+            1 => json!({"namespaceSelector": random.selector(true)}),
+            2 => json!({"namespaceSelector": random.selector(true), "podSelector": random.selector(false)}),
+            _ => {
+                let (cidr, holes) = random.pick(&BLOCKS);
+                json!({"ipBlock": {"cidr": cidr, "except": random.some(&[0, 1, 3], |random| random.pick(&holes).into())}})
+            }
+        };
+        let port = |random: &mut Self| match (random.0.u8(..5), random.pick(&PROTOCOLS)) {
+            (0, protocol) => json!({"protocol": protocol}),
+            (1, protocol) => json!({"protocol": protocol, "port": 80, "endPort": random.pick(&[80, 84, 85, 65535])}),
+            (2, protocol) => json!({"protocol": protocol, "port": random.pick(&PORTS)}),
+            (3, protocol) => json!({"protocol": protocol, "port": random.pick(&["web", "side"])}),
+            _ => json!({"port": random.pick(&["web", "side", "nowhere"])}),
+        };
+        let mut spec = json!({"podSelector": self.selector(false)});
+        for (rules, peers) in [("ingress", "from"), ("egress", "to")] {
+            spec[rules] = self.some(
+                &[0, 1, 2, 3],
+                |random| json!({peers: random.some(&[0, 1, 1, 2, 3], peer), "ports": random.some(&[0, 1, 2, 3], port)}),
+            );
+        }
+        if let Some(types) = self.pick(&[None, Some(&["Ingress"][..]), Some(&["Egress"]), Some(&["Ingress", "Egress"])])
+        {
+            spec["policyTypes"] = json!(types);
+        }
+        policy(&format!("{}/policy{index}", NAMESPACES[index % 3]), spec)
+    }
+
+    fn cluster_policy(&mut self, index: usize) -> Value {
+        let pods = |random: &mut Self| match random.0.u8(..3) {
+            0 => json!({"namespaces": random.selector(true)}),
+            1 => json!({"pods": {"podSelector": random.selector(false)}}),
+            _ => json!({"pods": {"namespaceSelector": random.selector(true), "podSelector": random.selector(false)}}),
+        };
+        let rule = |random: &mut Self, peers: &str| {
+            // The API lets a rule have named ports only if all its peers are pods.
+            let named = random.0.bool();
+            let peer = |random: &mut Self| match random.0.u8(..24) {
+                _ if named || peers == "from" => pods(random),
+                0 => json!({"domainNames": ["example.com"]}),
+                1..6 => json!({"nodes": {"matchLabels": {"name": random.pick(&["n1", "n2"])}}}),
+                6..16 => json!({"networks": [random.pick(&BLOCKS).0, random.pick(&BLOCKS).1[1]]}),
+                _ => pods(random),
+            };
+            let protocol = |random: &mut Self| match (random.0.u8(..3), random.pick(&PROTOCOLS).to_lowercase()) {
+                (0, _) if named => json!({"destinationNamedPort": random.pick(&["web", "side"])}),
+                (1, protocol) => json!({protocol: {"destinationPort": {"number": random.pick(&PORTS)}}}),
+                (_, protocol) => {
+                    json!({protocol: {"destinationPort": {"range": {"start": 80, "end": random.pick(&[81, 9000])}}}})
+                }
+            };
+            let mut rule =
+                json!({"action": random.pick(&["Accept", "Deny", "Pass"]), peers: random.some(&[1, 2], peer)});
+            if random.0.u8(..3) > 0 {
+                rule["protocols"] = random.some(&[1, 2, 3], protocol);
+            }
+            rule
+        };
+        let [ingress, egress] = ["from", "to"].map(|peers| self.some(&[0, 1, 2, 3], |random| rule(random, peers)));
+        let spec = json!({"subject": pods(self), "ingress": ingress, "egress": egress});
+        cluster_policy(&format!("cluster{index}"), self.pick(&["Admin", "Baseline"]), self.pick(&[0, 7, 7, 1000]), spec)
+    }
+}

@@ -1,0 +1,194 @@
+//! What Kubernetes says of a connection, worked out directly from the objects'
+//! JSON. It shares no code with the program.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use super::objects::text;
+
+pub struct Probe<'a> {
+    pub from: IpAddr,
+    pub to: IpAddr,
+    /// As the API spells it.
+    pub protocol: &'a str,
+    pub port: u16,
+}
+
+pub struct Reference<'a>(pub &'a [Value]);
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn selects(selector: &Value, labels: &Value) -> bool {
+    let exact = selector["matchLabels"].as_object().into_iter().flatten().all(|(key, value)| labels[key] == *value);
+    exact
+        && list(&selector["matchExpressions"]).iter().all(|expression| {
+            let value = &labels[expression["key"].as_str().unwrap()];
+            match expression["operator"].as_str().unwrap() {
+                "In" => list(&expression["values"]).contains(value),
+                "NotIn" => !list(&expression["values"]).contains(value),
+                "Exists" => !value.is_null(),
+                _ => value.is_null(),
+            }
+        })
+}
+
+fn in_cidr(cidr: &Value, address: IpAddr) -> bool {
+    let (base, length) = cidr.as_str().unwrap().split_once('/').unwrap();
+    let bits = |address| match address {
+        IpAddr::V4(address) => format!("4{:032b}", address.to_bits()),
+        IpAddr::V6(address) => format!("6{:0128b}", address.to_bits()),
+    };
+    bits(address).starts_with(&bits(base.parse().unwrap())[..=length.parse().unwrap()])
+}
+
+pub fn is_networked(pod: &Value) -> bool {
+    pod["kind"] == "Pod" && pod["spec"]["hostNetwork"] != true && pod["status"]["phase"] == "Running"
+}
+
+impl Reference<'_> {
+    pub fn egress(&self, probe: &Probe) -> bool {
+        self.verdict(probe, ("egress", "Egress", "to"), probe.from, probe.to)
+    }
+
+    pub fn ingress(&self, probe: &Probe) -> bool {
+        self.verdict(probe, ("ingress", "Ingress", "from"), probe.to, probe.from)
+    }
+
+    fn verdict(
+        &self,
+        probe: &Probe,
+        (rules, policy_type, peers): (&str, &str, &str),
+        subject: IpAddr,
+        peer: IpAddr,
+    ) -> bool {
+        let Some(pod) = self.pod(subject) else { return true };
+        let tier = |tier: &str| {
+            let governs = |policy: &&Value| {
+                policy["spec"]["tier"] == tier && self.in_cluster_peer(&policy["spec"]["subject"], subject)
+            };
+            let mut policies: Vec<_> = self.kind("ClusterNetworkPolicy").filter(governs).collect();
+            policies.sort_by_key(|policy| (policy["spec"]["priority"].as_u64(), text(policy, "name")));
+            let action = policies.iter().flat_map(|policy| list(&policy["spec"][rules])).find_map(|rule| {
+                let action = rule["action"].as_str().unwrap();
+                if list(&rule[peers]).iter().any(|peer| peer.get("domainNames").is_some()) {
+                    return (action != "Accept").then_some("Deny");
+                }
+                let on_port = rule
+                    .get("protocols")
+                    .is_none_or(|protocols| list(protocols).iter().any(|protocol| self.in_protocol(protocol, probe)));
+                (on_port && list(&rule[peers]).iter().any(|wanted| self.in_cluster_peer(wanted, peer)))
+                    .then_some(action)
+            });
+            action.filter(|action| *action != "Pass").map(|action| action == "Accept")
+        };
+        let namespaced = || {
+            let isolates = |policy: &&Value| {
+                let spec = &policy["spec"];
+                let by_default = rules == "ingress" || !list(&spec["egress"]).is_empty();
+                let governs =
+                    spec.get("policyTypes").map_or(by_default, |types| list(types).contains(&json!(policy_type)));
+                governs
+                    && text(policy, "namespace") == text(pod, "namespace")
+                    && selects(&spec["podSelector"], &pod["metadata"]["labels"])
+            };
+            let policies: Vec<_> = self.kind("NetworkPolicy").filter(isolates).collect();
+            let allows = |rule: &Value| {
+                let (wanted, ports) = (list(&rule[peers]), list(&rule["ports"]));
+                (wanted.is_empty() || wanted.iter().any(|wanted| self.in_peer(wanted, text(pod, "namespace"), peer)))
+                    && (ports.is_empty() || ports.iter().any(|port| self.in_port(port, probe)))
+            };
+            let own_node = rules == "ingress"
+                && self
+                    .kind("Node")
+                    .any(|node| node["metadata"]["name"] == pod["spec"]["nodeName"] && has_address(node, peer));
+            (!policies.is_empty())
+                .then(|| own_node || policies.iter().flat_map(|policy| list(&policy["spec"][rules])).any(allows))
+        };
+        tier("Admin").or_else(namespaced).or_else(|| tier("Baseline")).unwrap_or(true)
+    }
+
+    fn kind(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.0.iter().filter(move |object| object["kind"] == kind)
+    }
+
+    fn pod(&self, address: IpAddr) -> Option<&Value> {
+        self.0.iter().find(|pod| {
+            is_networked(pod) && list(&pod["status"]["podIPs"]).iter().any(|entry| entry["ip"] == address.to_string())
+        })
+    }
+
+    fn namespace_labels(&self, pod: &Value) -> Value {
+        let namespace =
+            self.kind("Namespace").find(|namespace| text(namespace, "name") == text(pod, "namespace")).unwrap();
+        let mut labels = namespace["metadata"]["labels"].clone();
+        labels["kubernetes.io/metadata.name"] = text(pod, "namespace").into();
+        labels
+    }
+
+    fn in_peer(&self, peer: &Value, home: &str, address: IpAddr) -> bool {
+        if let Some(block) = peer.get("ipBlock") {
+            return in_cidr(&block["cidr"], address)
+                && !list(&block["except"]).iter().any(|hole| in_cidr(hole, address));
+        }
+        self.pod(address).is_some_and(|pod| {
+            let in_namespace = peer
+                .get("namespaceSelector")
+                .map_or(text(pod, "namespace") == home, |selector| selects(selector, &self.namespace_labels(pod)));
+            in_namespace && selects(&peer["podSelector"], &pod["metadata"]["labels"])
+        })
+    }
+
+    fn in_cluster_peer(&self, peer: &Value, address: IpAddr) -> bool {
+        let (key, value) = peer.as_object().unwrap().iter().next().unwrap();
+        match key.as_str() {
+            "networks" => list(value).iter().any(|cidr| in_cidr(cidr, address)),
+            "nodes" => {
+                self.kind("Node").any(|node| selects(value, &node["metadata"]["labels"]) && has_address(node, address))
+            }
+            "namespaces" => self.in_peer(&json!({"namespaceSelector": value}), "", address),
+            _ => self.in_peer(
+                &json!({"namespaceSelector": value["namespaceSelector"], "podSelector": value["podSelector"]}),
+                "",
+                address,
+            ),
+        }
+    }
+
+    fn in_port(&self, port: &Value, probe: &Probe) -> bool {
+        let number = u64::from(probe.port);
+        port["protocol"].as_str().unwrap_or("TCP") == probe.protocol
+            && match port["port"].as_u64() {
+                Some(first) => (first..=port["endPort"].as_u64().unwrap_or(first)).contains(&number),
+                None => port["port"].is_null() || self.is_named(&port["port"], probe),
+            }
+    }
+
+    fn in_protocol(&self, protocol: &Value, probe: &Probe) -> bool {
+        let (port, number) = (&protocol[probe.protocol.to_lowercase()]["destinationPort"], Some(u64::from(probe.port)));
+        let (start, end) = (port["range"]["start"].as_u64(), port["range"]["end"].as_u64());
+        port["number"].as_u64() == number
+            || (start <= number && number <= end)
+            || protocol.get("destinationNamedPort").is_some_and(|name| self.is_named(name, probe))
+    }
+
+    fn is_named(&self, name: &Value, probe: &Probe) -> bool {
+        self.pod(probe.to).is_some_and(|pod| {
+            let sidecars =
+                list(&pod["spec"]["initContainers"]).iter().filter(|container| container["restartPolicy"] == "Always");
+            let mut ports =
+                list(&pod["spec"]["containers"]).iter().chain(sidecars).flat_map(|container| list(&container["ports"]));
+            ports.any(|port| {
+                port["name"] == *name
+                    && port["containerPort"] == probe.port
+                    && port["protocol"].as_str().unwrap_or("TCP") == probe.protocol
+            })
+        })
+    }
+}
+
+fn has_address(node: &Value, address: IpAddr) -> bool {
+    list(&node["status"]["addresses"]).iter().any(|entry| entry["address"] == address.to_string())
+}

@@ -1,0 +1,52 @@
+//! OVN's own verdict on a packet, from `ovn-trace`.
+
+use serde_json::json;
+
+use super::process::run;
+use super::rpc::Rpc;
+use super::site::Site;
+
+/// Where a packet enters or leaves the switch.
+#[derive(Clone, Debug)]
+pub struct End {
+    pub port: String,
+    pub mac: String,
+    pub ip: String,
+}
+
+/// Answers from the flows as they were when it started.
+pub struct Tracer(Rpc);
+
+impl Tracer {
+    pub fn start(site: &Site) -> Self {
+        site.nbctl("--wait=sb sync");
+        let socket = site.path(&format!("trace-{}.ctl", fastrand::u32(..)));
+        run(site.command("ovn-trace").args([
+            "--detach",
+            "--no-friendly-names",
+            &format!("--unixctl={}", socket.display()),
+        ]));
+        Self(Rpc::connect(&socket))
+    }
+
+    #[track_caller]
+    pub fn delivers(&mut self, from: &End, to: &End, protocol: &str, port: u16) -> bool {
+        let ip = if from.ip.contains(':') { "ip6" } else { "ip4" };
+        let flow = format!(
+            "inport == {:?} && eth.src == {} && eth.dst == {} && {ip}.src == {} && {ip}.dst == {} && ip.ttl == 64 && {protocol}.src == 40000 && {protocol}.dst == {port}",
+            from.port, from.mac, to.mac, from.ip, to.ip
+        );
+        let trace = self.0.call("trace", json!(["--minimal", "n1", flow]));
+        let trace = trace.as_str().unwrap();
+        assert!(trace.starts_with('#'), "{flow}: {trace}");
+        trace.contains(&format!("output({:?})", to.port))
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        use std::io::Write;
+        let _ = self.0.stream().write_all(br#"{"id":0,"method":"exit","params":[]}"#);
+        self.0.receive();
+    }
+}
