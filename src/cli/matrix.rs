@@ -66,8 +66,11 @@ impl Matrix {
         }
         let connections = matrix.connections(0, None, &shown);
         let used: BTreeSet<_> = connections.iter().flat_map(|connection| [connection.from, connection.to]).collect();
-        let parties =
-            matrix.parties.iter().enumerate().filter(|(index, _)| shown[*index] || used.contains(index)).collect();
+        // A node that nobody reaches is listed too, or it would seem part of the network around it.
+        let is_listed = |(index, party): &(usize, &Party)| {
+            shown[*index] || used.contains(index) || party.kind == analysis::PartyKind::Nodes
+        };
+        let parties = matrix.parties.iter().enumerate().filter(is_listed).collect();
         let answer = Answer { parties, connections: Flow::list(&connections, &matrix.parties) };
         print(|out| match self.output {
             Format::Table => answer.table(out),

@@ -93,6 +93,7 @@ fn parse_yaml(text: &str) -> anyhow::Result<Vec<Value>> {
     let mut options = serde_saphyr::Options::default();
     options.with_snippet = false;
     options.legacy_octal_numbers = true;
+    options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
     options.alias_limits.max_total_replayed_events = MAX_ALIAS_EVENTS;
     let budget = options.budget.get_or_insert_default();
     budget.max_depth = MAX_DEPTH;

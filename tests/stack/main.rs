@@ -3,5 +3,12 @@
 #[macro_use]
 mod support;
 
+mod availability;
+mod cluster_policy;
+mod cnis;
+mod commands;
+mod deployment;
+mod faults;
 mod oracle;
 mod packets;
+mod setup;

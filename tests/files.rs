@@ -1,0 +1,241 @@
+//! The commands that work on files alone.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+struct Answer {
+    status: i32,
+    out: String,
+    err: String,
+}
+
+fn run(args: &str, input: impl AsRef<[u8]>) -> Answer {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ovn-netpol"));
+    command.args(args.split(' ')).env_clear().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    // A command that refuses its flags reads nothing.
+    let _ = child.stdin.take().unwrap().write_all(input.as_ref());
+    let output = child.wait_with_output().unwrap();
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Answer { status: output.status.code().unwrap(), out, err }
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}
+
+fn policy(spec: &str) -> String {
+    format!(
+        "apiVersion: networking.k8s.io/v1\nkind: NetworkPolicy\nmetadata: {{namespace: shop, name: p}}\nspec: {spec}\n"
+    )
+}
+
+fn cluster_policy(spec: &str) -> String {
+    format!(
+        "apiVersion: policy.networking.k8s.io/v1alpha2\nkind: ClusterNetworkPolicy\nmetadata: {{name: c}}\nspec: {spec}\n"
+    )
+}
+
+#[test]
+fn explain_gives_the_deciding_rule_or_what_each_near_rule_missed() {
+    let allowed = run("explain -f examples/shop --from shop/web --to shop/api --port 8080/tcp", "");
+    assert_has(&allowed.out, &["ALLOWED", "allow: NetworkPolicy shop/web-to-api, ingress[0]"]);
+    let denied = run("explain -f examples/shop --from shop/web --to shop/db --port 5432/udp", "");
+    assert_has(
+        &denied.out,
+        &[
+            "DENIED",
+            "shop/api-to-db, shop/monitoring",
+            "label: wants app=api, and shop/web has app=web",
+            "protocol: allows 5432/tcp",
+            "namespace: wants role=monitoring",
+        ],
+    );
+    let unknown = run("explain -f examples/shop --from shop/nobody --to shop/db --port 1", "");
+    assert_has(&unknown.err, &["no pod or workload shop/nobody"]);
+    assert_eq!([allowed.status, denied.status, unknown.status], [0, 1, 2]);
+    assert!(!denied.out.contains('\u{1b}'), "colour on a pipe");
+}
+
+#[test]
+fn the_picture_in_the_readme_is_current() {
+    let picture = run("matrix -f examples/shop -n shop -o mermaid", "").out;
+    assert!(picture.contains("-->") && std::fs::read_to_string("README.md").unwrap().contains(&picture), "{picture}");
+}
+
+#[test]
+fn matrix_filters_and_keeps_names_as_text() {
+    let table = run("matrix -f examples/shop -l app=db", "").out;
+    let rows: Vec<_> = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    assert_eq!(rows, ["FROM TO PORTS", "monitoring/prometheus shop/db 9090/tcp", "shop/api shop/db 5432/tcp"]);
+
+    let owner = json!([{"kind": "Odd", "name": "x\"]; <b>\u{1b}[31m\nend", "controller": true}]);
+    let pod =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "1e3", "ownerReferences": owner}}).to_string();
+    assert_has(&run("matrix -f - -o dot", &pod).out, &["x\\\"]; <b>\u{fffd}[31m\u{fffd}end\"]"]);
+    assert_has(&run("matrix -f - -o mermaid", &pod).out, &["x#34;#93;#59; #60;b#62;#27;#91;31m#10;end\"]"]);
+    assert!(!run("matrix -f -", &pod).out.contains('\u{1b}'));
+    assert_eq!(
+        serde_json::from_str::<Value>(&run("matrix -f - -o json", &pod).out).unwrap()["parties"][0]["members"][0],
+        "1e3"
+    );
+}
+
+#[test]
+fn plan_shows_changes_and_warns_of_likely_mistakes() {
+    let same = run("plan --base examples/shop -f examples/shop/app.yaml", "");
+    assert_eq!((same.status, same.out.as_str(), same.err.as_str()), (0, "No connection changes.\n", ""));
+
+    let egress = "{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress], egress: [{to: [{podSelector: {matchLabels: {app: apii}}}], ports: [{port: htp}]}DNS]}";
+    let changed = run("plan --base examples/shop -f -", policy(&egress.replace("DNS", "")));
+    assert_has(&changed.out, &["- shop/web -> shop/api", "8080/tcp"]);
+    assert_has(
+        &changed.err,
+        &["egress[0] has a selector that matches nothing", "undefined named port", "htp/tcp", "cuts off DNS for web;"],
+    );
+    let dns = ", {to: [{namespaceSelector: {}, podSelector: {matchLabels: {k8s-app: kube-dns}}}], ports: [{port: 53, protocol: UDP}]}";
+    let with_dns = run("plan --base examples/shop -f -", policy(&egress.replace("DNS", dns))).err;
+    assert!(changed.status == 1 && !with_dns.contains("DNS") && !with_dns.contains("egress[1]"), "{with_dns}");
+
+    assert_has(
+        &run("plan --base examples/shop -f examples/shop/app.yaml --prune", "").out,
+        &["+ shop/web", "0 closed"],
+    );
+}
+
+#[test]
+fn files_mean_the_same_in_every_form_that_people_have() {
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "labels": {"app": "a"}}});
+    let selector = json!({"matchLabels": {"app": "a"}});
+    let spec = json!({"podSelector": selector, "policyTypes": ["Ingress"], "ingress": [{"from": [{"podSelector": selector}], "ports": [{"protocol": "TCP", "port": 80}]}]});
+    let mut policy = json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "p", "namespace": "default"}, "spec": spec});
+    let expected = run("render -f -", format!("{pod}\n{policy}")).out;
+    assert_has(&expected, &["ports: [default_a]", "tcp.dst == 80) allow-related", "addresses: [<default/a>]"]);
+
+    let yaml = "---\n# Source: chart/empty.yaml\n---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: c}\ndata: {1: on, y: .inf}\n---\n\
+        apiVersion: v1\nkind: Pod\nmetadata: {name: a, creationTimestamp: null, labels: {app: a}}\n...\n---\n\
+        apiVersion: networking.k8s.io/v1\nkind: NetworkPolicy\nmetadata:\n  name: p # the defaults apply\n  annotations:\nspec:\n  podSelector: &a\n    matchLabels: {app: a}\n  \
+        egress:\n  ingress:\n  - from:\n    - podSelector: {<<: *a}\n    ports:\n    - port: 80\n";
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": [pod, policy]});
+    policy.as_object_mut().unwrap().retain(|key, _| key != "kind" && key != "apiVersion");
+    let typed = json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicyList", "items": [policy]});
+    let utf16 = format!("\u{feff}{yaml}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = [
+        yaml.to_owned(),
+        format!("\u{feff}{}", yaml.replace('\n', "\r\n")),
+        format!("{list:#}"),
+        format!("{pod}\n---\n{typed}"),
+    ];
+    for form in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+        let answer = run("render -f -", &form);
+        assert_eq!(
+            (answer.out.as_str(), answer.err.as_str()),
+            (expected.as_str(), ""),
+            "{}",
+            String::from_utf8_lossy(&form)
+        );
+    }
+}
+
+#[test]
+fn workloads_stand_in_for_pods() {
+    let template = "template: {metadata: {labels: {app: web}}}";
+    for (api, kind, spec) in [
+        ("apps/v1", "Deployment", template.to_owned()),
+        ("apps/v1", "StatefulSet", format!("replicas: 2, {template}")),
+        ("apps/v1", "DaemonSet", template.to_owned()),
+        ("batch/v1", "Job", template.to_owned()),
+        ("batch/v1", "CronJob", format!("jobTemplate: {{spec: {{{template}}}}}")),
+    ] {
+        let workload = format!("apiVersion: {api}\nkind: {kind}\nmetadata: {{name: w}}\nspec: {{{spec}}}");
+        let status = |to| {
+            run(
+                &format!(
+                    "explain -f examples/shop - --default-namespace shop --from shop/w --to shop/{to} --port 8080"
+                ),
+                &workload,
+            )
+            .status
+        };
+        assert_eq!([status("api"), status("db")], [0, 1], "{kind}");
+    }
+}
+
+#[test]
+fn a_mistake_in_a_policy_is_an_error_that_names_the_file_the_document_and_the_field() {
+    let ingress = |rule: &str| policy(&format!("{{ingress: [{rule}]}}"));
+    let admin =
+        |more: &str| cluster_policy(&format!("{{tier: Admin, priority: 1, subject: {{namespaces: {{}}}}, {more}}}"));
+    for (document, cause) in [
+        (policy("{podSelecter: {}}"), "spec.podSelecter: unknown field"),
+        (policy("{podSelector: {app: web}}"), "spec.podSelector.app: unknown field"),
+        (policy("{podSelector: []}"), "spec.podSelector: a list is not allowed"),
+        (policy("{podSelector: {matchLabels: {app: }}}"), "spec.podSelector.matchLabels.app: invalid type: null"),
+        (policy("{podSelector: {matchLabels: {app: yes}}}"), "spec.podSelector.matchLabels.app: invalid type: boolean"),
+        (
+            policy("{podSelector: {matchExpressions: [{key: a, operator: in, values: [b]}]}}"),
+            "matchExpressions[0]: the operator \"in\"",
+        ),
+        (policy("{policyTypes: [ingress]}"), "spec.policyTypes[0]"),
+        (policy("{}").replace("spec", "sepc"), "sepc: unknown field"),
+        (policy("{}").replace("namespace", "namspace"), "metadata.namspace: unknown field"),
+        (policy("{}").replace("NetworkPolicy", "NetworkPolcy"), "kind: networking.k8s.io/v1 has no kind"),
+        (policy("{}").replace("io/v1", "io/v2"), "apiVersion: expected networking.k8s.io/v1"),
+        (ingress("{to: []}"), "spec.ingress[0].to: unknown field"),
+        (ingress("[]"), "spec.ingress[0]: a list is not allowed"),
+        (ingress("null"), "spec.ingress[0]: invalid type: null"),
+        (ingress("{from: [{}]}"), "spec.ingress[0].from[0]: a peer needs"),
+        (ingress("{from: [{ipBlock: {cidr: 10.0.0.1}}]}"), "from[0].ipBlock.cidr"),
+        (
+            ingress("{from: [{ipBlock: {cidr: 10.0.0.0/8, except: [11.0.0.0/9]}}]}"),
+            "except[0]: 11.0.0.0/9 is not strictly inside",
+        ),
+        (ingress("{ports: [{port: '80'}]}"), "ports[0].port"),
+        (ingress("{ports: [{port: 65536}]}"), "ports[0].port: 65536"),
+        (ingress("{ports: [{port: 80, endPort: 79}]}"), "ports[0].endPort"),
+        (ingress("{ports: [{protocol: tcp}]}"), "ports[0].protocol"),
+        (cluster_policy("{tier: Admin, subject: {namespaces: {}}}"), "spec.priority"),
+        (admin("ingress: [{action: Allow, from: [{namespaces: {}}]}]"), "spec.ingress[0].action"),
+        (
+            admin("ingress: [{action: Deny, from: [{networks: [10.0.0.0/8]}]}]"),
+            "spec.ingress[0].from[0].networks: unknown field",
+        ),
+    ] {
+        let answer = run("render -f -", format!("{}---\n{document}", policy("{}")));
+        assert_has(&answer.err, &["standard input, document 2", cause]);
+        assert_eq!((answer.status, answer.out.as_str()), (2, ""));
+    }
+}
+
+#[test]
+fn input_that_is_ambiguous_or_past_a_limit_is_refused() {
+    let bomb: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))).collect();
+    let large = tempfile::NamedTempFile::new().unwrap();
+    large.as_file().set_len(200 << 20).unwrap();
+    for (path, input, cause) in [
+        ("-", policy("{ingress: [], ingress: [{}]}"), "duplicate"),
+        ("-", r#"{"spec": {}, "spec": {}}"#.to_owned(), "duplicate key \"spec\""),
+        ("-", format!("a0: &a0 x\n{bomb}"), "limit"),
+        ("-", format!("a: {}", "[".repeat(100_000)), "invalid YAML"),
+        ("-", "[".repeat(100_000), "recursion limit"),
+        (large.path().to_str().unwrap(), String::new(), "larger than the limit of 128 MiB"),
+    ] {
+        let answer = run(&format!("render -f {path}"), input);
+        assert_has(&answer.err, &[cause]);
+        assert_eq!(answer.status, 2);
+    }
+}
+
+#[test]
+fn every_command_has_examples_and_completions() {
+    let script = run("completions bash", "").out;
+    for command in ["run", "explain", "matrix", "plan", "verify", "render", "cleanup"] {
+        assert_has(&run(&format!("{command} --help"), "").out, &["Examples:", &format!("  ovn-netpol {command} ")]);
+        assert_has(&script, &[command]);
+    }
+}
