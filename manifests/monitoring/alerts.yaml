@@ -37,7 +37,7 @@ spec:
           expr: ovn_netpol_cni_mismatch == 1
           for: 1m
           labels: {severity: critical}
-          annotations: {summary: Running pods match only the other --cni profile, and are unprotected.}
+          annotations: {summary: "Running pods match only the other --cni profile, and are unprotected."}
         - alert: OvnNetpolPodsWithoutPort
           expr: ovn_netpol_running_pods_without_port > 0
           for: 5m

@@ -84,6 +84,10 @@ impl<'a> Driver<'a> {
                     tracing::error!(%error, "cannot read an update from the northbound database");
                     self.disconnect();
                 }
+                // What a successor writes after taking the fence is not drift.
+                if let Some(leadership) = &mut self.leadership {
+                    leadership.check_fence(&mut self.engine);
+                }
             }
             Input::Database(Event::Reply(id, outcome)) => match &mut self.leadership {
                 Some(leadership) => leadership.finish(&mut self.engine, id, outcome, now),

@@ -17,7 +17,7 @@ use crate::nb::{Fence, Replica};
 use crate::ovsdb::{Failure, Operation};
 
 /// The transaction id of a claim. The engine counts up from 1.
-const CLAIM: u64 = u64::MAX;
+const CLAIM: u64 = 0;
 const CLAIM_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Leadership<'a> {
@@ -89,7 +89,7 @@ impl<'a> Leadership<'a> {
         }
     }
 
-    fn check_fence(&mut self, engine: &mut Engine) {
+    pub fn check_fence(&mut self, engine: &mut Engine) {
         let holder = fence(engine).map(|(fence, replica)| fence.holder(replica));
         if holder.as_ref() != self.seen.as_ref().map(|(holder, _)| holder) {
             self.seen = holder.clone().map(|holder| (holder, Instant::now()));

@@ -9,7 +9,7 @@ use crate::api::{Decoded, Decoder};
 use crate::cluster::{Kind, ProblemKind};
 
 /// Real fields that the records have no use for.
-const UNUSED: [&str; 11] = [
+const UNUSED: [&str; 10] = [
     "apiVersion",
     "kind",
     "status",
@@ -20,7 +20,6 @@ const UNUSED: [&str; 11] = [
     "metadata.generateName",
     "metadata.managedFields",
     "metadata.selfLink",
-    "spec.finalizers",
 ];
 const UNCHECKED_BELOW: [&str; 3] = ["metadata.annotations.", "metadata.ownerReferences[", "status."];
 /// The fields of a policy's spec that are read into structs.
@@ -50,7 +49,7 @@ pub fn decode(decoder: &Decoder, kind: Kind, document: &Value) -> anyhow::Result
         serde_path_to_error::Deserializer::new(serde_ignored::Deserializer::new(document, &mut note), &mut track);
     let decoded = decoder.decode(kind, input).map_err(|error| anyhow!("{}: {error}", track.path()))?;
 
-    let checked = |field: &&String| is_policy || kind == Kind::Namespace || field.starts_with("metadata.");
+    let checked = |field: &&String| is_policy || (kind == Kind::Namespace && *field != "spec") || field.starts_with("metadata.");
     let known = |field: &str| UNUSED.contains(&field) || UNCHECKED_BELOW.iter().any(|prefix| field.starts_with(prefix));
     if let Some(field) = unknown.iter().filter(checked).find(|field| !known(field)) {
         bail!("{}: unknown field", field.escape_debug());

@@ -69,7 +69,7 @@ impl Database {
         ensure!(
             names.iter().any(|name| name == DATABASE),
             "this server has {}, not {DATABASE}; point --nb-db at the northbound database",
-            names.join(" and ")
+            names.iter().filter(|name| *name != "_Server").cloned().collect::<Vec<_>>().join(" and ")
         );
         let server = ServerState::monitor(&mut connection, DATABASE).await?;
         server.check(&mut progress, self.leader_only)?;

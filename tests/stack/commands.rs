@@ -71,7 +71,8 @@ fn explain_verify_and_plan_answer_from_the_live_cluster_and_write_nothing() {
     assert_has(&text, &["- shop/deployment/web -> shop/db  80/tcp", "0 opened, 1 closed"]);
     assert_eq!(code, 1);
     stack.site.shell("kubectl get pods,networkpolicies,namespaces,clusternetworkpolicies -A -o yaml --show-managed-fields > dump.yaml");
-    assert_eq!(status(&["plan", "-f", "dump.yaml"]).0, 0);
+    let (code, text) = status(&["plan", "-f", "dump.yaml"]);
+    assert_eq!(code, 0, "{text}");
     assert_eq!(status(&["matrix", "-f", "dump.yaml"]), status(&["matrix"]));
     assert_eq!(stack.commits(), commits);
 

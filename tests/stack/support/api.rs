@@ -63,6 +63,21 @@ impl Api {
         (server, client)
     }
 
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn pid(&self) -> u32 {
+        self.server.as_ref().unwrap().pid()
+    }
+
+    /// Reads these paths side by side, and keeps nothing.
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn drain(&self, paths: &[&str]) {
+        let read = async |path: &&str| {
+            let body = self.client.request_stream(http::Request::get(*path).body(Vec::new()).unwrap()).await.unwrap();
+            futures::io::copy_buf(Box::pin(body), &mut futures::io::sink()).await.unwrap();
+        };
+        self.runtime.block_on(futures::future::join_all(paths.iter().map(read)));
+    }
+
     pub fn kill(&mut self) {
         self.server = None;
     }

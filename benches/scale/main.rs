@@ -1,0 +1,188 @@
+//! The benchmarks of docs/performance.md. Run them with `hack/bench`.
+
+mod measure;
+mod peer;
+mod rig;
+#[allow(dead_code, unused_imports, unused_macros, reason = "the tests use the rest of their harness")]
+#[path = "../../tests/stack/support/mod.rs"]
+mod support;
+mod workload;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::{Parser, ValueEnum};
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use measure::{change, changes, relabel, start, start_up, storm};
+use rig::{Rig, cpu_seconds, memory_mib};
+use support::datapath::Datapath;
+use support::{BINARY, Controller, Ovn, Site, allow, api, namespace, port_name, try_run, wait_until};
+use workload::{Workload, cni_pod};
+
+#[derive(Parser)]
+#[command(name = "hack/bench", bin_name = "hack/bench")]
+struct Options {
+    #[arg(default_values = ["small", "large"])]
+    benchmarks: Vec<Benchmark>,
+    /// An ovnkube binary to measure beside `small` and `large`
+    #[arg(long)]
+    peer: Option<PathBuf>,
+    /// How long `churn` lasts
+    #[arg(long, default_value_t = 30)]
+    minutes: u64,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Benchmark {
+    Small,
+    Large,
+    OneNamespace,
+    Selectors,
+    RealPods,
+    ClusterPolicies,
+    Flows,
+    Commands,
+    Failover,
+    Churn,
+}
+
+fn main() {
+    let options = Options::parse();
+    for benchmark in options.benchmarks {
+        println!("{benchmark:?}");
+        let small = || Workload::standard(200);
+        let (workload, is_standard) = match benchmark {
+            Benchmark::Small => (small(), true),
+            Benchmark::Large => (Workload::standard(2000), true),
+            Benchmark::OneNamespace => (Workload::one_namespace(), false),
+            Benchmark::Selectors => (small().with_selectors(), false),
+            Benchmark::RealPods => (small().with_real_pods(), false),
+            Benchmark::ClusterPolicies => (small().with_cluster_policies(), false),
+            other => {
+                match other {
+                    Benchmark::Flows => flows(),
+                    Benchmark::Commands => commands(&small()),
+                    Benchmark::Failover => failover(),
+                    _ => churn(options.minutes),
+                }
+                continue;
+            }
+        };
+        let mut rig = Rig::new(workload);
+        let size = rig.api.get(&api::path(&rig.workload.pods[0])).to_string().len();
+        println!("  {} pods of {size} bytes, {} policies", rig.workload.pods.len(), rig.workload.policies.len());
+        let controller = start_up(&mut rig, options.peer.as_deref().filter(|_| is_standard));
+        changes(&rig, &controller);
+        if let Benchmark::Selectors = benchmark {
+            let watched = |sample| relabel(&rig.workload.namespaces[2], "watched", ["yes", "no"][sample as usize % 2]);
+            change(&rig, &controller, "relabel of a namespace that 1,000 policies select", watched);
+        }
+        if is_standard {
+            storm(&rig, &controller);
+        }
+    }
+}
+
+/// What our rows cost OVN, with every port bound to one chassis.
+fn flows() {
+    let mut rig = Rig::new(Workload::standard(20));
+    rig.reset_database();
+    let site = &rig.site;
+    let (_sb, northd) = (site.serve_database("ovnsb_db", &[]), site.serve("northd", &[]));
+    let _datapath = Datapath::start(site);
+    let ports = rig.workload.pods.iter().enumerate();
+    let ports = ports.map(|(n, pod)| {
+        format!(
+            "-- add-port br-int p{n} -- set Interface p{n} type=internal external_ids:iface-id={}\n",
+            port_name(pod)
+        )
+    });
+    site.shell(&format!("xargs ovs-vsctl < {}", site.write("ports", ports.collect::<String>())));
+    wait_until("every port is bound", || {
+        rig.select("Logical_Switch_Port", &["name", "up"]).iter().filter(|port| port["up"] == true).count() == 500
+    });
+    let count = || {
+        site.nbctl("--wait=hv sync");
+        site.shell("ovs-ofctl -O OpenFlow15 dump-aggregate br-int | grep -o 'flow_count=[0-9]*' | cut -d= -f2")
+    };
+    let (before, cpu) = (count(), cpu_seconds(northd.pid()));
+    let _controller = start(&rig);
+    println!("  500 pods, 200 policies: {before} OpenFlow flows without our rows and {} with", count());
+    println!("  ovn-northd: {:.2} s of CPU for them", cpu_seconds(northd.pid()) - cpu);
+}
+
+fn commands(workload: &Workload) {
+    let site = Site::new(Ovn::New);
+    // JSON documents after a marker go through the YAML parser.
+    let objects = || workload.namespaces.iter().chain(&workload.pods).chain(&workload.policies);
+    site.write("all.yaml", objects().map(|object| format!("---\n{object:#}\n")).collect::<String>());
+    site.write("change.yaml", allow("ns5/new", "a1", "a2", 1).to_string());
+    for args in [
+        "explain -f all.yaml --from ns5/p0 --to ns6/p1 --port 80",
+        "matrix -f all.yaml",
+        "plan --base all.yaml -f change.yaml",
+    ] {
+        let started = Instant::now();
+        let output = try_run(site.command(BINARY).args(args.split(' ')));
+        assert_ne!(output.status.code(), Some(2), "{}", support::stderr(&output));
+        println!(
+            "  {args}: {:.2} s, {} lines",
+            started.elapsed().as_secs_f64(),
+            support::stdout(&output).lines().count()
+        );
+    }
+}
+
+/// From the leader's end until its standby has reconciled, with the default 15 s Lease.
+fn failover() {
+    let mut rig = Rig::new(Workload::standard(20));
+    rig.reset_database();
+    let replica = || Controller::spawn(&rig.site, &["--leader-elect"]).ready();
+    let mut leader = replica();
+    for signal in [Signal::SIGTERM, Signal::SIGTERM, Signal::SIGTERM, Signal::SIGKILL] {
+        let (standby, started) = (replica(), Instant::now());
+        leader.daemon.signal(signal);
+        standby.wait_for_metric("leader", 1);
+        leader = standby.ready();
+        println!("  takeover after {signal}: {:.2} s", started.elapsed().as_secs_f64());
+    }
+}
+
+/// Creates and deletes namespaces, pods, ports and policies that never reuse a name or a label.
+fn churn(minutes: u64) {
+    let mut rig = Rig::new(Workload::standard(200));
+    rig.reset_database();
+    let (controller, _) = start(&rig);
+    let (started, mut rpc, mut reports) = (Instant::now(), rig.rpc(), 0);
+    for round in 0.. {
+        let home = format!("churn{round}");
+        let pod = cni_pod(&format!("{home}/pod"), &home, 6000 + round % 1000);
+        let objects =
+            [namespace(&home, json!({"team": "t1"})), pod.clone(), allow(&format!("{home}/in"), &home, &home, 80)];
+        objects.iter().for_each(|object| drop(rig.api.call("POST", &api::collection(object), object)));
+        let attach = |mutator, port| json!({"op": "mutate", "table": "Logical_Switch", "where": [], "mutations": [["ports", mutator, port]]});
+        let insert = json!({"op": "insert", "table": "Logical_Switch_Port", "uuid-name": "port", "row": {"name": port_name(&pod)}});
+        let port = rpc.transact([insert, attach("insert", json!(["named-uuid", "port"]))])[0]["uuid"].take();
+        rig.api.call_all([relabel(&rig.workload.pods[round as usize % 5000], "app", &format!("a{}", round % 7))]);
+        std::thread::sleep(Duration::from_millis(250));
+        rpc.transact([attach("delete", port)]);
+        objects.iter().rev().for_each(|object| rig.api.delete(object));
+        if started.elapsed().as_secs() >= reports * minutes * 10 {
+            let (memory, commits) =
+                (memory_mib(controller.daemon.pid(), "VmRSS"), controller.metric("transactions_total"));
+            println!(
+                "  {:.0} min, {round} rounds, {commits} commits: {memory:.1} MiB",
+                started.elapsed().as_secs_f64() / 60.0
+            );
+            reports += 1;
+        }
+        if reports > 6 {
+            break;
+        }
+    }
+}
