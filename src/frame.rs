@@ -27,6 +27,7 @@ pub struct Framer {
     /// The depth at which the frame under way began.
     frame: Option<usize>,
     limit: usize,
+    max_depth: usize,
     /// When cutting the items out of a list: all that surrounds them.
     outline: Option<Vec<u8>>,
     in_array: bool,
@@ -42,6 +43,7 @@ impl Framer {
             in_string: false,
             frame: None,
             limit,
+            max_depth: MAX_DEPTH,
             outline: None,
             in_array: false,
         }
@@ -51,6 +53,11 @@ impl Framer {
     /// list never has to be in memory whole.
     pub fn items(limit: usize) -> Self {
         Self { outline: Some(Vec::new()), ..Self::messages(limit) }
+    }
+
+    /// For input in which one deep object must not block the rest, and whose reader skips without recursion.
+    pub fn at_any_depth(self) -> Self {
+        Self { max_depth: usize::MAX, ..self }
     }
 
     /// The list with `0` in place of each item.
@@ -83,7 +90,7 @@ impl Framer {
                 b' ' | b'\t' | b'\r' | b'\n' => {}
                 _ if self.depth == 0 && byte != b'{' => return Err(FrameError::NotJson(byte)),
                 b'"' => self.in_string = true,
-                b'{' | b'[' if self.depth == MAX_DEPTH => return Err(FrameError::TooDeep),
+                b'{' | b'[' if self.depth == self.max_depth => return Err(FrameError::TooDeep),
                 b'{' | b'[' => {
                     if self.depth == 1 {
                         self.in_array = byte == b'[';

@@ -167,6 +167,41 @@ fn workloads_stand_in_for_pods() {
 }
 
 #[test]
+fn replicas_are_not_one_pod_and_a_dated_job_is_not_a_cron_job() {
+    let job = "apiVersion: batch/v1\nkind: Job\nmetadata: {namespace: shop, name: move-20260101}\nspec: {template: {}}";
+    let to_itself =
+        |name| run(&format!("explain -f examples/shop - --from shop/{name} --to shop/{name} --port 1"), job).status;
+    assert_eq!([to_itself("move-20260101"), to_itself("web")], [1, 0]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, job).unwrap();
+    assert_eq!(run(&format!("plan --base {} -f -", file.path().display()), job).status, 0);
+}
+
+#[test]
+fn plan_sees_a_change_that_cuts_off_the_host_network() {
+    let node = json!({"name": "n1", "annotations": {"k8s.ovn.org/node-subnets": r#"{"default": "10.244.1.0/24"}"#}});
+    let objects = [("Node", node), ("Namespace", json!({"name": "ovn-host-network"}))];
+    let hosts = objects
+        .map(|(kind, metadata)| format!("{}\n---\n", json!({"apiVersion": "v1", "kind": kind, "metadata": metadata})))
+        .concat();
+    let base = hosts + &policy("{ingress: [{from: [{namespaceSelector: {}}]}]}");
+    let answer = run("plan --base examples/shop/app.yaml - -f examples/shop/policies.yaml --prune", base);
+    assert_has(&answer.out, &["- ovn-host-network/node n1 -> shop/web"]);
+}
+
+#[test]
+fn many_peers_and_named_ports_do_not_multiply() {
+    let peers: Vec<_> = (0..100).map(|n| json!({"podSelector": {"matchExpressions": [{"key": "app", "operator": "In", "values": ["api", format!("a{n}")]}]}})).collect();
+    let ports: Vec<_> =
+        (0..100).map(|n| format!("p{n}")).chain(["http".to_owned()]).map(|name| json!({"port": name})).collect();
+    let spec = policy(&json!({"policyTypes": ["Egress"], "egress": [{"to": peers, "ports": ports}]}).to_string());
+    let status =
+        |port| run(&format!("explain -f examples/shop - --from shop/web --to shop/api --port {port}"), &spec).status;
+    assert_eq!([status(8080), status(9090)], [0, 1]);
+    assert_eq!(run("render -f examples/shop/app.yaml -", &spec).out.matches("_http_tcp_8080_v4_").count(), 2);
+}
+
+#[test]
 fn a_mistake_in_a_policy_is_an_error_that_names_the_file_the_document_and_the_field() {
     let ingress = |rule: &str| policy(&format!("{{ingress: [{rule}]}}"));
     let admin =

@@ -33,13 +33,16 @@ pub fn start_up(rig: &mut Rig, peer: Option<&Path>) -> Controller {
         let (controller, seconds) = start(rig);
         let (pid, commits) = (controller.daemon.pid(), controller.metric("transactions_total"));
         let (cpu, memory) = (cpu_seconds(pid), memory_mib(pid, "VmHWM"));
+        let code = memory_mib(pid, "RssFile");
         controller.stop();
         let (listed, stored) = rig.floor();
-        [seconds, cpu, memory, listed.as_secs_f64(), stored.as_secs_f64(), commits]
+        [seconds, cpu, memory, listed.as_secs_f64(), stored.as_secs_f64(), commits, code]
     });
-    let [seconds, cpu, memory, listed, stored, commits] =
+    let [seconds, cpu, memory, listed, stored, commits, code] =
         std::array::from_fn(|column| quantile(runs.map(|run| run[column]).into(), 0.5));
-    println!("  cold start: {seconds:.2} s, {cpu:.2} s of CPU, {memory:.0} MiB at the peak, {commits} commits");
+    println!(
+        "  cold start: {seconds:.2} s, {cpu:.2} s of CPU, {memory:.0} MiB at the peak ({code:.0} of them code), {commits} commits"
+    );
     println!(
         "  floor: {listed:.2} s to list + {stored:.2} s to store; we take {:.2}x that",
         seconds / (listed + stored)

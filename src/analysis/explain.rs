@@ -109,6 +109,8 @@ pub struct Miss {
 struct Located<'a> {
     endpoint: Option<&'a Endpoint>,
     end: End<'a>,
+    /// Whether the pod is one replica, standing for its workload.
+    is_sample: bool,
 }
 
 pub fn explain(world: &World, query: &Query) -> anyhow::Result<Explanation> {
@@ -131,7 +133,7 @@ pub fn explain(world: &World, query: &Query) -> anyhow::Result<Explanation> {
 /// The target once for each of its addresses.
 fn locate<'a>(world: &'a World, target: &Target) -> anyhow::Result<Vec<Located<'a>>> {
     let endpoints = world.model.endpoints();
-    let located = |endpoint, address| Located { endpoint, end: world.end(endpoint, address) };
+    let located = |endpoint, address| Located { endpoint, end: world.end(endpoint, address), is_sample: false };
     let (namespace, name) = match target {
         Target::Address(address) => {
             let holder = endpoints.holders(Member::Address(*address)).min_by_key(|endpoint| endpoint.id.class);
@@ -154,7 +156,13 @@ fn locate<'a>(world: &'a World, target: &Target) -> anyhow::Result<Vec<Located<'
             name.escape_debug()
         );
     };
-    Ok(pod.addresses().map(|address| located(Some(pod), address)).collect())
+    let is_sample = exact.is_none()
+        || pod
+            .pod
+            .as_ref()
+            .and_then(|pod| pod.workload.as_ref()?.split_once('/'))
+            .is_some_and(|(_, short)| short == name);
+    Ok(pod.addresses().map(|address| Located { is_sample, ..located(Some(pod), address) }).collect())
 }
 
 struct Packet<'a> {
@@ -166,7 +174,7 @@ struct Packet<'a> {
 
 impl Packet<'_> {
     fn explain(&self) -> Explanation {
-        let place = |Located { endpoint, end }: Located| Place {
+        let place = |Located { endpoint, end, .. }: Located| Place {
             pod: endpoint
                 .filter(|endpoint| endpoint.pod.is_some())
                 .map(|pod| format!("{}/{}", pod.id.namespace, pod.id.name)),
@@ -175,7 +183,20 @@ impl Packet<'_> {
         };
         let (from, to) = (place(self.from), place(self.to));
         let mut notes = Vec::new();
-        let to_itself = from.pod.is_some() && from.pod == to.pod;
+        for (sample, pod) in [self.from, self.to]
+            .into_iter()
+            .filter(|end| end.is_sample)
+            .filter_map(|end| Some((end.endpoint?, end.endpoint?.pod.as_ref()?)))
+        {
+            let mut pods = self.world.cluster().pods().filter(|(id, _)| id.namespace == sample.id.namespace);
+            if pods.any(|(_, other)| other.workload == pod.workload && other.labels != pod.labels) {
+                notes.push(format!(
+                    "The pods of this workload differ in their labels. The verdict is that of {}.",
+                    sample.id.name
+                ));
+            }
+        }
+        let to_itself = from.pod.is_some() && from.pod == to.pod && !self.from.is_sample && !self.to.is_sample;
         if to_itself {
             notes.push("A pod's traffic to itself never leaves it, so no policy applies.".to_owned());
         } else if from.address.and(to.address).is_none() && self.world.blocks().next().is_some() {

@@ -17,6 +17,8 @@ pub enum PartyKind {
     Pods,
     /// Nodes that a cluster policy names. They appear as destinations only.
     Nodes,
+    /// The nodes as ovn-kubernetes' host-network namespace stands for them.
+    Hosts,
     /// Addresses outside the cluster.
     Network,
 }
@@ -85,7 +87,11 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
     );
     let mut classes = BTreeMap::<_, BTreeMap<Vec<Option<Signature>>, BTreeSet<&Name>>>::new();
     let mut families = BTreeSet::new();
-    for (id, endpoint) in endpoints.into_iter().filter(|(id, _)| matches!(id.class, Class::Pod | Class::Node)) {
+    let is_party = |id: &EndpointId| match id.class {
+        Class::Host => worlds.iter().any(|world| world.cluster().namespace(&id.namespace).is_some()),
+        class => matches!(class, Class::Pod | Class::Node),
+    };
+    for (id, endpoint) in endpoints.into_iter().filter(|(id, _)| is_party(id)) {
         let signatures: Vec<_> =
             worlds.iter().map(|world| Some(signature(world, world.model.endpoints().get(id)?, &cidrs))).collect();
         let is_named =
@@ -124,6 +130,7 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
             };
             let (kind, name) = match (class, workload) {
                 (Class::Node, _) => (PartyKind::Nodes, format!("node {some}")),
+                (Class::Host, _) => (PartyKind::Hosts, format!("{namespace}/node {some}")),
                 (_, None) => (PartyKind::Pods, format!("{namespace}/{some}")),
                 (_, Some(workload)) if is_split => (PartyKind::Pods, format!("{namespace}/{workload}: {some}")),
                 (_, Some(workload)) => (PartyKind::Pods, format!("{namespace}/{workload}")),

@@ -126,7 +126,8 @@ impl Pod {
             return (metadata, None);
         }
         let mut own = addresses(status.ips.iter().map(|entry| &entry.ip).chain([&status.ip]).map(Name::as_str));
-        if own.is_empty() {
+        // Before a pod has a node, the annotation is only its author's wish.
+        if own.is_empty() && !spec.node_name.is_empty() {
             own = match cni {
                 Cni::KubeOvn => addresses(metadata.annotations.ip_address.split(',')),
                 Cni::OvnKubernetes => {

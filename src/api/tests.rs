@@ -25,10 +25,13 @@ fn a_pod_has_the_annotated_address_only_until_its_status_has_one() {
         "k8s.ovn.org/pod-networks": r#"{"default": {"ip_addresses": ["10.0.0.1/24"]}, "a/b": {"ip_addresses": ["10.9.9.9/24"]}}"#,
         "ovn.kubernetes.io/ip_address": "10.0.0.2,fd00::2",
     }});
-    let addresses = |cni, status| format!("{:?}", pod(cni, json!({"metadata": metadata, "status": status})).addresses);
+    let addresses = |cni, status| {
+        format!("{:?}", pod(cni, json!({"metadata": metadata, "spec": {"nodeName": "n1"}, "status": status})).addresses)
+    };
     assert_eq!(addresses(Cni::OvnKubernetes, json!({})), "[10.0.0.1]");
     assert_eq!(addresses(Cni::KubeOvn, json!({})), "[10.0.0.2, fd00::2]");
     assert_eq!(addresses(Cni::KubeOvn, json!({"podIP": "10.0.0.3"})), "[10.0.0.3]");
+    assert!(pod(Cni::KubeOvn, json!({"metadata": metadata})).addresses.is_empty(), "not scheduled");
 }
 
 #[test]

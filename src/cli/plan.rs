@@ -59,7 +59,10 @@ impl Plan {
         } else {
             self.reading.snapshot(&self.base, &self.live.rows)
         };
-        let Snapshot { cluster: old, settings, .. } = base?;
+        let Snapshot { cluster: mut old, settings, .. } = base?;
+        if self.base.is_empty() {
+            manifests.assume_idle_jobs(&mut old);
+        }
         let mut new = old.clone();
         let policies = old.of_kind(Kind::NetworkPolicy).chain(old.of_kind(Kind::ClusterNetworkPolicy));
         for (id, _) in policies.filter(|_| self.prune) {

@@ -14,6 +14,9 @@ use crate::rows::{Pairs, RowId, key};
 
 type Match = Expr<Feed>;
 
+/// The most address sets that one egress rule's peers and named ports may multiply to.
+const MAX_PAIRS: usize = 64;
+
 /// The side of a packet that the governed pod is on, then the peer's side.
 fn sides(direction: Direction) -> (Side, Side) {
     match direction {
@@ -163,8 +166,11 @@ impl Settings {
         }
         // For egress the peers are the pods that give a name its number.
         let every_pod = named(&Selection::all(Class::Pod));
-        let named =
-            if open { every_pod } else { Expr::any(selected().map(named).chain([Expr::all([blocks, every_pod])])) };
+        let named = if open || selected().count() * rule.named_ports.len() > MAX_PAIRS {
+            Expr::all([peers.clone(), every_pod])
+        } else {
+            Expr::any(selected().map(named).chain([Expr::all([blocks, every_pod])]))
+        };
         Expr::any([Expr::all([peers, numbered]), named])
     }
 

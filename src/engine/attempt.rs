@@ -161,10 +161,10 @@ impl Engine {
                 "The northbound database refuses the rows: {}",
                 report.reason.split(": ").next().unwrap_or_default()
             );
+            self.statuses_changed |= matches!(key, Key::ClusterPolicy(_));
             if self.queue.retry_later(key.clone(), now) >= LASTING
                 && self.stuck.insert(key.clone(), message.clone()).is_none()
             {
-                self.statuses_changed |= matches!(key, Key::ClusterPolicy(_));
                 report.lasting = culprit
                     .into_iter()
                     .chain(object_of(key))

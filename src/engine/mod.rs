@@ -214,6 +214,9 @@ impl Engine {
         let Some(replica) = &mut self.replica else { return Ok(()) };
         let Changes { dirt, objects } = replica.update(monitor, json)?;
         self.revision += 1;
+        for (id, _) in dirt.0.iter().filter(|(_, dirt)| dirt.shape) {
+            replica.share_acls(id, self.model.desired().shape(id).map_or(&[], |shape| &shape.acls));
+        }
         self.must_resync |= monitor == Monitor::Foreign && replica.taken() != self.model.settings().taken;
         self.observe(objects, now);
         if self.can_write() && !self.must_resync {

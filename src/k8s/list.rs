@@ -52,7 +52,7 @@ impl Source {
             }
             body => body?,
         };
-        let mut framer = Framer::items(MAX_OBJECT);
+        let mut framer = Framer::items(MAX_OBJECT).at_any_depth();
         let mut objects = Vec::new();
         while self.fill(&mut framer, &mut body).await? {
             while let Some(item) = framer.next()? {

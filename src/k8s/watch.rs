@@ -84,17 +84,19 @@ impl Source {
             if let Some(objects) = objects.take() {
                 send(WatchEvent::Listed(self.kind, objects)).await?;
             }
-            retry.succeed();
-            let mut framer = Framer::messages(MAX_OBJECT);
+            let mut framer = Framer::messages(MAX_OBJECT).at_any_depth();
             while self.fill(&mut framer, &mut body).await? {
                 let mut changes = Vec::new();
                 while let Some(line) = framer.next()? {
                     changes.extend(self.event(&line, &mut version)?);
                 }
+                // An open watch proves nothing until it has delivered, or has ended well.
+                retry.succeed();
                 if !changes.is_empty() {
                     send(WatchEvent::Changed(changes)).await?;
                 }
             }
+            retry.succeed();
             sleep_until(opened + PACE).await;
         }
     }

@@ -82,7 +82,7 @@ fn parse(text: &str) -> anyhow::Result<Vec<Value>> {
             if error.is_data() {
                 Err(error.into())
             } else {
-                parse_yaml(text).map_err(|_| anyhow!("invalid JSON: {error}"))
+                parse_yaml(text).map_err(|yaml| anyhow!("invalid JSON: {error}; and {yaml}"))
             }
         });
     }

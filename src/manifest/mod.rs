@@ -58,7 +58,7 @@ impl Manifests {
             };
             cluster.set(id.clone(), object);
         }
-        self.roll_out(cluster);
+        self.roll_out(cluster, |_, _| true);
         let namespaces: BTreeSet<_> =
             cluster.iter().map(|(id, _)| &id.namespace).filter(|name| !name.is_empty()).collect();
         let missing: Vec<_> =
@@ -71,8 +71,15 @@ impl Manifests {
         Ok(())
     }
 
+    /// Takes the jobs that have no pod in a live cluster to be between runs, and not new.
+    pub fn assume_idle_jobs(&self, cluster: &mut Cluster) {
+        self.roll_out(cluster, |workload, pods| {
+            pods.is_empty() && ["job/", "cronjob/"].iter().any(|kind| workload.starts_with(kind))
+        });
+    }
+
     /// A workload's pods take on its template and keep their places. One with no pods gets stand-ins.
-    fn roll_out(&self, cluster: &mut Cluster) {
+    fn roll_out(&self, cluster: &mut Cluster, wanted: impl Fn(&Name, &[Id]) -> bool) {
         let mut existing = BTreeMap::<Workload, Vec<Id>>::new();
         for (id, workload) in cluster.pods().filter_map(|(id, pod)| Some((id, pod.workload.clone()?))) {
             existing.entry((id.namespace.clone(), workload)).or_default().push(id.clone());
@@ -80,7 +87,7 @@ impl Manifests {
         for (workload, pods) in &self.templates {
             let running = existing.remove(workload).unwrap_or_default();
             // Pods that the same files list are the truth, as in the output of `kubectl get all`.
-            if running.iter().any(|id| self.defines(id)) {
+            if running.iter().any(|id| self.defines(id)) || !wanted(&workload.1, &running) {
                 continue;
             }
             let old: BTreeMap<_, _> =
@@ -118,6 +125,9 @@ impl Manifests {
                 }
                 self.add(item, &format!("{origin}, item {}", index + 1))?;
             }
+            return Ok(());
+        }
+        if kind.ends_with("List") && document["spec"].is_null() {
             return Ok(());
         }
         let name = document["metadata"]["name"].as_str().filter(|_| !kind.is_empty());
@@ -217,16 +227,20 @@ impl Manifests {
         if matches!(kind, "ReplicaSet" | "Job") && metadata["ownerReferences"][0].is_object() {
             return Ok(());
         }
+        let [namespace, name] = ["namespace", "name"].map(|key| metadata[key].as_str().unwrap_or_default());
+        let workload = Name::from(format!("{}/{name}", kind.to_lowercase()));
         let mut pods = Vec::new();
         for pod in workloads::pods(document, kind, path)? {
             let decoded = strict::decode(&self.decoder, Kind::Pod, &pod)
                 .map_err(|error| anyhow::anyhow!("{}.{error}", path[1..].replace('/', ".")))?;
             if let Some(Object::Pod(pod)) = decoded.object {
-                pods.push((decoded.id.name, pod));
+                pods.push((
+                    decoded.id.name,
+                    Arc::new(Pod { workload: Some(workload.clone()), ..Arc::unwrap_or_clone(pod) }),
+                ));
             }
         }
-        let [namespace, name] = ["namespace", "name"].map(|key| metadata[key].as_str().unwrap_or_default());
-        self.templates.insert((namespace.into(), format!("{}/{name}", kind.to_lowercase()).into()), pods);
+        self.templates.insert((namespace.into(), workload), pods);
         Ok(())
     }
 }

@@ -49,7 +49,8 @@ pub fn decode(decoder: &Decoder, kind: Kind, document: &Value) -> anyhow::Result
         serde_path_to_error::Deserializer::new(serde_ignored::Deserializer::new(document, &mut note), &mut track);
     let decoded = decoder.decode(kind, input).map_err(|error| anyhow!("{}: {error}", track.path()))?;
 
-    let checked = |field: &&String| is_policy || (kind == Kind::Namespace && *field != "spec") || field.starts_with("metadata.");
+    let checked =
+        |field: &&String| is_policy || (kind == Kind::Namespace && *field != "spec") || field.starts_with("metadata.");
     let known = |field: &str| UNUSED.contains(&field) || UNCHECKED_BELOW.iter().any(|prefix| field.starts_with(prefix));
     if let Some(field) = unknown.iter().filter(checked).find(|field| !known(field)) {
         bail!("{}: unknown field", field.escape_debug());

@@ -98,6 +98,18 @@ impl Replica {
         self.acls.get(&uuid)
     }
 
+    /// Drops our copy of each of a group's ACLs that equals the model's, and shares the model's.
+    pub fn share_acls(&mut self, group: &RowId, wanted: &[Arc<Acl>]) {
+        let wanted: FxHashMap<_, _> = wanted.iter().map(|acl| (&acl.external_ids, acl)).collect();
+        for uuid in self.rows.get(group).into_iter().flat_map(|row| &row.children) {
+            if let Some(acl) = self.acls.get_mut(uuid)
+                && let Some(same) = wanted.get(&acl.external_ids).filter(|same| ***same == *acl)
+            {
+                *acl = Arc::clone(same);
+            }
+        }
+    }
+
     pub fn acl_count(&self) -> usize {
         self.acls.len()
     }

@@ -170,6 +170,9 @@ fn every_schedule_keeps_the_invariants() {
                 next.store(total, Relaxed);
                 panic!("replay this schedule with SIM_SEED={seed}");
             };
+            if (seed + 1) % 10_000 == 0 {
+                println!("{} schedules so far", seed + 1);
+            }
             counts.iter().zip(counted).for_each(|(count, more)| _ = count.fetch_add(more, Relaxed));
         }
     };

@@ -98,6 +98,7 @@ impl Api {
     }
 
     /// Sends requests side by side, in no particular order.
+    #[allow(dead_code, reason = "for the benchmarks")]
     pub fn call_all(&self, requests: impl IntoIterator<Item = Request>) {
         let calls = futures::stream::iter(requests)
             .for_each_concurrent(16, async |request| drop(send(&self.client, request).await.unwrap()));
