@@ -143,6 +143,11 @@ fn files_mean_the_same_in_every_form_that_people_have() {
 }
 
 #[test]
+fn an_empty_input_gets_a_warning() {
+    assert_has(&run("plan --base examples/shop -f -", "").err, &["warning: standard input holds no document"]);
+}
+
+#[test]
 fn workloads_stand_in_for_pods() {
     let template = "template: {metadata: {labels: {app: web}}}";
     for (api, kind, spec) in [

@@ -93,9 +93,10 @@ impl Table {
         let verdicts = |subject: End, direction| {
             let mut acls = world.acls(subject, direction);
             acls.retain(|(_, acl)| !matches!(acl.purpose, Purpose::Essential | Purpose::OwnNode));
-            let (side, verdict): (_, &dyn Fn(Option<End>) -> PortSet) = match direction {
-                Direction::Ingress => (Side::Source, &|peer| allowed(&acls, family, peer, Some(subject))),
-                Direction::Egress => (Side::Destination, &|peer| allowed(&acls, family, Some(subject), peer)),
+            let side = if direction == Direction::Ingress { Side::Source } else { Side::Destination };
+            let verdict = |peer| match side {
+                Side::Source => allowed(&acls, family, peer, Some(subject)),
+                Side::Destination => allowed(&acls, family, Some(subject), peer),
             };
             let mut named = Vec::new();
             acls.iter().for_each(|(_, acl)| peers.named_by(&acl.when, side, &mut named));

@@ -49,7 +49,7 @@ impl Party {
     pub(super) fn end<'a>(&self, world: &'a World, family: Family) -> Option<End<'a>> {
         match &self.sample {
             Sample::Address(address) => {
-                (Family::of(*address) == family).then(|| End { address: *address, groups: &[], sets: &[] })
+                (Family::of(*address) == family).then_some(End { address: *address, groups: &[], sets: &[] })
             }
             Sample::Endpoint(id) => {
                 let endpoint = world.model.endpoints().get(id)?;

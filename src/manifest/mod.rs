@@ -34,9 +34,10 @@ impl Manifests {
         for path in paths {
             for file in documents::files(path)? {
                 let name = if file == *"-" { "standard input".to_owned() } else { file.display().to_string() };
-                for (index, mut document) in
-                    documents::read(&file).with_context(|| name.clone())?.into_iter().enumerate()
-                {
+                let documents = documents::read(&file).with_context(|| name.clone())?;
+                // It is what a failed export leaves behind.
+                manifests.warnings.extend(documents.is_empty().then(|| format!("{name} holds no document")));
+                for (index, mut document) in documents.into_iter().enumerate() {
                     strict::drop_nulls(&mut document);
                     manifests.add(document, &format!("{name}, document {}", index + 1))?;
                 }

@@ -313,7 +313,7 @@ impl Stored {
             }
             "external_ids" => patch(&mut self.external_ids, datum),
             "unit" => self.per_packet = datum.text() == "pktps",
-            "fair" => self.fair = datum.is_true(),
+            "fair" => self.fair = datum.boolean(),
             _ => {}
         }
         if self.members.is_empty() {
@@ -336,7 +336,7 @@ fn apply_to_acl(acl: &mut Acl, column: &str, datum: Datum) {
         "priority" => acl.priority = datum.integer(),
         "match" => acl.r#match = datum.text(),
         "action" => acl.action = datum.text(),
-        "log" => acl.log = datum.is_true(),
+        "log" => acl.log = datum.boolean(),
         "severity" => acl.severity = datum.texts().next(),
         "meter" => acl.meter = datum.texts().next(),
         "label" => acl.label = datum.integer(),

@@ -59,7 +59,7 @@ impl Datum {
         }
     }
 
-    pub fn is_true(self) -> bool {
+    pub fn boolean(self) -> bool {
         self.atoms().next() == Some(Atom::Boolean(true))
     }
 

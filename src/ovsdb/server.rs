@@ -42,8 +42,8 @@ impl ServerState {
             for (column, datum) in columns {
                 match column.as_str() {
                     "model" => self.clustered = datum.text() == "clustered",
-                    "connected" => self.connected = datum.is_true(),
-                    "leader" => self.leader = datum.is_true(),
+                    "connected" => self.connected = datum.boolean(),
+                    "leader" => self.leader = datum.boolean(),
                     "cid" => self.progress.cluster = datum.uuids().next(),
                     "index" => self.progress.index = datum.integer(),
                     _ => {}

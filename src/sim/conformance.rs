@@ -103,8 +103,11 @@ impl Drop for Mirror {
     }
 }
 
+/// Whether the row is new, and unless it is deleted, its columns.
+type RowChange = (bool, Option<BTreeMap<String, Option<Cell>>>);
+
 /// An update without the freedom of order and spelling that the protocol gives.
-fn normal(update: Option<&Value>) -> BTreeMap<Uuid, (bool, Option<BTreeMap<String, Option<Cell>>>)> {
+fn normal(update: Option<&Value>) -> BTreeMap<Uuid, RowChange> {
     let mut rows = BTreeMap::new();
     let visit = |_: &str, uuid, update: RowUpdate| {
         let is_new = matches!(update, RowUpdate::Insert(_));

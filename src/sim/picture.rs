@@ -19,6 +19,9 @@ pub struct Entry {
 #[derive(Debug, PartialEq)]
 pub struct Picture(pub BTreeMap<Name, Entry>);
 
+/// An ACL's `external_ids`, its group's ports, and the addresses of each set that it names.
+type Effect<'a> = (Option<&'a Cell>, &'a BTreeSet<Atom>, BTreeMap<&'a str, &'a BTreeSet<Atom>>);
+
 fn map(pairs: &Pairs) -> Datum {
     Datum::Map(pairs.as_slice().to_vec())
 }
@@ -85,7 +88,7 @@ impl Picture {
     }
 
     /// Who each ACL applies to and names, without the rows that are empty or unused.
-    pub fn effect(&self) -> BTreeSet<(Option<&Cell>, &BTreeSet<Atom>, BTreeMap<&str, &BTreeSet<Atom>>)> {
+    pub fn effect(&self) -> BTreeSet<Effect<'_>> {
         let acls = self
             .0
             .values()

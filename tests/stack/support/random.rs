@@ -85,7 +85,7 @@ impl Random {
         pod["metadata"]["labels"] = self.labels();
         pod["spec"]["nodeName"] = self.pick(&["n1", "n2"]).into();
         let mut port = |name| json!([{"name": name, "containerPort": self.pick(&PORTS[1..3]), "protocol": self.pick(&["TCP", "TCP", "UDP"])}]);
-        pod["spec"]["containers"][0]["ports"] = port(if index % 4 == 0 { "other" } else { "web" });
+        pod["spec"]["containers"][0]["ports"] = port(if index.is_multiple_of(4) { "other" } else { "web" });
         pod["spec"]["initContainers"] = json!([{"name": "side", "image": "none", "ports": port("side")}]);
         if self.0.bool() {
             pod["spec"]["initContainers"][0]["restartPolicy"] = "Always".into();
