@@ -97,21 +97,16 @@ pub fn changes(rig: &Rig, controller: &Controller) {
     });
     (0..SAMPLES).for_each(|sample| rig.api.delete(&added(sample, 0)));
 
-    let commits = rig.commits();
-    while commits.recv_timeout(QUIET * 4).is_ok() {}
+    // A monitor may see an edit and its repair as no change at all, so the server is asked to wait for the repair.
     let (mut rpc, mut repairs) = (rig.rpc(), Vec::new());
-    let ids = json!([
-        "map",
-        [
-            ["ovn-netpol/purpose", "default-deny"],
-            ["ovn-netpol/namespace", text(pod, "namespace")],
-            ["ovn-netpol/direction", "egress"]
-        ]
-    ]);
+    let denies = json!([["external_ids", "includes", ["map", [["ovn-netpol/purpose", "default-deny"]]]]]);
+    let mut found = rpc.transact([json!({"op": "select", "table": "ACL", "where": denies, "columns": ["_uuid"]})]);
+    let acl = json!([["_uuid", "==", found[0]["rows"][0]["_uuid"].take()]]);
     for _ in 0..SAMPLES {
-        rpc.transact([json!({"op": "update", "table": "ACL", "where": [["external_ids", "includes", ids]], "row": {"action": "allow"}})]);
-        let [edited, repaired] = [(); 2].map(|()| commits.recv_timeout(Duration::from_secs(30)).unwrap().0);
-        repairs.push(millis(repaired - edited));
+        let started = Instant::now();
+        rpc.transact([json!({"op": "update", "table": "ACL", "where": acl, "row": {"action": "allow"}})]);
+        rpc.transact([json!({"op": "wait", "table": "ACL", "where": acl, "columns": ["action"], "until": "==", "rows": [{"action": "drop"}], "timeout": 30_000})]);
+        repairs.push(millis(started.elapsed()));
     }
     println!("  an edited ACL repaired: {:.1} ms at worst", quantile(repairs, 1.0));
 }
