@@ -203,7 +203,7 @@ fn many_peers_and_named_ports_do_not_multiply() {
     let status =
         |port| run(&format!("explain -f examples/shop - --from shop/web --to shop/api --port {port}"), &spec).status;
     assert_eq!([status(8080), status(9090)], [0, 1]);
-    assert_eq!(run("render -f examples/shop/app.yaml -", &spec).out.matches("_http_tcp_8080_v4_").count(), 2);
+    assert_eq!(run("render -f examples/shop/app.yaml -", &spec).out.matches("_http_tcp_8080_tcp_v4_").count(), 2);
 }
 
 #[test]
