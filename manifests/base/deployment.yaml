@@ -44,7 +44,7 @@ spec:
           image: ovn-netpol:0.1.0
           args: [run, --leader-elect, --listen=:9430, --log-format=json]
           envFrom:
-            - configMapRef: {name: ovn-netpol}
+            - configMapRef: {name: ovn-netpol-settings}
           ports:
             - {name: metrics, containerPort: 9430}
           livenessProbe:

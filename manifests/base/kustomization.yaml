@@ -6,8 +6,9 @@ resources:
   - rbac.yaml
   - deployment.yaml
   - service.yaml
+# Under the Lease's name, Kustomize would add its hash to that name in the Role too.
 configMapGenerator:
-  - name: ovn-netpol
+  - name: ovn-netpol-settings
     literals:
       # Every member of the northbound database, with commas between.
       # The default suits a database on the same node as each replica.

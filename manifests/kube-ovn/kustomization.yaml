@@ -4,7 +4,7 @@ kind: Kustomization
 namespace: ovn-netpol
 resources: [../base]
 configMapGenerator:
-  - name: ovn-netpol
+  - name: ovn-netpol-settings
     behavior: merge
     literals:
       # Kube-OVN's own Service, which leads to the Raft leader. To do without

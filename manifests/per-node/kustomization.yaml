@@ -4,7 +4,7 @@ kind: Kustomization
 namespace: ovn-netpol
 resources: [../base]
 configMapGenerator:
-  - name: ovn-netpol
+  - name: ovn-netpol-settings
     behavior: merge
     literals:
       - OVN_NB_DB=unix:/var/run/ovn/ovnnb_db.sock

@@ -5,7 +5,7 @@ kind: Kustomization
 namespace: ovn-netpol
 resources: [../base]
 configMapGenerator:
-  - name: ovn-netpol
+  - name: ovn-netpol-settings
     behavior: merge
     literals:
       - OVN_NB_DB=ssl:127.0.0.1:6641
