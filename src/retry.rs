@@ -9,6 +9,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(1))
     .with_jitter()
     .without_max_times();
+const EXCUSES: usize = 10;
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -18,13 +19,10 @@ pub struct Retry {
 }
 
 impl Retry {
-    pub fn is_healthy(&self) -> bool {
-        self.failures == 0
-    }
-
-    /// Counts a failure that is not worth a warning unless another follows.
-    pub fn doubt(&mut self) {
+    /// Counts a failure that is not worth a warning unless it lasts. Returns false once it has.
+    pub fn excuse(&mut self) -> bool {
         self.failures += 1;
+        self.failures <= EXCUSES
     }
 
     pub fn succeed(&mut self) {

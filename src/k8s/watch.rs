@@ -44,14 +44,12 @@ impl Source {
         };
         loop {
             let Err(error) = self.list_and_watch(&send, &mut retry).await else { continue };
-            // An expired version, or a CRD that has gone, calls for a new list and is no fault.
-            if error
-                .downcast_ref::<RequestError>()
-                .is_some_and(|error| error.code == 410 || (error.code == 404 && retry.is_healthy()))
-            {
+            // An expired version calls for a new list and is no fault. Nor is the moment
+            // in which a CRD has gone but is still advertised, or has come but has no cache yet.
+            let code = error.downcast_ref::<RequestError>().map(|error| error.code);
+            if code == Some(410) || (matches!(code, Some(404 | 429)) && retry.excuse()) {
                 tracing::debug!("{error:#}");
                 sleep(PACE).await;
-                retry.doubt();
                 continue;
             }
             send(WatchEvent::Interrupted(self.kind)).await?;
