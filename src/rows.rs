@@ -1,10 +1,11 @@
 //! The rows we own, in the one form that both the compiler's output and the
-//! database's contents take.
+//! database's contents take. ACLs and maps are interned, so the two share them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
+use internment::ArcIntern;
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -70,9 +71,10 @@ pub enum Member {
     Address(IpAddr),
 }
 
-/// An OVSDB map of strings, sorted by key.
+/// An OVSDB map of strings, sorted by key. It is packed into one text, with a
+/// NUL, which OVSDB cannot store, after each string.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Pairs(Box<[(Name, Name)]>);
+pub struct Pairs(ArcIntern<str>);
 
 impl Pairs {
     /// The `external_ids` of a row of ours.
@@ -80,17 +82,22 @@ impl Pairs {
         [MARK, FORMAT, (key::PURPOSE, purpose)].into_iter().chain(more).collect()
     }
 
-    pub fn get(&self, key: &str) -> Option<&Name> {
-        self.0.iter().find(|(k, _)| k == key).map(|(_, value)| value)
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.iter().find(|(k, _)| *k == key).map(|(_, value)| value)
     }
 
-    pub fn as_slice(&self) -> &[(Name, Name)] {
-        &self.0
+    pub fn to_vec(&self) -> Vec<(Name, Name)> {
+        self.iter().map(|(key, value)| (key.into(), value.into())).collect()
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut strings = self.0.split('\0');
+        std::iter::from_fn(move || strings.next().zip(strings.next()))
     }
 
     /// The Kubernetes object that these `external_ids` attribute their row to.
     pub fn owner(&self) -> Option<Id> {
-        let [namespace, policy, node] = [key::NAMESPACE, key::POLICY, key::NODE].map(|key| self.get(key).cloned());
+        let [namespace, policy, node] = [key::NAMESPACE, key::POLICY, key::NODE].map(|key| self.get(key));
         match (namespace, policy) {
             (Some(namespace), Some(policy)) => Some(Id::new(Kind::NetworkPolicy, namespace, policy)),
             (Some(namespace), None) => Some(Id::global(Kind::Namespace, namespace)),
@@ -100,22 +107,23 @@ impl Pairs {
     }
 }
 
-impl<T: Into<Name>> FromIterator<(T, T)> for Pairs {
+impl<T: AsRef<str> + Ord> FromIterator<(T, T)> for Pairs {
     fn from_iter<I: IntoIterator<Item = (T, T)>>(pairs: I) -> Self {
-        let mut pairs: Box<[_]> = pairs.into_iter().map(|(k, v)| (k.into(), v.into())).collect();
+        let mut pairs: Vec<_> = pairs.into_iter().collect();
         pairs.sort_unstable();
-        Self(pairs)
+        let strings = pairs.iter().flat_map(|(key, value)| [key.as_ref(), value.as_ref()]);
+        Self(strings.flat_map(|text| text.split('\0').chain(["\0"])).collect::<String>().into())
     }
 }
 
 impl Serialize for Pairs {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(k, v)| (k, v)))
+        serializer.collect_map(self.iter())
     }
 }
 
 /// An ACL's columns. They are plain text because someone else may have edited them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Acl {
     pub name: Option<Name>,
     pub direction: Name,
@@ -147,7 +155,7 @@ impl Acl {
 pub struct Shape {
     pub external_ids: Pairs,
     /// For a port group.
-    pub acls: Box<[std::sync::Arc<Acl>]>,
+    pub acls: Box<[ArcIntern<Acl>]>,
     /// For a meter: packets a second.
     pub rate: u32,
 }

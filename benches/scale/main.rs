@@ -15,7 +15,7 @@ use clap::{Parser, ValueEnum};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use measure::{change, changes, relabel, start, start_up, storm};
+use measure::{change, changes, relabel, slow_database, start, start_up, storm};
 use rig::{Rig, cpu_seconds, memory_mib};
 use support::datapath::Datapath;
 use support::{BINARY, Controller, Ovn, Site, allow, api, namespace, port_name, try_run, wait_until};
@@ -84,6 +84,7 @@ fn main() {
         }
         if is_standard {
             storm(&rig, &controller);
+            slow_database(&rig, &controller);
         }
     }
 }

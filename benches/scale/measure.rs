@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, cpu_seconds, memory_mib, millis, quantile};
@@ -137,5 +138,23 @@ pub fn storm(rig: &Rig, controller: &Controller) {
         "  storm: {:.0} changes a second, using {cpu:.2} s of our CPU; quiet policy edit p50 {p50:.0} ms, p99 {p99:.0} ms",
         10_000.0 / seconds
     );
+    assert!(try_run(rig.site.command(BINARY).arg("verify")).status.success(), "the rows differ from a fresh compile");
+}
+
+/// Relabels 10,000 pods while the database is stopped, but for a moment after each 500.
+pub fn slow_database(rig: &Rig, controller: &Controller) {
+    let (nb, pods) = (rig.nb.as_ref().unwrap(), &rig.workload.pods);
+    let memory = || memory_mib(controller.daemon.pid(), "VmRSS");
+    let (before, mut most) = (memory(), 0f64);
+    for round in 0..20 {
+        nb.signal(Signal::SIGSTOP);
+        let pod = |n: usize| &pods[(round * 500 + n) % pods.len()];
+        rig.api.call_all((0..500).map(|n| relabel(pod(n), "app", &format!("a{}", (n + round / 10 + 3) % 5))));
+        most = most.max(memory());
+        nb.signal(Signal::SIGCONT);
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    controller.wait_for_metric("queue_depth", 0);
+    println!("  the same with a database that mostly stands still: {before:.1} MiB before, {most:.1} at most");
     assert!(try_run(rig.site.command(BINARY).arg("verify")).status.success(), "the rows differ from a fresh compile");
 }

@@ -98,7 +98,7 @@ struct Owner {
 
 impl Metadata {
     fn uid(&self) -> Uid {
-        Uid(self.uid.clone())
+        self.uid.as_str().into()
     }
 
     fn log_levels(&self, problems: &mut Problems) -> LogLevels {

@@ -100,7 +100,7 @@ fn rows<'a>(explanation: &'a Explanation, replica: &Replica) -> Vec<Row<'a>> {
         let mut stored = replica.row(group).into_iter().flat_map(|group| group.children.iter().copied());
         Row {
             port_group: &group.name,
-            uuid: stored.find(|uuid| replica.acl(*uuid).is_some_and(|found| **found == *acl)),
+            uuid: stored.find(|uuid| replica.acl(*uuid).is_some_and(|found| found == acl)),
             acl,
         }
     };

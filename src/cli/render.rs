@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use clap::Args;
 use serde::Serialize;
@@ -44,7 +43,7 @@ struct Row<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     rate: Option<u32>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    acls: &'a [Arc<Acl>],
+    acls: Vec<&'a Acl>,
 }
 
 impl Render {
@@ -59,7 +58,7 @@ impl Render {
                 ports: (id.table == Table::PortGroup).then(|| members(&model, id)),
                 addresses: (id.table == Table::AddressSet).then(|| members(&model, id)),
                 rate: (id.table == Table::Meter).then_some(shape.rate),
-                acls: &shape.acls,
+                acls: shape.acls.iter().map(|acl| &**acl).collect(),
             });
         }
         self.output.show(&tables, |out| {
@@ -91,7 +90,7 @@ impl Row<'_> {
             .external_ids
             .owner()
             .map(|owner| owner.to_string())
-            .or(self.external_ids.get(key::SELECTS).map(Name::to_string))
+            .or(self.external_ids.get(key::SELECTS).map(str::to_owned))
         {
             writeln!(out, "  for {about}")?;
         }

@@ -1,8 +1,9 @@
-//! Labels, and selectors in a normal form.
+//! Labels, and selectors in a normal form. Both repeat across a cluster, so each distinct one is stored once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::Arc;
+
+use internment::ArcIntern;
 
 use super::Name;
 
@@ -11,7 +12,7 @@ pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// Pairs sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(Arc<[(Name, Name)]>);
+pub struct Labels(ArcIntern<Box<[(Name, Name)]>>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&Name> {
@@ -25,7 +26,7 @@ impl Labels {
 
 impl From<BTreeMap<Name, Name>> for Labels {
     fn from(labels: BTreeMap<Name, Name>) -> Self {
-        Self(labels.into_iter().collect())
+        Self(ArcIntern::new(labels.into_iter().collect()))
     }
 }
 
@@ -72,7 +73,7 @@ impl fmt::Display for Requirement {
 /// Selectors that mean the same are equal, however they were written, so
 /// their policies share address sets. The default selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Selector(Arc<[Requirement]>);
+pub struct Selector(ArcIntern<Box<[Requirement]>>);
 
 impl Selector {
     pub fn new(requirements: impl IntoIterator<Item = Requirement>) -> Self {
@@ -83,12 +84,14 @@ impl Selector {
         let normal = keys
             .into_iter()
             .flat_map(|(key, tests)| merge(tests).into_iter().map(move |test| Requirement { key: key.clone(), test }));
-        Self(normal.collect())
+        Self(ArcIntern::new(normal.collect()))
     }
 
     /// Selects the namespace of this name.
     pub fn namespace(name: &Name) -> Self {
-        Self(Arc::new([Requirement { key: NAMESPACE_LABEL.into(), test: Test::In([name.clone()].into()) }]))
+        Self(ArcIntern::new(
+            [Requirement { key: NAMESPACE_LABEL.into(), test: Test::In([name.clone()].into()) }].into(),
+        ))
     }
 
     pub fn nothing() -> Self {

@@ -8,13 +8,13 @@ pub const LOG_ANNOTATION: &str = "k8s.ovn.org/acl-logging";
 
 const LEVELS: [&str; 5] = ["alert", "warning", "notice", "info", "debug"];
 
-/// One of OVN's ACL severities.
+/// One of OVN's ACL severities, by its place in `LEVELS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Severity(&'static str);
+pub struct Severity(u8);
 
 impl Severity {
     pub fn as_str(self) -> &'static str {
-        self.0
+        LEVELS[usize::from(self.0)]
     }
 }
 
@@ -47,7 +47,7 @@ impl LogLevels {
                     continue;
                 }
             };
-            let level = LEVELS.into_iter().find(|level| value == *level);
+            let level = (0..).zip(LEVELS).find_map(|(at, level)| (value == level).then_some(at));
             levels.0[action as usize] = level.map(Severity);
             if level.is_none() && value != "" && !value.is_null() {
                 faults.push(format!("{:.40} is not a level for {key}", value.to_string()));
@@ -74,7 +74,7 @@ mod tests {
     #[test]
     fn a_bad_value_turns_off_only_its_own_key() {
         let (levels, problem) = LogLevels::parse(r#"{"deny": "loud", "allow": "info"}"#);
-        assert_eq!((levels.of(Action::Deny), levels.of(Action::Allow)), (None, Some(Severity("info"))));
+        assert_eq!((levels.of(Action::Deny), levels.of(Action::Allow).map(Severity::as_str)), (None, Some("info")));
         assert!(problem.unwrap().contains("alert, warning, notice, info, debug"));
     }
 

@@ -23,6 +23,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::Serialize;
 use uuid::Uuid;
+use uuid::fmt::Hyphenated;
 
 pub use labels::{Labels, NAMESPACE_LABEL, Requirement, Selector, Test};
 pub use logging::{LOG_ANNOTATION, LogLevels};
@@ -33,8 +34,33 @@ pub use ports::{NamedPort, PortRef, PortSet, Protocol, Service};
 /// Text that is cheap to clone: an object's name, a label, a row's name.
 pub type Name = smol_str::SmolStr;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Uid(pub Name);
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Uid {
+    /// As the API server makes them. As text it would not fit in a `Name` without an allocation.
+    Uuid(Uuid),
+    Other(Name),
+}
+
+impl From<&str> for Uid {
+    fn from(text: &str) -> Self {
+        text.parse::<Hyphenated>().map_or_else(|_| Self::Other(text.into()), |uuid| Self::Uuid(uuid.into_uuid()))
+    }
+}
+
+impl Default for Uid {
+    fn default() -> Self {
+        Self::Other(Name::default())
+    }
+}
+
+impl fmt::Display for Uid {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Uuid(uuid) => uuid.fmt(f),
+            Self::Other(text) => text.fmt(f),
+        }
+    }
+}
 
 /// Owners sort before what they own, which is the order to load them in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

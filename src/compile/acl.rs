@@ -56,9 +56,8 @@ impl AclSpec<SetRef> {
             Purpose::Rule(index) => Some(index.to_string()),
             _ => None,
         };
-        let inherited = [key::NAMESPACE, key::POLICY, key::NODE]
-            .into_iter()
-            .filter_map(|key| Some((key, group.get(key)?.as_str())));
+        let inherited =
+            [key::NAMESPACE, key::POLICY, key::NODE].into_iter().filter_map(|key| Some((key, group.get(key)?)));
         let ids = inherited
             .chain([(key::DIRECTION, self.direction.as_str())])
             .chain(rule.as_deref().map(|rule| (key::RULE, rule)));

@@ -18,6 +18,10 @@ use crate::rows::{Dirt, RowDirt, RowId};
 /// With two transactions in flight the server has the next while we read its last.
 const WINDOW: usize = 2;
 
+/// A resync that must be split anyway goes in transactions this many times smaller
+/// than the limit, which the server stores in little more than half the time.
+const PIECES: usize = 8;
+
 /// Generous sizes on the wire, in bytes.
 const ROW_SIZE: usize = 400;
 const ACL_SIZE: usize = 600;
@@ -78,8 +82,9 @@ impl Engine {
     /// Makes an attempt for each ready key in turn, until the transaction is full.
     fn gather(&mut self) -> Flight {
         let alone = self.flights.is_empty();
+        let limit = self.size_limit.div_ceil(if self.oversized && !self.unsynced.is_empty() { PIECES } else { 1 });
         let (mut flight, mut size, mut company) = (Flight::default(), 0, usize::MAX);
-        while let Some((_, slot)) = self.queue.front().filter(|_| size < self.size_limit) {
+        while let Some((_, slot)) = self.queue.front().filter(|_| size < limit) {
             company = company.min(slot.company);
             if flight.attempts.len() >= company || (slot.exclusive && !alone) {
                 break;
@@ -97,7 +102,7 @@ impl Engine {
                 self.queue.retry_first(key, |slot| slot.exclusive = true);
                 break;
             }
-            size += dirt.0.iter().map(|(id, dirt)| self.estimate(id, dirt)).sum::<usize>();
+            size += self.estimate(&dirt);
             flight.exclusive |= exclusive;
             flight.dirt.merge(dirt);
             flight.attempts.push(attempt);
@@ -130,7 +135,11 @@ impl Engine {
             })
     }
 
-    fn estimate(&self, id: &RowId, dirt: &RowDirt) -> usize {
+    pub(super) fn estimate(&self, dirt: &Dirt) -> usize {
+        dirt.0.iter().map(|(id, dirt)| self.estimate_row(id, dirt)).sum()
+    }
+
+    fn estimate_row(&self, id: &RowId, dirt: &RowDirt) -> usize {
         let desired = self.model.desired();
         let acls = desired.shape(id).filter(|_| dirt.shape).into_iter().flat_map(|shape| &shape.acls);
         let members = if dirt.every_member { desired.size(id) } else { dirt.members.len() };

@@ -19,6 +19,7 @@ impl Engine {
             self.model = Model::new(settings, self.model.cluster());
         }
         let (work, _) = self.differences(&everything(self.model.desired(), replica));
+        self.oversized = work.values().map(|dirt| self.estimate(dirt)).sum::<usize>() > self.size_limit;
         self.unsynced = work.keys().cloned().collect();
         self.enqueue(work);
         (self.must_resync, self.statuses_changed) = (false, true);

@@ -80,6 +80,8 @@ pub struct Engine {
     last_transaction: u64,
     /// A transaction is closed once its estimated size passes this many bytes.
     size_limit: usize,
+    /// Whether the last resync found more than one transaction can hold.
+    oversized: bool,
     /// What to tell the owner of each key whose failure is a lasting one.
     stuck: BTreeMap<Key, String>,
     statuses_changed: bool,
@@ -100,6 +102,7 @@ impl Engine {
             flights: BTreeMap::new(),
             last_transaction: 0,
             size_limit,
+            oversized: false,
             stuck: BTreeMap::new(),
             statuses_changed: false,
             revision: 0,
@@ -214,9 +217,6 @@ impl Engine {
         let Some(replica) = &mut self.replica else { return Ok(()) };
         let Changes { dirt, objects } = replica.update(monitor, json)?;
         self.revision += 1;
-        for (id, _) in dirt.0.iter().filter(|(_, dirt)| dirt.shape) {
-            replica.share_acls(id, self.model.desired().shape(id).map_or(&[], |shape| &shape.acls));
-        }
         self.must_resync |= monitor == Monitor::Foreign && replica.taken() != self.model.settings().taken;
         self.observe(objects, now);
         if self.can_write() && !self.must_resync {

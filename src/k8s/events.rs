@@ -47,12 +47,12 @@ impl Notice {
             Kind::ClusterNetworkPolicy => (CLUSTER_POLICY_API, ""),
             _ => ("networking.k8s.io/v1", object.namespace.as_str()),
         };
-        let digest = Sha256::digest(format!("{}\0{reason}\0{message}", uid.0));
+        let digest = Sha256::digest(format!("{uid}\0{reason}\0{message}"));
         let hash: String = digest.iter().take(10).map(|byte| format!("{byte:02x}")).collect();
         let now = Timestamp::now().strftime("%FT%TZ").to_string();
         let event = json!({
             "metadata": {"name": format!("{NAME}.{hash}")},
-            "involvedObject": {"apiVersion": api, "kind": object.kind.to_string(), "namespace": home, "name": object.name, "uid": uid.0},
+            "involvedObject": {"apiVersion": api, "kind": object.kind.to_string(), "namespace": home, "name": object.name, "uid": uid.to_string()},
             "type": "Warning",
             "reason": reason,
             "message": format!("{message:.1000}"),

@@ -56,7 +56,7 @@ async fn write(
     let body = json!({
         "apiVersion": CLUSTER_POLICY_API,
         "kind": Kind::ClusterNetworkPolicy.to_string(),
-        "metadata": {"name": name, "uid": uid.0},
+        "metadata": {"name": name, "uid": uid.to_string()},
         "status": {"conditions": [Condition { r#type: condition.clone(), last_transition_time, ..new.clone() }]},
     });
     let manager = format!("{NAME}-{}", condition.to_lowercase());

@@ -17,7 +17,7 @@ struct Row {
 
 #[derive(Default)]
 pub struct Desired {
-    rows: FxHashMap<RowId, Row>,
+    rows: FxHashMap<RowId, Box<Row>>,
     /// `None` while nobody is going to ask.
     dirt: Option<Dirt>,
 }

@@ -14,7 +14,7 @@ use super::endpoint::{Endpoint, EndpointId};
 use crate::cluster::{Labels, Name, Selection, Selector, Test};
 use crate::rows::Member;
 
-type Term = u64;
+type Term = u32;
 
 /// The term that every set of labels has.
 const ANY: Term = 0;
@@ -22,7 +22,7 @@ const ANY: Term = 0;
 const SAMPLE: usize = 64;
 
 fn term(value: impl Hash) -> Term {
-    FxBuildHasher.hash_one(value)
+    FxBuildHasher.hash_one(value) as Term
 }
 
 fn terms(labels: &Labels) -> impl Iterator<Item = Term> {
@@ -46,15 +46,29 @@ fn anchor(selector: &Selector, count: impl Fn(Term) -> usize) -> Box<[Term]> {
 
 /// Slots filed under two terms.
 #[derive(Default)]
-struct Postings(BTreeSet<(Term, Term, usize)>);
+struct Postings(BTreeSet<(Term, Term, u32)>);
 
 impl Postings {
+    fn entry((first, second): (Term, Term), slot: usize) -> (Term, Term, u32) {
+        (first, second, slot.try_into().expect("no memory holds 2^32 slots"))
+    }
+
+    fn insert(&mut self, places: impl Iterator<Item = (Term, Term)>, slot: usize) {
+        self.0.extend(places.map(|place| Self::entry(place, slot)));
+    }
+
+    fn remove(&mut self, places: impl Iterator<Item = (Term, Term)>, slot: usize) {
+        for place in places {
+            self.0.remove(&Self::entry(place, slot));
+        }
+    }
+
     fn under(&self, first: Term) -> impl Iterator<Item = usize> {
-        self.0.range((first, 0, 0)..=(first, Term::MAX, usize::MAX)).map(|entry| entry.2)
+        self.0.range((first, 0, 0)..=(first, Term::MAX, u32::MAX)).map(|entry| entry.2 as usize)
     }
 
     fn under_both(&self, first: Term, second: Term) -> impl Iterator<Item = usize> {
-        self.0.range((first, second, 0)..=(first, second, usize::MAX)).map(|entry| entry.2)
+        self.0.range((first, second, 0)..=(first, second, u32::MAX)).map(|entry| entry.2 as usize)
     }
 }
 
@@ -70,9 +84,8 @@ fn distinct(slots: impl Iterator<Item = usize>) -> Vec<usize> {
 pub struct Endpoints {
     namespaces: FxHashMap<Name, Labels>,
     namespaces_by_label: BTreeSet<(Term, Name)>,
-    slots: FxHashMap<EndpointId, usize>,
     endpoints: Slab<Endpoint>,
-    /// By label or member, then by namespace.
+    /// By id, label or member, then by namespace.
     postings: Postings,
 }
 
@@ -96,7 +109,7 @@ impl Endpoints {
     }
 
     pub fn get(&self, id: &EndpointId) -> Option<&Endpoint> {
-        self.slots.get(id).map(|slot| &self.endpoints[*slot])
+        self.slot(id).map(|slot| &self.endpoints[slot])
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Endpoint> {
@@ -104,24 +117,25 @@ impl Endpoints {
     }
 
     pub fn insert(&mut self, endpoint: Endpoint) {
-        let slot = self.endpoints.vacant_key();
-        self.postings.0.extend(Self::entries(&endpoint, slot));
-        self.slots.insert(endpoint.id.clone(), slot);
+        self.postings.insert(Self::places(&endpoint), self.endpoints.vacant_key());
         self.endpoints.insert(endpoint);
     }
 
     pub fn remove(&mut self, id: &EndpointId) -> Option<Endpoint> {
-        let slot = self.slots.remove(id)?;
+        let slot = self.slot(id)?;
         let endpoint = self.endpoints.remove(slot);
-        for entry in Self::entries(&endpoint, slot) {
-            self.postings.0.remove(&entry);
-        }
+        self.postings.remove(Self::places(&endpoint), slot);
         Some(endpoint)
     }
 
-    fn entries(endpoint: &Endpoint, slot: usize) -> impl Iterator<Item = (Term, Term, usize)> {
+    fn slot(&self, id: &EndpointId) -> Option<usize> {
+        self.postings.under(term(id)).find(|slot| self.endpoints[*slot].id == *id)
+    }
+
+    fn places(endpoint: &Endpoint) -> impl Iterator<Item = (Term, Term)> {
         let namespace = term(&endpoint.id.namespace);
-        terms(&endpoint.labels).chain(endpoint.members.iter().map(term)).map(move |term| (term, namespace, slot))
+        let members = endpoint.members.iter().map(term);
+        terms(&endpoint.labels).chain(members).chain([term(&endpoint.id)]).map(move |term| (term, namespace))
     }
 
     /// The endpoints that have this port or address.
@@ -175,11 +189,7 @@ impl Endpoints {
 
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
-        self.namespaces.len()
-            + self.namespaces_by_label.len()
-            + self.slots.len()
-            + self.endpoints.len()
-            + self.postings.0.len()
+        self.namespaces.len() + self.namespaces_by_label.len() + self.endpoints.len() + self.postings.0.len()
     }
 }
 
@@ -201,14 +211,12 @@ impl Selections {
             labels = [ANY].into();
         }
         let filing = Filing(namespaces.iter().flat_map(|n| labels.iter().map(|l| (*n, *l))).collect());
-        self.0.0.extend(filing.0.iter().map(|(namespace, label)| (*namespace, *label, slot)));
+        self.0.insert(filing.0.iter().copied(), slot);
         filing
     }
 
     pub fn remove(&mut self, filing: &Filing, slot: usize) {
-        for (namespace, label) in &filing.0 {
-            self.0.0.remove(&(*namespace, *label, slot));
-        }
+        self.0.remove(filing.0.iter().copied(), slot);
     }
 
     /// Every selection that could take an endpoint with these labels.

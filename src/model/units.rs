@@ -1,6 +1,6 @@
 //! Compiles what is stale, and links the result to the feeds' address sets.
 
-use std::sync::Arc;
+use internment::ArcIntern;
 
 use super::Model;
 use super::endpoint::probe_addresses;
@@ -134,8 +134,11 @@ impl Model {
         self.feeds.hand_over(&unit, &old.feeds, &held);
         match (&group, old.group) {
             (Some(group), _) => {
-                let acls =
-                    group.acls.iter().map(|acl| Arc::new(acl.columns(&group.external_ids, &self.settings))).collect();
+                let acls = group
+                    .acls
+                    .iter()
+                    .map(|acl| ArcIntern::new(acl.columns(&group.external_ids, &self.settings)))
+                    .collect();
                 self.define_group(&group.id, Some(Shape { external_ids: group.external_ids.clone(), acls, rate: 0 }));
             }
             (None, Some(id)) => self.define_group(&id, None),

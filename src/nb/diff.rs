@@ -1,7 +1,6 @@
 //! How one row in the database differs from the model's.
 
-use std::sync::Arc;
-
+use internment::ArcIntern;
 use uuid::Uuid;
 
 use super::Replica;
@@ -95,18 +94,18 @@ pub fn compare<'a>(id: &RowId, dirt: &RowDirt, desired: &'a Desired, replica: &'
 }
 
 /// An ACL's identity within its group is its `external_ids`.
-fn compare_acls<'a>(wanted: &'a [Arc<Acl>], group: &Stored, replica: &'a Replica) -> Vec<AclEdit<'a>> {
+fn compare_acls<'a>(wanted: &'a [ArcIntern<Acl>], group: &Stored, replica: &'a Replica) -> Vec<AclEdit<'a>> {
     let mut unmatched: rustc_hash::FxHashMap<_, _> = wanted.iter().map(|acl| (&acl.external_ids, &**acl)).collect();
     let mut edits = Vec::new();
     for &uuid in &group.children {
-        let old = replica.acl(uuid).map(|acl| &**acl);
+        let old = replica.acl(uuid);
         match old.and_then(|old| Some((old, unmatched.remove(&old.external_ids)?))) {
             Some((old, new)) if old == new => {}
             Some((old, new)) => edits.push(AclEdit::Update { uuid, old, new }),
             None => edits.push(AclEdit::Remove(uuid, old)),
         }
     }
-    edits.extend(unmatched.into_values().map(AclEdit::Add));
+    edits.extend(wanted.iter().filter_map(|acl| unmatched.remove(&acl.external_ids)).map(AclEdit::Add));
     edits
 }
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::sync::Arc;
 
+use internment::ArcIntern;
 use rustc_hash::{FxHashMap, FxHashSet};
 use uuid::Uuid;
 
@@ -59,9 +59,9 @@ pub struct Changes {
 pub struct Replica {
     pub tiers: bool,
     pub topology: Topology,
-    rows: FxHashMap<RowId, Stored>,
+    rows: FxHashMap<RowId, Box<Stored>>,
     ids: FxHashMap<Uuid, RowId>,
-    acls: FxHashMap<Uuid, Arc<Acl>>,
+    acls: FxHashMap<Uuid, ArcIntern<Acl>>,
     bands: FxHashMap<Uuid, Band>,
     /// (child, parent)
     parents: BTreeSet<(Uuid, Uuid)>,
@@ -86,28 +86,16 @@ impl Replica {
     }
 
     pub fn row(&self, id: &RowId) -> Option<&Stored> {
-        self.rows.get(id)
+        self.rows.get(id).map(|row| &**row)
     }
 
     pub fn rows(&self) -> impl Iterator<Item = (&RowId, &Stored)> {
-        self.rows.iter()
+        self.rows.iter().map(|(id, row)| (id, &**row))
     }
 
     /// `None` for an ACL that someone else hung on a group of ours.
-    pub fn acl(&self, uuid: Uuid) -> Option<&Arc<Acl>> {
-        self.acls.get(&uuid)
-    }
-
-    /// Drops our copy of each of a group's ACLs that equals the model's, and shares the model's.
-    pub fn share_acls(&mut self, group: &RowId, wanted: &[Arc<Acl>]) {
-        let wanted: FxHashMap<_, _> = wanted.iter().map(|acl| (&acl.external_ids, acl)).collect();
-        for uuid in self.rows.get(group).into_iter().flat_map(|row| &row.children) {
-            if let Some(acl) = self.acls.get_mut(uuid)
-                && let Some(same) = wanted.get(&acl.external_ids).filter(|same| ***same == *acl)
-            {
-                *acl = Arc::clone(same);
-            }
-        }
+    pub fn acl(&self, uuid: Uuid) -> Option<&Acl> {
+        self.acls.get(&uuid).map(|acl| &**acl)
     }
 
     pub fn acl_count(&self) -> usize {
@@ -184,7 +172,7 @@ impl Replica {
         uuid: Uuid,
         columns: Option<Columns>,
         mut dirt: Option<&mut Dirt>,
-    ) -> Option<(RowId, Stored)> {
+    ) -> Option<(RowId, Box<Stored>)> {
         let stays = columns.as_ref().is_some_and(|columns| columns.0.iter().all(|(column, _)| column != "name"));
         if let (true, Some(id)) = (stays, self.ids.get(&uuid)) {
             let row = self.rows.get_mut(id)?;
@@ -203,7 +191,7 @@ impl Replica {
             }
             self.rows.remove(&id)
         });
-        let mut row = old.unwrap_or(Stored { uuid, ..Stored::default() });
+        let mut row = old.unwrap_or_else(|| Box::new(Stored { uuid, ..Stored::default() }));
         let Some(Columns(columns)) = columns else {
             for child in row.children {
                 self.parents.remove(&(child, uuid));
@@ -235,14 +223,14 @@ impl Replica {
             }
         }
         if let Some(Columns(columns)) = columns {
-            let mut acl = old.map(Arc::unwrap_or_clone).unwrap_or_default();
+            let mut acl = old.as_deref().cloned().unwrap_or_default();
             for (column, datum) in columns {
                 apply_to_acl(&mut acl, &column, datum);
             }
             for id in acl.dependencies() {
                 *self.named.entry(id).or_default() += 1;
             }
-            self.acls.insert(uuid, Arc::new(acl));
+            self.acls.insert(uuid, ArcIntern::new(acl));
         }
         self.touch_parents(uuid, dirt);
     }
@@ -346,8 +334,8 @@ fn apply_to_acl(acl: &mut Acl, column: &str, datum: Datum) {
     }
 }
 
-fn patch(pairs: &mut Pairs, difference: Datum) {
-    let mut map = pairs.as_slice().to_vec();
+pub(super) fn patch(pairs: &mut Pairs, difference: Datum) {
+    let mut map = pairs.to_vec();
     difference.patch(&mut map);
     *pairs = map.into_iter().collect();
 }

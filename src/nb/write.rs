@@ -220,7 +220,7 @@ pub struct Fence(pub RowId);
 impl Fence {
     /// The token that the replica shows.
     pub fn holder(&self, replica: &Replica) -> Option<Name> {
-        replica.row(&self.0).map(|row| row.external_ids.get(key::LEADER).cloned().unwrap_or_default())
+        replica.row(&self.0).map(|row| row.external_ids.get(key::LEADER).unwrap_or_default().into())
     }
 
     pub fn require(&self, replica: &Replica, token: &Name) -> Operation {
@@ -262,7 +262,7 @@ fn member_column(id: &RowId) -> &'static str {
 }
 
 fn map(pairs: &Pairs) -> Datum {
-    Datum::Map(pairs.as_slice().to_vec())
+    Datum::Map(pairs.to_vec())
 }
 
 fn set(members: impl IntoIterator<Item = Member>) -> Datum {

@@ -30,9 +30,9 @@ pub fn object(kind: Kind, path: &str, mut body: Value) -> Change {
     (id, Decoder::default().decode(kind, body).unwrap().object)
 }
 
-pub fn uid(object: &Object) -> &str {
+pub fn uid(object: &Object) -> String {
     let Object::Pod(pod) = object else { panic!("not a pod") };
-    &pod.uid.0
+    pod.uid.to_string()
 }
 
 pub fn namespace(name: &str, team: &str, logging: &str) -> Change {

@@ -23,7 +23,7 @@ pub struct Picture(pub BTreeMap<Name, Entry>);
 type Effect<'a> = (Option<&'a Cell>, &'a BTreeSet<Atom>, BTreeMap<&'a str, &'a BTreeSet<Atom>>);
 
 fn map(pairs: &Pairs) -> Datum {
-    Datum::Map(pairs.as_slice().to_vec())
+    Datum::Map(pairs.to_vec())
 }
 
 fn acl_row(acl: &Acl) -> Row {

@@ -103,12 +103,8 @@ impl Schedule {
             }
             20 => return self.sim.remove_port(&path),
             21..26 => {
-                let pod = self
-                    .sim
-                    .api
-                    .get(&super::objects::id(Kind::Pod, &path))
-                    .filter(|_| self.rng.u8(..4) == 0)
-                    .map(|pod| uid(pod).to_owned());
+                let pod =
+                    self.sim.api.get(&super::objects::id(Kind::Pod, &path)).filter(|_| self.rng.u8(..4) == 0).map(uid);
                 return self.sim.add_port(&path, &addresses, pod.as_deref());
             }
             26..29 => gone(Kind::NetworkPolicy, &path),

@@ -9,31 +9,18 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use uuid::Uuid;
 
-use super::replica::toggle;
+use super::replica::{patch, toggle};
 use crate::cluster::{Id, Kind, Name, Object, Port, Switch, Uid};
 use crate::cni::{Cni, PortFacts};
 use crate::model::Change;
 use crate::ovsdb::{Columns, Datum};
+use crate::rows::Pairs;
 
-/// The keys of `external_ids`, `options` and `other_config` that mean something to us.
-const KEYS: [&str; 5] = ["pod", "namespace", "iface-id-ver", "vendor", "subnet"];
-
-/// Those keys' values. No two of the columns share a key.
-#[derive(Default)]
-struct Notes([Option<Name>; KEYS.len()]);
-
-impl Notes {
-    fn get(&self, key: &str) -> Option<&Name> {
-        self.0[KEYS.iter().position(|known| *known == key)?].as_ref()
-    }
-
-    fn patch(&mut self, difference: Datum, keys: &[&str]) {
-        let Datum::Map(pairs) = difference else { return };
-        for (key, value) in pairs.into_iter().filter(|(key, _)| keys.contains(&key.as_str())) {
-            if let Some(at) = KEYS.iter().position(|known| *known == key) {
-                self.0[at] = (self.0[at].as_ref() != Some(&value)).then_some(value);
-            }
-        }
+/// Keeps those keys of a map column that mean something to us. No two of a row's columns share such a key.
+fn note(notes: &mut Pairs, difference: Datum, keys: &[&str]) {
+    if let Datum::Map(mut pairs) = difference {
+        pairs.retain(|(key, _)| keys.contains(&key.as_str()));
+        patch(notes, Datum::Map(pairs));
     }
 }
 
@@ -46,7 +33,7 @@ struct PortRow {
     addresses: Vec<Name>,
     /// For a router port, its MAC.
     dynamic_addresses: Name,
-    notes: Notes,
+    notes: Pairs,
 }
 
 impl PortRow {
@@ -54,9 +41,12 @@ impl PortRow {
         if self.on_router {
             return Some(Id::global(Kind::RouterPort, self.name.clone()));
         }
-        let note = |key| self.notes.get(key).map(Name::as_str);
-        cni.identify(&PortFacts { name: &self.name, pod: note("pod"), namespace: note("namespace") })
-            .filter(|_| !self.special)
+        cni.identify(&PortFacts {
+            name: &self.name,
+            pod: self.notes.get("pod"),
+            namespace: self.notes.get("namespace"),
+        })
+        .filter(|_| !self.special)
     }
 
     fn words(&self) -> impl Iterator<Item = &str> {
@@ -69,14 +59,14 @@ impl PortRow {
 
     fn record(&self, uuid: Uuid) -> Object {
         let addresses: BTreeSet<_> = self.ips().collect();
-        let pod = self.notes.get("iface-id-ver").filter(|uid| !uid.is_empty()).cloned().map(Uid);
+        let pod = self.notes.get("iface-id-ver").filter(|uid| !uid.is_empty()).map(Uid::from);
         Object::Port(Arc::new(Port { uuid, addresses: addresses.into_iter().collect(), pod }))
     }
 }
 
 #[derive(Default)]
 struct SwitchRow {
-    notes: Notes,
+    notes: Pairs,
     ports: FxHashSet<Uuid>,
     /// The ports that are not a pod's main port.
     others: BTreeSet<Uuid>,
@@ -137,8 +127,8 @@ impl Topology {
                 "type" => port.special = !datum.text().is_empty(),
                 "addresses" | "networks" => datum.texts().for_each(|entry| toggle(&mut port.addresses, entry)),
                 "dynamic_addresses" | "mac" => port.dynamic_addresses = datum.text(),
-                "external_ids" => port.notes.patch(datum, &["pod", "namespace"]),
-                "options" => port.notes.patch(datum, &["iface-id-ver"]),
+                "external_ids" => note(&mut port.notes, datum, &["pod", "namespace"]),
+                "options" => note(&mut port.notes, datum, &["iface-id-ver"]),
                 _ => {}
             }
         }
@@ -155,8 +145,8 @@ impl Topology {
         for (column, datum) in columns {
             match column.as_str() {
                 "ports" => switch.toggled.extend(datum.uuids()),
-                "external_ids" => switch.notes.patch(datum, &["vendor"]),
-                "other_config" => switch.notes.patch(datum, &["subnet"]),
+                "external_ids" => note(&mut switch.notes, datum, &["vendor"]),
+                "other_config" => note(&mut switch.notes, datum, &["subnet"]),
                 _ => {}
             }
         }
