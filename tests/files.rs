@@ -35,6 +35,12 @@ fn policy(spec: &str) -> String {
     )
 }
 
+fn workload(kind: &str, app: &str) -> String {
+    format!(
+        "apiVersion: apps/v1\nkind: {kind}\nmetadata: {{namespace: shop, name: w}}\nspec: {{template: {{metadata: {{labels: {{app: {app}}}}}}}}}\n---\n"
+    )
+}
+
 fn cluster_policy(spec: &str) -> String {
     format!(
         "apiVersion: policy.networking.k8s.io/v1alpha2\nkind: ClusterNetworkPolicy\nmetadata: {{name: c}}\nspec: {spec}\n"
@@ -172,6 +178,54 @@ fn workloads_stand_in_for_pods() {
 }
 
 #[test]
+fn a_pod_with_no_address_is_in_the_private_range_and_in_no_smaller_block() {
+    for (block, flag, status) in [
+        ("cidr: 0.0.0.0/0, except: [169.254.169.254/32]", "", 0),
+        ("cidr: 0.0.0.0/0, except: [10.0.0.0/8]", "", 1),
+        ("cidr: 10.0.0.0/8", "", 0),
+        ("cidr: 10.244.0.0/16", "", 1),
+        ("cidr: 'fd00::/8'", " -6", 0),
+        ("cidr: '::/0', except: ['fc00::/7']", " -6", 1),
+    ] {
+        let input =
+            workload("Deployment", "web") + &policy(&format!("{{ingress: [{{from: [{{ipBlock: {{{block}}}}}]}}]}}"));
+        let answer = run(&format!("explain -f - --from shop/w --to shop/w --port 80{flag}"), &input);
+        assert_has(&answer.out, &["taken to be in 10.0.0.0/8"]);
+        let matrix: Value = serde_json::from_str(&run("matrix -f - -o json", &input).out).unwrap();
+        let listed = matrix["connections"].as_array().unwrap().iter().any(|flow| flow["from"] == flow["to"]);
+        assert_eq!((answer.status, listed), (status, status == 0), "{block}");
+    }
+}
+
+#[test]
+fn a_name_that_two_workloads_have_needs_its_kind() {
+    let input = workload("Deployment", "web") + &workload("DaemonSet", "other");
+    let explain =
+        |from| run(&format!("explain -f examples/shop - --from shop/{from} --to shop/api --port 8080"), &input);
+    assert_has(&explain("w").err, &["shop/daemonset/w, shop/deployment/w"]);
+    assert_eq!(["w", "deployment/w", "daemonset/w"].map(|from| explain(from).status), [2, 0, 1]);
+}
+
+#[test]
+fn an_edited_template_counts_even_beside_the_pods_of_an_export() {
+    let owner = json!([{"kind": "DaemonSet", "name": "w", "controller": true}]);
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "shop", "name": "w-1", "labels": {"app": "web"}, "ownerReferences": owner}});
+    let export = |app| workload("DaemonSet", app) + &pod.to_string();
+    let base = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&base, export("web")).unwrap();
+    let plan = |app| run(&format!("plan --base examples/shop {} -f -", base.path().display()), export(app));
+    assert_eq!(plan("web").status, 0);
+    assert_has(&plan("other").out, &["- shop/daemonset/w", "8080/tcp"]);
+}
+
+#[test]
+fn a_chart_and_a_binary_secret_are_passed_over() {
+    let input = "apiVersion: v2\nname: chart\n---\napiVersion: v1\nkind: Secret\ndata: {key: !!binary /w==}";
+    let answer = run("render -f examples/shop -", input);
+    assert_eq!((answer.status, answer.out), (0, run("render -f examples/shop", "").out), "{}", answer.err);
+}
+
+#[test]
 fn replicas_are_not_one_pod_and_a_dated_job_is_not_a_cron_job() {
     let job = "apiVersion: batch/v1\nkind: Job\nmetadata: {namespace: shop, name: move-20260101}\nspec: {template: {}}";
     let to_itself =
@@ -214,6 +268,7 @@ fn a_mistake_in_a_policy_is_an_error_that_names_the_file_the_document_and_the_fi
     for (document, cause) in [
         (policy("{podSelecter: {}}"), "spec.podSelecter: unknown field"),
         (policy("{podSelector: {app: web}}"), "spec.podSelector.app: unknown field"),
+        (policy("{podSelector: {app: }}"), "spec.podSelector.app: unknown field"),
         (policy("{podSelector: []}"), "spec.podSelector: a list is not allowed"),
         (policy("{podSelector: {matchLabels: {app: }}}"), "spec.podSelector.matchLabels.app: invalid type: null"),
         (policy("{podSelector: {matchLabels: {app: yes}}}"), "spec.podSelector.matchLabels.app: invalid type: boolean"),
@@ -239,6 +294,15 @@ fn a_mistake_in_a_policy_is_an_error_that_names_the_file_the_document_and_the_fi
         (ingress("{ports: [{port: 65536}]}"), "ports[0].port: 65536"),
         (ingress("{ports: [{port: 80, endPort: 79}]}"), "ports[0].endPort"),
         (ingress("{ports: [{protocol: tcp}]}"), "ports[0].protocol"),
+        ("{kind: List, itmes: []}".to_owned(), "itmes: unknown field"),
+        (workload("Deployment", "web").replace("namespace", "namspace"), "metadata.namspace: unknown field"),
+        (admin("").replace("k8s.io", "k8.io"), "apiVersion: expected policy.networking.k8s.io/v1alpha2"),
+        (admin("egress: [{action: Deny, to: [{networks: ['::/0', '::/0']}]}]"), "networks[1]: repeats"),
+        (
+            admin(&format!("ingress: [{{action: Deny, from: [{}]}}]", "{namespaces: {}},".repeat(26))),
+            "from: at most 25",
+        ),
+        (admin(&format!("ingress: [{{name: {}}}]", "n".repeat(101))), "name: at most 100"),
         (cluster_policy("{tier: Admin, subject: {namespaces: {}}}"), "spec.priority"),
         (admin("ingress: [{action: Allow, from: [{namespaces: {}}]}]"), "spec.ingress[0].action"),
         (
@@ -260,7 +324,7 @@ fn input_that_is_ambiguous_or_past_a_limit_is_refused() {
     for (path, input, cause) in [
         ("-", policy("{ingress: [], ingress: [{}]}"), "duplicate"),
         ("-", r#"{"spec": {}, "spec": {}}"#.to_owned(), "duplicate key \"spec\""),
-        ("-", format!("a0: &a0 x\n{bomb}"), "limit"),
+        ("-", format!("a0: &a0 x\n{bomb}"), "too large or too complex"),
         ("-", format!("a: {}", "[".repeat(100_000)), "invalid YAML"),
         ("-", "[".repeat(100_000), "recursion limit"),
         (large.path().to_str().unwrap(), String::new(), "larger than the limit of 128 MiB"),

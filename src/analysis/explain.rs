@@ -1,16 +1,18 @@
 //! The verdict on one connection, and the reasons for it.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::world::{End, World, is_placeholder, matching, nets_hold};
+use super::world::{ASSUMPTION, End, World, matching};
 use crate::cluster::{
     Action, Class, Direction, Family, Id, Kind, Labels, Name, Peer, Policy, Protocol, Rule, Selector, Service, Tier,
 };
+use crate::cni::Cni;
 use crate::compile::Purpose;
 use crate::model::{Endpoint, EndpointId};
 use crate::rows::{Acl, Member, RowId};
@@ -141,16 +143,25 @@ fn locate<'a>(world: &'a World, target: &Target) -> anyhow::Result<Vec<Located<'
         }
         Target::Named { namespace, name } => (namespace, name.strip_prefix("pod/").unwrap_or(name)),
     };
-    let of_workload = |(id, _): &(&Id, _)| {
-        let workload = world.cluster().pod(id).and_then(|pod| pod.workload.as_ref());
-        workload.is_some_and(|workload| {
-            workload.eq_ignore_ascii_case(name) || workload.split_once('/').is_some_and(|(_, short)| short == name)
-        })
-    };
+    let mut workloads = BTreeMap::new();
+    for (id, _) in world.cluster().within(Kind::Pod, namespace) {
+        if let Some(workload) = world.cluster().pod(id).and_then(|pod| pod.workload.as_deref())
+            && (workload.eq_ignore_ascii_case(name) || workload.split_once('/').is_some_and(|(_, short)| short == name))
+        {
+            workloads.entry(workload).or_insert(id);
+        }
+    }
+    ensure!(
+        workloads.len() < 2,
+        "several workloads have this name; give one of {}",
+        workloads
+            .keys()
+            .map(|workload| format!("{namespace}/{}", workload.escape_debug()))
+            .collect::<Vec<_>>()
+            .join(", ")
+    );
     let exact = endpoints.get(&EndpointId { class: Class::Pod, namespace: namespace.clone(), name: name.into() });
-    let Some(pod) = exact
-        .or_else(|| endpoints.get(&EndpointId::pod(world.cluster().within(Kind::Pod, namespace).find(of_workload)?.0)))
-    else {
+    let Some(pod) = exact.or_else(|| endpoints.get(&EndpointId::pod(workloads.values().next()?))) else {
         bail!(
             "there is no pod or workload {namespace}/{} on the pod network; for a host-network pod, give its node's address",
             name.escape_debug()
@@ -178,7 +189,7 @@ impl Packet<'_> {
             pod: endpoint
                 .filter(|endpoint| endpoint.pod.is_some())
                 .map(|pod| format!("{}/{}", pod.id.namespace, pod.id.name)),
-            address: Some(end.address).filter(|address| !is_placeholder(*address)),
+            address: (!end.assumed).then_some(end.address),
             port: endpoint.and_then(|endpoint| endpoint.ports().next()),
         };
         let (from, to) = (place(self.from), place(self.to));
@@ -200,7 +211,15 @@ impl Packet<'_> {
         if to_itself {
             notes.push("A pod's traffic to itself never leaves it, so no policy applies.".to_owned());
         } else if from.address.and(to.address).is_none() && self.world.blocks().next().is_some() {
-            notes.push("A pod with no address is taken to be in no ipBlock but 0.0.0.0/0 and ::/0.".to_owned());
+            notes.push(ASSUMPTION.to_owned());
+        }
+        if self.world.model.settings().cni == Cni::OvnKubernetes
+            && self.from.endpoint.is_some_and(|from| from.id.class == Class::Node)
+        {
+            notes.push(
+                "Under ovn-kubernetes a node reaches its pods from address 2 of its pod subnet, not from this one."
+                    .to_owned(),
+            );
         }
         let [ingress, egress] = Direction::BOTH.map(|direction| {
             if to_itself {
@@ -299,12 +318,14 @@ impl Packet<'_> {
         let misses = |wanted: &Peer| match (wanted, peer.endpoint.filter(|endpoint| !endpoint.id.namespace.is_empty()))
         {
             (Peer::Any, _) => Vec::new(),
-            (Peer::Block(block), _) if nets_hold(&block.nets(), address) => Vec::new(),
+            (Peer::Block(block), _) if block.nets().iter().any(|net| net.contains(&address)) => Vec::new(),
             (Peer::Block(block), _) => {
                 let detail = match block.except.iter().find(|hole| hole.contains(&address)) {
-                    _ if is_placeholder(address) => {
-                        format!("wants an address in {}, and the pod has none yet", block.cidr)
-                    }
+                    Some(hole) if peer.end.assumed => format!(
+                        "the pod has no address yet, and is taken to be in {hole}, an exception to {}",
+                        block.cidr
+                    ),
+                    None if peer.end.assumed => format!("wants an address in {}, and the pod has none yet", block.cidr),
                     Some(hole) => format!("{address} is in {hole}, an exception to {}", block.cidr),
                     None => format!("{address} is not in {}", block.cidr),
                 };

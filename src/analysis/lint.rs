@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::world::{World, allowed};
+use super::world::{ASSUMPTION, World, allowed, is_placeholder};
 use crate::cluster::{
     Class, Cluster, Direction, Family, Id, Kind, Labels, NAMESPACE_LABEL, Name, NamedPort, Namespace, Object, Peer,
     Pod, Policy, Protocol, Selection, Service,
@@ -16,6 +16,7 @@ const DNS_LABEL: (Name, Name) = (Name::new_inline("k8s-app"), Name::new_inline("
 
 /// Warnings about the policies that are `applied`, and about pods that lose DNS.
 pub fn lint(before: &World, after: &World, applied: impl Fn(&Id) -> bool) -> Vec<String> {
+    let lacks_addresses = after.model.endpoints().iter().flat_map(Endpoint::addresses).any(is_placeholder);
     // Files seldom hold the cluster's DNS, and a rule that selects it is not a mistake.
     let with_dns = |world: &World| {
         with_dns(world.cluster()).map(|cluster| World::new(cluster, world.model.settings().clone(), &[]))
@@ -28,6 +29,11 @@ pub fn lint(before: &World, after: &World, applied: impl Fn(&Id) -> bool) -> Vec
         .iter()
         .flat_map(|(id, policy)| unmatched(after, policy).into_iter().map(move |what| format!("{id}: {what}")))
         .collect();
+
+    let rules =
+        policies.iter().flat_map(|(_, policy)| Direction::BOTH.map(|direction| policy.rules(direction))).flatten();
+    let has_block = rules.flat_map(|rule| &rule.peers).any(|peer| matches!(peer, Peer::Block(_)));
+    warnings.extend((has_block && lacks_addresses).then(|| ASSUMPTION.to_owned()));
 
     let could_resolve = resolvers(before);
     let governing = policies.iter().filter(|(_, policy)| {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::parties::{Party, PartyKind, parties};
-use super::world::{End, World, allowed, nets_hold};
+use super::world::{End, World, allowed};
 use crate::cluster::{Direction, Family, Name, PortSet};
 use crate::compile::{Expr, Purpose, SetRef, Side};
 
@@ -135,7 +135,7 @@ impl Peers<'_> {
                     .iter()
                     .filter(|net| net.prefix_len() > 0)
                     .flat_map(|net| self.by_address.range(net.network()..=net.broadcast()));
-                found.extend(within.filter(|(address, _)| nets_hold(nets, **address)).flat_map(|(_, parties)| parties));
+                found.extend(within.flat_map(|(_, parties)| parties));
             }
             _ => {}
         }

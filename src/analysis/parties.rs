@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::world::{End, World, is_placeholder};
+use super::world::{End, World};
 use crate::cluster::{Block, Class, Family, Name, Selector};
 use crate::model::{Endpoint, EndpointId};
 use crate::rows::key;
@@ -48,9 +48,12 @@ impl Party {
     /// How one of its members looks in a world, if it exists there with an address of this family.
     pub(super) fn end<'a>(&self, world: &'a World, family: Family) -> Option<End<'a>> {
         match &self.sample {
-            Sample::Address(address) => {
-                (Family::of(*address) == family).then_some(End { address: *address, groups: &[], sets: &[] })
-            }
+            Sample::Address(address) => (Family::of(*address) == family).then_some(End {
+                address: *address,
+                assumed: false,
+                groups: &[],
+                sets: &[],
+            }),
             Sample::Endpoint(id) => {
                 let endpoint = world.model.endpoints().get(id)?;
                 Some(world.end(Some(endpoint), endpoint.addresses().find(|address| Family::of(*address) == family)?))
@@ -151,14 +154,7 @@ fn signature<'a>(world: &'a World, endpoint: &Endpoint, cidrs: &BTreeSet<IpNet>)
     let groups = ends.first().into_iter().flat_map(|end| end.groups).filter(|name| !is_by_node(name)).collect();
     let innermost =
         |address| std::iter::successors(Some(IpNet::from(address)), IpNet::supernet).find(|net| cidrs.contains(net));
-    (
-        groups,
-        ends.iter()
-            .map(|end| {
-                (Family::of(end.address), end.sets, innermost(end.address).filter(|_| !is_placeholder(end.address)))
-            })
-            .collect(),
-    )
+    (groups, ends.iter().map(|end| (Family::of(end.address), end.sets, innermost(end.address))).collect())
 }
 
 /// CIDRs nest or are disjoint, so each less those directly inside it is a region that no block cuts.

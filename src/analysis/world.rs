@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
@@ -18,23 +18,28 @@ use crate::rows::Member;
 
 /// Reserved ranges, from which a pod that has no address yet borrows one.
 const PLACEHOLDERS: [IpNet; 2] = [
-    IpNet::V4(Ipv4Net::new_assert(std::net::Ipv4Addr::new(255, 0, 0, 0), 9)),
-    IpNet::V6(Ipv6Net::new_assert(std::net::Ipv6Addr::new(0x100, 0, 0, 0, 0, 0, 0, 0), 64)),
+    IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(255, 0, 0, 0), 9)),
+    IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::new(0x100, 0, 0, 0, 0, 0, 0, 0), 64)),
 ];
 
-/// Only a block that spans a whole family is known to hold such an address.
+/// Where such a pod lies among CIDRs: in the private ranges that pod networks are
+/// usually cut from, and at their very end, so as to be in no smaller block.
+const WHEREABOUTS: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::new(10, 255, 255, 255)), IpAddr::V6(Ipv6Addr::from_bits(u128::MAX ^ (2 << 120)))];
+
+pub const ASSUMPTION: &str =
+    "A pod with no address is taken to be in 10.0.0.0/8 and fd00::/8, but in no smaller block.";
+
 pub fn is_placeholder(address: IpAddr) -> bool {
     PLACEHOLDERS.iter().any(|net| net.contains(&address))
-}
-
-pub fn nets_hold(nets: &[IpNet], address: IpAddr) -> bool {
-    nets.iter().any(|net| net.contains(&address) && (net.prefix_len() == 0 || !is_placeholder(address)))
 }
 
 /// One end of a packet.
 #[derive(Clone, Copy)]
 pub struct End<'a> {
     pub address: IpAddr,
+    /// Whether that is only an assumption about a pod that has none.
+    pub assumed: bool,
     /// The port groups and the address sets that hold it, each sorted.
     pub groups: &'a [Name],
     pub sets: &'a [Name],
@@ -98,7 +103,13 @@ impl World {
     pub fn end(&self, endpoint: Option<&Endpoint>, address: IpAddr) -> End<'_> {
         let rows = |member| self.memberships.get(&member).map_or(&[][..], Vec::as_slice);
         let port = endpoint.and_then(|endpoint| endpoint.ports().next());
-        End { address, groups: port.map_or(&[], |port| rows(Member::Port(port))), sets: rows(Member::Address(address)) }
+        let assumed = endpoint.is_some() && is_placeholder(address);
+        End {
+            address: if assumed { WHEREABOUTS[Family::of(address) as usize] } else { address },
+            assumed,
+            groups: port.map_or(&[], |port| rows(Member::Port(port))),
+            sets: rows(Member::Address(address)),
+        }
     }
 
     /// The ACLs that govern this end, in the order that OVN tries them.
@@ -154,7 +165,7 @@ pub fn matching(expr: &Expr<SetRef>, family: Family, from: Option<End>, to: Opti
         Expr::Port(side, group) => holds(side, &|end| end.groups.binary_search(group).is_ok()),
         Expr::Among(side, set) => holds(side, &|end| end.sets.binary_search(&set.name).is_ok()),
         Expr::Nets(_, of, nets) if nets.iter().any(|net| net.prefix_len() == 0) => *of == family,
-        Expr::Nets(side, _, nets) => holds(side, &|end| nets_hold(nets, end.address)),
+        Expr::Nets(side, _, nets) => holds(side, &|end| nets.iter().any(|net| net.contains(&end.address))),
         Expr::Control(_) => false,
     };
     if everything { PortSet::all() } else { PortSet::default() }

@@ -20,7 +20,7 @@ Examples:
   ovn-netpol explain --from shop/web --to shop/db --port 5432/tcp
   ovn-netpol explain --from shop/api --to 203.0.113.7 --port 443 -f manifests/")]
 pub struct Explain {
-    /// The source: a pod or workload, or an address
+    /// The source: a pod, a workload (shop/web or shop/deployment/web), or an address
     #[arg(long, value_name = "NS/POD|IP")]
     from: Target,
     /// The destination. For a Service, give a backend

@@ -11,6 +11,7 @@ mod run;
 mod source;
 mod verify;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -62,7 +63,7 @@ pub fn main() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error| {
-        anstream::eprintln!("{} {error:#}", output::red("error:"));
+        let _ = writeln!(anstream::stderr(), "{} {error:#}", output::red("error:"));
         ExitCode::from(ERROR)
     })
 }

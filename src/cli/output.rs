@@ -52,7 +52,9 @@ pub fn json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
 
 pub fn warn(warnings: &[String]) {
     for warning in warnings {
-        anstream::eprintln!("{} {}", paint(AnsiColor::Yellow.on_default(), "warning:"), plain(warning));
+        // A warning that cannot be written must not change the exit status.
+        let _ =
+            writeln!(anstream::stderr(), "{} {}", paint(AnsiColor::Yellow.on_default(), "warning:"), plain(warning));
     }
 }
 

@@ -93,6 +93,7 @@ fn parse_yaml(text: &str) -> anyhow::Result<Vec<Value>> {
     let mut options = serde_saphyr::Options::default();
     options.with_snippet = false;
     options.legacy_octal_numbers = true;
+    options.ignore_binary_tag_for_string = true;
     options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
     options.alias_limits.max_total_replayed_events = MAX_ALIAS_EVENTS;
     let budget = options.budget.get_or_insert_default();
@@ -101,7 +102,8 @@ fn parse_yaml(text: &str) -> anyhow::Result<Vec<Value>> {
     // The size of the file already bounds these.
     [budget.max_documents, budget.max_nodes, budget.max_events, budget.max_merge_keys, budget.max_total_scalar_bytes] =
         [MAX_BYTES; 5];
-    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| anyhow!("invalid YAML: {error}"))
+    serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| anyhow!("invalid YAML: {}", error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
 }
 
 /// JSON in which no key repeats. The second would silently replace the first.

@@ -37,8 +37,7 @@ impl Manifests {
                 let documents = documents::read(&file).with_context(|| name.clone())?;
                 // It is what a failed export leaves behind.
                 manifests.warnings.extend(documents.is_empty().then(|| format!("{name} holds no document")));
-                for (index, mut document) in documents.into_iter().enumerate() {
-                    strict::drop_nulls(&mut document);
+                for (index, document) in documents.into_iter().enumerate() {
                     manifests.add(document, &format!("{name}, document {}", index + 1))?;
                 }
             }
@@ -87,8 +86,14 @@ impl Manifests {
         }
         for (workload, pods) in &self.templates {
             let running = existing.remove(workload).unwrap_or_default();
-            // Pods that the same files list are the truth, as in the output of `kubectl get all`.
-            if running.iter().any(|id| self.defines(id)) || !wanted(&workload.1, &running) {
+            // Pods that the same files list are the truth, as in the output of `kubectl get all`,
+            // unless the template has since been given a label that they lack.
+            let is_current = |pod: &Arc<Pod>| {
+                pods.iter().any(|(_, new)| new.labels.iter().all(|(key, value)| pod.labels.get(key) == Some(value)))
+            };
+            if running.iter().any(|id| self.defines(id) && cluster.pod(id).is_some_and(is_current))
+                || !wanted(&workload.1, &running)
+            {
                 continue;
             }
             let old: BTreeMap<_, _> =
@@ -114,7 +119,7 @@ impl Manifests {
         let items = if document.is_array() {
             Some(&mut document)
         } else {
-            document.get_mut("items").filter(|_| kind.ends_with("List"))
+            document.get_mut("items").filter(|items| kind.ends_with("List") && !items.is_null())
         };
         if let Some(items) = items {
             let Value::Array(items) = items.take() else { bail!("{origin}: items: a list is required") };
@@ -129,6 +134,16 @@ impl Manifests {
             return Ok(());
         }
         if kind.ends_with("List") && document["spec"].is_null() {
+            let mut fields = document
+                .as_object()
+                .into_iter()
+                .flat_map(|fields| fields.keys())
+                .filter(|_| kind == "List" || kind.contains("NetworkPolicy"));
+            if let Some(field) =
+                fields.find(|field| !["apiVersion", "kind", "metadata", "items"].contains(&field.as_str()))
+            {
+                bail!("{origin}: {}: unknown field", field.escape_debug());
+            }
             return Ok(());
         }
         let name = document["metadata"]["name"].as_str().filter(|_| !kind.is_empty());
@@ -148,9 +163,10 @@ impl Manifests {
         else {
             return Ok(());
         };
+        strict::drop_nulls(&mut document, record)?;
         self.complete_metadata(&mut document, record)?;
         if let Some(path) = template {
-            return self.add_workload(&document, kind, path);
+            return self.add_workload(&document, kind, path, origin);
         }
         let Decoded { id, object, .. } = strict::decode(&self.decoder, record, &document)?;
         self.warnings.extend(object.iter().flat_map(Object::problems).map(|problem| format!("{origin}: {problem}")));
@@ -172,14 +188,14 @@ impl Manifests {
         let spec = &document["spec"];
         let group = api.split_once('/').map_or("", |(group, _)| group);
         // Other projects use these kinds' names in groups of their own.
-        let is_foreign = group.contains('.') && !group.contains("k8s") && !group.starts_with("networking.");
+        let is_foreign = group.contains('.') && !group.contains("k8s") && !group.contains("networking.");
         match KNOWN.into_iter().find(|(_, known)| known.to_string().eq_ignore_ascii_case(kind)) {
             Some((expected, known)) if api == expected && kind == known.to_string() => return Ok(Some(known)),
             Some((expected, known)) if api == expected => bail!("kind: expected {known}"),
             Some((expected, Kind::NetworkPolicy | Kind::ClusterNetworkPolicy)) if !is_foreign => {
                 bail!("apiVersion: expected {expected}, not {api:?}")
             }
-            _ if kind.is_empty() && api.is_empty() && spec.is_null() => {
+            _ if kind.is_empty() && (api.is_empty() || document["metadata"].is_null()) && spec.is_null() => {
                 self.warnings.push(format!("{origin}: skipped, since it is not a Kubernetes object"))
             }
             _ if kind.is_empty() => bail!("kind: a kind is required"),
@@ -222,8 +238,9 @@ impl Manifests {
         Ok(())
     }
 
-    fn add_workload(&mut self, document: &Value, kind: &str, path: &str) -> anyhow::Result<()> {
+    fn add_workload(&mut self, document: &Value, kind: &str, path: &str, origin: &str) -> anyhow::Result<()> {
         let metadata = &document["metadata"];
+        strict::decode(&self.decoder, Kind::Pod, &json!({"metadata": metadata}))?;
         // A Deployment's ReplicaSets and a CronJob's Jobs are spoken for by their owner.
         if matches!(kind, "ReplicaSet" | "Job") && metadata["ownerReferences"][0].is_object() {
             return Ok(());
@@ -241,7 +258,9 @@ impl Manifests {
                 ));
             }
         }
-        self.templates.insert((namespace.into(), workload), pods);
+        if self.templates.insert((namespace.into(), workload), pods.clone()).is_some_and(|earlier| earlier != pods) {
+            self.warnings.push(format!("{origin}: replaces an earlier definition of {kind} {namespace}/{name}"));
+        }
         Ok(())
     }
 }

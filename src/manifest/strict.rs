@@ -1,7 +1,7 @@
 //! Decodes a document as strictly as the API server would, so that a typo
 //! never turns into a different policy.
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use serde_ignored::Path;
 use serde_json::Value;
 
@@ -23,7 +23,8 @@ const UNUSED: [&str; 10] = [
 ];
 const UNCHECKED_BELOW: [&str; 3] = ["metadata.annotations.", "metadata.ownerReferences[", "status."];
 /// The fields of a policy's spec that are read into structs.
-const MAPPINGS: [&str; 12] = [
+const MAPPINGS: [&str; 13] = [
+    "spec",
     "podSelector",
     "namespaceSelector",
     "ipBlock",
@@ -37,11 +38,17 @@ const MAPPINGS: [&str; 12] = [
     "destinationPort",
     "range",
 ];
+/// The rest of a policy's spec.
+const OTHER_FIELDS: &str = "policyTypes ingress egress from to ports protocol port endPort cidr except matchLabels \
+    matchExpressions key operator values tier priority name action protocols networks domainNames \
+    destinationNamedPort number start end";
 
 pub fn decode(decoder: &Decoder, kind: Kind, document: &Value) -> anyhow::Result<Decoded> {
-    let is_policy = matches!(kind, Kind::NetworkPolicy | Kind::ClusterNetworkPolicy);
-    if is_policy {
-        check_lists("spec", &document["spec"], false)?;
+    if is_policy(kind) {
+        walk("spec", "spec", &document["spec"], &check_list)?;
+    }
+    if kind == Kind::ClusterNetworkPolicy {
+        walk("spec", "spec", &document["spec"], &check_limits)?;
     }
     let (mut unknown, mut track) = (Vec::new(), serde_path_to_error::Track::new());
     let mut note = |path: Path| unknown.push(field(&path));
@@ -49,8 +56,9 @@ pub fn decode(decoder: &Decoder, kind: Kind, document: &Value) -> anyhow::Result
         serde_path_to_error::Deserializer::new(serde_ignored::Deserializer::new(document, &mut note), &mut track);
     let decoded = decoder.decode(kind, input).map_err(|error| anyhow!("{}: {error}", track.path()))?;
 
-    let checked =
-        |field: &&String| is_policy || (kind == Kind::Namespace && *field != "spec") || field.starts_with("metadata.");
+    let checked = |field: &&String| {
+        is_policy(kind) || (kind == Kind::Namespace && *field != "spec") || field.starts_with("metadata.")
+    };
     let known = |field: &str| UNUSED.contains(&field) || UNCHECKED_BELOW.iter().any(|prefix| field.starts_with(prefix));
     if let Some(field) = unknown.iter().filter(checked).find(|field| !known(field)) {
         bail!("{}: unknown field", field.escape_debug());
@@ -63,29 +71,68 @@ pub fn decode(decoder: &Decoder, kind: Kind, document: &Value) -> anyhow::Result
     Ok(decoded)
 }
 
-/// Removes the fields that are null, which the API server takes for absent.
-/// Labels are left to be refused: to drop one would widen a selector.
-pub fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, value| !value.is_null());
-            fields.iter_mut().filter(|(key, _)| *key != "matchLabels").for_each(|(_, value)| drop_nulls(value));
+/// Removes the fields that are null, which the API server takes for absent. In
+/// a policy's spec only real fields may be: `podSelector: {app: }` must not select everything.
+pub fn drop_nulls(document: &mut Value, kind: Kind) -> anyhow::Result<()> {
+    fn prune(value: &mut Value) {
+        match value {
+            Value::Object(fields) => {
+                fields.retain(|_, value| !value.is_null());
+                // Labels are left to be refused: to drop one would widen a selector.
+                fields.iter_mut().filter(|(key, _)| *key != "matchLabels").for_each(|(_, value)| prune(value));
+            }
+            Value::Array(items) => items.iter_mut().for_each(prune),
+            _ => {}
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
+    if is_policy(kind) {
+        walk("spec", "spec", &document["spec"], &|path, key, value| {
+            let may_be_null = MAPPINGS.contains(&key) || OTHER_FIELDS.split(' ').any(|known| known == key);
+            ensure!(!value.is_null() || may_be_null || key.is_empty(), "{path}: unknown field");
+            Ok(())
+        })?;
+    }
+    prune(document);
+    Ok(())
+}
+
+fn is_policy(kind: Kind) -> bool {
+    matches!(kind, Kind::NetworkPolicy | Kind::ClusterNetworkPolicy)
 }
 
 /// Serde would read `podSelector: []` as an empty selector, which selects everything.
-fn check_lists(path: &str, value: &Value, may_be_list: bool) -> anyhow::Result<()> {
-    match value {
-        Value::Array(_) if !may_be_list => bail!("{path}: a list is not allowed here"),
-        Value::Array(items) => {
-            items.iter().enumerate().try_for_each(|(index, item)| check_lists(&format!("{path}[{index}]"), item, false))
+fn check_list(path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
+    ensure!(!value.is_array() || !(key.is_empty() || MAPPINGS.contains(&key)), "{path}: a list is not allowed here");
+    Ok(())
+}
+
+/// The CRD's limits. The controller has none of its own, so that a later CRD may raise them.
+fn check_limits(path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
+    match (key, value) {
+        ("from" | "to" | "protocols" | "networks" | "domainNames", Value::Array(items)) => {
+            ensure!(items.len() <= 25, "{path}: at most 25 items are allowed");
+            let repeat = (0..items.len()).find(|at| items[*at].is_string() && items[..*at].contains(&items[*at]));
+            repeat.map_or(Ok(()), |at| bail!("{path}[{at}]: repeats an earlier item"))
         }
-        Value::Object(fields) => fields.iter().try_for_each(|(key, value)| {
-            check_lists(&format!("{path}.{}", key.escape_debug()), value, !MAPPINGS.contains(&key.as_str()))
-        }),
+        ("name", Value::String(name)) if name.chars().count() > 100 => {
+            bail!("{path}: at most 100 characters are allowed")
+        }
+        _ => Ok(()),
+    }
+}
+
+type Check<'a> = &'a dyn Fn(&str, &str, &Value) -> anyhow::Result<()>;
+
+/// Checks each value but those of labels, given its path and its key. An item of a list has no key.
+fn walk(path: &str, key: &str, value: &Value, check: Check) -> anyhow::Result<()> {
+    check(path, key, value)?;
+    match value {
+        Value::Array(items) => {
+            items.iter().enumerate().try_for_each(|(index, item)| walk(&format!("{path}[{index}]"), "", item, check))
+        }
+        Value::Object(fields) if key != "matchLabels" => fields
+            .iter()
+            .try_for_each(|(key, value)| walk(&format!("{path}.{}", key.escape_debug()), key, value, check)),
         _ => Ok(()),
     }
 }

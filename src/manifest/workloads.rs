@@ -54,7 +54,11 @@ pub fn pods(workload: &Value, kind: &str, path: &str) -> anyhow::Result<Vec<Valu
             };
             (first..first.saturating_add(count)).map(ordinal).collect()
         }
-        "Job" => vec![pod(name, &[("job-name", name), ("batch.kubernetes.io/job-name", name)])],
+        "Job" | "CronJob" => {
+            // A scheduled Job's name ends in its minute.
+            let job = if kind == "Job" { name.to_owned() } else { format!("{name}-00000000") };
+            vec![pod(name, &[("job-name", &job), ("batch.kubernetes.io/job-name", &job)])]
+        }
         _ => vec![pod(name, &[])],
     })
 }
