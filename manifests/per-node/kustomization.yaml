@@ -28,9 +28,10 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/volumeMounts
         value: [{name: ovn, mountPath: /var/run/ovn, readOnly: true}]
+      # Where ovn-kubernetes' Helm chart keeps the socket on the host.
       - op: add
         path: /spec/template/spec/volumes
-        value: [{name: ovn, hostPath: {path: /var/run/ovn, type: Directory}}]
+        value: [{name: ovn, hostPath: {path: /var/run/openvswitch, type: Directory}}]
   # With no leader there is no Lease, and a drain skips a DaemonSet.
   - target: {kind: (Role|RoleBinding|PodDisruptionBudget)}
     patch: |

@@ -1,23 +1,11 @@
-# For a database that listens on ssl:. Create the Secret first:
-#   kubectl -n ovn-netpol create secret generic ovn-netpol-tls --from-file=tls.key --from-file=tls.crt --from-file=ca.crt
+# For a database that listens on ssl:. The component says which Secret it needs.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: ovn-netpol
 resources: [../base]
+components: [component]
 configMapGenerator:
   - name: ovn-netpol-settings
     behavior: merge
     literals:
       - OVN_NB_DB=ssl:127.0.0.1:6641
-patches:
-  - target: {kind: Deployment}
-    patch: |
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --private-key=/etc/ovn-netpol/tls.key}
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --certificate=/etc/ovn-netpol/tls.crt}
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --ca-cert=/etc/ovn-netpol/ca.crt}
-      - op: add
-        path: /spec/template/spec/containers/0/volumeMounts
-        value: [{name: tls, mountPath: /etc/ovn-netpol, readOnly: true}]
-      - op: add
-        path: /spec/template/spec/volumes
-        value: [{name: tls, secret: {secretName: ovn-netpol-tls}}]

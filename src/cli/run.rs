@@ -25,7 +25,7 @@ const CONDITION: &str = "Enforced";
 pub struct Run {
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9430", value_parser = listen_address)]
-    listen: SocketAddr,
+    listen: Listen,
     /// The least severe log lines to print: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: Level,
@@ -58,6 +58,9 @@ pub struct Run {
     rows: RowOptions,
 }
 
+#[derive(Clone)]
+struct Listen(Vec<SocketAddr>);
+
 #[derive(Clone, Copy, ValueEnum)]
 enum LogFormat {
     Text,
@@ -81,7 +84,7 @@ impl Run {
                 Election::new(client.clone(), self.lease_namespace.as_deref(), self.lease_name, self.lease_duration)
             }),
             decoder: Decoder { cni: settings.cni, condition: condition.into() },
-            listen: self.listen,
+            listen: self.listen.0,
             transaction_size: self.transaction_size as usize,
             client,
             database,
@@ -110,9 +113,19 @@ impl Run {
     }
 }
 
-fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.replace("localhost:", "127.0.0.1:") };
-    text.parse().map_err(|_| "expected IP:PORT, such as 127.0.0.1:9430, [::]:9430 or :9430")
+/// `:PORT` is every address of both families, or of IPv4 on a host without IPv6.
+fn listen_address(text: &str) -> Result<Listen, &'static str> {
+    let choices = if text.starts_with(':') {
+        vec![format!("[::]{text}"), format!("0.0.0.0{text}")]
+    } else {
+        vec![text.replace("localhost:", "127.0.0.1:")]
+    };
+    choices
+        .iter()
+        .map(|choice| choice.parse())
+        .collect::<Result<_, _>>()
+        .map(Listen)
+        .map_err(|_| "expected IP:PORT, such as 127.0.0.1:9430, [::]:9430 or :9430")
 }
 
 fn object_name(text: &str) -> Result<String, &'static str> {

@@ -7,12 +7,12 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 use crate::cluster::Name;
 use crate::compile::Settings;
 use crate::engine::Engine;
-use crate::k8s::Role;
+use crate::k8s::{Candidate, Role};
 use crate::nb::{Fence, Replica};
 use crate::ovsdb::{Failure, Operation};
 
@@ -22,7 +22,7 @@ const CLAIM_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Leadership<'a> {
     role: watch::Receiver<Role>,
-    confirm: &'a Notify,
+    candidate: &'a Candidate,
     /// What the fence holds, and the moment that a renewal must follow for a claim to go ahead.
     seen: Option<(Option<Name>, Instant)>,
     claiming: bool,
@@ -31,8 +31,8 @@ pub struct Leadership<'a> {
 }
 
 impl<'a> Leadership<'a> {
-    pub fn new(role: watch::Receiver<Role>, confirm: &'a Notify) -> Self {
-        Self { role, confirm, seen: None, claiming: false, token: None }
+    pub fn new(role: watch::Receiver<Role>, candidate: &'a Candidate) -> Self {
+        Self { role, candidate, seen: None, claiming: false, token: None }
     }
 
     pub fn role(&self) -> Role {
@@ -51,13 +51,16 @@ impl<'a> Leadership<'a> {
 
     /// Tells the engine whether it may write. Returns a claim to send, if it is time for one.
     pub fn advance(&mut self, engine: &mut Engine) -> Option<(u64, Vec<Operation>)> {
+        if !self.candidate.fit.replace(engine.is_warm()) && engine.is_warm() {
+            self.candidate.hurry.notify_one();
+        }
         self.check_fence(engine);
         let Role::Leader { token, confirmed } = self.role() else { return None };
         let (fence, replica) = fence(engine).filter(|_| self.token.is_none() && !self.claiming)?;
         let (_, since) = self.seen.as_ref()?;
         if confirmed <= *since {
             if *since <= Instant::now() {
-                self.confirm.notify_one();
+                self.candidate.hurry.notify_one();
             }
             return None;
         }

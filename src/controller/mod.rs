@@ -23,13 +23,13 @@ use futures::future::{FutureExt, LocalBoxFuture};
 use futures::stream::{FuturesUnordered, StreamExt};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 
 use crate::api::Decoder;
 use crate::cluster::Kind;
 use crate::compile::Settings;
 use crate::engine::Engine;
-use crate::k8s::{Election, Role, Source, publish_events, publish_statuses};
+use crate::k8s::{Candidate, Election, Role, Source, publish_events, publish_statuses};
 use crate::nb::Database;
 
 use driver::Driver;
@@ -47,7 +47,8 @@ pub struct Config {
     pub decoder: Decoder,
     pub database: Database,
     pub settings: Settings,
-    pub listen: SocketAddr,
+    /// The first of these that can be bound.
+    pub listen: Vec<SocketAddr>,
     pub transaction_size: usize,
     pub election: Option<Election>,
 }
@@ -56,9 +57,9 @@ pub struct Config {
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let Config { client, decoder, database, settings, listen, transaction_size, mut election } = config;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let listener = TcpListener::bind(listen)
+    let listener = TcpListener::bind(&listen[..])
         .await
-        .with_context(|| format!("cannot listen on {listen}; choose another address with --listen"))?;
+        .with_context(|| format!("cannot listen on {}; choose another address with --listen", listen[0]))?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cni = %settings.cni, listen = %listener.local_addr()?, "starting");
 
     let metrics = Arc::new(Metrics::new());
@@ -66,8 +67,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let (notices, notice_inbox) = mpsc::channel(EVENT_BACKLOG);
     let (statuses, status_inbox) = watch::channel(Vec::new());
     let (role, role_inbox) = watch::channel(Role::Unknown);
-    let confirm = Notify::new();
-    let leadership = election.is_some().then(|| Leadership::new(role_inbox, &confirm));
+    let candidate = Candidate::default();
+    let leadership = election.is_some().then(|| Leadership::new(role_inbox, &candidate));
     let observer = Observer::new(metrics.clone(), notices, statuses);
 
     let mut tasks = FuturesUnordered::<LocalBoxFuture<anyhow::Result<Infallible>>>::new();
@@ -82,7 +83,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     tasks.push(publish_statuses(client, decoder.condition, status_inbox).boxed_local());
     tasks.push(http::serve(listener, metrics).map(Ok).boxed_local());
     if let Some(election) = &mut election {
-        tasks.push(election.run(role, &confirm).map(Ok).boxed_local());
+        tasks.push(election.run(role, &candidate).map(Ok).boxed_local());
     }
 
     let outcome = tokio::select! {
@@ -91,10 +92,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         _ = interrupt.recv() => Ok(()),
     };
     drop(tasks);
-    if let Some(election) = &election
-        && let Ok(Err(error)) = tokio::time::timeout(RESIGN_TIMEOUT, election.resign()).await
-    {
-        tracing::warn!("{error}; the Lease is left to expire");
+    if let Some(election) = &election {
+        let _ = tokio::time::timeout(RESIGN_TIMEOUT, election.resign()).await;
     }
     outcome.inspect(|()| tracing::info!("stopped; the rules stay in place"))
 }

@@ -82,7 +82,8 @@ impl Engine {
     /// Makes an attempt for each ready key in turn, until the transaction is full.
     fn gather(&mut self) -> Flight {
         let alone = self.flights.is_empty();
-        let limit = self.size_limit.div_ceil(if self.oversized && !self.unsynced.is_empty() { PIECES } else { 1 });
+        let in_pieces = self.oversized && self.unsynced.iter().any(|key| !self.stuck.contains_key(key));
+        let limit = self.size_limit.div_ceil(if in_pieces { PIECES } else { 1 });
         let (mut flight, mut size, mut company) = (Flight::default(), 0, usize::MAX);
         while let Some((_, slot)) = self.queue.front().filter(|_| size < limit) {
             company = company.min(slot.company);

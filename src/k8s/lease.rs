@@ -1,6 +1,7 @@
 //! Leader election on a Lease. The Lease decides who should write; the fence
 //! in the database is what stops anyone else.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,7 @@ const POLL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Role {
-    /// The Lease cannot be read or renewed.
+    /// The Lease cannot be read or renewed, or this replica is not fit to stand for it.
     #[default]
     Unknown,
     Standby,
@@ -29,6 +30,15 @@ pub enum Role {
         /// The Lease was still ours at some moment after this.
         confirmed: Instant,
     },
+}
+
+/// What the controller tells its election.
+#[derive(Default)]
+pub struct Candidate {
+    /// Whether it has its lists and its database, and so could write.
+    pub fit: Cell<bool>,
+    /// Asks for a round at once: a leader renews.
+    pub hurry: Notify,
 }
 
 pub struct Election {
@@ -53,12 +63,24 @@ impl Election {
         }
     }
 
-    /// `confirm` asks a leader to renew at once.
-    pub async fn run(&mut self, role: watch::Sender<Role>, confirm: &Notify) -> Infallible {
-        let (mut retry, mut term) = (Retry::default(), 0);
+    pub async fn run(&mut self, role: watch::Sender<Role>, candidate: &Candidate) -> Infallible {
+        let (mut retry, mut term, mut last_fit) = (Retry::default(), 0, Instant::now());
         loop {
             let started = Instant::now();
             let current = role.borrow().clone();
+            let leading = matches!(current, Role::Leader { .. });
+            if candidate.fit.get() {
+                last_fit = started;
+            } else if !leading || last_fit.elapsed() > self.duration {
+                // A replica that cannot write must not keep the Lease from one that can.
+                role.send_replace(Role::Unknown);
+                if leading {
+                    tracing::warn!("giving up the Lease after {:?} without the northbound database", self.duration);
+                    self.resign().await;
+                }
+                candidate.hurry.notified().await;
+                continue;
+            }
             let outcome = self.try_to_hold().await;
             match &outcome {
                 Ok(_) => retry.succeed(),
@@ -85,12 +107,18 @@ impl Election {
                 (Err(_), _) => (Role::Unknown, POLL),
             };
             role.send_replace(next);
-            let _ = tokio::time::timeout(pause, confirm.notified()).await;
+            let _ = tokio::time::timeout(pause, candidate.hurry.notified()).await;
         }
     }
 
     /// Gives the Lease up if it is ours, so that a standby need not wait for it to expire.
-    pub async fn resign(&self) -> Result<(), RequestError> {
+    pub async fn resign(&self) {
+        if let Err(error) = self.release().await {
+            tracing::warn!("{error}; the Lease is left to expire");
+        }
+    }
+
+    async fn release(&self) -> Result<(), RequestError> {
         let Some(mut lease) = request("get", "leases", self.api.get_opt(&self.name)).await? else { return Ok(()) };
         if lease
             .spec

@@ -14,7 +14,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
 pub use events::{Notice, publish_events};
-pub use lease::{Election, Role};
+pub use lease::{Candidate, Election, Role};
 pub use list::Source;
 pub use status::publish_statuses;
 pub use watch::WatchEvent;

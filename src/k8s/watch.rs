@@ -47,7 +47,8 @@ impl Source {
             // An expired version calls for a new list and is no fault. Nor is the moment
             // in which a CRD has gone but is still advertised, or has come but has no cache yet.
             let code = error.downcast_ref::<RequestError>().map(|error| error.code);
-            if code == Some(410) || (matches!(code, Some(404 | 429)) && retry.excuse()) {
+            let in_transit = self.kind == Kind::ClusterNetworkPolicy && matches!(code, Some(404 | 429));
+            if code == Some(410) || (in_transit && retry.excuse()) {
                 tracing::debug!("{error:#}");
                 sleep(PACE).await;
                 continue;

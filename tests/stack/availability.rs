@@ -28,6 +28,7 @@ fn a_standby_takes_over_and_a_deposed_leader_cannot_write() {
     stack.settle();
     let commits = stack.commits();
     proxy.set(Mode::Forward);
+    proxy.wait_for_refusal();
     first.daemon.signal(Signal::SIGCONT);
     first.wait_for_metric("leader", 0);
     first.wait_for_metric("ready", 1);
@@ -47,6 +48,40 @@ fn a_standby_takes_over_and_a_deposed_leader_cannot_write() {
     stack.api.apply(&allow("shop/in", "web", "db", 84));
     stack.settle();
     assert!(stack.allows(&web, &db, 84) && third.metric("leader") == 1.0);
+}
+
+#[test]
+fn a_replica_without_the_database_does_not_keep_the_lease() {
+    let stack = Stack::new(Ovn::New);
+    let (web, db) = (pod("shop/web", "web", 10), pod("shop/db", "db", 11));
+    stack.create([&web, &db]);
+    let remote = |verb| {
+        stack.site.shell(&format!("ovs-appctl -t $PWD/ovnnb_db.ctl ovsdb-server/{verb}-remote ptcp:6641:127.0.0.1"))
+    };
+    let first = stack.spawn(&[&ELECT[..], &["--nb-db=tcp:127.0.0.1:6641"]].concat());
+    first.wait_for_log("cannot connect");
+    first.wait_for_metric("watch_up{kind=\"Pod\"}", 1);
+    assert!(
+        stack
+            .api
+            .try_call(
+                "GET",
+                "/apis/coordination.k8s.io/v1/namespaces/default/leases/ovn-netpol",
+                &serde_json::Value::Null
+            )
+            .is_err()
+    );
+    remote("add");
+    first.wait_for_metric("leader", 1);
+    let second = stack.controller(&ELECT);
+
+    remote("remove");
+    second.wait_for_metric("leader", 1);
+    stack.api.apply(&allow("shop/in", "web", "db", 80));
+    stack.settle();
+    assert!(stack.allows(&web, &db, 80) && !stack.allows(&web, &db, 81));
+    remote("add");
+    assert_eq!(first.ready().metric("leader"), 0.0);
 }
 
 /// Makes a CA in a folder with `ovs-pki`, and the certificates `server` and `client` under it.

@@ -18,26 +18,21 @@ fn start_container(stack: &Stack, workload: &Value) -> Controller {
         "/api/v1/namespaces/ovn-netpol/configmaps/{}",
         container["envFrom"][0]["configMapRef"]["name"].as_str().unwrap()
     ));
-    // Mounts, the downward API and cluster DNS lead into the test's own folder and loopback.
+    // Mounts lead into the test's own folder.
     let local = |text: &Value| {
         let folder = site.path("").display().to_string();
-        let places = [
-            ("/etc/ovn-netpol/", folder.as_str()),
-            ("/var/run/ovn/", &folder),
-            ("$(NODE_NAME)", "n1"),
-            ("ovn-nb.kube-system.svc", "127.0.0.1"),
-        ];
+        let places = [("/etc/ovn-netpol/", folder.as_str()), ("/var/run/ovn/", &folder), ("$(NODE_NAME)", "n1")];
         places.into_iter().fold(text.as_str().unwrap().to_owned(), |text, (from, to)| text.replace(from, to))
     };
     let mut command = site.command(BINARY);
     command.args(container["args"].as_array().unwrap().iter().map(local)).env("KUBECONFIG", site.path("account"));
     command.envs(config["data"].as_object().unwrap().iter().map(|(name, value)| (name, local(value))));
-    let controller =
-        Controller::from_command(site, &mut command, container["ports"][0]["containerPort"].as_u64().unwrap() as u16)
-            .ready();
+    let port = container["ports"][0]["containerPort"].as_u64().unwrap() as u16;
+    let controller = Controller::from_command(site, &mut command, port).ready();
     for probe in ["livenessProbe", "readinessProbe"] {
         assert_eq!(controller.status(container[probe]["httpGet"]["path"].as_str().unwrap()), Some(200));
     }
+    std::net::TcpStream::connect(("::1", port)).expect("a kubelet on an IPv6 node could not probe it");
     controller
 }
 

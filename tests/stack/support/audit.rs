@@ -131,6 +131,12 @@ impl Audit {
         audit
     }
 
+    /// Watches a restarted server, and keeps the faults found so far.
+    pub fn restart(&mut self, socket: &Path) {
+        let old = std::mem::replace(self, Self::start(socket));
+        self.record.lock().unwrap().faults.append(&mut old.record.lock().unwrap().faults);
+    }
+
     /// The record, holding every commit made before this call.
     pub fn now(&self) -> MutexGuard<'_, Record> {
         let echoes = self.record.lock().unwrap().echoes;

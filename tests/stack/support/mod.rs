@@ -100,7 +100,7 @@ impl Stack {
     pub fn restart_database(&mut self, args: &[&str]) {
         self.nb = None;
         self.nb = Some(self.site.serve_database("ovnnb_db", args));
-        self.audit = Audit::start(&self.site.path("ovnnb_db.sock"));
+        self.audit.restart(&self.site.path("ovnnb_db.sock"));
     }
 
     pub fn proxy(&self) -> Proxy {

@@ -29,6 +29,8 @@ struct State {
     mode: Mode,
     /// How often a mode has struck.
     hits: usize,
+    /// Transactions that the server has refused since the mode was set.
+    refusals: usize,
 }
 
 pub struct Proxy {
@@ -55,7 +57,12 @@ impl Proxy {
     }
 
     pub fn set(&self, mode: Mode) {
-        *self.state.lock().unwrap() = State { mode, hits: 0 };
+        *self.state.lock().unwrap() = State { mode, ..State::default() };
+    }
+
+    #[track_caller]
+    pub fn wait_for_refusal(&self) {
+        wait_until("the server has refused a transaction", || self.state.lock().unwrap().refusals > 0);
     }
 
     #[track_caller]
@@ -83,7 +90,7 @@ fn requests(client: TcpStream, mut server: UnixStream, state: &Mutex<State>) {
                 strike();
             }
             Mode::Cut { delivered } if is_transaction => {
-                *state.lock().unwrap() = State { mode: Mode::Forward, hits: 1 };
+                *state.lock().unwrap() = State { hits: 1, ..State::default() };
                 let _ = client.shutdown(Shutdown::Both);
                 let _ = server.write_all(if delivered { request.to_string() } else { String::new() }.as_bytes());
                 return;
@@ -102,8 +109,10 @@ fn replies(mut client: TcpStream, server: UnixStream, state: &Mutex<State>) {
     for reply in messages(server) {
         let mut state = state.lock().unwrap();
         if state.mode == Mode::Silence {
-            (silenced, *state) = (true, State { mode: Mode::Forward, hits: 1 });
+            (silenced, *state) = (true, State { hits: 1, ..State::default() });
         }
+        state.refusals +=
+            reply["result"].as_array().into_iter().flatten().filter_map(|result| result.get("error")).count();
         drop(state);
         if !silenced && client.write_all(reply.to_string().as_bytes()).is_err() {
             break;
