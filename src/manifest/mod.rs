@@ -163,7 +163,8 @@ impl Manifests {
         else {
             return Ok(());
         };
-        strict::drop_nulls(&mut document, record)?;
+        strict::check_spec(record, &document)?;
+        strict::drop_nulls(&mut document);
         self.complete_metadata(&mut document, record)?;
         if let Some(path) = template {
             return self.add_workload(&document, kind, path, origin);

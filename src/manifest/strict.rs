@@ -44,12 +44,6 @@ const OTHER_FIELDS: &str = "policyTypes ingress egress from to ports protocol po
     destinationNamedPort number start end";
 
 pub fn decode(decoder: &Decoder, kind: Kind, document: &Value) -> anyhow::Result<Decoded> {
-    if is_policy(kind) {
-        walk("spec", "spec", &document["spec"], &check_list)?;
-    }
-    if kind == Kind::ClusterNetworkPolicy {
-        walk("spec", "spec", &document["spec"], &check_limits)?;
-    }
     let (mut unknown, mut track) = (Vec::new(), serde_path_to_error::Track::new());
     let mut note = |path: Path| unknown.push(field(&path));
     let input =
@@ -71,39 +65,48 @@ pub fn decode(decoder: &Decoder, kind: Kind, document: &Value) -> anyhow::Result
     Ok(decoded)
 }
 
-/// Removes the fields that are null, which the API server takes for absent. In
-/// a policy's spec only real fields may be: `podSelector: {app: }` must not select everything.
-pub fn drop_nulls(document: &mut Value, kind: Kind) -> anyhow::Result<()> {
-    fn prune(value: &mut Value) {
-        match value {
-            Value::Object(fields) => {
-                fields.retain(|_, value| !value.is_null());
-                // Labels are left to be refused: to drop one would widen a selector.
-                fields.iter_mut().filter(|(key, _)| *key != "matchLabels").for_each(|(_, value)| prune(value));
-            }
-            Value::Array(items) => items.iter_mut().for_each(prune),
-            _ => {}
+/// Refuses what decoding a policy's spec would let through. Nulls must still be in place.
+pub fn check_spec(kind: Kind, document: &Value) -> anyhow::Result<()> {
+    if is_policy(kind) { check(kind, "spec", "spec", &document["spec"]) } else { Ok(()) }
+}
+
+/// Removes the fields that are null, which the API server takes for absent.
+/// Labels are left to be refused: to drop one would widen a selector.
+pub fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null());
+            fields.iter_mut().filter(|(key, _)| *key != "matchLabels").for_each(|(_, value)| drop_nulls(value));
         }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
-    if is_policy(kind) {
-        walk("spec", "spec", &document["spec"], &|path, key, value| {
-            let may_be_null = MAPPINGS.contains(&key) || OTHER_FIELDS.split(' ').any(|known| known == key);
-            ensure!(!value.is_null() || may_be_null || key.is_empty(), "{path}: unknown field");
-            Ok(())
-        })?;
-    }
-    prune(document);
-    Ok(())
 }
 
 fn is_policy(kind: Kind) -> bool {
     matches!(kind, Kind::NetworkPolicy | Kind::ClusterNetworkPolicy)
 }
 
-/// Serde would read `podSelector: []` as an empty selector, which selects everything.
-fn check_list(path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
-    ensure!(!value.is_array() || !(key.is_empty() || MAPPINGS.contains(&key)), "{path}: a list is not allowed here");
-    Ok(())
+/// Checks a value and all below it but labels. An item of a list has no key.
+fn check(kind: Kind, path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
+    if kind == Kind::ClusterNetworkPolicy {
+        check_limits(path, key, value)?;
+    }
+    let is_item_or_mapping = key.is_empty() || MAPPINGS.contains(&key);
+    match value {
+        // Both `podSelector: {app: }` and `podSelector: []` would be read as a selector of everything.
+        Value::Null if !is_item_or_mapping && !OTHER_FIELDS.split(' ').any(|known| known == key) => {
+            bail!("{path}: unknown field")
+        }
+        Value::Array(_) if is_item_or_mapping => bail!("{path}: a list is not allowed here"),
+        Value::Array(items) => {
+            items.iter().enumerate().try_for_each(|(index, item)| check(kind, &format!("{path}[{index}]"), "", item))
+        }
+        Value::Object(fields) if key != "matchLabels" => fields
+            .iter()
+            .try_for_each(|(key, value)| check(kind, &format!("{path}.{}", key.escape_debug()), key, value)),
+        _ => Ok(()),
+    }
 }
 
 /// The CRD's limits. The controller has none of its own, so that a later CRD may raise them.
@@ -117,22 +120,6 @@ fn check_limits(path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
         ("name", Value::String(name)) if name.chars().count() > 100 => {
             bail!("{path}: at most 100 characters are allowed")
         }
-        _ => Ok(()),
-    }
-}
-
-type Check<'a> = &'a dyn Fn(&str, &str, &Value) -> anyhow::Result<()>;
-
-/// Checks each value but those of labels, given its path and its key. An item of a list has no key.
-fn walk(path: &str, key: &str, value: &Value, check: Check) -> anyhow::Result<()> {
-    check(path, key, value)?;
-    match value {
-        Value::Array(items) => {
-            items.iter().enumerate().try_for_each(|(index, item)| walk(&format!("{path}[{index}]"), "", item, check))
-        }
-        Value::Object(fields) if key != "matchLabels" => fields
-            .iter()
-            .try_for_each(|(key, value)| walk(&format!("{path}.{}", key.escape_debug()), key, value, check)),
         _ => Ok(()),
     }
 }
