@@ -143,10 +143,11 @@ fn locate<'a>(world: &'a World, target: &Target) -> anyhow::Result<Vec<Located<'
         }
         Target::Named { namespace, name } => (namespace, name.strip_prefix("pod/").unwrap_or(name)),
     };
+    let has_short_name = |workload: &str| workload.split_once('/').is_some_and(|(_, short)| short == name);
     let mut workloads = BTreeMap::new();
-    for (id, _) in world.cluster().within(Kind::Pod, namespace) {
-        if let Some(workload) = world.cluster().pod(id).and_then(|pod| pod.workload.as_deref())
-            && (workload.eq_ignore_ascii_case(name) || workload.split_once('/').is_some_and(|(_, short)| short == name))
+    for (id, pod) in world.cluster().pods_in(namespace) {
+        if let Some(workload) = pod.workload.as_deref()
+            && (workload.eq_ignore_ascii_case(name) || has_short_name(workload))
         {
             workloads.entry(workload).or_insert(id);
         }
@@ -167,12 +168,8 @@ fn locate<'a>(world: &'a World, target: &Target) -> anyhow::Result<Vec<Located<'
             name.escape_debug()
         );
     };
-    let is_sample = exact.is_none()
-        || pod
-            .pod
-            .as_ref()
-            .and_then(|pod| pod.workload.as_ref()?.split_once('/'))
-            .is_some_and(|(_, short)| short == name);
+    let is_sample =
+        exact.is_none() || pod.pod.as_ref().and_then(|pod| pod.workload.as_deref()).is_some_and(has_short_name);
     Ok(pod.addresses().map(|address| Located { is_sample, ..located(Some(pod), address) }).collect())
 }
 
@@ -199,7 +196,7 @@ impl Packet<'_> {
             .filter(|end| end.is_sample)
             .filter_map(|end| Some((end.endpoint?, end.endpoint?.pod.as_ref()?)))
         {
-            let mut pods = self.world.cluster().pods().filter(|(id, _)| id.namespace == sample.id.namespace);
+            let mut pods = self.world.cluster().pods_in(&sample.id.namespace);
             if pods.any(|(_, other)| other.workload == pod.workload && other.labels != pod.labels) {
                 notes.push(format!(
                     "The pods of this workload differ in their labels. The verdict is that of {}.",

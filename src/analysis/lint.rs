@@ -30,9 +30,7 @@ pub fn lint(before: &World, after: &World, applied: impl Fn(&Id) -> bool) -> Vec
         .flat_map(|(id, policy)| unmatched(after, policy).into_iter().map(move |what| format!("{id}: {what}")))
         .collect();
 
-    let rules =
-        policies.iter().flat_map(|(_, policy)| Direction::BOTH.map(|direction| policy.rules(direction))).flatten();
-    let has_block = rules.flat_map(|rule| &rule.peers).any(|peer| matches!(peer, Peer::Block(_)));
+    let has_block = policies.iter().any(|(_, policy)| policy.blocks().next().is_some());
     warnings.extend((has_block && lacks_addresses).then(|| ASSUMPTION.to_owned()));
 
     let could_resolve = resolvers(before);

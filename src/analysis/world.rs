@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
 use crate::cluster::{
-    Action, Block, Cluster, Direction, Family, Id, Kind, Name, Object, Peer, Policy, Port, PortSet, Tier, nth_address,
+    Action, Block, Cluster, Direction, Family, Id, Kind, Name, Object, Policy, Port, PortSet, Tier, nth_address,
 };
 use crate::compile::{AclSpec, Expr, Group, SetRef, Settings, Side};
 use crate::model::{Endpoint, EndpointId, Model};
@@ -176,9 +176,7 @@ fn policies(cluster: &Cluster) -> impl Iterator<Item = (&Id, &Arc<Policy>)> {
 }
 
 fn blocks(cluster: &Cluster) -> impl Iterator<Item = &Block> {
-    let rules = policies(cluster)
-        .flat_map(|(_, policy)| Direction::BOTH.into_iter().flat_map(|direction| policy.rules(direction)));
-    rules.flat_map(|rule| &rule.peers).filter_map(|peer| if let Peer::Block(block) = peer { Some(block) } else { None })
+    policies(cluster).flat_map(|(_, policy)| policy.blocks())
 }
 
 impl World {

@@ -290,10 +290,11 @@ impl Cluster {
     }
 
     pub fn pods(&self) -> impl Iterator<Item = (&Id, &Arc<Pod>)> {
-        self.of_kind(Kind::Pod).filter_map(|(id, object)| match object {
-            Object::Pod(pod) => Some((id, pod)),
-            _ => None,
-        })
+        self.of_kind(Kind::Pod).filter_map(as_pod)
+    }
+
+    pub fn pods_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = (&'a Id, &'a Arc<Pod>)> {
+        self.within(Kind::Pod, namespace).filter_map(as_pod)
     }
 
     pub fn policies(&self, kind: Kind) -> impl Iterator<Item = (&Id, &Arc<Policy>)> {
@@ -301,6 +302,13 @@ impl Cluster {
             Object::Policy(policy) => Some((id, policy)),
             _ => None,
         })
+    }
+}
+
+fn as_pod<'a>((id, object): (&'a Id, &'a Object)) -> Option<(&'a Id, &'a Arc<Pod>)> {
+    match object {
+        Object::Pod(pod) => Some((id, pod)),
+        _ => None,
     }
 }
 

@@ -151,4 +151,10 @@ impl Policy {
     pub fn rules(&self, direction: Direction) -> &[Rule] {
         self.rules[direction as usize].as_deref().unwrap_or_default()
     }
+
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        let peers =
+            Direction::BOTH.into_iter().flat_map(|direction| self.rules(direction)).flat_map(|rule| &rule.peers);
+        peers.filter_map(|peer| if let Peer::Block(block) = peer { Some(block) } else { None })
+    }
 }
