@@ -8,7 +8,7 @@ mod rig;
 mod support;
 mod workload;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
@@ -56,37 +56,41 @@ fn main() {
     for benchmark in options.benchmarks {
         println!("{benchmark:?}");
         let small = || Workload::standard(200);
-        let (workload, is_standard) = match benchmark {
-            Benchmark::Small => (small(), true),
-            Benchmark::Large => (Workload::standard(2000), true),
-            Benchmark::OneNamespace => (Workload::one_namespace(), false),
-            Benchmark::Selectors => (small().with_selectors(), false),
-            Benchmark::RealPods => (small().with_real_pods(), false),
-            Benchmark::ClusterPolicies => (small().with_cluster_policies(), false),
-            other => {
-                match other {
-                    Benchmark::Flows => flows(),
-                    Benchmark::Commands => commands(&small()),
-                    Benchmark::Failover => failover(),
-                    _ => churn(options.minutes),
-                }
-                continue;
-            }
-        };
-        let mut rig = Rig::new(workload);
-        let size = rig.api.get(&api::path(&rig.workload.pods[0])).to_string().len();
-        println!("  {} pods of {size} bytes, {} policies", rig.workload.pods.len(), rig.workload.policies.len());
-        let controller = start_up(&mut rig, options.peer.as_deref().filter(|_| is_standard));
-        changes(&rig, &controller);
-        if let Benchmark::Selectors = benchmark {
-            let watched = |sample| relabel(&rig.workload.namespaces[2], "watched", ["yes", "no"][sample as usize % 2]);
-            change(&rig, &controller, "relabel of a namespace that 1,000 policies select", watched);
-        }
-        if is_standard {
-            storm(&rig, &controller);
-            slow_database(&rig, &controller);
+        match benchmark {
+            Benchmark::Small => standard(small(), options.peer.as_deref()),
+            Benchmark::Large => standard(Workload::standard(2000), options.peer.as_deref()),
+            Benchmark::OneNamespace => drop(basics(Workload::one_namespace(), None)),
+            Benchmark::Selectors => selectors(small().with_selectors()),
+            Benchmark::RealPods => drop(basics(small().with_real_pods(), None)),
+            Benchmark::ClusterPolicies => drop(basics(small().with_cluster_policies(), None)),
+            Benchmark::Flows => flows(),
+            Benchmark::Commands => commands(&small()),
+            Benchmark::Failover => failover(),
+            Benchmark::Churn => churn(options.minutes),
         }
     }
+}
+
+/// Start-up and single changes. Leaves the controller and the servers running.
+fn basics(workload: Workload, peer: Option<&Path>) -> (Controller, Rig) {
+    let mut rig = Rig::new(workload);
+    let size = rig.api.get(&api::path(&rig.workload.pods[0])).to_string().len();
+    println!("  {} pods of {size} bytes, {} policies", rig.workload.pods.len(), rig.workload.policies.len());
+    let controller = start_up(&mut rig, peer);
+    changes(&rig, &controller);
+    (controller, rig)
+}
+
+fn standard(workload: Workload, peer: Option<&Path>) {
+    let (controller, rig) = &basics(workload, peer);
+    storm(rig, controller);
+    slow_database(rig, controller);
+}
+
+fn selectors(workload: Workload) {
+    let (controller, rig) = &basics(workload, None);
+    let watched = |sample| relabel(&rig.workload.namespaces[2], "watched", ["yes", "no"][sample as usize % 2]);
+    change(rig, controller, "relabel of a namespace that 1,000 policies select", watched);
 }
 
 /// What our rows cost OVN, with every port bound to one chassis.

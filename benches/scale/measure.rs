@@ -138,7 +138,7 @@ pub fn storm(rig: &Rig, controller: &Controller) {
         "  storm: {:.0} changes a second, using {cpu:.2} s of our CPU; quiet policy edit p50 {p50:.0} ms, p99 {p99:.0} ms",
         10_000.0 / seconds
     );
-    assert!(try_run(rig.site.command(BINARY).arg("verify")).status.success(), "the rows differ from a fresh compile");
+    verify(rig);
 }
 
 /// Relabels 10,000 pods while the database is stopped, but for a moment after each 500.
@@ -156,5 +156,9 @@ pub fn slow_database(rig: &Rig, controller: &Controller) {
     }
     controller.wait_for_metric("queue_depth", 0);
     println!("  the same with a database that mostly stands still: {before:.1} MiB before, {most:.1} at most");
+    verify(rig);
+}
+
+fn verify(rig: &Rig) {
     assert!(try_run(rig.site.command(BINARY).arg("verify")).status.success(), "the rows differ from a fresh compile");
 }

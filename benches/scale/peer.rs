@@ -19,14 +19,7 @@ pub fn cold_start(rig: &mut Rig, binary: &Path) -> [f64; 3] {
     let schemas = std::env::var("PEER_SCHEMAS").map(|folder| {
         [("NB_SCHEMA", "nb"), ("SB_SCHEMA", "sb")].map(|(name, db)| (name, format!("{folder}/ovn-{db}.ovsschema")))
     });
-    let serve = |name: &str| {
-        let mut daemon =
-            Daemon::start(site.server(name).envs(schemas.iter().flatten().cloned()), site.path(&format!("{name}.log")));
-        daemon.wait_until("the database listens", || {
-            std::os::unix::net::UnixStream::connect(site.path(&format!("{name}.sock"))).is_ok()
-        });
-        daemon
-    };
+    let serve = |name| site.start_database(name, site.server(name).envs(schemas.iter().flatten().cloned()));
     let (nb, _sb) = (serve("ovnnb_db"), serve("ovnsb_db"));
     site.shell(&format!("ovn-nbctl init -- set NB_Global . name=n1 options:name=n1; ovn-sbctl init -- chassis-add {CHASSIS} geneve 192.0.2.1"));
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::api::{Api, collection, status_request};
 use crate::support::process::Daemon;
 use crate::support::rpc::Rpc;
-use crate::support::{Ovn, Site, host, ips, mac, port_name, root, text, wait_until};
+use crate::support::{Ovn, Site, host, ips, mac, port_name, text, wait_until};
 use crate::workload::{Workload, the_node};
 
 pub struct Rig {
@@ -24,9 +24,7 @@ impl Rig {
         let site = Site::new(Ovn::New);
         let api = Api::start(&site);
         if workload.policies.iter().any(|policy| policy["kind"] == "ClusterNetworkPolicy") {
-            let crd: Value =
-                serde_json::from_slice(&std::fs::read(root().join("tests/data/crd.json")).unwrap()).unwrap();
-            api.apply(&crd);
+            api.install_crd();
         }
         api.apply(&the_node());
         for objects in [&workload.namespaces, &workload.pods, &workload.policies] {

@@ -38,7 +38,7 @@ fn the_crd_may_come_and_go_and_the_status_tells_the_truth() {
     let controller = stack.controller(&[]);
 
     for file in crds() {
-        let crd = stack.install_crd_from(&file);
+        let crd = stack.api.install_crd_from(&file);
         let policy = cluster_policy("guard", "Admin", 3, json!({"ingress": [rule("Deny", 80)]}));
         stack.api.apply(&policy);
         assert_eq!(condition(&stack, &policy)["status"], "True");
@@ -80,7 +80,7 @@ fn the_crd_may_come_and_go_and_the_status_tells_the_truth() {
 #[test]
 fn rules_keep_their_order_over_the_whole_range_of_priorities() {
     let stack = Stack::new(Ovn::New);
-    stack.install_crd();
+    stack.api.install_crd();
     let (web, db) = (pod("shop/web", "web", 10), pod("shop/db", "db", 11));
     stack.create([&web, &db]);
     // Policy i's last rule and policy i+1's first rule disagree on one port, as do its own first two rules.

@@ -163,7 +163,7 @@ fn kube_ovn_pods_are_isolated_and_still_work(ovn: Ovn) {
 fn strict_admission_holds_a_new_pod_until_its_policies_are_in() {
     let mut stack = kube_ovn(Ovn::New);
     stack.flags.push("--strict-admission");
-    stack.install_crd();
+    stack.api.install_crd();
     stack.api.apply(&pod("shop/old", "old", 10));
     let datapath = Datapath::start(&stack.site);
     let old = kube_ovn_host(&stack, &datapath, "old.shop", "old", 10);
@@ -270,7 +270,7 @@ fn beside_ovn_kubernetes_own_rows_our_verdict_counts() {
 #[test]
 fn a_wrong_profile_or_a_missing_feature_is_reported_and_cleanup_removes_only_our_rows() {
     let stack = Stack::new(Ovn::Old);
-    stack.install_crd();
+    stack.api.install_crd();
     let cluster =
         cluster_policy("admin", "Admin", 0, json!({"ingress": [{"action": "Deny", "from": [{"namespaces": {}}]}]}));
     let (web, db) = (pod("shop/web", "web", 10), pod("shop/db", "db", 11));

@@ -8,7 +8,7 @@ use crate::support::*;
 #[test]
 fn explain_verify_and_plan_answer_from_the_live_cluster_and_write_nothing() {
     let stack = Stack::new(Ovn::New);
-    stack.install_crd();
+    stack.api.install_crd();
     add_router(&stack.site, "n1");
     let owner =
         json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-5d4", "uid": "1", "controller": true}]);

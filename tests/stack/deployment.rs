@@ -39,7 +39,7 @@ fn start_container(stack: &Stack, workload: &Value) -> Controller {
 #[test]
 fn each_overlay_runs_with_its_own_arguments_and_rights() {
     let mut stack = Stack::new(Ovn::New);
-    stack.install_crd();
+    stack.api.install_crd();
     make_pki(&stack.site, "ca");
     stack.site.shell("cp ca/client-privkey.pem tls.key; cp ca/client-cert.pem tls.crt; cp ca/cacert.pem ca.crt");
     for (overlay, kind) in

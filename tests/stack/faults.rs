@@ -85,7 +85,7 @@ fn it_survives_a_database_that_restarts_comes_back_empty_is_cut_or_falls_silent(
 #[test]
 fn an_api_outage_removes_nothing_and_deletions_in_the_gap_are_seen() {
     let (mut stack, web, db) = shop();
-    stack.install_crd();
+    stack.api.install_crd();
     stack.api.apply(&cluster_policy(
         "admin",
         "Admin",
@@ -198,7 +198,7 @@ fn a_namespace_that_always_fails_delays_no_other() {
 #[test]
 fn each_change_is_one_commit_and_churn_leaves_nothing_behind() {
     let (stack, web, db) = shop();
-    stack.install_crd();
+    stack.api.install_crd();
     let admin = json!({"subject": {"pods": {"podSelector": app("locked")}}, "ingress": [{"action": "Deny", "from": [{"namespaces": {}}]}]});
     stack.api.apply(&cluster_policy("admin", "Admin", 0, admin));
     let controller = stack.controller(&[]);

@@ -23,7 +23,7 @@ fn ovn_agrees_with_kubernetes_and_with_the_commands(ovn: Ovn) {
     let mut random = Random(fastrand::Rng::with_seed(seed));
     let stack = Stack::new(ovn);
     if ovn == Ovn::New {
-        stack.install_crd();
+        stack.api.install_crd();
     }
     let _controller = stack.controller(&[]);
     let mut objects = random.cluster(ovn == Ovn::New);

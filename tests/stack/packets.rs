@@ -137,7 +137,7 @@ fn policies_allow_and_drop_real_packets(ovn: Ovn) {
 #[test]
 fn cluster_policies_pass_accept_and_deny_real_packets() {
     let stack = Stack::new(Ovn::New);
-    stack.install_crd();
+    stack.api.install_crd();
     let pods = [pod("shop/web", "web", 10), pod("shop/api", "api", 11), pod("shop/other", "other", 12)];
     stack.create(&pods);
     let datapath = Datapath::start(&stack.site);

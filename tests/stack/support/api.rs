@@ -5,7 +5,8 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use super::process::Daemon;
+use super::objects::cluster_policy;
+use super::process::{Daemon, root, wait_until};
 use super::site::Site;
 
 pub struct Api {
@@ -126,6 +127,19 @@ impl Api {
             }
         };
         status_request(object).map_or(stored, |(method, path, body)| self.call(method, &path, &body))
+    }
+
+    /// Installs the ClusterNetworkPolicy CRD that is made from the project's own types.
+    pub fn install_crd(&self) -> Value {
+        self.install_crd_from(&root().join("tests/data/crd.json"))
+    }
+
+    pub fn install_crd_from(&self, file: &std::path::Path) -> Value {
+        let crd: Value = serde_saphyr::from_str(&std::fs::read_to_string(file).unwrap()).unwrap();
+        self.call("POST", &collection(&crd), &crd);
+        let list = collection(&cluster_policy("", "", 0, json!({})));
+        wait_until("the CRD is served", || self.try_call("GET", &list, &Value::Null).is_ok());
+        crd
     }
 
     /// Deletes at once. A namespace goes without waiting for what is in it.

@@ -96,8 +96,6 @@ pub struct Record {
     pub rows: Rows,
     pub commits: usize,
     pub faults: Vec<String>,
-    /// Every state, once a test asks for them.
-    pub history: Option<Vec<Rows>>,
     echoes: usize,
 }
 
@@ -117,12 +115,11 @@ impl Audit {
         let record = audit.record.clone();
         std::thread::spawn(move || {
             while let Some(message) = rpc.receive() {
-                let Record { rows, commits, faults, history, echoes } = &mut *record.lock().unwrap();
+                let Record { rows, commits, faults, echoes } = &mut *record.lock().unwrap();
                 if message["method"] == "update" {
                     rows.apply(&message["params"][1]);
                     *commits += 1;
                     faults.extend(rows.faults());
-                    history.iter_mut().for_each(|history| history.push(rows.clone()));
                 } else {
                     *echoes += 1;
                 }

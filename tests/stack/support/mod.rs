@@ -137,19 +137,6 @@ impl Stack {
         ));
     }
 
-    /// Installs the ClusterNetworkPolicy CRD that is made from the project's own types.
-    pub fn install_crd(&self) -> Value {
-        self.install_crd_from(&root().join("tests/data/crd.json"))
-    }
-
-    pub fn install_crd_from(&self, file: &std::path::Path) -> Value {
-        let crd: Value = serde_saphyr::from_str(&std::fs::read_to_string(file).unwrap()).unwrap();
-        self.api.call("POST", &api::collection(&crd), &crd);
-        let list = api::collection(&cluster_policy("", "", 0, json!({})));
-        wait_until("the CRD is served", || self.api.try_call("GET", &list, &Value::Null).is_ok());
-        crd
-    }
-
     pub fn cli(&self, args: &[&str]) -> Output {
         try_run(self.site.command(BINARY).args(args).args(&self.flags))
     }

@@ -90,7 +90,12 @@ impl Site {
 
     /// Starts a database server, and waits until it listens.
     pub fn serve_database(&self, name: &str, args: &[&str]) -> Daemon {
-        let mut daemon = self.serve(name, args);
+        self.start_database(name, self.server(name).args(args))
+    }
+
+    /// The same, for a `server` command that has more than arguments.
+    pub fn start_database(&self, name: &str, command: &mut Command) -> Daemon {
+        let mut daemon = Daemon::start(command, self.path(&format!("{name}.log")));
         daemon.wait_until("the database listens", || {
             std::os::unix::net::UnixStream::connect(self.path(&format!("{name}.sock"))).is_ok()
         });
