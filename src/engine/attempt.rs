@@ -201,20 +201,6 @@ impl Engine {
     }
 }
 
-#[cfg(test)]
-impl Engine {
-    /// The cluster state that the database should hold if these transactions are not in it.
-    pub fn state_without(&self, uncommitted: impl Fn(u64) -> bool) -> crate::cluster::Cluster {
-        let mut cluster = self.model.cluster().clone();
-        let attempts =
-            self.flights.iter().rev().filter(|(id, _)| uncommitted(**id)).flat_map(|(_, flight)| &flight.attempts);
-        for (id, object) in attempts.flat_map(|attempt| attempt.undo.clone()) {
-            cluster.set(id, object);
-        }
-        cluster
-    }
-}
-
 fn object_of(key: &Key) -> Option<Id> {
     match key {
         Key::Namespace(name) => Some(Id::global(Kind::Namespace, name.clone())),

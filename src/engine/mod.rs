@@ -155,7 +155,6 @@ impl Engine {
 
     /// The handler for every kind of object.
     pub fn observe(&mut self, changes: impl IntoIterator<Item = Change>, now: Instant) {
-        let mut unqueued = Vec::new();
         for (id, object) in changes {
             let known = self.latest(&id);
             if known == object.as_ref() {
@@ -164,7 +163,8 @@ impl Engine {
             self.reports.extend(new_problems(&id, known, object.as_ref()));
             self.revision += 1;
             if !self.can_write() {
-                unqueued.push((id, object));
+                // The next change of the batch must be compared with this one, so it cannot wait.
+                self.model.set(id, object);
                 continue;
             }
             let key = Key::of_object(&id);
@@ -176,8 +176,8 @@ impl Engine {
             work.since.get_or_insert(now);
             work.changes.insert(id, object);
         }
-        if !unqueued.is_empty() {
-            self.model.load(unqueued);
+        if !self.can_write() {
+            self.model.settle();
         }
     }
 

@@ -162,7 +162,7 @@ fn race_08_a_retry_after_its_policy_was_deleted_leaves_nothing() {
     sim.serve(true);
     let commits = sim.commits;
     sim.settle();
-    assert_eq!((sim.picture().0.len(), sim.commits, sim.engine.queue_depth()), (0, commits, 0));
+    assert_eq!((sim.picture().0.len(), sim.commits, sim.leader.engine.queue_depth()), (0, commits, 0));
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn race_09_host_network_and_finished_pods_cause_no_work() {
         let mut body = pod_body("db", &["10.0.0.9"]);
         body[section][field] = value;
         sim.change_and_deliver(object(Pod, "shop/odd", body));
-        assert_eq!(sim.engine.queue_depth(), 0);
+        assert_eq!(sim.leader.engine.queue_depth(), 0);
     }
     sim.settle();
     assert!(sim.commits == commits && sim.complaints().is_empty());
@@ -187,7 +187,7 @@ fn race_09_host_network_and_finished_pods_cause_no_work() {
 fn race_10_nothing_outlives_its_object() {
     let mut sim = shop_with([]);
     sim.unchecked();
-    let start = sim.engine.footprint();
+    let start = sim.leader.engine.footprint();
     for cycle in 0..10_000 {
         let home = format!("ns{cycle}");
         let (pod_path, policy_path) = (format!("{home}/pod"), format!("{home}/policy"));
@@ -198,14 +198,14 @@ fn race_10_nothing_outlives_its_object() {
             sim.wait(Duration::from_secs(1));
         }
         sim.flush();
-        assert!(sim.engine.footprint() > start);
+        assert!(sim.leader.engine.footprint() > start);
         sim.remove_port(&pod_path);
         let mut deletions = [gone(Namespace, &home), gone(Pod, &pod_path), gone(NetworkPolicy, &policy_path)];
         deletions.rotate_left(cycle % 3);
         deletions.into_iter().for_each(|deletion| sim.change_and_deliver(deletion));
         sim.flush();
     }
-    assert_eq!((sim.engine.footprint(), sim.commits), (start, 20_000));
+    assert_eq!((sim.leader.engine.footprint(), sim.commits), (start, 20_000));
 }
 
 #[test]
@@ -275,7 +275,7 @@ fn race_13_a_shared_set_outlasts_its_last_user_and_failures_name_their_cause() {
     Kind::WATCHED.into_iter().for_each(|kind| sim.list(kind));
     sim.connect();
     sim.flush();
-    assert!(sim.has_address("10.0.0.2") && sim.groups_of("shop/db", "np_") == 0 && !sim.engine.is_synced());
+    assert!(sim.has_address("10.0.0.2") && sim.groups_of("shop/db", "np_") == 0 && !sim.leader.engine.is_synced());
     let [Report::Failed(failure)] = sim.complaints()[..] else { panic!("{:?}", sim.complaints()) };
     assert!(
         failure.subject.contains("lab") && failure.row.is_some() && failure.reason.contains("on purpose"),
@@ -322,6 +322,17 @@ fn race_15_editing_the_only_policy_is_one_commit() {
 }
 
 #[test]
+fn a_policy_created_and_deleted_within_one_batch_stays_deleted() {
+    let mut sim = shop_with([]);
+    sim.cut();
+    sim.change(allow("shop/in", "web", "db"));
+    sim.change(gone(NetworkPolicy, "shop/in"));
+    sim.deliver_all(NetworkPolicy);
+    sim.settle();
+    assert_eq!(sim.commits, 0);
+}
+
+#[test]
 fn a_namespace_that_always_fails_delays_no_other_and_backs_off_to_a_cap() {
     let mut sim = shop_with([]);
     sim.poison = Some("np_lab_".to_owned());
@@ -346,7 +357,7 @@ fn a_namespace_that_always_fails_delays_no_other_and_backs_off_to_a_cap() {
 
     sim.change_and_deliver(gone(Namespace, "lab"));
     sim.flush();
-    assert_eq!((sim.engine.queue_depth(), sim.engine.lasting_failures()), (0, 0));
+    assert_eq!((sim.leader.engine.queue_depth(), sim.leader.engine.lasting_failures()), (0, 0));
 }
 
 #[test]
@@ -356,7 +367,7 @@ fn what_waits_for_a_slow_database_is_bounded_by_the_cluster() {
         sim.change_and_deliver(pod("shop/db", &format!("app{round}"), "10.0.0.1"));
         sim.send();
     }
-    assert_eq!(sim.engine.queue.waiting().count(), 1);
+    assert_eq!(sim.leader.engine.queue.waiting().count(), 1);
 }
 
 #[test]

@@ -105,7 +105,8 @@ impl Model {
         (self.desired.take_dirt(), undo)
     }
 
-    fn set(&mut self, id: Id, new: Option<Object>) -> Option<Object> {
+    /// Applies one change, and returns the version that it replaces. The rows follow at the next `settle`.
+    pub fn set(&mut self, id: Id, new: Option<Object>) -> Option<Object> {
         let old = self.cluster.set(id.clone(), new.clone());
         match id.kind {
             _ if old == new => {}

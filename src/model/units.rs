@@ -36,7 +36,7 @@ impl Model {
         self.tops.contains_key(cluster_policy)
     }
 
-    pub(super) fn settle(&mut self) {
+    pub fn settle(&mut self) {
         if std::mem::take(&mut self.tops_are_stale) {
             self.allocate_priorities();
         }

@@ -1,41 +1,31 @@
 //! A deterministic simulation around the real engine. The API server, the
-//! database and the wires between them move only when told to, and every move
+//! database and the wires between them move only when told to, and every commit
 //! is followed by a check of the invariants.
 
 mod conformance;
+mod controller;
 mod database;
 pub mod objects;
+mod oracle;
 mod outsiders;
 mod picture;
 mod schedules;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use crate::cluster::{Cluster, Id, Kind};
+use crate::cluster::{Cluster, Kind};
 use crate::compile::Settings;
-use crate::engine::{Engine, Report};
+use crate::engine::Report;
 use crate::model::Change;
 use crate::nb::{Monitor, Replica};
 use crate::ovsdb::{Failure, Operation};
 
-use database::{Database, is_ours};
+use controller::{Controller, Message};
+use database::{Database, PORTS, is_ours};
 pub use picture::Picture;
 
 /// A transaction size that nothing here reaches.
 pub const UNLIMITED: usize = usize::MAX;
-
-enum Message {
-    Update(Monitor, Vec<u8>),
-    Reply(u64, Result<(), Failure>),
-}
-
-#[derive(Default)]
-struct Connection {
-    to_server: VecDeque<(u64, Vec<Operation>)>,
-    to_client: VecDeque<Message>,
-    committed: BTreeSet<u64>,
-}
 
 /// What each commit must leave in the database.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -51,7 +41,9 @@ enum Promise {
 }
 
 pub struct Sim {
-    pub engine: Engine,
+    pub leader: Controller,
+    /// It hears nothing until a schedule tells it to list and connect.
+    standby: Controller,
     pub database: Database,
     /// What the API server holds.
     pub api: Cluster,
@@ -63,21 +55,17 @@ pub struct Sim {
     pub compared: usize,
     settings: Settings,
     size_limit: usize,
-    /// Undelivered events of each kind that has been listed.
-    watches: BTreeMap<Kind, VecDeque<Change>>,
-    /// What the engine has been told.
-    told: Cluster,
-    connection: Option<Connection>,
     promise: Promise,
     now: Instant,
     mirror: Option<conformance::Mirror>,
 }
 
 impl Sim {
-    /// The controller has just been started, and has heard nothing.
+    /// The controllers have just been started, and have heard nothing.
     pub fn new(settings: Settings, size_limit: usize) -> Self {
         let mut sim = Self {
-            engine: Engine::new(settings.clone(), size_limit),
+            leader: Controller::start(&settings, size_limit, true),
+            standby: Controller::start(&settings, size_limit, false),
             database: Database::default(),
             api: Cluster::default(),
             reports: Vec::new(),
@@ -86,9 +74,6 @@ impl Sim {
             compared: 0,
             settings,
             size_limit,
-            watches: BTreeMap::new(),
-            told: Cluster::default(),
-            connection: None,
             promise: Promise::Exact,
             now: Instant::now(),
             mirror: None,
@@ -114,77 +99,98 @@ impl Sim {
         }
     }
 
-    /// Changes the API server. The event waits in its kind's watch.
+    /// Changes the API server. The event waits in its kind's watches.
     pub fn change(&mut self, (id, object): Change) {
         self.api.set(id.clone(), object.clone());
-        if let Some(watch) = self.watches.get_mut(&id.kind) {
-            watch.push_back((id, object));
+        for controller in [&mut self.leader, &mut self.standby] {
+            if let Some(watch) = controller.watches.get_mut(&id.kind) {
+                watch.push_back((id.clone(), object.clone()));
+            }
         }
     }
 
-    /// Hands the engine one event, if one waits.
+    /// Hands the leader one event, if one waits.
     pub fn deliver(&mut self, kind: Kind) -> bool {
-        let Some((id, object)) = self.watches.get_mut(&kind).and_then(VecDeque::pop_front) else { return false };
-        self.told.set(id.clone(), object.clone());
-        self.engine.observe([(id, object)], self.now);
-        true
+        self.leader.deliver(kind, 1, self.now)
+    }
+
+    /// Hands the leader all waiting events of a kind in one batch.
+    pub fn deliver_all(&mut self, kind: Kind) {
+        self.leader.deliver(kind, usize::MAX, self.now);
     }
 
     pub fn change_and_deliver(&mut self, change: Change) {
         let kind = change.0.kind;
         self.change(change);
-        while self.deliver(kind) {}
+        self.deliver_all(kind);
     }
 
-    /// The events that waited are lost, as when a watch expires.
     pub fn list(&mut self, kind: Kind) {
-        self.watches.insert(kind, VecDeque::new());
-        for id in self.told.of_kind(kind).map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            self.told.set(id, None);
-        }
-        let objects: Vec<_> = self.api.of_kind(kind).map(|(id, object)| (id.clone(), object.clone())).collect();
-        self.told.extend(objects.clone());
-        self.engine.relist(&[kind], objects, self.now);
+        self.leader.list(kind, &self.api, self.now);
     }
 
     pub fn connect(&mut self) {
         self.cut();
-        self.engine.connect(self.load_replica(), self.now);
-        self.connection = Some(Connection::default());
+        self.leader.connect(self.load_replica(), self.now);
     }
 
-    /// What was on the wire is lost.
     pub fn cut(&mut self) {
-        self.engine.disconnect();
-        self.connection = None;
+        self.leader.disconnect();
+        self.expect_a_resync();
+    }
+
+    pub fn crash(&mut self) {
+        self.leader = Controller::start(&self.settings, self.size_limit, true);
+        self.expect_a_resync();
+    }
+
+    /// The two controllers swap roles. The fence stops what the old leader had on the wire.
+    fn fail_over(&mut self) {
+        self.leader.engine.set_leading(false);
+        if let Some(connection) = &mut self.leader.connection {
+            connection.to_server.clear();
+        }
+        std::mem::swap(&mut self.leader, &mut self.standby);
+        // A leader sees its own claim on the fence only after every earlier update.
+        while self.receive() {}
+        self.leader.engine.set_leading(true);
+        self.expect_a_resync();
+    }
+
+    fn expect_a_resync(&mut self) {
         if self.size_limit != UNLIMITED {
             self.promise_at_most(Promise::NoDanglingName);
         }
     }
 
-    pub fn crash(&mut self) {
-        self.cut();
-        self.engine = Engine::new(self.settings.clone(), self.size_limit);
-        (self.watches, self.told) = Default::default();
-    }
-
-    /// Lets the engine send what it will. Returns how many transactions that was.
+    /// Lets the leader send what it will. Returns how many transactions that was.
     pub fn send(&mut self) -> usize {
-        for sent in 0.. {
-            let before = self.engine.model().cluster().clone();
-            let transaction = self.engine.next(self.now);
-            self.check_freshness(&before);
-            self.reports.extend(self.engine.take_reports());
-            let Some(transaction) = transaction else { return sent };
-            assert_eq!(self.watches.len(), Kind::WATCHED.len(), "a write before every kind was listed");
-            self.connection.as_mut().expect("a write with no connection").to_server.push_back(transaction);
+        let Controller { engine, watches, connection, oracle } = &mut self.leader;
+        let is_idle = connection.as_ref().is_some_and(|connection| !connection.awaits_a_reply());
+        match self.promise {
+            // With no lock held, no backoff and no limit, nothing may be left for later.
+            Promise::Exact if is_idle && self.size_limit == UNLIMITED => oracle.require(),
+            Promise::Exact | Promise::SameEffect => oracle.offer(),
+            Promise::NoDanglingName | Promise::Nothing => {}
         }
-        unreachable!()
+        let mut sent = 0;
+        while let Some(transaction) = engine.next(self.now) {
+            assert_eq!(watches.len(), Kind::WATCHED.len(), "a write before every kind was listed");
+            connection.as_mut().expect("a write with no connection").to_server.push_back(transaction);
+            sent += 1;
+        }
+        if sent == 0 && is_idle && engine.is_synced() {
+            oracle.advance();
+        }
+        self.reports.extend(engine.take_reports());
+        assert!(self.standby.engine.next(self.now).is_none(), "the standby writes");
+        sent
     }
 
     /// The server takes up the oldest transaction, and refuses it if told to.
     pub fn serve(&mut self, refuse: bool) -> bool {
-        let Some((id, operations)) = self.connection.as_mut().and_then(|connection| connection.to_server.pop_front())
+        let Some((id, operations)) =
+            self.leader.connection.as_mut().and_then(|connection| connection.to_server.pop_front())
         else {
             return false;
         };
@@ -195,34 +201,35 @@ impl Sim {
         } else {
             self.transact(&operations)
         };
-        let connection = self.connection.as_mut().unwrap();
+        let connection = self.leader.connection.as_mut().unwrap();
         connection.to_client.push_back(Message::Reply(id, outcome.clone()));
         if outcome.is_ok() {
-            connection.committed.insert(id);
             self.commits += 1;
+            self.leader.oracle.advance();
             self.check_commit(&before);
         } else {
             assert!(
                 refuse || poisoned || self.promise == Promise::Nothing,
                 "the database refused a transaction: {outcome:?}"
             );
-            self.promise_at_most(if self.engine.is_synced() { Promise::SameEffect } else { Promise::NoDanglingName });
+            self.leader.oracle.relent();
+            self.promise_at_most(if self.leader.engine.is_synced() {
+                Promise::SameEffect
+            } else {
+                Promise::NoDanglingName
+            });
         }
         true
     }
 
-    /// Hands the engine one update or reply.
+    /// Hands the leader one update or reply.
     pub fn receive(&mut self) -> bool {
-        match self.connection.as_mut().and_then(|connection| connection.to_client.pop_front()) {
-            Some(Message::Update(monitor, json)) => self.engine.update(monitor, &json, self.now).unwrap(),
-            Some(Message::Reply(id, outcome)) => self.engine.finish(id, outcome, self.now),
-            None => return false,
-        }
+        let received = self.leader.receive(self.now);
         // Other namespaces now leave the edits that they cause in this one's rows to it.
-        if self.engine.lasting_failures() > 0 {
+        if self.leader.engine.lasting_failures() > 0 {
             self.promise_at_most(Promise::NoDanglingName);
         }
-        true
+        received
     }
 
     pub fn wait(&mut self, time: Duration) {
@@ -231,7 +238,7 @@ impl Sim {
 
     /// Moves the clock to the next retry, and says how far that was.
     pub fn wait_for_retry(&mut self) -> Duration {
-        let pause = self.engine.next_retry().unwrap().saturating_duration_since(self.now);
+        let pause = self.leader.engine.next_retry().unwrap().saturating_duration_since(self.now);
         self.wait(pause);
         pause
     }
@@ -255,25 +262,27 @@ impl Sim {
     #[track_caller]
     pub fn settle(&mut self) {
         self.poison = None;
-        if self.connection.is_none() {
+        if self.leader.connection.is_none() {
             self.connect();
         }
         for kind in Kind::WATCHED {
-            if !self.watches.contains_key(&kind) {
+            if !self.leader.watches.contains_key(&kind) {
                 self.list(kind);
             }
-            while self.deliver(kind) {}
+            self.deliver_all(kind);
         }
         self.flush();
-        while self.engine.next_retry().is_some() {
+        while self.leader.engine.next_retry().is_some() {
             self.wait_for_retry();
             self.flush();
         }
-        assert!(self.engine.is_synced() && self.engine.queue_depth() == 0, "work is left in the queue");
+        assert!(self.leader.engine.is_synced() && self.leader.engine.queue_depth() == 0, "work is left in the queue");
         let (replica, mut cluster) = (self.load_replica(), self.api.clone());
         cluster.extend(replica.topology.objects());
-        let settings = Settings { taken: replica.taken(), ..self.settings.clone() };
-        self.picture().assert_is(&Picture::compiled(&settings, &cluster, &self.database), "at rest");
+        self.settings.taken = replica.taken();
+        self.picture().assert_is(&Picture::compiled(&self.settings, &cluster, &self.database), "at rest");
+        self.leader.oracle.require();
+        self.leader.oracle.advance();
         self.promise = Promise::Exact;
     }
 
@@ -298,9 +307,13 @@ impl Sim {
         if let Some(mirror) = &mut self.mirror {
             mirror.repeat(operations, &before, &self.database, &outcome);
         }
+        let ports_changed = !self.database.table(PORTS).eq(before.table(PORTS));
+        let topology = ports_changed.then(|| self.load_replica().topology.objects().collect::<Vec<_>>());
         for monitor in [Monitor::Foreign, Monitor::Main] {
-            if let (Some(connection), Some(update)) = (&mut self.connection, self.database.update(&before, monitor)) {
-                connection.to_client.push_back(Message::Update(monitor, update.to_string().into_bytes()));
+            let Some(update) = self.database.update(&before, monitor) else { continue };
+            for connection in [&mut self.leader.connection, &mut self.standby.connection].into_iter().flatten() {
+                let topology = topology.clone().filter(|_| monitor == Monitor::Main);
+                connection.to_client.push_back(Message::Update(monitor, update.to_string().into_bytes(), topology));
             }
         }
         outcome
@@ -313,25 +326,6 @@ impl Sim {
             rows.into_iter().for_each(|rows| replica.load(monitor, rows.to_string().as_bytes()).unwrap());
         }
         replica
-    }
-
-    /// An attempt takes its whole namespace as the engine last heard of it, never an older object.
-    fn check_freshness(&self, before: &Cluster) {
-        let scope = |id: &Id| if id.kind == Kind::Namespace { id.name.clone() } else { id.namespace.clone() };
-        let after = self.engine.model().cluster();
-        let watched = || {
-            [before, after, &self.told]
-                .into_iter()
-                .flat_map(Cluster::iter)
-                .map(|(id, _)| id)
-                .filter(|id| Kind::WATCHED.contains(&id.kind))
-        };
-        let changed: BTreeSet<_> = watched().filter(|id| before.get(id) != after.get(id)).collect();
-        for id in watched().filter(|id| {
-            changed.iter().any(|other| other == id || (scope(other) == scope(id) && !scope(id).is_empty()))
-        }) {
-            assert_eq!(after.get(id), self.told.get(id), "an attempt used an old version of {id}");
-        }
     }
 
     fn check_commit(&mut self, before: &Database) {
@@ -351,14 +345,14 @@ impl Sim {
         if self.promise == Promise::NoDanglingName {
             return;
         }
-        let committed = &self.connection.as_ref().unwrap().committed;
-        let cluster = self.engine.state_without(|id| !committed.contains(&id));
-        let compiled = Picture::compiled(self.engine.model().settings(), &cluster, &self.database);
-        match self.promise {
-            Promise::Exact => stored.assert_is(&compiled, "after a commit"),
-            _ => {
-                assert_eq!(stored.effect(), compiled.effect(), "after a commit, the rows match no state of the cluster")
-            }
+        let is_right = |cluster: &Cluster| {
+            let compiled = Picture::compiled(&self.settings, cluster, &self.database);
+            if self.promise == Promise::Exact { stored == compiled } else { stored.effect() == compiled.effect() }
+        };
+        if !self.leader.oracle.states().any(|cluster| is_right(&cluster)) {
+            let newest =
+                Picture::compiled(&self.settings, &self.leader.oracle.states().next().unwrap(), &self.database);
+            stored.assert_is(&newest, "after a commit the rows match no state of the cluster; for the newest");
         }
         self.compared += 1;
     }

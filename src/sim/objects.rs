@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::api::Decoder;
 use crate::cluster::{Id, Kind, LOG_ANNOTATION, Object};
+use crate::cni::Cni;
 use crate::model::Change;
 
 thread_local!(static LAST_UID: Cell<u64> = const { Cell::new(0) });
@@ -19,7 +20,11 @@ pub fn gone(kind: Kind, path: &str) -> Change {
     (id(kind, path), None)
 }
 
-pub fn object(kind: Kind, path: &str, mut body: Value) -> Change {
+pub fn object(kind: Kind, path: &str, body: Value) -> Change {
+    object_under(Cni::default(), kind, path, body)
+}
+
+pub fn object_under(cni: Cni, kind: Kind, path: &str, mut body: Value) -> Change {
     let id = id(kind, path);
     LAST_UID.set(LAST_UID.get() + 1);
     for (field, value) in
@@ -27,7 +32,7 @@ pub fn object(kind: Kind, path: &str, mut body: Value) -> Change {
     {
         body["metadata"][field] = value.into();
     }
-    (id, Decoder::default().decode(kind, body).unwrap().object)
+    (id, Decoder { cni, ..Decoder::default() }.decode(kind, body).unwrap().object)
 }
 
 pub fn uid(object: &Object) -> String {

@@ -4,6 +4,7 @@ use uuid::Uuid;
 
 use super::database::{PORTS, Row, is_ours, text};
 use super::{Promise, Sim};
+use crate::cni::Cni;
 use crate::ovsdb::{Atom, Datum, Operation, Verb};
 use crate::rows::Table;
 
@@ -25,17 +26,34 @@ fn insert(table: &'static str, row: Vec<(&'static str, Datum)>) -> Operation {
 impl Sim {
     pub(super) fn add_switch(&mut self) {
         self.transact(&[insert("Logical_Switch", Vec::new())]).unwrap();
-        self.add_port("k8s-n1", &["10.0.0.254"], None);
+        self.add_node_port("n1", "10.0.0.254");
+    }
+
+    fn port_name(&self, path: &str) -> String {
+        let (namespace, pod) = path.split_once('/').unwrap();
+        match self.settings.cni {
+            Cni::OvnKubernetes => format!("{namespace}_{pod}"),
+            Cni::KubeOvn => format!("{pod}.{namespace}"),
+        }
+    }
+
+    pub(super) fn add_node_port(&mut self, node: &str, address: &str) {
+        let prefix = if self.settings.cni == Cni::KubeOvn { "node" } else { "k8s" };
+        self.replace_port(&format!("{prefix}-{node}"), &[address], None);
     }
 
     /// Makes the port of `namespace/pod`, with a new UUID if it had one.
     pub fn add_port(&mut self, path: &str, addresses: &[&str], pod: Option<&str>) {
+        self.replace_port(&self.port_name(path), addresses, pod);
+    }
+
+    fn replace_port(&mut self, name: &str, addresses: &[&str], pod: Option<&str>) {
         let row = vec![
-            ("name", Datum::one(path.replace('/', "_").as_str())),
+            ("name", Datum::one(name)),
             ("addresses", Datum::one(format!("0a:00:00:00:00:01 {}", addresses.join(" ")).as_str())),
             ("options", Datum::Map(pod.map(|uid| ("iface-id-ver".into(), uid.into())).into_iter().collect())),
         ];
-        let mut operations = self.port_removal(path);
+        let mut operations = self.port_removal(name);
         operations.extend([
             insert(PORTS, row),
             mutate("Logical_Switch", self.switch(), "ports", "insert", Atom::Named("new".into())),
@@ -44,12 +62,12 @@ impl Sim {
     }
 
     pub fn remove_port(&mut self, path: &str) {
-        self.transact(&self.port_removal(path)).unwrap();
+        self.transact(&self.port_removal(&self.port_name(path))).unwrap();
     }
 
     /// The groups of ours whose names hold this text, and that hold the pod's port.
     pub fn groups_of(&self, path: &str, text: &str) -> usize {
-        let Some((port, _)) = self.database.find(PORTS, &path.replace('/', "_")) else { return 0 };
+        let Some((port, _)) = self.database.find(PORTS, &self.port_name(path)) else { return 0 };
         self.picture()
             .0
             .iter()
@@ -104,7 +122,8 @@ impl Sim {
 
     /// The connection is cut, and a transaction that was on its way lands after the next is made.
     pub(super) fn land_late(&mut self) {
-        let Some((_, operations)) = self.connection.as_mut().and_then(|connection| connection.to_server.pop_front())
+        let Some((_, operations)) =
+            self.leader.connection.as_mut().and_then(|connection| connection.to_server.pop_front())
         else {
             return;
         };
@@ -117,8 +136,8 @@ impl Sim {
         self.database.table("Logical_Switch").next().unwrap().0
     }
 
-    fn port_removal(&self, path: &str) -> Vec<Operation> {
-        let port = self.database.find(PORTS, &path.replace('/', "_"));
+    fn port_removal(&self, name: &str) -> Vec<Operation> {
+        let port = self.database.find(PORTS, name);
         port.map(|(port, _)| mutate("Logical_Switch", self.switch(), "ports", "delete", port.into()))
             .into_iter()
             .collect()

@@ -8,16 +8,18 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::objects::{app, gone, namespace, object, pod_body, policy, uid};
+use super::objects::{app, gone, namespace, object, object_under, pod_body, policy, uid};
 use super::{Sim, UNLIMITED};
 use crate::cluster::Kind;
+use crate::cni::Cni;
 use crate::compile::Settings;
 
 const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
+const NODES: [&str; 2] = ["n1", "n2"];
 const APPS: [&str; 2] = ["a", "b"];
 /// So few that pods often take each other's.
 const ADDRESSES: [&str; 6] = ["10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.4", "fd00::1", "fd00::2"];
-const STEPS: usize = 150;
+const STEPS: usize = 200;
 
 pub struct Schedule {
     rng: Rng,
@@ -30,8 +32,13 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(seed: u64, verbose: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let settings = Settings { strict_admission: rng.u8(..4) == 0, ..Settings::for_tests() };
-        let sim = Sim::new(settings, if rng.bool() { UNLIMITED } else { rng.usize(1..6000) });
+        let settings = Settings {
+            cni: if rng.bool() { Cni::OvnKubernetes } else { Cni::KubeOvn },
+            strict_admission: rng.u8(..4) == 0,
+            host_network_namespace: NAMESPACES[2].into(),
+            ..Settings::for_tests()
+        };
+        let sim = Sim::new(settings, if rng.u8(..3) > 0 { UNLIMITED } else { rng.usize(1..6000) });
         Self { meddling: rng.u8(..3) == 0, rng, sim, verbose }
     }
 
@@ -54,17 +61,20 @@ impl Schedule {
     }
 
     fn step(&mut self) {
+        if self.rng.u8(..5) == 0 {
+            return self.step_standby();
+        }
         let (kind, roll) = (self.pick(&Kind::WATCHED), self.rng.u8(..200));
+        let batch = self.pick(&[1, 1, 2, 3, usize::MAX]);
         let sim = &mut self.sim;
         let what = match roll {
             0..50 => ("change", self.change()),
-            _ if !sim.watches.contains_key(&kind) => ("first list", sim.list(kind)),
-            _ if sim.connection.is_none() && roll % 2 == 0 => ("connect", sim.connect()),
-            50..95 => (
-                "deliver",
-                (0..self.rng.u8(1..4))
-                    .for_each(|_| _ = sim.deliver(kind) || sim.deliver(Kind::Pod) || sim.deliver(Kind::NetworkPolicy)),
-            ),
+            _ if !sim.leader.watches.contains_key(&kind) => ("first list", sim.list(kind)),
+            _ if sim.leader.connection.is_none() && roll % 2 == 0 => ("connect", sim.connect()),
+            50..95 => {
+                let kinds = [kind, Kind::Pod, Kind::NetworkPolicy];
+                ("deliver", _ = kinds.into_iter().any(|kind| sim.leader.deliver(kind, batch, sim.now)))
+            }
             95..125 => ("send", _ = sim.send()),
             125..145 => ("serve", _ = sim.serve(false)),
             145..152 => ("refuse", _ = sim.serve(true)),
@@ -84,11 +94,30 @@ impl Schedule {
         }
     }
 
+    /// The standby hears of changes less often than the leader, and so in larger batches.
+    fn step_standby(&mut self) {
+        let (kind, roll) = (self.pick(&Kind::WATCHED), self.rng.u8(..40));
+        let sim = &mut self.sim;
+        let what = match roll {
+            _ if !sim.standby.watches.contains_key(&kind) => ("first list", sim.standby.list(kind, &sim.api, sim.now)),
+            _ if sim.standby.connection.is_none() => ("connect", sim.standby.connect(sim.load_replica(), sim.now)),
+            0..25 => ("deliver", _ = sim.standby.deliver(kind, usize::MAX, sim.now)),
+            25..36 => ("receive", while sim.standby.receive(sim.now) {}),
+            36 => ("relist", sim.standby.list(kind, &sim.api, sim.now)),
+            37 => ("cut", sim.standby.disconnect()),
+            _ => ("take over", sim.fail_over()),
+        };
+        if self.verbose {
+            println!("standby: {} ({kind}), {:?}", what.0, self.sim.promise);
+        }
+    }
+
     fn change(&mut self) {
         let home = self.pick(&NAMESPACES);
         let (path, cluster_policy) = (format!("{home}/x{}", self.rng.u8(..2)), self.pick(&["c0", "c1"]));
         let addresses: Vec<_> = (0..self.rng.u8(..3)).map(|_| self.pick(&ADDRESSES)).collect();
-        let change = match self.rng.u8(..40) {
+        let node = self.pick(&NODES);
+        let change = match self.rng.u8(..44) {
             0 => gone(Kind::Namespace, home),
             1..6 => {
                 namespace(home, self.pick(&APPS), self.pick(&["", "", r#"{"deny": "alert"}"#, r#"{"allow": "info"}"#]))
@@ -99,7 +128,13 @@ impl Schedule {
                 body["status"]["phase"] = self.pick(&["Running", "Running", "Running", "Running", "Succeeded"]).into();
                 body["spec"]["containers"] =
                     json!([{"ports": [{"name": "web", "containerPort": self.pick(&[80, 81])}]}]);
-                object(Kind::Pod, &path, body)
+                body["spec"]["nodeName"] = node.into();
+                let annotated = self.pick(&ADDRESSES);
+                body["metadata"]["annotations"] = json!({
+                    "k8s.ovn.org/pod-networks": json!({"default": {"ip_address": annotated}}).to_string(),
+                    "ovn.kubernetes.io/ip_address": annotated,
+                });
+                object_under(self.sim.settings.cni, Kind::Pod, &path, body)
             }
             20 => return self.sim.remove_port(&path),
             21..26 => {
@@ -120,10 +155,24 @@ impl Schedule {
                     json!({"podSelector": self.selector(), "policyTypes": types, "ingress": [{"from": from, "ports": ports}], "egress": [{"to": to, "ports": ports}]}),
                 )
             }
-            37 => gone(Kind::ClusterNetworkPolicy, cluster_policy),
+            37 => gone(Kind::Node, node),
+            38..40 => {
+                let subnets = json!({"default": [self.pick(&["10.0.0.0/24", "10.0.1.0/24"])]}).to_string();
+                let metadata =
+                    json!({"labels": {"app": self.pick(&APPS)}, "annotations": {"k8s.ovn.org/node-subnets": subnets}});
+                let addresses: Vec<_> =
+                    addresses.iter().map(|ip| json!({"type": "InternalIP", "address": ip})).collect();
+                object(Kind::Node, node, json!({"metadata": metadata, "status": {"addresses": addresses}}))
+            }
+            40 => {
+                let address = self.pick(&["10.0.0.4", "10.0.0.254"]);
+                return self.sim.add_node_port(node, address);
+            }
+            41 => gone(Kind::ClusterNetworkPolicy, cluster_policy),
             _ => {
                 let rule = json!({"action": self.pick(&["Accept", "Deny", "Pass"]), "from": [{"pods": self.pods()}]});
-                let spec = json!({"tier": self.pick(&["Admin", "Baseline"]), "priority": self.rng.u8(..2), "subject": {"pods": self.pods()}, "ingress": [rule]});
+                let to_nodes = json!({"action": "Deny", "to": [{"nodes": self.selector()}]});
+                let spec = json!({"tier": self.pick(&["Admin", "Baseline"]), "priority": self.rng.u8(..2), "subject": {"pods": self.pods()}, "ingress": [rule], "egress": [to_nodes]});
                 object(Kind::ClusterNetworkPolicy, cluster_policy, json!({"spec": spec}))
             }
         };
