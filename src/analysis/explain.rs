@@ -315,7 +315,7 @@ impl Packet<'_> {
         let misses = |wanted: &Peer| match (wanted, peer.endpoint.filter(|endpoint| !endpoint.id.namespace.is_empty()))
         {
             (Peer::Any, _) => Vec::new(),
-            (Peer::Block(block), _) if block.nets().iter().any(|net| net.contains(&address)) => Vec::new(),
+            (Peer::Block(block), _) if block.contains(address) => Vec::new(),
             (Peer::Block(block), _) => {
                 let detail = match block.except.iter().find(|hole| hole.contains(&address)) {
                     Some(hole) if peer.end.assumed => format!(

@@ -174,7 +174,7 @@ fn networks(mut cidrs: BTreeSet<IpNet>, families: &BTreeSet<Family>) -> Vec<Part
             holes @ ([_] | [_, _] | [_, _, _]) => format!("{cidr} except {}", holes.join(", ")),
             holes => format!("{cidr} except {} other blocks", holes.len()),
         };
-        let nets = Block { cidr, except: except.into() }.nets();
+        let nets: Vec<_> = Block::new(cidr, except).nets().collect();
         let sample = Sample::Address(nets.first()?.addr());
         let members = nets.iter().map(|net| net.to_string().into()).collect();
         Some(Party { name, kind: PartyKind::Network, namespace: Name::default(), members, sample, replicated: false })

@@ -158,7 +158,7 @@ pub fn matching(expr: &Expr<SetRef>, family: Family, from: Option<End>, to: Opti
                 .unwrap_or_default();
         }
         Expr::Any(terms) => {
-            return terms.iter().fold(PortSet::default(), |all, term| all.union(&matching(term, family, from, to)));
+            return terms.iter().map(|term| matching(term, family, from, to)).collect();
         }
         Expr::Service(_, ports) => return ports.clone(),
         Expr::Ip => true,

@@ -4,32 +4,23 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::cluster_ports::{PortSpec, ProtocolSpec};
 use super::selector::LabelSelector;
-use super::{Converted, Metadata, Problems, indexed};
+use super::spec::Checked;
+use super::{Converted, Metadata, NOT_UNDERSTOOD, Ports, Problems, indexed};
 use crate::cluster::{
-    Action, Block, Class, Condition, Name, Object, Peer, Policy, PortRef, PortSet, ProblemKind, Protocol, Rule,
-    Selection, Selector, Tier,
+    Action, Block, Class, Condition, Name, Object, Peer, Policy, PortSet, ProblemKind, Rule, Selection, Selector, Tier,
 };
 
 const MAX_PRIORITY: u16 = 1000;
 const MAX_RULES: usize = 25;
 
-/// Tests install a CRD made from these types.
-macro_rules! api_type {
-    ($(struct $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
-        #[derive(Default, Deserialize)]
-        #[cfg_attr(test, derive(schemars::JsonSchema))]
-        #[serde(default, rename_all = "camelCase")]
-        pub(super) struct $name { $($field: $type),* }
-    )*};
-}
-
 api_type! {
     struct Spec { tier: String, priority: Option<i32>, subject: Subject, ingress: Vec<IngressRule>, egress: Vec<EgressRule> }
     struct Subject { namespaces: Option<LabelSelector>, pods: Option<Pods> }
     struct Pods { namespace_selector: LabelSelector, pod_selector: Option<LabelSelector> }
-    struct IngressRule { name: Option<String>, action: String, from: Vec<Subject>, protocols: Option<Vec<ProtocolSpec>> }
-    struct EgressRule { name: Option<String>, action: String, to: Vec<EgressPeer>, protocols: Option<Vec<ProtocolSpec>> }
+    struct IngressRule { name: Option<String>, action: String, from: Vec<Subject>, protocols: Option<Vec<ProtocolSpec>>, ports: Option<Vec<PortSpec>> }
+    struct EgressRule { name: Option<String>, action: String, to: Vec<EgressPeer>, protocols: Option<Vec<ProtocolSpec>>, ports: Option<Vec<PortSpec>> }
     struct EgressPeer {
         namespaces: Option<LabelSelector>,
         pods: Option<Pods>,
@@ -37,17 +28,13 @@ api_type! {
         networks: Option<Vec<String>>,
         domain_names: Option<Vec<String>>,
     }
-    struct ProtocolSpec { tcp: Option<Transport>, udp: Option<Transport>, sctp: Option<Transport>, destination_named_port: Option<String> }
-    struct Transport { destination_port: PortSpec }
-    struct PortSpec { number: Option<i32>, range: Option<Range> }
-    struct Range { start: i32, end: i32 }
 }
 
 #[derive(Deserialize)]
 pub struct ClusterNetworkPolicy {
     metadata: Metadata,
     #[serde(default)]
-    spec: Spec,
+    spec: Checked<Spec>,
     #[serde(default)]
     status: Status,
 }
@@ -60,8 +47,15 @@ struct Status {
 
 impl ClusterNetworkPolicy {
     pub(super) fn convert(self, condition: &str) -> Converted {
-        let Self { metadata, spec, status } = self;
-        let problems = &mut Problems::default();
+        let Self { metadata, spec: checked, status } = self;
+        let (spec, problems) = (&checked.known, &mut Problems::default());
+        let effect = "an Accept of this policy matches nothing, and a Pass denies";
+        let is_understood = problems.unknown_fields(&checked.unknown_outside_rules(), effect);
+        let restrict = |rule: Rule| match rule.action {
+            _ if is_understood => rule,
+            Action::Allow => Rule { peers: Box::default(), ..rule },
+            Action::Deny | Action::Pass => Rule { action: Action::Deny, ..rule },
+        };
         let tier = match spec.tier.as_str() {
             "Admin" => Some(Tier::Admin),
             "Baseline" => Some(Tier::Baseline),
@@ -79,13 +73,15 @@ impl ClusterNetworkPolicy {
             let peers = every(&format!("{field}.from"), &r.from, problems, |field, peer, problems| {
                 Some(vec![Peer::Selected(pods(field, &peer.namespaces, &peer.pods, problems)?)])
             });
-            rule(&field, &r.name, &r.action, peers, &r.protocols, problems)
+            let ports = ports(&field, &r.protocols, &r.ports, problems);
+            restrict(rule(&field, &r.name, &r.action, peers.zip(ports), checked.unknown_in(&field), problems))
         });
         let ingress: Box<[_]> = ingress.collect();
         let egress = indexed("spec.egress", &spec.egress).map(|(field, r)| {
             let peers =
                 every(&format!("{field}.to"), &r.to, problems, |field, peer, problems| peer.convert(field, problems));
-            rule(&field, &r.name, &r.action, peers, &r.protocols, problems)
+            let ports = ports(&field, &r.protocols, &r.ports, problems);
+            restrict(rule(&field, &r.name, &r.action, peers.zip(ports), checked.unknown_in(&field), problems))
         });
         let egress: Box<[_]> = egress.collect();
         for (field, _) in [("spec.ingress", &ingress), ("spec.egress", &egress)]
@@ -108,7 +104,8 @@ impl ClusterNetworkPolicy {
             log: metadata.log_levels(problems),
             generation: metadata.generation,
             condition: status.conditions.into_iter().find(|found| found.r#type == condition).map(Box::new),
-            problems: std::mem::take(&mut problems.0),
+            created: metadata.created(),
+            problems: std::mem::take(problems).into_first_few(),
         };
         (metadata, Some(Object::Policy(Arc::new(policy))))
     }
@@ -128,14 +125,35 @@ fn every<T, U>(
     Some(converted.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
+/// The CRD of December 2025 has `ports` where later ones have `protocols`.
+fn ports(
+    field: &str,
+    protocols: &Option<Vec<ProtocolSpec>>,
+    ports: &Option<Vec<PortSpec>>,
+    problems: &mut Problems,
+) -> Option<Vec<Ports>> {
+    match (protocols, ports) {
+        (None, None) => Some(vec![Ports::Numbered(PortSet::all())]),
+        (Some(protocols), None) => {
+            every(&format!("{field}.protocols"), protocols, problems, |field, item, problems| {
+                Some(vec![item.convert(field, problems)?])
+            })
+        }
+        (None, Some(ports)) => every(&format!("{field}.ports"), ports, problems, |field, item, problems| {
+            Some(vec![item.convert(field, problems)?])
+        }),
+        (Some(_), Some(_)) => problems.invalid(field, "a rule has either protocols or ports, not both"),
+    }
+}
+
 /// Fails closed as the API defines it: a rule with a part that is not
 /// understood matches nothing if it accepts, and otherwise denies everything.
 fn rule(
     field: &str,
     name: &Option<String>,
     action: &str,
-    peers: Option<Vec<Peer>>,
-    protocols: &Option<Vec<ProtocolSpec>>,
+    traffic: Option<(Vec<Peer>, Vec<Ports>)>,
+    unknown_fields: &[String],
     problems: &mut Problems,
 ) -> Rule {
     let action = match action {
@@ -144,17 +162,12 @@ fn rule(
         "Pass" => Some(Action::Pass),
         other => problems.invalid(&format!("{field}.action"), format!("{other:?} is not one of Accept, Deny and Pass")),
     };
-    let ports = match protocols {
-        None => Some(vec![(PortSet::all(), None)]),
-        Some(protocols) => every(&format!("{field}.protocols"), protocols, problems, |field, protocol, problems| {
-            Some(vec![protocol.convert(field, problems)?])
-        }),
-    };
     let name = name.as_deref().map(Name::from);
-    if let (Some(action), Some(peers), Some(ports)) = (action, peers, ports) {
-        let numbered = ports.iter().fold(PortSet::default(), |all, (ports, _)| all.union(ports));
-        let named_ports = ports.into_iter().filter_map(|(_, named)| named).collect();
-        return Rule { action, name, peers: peers.into(), ports: numbered, named_ports };
+    if let Some(field) = unknown_fields.first() {
+        problems.add(ProblemKind::UnknownField, &format!("{field:.200}"), "unknown field");
+    } else if let (Some(action), Some((peers, ports))) = (action, traffic) {
+        let (ports, named_ports) = Ports::split(ports);
+        return Rule { action, name, peers: peers.into(), ports, named_ports };
     }
     let (action, peers, effect) = match action {
         Some(Action::Allow) => (Action::Allow, Vec::new(), "the rule fails closed and matches nothing"),
@@ -166,8 +179,6 @@ fn rule(
     }
     Rule { action, name, peers: peers.into(), ports: PortSet::all(), named_ports: [].into() }
 }
-
-const NOT_UNDERSTOOD: &str = "not understood: exactly one known field must be set";
 
 fn pods(
     field: &str,
@@ -201,7 +212,7 @@ impl EgressPeer {
             }
             (false, None, Some(networks), None) => {
                 every(&format!("{field}.networks"), networks, problems, |field, text, problems| {
-                    Some(vec![Peer::Block(Block { cidr: problems.cidr(field, text)?, except: [].into() })])
+                    Some(vec![Peer::Block(Block::new(problems.cidr(field, text)?.net, Vec::new()))])
                 })
             }
             (false, None, None, Some(_)) => {
@@ -214,32 +225,5 @@ impl EgressPeer {
             }
             _ => problems.invalid(field, NOT_UNDERSTOOD),
         }
-    }
-}
-
-impl ProtocolSpec {
-    fn convert(&self, field: &str, problems: &mut Problems) -> Option<(PortSet, Option<PortRef>)> {
-        let (protocol, transport) = match (&self.tcp, &self.udp, &self.sctp, &self.destination_named_port) {
-            (Some(tcp), None, None, None) => (Protocol::Tcp, tcp),
-            (None, Some(udp), None, None) => (Protocol::Udp, udp),
-            (None, None, Some(sctp), None) => (Protocol::Sctp, sctp),
-            (None, None, None, Some(name)) => {
-                return Some((PortSet::default(), Some(PortRef { name: name.into(), protocol: None })));
-            }
-            _ => return problems.invalid(field, NOT_UNDERSTOOD),
-        };
-        let field = format!("{field}.{protocol}.destinationPort");
-        let (first, last) = match &transport.destination_port {
-            PortSpec { number: Some(number), range: None } => (*number, *number),
-            PortSpec { number: None, range: Some(range) } if range.start < range.end => (range.start, range.end),
-            PortSpec { number: None, range: Some(_) } => {
-                return problems.invalid(&format!("{field}.range"), "the start must be below the end");
-            }
-            _ => return problems.invalid(&field, NOT_UNDERSTOOD),
-        };
-        Some((
-            PortSet::range(protocol, problems.port(&field, first.into())?..=problems.port(&field, last.into())?),
-            None,
-        ))
     }
 }

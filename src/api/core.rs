@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use smol_str::format_smolstr;
 
+use super::address::parse_address;
 use super::{Converted, Metadata, Problems};
 use crate::cluster::{self, NAMESPACE_LABEL, Name, NamedPort, Object, Protocol, Service};
 use crate::cni::Cni;
@@ -183,7 +184,7 @@ fn workload(metadata: &Metadata) -> Option<Name> {
 
 /// The sorted addresses among these texts, each with or without a prefix length.
 fn addresses<'a>(texts: impl IntoIterator<Item = &'a str>) -> Box<[IpAddr]> {
-    let parsed = texts.into_iter().filter_map(|text| text.split('/').next()?.trim().parse().ok());
+    let parsed = texts.into_iter().filter_map(|text| parse_address(text.split('/').next()?.trim()));
     parsed.collect::<BTreeSet<_>>().into_iter().collect()
 }
 

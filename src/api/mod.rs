@@ -4,23 +4,45 @@
 //! without being built. What is invalid becomes a `Problem`, and the record
 //! fails closed around it.
 
+/// A part of a CRD's spec. Tests install a CRD made from these types.
+macro_rules! api_type {
+    ($(struct $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
+        #[derive(Default, Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
+        #[serde(default, rename_all = "camelCase")]
+        pub(super) struct $name { $($field: $type),* }
+    )*};
+}
+
+mod address;
 mod cluster_policy;
+mod cluster_ports;
 mod core;
 mod network_policy;
 mod selector;
+mod spec;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::jiff::Timestamp;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-use crate::cluster::{Id, Kind, LOG_ANNOTATION, LogLevels, Name, Object, Problem, ProblemKind, Uid};
+use crate::cluster::{
+    Created, Id, Kind, LOG_ANNOTATION, LogLevels, Name, Object, PortRef, PortSet, Problem, ProblemKind, Protocol, Uid,
+};
 use crate::cni::Cni;
 
+use address::Cidr;
 pub use selector::{is_dns_label, is_dns_subdomain, parse_selector};
+pub use spec::field_path;
 
 pub const CLUSTER_POLICY_API: &str = "policy.networking.k8s.io/v1alpha2";
+
+const NOT_UNDERSTOOD: &str = "not understood: exactly one known field must be set";
+const MAX_PROBLEMS: usize = 10;
 
 pub struct Decoded {
     pub id: Id,
@@ -64,6 +86,8 @@ struct Metadata {
     uid: Name,
     resource_version: Name,
     generation: i64,
+    creation_timestamp: Option<Name>,
+    deletion_timestamp: Option<IgnoredAny>,
     labels: BTreeMap<Name, Name>,
     annotations: Annotations,
     owner_references: Vec<Owner>,
@@ -101,6 +125,11 @@ impl Metadata {
         self.uid.as_str().into()
     }
 
+    fn created(&self) -> Created {
+        let time = self.creation_timestamp.as_ref().and_then(|text| text.parse::<Timestamp>().ok());
+        time.and_then(|time| time.as_second().try_into().ok()).map_or(Created::NOT_YET, Created)
+    }
+
     fn log_levels(&self, problems: &mut Problems) -> LogLevels {
         let (levels, fault) = LogLevels::parse(&self.annotations.logging);
         if let Some(fault) = fault {
@@ -124,11 +153,28 @@ impl Problems {
         None
     }
 
-    fn cidr(&mut self, field: &str, text: &str) -> Option<ipnet::IpNet> {
-        match text.parse::<ipnet::IpNet>() {
-            Ok(net) => Some(net.trunc()),
-            Err(_) => self.invalid(field, format!("{text:?} is not a CIDR such as 10.0.0.0/8 or fd00::/64")),
+    fn cidr(&mut self, field: &str, text: &str) -> Option<Cidr> {
+        Cidr::parse(text)
+            .or_else(|| self.invalid(field, format!("{text:.60?} is not a CIDR such as 10.0.0.0/8 or fd00::/64")))
+    }
+
+    /// Returns whether there are none.
+    fn unknown_fields(&mut self, fields: &[String], effect: &str) -> bool {
+        for field in fields {
+            self.add(ProblemKind::UnknownField, &format!("{field:.200}"), format!("unknown field; {effect}"));
         }
+        fields.is_empty()
+    }
+
+    /// Each one costs a log line and an Event, so an object keeps only its first few.
+    fn into_first_few(mut self) -> Vec<Problem> {
+        self.0.truncate(MAX_PROBLEMS);
+        self.0.shrink_to_fit();
+        self.0
+    }
+
+    fn protocol(&mut self, field: &str, text: Option<&str>) -> Option<Protocol> {
+        Protocol::from_api(text).or_else(|| self.invalid(field, format!("{:?} is not one of TCP, UDP and SCTP", text?)))
     }
 
     fn port(&mut self, field: &str, number: i64) -> Option<u16> {
@@ -136,6 +182,25 @@ impl Problems {
             .ok()
             .filter(|port| *port > 0)
             .or_else(|| self.invalid(field, format!("{number} is not a port from 1 to 65535")))
+    }
+}
+
+/// One item in a rule's list of ports.
+enum Ports {
+    Numbered(PortSet),
+    Named(PortRef),
+}
+
+impl Ports {
+    fn split(items: impl IntoIterator<Item = Self>) -> (PortSet, Box<[PortRef]>) {
+        let (mut numbered, mut named) = (Vec::new(), Vec::new());
+        for item in items {
+            match item {
+                Self::Numbered(ports) => numbered.push(ports),
+                Self::Named(port) => named.push(port),
+            }
+        }
+        (numbered.into_iter().collect(), named.into())
     }
 }
 

@@ -6,16 +6,17 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::selector::{LabelSelector, is_port_name};
-use super::{Converted, Metadata, Problems, indexed};
+use super::spec::Checked;
+use super::{Converted, Metadata, Ports, Problems, indexed};
 use crate::cluster::{
-    Action, Block, LogLevels, Name, Object, Peer, Policy, PortRef, PortSet, Protocol, Rule, Selection, Selector, Tier,
+    Action, Block, LogLevels, Name, Object, Peer, Policy, PortRef, PortSet, Rule, Selection, Selector, Tier,
 };
 
 #[derive(Deserialize)]
 pub struct NetworkPolicy {
     metadata: Metadata,
     #[serde(default)]
-    spec: Spec,
+    spec: Checked<Spec>,
 }
 
 #[derive(Default, Deserialize)]
@@ -64,22 +65,25 @@ struct PortSpec {
     end_port: Option<i64>,
 }
 
-enum Ports {
-    Numbered(PortSet),
-    Named(PortRef),
-}
-
 impl NetworkPolicy {
     pub(super) fn convert(self) -> Converted {
-        let Self { metadata, spec } = self;
-        let mut problems = Problems::default();
+        let Self { metadata, spec: checked } = self;
+        let (spec, mut problems) = (&checked.known, Problems::default());
         let home = Selector::namespace(&metadata.namespace);
+        let is_understood = problems.unknown_fields(&checked.unknown_outside_rules(), "the policy allows nothing");
+        let mut convert = |field: String, peers_key, peers, ports| {
+            let rule = rule(&field, peers_key, peers, ports, &home, &mut problems);
+            if problems.unknown_fields(checked.unknown_in(&field), "the rule allows nothing") && is_understood {
+                rule
+            } else {
+                Rule { peers: Box::default(), ..rule }
+            }
+        };
         let ingress = indexed("spec.ingress", &spec.ingress)
-            .map(|(field, r)| rule(&field, "from", &r.from, &r.ports, &home, &mut problems))
+            .map(|(field, r)| convert(field, "from", &r.from, &r.ports))
             .collect();
-        let egress = indexed("spec.egress", &spec.egress)
-            .map(|(field, r)| rule(&field, "to", &r.to, &r.ports, &home, &mut problems))
-            .collect();
+        let egress =
+            indexed("spec.egress", &spec.egress).map(|(field, r)| convert(field, "to", &r.to, &r.ports)).collect();
         for (field, name) in indexed("spec.policyTypes", &spec.policy_types)
             .filter(|(_, name)| !["Ingress", "Egress"].contains(&name.as_str()))
         {
@@ -104,7 +108,8 @@ impl NetworkPolicy {
             tier: Tier::NetworkPolicy,
             subject: Selection::pods(home, pods),
             rules,
-            problems: problems.0,
+            problems: problems.into_first_few(),
+            created: metadata.created(),
             priority: 0,
             log: LogLevels::default(),
             generation: 0,
@@ -128,16 +133,13 @@ fn rule(
             .filter_map(|(field, peer)| peer.convert(&field, home, problems))
             .collect(),
     };
-    let mut numbered = if ports.is_empty() { PortSet::all() } else { PortSet::default() };
-    let mut named = Vec::new();
-    for (field, port) in indexed(&format!("{field}.ports"), ports) {
-        match port.convert(&field, problems) {
-            Some(Ports::Numbered(ports)) => numbered = numbered.union(&ports),
-            Some(Ports::Named(port)) => named.push(port),
-            None => {}
-        }
-    }
-    Rule { action: Action::Allow, name: None, peers, ports: numbered, named_ports: named.into() }
+    let (ports, named_ports) = match ports {
+        [] => (PortSet::all(), Box::default()),
+        ports => Ports::split(
+            indexed(&format!("{field}.ports"), ports).filter_map(|(field, port)| port.convert(&field, problems)),
+        ),
+    };
+    Rule { action: Action::Allow, name: None, peers, ports, named_ports }
 }
 
 impl PeerSpec {
@@ -165,10 +167,10 @@ impl IpBlock {
         let cidr = problems.cidr(&format!("{field}.cidr"), &self.cidr)?;
         let field = format!("{field}.except");
         let except = indexed(&field, &self.except).map(|(field, text)| match problems.cidr(&field, text)? {
-            hole if hole != cidr && cidr.contains(&hole) => Some(hole),
-            hole => problems.invalid(&field, format!("{hole} is not strictly inside {cidr}")),
+            hole if cidr.may_except(hole) => Some(hole.net),
+            hole => problems.invalid(&field, format!("{} is not strictly inside {}", hole.net, cidr.net)),
         });
-        Some(Block { cidr, except: except.collect::<Option<_>>()? })
+        Some(Block::new(cidr.net, except.collect::<Option<_>>()?))
     }
 }
 
@@ -176,10 +178,7 @@ impl PortSpec {
     fn convert(&self, field: &str, problems: &mut Problems) -> Option<Ports> {
         let [protocol_field, port_field, end_field] =
             ["protocol", "port", "endPort"].map(|key| format!("{field}.{key}"));
-        let protocol = Protocol::from_api(self.protocol.as_deref()).or_else(|| {
-            problems
-                .invalid(&protocol_field, format!("{:?} is not one of TCP, UDP and SCTP", self.protocol.as_deref()?))
-        })?;
+        let protocol = problems.protocol(&protocol_field, self.protocol.as_deref())?;
         if let Some(number) = self.port.as_ref().and_then(Value::as_i64) {
             let first = problems.port(&port_field, number)?;
             return match problems.port(&end_field, self.end_port.unwrap_or(number))? {

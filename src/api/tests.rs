@@ -65,6 +65,44 @@ fn a_cluster_rule_with_an_unknown_peer_accepts_nothing_or_denies_all() {
     );
 }
 
+#[test]
+fn an_unknown_field_spoils_its_own_rule_and_no_other() {
+    let ports = json!([{"port": 80, "sourcePort": 1}]);
+    let peers = json!([{"podSelector": {}, "serviceAccountSelector": {}}]);
+    let mut rules = vec![json!({}); 11];
+    (rules[1], rules[2], rules[3]) = (json!({"ports": ports}), json!({"from": peers}), json!({"when": "never"}));
+    let flawed = policy(Kind::NetworkPolicy, json!({"ingress": rules}));
+    let spoilt = (0..11).filter(|index| flawed.rules(Direction::Ingress)[*index].peers.is_empty());
+    assert_eq!(spoilt.collect::<Vec<_>>(), [1, 2, 3]);
+    assert_eq!(
+        flawed.problems[0].to_string(),
+        "spec.ingress[1].ports[0].sourcePort: unknown field; the rule allows nothing"
+    );
+}
+
+#[test]
+fn an_unknown_field_outside_the_rules_leaves_only_what_denies() {
+    let flawed = policy(Kind::NetworkPolicy, json!({"podSelector": {"matchNames": ["a"]}, "ingress": [{}]}));
+    assert_eq!(*flawed.rules(Direction::Ingress)[0].peers, []);
+
+    let rules = ["Accept", "Pass", "Deny"].map(|action| json!({"action": action, "from": [{"namespaces": {}}]}));
+    let spec = json!({"tier": "Admin", "priority": 0, "subject": {"namespaces": {}}, "ingress": rules, "until": 1});
+    let flawed = policy(Kind::ClusterNetworkPolicy, spec);
+    let rules: Vec<_> = flawed.rules(Direction::Ingress).iter().map(|rule| (rule.action, rule.peers.len())).collect();
+    assert_eq!(rules, [(Action::Allow, 0), (Action::Deny, 1), (Action::Deny, 1)]);
+}
+
+#[test]
+fn a_cluster_rule_may_list_ports_as_the_older_crd_does() {
+    let ports = json!([{"portNumber": {"port": 80}}, {"portRange": {"protocol": "UDP", "start": 1, "end": 9}}, {"namedPort": "web"}]);
+    let rule = json!({"action": "Accept", "from": [{"namespaces": {}}], "ports": ports});
+    let spec = json!({"tier": "Admin", "priority": 0, "subject": {"namespaces": {}}, "ingress": [rule]});
+    let older = policy(Kind::ClusterNetworkPolicy, spec);
+    assert_eq!(older.problems, []);
+    assert_eq!(older.rules(Direction::Ingress)[0].ports.parts(), ["80/tcp", "1-9/udp"]);
+    assert_eq!(older.rules(Direction::Ingress)[0].named_ports[0].name, "web");
+}
+
 /// `UPDATE_CRD=1` writes the file anew.
 #[test]
 fn the_tests_crd_is_made_from_our_types() {

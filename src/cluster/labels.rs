@@ -16,7 +16,7 @@ pub struct Labels(ArcIntern<Box<[(Name, Name)]>>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&Name> {
-        self.0.iter().find(|(k, _)| k == key).map(|(_, value)| value)
+        self.0.binary_search_by(|(k, _)| k.as_str().cmp(key)).ok().map(|at| &self.0[at].1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &(Name, Name)> {
@@ -49,8 +49,8 @@ impl Requirement {
     pub fn matches(&self, labels: &Labels) -> bool {
         let value = labels.get(&self.key);
         match &self.test {
-            Test::In(values) => value.is_some_and(|value| values.contains(value)),
-            Test::NotIn(values) => !value.is_some_and(|value| values.contains(value)),
+            Test::In(values) => value.is_some_and(|value| values.binary_search(value).is_ok()),
+            Test::NotIn(values) => !value.is_some_and(|value| values.binary_search(value).is_ok()),
             Test::Exists => value.is_some(),
             Test::Absent => value.is_none(),
         }
@@ -154,7 +154,7 @@ mod tests {
     use super::*;
 
     fn requirement() -> impl Strategy<Value = Requirement> {
-        let values = || prop::collection::vec("[xyz]".prop_map(Name::from), 1..3).prop_map(Vec::into_boxed_slice);
+        let values = || prop::collection::btree_set("[xyz]".prop_map(Name::from), 1..3).prop_map(Box::from_iter);
         let test = prop_oneof![
             values().prop_map(Test::In),
             values().prop_map(Test::NotIn),

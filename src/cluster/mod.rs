@@ -62,6 +62,21 @@ impl fmt::Display for Uid {
     }
 }
 
+/// When an object was created, in seconds since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Created(pub u32);
+
+impl Created {
+    /// For an object in a file, which would be younger than all in the cluster.
+    pub const NOT_YET: Self = Self(u32::MAX);
+}
+
+impl Default for Created {
+    fn default() -> Self {
+        Self::NOT_YET
+    }
+}
+
 /// Owners sort before what they own, which is the order to load them in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -137,6 +152,7 @@ pub struct Problem {
 pub enum ProblemKind {
     InvalidLogAnnotation,
     InvalidPolicy,
+    UnknownField,
     UnsupportedPeer,
 }
 

@@ -29,30 +29,76 @@ impl Family {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Block {
     pub cidr: IpNet,
+    /// Sorted, and of the same family.
     pub except: Box<[IpNet]>,
+    /// How many CIDRs `nets` gives. That can be a hundred times the number of holes.
+    pub size: u32,
 }
 
 impl Block {
+    pub fn new(cidr: IpNet, mut except: Vec<IpNet>) -> Self {
+        except.sort_unstable();
+        let block = Self { cidr, except: except.into(), size: 0 };
+        Self { size: block.gaps().map(cidrs_between).fold(0, u32::saturating_add), ..block }
+    }
+
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.cidr.contains(&address) && !self.except.iter().any(|hole| hole.contains(&address))
+    }
+
     /// The same addresses as plain CIDRs, in order. Negating the holes instead
     /// would cost OVN a number of flows exponential in their count.
-    pub fn nets(&self) -> Vec<IpNet> {
-        let mut nets = Vec::new();
-        subtract(self.cidr.trunc(), &self.except, &mut nets);
-        nets
+    pub fn nets(&self) -> impl Iterator<Item = IpNet> {
+        self.gaps().flat_map(move |(first, last)| {
+            // Each CIDR is the largest that starts at its address and ends within the gap.
+            let largest = move |start: u128| {
+                let fits = (last - start).checked_add(1).map_or(u128::BITS, u128::ilog2);
+                self.net_at(start, fits.min(start.trailing_zeros()))
+            };
+            std::iter::successors(largest(first), move |net| {
+                Some(bits(net.broadcast())).filter(|end| *end < last).and_then(|end| largest(end + 1))
+            })
+        })
+    }
+
+    fn net_at(&self, start: u128, host_bits: u32) -> Option<IpNet> {
+        let address = match self.cidr {
+            IpNet::V4(_) => Ipv4Addr::from_bits(start.try_into().ok()?).into(),
+            IpNet::V6(_) => Ipv6Addr::from_bits(start).into(),
+        };
+        IpNet::new(address, self.cidr.max_prefix_len() - u8::try_from(host_bits).ok()?).ok()
+    }
+
+    /// The first and last address of each run between the holes.
+    fn gaps(&self) -> impl Iterator<Item = (u128, u128)> {
+        let (mut next, last) = (Some(bits(self.cidr.network())), bits(self.cidr.broadcast()));
+        self.except.iter().map(Some).chain([None]).filter_map(move |hole| {
+            let first = next.filter(|first| *first <= last)?;
+            let Some(hole) = hole else { return Some((first, last)) };
+            next = bits(hole.broadcast()).checked_add(1).map(|after| after.max(first));
+            let start = bits(hole.network());
+            (first < start).then(|| (first, last.min(start - 1)))
+        })
     }
 }
 
-fn subtract(net: IpNet, holes: &[IpNet], out: &mut Vec<IpNet>) {
-    if holes.iter().any(|hole| hole.contains(&net)) {
-        return;
+fn bits(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
     }
-    let inside: Vec<_> = holes.iter().copied().filter(|hole| net.contains(hole)).collect();
-    if inside.is_empty() {
-        return out.push(net);
+}
+
+/// How many CIDRs it takes to cover a run of addresses.
+fn cidrs_between((first, last): (u128, u128)) -> u32 {
+    let differing = first ^ last;
+    let is_one_cidr = differing & differing.wrapping_add(1) == 0 && first & differing == 0;
+    if is_one_cidr {
+        return 1;
     }
-    for half in net.subnets(net.prefix_len() + 1).into_iter().flatten() {
-        subtract(half, &inside, out);
-    }
+    // CIDRs grow up to the roundest address of the run, and shrink after it.
+    let roundest = last >> differing.ilog2() << differing.ilog2();
+    (roundest - first).count_ones() + (last - roundest + 1).count_ones()
 }
 
 /// The address `n` places after the start of `net`, if the network is that large.
@@ -70,19 +116,34 @@ mod tests {
 
     use super::*;
 
-    fn net() -> impl Strategy<Value = IpNet> {
-        (any::<u8>(), 24..=32u8).prop_map(|(host, length)| IpNet::new([10, 0, 0, host].into(), length).unwrap())
-    }
+    /// The 256 addresses at each end of each family, where arithmetic could overflow.
+    const AREAS: [&str; 4] =
+        ["0.0.0.0/24", "255.255.255.0/24", "::/120", "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ff00/120"];
 
     proptest! {
         #[test]
-        fn subtraction_covers_each_remaining_address_once(cidr in net(), except in prop::collection::vec(net(), 0..5)) {
-            let nets = Block { cidr, except: except.clone().into() }.nets();
-            for host in 0..=255 {
-                let address = IpAddr::from([10, 0, 0, host]);
-                let expected = cidr.contains(&address) && !except.iter().any(|hole| hole.contains(&address));
-                prop_assert_eq!(nets.iter().filter(|net| net.contains(&address)).count(), usize::from(expected));
+        fn subtraction_covers_each_remaining_address_once(
+            area in prop::sample::select(&AREAS[..]),
+            places in prop::collection::vec((0..256u32, 0..=8u8), 1..7),
+        ) {
+            let area: IpNet = area.parse().unwrap();
+            let net = |(host, length): (u32, u8)| IpNet::new(nth_address(area, host).unwrap(), area.prefix_len() + length).unwrap().trunc();
+            let block = Block::new(net(places[0]), places[1..].iter().copied().map(net).collect());
+            let nets: Vec<_> = block.nets().collect();
+            prop_assert_eq!(nets.len(), block.size as usize);
+            for address in (0..256).map(|host| nth_address(area, host).unwrap()) {
+                prop_assert_eq!(nets.iter().filter(|net| net.contains(&address)).count(), usize::from(block.contains(address)));
             }
+        }
+    }
+
+    #[test]
+    fn a_whole_family_is_one_cidr_and_one_hole_in_it_makes_one_for_each_bit() {
+        for (all, hole, bits) in [("0.0.0.0/0", "1.2.3.4/32", 32), ("::/0", "::/128", 128)] {
+            let whole = Block::new(all.parse().unwrap(), Vec::new());
+            assert_eq!((whole.nets().collect(), whole.size), (vec![whole.cidr], 1));
+            let holed = Block::new(whole.cidr, vec![hole.parse().unwrap()]);
+            assert_eq!((holed.nets().count(), holed.size as usize), (bits, bits));
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Block, LogLevels, Name, PortRef, PortSet, Problem, Selector, Uid};
+use super::{Block, Created, LogLevels, Name, PortRef, PortSet, Problem, Selector, Uid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -115,6 +115,16 @@ pub struct Rule {
     pub named_ports: Box<[PortRef]>,
 }
 
+impl Rule {
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.peers.iter().filter_map(|peer| if let Peer::Block(block) = peer { Some(block) } else { None })
+    }
+
+    pub fn selections(&self) -> impl Iterator<Item = &Selection> {
+        self.peers.iter().filter_map(|peer| if let Peer::Selected(selection) = peer { Some(selection) } else { None })
+    }
+}
+
 /// The part of a status condition that says something.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -130,6 +140,7 @@ pub struct Condition {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub uid: Uid,
+    pub created: Created,
     pub tier: Tier,
     pub subject: Selection,
     /// By direction. `None` where the policy does not govern that direction.
@@ -153,8 +164,6 @@ impl Policy {
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
-        let peers =
-            Direction::BOTH.into_iter().flat_map(|direction| self.rules(direction)).flat_map(|rule| &rule.peers);
-        peers.filter_map(|peer| if let Peer::Block(block) = peer { Some(block) } else { None })
+        Direction::BOTH.into_iter().flat_map(|direction| self.rules(direction)).flat_map(Rule::blocks)
     }
 }

@@ -181,6 +181,23 @@ impl From<Service> for PortSet {
     }
 }
 
+/// The union of many sets, in one pass.
+impl FromIterator<PortSet> for PortSet {
+    fn from_iter<I: IntoIterator<Item = Self>>(sets: I) -> Self {
+        let points: Vec<_> = sets.into_iter().flat_map(|set| set.0).collect();
+        let mut runs = points.as_chunks().0.to_vec();
+        runs.sort_unstable();
+        let mut flips = Vec::new();
+        for [start, end] in runs {
+            match flips.last_mut() {
+                Some(last) if start <= *last => *last = end.max(*last),
+                _ => flips.extend([start, end]),
+            }
+        }
+        Self(flips)
+    }
+}
+
 /// Says "all but …" where the set holds most traffic.
 impl fmt::Display for PortSet {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -202,6 +219,15 @@ mod tests {
             .union(&PortSet::range(Protocol::Tcp, 65535..=65535))
             .union(&PortSet::range(Protocol::Udp, PortSet::EVERY_PORT));
         assert_eq!(set.parts(), ["65000-65535/tcp", "udp"]);
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn collecting_sets_is_their_union(ranges in proptest::collection::vec((0..3usize, 0..20u16, 0..20u16), 0..8)) {
+            let sets = ranges.into_iter().map(|(protocol, first, last)| PortSet::range(Protocol::ALL[protocol], first..=last));
+            let union = sets.clone().fold(PortSet::default(), |all, set| all.union(&set));
+            proptest::prop_assert_eq!(sets.collect::<PortSet>(), union);
+        }
     }
 
     #[test]

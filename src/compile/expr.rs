@@ -2,25 +2,27 @@
 //! text, and all it can write is addresses, numbers and names of our making.
 
 use std::fmt::{self, Write};
+use std::hash::Hash;
 
 use ipnet::IpNet;
+use rustc_hash::FxHashSet;
 
 use crate::cluster::{Family, Name, PortSet, Protocol};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Side {
     Source,
     Destination,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SetRef {
     pub name: Name,
     pub family: Family,
 }
 
 /// Traffic that keeps a pod's network working.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Control {
     NeighbourDiscovery,
     /// A packet that the switch turned back to the port it came from.
@@ -33,7 +35,7 @@ pub enum Control {
 }
 
 /// `S` names a set of addresses: a feed before linking, a row after.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expr<S> {
     All(Vec<Self>),
     Any(Vec<Self>),
@@ -48,7 +50,7 @@ pub enum Expr<S> {
     Control(Control),
 }
 
-impl<S: PartialEq> Expr<S> {
+impl<S: Eq + Hash> Expr<S> {
     pub const TRUE: Self = Self::All(Vec::new());
     pub const FALSE: Self = Self::Any(Vec::new());
 
@@ -70,9 +72,13 @@ impl<S: PartialEq> Expr<S> {
             match term {
                 Self::Any(inner) => flat.extend(inner),
                 term if term == Self::TRUE => return term,
-                term if flat.contains(&term) => {}
                 term => flat.push(term),
             }
+        }
+        if flat.len() > 1 {
+            let mut seen = FxHashSet::default();
+            let mut is_first = flat.iter().map(|term| seen.insert(term)).collect::<Vec<_>>().into_iter();
+            flat.retain(|_| is_first.next() == Some(true));
         }
         Self::join(flat, Self::Any)
     }
@@ -103,7 +109,7 @@ impl<S: PartialEq> Expr<S> {
     ///
     /// A conjunction is resolved from its last term, where the ports are, and
     /// stops at one that is false. So an undefined named port costs no peer set.
-    pub fn link<T: PartialEq>(self, resolve: &mut impl FnMut(Side, S) -> Expr<T>) -> Expr<T> {
+    pub fn link<T: Eq + Hash>(self, resolve: &mut impl FnMut(Side, S) -> Expr<T>) -> Expr<T> {
         match self {
             Self::All(terms) => {
                 let mut linked = Vec::new();

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::expr::Control;
 use super::priorities::{ESSENTIAL, GATE_DROP, GATE_PASS};
 use super::{AclSpec, Expr, Feed, Group, Purpose, Settings, Side, Sink};
-use crate::cluster::{Action, Class, Direction, Id, LogLevels, Peer, Policy, PortRef, Rule, Selection, Tier};
+use crate::cluster::{Action, Block, Class, Direction, Id, LogLevels, Peer, Policy, PortRef, Rule, Selection, Tier};
 use crate::cni::Cni;
 use crate::rows::{Pairs, RowId, key};
 
@@ -136,25 +136,15 @@ impl Settings {
 
     fn rule(&self, policy: &Policy, direction: Direction, rule: &Rule) -> Match {
         let side = sides(direction).1;
-        let blocks = Expr::nets(
-            side,
-            rule.peers.iter().flat_map(|peer| match peer {
-                Peer::Block(block) => block.nets(),
-                _ => Vec::new(),
-            }),
-        );
+        let blocks = Expr::nets(side, rule.blocks().flat_map(Block::nets));
         let open = rule.peers.contains(&Peer::Any);
-        let selected = || {
-            rule.peers.iter().filter_map(|peer| match peer {
-                Peer::Selected(selection) => Some(selection),
-                _ => None,
-            })
-        };
         let peers = if open {
             Expr::TRUE
         } else {
             Expr::any(
-                selected().map(|selection| among(side, &self.widen(policy, selection), None)).chain([blocks.clone()]),
+                rule.selections()
+                    .map(|selection| among(side, &self.widen(policy, selection), None))
+                    .chain([blocks.clone()]),
             )
         };
         let named = |pods: &Selection| {
@@ -166,10 +156,10 @@ impl Settings {
         }
         // For egress the peers are the pods that give a name its number.
         let every_pod = named(&Selection::all(Class::Pod));
-        let named = if open || selected().count() * rule.named_ports.len() > MAX_PAIRS {
+        let named = if open || rule.selections().count() * rule.named_ports.len() > MAX_PAIRS {
             Expr::all([peers.clone(), every_pod])
         } else {
-            Expr::any(selected().map(named).chain([Expr::all([blocks, every_pod])]))
+            Expr::any(rule.selections().map(named).chain([Expr::all([blocks, every_pod])]))
         };
         Expr::any([Expr::all([peers, numbered]), named])
     }

@@ -5,17 +5,15 @@ use anyhow::{anyhow, bail, ensure};
 use serde_ignored::Path;
 use serde_json::Value;
 
-use crate::api::{Decoded, Decoder};
+use crate::api::{Decoded, Decoder, field_path};
 use crate::cluster::{Kind, ProblemKind};
 
 /// Real fields that the records have no use for.
-const UNUSED: [&str; 10] = [
+const UNUSED: [&str; 8] = [
     "apiVersion",
     "kind",
     "status",
-    "metadata.creationTimestamp",
     "metadata.deletionGracePeriodSeconds",
-    "metadata.deletionTimestamp",
     "metadata.finalizers",
     "metadata.generateName",
     "metadata.managedFields",
@@ -23,7 +21,7 @@ const UNUSED: [&str; 10] = [
 ];
 const UNCHECKED_BELOW: [&str; 3] = ["metadata.annotations.", "metadata.ownerReferences[", "status."];
 /// The fields of a policy's spec that are read into structs.
-const MAPPINGS: [&str; 13] = [
+const MAPPINGS: [&str; 15] = [
     "spec",
     "podSelector",
     "namespaceSelector",
@@ -37,15 +35,17 @@ const MAPPINGS: [&str; 13] = [
     "sctp",
     "destinationPort",
     "range",
+    "portNumber",
+    "portRange",
 ];
 /// The rest of a policy's spec.
 const OTHER_FIELDS: &str = "policyTypes ingress egress from to ports protocol port endPort cidr except matchLabels \
     matchExpressions key operator values tier priority name action protocols networks domainNames \
-    destinationNamedPort number start end";
+    destinationNamedPort namedPort number start end";
 
 pub fn decode(decoder: &Decoder, kind: Kind, document: &Value) -> anyhow::Result<Decoded> {
     let (mut unknown, mut track) = (Vec::new(), serde_path_to_error::Track::new());
-    let mut note = |path: Path| unknown.push(field(&path));
+    let mut note = |path: Path| unknown.push(field_path(&path));
     let input =
         serde_path_to_error::Deserializer::new(serde_ignored::Deserializer::new(document, &mut note), &mut track);
     let decoded = decoder.decode(kind, input).map_err(|error| anyhow!("{}: {error}", track.path()))?;
@@ -112,7 +112,7 @@ fn check(kind: Kind, path: &str, key: &str, value: &Value) -> anyhow::Result<()>
 /// The CRD's limits. The controller has none of its own, so that a later CRD may raise them.
 fn check_limits(path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
     match (key, value) {
-        ("from" | "to" | "protocols" | "networks" | "domainNames", Value::Array(items)) => {
+        ("from" | "to" | "protocols" | "ports" | "networks" | "domainNames", Value::Array(items)) => {
             ensure!(items.len() <= 25, "{path}: at most 25 items are allowed");
             let repeat = (0..items.len()).find(|at| items[*at].is_string() && items[..*at].contains(&items[*at]));
             repeat.map_or(Ok(()), |at| bail!("{path}[{at}]: repeats an earlier item"))
@@ -121,15 +121,5 @@ fn check_limits(path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
             bail!("{path}: at most 100 characters are allowed")
         }
         _ => Ok(()),
-    }
-}
-
-fn field(path: &Path) -> String {
-    match path {
-        Path::Root => String::new(),
-        Path::Seq { parent, index } => format!("{}[{index}]", field(parent)),
-        Path::Map { parent: Path::Root, key } => key.clone(),
-        Path::Map { parent, key } => format!("{}.{key}", field(parent)),
-        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => field(parent),
     }
 }
