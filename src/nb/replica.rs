@@ -158,10 +158,17 @@ impl Replica {
     }
 
     fn update_foreign(&mut self, table: Table, uuid: Uuid, columns: Option<Columns>) {
-        self.foreign.remove(&uuid);
-        let name = columns.into_iter().flat_map(|columns| columns.0).find(|(column, _)| column == "name");
-        if let Some(name) = name.map(|(_, name)| name.text()).filter(|name| name.starts_with(PREFIX)) {
+        let Some(Columns(columns)) = columns else {
+            self.foreign.remove(&uuid);
+            return;
+        };
+        // When only its `external_ids` change, a row arrives as a `modify` with no column.
+        let Some((_, name)) = columns.into_iter().find(|(column, _)| column == "name") else { return };
+        let name = name.text();
+        if name.starts_with(PREFIX) {
             self.foreign.insert(uuid, RowId { table, name });
+        } else {
+            self.foreign.remove(&uuid);
         }
     }
 

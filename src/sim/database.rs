@@ -195,10 +195,7 @@ impl Database {
             let (old, new) = (before.rows.get(key).filter(is_seen), self.rows.get(key).filter(is_seen));
             let change = match (old, new) {
                 _ if old == new => continue,
-                (Some(old), Some(new)) => match difference(old, new, monitor) {
-                    columns if columns == json!({}) => continue,
-                    columns => json!({"modify": columns}),
-                },
+                (Some(old), Some(new)) => json!({"modify": difference(old, new, monitor)}),
                 (None, Some(new)) => json!({"insert": difference(&Row::new(), new, monitor)}),
                 (_, None) => json!({"delete": null}),
             };

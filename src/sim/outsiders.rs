@@ -104,6 +104,9 @@ impl Sim {
             ("ACL", _) => vec![update("external_ids", Datum::Map(Vec::new()))],
             ("Meter_Band", _) => vec![update("rate", Datum::one(1))],
             ("Meter", 0..3) => vec![update("fair", Datum::one(false))],
+            (_, 0..3) if !is_ours(row) => {
+                vec![update("external_ids", Datum::Map(vec![("note".into(), rng.u32(..).to_string().into())]))]
+            }
             _ if !is_ours(row) => vec![delete],
             ("Meter", _) | (_, 0) => vec![delete],
             (_, 1) => vec![delete, insert(table, vec![("name", Datum::one(text(row, "name")))])],
