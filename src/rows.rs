@@ -23,11 +23,15 @@ pub mod key {
     pub const POLICY: &str = "ovn-netpol/policy";
     pub const DIRECTION: &str = "ovn-netpol/direction";
     pub const RULE: &str = "ovn-netpol/rule";
+    pub const TIER: &str = "ovn-netpol/tier";
     pub const NODE: &str = "ovn-netpol/node";
     pub const SELECTS: &str = "ovn-netpol/selects";
     pub const PORT: &str = "ovn-netpol/port";
     pub const LEADER: &str = "ovn-netpol/leader";
 }
+
+/// The address set in which northd keeps the MAC of its health checks. It is in the southbound database only.
+pub const HEALTH_CHECK_MAC: &str = "svc_monitor_mac";
 
 /// Every name we choose starts with this.
 pub const PREFIX: &str = "np_";
@@ -146,7 +150,8 @@ impl Acl {
             let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '.');
             RowId { table: Table::AddressSet, name: rest[..end.unwrap_or(rest.len())].into() }
         });
-        sets.chain(self.meter.clone().map(|name| RowId { table: Table::Meter, name }))
+        sets.filter(|set| set.name != HEALTH_CHECK_MAC)
+            .chain(self.meter.clone().map(|name| RowId { table: Table::Meter, name }))
     }
 }
 

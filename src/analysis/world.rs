@@ -12,7 +12,7 @@ use uuid::Uuid;
 use crate::cluster::{
     Action, Block, Cluster, Direction, Family, Id, Kind, Name, Object, Policy, Port, PortSet, Tier, nth_address,
 };
-use crate::compile::{AclSpec, Expr, Group, SetRef, Settings, Side};
+use crate::compile::{AclSpec, Expr, Group, Purpose, SetRef, Settings, Side};
 use crate::model::{Endpoint, EndpointId, Model};
 use crate::rows::Member;
 
@@ -112,11 +112,12 @@ impl World {
         }
     }
 
-    /// The ACLs that govern this end, in the order that OVN tries them.
+    /// The ACLs that govern the new connections of this end, in the order that OVN tries them.
     pub fn acls(&self, subject: End, direction: Direction) -> Vec<Entry<'_>> {
         let groups = subject.groups.iter().filter_map(|name| self.groups.get(name));
         let mut acls: Vec<_> = groups
             .flat_map(|group| group.acls.iter().filter(|acl| acl.direction == direction).map(move |acl| (group, acl)))
+            .filter(|(_, acl)| !matches!(acl.purpose, Purpose::Recheck { .. }))
             .collect();
         acls.sort_by_key(|(_, acl)| (acl.tier, Reverse(acl.priority)));
         acls

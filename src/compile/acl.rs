@@ -13,17 +13,27 @@ pub enum Purpose {
     DefaultDeny,
     /// What a pod needs even when all else is denied.
     Essential,
+    /// Sends a connection that a drop has blocked through this OVN tier and on to the drop again.
+    Recheck {
+        tier: u8,
+    },
     OwnNode,
     Admitted,
     NotAdmitted,
 }
 
 impl Purpose {
+    /// Whether the ACL is there only for the sake of a drop beside it.
+    pub fn serves_a_drop(self) -> bool {
+        matches!(self, Self::Essential | Self::Recheck { .. })
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Rule(_) => "rule",
             Self::DefaultDeny => "default-deny",
             Self::Essential => "essential",
+            Self::Recheck { .. } => "recheck",
             Self::OwnNode => "own-node",
             Self::Admitted => "admitted",
             Self::NotAdmitted => "not-admitted",
@@ -56,17 +66,22 @@ impl AclSpec<SetRef> {
             Purpose::Rule(index) => Some(index.to_string()),
             _ => None,
         };
+        let (tier, tier_id) = match self.purpose {
+            Purpose::Recheck { tier } => (tier, Some(tier.to_string())),
+            _ => (self.tier as u8, None),
+        };
         let inherited =
             [key::NAMESPACE, key::POLICY, key::NODE].into_iter().filter_map(|key| Some((key, group.get(key)?)));
         let ids = inherited
             .chain([(key::DIRECTION, self.direction.as_str())])
-            .chain(rule.as_deref().map(|rule| (key::RULE, rule)));
+            .chain(rule.as_deref().map(|rule| (key::RULE, rule)))
+            .chain(tier_id.as_deref().map(|tier| (key::TIER, tier)));
         let severity = self.log.of(self.action);
         let egress = self.direction == Direction::Egress;
         Acl {
             name: Some(self.label(group, rule.as_deref())),
             direction: if egress { "from-lport" } else { "to-lport" }.into(),
-            tier: if settings.tiers { self.tier as u8 } else { 0 },
+            tier: if settings.tiers { tier } else { 0 },
             priority: self.priority,
             r#match: self.when.to_string().into(),
             action: match self.action {

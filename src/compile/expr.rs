@@ -21,7 +21,7 @@ pub struct SetRef {
     pub family: Family,
 }
 
-/// Traffic that keeps a pod's network working.
+/// Traffic that is told apart by more than its addresses and ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Control {
     NeighbourDiscovery,
@@ -32,6 +32,10 @@ pub enum Control {
     EchoReply,
     DhcpRequest,
     DhcpReply,
+    /// A pod's answer to a load balancer's health check. OVN consumes these, so they reach no other port.
+    HealthCheckReply,
+    /// A packet of an open connection that a drop has matched before.
+    Blocked,
 }
 
 /// `S` names a set of addresses: a feed before linking, a row after.
@@ -155,6 +159,8 @@ impl fmt::Display for Expr<SetRef> {
             Self::Service(protocol, ports) => service(f, *protocol, ports),
             Self::Control(control) => f.write_str(match control {
                 Control::NeighbourDiscovery => "nd || nd_rs || nd_ra",
+                Control::HealthCheckReply => "eth.dst == $svc_monitor_mac && (tcp || icmp)",
+                Control::Blocked => "ip && ct.est && ct_mark.blocked == 1",
                 Control::Loopback => "flags.loopback",
                 Control::EchoRequest => "icmp6.type == 128",
                 Control::EchoReply => "icmp6.type == 129",

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::expr::Control;
-use super::priorities::{ESSENTIAL, GATE_DROP, GATE_PASS};
+use super::priorities::{ESSENTIAL, GATE_DROP, GATE_PASS, RECHECK};
 use super::{AclSpec, Expr, Feed, Group, Purpose, Settings, Side, Sink};
 use crate::cluster::{Action, Block, Class, Direction, Id, LogLevels, Peer, Policy, PortRef, Rule, Selection, Tier};
 use crate::cni::Cni;
@@ -73,6 +73,7 @@ impl Settings {
             if rules.iter().any(|rule| rule.action == Action::Deny) {
                 let when = on(&group, direction, self.essential(direction));
                 acls.push(unlogged(Purpose::Essential, direction, (policy.tier, ESSENTIAL), Action::Allow, when));
+                acls.extend(self.rechecks(&group, direction, policy.tier));
             }
         }
         let namespace = (!id.namespace.is_empty()).then_some((key::NAMESPACE, id.namespace.as_str()));
@@ -101,10 +102,11 @@ impl Settings {
             Action::Deny,
             on(&id, direction, Expr::Ip),
         );
-        let acls = vec![
+        let mut acls = vec![
             unlogged(Purpose::Essential, direction, (Tier::NetworkPolicy, priorities.allow), Action::Allow, essential),
             AclSpec { log, ..deny },
         ];
+        acls.extend(self.rechecks(&id, direction, Tier::NetworkPolicy));
         let external_ids =
             Pairs::marked("isolation", [(key::NAMESPACE, namespace), (key::DIRECTION, direction.as_str())]);
         Group { id, external_ids, members: Vec::new(), acls }
@@ -129,7 +131,9 @@ impl Settings {
                 unlogged(Purpose::NotAdmitted, direction, (Tier::Admin, GATE_DROP), Action::Deny, Expr::Ip),
             ]
         });
-        let acls = acls.collect();
+        // The gate's drop is for the ports outside the group, so its recheck is for every port.
+        let rechecks = self.rechecks(&id, Direction::Ingress, Tier::Admin).into_iter();
+        let acls = acls.chain(rechecks.map(|acl| acl.map(|_| Expr::Control(Control::Blocked)))).collect();
         let members = vec![Selection::all(Class::Pod), Selection::all(Class::Fabric)];
         Group { id, external_ids: Pairs::marked("admission", []), members, acls }
     }
@@ -173,11 +177,29 @@ impl Settings {
         Selection { class: if hosts { Class::Host } else { selection.class }, ..selection.clone() }
     }
 
+    /// Keeps an open connection cut once an ingress drop in `tier` has blocked it.
+    ///
+    /// OVN has a built-in flow that unblocks any connection that no ACL of the
+    /// current tier matches. A `pass` in each lower tier gets there first. There
+    /// is none in the drop's own tier, so that the connection resumes when the
+    /// drop no longer matches.
+    fn rechecks(&self, group: &RowId, direction: Direction, tier: Tier) -> Vec<AclSpec<Feed>> {
+        if direction == Direction::Egress || !self.tiers {
+            return Vec::new();
+        }
+        let when = on(group, direction, Expr::Control(Control::Blocked));
+        let pass =
+            |lower| unlogged(Purpose::Recheck { tier: lower }, direction, (tier, RECHECK), Action::Pass, when.clone());
+        (0..tier as u8).map(pass).collect()
+    }
+
     /// What must get past every drop. ARP is not IP, so no drop of ours sees it.
     fn essential(&self, direction: Direction) -> Match {
-        let discovery = Expr::Control(Control::NeighbourDiscovery);
+        // OVN exempts its health checks from every ACL but those after the load balancer.
+        let health_checks = (direction == Direction::Egress).then_some(Control::HealthCheckReply);
+        let always = Expr::any([Control::NeighbourDiscovery].into_iter().chain(health_checks).map(Expr::Control));
         if self.cni != Cni::KubeOvn {
-            return discovery;
+            return always;
         }
         let side = sides(direction).1;
         let gateways = Expr::any([among(side, &Selection::all(Class::Gateway), None), hosts(side, &self.gateways)]);
@@ -188,6 +210,6 @@ impl Settings {
                 (Control::EchoRequest, Control::DhcpRequest, Expr::any([gateways.clone(), broadcast]))
             }
         };
-        Expr::any([discovery, Expr::all([gateways, Expr::Control(echo)]), Expr::all([servers, Expr::Control(dhcp)])])
+        Expr::any([always, Expr::all([gateways, Expr::Control(echo)]), Expr::all([servers, Expr::Control(dhcp)])])
     }
 }

@@ -4,6 +4,7 @@
 pub const ESSENTIAL: u16 = 32767;
 pub const GATE_PASS: u16 = 2;
 pub const GATE_DROP: u16 = 1;
+pub const RECHECK: u16 = 0;
 const HIGHEST: u32 = 32766;
 const LOWEST: u32 = 3;
 /// Room for a policy's 25 rules, with 1001 bands fitting between the two.

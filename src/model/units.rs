@@ -5,7 +5,7 @@ use internment::ArcIntern;
 use super::Model;
 use super::endpoint::probe_addresses;
 use crate::cluster::{Direction, Id, Kind, Name, Tier};
-use crate::compile::{Expr, Feed, Group, Purpose, SetRef, Side, Sink, Variant, allocate};
+use crate::compile::{Expr, Feed, Group, SetRef, Side, Sink, Variant, allocate};
 use crate::rows::{Pairs, RowId, Shape};
 
 /// What is compiled as one: at most one port group. Each can make later ones stale.
@@ -166,7 +166,7 @@ impl Model {
 /// Drops the ACLs that can match nothing, and the group if only essentials are left.
 fn link(group: Group<Feed>, mut resolve: impl FnMut(Side, Feed) -> Expr<SetRef>) -> Option<Group<SetRef>> {
     let Group { id, external_ids, members, acls } = group;
-    let (essential, rest): (Vec<_>, Vec<_>) = acls.into_iter().partition(|acl| acl.purpose == Purpose::Essential);
+    let (essential, rest): (Vec<_>, Vec<_>) = acls.into_iter().partition(|acl| acl.purpose.serves_a_drop());
     let mut linked = |acl: crate::compile::AclSpec<Feed>| {
         Some(acl.map(|when| when.link(&mut resolve))).filter(|acl| acl.when != Expr::FALSE)
     };

@@ -7,7 +7,7 @@ use crate::cluster::{Cluster, Name};
 use crate::compile::Settings;
 use crate::model::Model;
 use crate::ovsdb::{Atom, Datum};
-use crate::rows::{Acl, Member, Pairs, Table};
+use crate::rows::{Acl, HEALTH_CHECK_MAC, Member, Pairs, Table};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Entry {
@@ -47,7 +47,10 @@ fn acl_row(acl: &Acl) -> Row {
 }
 
 fn sets_named(acl: &Row) -> impl Iterator<Item = &str> {
-    text(acl, "match").split([' ', '(', ')']).filter_map(|word| word.strip_prefix('$'))
+    text(acl, "match")
+        .split([' ', '(', ')'])
+        .filter_map(|word| word.strip_prefix('$'))
+        .filter(|set| *set != HEALTH_CHECK_MAC)
 }
 
 impl Picture {

@@ -76,6 +76,8 @@ impl Rows {
             for acl in acls.filter(|acl| lookup(&acl["external_ids"], "ovn-netpol/managed").is_some()) {
                 let text = acl["match"].as_str().unwrap();
                 let bad_word = |word: &str| match word.split_at_checked(1) {
+                    // northd makes this one itself.
+                    Some(("$", "svc_monitor_mac")) => false,
                     Some(("$", set)) => !sets.contains(set),
                     Some(("@", name)) => group["name"] != name,
                     _ => word == "!=",
