@@ -8,6 +8,7 @@ use anyhow::{Context, bail, ensure};
 use serde::Serialize;
 use uuid::Uuid;
 
+use super::summarise;
 use super::world::{ASSUMPTION, End, World, matching};
 use crate::cluster::{
     Action, Class, Direction, Family, Id, Kind, Labels, Name, Peer, Policy, Protocol, Rule, Selector, Service, Tier,
@@ -210,6 +211,7 @@ impl Packet<'_> {
         } else if from.address.and(to.address).is_none() && self.world.blocks().next().is_some() {
             notes.push(ASSUMPTION.to_owned());
         }
+        notes.extend(self.shortfalls());
         if self.world.model.settings().cni == Cni::OvnKubernetes
             && self.from.endpoint.is_some_and(|from| from.id.class == Class::Node)
         {
@@ -236,6 +238,20 @@ impl Packet<'_> {
             ingress,
             notes,
         }
+    }
+
+    /// What applies to either end and is not enforced as written.
+    fn shortfalls(&self) -> Vec<String> {
+        let model = &self.world.model;
+        let ends = [(self.from, Direction::Egress), (self.to, Direction::Ingress)];
+        let bears_on_it = |id: &Id| match model.cluster().policy(id) {
+            Some(policy) => ends.iter().any(|(end, direction)| {
+                policy.governs(*direction)
+                    && end.endpoint.is_some_and(|pod| model.endpoints().selects(&policy.subject, pod))
+            }),
+            None => self.to.endpoint.is_some_and(|pod| pod.id == EndpointId::pod(id)),
+        };
+        summarise(model.shortfalls().filter(|(id, _)| bears_on_it(id)))
     }
 
     fn outcome(&self, direction: Direction) -> Outcome {
@@ -292,12 +308,15 @@ impl Packet<'_> {
         };
         let isolating: Vec<_> =
             world.cluster().policies(Kind::NetworkPolicy).filter(|(_, policy)| governs(policy)).collect();
-        let rules = isolating.iter().filter(|_| denied_in == Some(Tier::NetworkPolicy)).flat_map(|(id, policy)| {
-            policy.rules(direction).iter().enumerate().map(move |(index, rule)| {
-                let misses = self.peer_misses(rule, peer).into_iter().chain(self.port_miss(rule));
-                NearRule { policy: (*id).clone(), rule: index, misses: misses.collect() }
-            })
-        });
+        let rules = isolating
+            .iter()
+            .filter(|(id, _)| denied_in == Some(Tier::NetworkPolicy) && !world.model.over_budget().contains_key(id))
+            .flat_map(|(id, policy)| {
+                policy.rules(direction).iter().enumerate().map(move |(index, rule)| {
+                    let misses = self.peer_misses(rule, peer).into_iter().chain(self.port_miss(rule));
+                    NearRule { policy: (*id).clone(), rule: index, misses: misses.collect() }
+                })
+            });
         let mut nearest: Vec<_> = rules.collect();
         nearest.sort_by_key(|rule| rule.misses.len());
         nearest.truncate(NEAREST);

@@ -12,3 +12,16 @@ pub use lint::lint;
 pub use matrix::{Connection, Matrix};
 pub use parties::{Party, PartyKind};
 pub use world::{World, is_placeholder};
+
+use crate::cluster::{Id, Problem};
+
+/// How many problems a command spells out.
+const SHOWN: usize = 10;
+
+/// One line for each of the first few problems, and one that counts the rest.
+pub fn summarise<'a>(mut problems: impl Iterator<Item = (&'a Id, &'a Problem)>) -> Vec<String> {
+    let mut lines: Vec<_> = problems.by_ref().take(SHOWN).map(|(id, problem)| format!("{id}: {problem}")).collect();
+    let more = problems.count();
+    lines.extend((more > 0).then(|| format!("There are {more} more such problems.")));
+    lines
+}

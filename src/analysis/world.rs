@@ -56,26 +56,24 @@ pub struct World {
 
 impl World {
     /// Placeholders come in the families that the cluster uses, and in `asked`.
-    pub fn new(mut cluster: Cluster, settings: Settings, asked: &[Family]) -> Self {
+    pub fn new(cluster: Cluster, settings: Settings, asked: &[Family]) -> Self {
         let families: BTreeSet<_> = Self::families(&cluster).into_iter().chain(asked.iter().copied()).collect();
-        let unplaced = cluster.pods().zip(1..).filter_map(|((id, pod), number)| {
-            let endpoint = Endpoint::derive(&EndpointId::pod(id), &cluster, &settings)?;
-            let mut addresses: Box<[_]> = endpoint.addresses().collect();
-            let port = endpoint.ports().next();
-            if port.is_some() && !addresses.is_empty() {
+        let mut model = Model::new(settings, &cluster);
+        let stand_in_ports = cluster.pods().zip(1..).filter_map(|((id, pod), number)| {
+            let endpoint = model.endpoints().get(&EndpointId::pod(id))?;
+            let (port, has_address) = (endpoint.ports().next(), endpoint.addresses().next().is_some());
+            if port.is_some() && has_address {
                 return None;
             }
-            if addresses.is_empty() {
-                addresses =
-                    families.iter().filter_map(|family| nth_address(PLACEHOLDERS[*family as usize], number)).collect();
-            }
+            // A port with no address leaves the pod those that it has, and no better claim to them.
+            let lacking = families.iter().filter(|_| !has_address);
+            let addresses = lacking.filter_map(|family| nth_address(PLACEHOLDERS[*family as usize], number)).collect();
             let port =
                 Port { uuid: port.unwrap_or(Uuid::from_u128(number.into())), addresses, pod: Some(pod.uid.clone()) };
-            Some((Id { kind: Kind::PodPort, ..id.clone() }, Object::Port(Arc::new(port))))
+            Some((Id { kind: Kind::PodPort, ..id.clone() }, Some(Object::Port(Arc::new(port)))))
         });
-        cluster.extend(unplaced.collect::<Vec<_>>());
+        model.load(stand_in_ports.collect::<Vec<_>>());
 
-        let model = Model::new(settings, &cluster);
         let mut memberships = FxHashMap::<_, Vec<_>>::default();
         for id in model.desired().shapes().map(|(id, _)| id).collect::<BTreeSet<_>>() {
             model.desired().members(id).for_each(|member| memberships.entry(member).or_default().push(id.name.clone()));
@@ -88,12 +86,13 @@ impl World {
         self.model.cluster()
     }
 
+    /// The policies whose rules count, which those over budget do not.
     pub fn policies(&self) -> impl Iterator<Item = (&Id, &Arc<Policy>)> {
-        policies(self.cluster())
+        policies(self.cluster()).filter(|(id, _)| !self.model.over_budget().contains_key(id))
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
-        blocks(self.cluster())
+        self.policies().flat_map(|(_, policy)| policy.blocks())
     }
 
     pub fn group(&self, name: &str) -> Option<&Group<SetRef>> {

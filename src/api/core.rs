@@ -10,7 +10,7 @@ use smol_str::format_smolstr;
 
 use super::address::parse_address;
 use super::{Converted, Metadata, Problems};
-use crate::cluster::{self, NAMESPACE_LABEL, Name, NamedPort, Object, Protocol, Service};
+use crate::cluster::{self, Family, NAMESPACE_LABEL, Name, NamedPort, Object, Protocol, Service};
 use crate::cni::Cni;
 
 #[derive(Deserialize)]
@@ -128,14 +128,18 @@ impl Pod {
         }
         let mut own = addresses(status.ips.iter().map(|entry| &entry.ip).chain([&status.ip]).map(Name::as_str));
         // Before a pod has a node, the annotation is only its author's wish.
-        if own.is_empty() && !spec.node_name.is_empty() {
-            own = match cni {
+        let annotated = own.is_empty() && !spec.node_name.is_empty();
+        if annotated {
+            let named = match cni {
                 Cni::KubeOvn => addresses(metadata.annotations.ip_address.split(',')),
                 Cni::OvnKubernetes => {
                     let network = default_network(&metadata.annotations.pod_networks);
                     addresses(["ip_addresses", "ip_address"].into_iter().flat_map(|key| strings(&network[key])))
                 }
             };
+            // A pod has one address in each family, however many its annotation names.
+            let first = |family| named.iter().copied().find(|address| Family::of(*address) == family);
+            own = Family::BOTH.into_iter().filter_map(first).collect();
         }
         let sidecars = spec.init_containers.iter().filter(|container| container.restart_policy == "Always");
         let ports = spec
@@ -149,13 +153,17 @@ impl Pod {
                 Service { protocol: Protocol::from_api(port.protocol.as_deref())?, port: port.container_port };
             Some(NamedPort { name: port.name.clone(), service })
         });
+        let ports: BTreeSet<_> = ports.collect();
         let instance = metadata.owner_references.iter().find(|owner| owner.kind == "VirtualMachineInstance");
         let machine = metadata.annotations.machine.clone().or_else(|| Some(instance?.name.clone()));
         let pod = cluster::Pod {
             uid: metadata.uid(),
             node: spec.node_name.clone(),
             addresses: own,
-            ports: ports.collect(),
+            annotated,
+            created: metadata.created(),
+            terminating: metadata.deletion_timestamp.is_some(),
+            ports: if ports.is_empty() { Arc::default() } else { ports.into_iter().collect() },
             machine: machine.filter(|_| cni == Cni::KubeOvn),
             workload: workload(&metadata),
             running: status.phase == "Running",

@@ -10,7 +10,7 @@ use clap::Args;
 use ipnet::IpNet;
 
 use crate::cni::Cni;
-use crate::compile::Settings;
+use crate::compile::{Budget, Settings};
 use crate::nb::Database;
 use crate::ovsdb::{Remotes, TlsFiles};
 
@@ -76,6 +76,9 @@ pub struct RowOptions {
     /// Let a new pod pass no IP traffic until its policies are committed (OVN 23.06 or later)
     #[arg(long)]
     strict_admission: bool,
+    /// What one namespace's policies may cost [default: rules=1500,terms=10000,overlap=2000,numbers-per-pod=8,numbers-per-namespace=64]
+    #[arg(long, value_name = "LIMIT=NUMBER,...")]
+    namespace_budget: Option<Budget>,
     /// Packets a second that each ACL may log
     #[arg(long, value_name = "PACKETS", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     acl_log_rate: u32,
@@ -100,6 +103,7 @@ impl RowOptions {
             cni: self.cni,
             tiers: true,
             strict_admission: self.strict_admission,
+            budget: self.namespace_budget.clone().unwrap_or_default(),
             log_rate: self.acl_log_rate,
             hairpin: self.hairpin_address.clone(),
             host_network_namespace: self.host_network_namespace.as_str().into(),

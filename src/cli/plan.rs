@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::output::{Flow, Output, green, plain, red, warn};
 use super::source::{FileOptions, LiveOptions, Snapshot};
-use crate::analysis::{Matrix, Party, PartyKind, World, lint};
+use crate::analysis::{Matrix, Party, PartyKind, World, lint, summarise};
 use crate::cluster::Kind;
 
 #[derive(Args)]
@@ -65,7 +65,7 @@ impl Plan {
         }
         let mut new = old.clone();
         let policies = old.of_kind(Kind::NetworkPolicy).chain(old.of_kind(Kind::ClusterNetworkPolicy));
-        for (id, _) in policies.filter(|_| self.prune) {
+        for (id, _) in policies.filter(|(id, _)| self.prune && !manifests.defines(id)) {
             new.set(id.clone(), None);
         }
         manifests.apply_to(&mut new)?;
@@ -77,7 +77,10 @@ impl Plan {
         let (opened, closed) = (matrix.connections(1, Some(0), &pods), matrix.connections(0, Some(1), &pods));
         let used: BTreeSet<_> =
             opened.iter().chain(&closed).flat_map(|connection| [connection.from, connection.to]).collect();
-        let warnings = lint(&before, &after, |id| manifests.defines(id));
+        // The objects in the files come first, so that the summary never leaves them out for others.
+        let (ours, others): (Vec<_>, Vec<_>) = after.model.shortfalls().partition(|(id, _)| manifests.defines(id));
+        let mut warnings = summarise(ours.into_iter().chain(others));
+        warnings.extend(lint(&before, &after, |id| manifests.defines(id)));
         warn(&warnings);
         let answer = Answer {
             opened: Flow::list(&opened, &matrix.parties),

@@ -8,9 +8,9 @@ use clap::Args;
 use serde::Serialize;
 
 use super::options::RowOptions;
-use super::output::{Output, acl_line, bold};
+use super::output::{Output, acl_line, bold, warn};
 use super::source::{FileOptions, Snapshot};
-use crate::analysis::{World, is_placeholder};
+use crate::analysis::{World, is_placeholder, summarise};
 use crate::cluster::Name;
 use crate::model::Model;
 use crate::rows::{Acl, Member, Pairs, RowId, Table, key};
@@ -50,6 +50,7 @@ impl Render {
     pub fn execute(self) -> anyhow::Result<()> {
         let Snapshot { cluster, settings, .. } = self.reading.snapshot(&self.files, &self.rows)?;
         let model = World::new(cluster, settings, &[]).model;
+        warn(&summarise(model.shortfalls()));
         let mut tables: BTreeMap<_, Vec<_>> = Table::ALL.map(|table| (table.as_str(), Vec::new())).into();
         for (id, shape) in model.desired().shapes().collect::<BTreeMap<_, _>>() {
             tables.entry(id.table.as_str()).or_default().push(Row {

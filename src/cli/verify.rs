@@ -6,8 +6,9 @@ use anyhow::Context;
 use clap::Args;
 use serde::Serialize;
 
-use super::output::{Output, acl_line, bold, green, plain, red};
+use super::output::{Output, acl_line, bold, green, plain, red, warn};
 use super::source::{LiveOptions, Snapshot};
+use crate::analysis::summarise;
 use crate::cluster::Name;
 use crate::model::Model;
 use crate::nb::{AclEdit, Difference, Edit, Replica, compare, everything};
@@ -49,6 +50,7 @@ impl Verify {
         self.live.database.database(self.live.rows.cni)?;
         let Snapshot { cluster, settings, replica } = self.live.snapshot().await?;
         let (model, replica) = (Model::new(settings, &cluster), replica.context("no database was read")?);
+        warn(&summarise(model.shortfalls()));
         let rows = everything(model.desired(), &replica).0;
         let mut differences = Vec::new();
         for (id, dirt) in &rows {

@@ -94,6 +94,14 @@ impl Selector {
         ))
     }
 
+    /// The one namespace that it can select, if it names one.
+    pub fn only_namespace(&self) -> Option<&Name> {
+        self.0.iter().find_map(|requirement| match &requirement.test {
+            Test::In(names) if requirement.key == NAMESPACE_LABEL && names.len() == 1 => names.first(),
+            _ => None,
+        })
+    }
+
     pub fn nothing() -> Self {
         Self::new([Requirement { key: Name::default(), test: Test::In([].into()) }])
     }

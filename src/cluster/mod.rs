@@ -152,6 +152,7 @@ pub struct Problem {
 pub enum ProblemKind {
     InvalidLogAnnotation,
     InvalidPolicy,
+    OverBudget,
     UnknownField,
     UnsupportedPeer,
 }
@@ -184,7 +185,12 @@ pub struct Pod {
     pub node: Name,
     /// From the status, or until that has any, from the CNI's annotation.
     pub addresses: Box<[IpAddr]>,
-    pub ports: Box<[NamedPort]>,
+    /// Whether the addresses are from the annotation.
+    pub annotated: bool,
+    pub created: Created,
+    pub terminating: bool,
+    /// Sorted and distinct.
+    pub ports: Arc<[NamedPort]>,
     /// The KubeVirt machine that the pod runs.
     pub machine: Option<Name>,
     /// `kind/name` of the controller that made the pod.
@@ -244,6 +250,7 @@ impl Object {
     pub fn uid(&self) -> Option<&Uid> {
         match self {
             Self::Namespace(namespace) => Some(&namespace.uid),
+            Self::Pod(pod) => Some(&pod.uid),
             Self::Policy(policy) => Some(&policy.uid),
             _ => None,
         }

@@ -54,7 +54,7 @@ impl fmt::Display for Service {
 }
 
 /// A container port that has a name.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NamedPort {
     pub name: Name,
     pub service: Service,
@@ -68,10 +68,12 @@ pub struct PortRef {
 }
 
 impl PortRef {
+    /// `ports` must be sorted.
     pub fn resolve<'a>(&'a self, ports: &'a [NamedPort]) -> impl Iterator<Item = Service> + 'a {
-        ports
+        ports[ports.partition_point(|port| port.name < self.name)..]
             .iter()
-            .filter(|port| port.name == self.name && self.protocol.is_none_or(|p| p == port.service.protocol))
+            .take_while(|port| port.name == self.name)
+            .filter(|port| self.protocol.is_none_or(|protocol| protocol == port.service.protocol))
             .map(|port| port.service)
     }
 }

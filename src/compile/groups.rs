@@ -17,6 +17,11 @@ type Match = Expr<Feed>;
 /// The most address sets that one egress rule's peers and named ports may multiply to.
 const MAX_PAIRS: usize = 64;
 
+/// Whether an egress rule's named ports get address sets for each of its peers, and not one set for all pods.
+pub fn names_ports_by_peer(rule: &Rule) -> bool {
+    !rule.peers.contains(&Peer::Any) && rule.selections().count() * rule.named_ports.len() <= MAX_PAIRS
+}
+
 /// The side of a packet that the governed pod is on, then the peer's side.
 fn sides(direction: Direction) -> (Side, Side) {
     match direction {
@@ -160,7 +165,7 @@ impl Settings {
         }
         // For egress the peers are the pods that give a name its number.
         let every_pod = named(&Selection::all(Class::Pod));
-        let named = if open || rule.selections().count() * rule.named_ports.len() > MAX_PAIRS {
+        let named = if !names_ports_by_peer(rule) {
             Expr::all([peers.clone(), every_pod])
         } else {
             Expr::any(rule.selections().map(named).chain([Expr::all([blocks, every_pod])]))

@@ -4,6 +4,7 @@
 //! pod. The model fills each feed and links the ACLs to the resulting sets.
 
 mod acl;
+mod budget;
 mod expr;
 mod groups;
 mod names;
@@ -19,7 +20,9 @@ use crate::cni::Cni;
 use crate::rows::{Pairs, RowId};
 
 pub use acl::{AclSpec, Purpose};
+pub use budget::Budget;
 pub use expr::{Expr, SetRef, Side};
+pub use groups::names_ports_by_peer;
 pub use names::Variant;
 pub use priorities::allocate;
 
@@ -30,6 +33,7 @@ pub struct Settings {
     /// Whether the database has ACL tiers.
     pub tiers: bool,
     pub strict_admission: bool,
+    pub budget: Budget,
     /// Logged packets a second, for each ACL.
     pub log_rate: u32,
     /// ovn-kubernetes: the sources of a pod's call to itself through a Service.
@@ -78,6 +82,7 @@ impl Settings {
             cni: Cni::OvnKubernetes,
             tiers: true,
             strict_admission: false,
+            budget: Budget::default(),
             log_rate: 20,
             hairpin: vec![IpAddr::from([169, 254, 169, 5])],
             host_network_namespace: "ovn-host-network".into(),

@@ -7,6 +7,8 @@ use crate::cluster::{Class, Direction, Family, Id, Kind, Name, PortRef, Selectio
 use crate::rows::{PREFIX, Pairs, RowId, Table, key};
 
 const WORD_LIMIT: usize = 24;
+/// How much of its selector a set repeats in its `external_ids`, in bytes.
+const SELECTOR_LIMIT: usize = 1000;
 
 /// Which of a feed's address sets an address belongs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,7 +60,9 @@ impl Settings {
         let words: Vec<_> = [&scope, &labels].into_iter().chain(&port).chain([&family]).map(String::as_str).collect();
         // Selector text is unambiguous: keys and values are validated, and hold no punctuation of its syntax.
         let id = self.name(Table::AddressSet, &words, &["set", &selects, port.as_deref().unwrap_or(""), &family]);
-        let ids = [(key::SELECTS, selects.as_str())].into_iter().chain(port.as_deref().map(|port| (key::PORT, port)));
+        let ids = [(key::SELECTS, &selects[..selects.floor_char_boundary(SELECTOR_LIMIT)])]
+            .into_iter()
+            .chain(port.as_deref().map(|port| (key::PORT, port)));
         (id, Pairs::marked("peers", ids))
     }
 

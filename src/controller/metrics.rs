@@ -29,6 +29,7 @@ pub struct Metrics {
     pub portless_pods: Gauge,
     pub wrong_cni: Gauge,
     pub unenforced: Gauge,
+    pub over_budget: By,
 }
 
 impl Metrics {
@@ -79,6 +80,7 @@ impl Metrics {
                 "1 while the other --cni profile would match running pods that this one does not",
             ),
             unenforced: add(r, "policies_not_enforced", "Policies that are not enforced as written"),
+            over_budget: add(r, "over_budget", "Policies and pods that are past their namespace's budget"),
             registry,
         }
     }

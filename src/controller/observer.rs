@@ -86,6 +86,10 @@ impl Observer {
             set(&self.metrics.waiting_pods, self.coverage.waiting);
             set(&self.metrics.portless_pods, self.coverage.running_without_port);
             set(&self.metrics.unenforced, engine.unenforced_policies());
+            for kind in [Kind::NetworkPolicy, Kind::Pod] {
+                let count = engine.model().over_budget().keys().filter(|id| id.kind == kind).count();
+                set(&self.metrics.over_budget.get_or_create(&[("kind", kind.to_string())]), count);
+            }
             self.metrics.wrong_cni.set(self.coverage.better_profile.is_some().into());
         }
         self.warn_of_portless_pods(engine);

@@ -5,12 +5,14 @@
 //! the exclusive lock as well, which it gets only while nothing is in flight.
 //! No lock is ever waited for while another is held, so none can deadlock.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::time::Instant;
 
 use super::queue::{Key, LASTING, Work};
 use super::{Engine, FailureReport, Report};
 use crate::cluster::{Id, Kind};
-use crate::model::Change;
+use crate::model::{Applied, Change};
 use crate::nb::Batch;
 use crate::ovsdb::{Failure, Operation};
 use crate::rows::{Dirt, RowDirt, RowId};
@@ -38,6 +40,8 @@ struct Attempt {
 pub struct Flight {
     attempts: Vec<Attempt>,
     dirt: Dirt,
+    /// The addresses whose claims the attempts changed.
+    addresses: BTreeSet<IpAddr>,
     exclusive: bool,
     rows: Vec<RowId>,
 }
@@ -91,11 +95,12 @@ impl Engine {
                 break;
             }
             let Some((key, Work { changes, dirt: known, since })) = self.queue.lock_front() else { break };
-            let (mut dirt, undo) = self.model.apply(changes);
+            let Applied { mut dirt, claims, undo } = self.model.apply(changes);
             self.leave_to_owners(&key, &mut dirt);
             dirt.merge(known);
-            let exclusive =
-                !self.is_local(&key, &dirt) || self.flights.values().any(|other| other.dirt.shares_member(&dirt));
+            let overlaps =
+                |other: &Flight| other.dirt.shares_member(&dirt) || !other.addresses.is_disjoint(&claims.addresses);
+            let exclusive = claims.changed_hands || !self.is_local(&key, &dirt) || self.flights.values().any(overlaps);
             let attempt = Attempt { key, undo, since };
             if exclusive && !alone {
                 let key = attempt.key.clone();
@@ -106,6 +111,7 @@ impl Engine {
             size += self.estimate(&dirt);
             flight.exclusive |= exclusive;
             flight.dirt.merge(dirt);
+            flight.addresses.extend(claims.addresses);
             flight.attempts.push(attempt);
         }
         flight
@@ -193,9 +199,9 @@ impl Engine {
     /// Takes attempts back out of the model, and queues whatever still differs.
     fn undo(&mut self, attempts: Vec<Attempt>, mut dirt: Dirt) {
         for Attempt { key, undo, since } in attempts.into_iter().rev() {
-            let (undone, changes) = self.model.apply(undo);
-            dirt.merge(undone);
-            self.queue.give_back(&key, changes, since);
+            let undone = self.model.apply(undo);
+            dirt.merge(undone.dirt);
+            self.queue.give_back(&key, undone.undo, since);
         }
         self.queue_differences(&dirt);
     }

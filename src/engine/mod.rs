@@ -150,6 +150,10 @@ impl Engine {
     }
 
     pub fn take_reports(&mut self) -> Vec<Report> {
+        for (object, problem) in self.model.take_newly_over_budget() {
+            let uid = self.model.cluster().get(&object).and_then(Object::uid).cloned().unwrap_or_default();
+            self.reports.push(Report::Problem { object, uid, problem });
+        }
         std::mem::take(&mut self.reports)
     }
 

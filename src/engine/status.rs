@@ -30,7 +30,10 @@ impl Engine {
 
     pub fn unenforced_policies(&self) -> usize {
         let cluster = self.model.cluster();
-        let flawed = cluster.policies(Kind::NetworkPolicy).filter(|(_, policy)| !policy.problems.is_empty()).count();
+        let flawed = cluster
+            .policies(Kind::NetworkPolicy)
+            .filter(|(id, policy)| !policy.problems.is_empty() || self.model.over_budget().contains_key(id))
+            .count();
         let verdicts = cluster.policies(Kind::ClusterNetworkPolicy).filter_map(|(id, policy)| self.verdict(id, policy));
         flawed + verdicts.filter(|(enforced, ..)| !enforced).count()
     }

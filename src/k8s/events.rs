@@ -1,4 +1,4 @@
-//! Warning Events on namespaces and policies.
+//! Warning Events on namespaces, pods and policies.
 
 use std::convert::Infallible;
 
@@ -44,6 +44,7 @@ impl Notice {
         let Self { object, uid, reason, message } = self;
         let (api, home) = match object.kind {
             Kind::Namespace => ("v1", object.name.as_str()),
+            Kind::Pod => ("v1", object.namespace.as_str()),
             Kind::ClusterNetworkPolicy => (CLUSTER_POLICY_API, ""),
             _ => ("networking.k8s.io/v1", object.namespace.as_str()),
         };

@@ -12,7 +12,7 @@ use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use crate::api::{CLUSTER_POLICY_API, Decoded, Decoder, is_dns_label, is_dns_subdomain};
-use crate::cluster::{Cluster, Id, Kind, Name, Object, Pod};
+use crate::cluster::{Cluster, Id, Kind, Name, Object, Pod, Policy};
 
 /// A workload: its namespace, and `kind/name`.
 type Workload = (Name, Name);
@@ -54,6 +54,11 @@ impl Manifests {
         for (id, object) in &self.objects {
             let object = match object {
                 Some(Object::Pod(pod)) => Some(placed(pod, cluster.pod(id))),
+                // An edit does not cost a policy its place in the namespace's budget.
+                Some(Object::Policy(policy)) => {
+                    let created = cluster.policy(id).map_or(policy.created, |old| old.created);
+                    Some(Object::Policy(Arc::new(Policy { created, ..Policy::clone(policy) })))
+                }
                 other => other.clone(),
             };
             cluster.set(id.clone(), object);
@@ -170,7 +175,9 @@ impl Manifests {
             return self.add_workload(&document, kind, path, origin);
         }
         let Decoded { id, object, .. } = strict::decode(&self.decoder, record, &document)?;
-        self.warnings.extend(object.iter().flat_map(Object::problems).map(|problem| format!("{origin}: {problem}")));
+        // Each command reports what is not enforced itself, for files and clusters alike.
+        let harmless = object.iter().flat_map(Object::problems).filter(|problem| !problem.affects_enforcement());
+        self.warnings.extend(harmless.map(|problem| format!("{origin}: {problem}")));
         if self.objects.insert(id.clone(), object.clone()).is_some_and(|earlier| earlier != object) {
             self.warnings.push(format!("{origin}: replaces an earlier definition of {id}"));
         }
@@ -273,6 +280,9 @@ fn placed(pod: &Arc<Pod>, old: Option<&Arc<Pod>>) -> Object {
             uid: old.uid.clone(),
             node: old.node.clone(),
             addresses: old.addresses.clone(),
+            annotated: old.annotated,
+            created: old.created,
+            terminating: old.terminating,
             ..Pod::clone(pod)
         }),
         None => pod.clone(),

@@ -67,27 +67,33 @@ impl Desired {
         old
     }
 
-    /// Counts a member in or out. Returns whether the row gained its first or lost its last.
-    pub(super) fn count(&mut self, id: &RowId, member: Member, step: Step) -> bool {
+    /// Counts a member in or out.
+    pub(super) fn count(&mut self, id: &RowId, member: Member, step: Step) -> Counted {
         let row = match self.rows.get_mut(id) {
             Some(row) => row,
             None => self.rows.entry(id.clone()).or_default(),
         };
-        let was_empty = row.members.is_empty();
         match (row.members.entry(member), step) {
-            (entry, Step::Join) => *entry.or_default() += 1,
-            (Entry::Occupied(mut entry), Step::Leave) if *entry.get() > 1 => *entry.get_mut() -= 1,
+            (Entry::Occupied(mut entry), Step::Join) => {
+                *entry.get_mut() += 1;
+                return Counted::Unchanged;
+            }
+            (Entry::Occupied(mut entry), Step::Leave) if *entry.get() > 1 => {
+                *entry.get_mut() -= 1;
+                return Counted::Unchanged;
+            }
+            (Entry::Vacant(entry), Step::Join) => drop(entry.insert(1)),
             (Entry::Occupied(entry), Step::Leave) => drop(entry.remove()),
             (Entry::Vacant(_), Step::Leave) => unreachable!("{member:?} leaves {id} without having joined"),
         }
         if let Some(dirt) = self.dirt.as_mut().filter(|_| row.shape.is_some()) {
             dirt.row(id).members.insert(member);
         }
-        let is_empty = row.members.is_empty();
-        if is_empty && row.shape.is_none() {
+        let is_first_or_last = row.members.len() == usize::from(step == Step::Join);
+        if row.members.is_empty() && row.shape.is_none() {
             self.rows.remove(id);
         }
-        was_empty != is_empty
+        if is_first_or_last { Counted::FirstOrLastMember } else { Counted::Member }
     }
 
     #[cfg(test)]
@@ -100,4 +106,13 @@ impl Desired {
 pub enum Step {
     Join,
     Leave,
+}
+
+/// What counting a member did to its row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Counted {
+    /// The member has another reason to be there.
+    Unchanged,
+    Member,
+    FirstOrLastMember,
 }

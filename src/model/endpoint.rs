@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::owners::Claim;
 use crate::cluster::{Class, Cluster, Id, Kind, Labels, Name, NamedPort, Pod, Port, nth_address};
 use crate::cni::Cni;
 use crate::compile::Settings;
@@ -31,27 +32,48 @@ impl EndpointId {
 pub struct Endpoint {
     pub id: EndpointId,
     pub labels: Labels,
-    /// Its switch ports, then its addresses.
+    /// Its switch ports, then the addresses that it owns.
     pub members: Box<[Member]>,
     pub pod: Option<Arc<Pod>>,
+    /// A pod's claim to its addresses.
+    pub claim: Option<Claim>,
+    /// The addresses that it claims, and to which another has a better claim.
+    pub lost: Box<[IpAddr]>,
+    /// Those of a pod's named ports that are within the budget.
+    pub named_ports: Arc<[NamedPort]>,
 }
 
 impl Endpoint {
-    /// What the cluster says of this endpoint, if it exists.
+    /// What the cluster says of this endpoint, if it exists. The model then settles its claims and its named ports.
     pub fn derive(id: &EndpointId, cluster: &Cluster, settings: &Settings) -> Option<Self> {
         let object = |kind| Id::global(kind, id.name.clone());
         let endpoint = |labels, ports: &[Uuid], addresses: &[IpAddr]| {
             let members = ports.iter().copied().map(Member::Port).chain(addresses.iter().copied().map(Member::Address));
-            Self { id: id.clone(), labels, members: members.collect(), pod: None }
+            Self {
+                id: id.clone(),
+                labels,
+                members: members.collect(),
+                pod: None,
+                claim: None,
+                lost: Box::default(),
+                named_ports: Arc::default(),
+            }
         };
         Some(match id.class {
             Class::Pod => {
                 let pod = cluster.pod(&Id::new(Kind::Pod, id.namespace.clone(), id.name.clone()))?;
                 let port = pod_port(cluster, id, pod);
                 // The port has its addresses before the pod's status does.
-                let addresses = port.map(|port| &port.addresses).filter(|a| !a.is_empty()).unwrap_or(&pod.addresses);
+                let (addresses, claim) = match port.filter(|port| !port.addresses.is_empty()) {
+                    Some(port) => (&port.addresses, Claim::by_port(pod)),
+                    None => (&pod.addresses, Claim::by_record(id, pod)),
+                };
                 let port = port.map(|port| port.uuid);
-                Self { pod: Some(pod.clone()), ..endpoint(pod.labels.clone(), port.as_slice(), addresses) }
+                Self {
+                    pod: Some(pod.clone()),
+                    claim: Some(claim),
+                    ..endpoint(pod.labels.clone(), port.as_slice(), addresses)
+                }
             }
             Class::Node => {
                 let node = cluster.node(&object(Kind::Node))?;
@@ -83,7 +105,20 @@ impl Endpoint {
     }
 
     pub fn named_ports(&self) -> &[NamedPort] {
-        self.pod.as_ref().map_or(&[], |pod| &pod.ports)
+        &self.named_ports
+    }
+
+    /// A pod's addresses, whether or not it owns them.
+    pub fn claimed(&self) -> impl Iterator<Item = (IpAddr, Claim)> {
+        self.addresses().chain(self.lost.iter().copied()).filter_map(|address| Some((address, self.claim?)))
+    }
+
+    pub(super) fn concede(&mut self, lost: Box<[IpAddr]>) {
+        if !lost.is_empty() {
+            let is_kept = |member: &Member| !matches!(member, Member::Address(address) if lost.contains(address));
+            self.members = self.members.iter().copied().filter(is_kept).collect();
+            self.lost = lost;
+        }
     }
 
     pub fn node(&self) -> Option<&Name> {

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
 use super::Unit;
-use super::desired::{Desired, Step};
+use super::desired::{Counted, Desired, Step};
 use super::endpoint::Endpoint;
 use super::index::{Endpoints, Filing, Selections};
 use crate::cluster::{Direction, Family, Labels, Name};
@@ -123,8 +123,8 @@ impl Feeds {
         let [left, joined] =
             [old, new].map(|endpoint| endpoint.map(|e| self.taking(e, cx.endpoints)).unwrap_or_default());
         let same = old.zip(new).is_some_and(|(old, new)| old.feeds_like(new));
-        // Joining first keeps a set that the endpoint stays in from ever looking empty.
-        for (endpoint, slots, others, step) in [(new, &joined, &left, Step::Join), (old, &left, &joined, Step::Leave)] {
+        // Leaving comes first, so that a port that stays isolated still moves from one node's group to another's.
+        for (endpoint, slots, others, step) in [(old, &left, &joined, Step::Leave), (new, &joined, &left, Step::Join)] {
             let Some(endpoint) = endpoint else { continue };
             for slot in slots.iter().filter(|slot| !same || others.binary_search(slot).is_err()) {
                 self.pour(*slot, endpoint, step, cx);
@@ -170,9 +170,9 @@ impl Feeds {
             Sink::Group(group) | Sink::Isolate(group, _) => {
                 let node = endpoint.node().filter(|_| matches!(feed.sink, Sink::Isolate(_, Direction::Ingress)));
                 for port in endpoint.ports().map(Member::Port) {
-                    cx.desired.count(group, port, step);
-                    if let Some(node) = node
-                        && cx.desired.count(&cx.settings.node_group(node), port, step)
+                    let counted = cx.desired.count(group, port, step);
+                    if let Some(node) = node.filter(|_| counted != Counted::Unchanged)
+                        && cx.desired.count(&cx.settings.node_group(node), port, step) == Counted::FirstOrLastMember
                     {
                         cx.stale.insert(Unit::Node(node.clone()));
                     }
@@ -188,7 +188,7 @@ impl Feeds {
                     sets.insert(at, (variant, cx.settings.address_set(&feed.selection, port, variant).0));
                     at
                 });
-                if cx.desired.count(&sets[at].1, Member::Address(address), step) {
+                if cx.desired.count(&sets[at].1, Member::Address(address), step) == Counted::FirstOrLastMember {
                     self.unsettled.insert(slot);
                 }
             }

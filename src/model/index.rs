@@ -6,11 +6,13 @@
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash};
+use std::net::IpAddr;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use slab::Slab;
 
 use super::endpoint::{Endpoint, EndpointId};
+use super::owners::Owners;
 use crate::cluster::{Labels, Name, Selection, Selector, Test};
 use crate::rows::Member;
 
@@ -50,7 +52,7 @@ struct Postings(BTreeSet<(Term, Term, u32)>);
 
 impl Postings {
     fn entry((first, second): (Term, Term), slot: usize) -> (Term, Term, u32) {
-        (first, second, slot.try_into().expect("no memory holds 2^32 slots"))
+        (first, second, narrow(slot))
     }
 
     fn insert(&mut self, places: impl Iterator<Item = (Term, Term)>, slot: usize) {
@@ -72,6 +74,10 @@ impl Postings {
     }
 }
 
+fn narrow(slot: usize) -> u32 {
+    slot.try_into().expect("no memory holds 2^32 slots")
+}
+
 fn distinct(slots: impl Iterator<Item = usize>) -> Vec<usize> {
     let mut slots: Vec<_> = slots.collect();
     slots.sort_unstable();
@@ -87,6 +93,7 @@ pub struct Endpoints {
     endpoints: Slab<Endpoint>,
     /// By id, label or member, then by namespace.
     postings: Postings,
+    pub(super) owners: Owners,
 }
 
 /// What lives in no namespace is treated as living in one that always exists.
@@ -117,7 +124,9 @@ impl Endpoints {
     }
 
     pub fn insert(&mut self, endpoint: Endpoint) {
-        self.postings.insert(Self::places(&endpoint), self.endpoints.vacant_key());
+        let slot = self.endpoints.vacant_key();
+        self.postings.insert(Self::places(&endpoint), slot);
+        endpoint.claimed().for_each(|(address, claim)| self.owners.insert(address, claim, narrow(slot)));
         self.endpoints.insert(endpoint);
     }
 
@@ -125,7 +134,23 @@ impl Endpoints {
         let slot = self.slot(id)?;
         let endpoint = self.endpoints.remove(slot);
         self.postings.remove(Self::places(&endpoint), slot);
+        endpoint.claimed().for_each(|(address, claim)| self.owners.remove(address, claim, narrow(slot)));
         Some(endpoint)
+    }
+
+    /// The pods that have this address and should not, or should have it and do not.
+    pub(super) fn misjudged(&self, address: IpAddr) -> Vec<EndpointId> {
+        let claimants = self.owners.claimants(address).map(|(claim, slot)| {
+            let pod = &self.endpoints[slot as usize];
+            (pod, !pod.lost.contains(&address), self.owners.wins(address, claim))
+        });
+        // The pod that has just changed may be among the losers, but no owner comes after a second loser.
+        let mut losers = 0;
+        let contenders = claimants.take_while(|(_, owns, should_own)| {
+            losers += usize::from(!owns && !should_own);
+            losers < 2
+        });
+        contenders.filter(|(_, owns, should_own)| owns != should_own).map(|(pod, ..)| pod.id.clone()).collect()
     }
 
     fn slot(&self, id: &EndpointId) -> Option<usize> {
@@ -189,7 +214,11 @@ impl Endpoints {
 
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
-        self.namespaces.len() + self.namespaces_by_label.len() + self.endpoints.len() + self.postings.0.len()
+        self.namespaces.len()
+            + self.namespaces_by_label.len()
+            + self.endpoints.len()
+            + self.postings.0.len()
+            + self.owners.footprint()
     }
 }
 
@@ -207,7 +236,7 @@ impl Selections {
             |label| namespaces.iter().flat_map(|namespace| self.0.under_both(*namespace, label)).take(SAMPLE).count();
         let mut labels = anchor(&selection.labels, count);
         // Two long lists of values must not multiply.
-        if namespaces.len() > SAMPLE && labels.len() > SAMPLE {
+        if namespaces.len() > 1 && namespaces.len() * labels.len() > SAMPLE {
             labels = [ANY].into();
         }
         let filing = Filing(namespaces.iter().flat_map(|n| labels.iter().map(|l| (*n, *l))).collect());

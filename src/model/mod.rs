@@ -12,17 +12,21 @@
 //! Like the compiler it has no I/O and no clock. The controller and the
 //! offline commands use the same model.
 
+mod budget;
 mod desired;
 mod endpoint;
 mod feeds;
 mod index;
+mod owners;
+mod tenants;
 mod units;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use rustc_hash::FxHashMap;
 
-use crate::cluster::{Class, Cluster, Id, Kind, Name, Object};
+use crate::cluster::{Class, Cluster, Id, Kind, Name, Object, Problem};
 use crate::cni::Cni;
 use crate::compile::Settings;
 use crate::rows::Dirt;
@@ -32,6 +36,7 @@ use endpoint::GATEWAY_ROUTER_PORT;
 pub use endpoint::{Endpoint, EndpointId};
 use feeds::{Context, Feeds};
 pub use index::Endpoints;
+use tenants::Tenant;
 use units::{Compiled, Unit};
 
 /// An object's new version, or its deletion.
@@ -52,6 +57,30 @@ pub struct Model {
     machines: BTreeSet<(Id, Name)>,
     /// How many groups need the meter.
     logging_groups: usize,
+    /// The namespaces that have pods.
+    tenants: FxHashMap<Name, Tenant>,
+    /// Namespaces whose policies must be charged again, and whose pods' named ports must be admitted again.
+    stale_budgets: BTreeSet<Name>,
+    stale_named_ports: BTreeSet<Name>,
+    over_budget: BTreeMap<Id, Problem>,
+    newly_over_budget: BTreeSet<Id>,
+    /// `None` outside `apply`.
+    claims: Option<TouchedClaims>,
+}
+
+/// The claims to addresses that some changes touched.
+#[derive(Default)]
+pub struct TouchedClaims {
+    pub addresses: BTreeSet<IpAddr>,
+    /// Whether a pod that did not itself change has gained or lost an address.
+    pub changed_hands: bool,
+}
+
+pub struct Applied {
+    pub dirt: Dirt,
+    pub claims: TouchedClaims,
+    /// The changes that take these back.
+    pub undo: Vec<Change>,
 }
 
 impl Model {
@@ -68,6 +97,12 @@ impl Model {
             tops_are_stale: false,
             machines: BTreeSet::new(),
             logging_groups: 0,
+            tenants: FxHashMap::default(),
+            stale_budgets: BTreeSet::new(),
+            stale_named_ports: BTreeSet::new(),
+            over_budget: BTreeMap::new(),
+            newly_over_budget: BTreeSet::new(),
+            claims: None,
         };
         model.load(cluster.iter().map(|(id, object)| (id.clone(), Some(object.clone()))));
         model
@@ -97,19 +132,23 @@ impl Model {
         self.settle();
     }
 
-    /// Applies changes. Returns what they touched, and the changes that undo them.
-    pub fn apply(&mut self, changes: impl IntoIterator<Item = Change>) -> (Dirt, Vec<Change>) {
+    /// Applies changes. Returns what they touched.
+    pub fn apply(&mut self, changes: impl IntoIterator<Item = Change>) -> Applied {
+        self.claims = Some(TouchedClaims::default());
         self.desired.track();
         let undo = changes.into_iter().map(|(id, object)| (id.clone(), self.set(id, object))).collect();
         self.settle();
-        (self.desired.take_dirt(), undo)
+        Applied { dirt: self.desired.take_dirt(), claims: self.claims.take().unwrap_or_default(), undo }
     }
 
     /// Applies one change, and returns the version that it replaces. The rows follow at the next `settle`.
     pub fn set(&mut self, id: Id, new: Option<Object>) -> Option<Object> {
         let old = self.cluster.set(id.clone(), new.clone());
+        if old == new {
+            return old;
+        }
+        let addresses = self.endpoints.owners.replace_object(old.as_ref(), new.as_ref());
         match id.kind {
-            _ if old == new => {}
             Kind::Namespace => self.on_namespace(&id.name, old.as_ref()),
             Kind::Pod => self.on_pod(&id, old.as_ref(), new.as_ref()),
             Kind::PodPort => self.on_pod_port(&id),
@@ -120,11 +159,19 @@ impl Model {
                 (Cni::OvnKubernetes, None) => {}
             },
             Kind::Switch => self.refresh_global(Class::Fabric, &id.name),
-            Kind::NetworkPolicy | Kind::ClusterNetworkPolicy => {
-                self.tops_are_stale |= id.kind == Kind::ClusterNetworkPolicy;
+            Kind::NetworkPolicy => {
+                if new.as_ref().and_then(Object::uid) != old.as_ref().and_then(Object::uid) {
+                    self.set_over_budget(id.clone(), None);
+                }
+                self.stale_budgets.insert(id.namespace.clone());
+                self.stale.insert(Unit::Policy(id));
+            }
+            Kind::ClusterNetworkPolicy => {
+                self.tops_are_stale = true;
                 self.stale.insert(Unit::Policy(id));
             }
         }
+        self.reassign(addresses);
         old
     }
 
@@ -154,6 +201,7 @@ impl Model {
             self.machines.remove(&claim);
         }
         self.machines.extend(claim(new));
+        self.count_pod(&id.namespace, old, new);
         self.refresh(EndpointId::pod(id));
     }
 
@@ -178,13 +226,44 @@ impl Model {
         self.refresh(EndpointId { class, namespace: Name::default(), name: name.clone() });
     }
 
+    /// Brings an endpoint up to date, and then any pod that gains or loses an address by that.
     fn refresh(&mut self, id: EndpointId) {
-        let new = Endpoint::derive(&id, &self.cluster, &self.settings);
-        let old = self.endpoints.remove(&id);
+        let addresses = self.refresh_alone(&id);
+        self.reassign(addresses);
+    }
+
+    /// Returns the addresses that the endpoint claimed before or claims now.
+    fn refresh_alone(&mut self, id: &EndpointId) -> Vec<IpAddr> {
+        let mut new = Endpoint::derive(id, &self.cluster, &self.settings);
+        let old = self.endpoints.remove(id);
+        if id.class == Class::Pod {
+            let named_ports = self.admit_named_ports(id, new.as_ref().and_then(|new| new.pod.as_deref()));
+            if let Some(new) = &mut new {
+                new.named_ports = named_ports;
+                let lost = new.claimed().filter(|(address, claim)| !self.endpoints.owners.wins(*address, *claim));
+                new.concede(lost.map(|(address, _)| address).collect());
+            }
+        }
+        let claimed = old.iter().chain(&new).flat_map(Endpoint::claimed).map(|(address, _)| address).collect();
         let (feeds, mut cx) = self.feeds();
         feeds.replace_endpoint(old.as_ref(), new.as_ref(), &mut cx);
         if let Some(new) = new {
             self.endpoints.insert(new);
+        }
+        claimed
+    }
+
+    /// Gives each of these addresses to the pod with the best claim to it.
+    fn reassign(&mut self, addresses: Vec<IpAddr>) {
+        for address in addresses {
+            let pods = self.endpoints.misjudged(address);
+            if let Some(claims) = &mut self.claims {
+                claims.addresses.insert(address);
+                claims.changed_hands |= !pods.is_empty();
+            }
+            for pod in pods {
+                self.refresh_alone(&pod);
+            }
         }
     }
 
@@ -200,7 +279,10 @@ impl Model {
             + self.compiled.len()
             + self.stale.len()
             + self.tops.len()
-            + self.machines.len();
+            + self.machines.len()
+            + self.tenants.len()
+            + self.over_budget.len()
+            + self.newly_over_budget.len();
         own + self.logging_groups + self.endpoints.footprint() + self.feeds.footprint() + self.desired.footprint()
     }
 }

@@ -40,6 +40,7 @@ impl Model {
         if std::mem::take(&mut self.tops_are_stale) {
             self.allocate_priorities();
         }
+        self.settle_budgets();
         let (feeds, mut cx) = self.feeds();
         feeds.settle(&mut cx);
         while !self.stale.is_empty() {
@@ -77,7 +78,9 @@ impl Model {
             Unit::Policy(id) => {
                 let policy = self.cluster.policy(id).filter(|policy| !policy.subject.is_impossible())?;
                 if id.kind == Kind::NetworkPolicy {
-                    return Some(settings.compile_policy(id, policy, self.cluster.namespace(&id.namespace)?.log, None));
+                    let log = self.cluster.namespace(&id.namespace)?.log;
+                    return (!self.over_budget.contains_key(id))
+                        .then(|| settings.compile_policy(id, policy, log, None));
                 }
                 let top = *self.tops.get(&id.name).filter(|_| settings.tiers)?;
                 Some(settings.compile_policy(id, policy, policy.log, Some(top)))
@@ -100,10 +103,12 @@ impl Model {
         if let Unit::Policy(id) = &unit
             && id.kind == Kind::NetworkPolicy
         {
+            // A policy that is over budget has no group, and isolates its pods all the same.
+            let policy = self.cluster.namespace(&id.namespace).and(self.cluster.policy(id));
             for direction in Direction::BOTH {
                 self.stale.insert(Unit::Isolation(id.namespace.clone(), direction));
                 if let Some(policy) =
-                    self.cluster.policy(id).filter(|policy| group.is_some() && policy.governs(direction))
+                    policy.filter(|policy| !policy.subject.is_impossible() && policy.governs(direction))
                 {
                     let sink = Sink::Isolate(self.settings.isolation_group(&id.namespace, direction), direction);
                     wanted.push(Feed { selection: policy.subject.clone(), sink });

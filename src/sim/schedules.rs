@@ -12,13 +12,16 @@ use super::objects::{app, gone, namespace, object, object_under, pod_body, polic
 use super::{Sim, UNLIMITED};
 use crate::cluster::Kind;
 use crate::cni::Cni;
-use crate::compile::Settings;
+use crate::compile::{Budget, Settings};
 
 const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
 const NODES: [&str; 2] = ["n1", "n2"];
+const TIMES: [&str; 2] = ["2020-01-01T00:00:00Z", "2021-01-01T00:00:00Z"];
 const APPS: [&str; 2] = ["a", "b"];
 /// So few that pods often take each other's.
 const ADDRESSES: [&str; 6] = ["10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.4", "fd00::1", "fd00::2"];
+/// So small that a second policy, or a second number for a port name, is often past it.
+const TIGHT_BUDGET: Budget = Budget { rules: 3, terms: 12, overlap: 100, numbers_per_pod: 1, numbers_per_namespace: 1 };
 const STEPS: usize = 200;
 
 pub struct Schedule {
@@ -36,6 +39,7 @@ impl Schedule {
             cni: if rng.bool() { Cni::OvnKubernetes } else { Cni::KubeOvn },
             strict_admission: rng.u8(..4) == 0,
             host_network_namespace: NAMESPACES[2].into(),
+            budget: if rng.bool() { Budget::default() } else { TIGHT_BUDGET },
             ..Settings::for_tests()
         };
         let sim = Sim::new(settings, if rng.u8(..3) > 0 { UNLIMITED } else { rng.usize(1..6000) });
@@ -126,8 +130,11 @@ impl Schedule {
             9..20 => {
                 let mut body = pod_body(self.pick(&APPS), &addresses);
                 body["status"]["phase"] = self.pick(&["Running", "Running", "Running", "Running", "Succeeded"]).into();
+                let numbers = self.pick(&[&[80][..], &[80], &[81], &[80, 81]]).iter();
                 body["spec"]["containers"] =
-                    json!([{"ports": [{"name": "web", "containerPort": self.pick(&[80, 81])}]}]);
+                    numbers.map(|number| json!({"ports": [{"name": "web", "containerPort": number}]})).collect();
+                body["metadata"]["creationTimestamp"] = self.pick(&TIMES).into();
+                body["metadata"]["deletionTimestamp"] = self.pick(&[None, None, Some(TIMES[1])]).into();
                 body["spec"]["nodeName"] = node.into();
                 let annotated = self.pick(&ADDRESSES);
                 body["metadata"]["annotations"] = json!({
