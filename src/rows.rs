@@ -27,6 +27,7 @@ pub mod key {
     pub const NODE: &str = "ovn-netpol/node";
     pub const SELECTS: &str = "ovn-netpol/selects";
     pub const PORT: &str = "ovn-netpol/port";
+    pub const WRITER: &str = "ovn-netpol/writer";
     pub const LEADER: &str = "ovn-netpol/leader";
 }
 

@@ -9,7 +9,8 @@ use super::selector::LabelSelector;
 use super::spec::Checked;
 use super::{Converted, Metadata, NOT_UNDERSTOOD, Ports, Problems, indexed};
 use crate::cluster::{
-    Action, Block, Class, Condition, Name, Object, Peer, Policy, PortSet, ProblemKind, Rule, Selection, Selector, Tier,
+    Action, Block, CONDITION, Class, Condition, Name, Object, Peer, Policy, PortSet, ProblemKind, Rule, Selection,
+    Selector, Status, Tier,
 };
 
 const MAX_PRIORITY: u16 = 1000;
@@ -36,17 +37,25 @@ pub struct ClusterNetworkPolicy {
     #[serde(default)]
     spec: Checked<Spec>,
     #[serde(default)]
-    status: Status,
+    status: Conditions,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Status {
+struct Conditions {
     conditions: Vec<Condition>,
 }
 
+impl Conditions {
+    fn convert(self, metadata: &Metadata) -> Status {
+        let length = self.conditions.len();
+        let ours = self.conditions.into_iter().enumerate().filter(|(_, c)| c.r#type == CONDITION || c.node().is_some());
+        Status { resource_version: metadata.resource_version.clone(), ours: ours.collect(), length }
+    }
+}
+
 impl ClusterNetworkPolicy {
-    pub(super) fn convert(self, condition: &str) -> Converted {
+    pub(super) fn convert(self) -> Converted {
         let Self { metadata, spec: checked, status } = self;
         let (spec, problems) = (&checked.known, &mut Problems::default());
         let effect = "an Accept of this policy matches nothing, and a Pass denies";
@@ -103,7 +112,7 @@ impl ClusterNetworkPolicy {
             priority: priority.unwrap_or(MAX_PRIORITY),
             log: metadata.log_levels(problems),
             generation: metadata.generation,
-            condition: status.conditions.into_iter().find(|found| found.r#type == condition).map(Box::new),
+            status: Some(Box::new(status.convert(&metadata))),
             created: metadata.created(),
             problems: std::mem::take(problems).into_first_few(),
         };

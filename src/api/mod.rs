@@ -54,8 +54,6 @@ pub struct Decoded {
 #[derive(Clone, Debug, Default)]
 pub struct Decoder {
     pub cni: Cni,
-    /// The type of our condition in a cluster policy's status.
-    pub condition: Name,
 }
 
 impl Decoder {
@@ -65,9 +63,7 @@ impl Decoder {
             Kind::Node => core::Node::deserialize(input)?.convert(),
             Kind::Pod => core::Pod::deserialize(input)?.convert(self.cni),
             Kind::NetworkPolicy => network_policy::NetworkPolicy::deserialize(input)?.convert(),
-            Kind::ClusterNetworkPolicy => {
-                cluster_policy::ClusterNetworkPolicy::deserialize(input)?.convert(&self.condition)
-            }
+            Kind::ClusterNetworkPolicy => cluster_policy::ClusterNetworkPolicy::deserialize(input)?.convert(),
             _ => return Err(serde::de::Error::custom(format!("{kind} is not a Kubernetes kind"))),
         };
         let namespace =

@@ -113,7 +113,7 @@ impl NetworkPolicy {
             priority: 0,
             log: LogLevels::default(),
             generation: 0,
-            condition: None,
+            status: None,
         };
         (metadata, Some(Object::Policy(Arc::new(policy))))
     }

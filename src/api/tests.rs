@@ -5,7 +5,7 @@ use super::*;
 use crate::cluster::{Action, Direction, Peer, Pod, Policy};
 
 fn decode(cni: Cni, kind: Kind, object: Value) -> Option<Object> {
-    Decoder { cni, ..Decoder::default() }.decode(kind, object).unwrap().object
+    Decoder { cni }.decode(kind, object).unwrap().object
 }
 
 fn pod(cni: Cni, object: Value) -> Pod {

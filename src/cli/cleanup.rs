@@ -8,8 +8,7 @@ use super::options::DatabaseOptions;
 use super::output::{Output, plain, warn};
 use crate::cluster::Name;
 use crate::cni::Cni;
-use crate::nb::{Batch, Database, Event};
-use crate::ovsdb::Progress;
+use crate::nb::{Batch, Database, Event, History};
 
 #[derive(Args)]
 #[command(after_help = "Stop the controller first, or it will put the rows back. Afterwards no policy is enforced.
@@ -46,8 +45,8 @@ struct Row<'a> {
 impl Cleanup {
     /// One transaction, so that no pod is ever left with a deny and without its allows.
     pub async fn execute(self) -> anyhow::Result<()> {
-        let database = Database { switches: false, leader_only: !self.dry_run, ..self.database.database(self.cni)? };
-        let (mut session, replica) = database.open(Progress::default()).await?;
+        let database = Database { switches: false, writes: !self.dry_run, ..self.database.database(self.cni)? };
+        let (mut session, replica) = database.open(&mut History::default()).await?;
         let Batch { operations, rows } = Batch::cleanup(&replica);
         if !self.dry_run && !rows.is_empty() {
             session.transact(1, &operations)?;

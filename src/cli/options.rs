@@ -62,7 +62,7 @@ impl DatabaseOptions {
         })();
         ensure!(tls.is_some() || !remotes.use_tls(), "an ssl: remote needs --private-key, --certificate and --ca-cert");
         tls.as_ref().map(TlsFiles::load).transpose()?;
-        Ok(Database { remotes, tls, probe_after: self.inactivity_probe, cni, switches: true, leader_only: false })
+        Ok(Database { remotes, tls, probe_after: self.inactivity_probe, cni, switches: true, writes: false })
     }
 }
 

@@ -11,12 +11,10 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::options::{ClusterOptions, DatabaseOptions, RowOptions, seconds};
-use crate::api::{Decoder, is_dns_subdomain};
+use crate::api::is_dns_subdomain;
 use crate::controller::{self, Config};
-use crate::k8s::{self, Election};
+use crate::k8s::{self, LeaseOptions};
 use crate::nb::Database;
-
-const CONDITION: &str = "Enforced";
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -35,6 +33,9 @@ pub struct Run {
     /// Close a transaction once it is about this large
     #[arg(long, value_name = "BYTES", default_value_t = 1 << 20, value_parser = clap::value_parser!(u32).range(1..))]
     transaction_size: u32,
+    /// Fail /healthz and give up the Lease once the engine has made no progress for this long
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
+    stall_timeout: Duration,
     /// With one database for each node: this node, whose name goes into the cluster policies' condition
     #[arg(long, value_name = "NAME", value_parser = object_name, conflicts_with = "leader_elect")]
     node: Option<String>,
@@ -72,21 +73,20 @@ impl Run {
         self.start_logging();
         controller::exit_on_panic();
         let settings = self.rows.settings();
-        let database = Database {
-            switches: settings.strict_admission,
-            leader_only: true,
-            ..self.database.database(settings.cni)?
-        };
-        let client = k8s::client(self.cluster.kubeconfig.as_deref()).await?;
-        let condition = self.node.map_or(CONDITION.to_owned(), |node| format!("{CONDITION}-{node}"));
+        let database =
+            Database { switches: settings.strict_admission, writes: true, ..self.database.database(settings.cni)? };
+        let cluster = k8s::config(self.cluster.kubeconfig.as_deref()).await?;
+        // Bad credentials are a mistake in the set-up, and get that exit status.
+        kube::Client::try_from(cluster.clone())?;
+        let lease =
+            LeaseOptions { namespace: self.lease_namespace, name: self.lease_name, duration: self.lease_duration };
         let config = Config {
-            election: self.leader_elect.then(|| {
-                Election::new(client.clone(), self.lease_namespace.as_deref(), self.lease_name, self.lease_duration)
-            }),
-            decoder: Decoder { cni: settings.cni, condition: condition.into() },
+            lease: self.leader_elect.then_some(lease),
+            node: self.node.map(Into::into),
+            stall_timeout: self.stall_timeout,
             listen: self.listen.0,
             transaction_size: self.transaction_size as usize,
-            client,
+            cluster,
             database,
             settings,
         };

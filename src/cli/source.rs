@@ -11,8 +11,7 @@ use crate::cluster::{Cluster, Kind};
 use crate::compile::Settings;
 use crate::k8s;
 use crate::manifest::Manifests;
-use crate::nb::Replica;
-use crate::ovsdb::Progress;
+use crate::nb::{History, Replica};
 
 pub struct Snapshot {
     pub cluster: Cluster,
@@ -29,8 +28,7 @@ pub struct FileOptions {
 
 impl FileOptions {
     pub fn read(&self, paths: &[PathBuf], rows: &RowOptions) -> anyhow::Result<Manifests> {
-        let manifests =
-            Manifests::read(paths, Decoder { cni: rows.cni, ..Decoder::default() }, &self.default_namespace)?;
+        let manifests = Manifests::read(paths, Decoder { cni: rows.cni }, &self.default_namespace)?;
         warn(&manifests.warnings);
         Ok(manifests)
     }
@@ -56,14 +54,14 @@ impl LiveOptions {
     /// Reads the database too, if one is given.
     pub async fn snapshot(&self) -> anyhow::Result<Snapshot> {
         let mut settings = self.rows.settings();
-        let client = k8s::client(self.cluster.kubeconfig.as_deref()).await?;
-        let decoder = Decoder { cni: settings.cni, ..Decoder::default() };
+        let client = kube::Client::try_from(k8s::config(self.cluster.kubeconfig.as_deref()).await?)?;
+        let decoder = Decoder { cni: settings.cni };
         let sources = Kind::WATCHED.map(|kind| k8s::Source { client: client.clone(), decoder: decoder.clone(), kind });
         let replica = async {
             if !self.database.is_given() {
                 return Ok(None);
             }
-            anyhow::Ok(Some(self.database.database(settings.cni)?.open(Progress::default()).await?.1))
+            anyhow::Ok(Some(self.database.database(settings.cni)?.open(&mut History::default()).await?.1))
         };
         let (lists, replica) =
             futures::try_join!(futures::future::try_join_all(sources.iter().map(k8s::Source::list)), replica)?;

@@ -50,7 +50,7 @@ impl Requirement {
         let value = labels.get(&self.key);
         match &self.test {
             Test::In(values) => value.is_some_and(|value| values.binary_search(value).is_ok()),
-            Test::NotIn(values) => !value.is_some_and(|value| values.binary_search(value).is_ok()),
+            Test::NotIn(values) => value.is_none_or(|value| values.binary_search(value).is_err()),
             Test::Exists => value.is_some(),
             Test::Absent => value.is_none(),
         }

@@ -28,7 +28,7 @@ use uuid::fmt::Hyphenated;
 pub use labels::{Labels, NAMESPACE_LABEL, Requirement, Selector, Test};
 pub use logging::{LOG_ANNOTATION, LogLevels};
 pub use net::{Block, Family, nth_address};
-pub use policy::{Action, Class, Condition, Direction, Peer, Policy, Rule, Selection, Tier};
+pub use policy::{Action, CONDITION, Class, Condition, Direction, Peer, Policy, Rule, Selection, Status, Tier};
 pub use ports::{NamedPort, PortRef, PortSet, Protocol, Service};
 
 /// Text that is cheap to clone: an object's name, a label, a row's name.

@@ -137,6 +137,26 @@ pub struct Condition {
     pub last_transition_time: Name,
 }
 
+impl Condition {
+    /// The node that it speaks for.
+    pub fn node(&self) -> Option<&str> {
+        self.r#type.strip_prefix(CONDITION)?.strip_prefix('-')
+    }
+}
+
+/// The type of our condition. With a database on each node, `-` and the node's name follow.
+pub const CONDITION: &str = "Enforced";
+
+/// What an edit of a policy's status needs to know of it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Status {
+    pub resource_version: Name,
+    /// The conditions of ovn-netpol, each with its index in the list.
+    pub ours: Vec<(usize, Condition)>,
+    /// How many conditions the list has, whoever wrote them.
+    pub length: usize,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub uid: Uid,
@@ -150,8 +170,7 @@ pub struct Policy {
     pub priority: u16,
     pub log: LogLevels,
     pub generation: i64,
-    /// Our condition in the policy's status.
-    pub condition: Option<Box<Condition>>,
+    pub status: Option<Box<Status>>,
 }
 
 impl Policy {

@@ -12,12 +12,16 @@ use super::INPUT_BACKLOG;
 use super::leadership::Leadership;
 use super::link::Outbox;
 use super::observer::Observer;
-use crate::engine::Engine;
+use super::rivals::Rivals;
+use crate::engine::{Engine, Report};
 use crate::k8s::WatchEvent;
 use crate::nb::{Event, Replica};
+use crate::ovsdb::Operation;
 
 /// How often the gauges that take a walk over the cluster are brought up to date.
 const SURVEY_PERIOD: Duration = Duration::from_secs(1);
+/// The transaction id of a signature, whose outcome nobody needs. The engine counts up from 1.
+const SIGNATURE: u64 = u64::MAX >> 16;
 
 pub enum Input {
     Watch(WatchEvent),
@@ -37,11 +41,12 @@ pub struct Driver<'a> {
     outbox: Option<Outbox>,
     leadership: Option<Leadership<'a>>,
     observer: Observer,
+    rivals: Rivals,
 }
 
 impl<'a> Driver<'a> {
     pub fn new(engine: Engine, leadership: Option<Leadership<'a>>, observer: Observer) -> Self {
-        Self { engine, outbox: None, leadership, observer }
+        Self { engine, outbox: None, leadership, observer, rivals: Rivals::new() }
     }
 
     pub async fn run(mut self, mut inbox: Receiver<Input>) -> anyhow::Result<Infallible> {
@@ -55,14 +60,23 @@ impl<'a> Driver<'a> {
                 count = inbox.recv_many(&mut inputs, INPUT_BACKLOG) => ensure!(count > 0, "every source of events has ended"),
                 Some(()) = retry => {}
                 Some(()) = role => {}
-                _ = survey.tick() => self.observer.survey(&self.engine),
+                _ = survey.tick() => self.observer.survey(&mut self.engine),
             }
             let started = Instant::now();
             for input in inputs.drain(..) {
                 self.handle(input, started);
             }
             self.write();
-            self.observer.publish(&mut self.engine, self.leadership.as_ref().map(Leadership::role), started.elapsed());
+            let reports = self.engine.take_reports();
+            if reports.iter().any(|report| matches!(report, Report::Contested(_))) {
+                self.send(SIGNATURE, self.rivals.sign());
+            }
+            self.observer.publish(
+                &mut self.engine,
+                reports,
+                self.leadership.as_ref().map(Leadership::role),
+                started.elapsed(),
+            );
         }
     }
 
@@ -74,7 +88,9 @@ impl<'a> Driver<'a> {
                 self.engine.relist(&[kind], objects, now);
             }
             Input::Watch(WatchEvent::Interrupted(kind)) => self.observer.watching(kind, false),
+            Input::Watch(WatchEvent::Resumed(kind)) => self.observer.watching(kind, true),
             Input::Connected(replica, outbox) => {
+                self.rivals.connected(&replica);
                 self.engine.connect(*replica, now);
                 self.outbox = Some(outbox);
             }
@@ -83,6 +99,9 @@ impl<'a> Driver<'a> {
                 if let Err(error) = self.engine.update(monitor, &tables, now) {
                     tracing::error!(%error, "cannot read an update from the northbound database");
                     self.disconnect();
+                }
+                if let Some(replica) = self.engine.replica() {
+                    self.rivals.look(replica);
                 }
                 // What a successor writes after taking the fence is not drift.
                 if let Some(leadership) = &mut self.leadership {
@@ -106,15 +125,17 @@ impl<'a> Driver<'a> {
 
     fn write(&mut self) {
         let claim = self.leadership.as_mut().and_then(|leadership| leadership.advance(&mut self.engine));
-        let Some(outbox) = &self.outbox else { return };
-        let transactions = std::iter::from_fn(|| {
-            let (id, mut operations) = self.engine.next(Instant::now())?;
-            operations.splice(..0, self.leadership.as_ref().and_then(|leadership| leadership.guard(&self.engine)));
-            Some((id, operations))
-        });
-        for transaction in claim.into_iter().chain(transactions) {
-            // This fails only if the session has ended, and then `Disconnected` is on its way.
-            let _ = outbox.send(transaction);
+        if let Some((outbox, claim)) = self.outbox.as_ref().zip(claim) {
+            let _ = outbox.send(claim);
         }
+        while let Some((id, operations)) = self.engine.next(Instant::now()) {
+            self.send(id, operations);
+        }
+    }
+
+    fn send(&self, id: u64, mut operations: Vec<Operation>) {
+        operations.splice(..0, self.leadership.as_ref().and_then(|leadership| leadership.guard(&self.engine)));
+        // This fails only if the session has ended, and then `Disconnected` is on its way.
+        let _ = self.outbox.as_ref().map(|outbox| outbox.send((id, operations)));
     }
 }

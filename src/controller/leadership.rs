@@ -5,6 +5,7 @@
 //! either fails step 2, or finds at step 3 or in a later transaction that the
 //! fence has moved. No clock is trusted.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
@@ -51,7 +52,7 @@ impl<'a> Leadership<'a> {
 
     /// Tells the engine whether it may write. Returns a claim to send, if it is time for one.
     pub fn advance(&mut self, engine: &mut Engine) -> Option<(u64, Vec<Operation>)> {
-        if !self.candidate.fit.replace(engine.is_warm()) && engine.is_warm() {
+        if !self.candidate.fit.swap(engine.is_warm(), Ordering::Relaxed) && engine.is_warm() {
             self.candidate.hurry.notify_one();
         }
         self.check_fence(engine);

@@ -1,26 +1,28 @@
 //! Keeps a session with the northbound database open, for ever.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use tokio::sync::mpsc::{self, Sender, UnboundedReceiver, UnboundedSender};
 
 use super::driver::Input;
-use crate::nb::{Database, Session};
-use crate::ovsdb::{Operation, Progress};
+use crate::nb::{Database, History, Session};
+use crate::ovsdb::Operation;
 use crate::retry::Retry;
 
 /// Transactions for one session. Dropping it asks for a new session.
 pub type Outbox = UnboundedSender<(u64, Vec<Operation>)>;
 
 pub async fn run(database: Database, needs_tiers: bool, inputs: Sender<Input>) -> anyhow::Result<Infallible> {
-    let (mut retry, mut seen) = (Retry::default(), Progress::default());
+    let (mut retry, mut history, mut known_hazards) = (Retry::for_database(), History::default(), Vec::new());
     let send = async |input| inputs.send(input).await.ok().context("the controller has stopped");
     loop {
-        let (mut session, replica) = match database.open(seen).await {
+        let (mut session, replica) = match database.open(&mut history).await {
             Ok(opened) => opened,
             Err(error) => {
-                retry.wait(&error).await;
+                retry.warn_once(&error);
+                retry.back_off(Duration::ZERO).await;
                 continue;
             }
         };
@@ -30,14 +32,18 @@ pub async fn run(database: Database, needs_tiers: bool, inputs: Sender<Input>) -
         );
         retry.succeed();
         tracing::info!(remote = %session.remote, tiers = replica.tiers, "connected to the northbound database");
+        for hazard in session.hazards.iter().filter(|hazard| !known_hazards.contains(*hazard)) {
+            tracing::warn!("{hazard}");
+        }
+        known_hazards.clone_from(&session.hazards);
         let (outbox, transactions) = mpsc::unbounded_channel();
         send(Input::Connected(Box::new(replica), outbox)).await?;
         let Err(error) = relay(&mut session, transactions, &send).await;
         send(Input::Disconnected).await?;
-        seen = session.progress;
         let error = error.context(format!("lost the northbound database at {}", session.remote));
-        drop(session);
-        retry.wait(&error).await;
+        session.close(&mut history);
+        retry.warn_once(&error);
+        retry.back_off(Duration::ZERO).await;
     }
 }
 

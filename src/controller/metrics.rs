@@ -25,6 +25,7 @@ pub struct Metrics {
     pub stuck: Gauge,
     pub rows: By,
     pub drift: Counter,
+    pub contested: Gauge,
     pub waiting_pods: Gauge,
     pub portless_pods: Gauge,
     pub wrong_cni: Gauge,
@@ -68,6 +69,7 @@ impl Metrics {
             stuck: add(r, "failing_keys", "Keys that have been refused three times or more in a row"),
             rows: add(r, "rows_owned", "Our rows in the database"),
             drift: add(r, "drift_repairs", "Rows changed by someone else and queued for repair"),
+            contested: add(r, "contested_rows", "Rows that another writer keeps changing back"),
             waiting_pods: add(r, "pods_waiting_for_port", "Pods that have no switch port yet"),
             portless_pods: add(
                 r,

@@ -10,8 +10,10 @@ mod driver;
 mod http;
 mod leadership;
 mod link;
+mod liveness;
 mod metrics;
 mod observer;
+mod rivals;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -26,36 +28,41 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
 use crate::api::Decoder;
-use crate::cluster::Kind;
+use crate::cluster::{Kind, Name};
 use crate::compile::Settings;
 use crate::engine::Engine;
-use crate::k8s::{Candidate, Election, Role, Source, publish_events, publish_statuses};
+use crate::k8s::{Candidate, LeaseOptions, Role, Source, publish_events, publish_statuses};
 use crate::nb::Database;
 
 use driver::Driver;
 use leadership::Leadership;
+use liveness::{Candidacy, Heartbeat, Liveness};
 use metrics::Metrics;
 use observer::Observer;
 
 /// Readers wait when the driver is this far behind.
 const INPUT_BACKLOG: usize = 256;
 const EVENT_BACKLOG: usize = 4096;
-const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Config {
-    pub client: kube::Client,
-    pub decoder: Decoder,
+    pub cluster: kube::Config,
     pub database: Database,
     pub settings: Settings,
     /// The first of these that can be bound.
     pub listen: Vec<SocketAddr>,
     pub transaction_size: usize,
-    pub election: Option<Election>,
+    /// How long the engine may make no progress before it counts as stuck.
+    pub stall_timeout: Duration,
+    /// `None` without leader election.
+    pub lease: Option<LeaseOptions>,
+    /// With a database on each node, this node.
+    pub node: Option<Name>,
 }
 
 /// Runs until SIGTERM or SIGINT, and leaves every rule in place. If one task ends, all do.
 pub async fn run(config: Config) -> anyhow::Result<()> {
-    let Config { client, decoder, database, settings, listen, transaction_size, mut election } = config;
+    let Config { cluster, database, settings, listen, transaction_size, stall_timeout, lease, node } = config;
+    let client = kube::Client::try_from(cluster.clone())?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listener = TcpListener::bind(&listen[..])
         .await
@@ -67,9 +74,12 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let (notices, notice_inbox) = mpsc::channel(EVENT_BACKLOG);
     let (statuses, status_inbox) = watch::channel(Vec::new());
     let (role, role_inbox) = watch::channel(Role::Unknown);
-    let candidate = Candidate::default();
-    let leadership = election.is_some().then(|| Leadership::new(role_inbox, &candidate));
-    let observer = Observer::new(metrics.clone(), notices, statuses);
+    let (candidate, heartbeat) = (Arc::new(Candidate::default()), Arc::new(Heartbeat::new(stall_timeout)));
+    let leadership = lease.is_some().then(|| Leadership::new(role_inbox, &candidate));
+    let candidacy = lease.map(|lease| Candidacy { cluster, lease, candidate: candidate.clone(), role });
+    let liveness = Liveness::start(listener.into_std()?, metrics.clone(), heartbeat.clone(), candidacy)?;
+    let observer = Observer::new(metrics, heartbeat, notices, statuses, node);
+    let decoder = Decoder { cni: settings.cni };
 
     let mut tasks = FuturesUnordered::<LocalBoxFuture<anyhow::Result<Infallible>>>::new();
     for kind in Kind::WATCHED {
@@ -80,11 +90,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     tasks.push(link::run(database, settings.strict_admission, inputs).boxed_local());
     tasks.push(Driver::new(Engine::new(settings, transaction_size), leadership, observer).run(inbox).boxed_local());
     tasks.push(publish_events(client.clone(), notice_inbox).boxed_local());
-    tasks.push(publish_statuses(client, decoder.condition, status_inbox).boxed_local());
-    tasks.push(http::serve(listener, metrics).map(Ok).boxed_local());
-    if let Some(election) = &mut election {
-        tasks.push(election.run(role, &candidate).map(Ok).boxed_local());
-    }
+    tasks.push(publish_statuses(client, status_inbox).boxed_local());
 
     let outcome = tokio::select! {
         Some(Err(error)) = tasks.next() => Err(error),
@@ -92,9 +98,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         _ = interrupt.recv() => Ok(()),
     };
     drop(tasks);
-    if let Some(election) = &election {
-        let _ = tokio::time::timeout(RESIGN_TIMEOUT, election.resign()).await;
-    }
+    liveness.stop().await;
     outcome.inspect(|()| tracing::info!("stopped; the rules stay in place"))
 }
 

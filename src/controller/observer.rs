@@ -7,9 +7,10 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{mpsc, watch};
 
 use super::Metrics;
-use crate::cluster::Kind;
-use crate::engine::{Coverage, Engine, FailureReport, Report, StatusUpdate};
-use crate::k8s::{Notice, Role};
+use super::liveness::Heartbeat;
+use crate::cluster::{Kind, Name};
+use crate::engine::{Coverage, Engine, FailureReport, Report};
+use crate::k8s::{Notice, Reporter, Role, StatusUpdate};
 use crate::rows::Table;
 
 /// How long no running pod at all may have a port before that is a warning.
@@ -17,6 +18,9 @@ const PORTLESS_GRACE: Duration = Duration::from_secs(30);
 
 pub struct Observer {
     metrics: Arc<Metrics>,
+    heartbeat: Arc<Heartbeat>,
+    /// With a database on each node, this node.
+    node: Option<Name>,
     notices: mpsc::Sender<Notice>,
     statuses: watch::Sender<Vec<StatusUpdate>>,
     /// The engine's revision at the last survey.
@@ -29,11 +33,15 @@ pub struct Observer {
 impl Observer {
     pub fn new(
         metrics: Arc<Metrics>,
+        heartbeat: Arc<Heartbeat>,
         notices: mpsc::Sender<Notice>,
         statuses: watch::Sender<Vec<StatusUpdate>>,
+        node: Option<Name>,
     ) -> Self {
         let observer = Self {
             metrics,
+            heartbeat,
+            node,
             notices,
             statuses,
             surveyed: u64::MAX,
@@ -50,12 +58,14 @@ impl Observer {
     }
 
     /// `role` is `None` without leader election.
-    pub fn publish(&mut self, engine: &mut Engine, role: Option<Role>, busy: Duration) {
-        for report in engine.take_reports() {
+    pub fn publish(&mut self, engine: &mut Engine, reports: Vec<Report>, role: Option<Role>, busy: Duration) {
+        self.heartbeat.beat();
+        for report in reports {
             self.report(report);
         }
-        if let Some(updates) = engine.take_status_updates() {
-            self.statuses.send_replace(updates);
+        if let Some(verdicts) = engine.take_verdicts() {
+            let reporter = Reporter::new(self.node.as_ref(), engine.model().cluster());
+            self.statuses.send_replace(verdicts.iter().filter_map(|verdict| reporter.update(verdict)).collect());
         }
         let ready = engine.is_synced() || (role == Some(Role::Standby) && engine.is_warm());
         if ready && self.metrics.ready.get() == 0 {
@@ -71,7 +81,8 @@ impl Observer {
     }
 
     /// Brings up to date what takes a walk over the cluster to know.
-    pub fn survey(&mut self, engine: &Engine) {
+    pub fn survey(&mut self, engine: &mut Engine) {
+        set(&self.metrics.contested, engine.contested_rows(Instant::now()));
         if std::mem::replace(&mut self.surveyed, engine.revision()) != engine.revision() {
             let rows = |table: &str| self.metrics.rows.get_or_create(&[("table", table.to_owned())]).clone();
             let replica = engine.replica();
@@ -125,6 +136,9 @@ impl Observer {
             Report::Drift { rows } => {
                 tracing::info!(rows, "repairing rows that someone else changed");
                 self.metrics.drift.inc_by(rows as u64);
+            }
+            Report::Contested(row) => {
+                tracing::warn!(%row, "another writer keeps changing our rows back; repairing them more slowly");
             }
             Report::Problem { object, uid, problem } => {
                 tracing::warn!(%object, "{problem}");

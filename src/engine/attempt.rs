@@ -56,6 +56,9 @@ impl Engine {
             self.resync();
         }
         self.queue.wake_due(now);
+        if let Some(postponed) = self.contests.take_due(now) {
+            self.queue_repairs(&postponed);
+        }
         while self.flights.len() < WINDOW && !self.flights.values().any(|flight| flight.exclusive) {
             let mut flight = Some(self.gather()).filter(|flight| !flight.attempts.is_empty())?;
             let Batch { operations, rows } = Batch::new(&flight.dirt, self.model.desired(), self.replica.as_ref()?);
@@ -156,7 +159,8 @@ impl Engine {
     fn commit(&mut self, flight: Flight) {
         self.revision += 1;
         for Attempt { key, .. } in flight.attempts {
-            self.statuses_changed |= matches!(key, Key::ClusterPolicy(_));
+            // A node that has gone takes its conditions with it.
+            self.statuses_changed |= matches!(key, Key::ClusterPolicy(_) | Key::Topology);
             self.unsynced.remove(&key);
             self.stuck.remove(&key);
             self.queue.finish(&key);

@@ -2,8 +2,9 @@
 //! someone else has written to our rows.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
-use super::{Engine, Key};
+use super::{Engine, Key, Report};
 use crate::compile::Settings;
 use crate::model::Model;
 use crate::nb::{Difference, compare, everything};
@@ -23,6 +24,19 @@ impl Engine {
         self.unsynced = work.keys().cloned().collect();
         self.enqueue(work);
         (self.must_resync, self.statuses_changed) = (false, true);
+    }
+
+    /// Queues the repair of whatever differs in the rows that an update touched.
+    pub(super) fn repair(&mut self, mut touched: Dirt, now: Instant) {
+        let Some(replica) = &self.replica else { return };
+        touched.0.retain(|id, dirt| compare(id, dirt, self.model.desired(), replica).is_some());
+        self.reports.extend(self.contests.postpone(&mut touched, now).map(Report::Contested));
+        self.queue_repairs(&touched);
+    }
+
+    pub(super) fn queue_repairs(&mut self, dirt: &Dirt) {
+        let rows = self.queue_differences(dirt);
+        self.reports.extend((rows > 0).then_some(Report::Drift { rows }));
     }
 
     /// Returns how many rows differ.

@@ -13,6 +13,7 @@
 //! of one cluster state to the rows of another.
 
 mod attempt;
+mod contest;
 mod coverage;
 mod drift;
 mod queue;
@@ -30,9 +31,10 @@ use crate::nb::{Changes, Monitor, Replica};
 use crate::rows::RowId;
 
 use attempt::Flight;
+use contest::Contests;
 pub use coverage::Coverage;
 use queue::{Key, Queue};
-pub use status::StatusUpdate;
+pub use status::Verdict;
 
 /// Something worth a log line, a metric or an Event.
 #[derive(Debug)]
@@ -51,6 +53,8 @@ pub enum Report {
     Drift {
         rows: usize,
     },
+    /// Someone keeps changing this row back, so its repair is put off.
+    Contested(RowId),
 }
 
 #[derive(Debug)]
@@ -84,6 +88,7 @@ pub struct Engine {
     oversized: bool,
     /// What to tell the owner of each key whose failure is a lasting one.
     stuck: BTreeMap<Key, String>,
+    contests: Contests,
     statuses_changed: bool,
     revision: u64,
     reports: Vec<Report>,
@@ -104,6 +109,7 @@ impl Engine {
             size_limit,
             oversized: false,
             stuck: BTreeMap::new(),
+            contests: Contests::default(),
             statuses_changed: false,
             revision: 0,
             reports: Vec::new(),
@@ -145,8 +151,12 @@ impl Engine {
         self.stuck.len()
     }
 
+    pub fn contested_rows(&mut self, now: Instant) -> usize {
+        self.contests.count(now)
+    }
+
     pub fn next_retry(&self) -> Option<Instant> {
-        self.queue.next_retry().filter(|_| !self.must_resync)
+        self.queue.next_retry().into_iter().chain(self.contests.due()).min().filter(|_| !self.must_resync)
     }
 
     pub fn take_reports(&mut self) -> Vec<Report> {
@@ -224,8 +234,7 @@ impl Engine {
         self.must_resync |= monitor == Monitor::Foreign && replica.taken() != self.model.settings().taken;
         self.observe(objects, now);
         if self.can_write() && !self.must_resync {
-            let rows = self.queue_differences(&dirt);
-            self.reports.extend((rows > 0).then_some(Report::Drift { rows }));
+            self.repair(dirt, now);
         }
         Ok(())
     }
@@ -247,6 +256,7 @@ impl Engine {
         self.revision += 1;
         self.flights.clear();
         self.stuck.clear();
+        self.statuses_changed = true;
         self.model.load(self.queue.drain());
         self.must_resync = true;
     }

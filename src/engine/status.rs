@@ -1,88 +1,77 @@
-//! What each cluster policy's status should say.
+//! Whether each policy is enforced, and if not, why.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::{Engine, Key};
-use crate::cluster::{Condition, Id, Kind, Name, Policy, Uid};
+use crate::cluster::{Id, Kind, Object, Policy};
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct StatusUpdate {
-    pub name: Name,
-    pub uid: Uid,
-    pub old: Option<Condition>,
-    /// With no type and no time: those are the writer's.
-    pub new: Condition,
+/// What a cluster policy's status should say.
+pub struct Verdict {
+    pub id: Id,
+    pub policy: Arc<Policy>,
+    pub enforced: bool,
+    pub reason: String,
+    pub message: String,
 }
 
 impl Engine {
-    /// Every status that is out of date, or `None` if that list is as it was.
-    pub fn take_status_updates(&mut self) -> Option<Vec<StatusUpdate>> {
+    /// The verdict on each cluster policy, or `None` if no status can have fallen out of date.
+    pub fn take_verdicts(&mut self) -> Option<Vec<Verdict>> {
         if !std::mem::take(&mut self.statuses_changed) {
             return None;
         }
-        let updates = self.model.cluster().policies(Kind::ClusterNetworkPolicy).map(|(id, _)| id);
+        // Only the writer knows what is committed.
+        if !self.can_write() {
+            return Some(Vec::new());
+        }
+        let committed = self.model.cluster().policies(Kind::ClusterNetworkPolicy).map(|(id, _)| id.clone());
         // A policy that has never committed is in the queue only.
         let stuck = self.stuck.keys().filter_map(|key| match key {
             Key::ClusterPolicy(name) => Some(Id::global(Kind::ClusterNetworkPolicy, name.clone())),
             _ => None,
         });
-        let ids: std::collections::BTreeSet<_> = updates.cloned().chain(stuck).collect();
-        Some(ids.iter().filter_map(|id| self.status_update(id)).collect())
+        let ids: BTreeSet<_> = committed.chain(stuck).collect();
+        Some(ids.iter().filter_map(|id| self.verdict(id)).collect())
     }
 
     pub fn unenforced_policies(&self) -> usize {
         let cluster = self.model.cluster();
         let flawed = cluster
             .policies(Kind::NetworkPolicy)
-            .filter(|(id, policy)| !policy.problems.is_empty() || self.model.over_budget().contains_key(id))
-            .count();
-        let verdicts = cluster.policies(Kind::ClusterNetworkPolicy).filter_map(|(id, policy)| self.verdict(id, policy));
-        flawed + verdicts.filter(|(enforced, ..)| !enforced).count()
-    }
-
-    fn status_update(&self, id: &Id) -> Option<StatusUpdate> {
-        let Some(crate::cluster::Object::Policy(policy)) = self.latest(id) else { return None };
-        let (enforced, reason, message) = self.verdict(id, policy)?;
-        let status = if enforced { "True" } else { "False" }.into();
-        let new = Condition {
-            status,
-            reason: reason.into(),
-            message,
-            observed_generation: policy.generation,
-            ..Condition::default()
-        };
-        let old = policy.condition.as_deref().cloned();
-        let said =
-            old.clone().map(|old| Condition { r#type: Name::default(), last_transition_time: Name::default(), ..old });
-        (said.as_ref() != Some(&new)).then(|| StatusUpdate { name: id.name.clone(), uid: policy.uid.clone(), old, new })
+            .filter(|(id, policy)| !policy.problems.is_empty() || self.model.over_budget().contains_key(id));
+        let verdicts = cluster.policies(Kind::ClusterNetworkPolicy).filter_map(|(id, _)| self.verdict(id));
+        flawed.count() + verdicts.filter(|verdict| !verdict.enforced).count()
     }
 
     /// `None` while the policy is on its way to the database.
-    fn verdict(&self, id: &Id, policy: &Policy) -> Option<(bool, String, String)> {
+    fn verdict(&self, id: &Id) -> Option<Verdict> {
+        let Some(Object::Policy(policy)) = self.latest(id) else { return None };
         let key = Key::of_object(id);
-        let not = |reason: &str, message: &str| Some((false, reason.to_owned(), message.to_owned()));
+        let verdict = |enforced, reason: &str, message: &str| {
+            let (reason, message) = (reason.to_owned(), message.to_owned());
+            Some(Verdict { id: id.clone(), policy: policy.clone(), enforced, reason, message })
+        };
         if let Some(message) = self.stuck.get(&key) {
-            return not("TransactionFailed", message);
+            return verdict(false, "TransactionFailed", message);
         }
         if self.queue.slot(&key).is_some() {
             return None;
         }
         if !self.model.settings().tiers {
-            return not(
-                "TiersUnsupported",
-                "This OVN has no ACL tiers. ClusterNetworkPolicy needs OVN 23.06 or later.",
-            );
+            let message = "This OVN has no ACL tiers. ClusterNetworkPolicy needs OVN 23.06 or later.";
+            return verdict(false, "TiersUnsupported", message);
         }
         if !self.model.has_priorities(&id.name) {
-            return not("TierFull", "The policies before this one use up the tier's 32,764 ACL priorities.");
+            return verdict(false, "TierFull", "The policies before this one use up the tier's 32,764 ACL priorities.");
         }
-        let mut problems = policy.problems.iter().filter(|problem| problem.affects_enforcement()).peekable();
-        match problems.peek() {
-            Some(first) => not(
-                &format!("{:?}", first.kind),
-                &problems.take(5).map(ToString::to_string).collect::<Vec<_>>().join("; "),
-            ),
-            None => {
-                Some((true, "Enforced".to_owned(), "Every rule is committed to the northbound database.".to_owned()))
+        let problems: Vec<_> = policy.problems.iter().filter(|problem| problem.affects_enforcement()).take(5).collect();
+        match problems.first() {
+            Some(first) => {
+                let message = problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
+                verdict(false, &format!("{:?}", first.kind), &message)
             }
+            None => verdict(true, "Enforced", "Every rule is committed to the northbound database."),
         }
     }
 }

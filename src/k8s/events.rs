@@ -22,7 +22,7 @@ pub struct Notice {
 
 /// An Event that cannot be created is given up: its log line remains.
 pub async fn publish_events(client: kube::Client, mut notices: Receiver<Notice>) -> anyhow::Result<Infallible> {
-    let mut retry = Retry::default();
+    let mut retry = Retry::for_api_server();
     loop {
         let notice = notices.recv().await.context("the controller has stopped")?;
         let (namespace, event) = notice.event();
@@ -31,7 +31,9 @@ pub async fn publish_events(client: kube::Client, mut notices: Receiver<Notice>)
         match request("create", "events", client.request_text(post.body(serde_json::to_vec(&event)?)?)).await {
             // It exists already, or its namespace is going or gone.
             Err(error) if !matches!(error.code, 404 | 409) && !error.message.contains("being terminated") => {
-                retry.complain(&error.into())
+                let pause = error.retry_after;
+                retry.warn_once(&error.into());
+                tokio::time::sleep(pause).await;
             }
             _ => retry.succeed(),
         }

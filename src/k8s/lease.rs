@@ -1,8 +1,8 @@
 //! Leader election on a Lease. The Lease decides who should write; the fence
 //! in the database is what stops anyone else.
 
-use std::cell::Cell;
 use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
@@ -36,9 +36,16 @@ pub enum Role {
 #[derive(Default)]
 pub struct Candidate {
     /// Whether it has its lists and its database, and so could write.
-    pub fit: Cell<bool>,
+    pub fit: AtomicBool,
     /// Asks for a round at once: a leader renews.
     pub hurry: Notify,
+}
+
+pub struct LeaseOptions {
+    /// `None` for the client's own.
+    pub namespace: Option<String>,
+    pub name: String,
+    pub duration: Duration,
 }
 
 pub struct Election {
@@ -51,8 +58,8 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn new(client: kube::Client, namespace: Option<&str>, name: String, duration: Duration) -> Self {
-        let namespace = namespace.unwrap_or(client.default_namespace()).to_owned();
+    pub fn new(client: kube::Client, LeaseOptions { namespace, name, duration }: LeaseOptions) -> Self {
+        let namespace = namespace.unwrap_or_else(|| client.default_namespace().to_owned());
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| super::NAME.to_owned());
         Self {
             api: Api::namespaced(client, &namespace),
@@ -63,22 +70,30 @@ impl Election {
         }
     }
 
-    pub async fn run(&mut self, role: watch::Sender<Role>, candidate: &Candidate) -> Infallible {
-        let (mut retry, mut term, mut last_fit) = (Retry::default(), 0, Instant::now());
+    pub async fn run(
+        &mut self,
+        role: watch::Sender<Role>,
+        candidate: &Candidate,
+        is_stuck: impl Fn() -> bool,
+    ) -> Infallible {
+        let (mut retry, mut term, mut last_fit) = (Retry::for_api_server(), 0, Instant::now());
         loop {
             let started = Instant::now();
             let current = role.borrow().clone();
             let leading = matches!(current, Role::Leader { .. });
-            if candidate.fit.get() {
+            if candidate.fit.load(Ordering::Relaxed) && !is_stuck() {
                 last_fit = started;
             } else if !leading || last_fit.elapsed() > self.duration {
                 // A replica that cannot write must not keep the Lease from one that can.
                 role.send_replace(Role::Unknown);
                 if leading {
-                    tracing::warn!("giving up the Lease after {:?} without the northbound database", self.duration);
+                    tracing::warn!(
+                        "giving up the Lease after {:?} without the northbound database or a working engine",
+                        self.duration
+                    );
                     self.resign().await;
                 }
-                candidate.hurry.notified().await;
+                let _ = tokio::time::timeout(POLL, candidate.hurry.notified()).await;
                 continue;
             }
             let outcome = self.try_to_hold().await;
@@ -86,7 +101,7 @@ impl Election {
                 Ok(_) => retry.succeed(),
                 // Someone else wrote first, and the next round will show who.
                 Err(error) if error.code == 409 => {}
-                Err(error) => retry.complain(&anyhow::anyhow!("{error}")),
+                Err(error) => retry.warn_once(&anyhow::anyhow!("{error}")),
             }
             let (next, pause) = match (outcome, current) {
                 (Ok(true), Role::Leader { token, .. }) => {

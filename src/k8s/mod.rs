@@ -1,5 +1,6 @@
 //! Talks to the API server: lists, watches, the Lease, Events and statuses.
 
+mod conditions;
 mod events;
 mod lease;
 mod list;
@@ -10,11 +11,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
+use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
 
+pub use conditions::{Reporter, StatusUpdate};
 pub use events::{Notice, publish_events};
-pub use lease::{Candidate, Election, Role};
+pub use lease::{Candidate, Election, LeaseOptions, Role};
 pub use list::Source;
 pub use status::publish_statuses;
 pub use watch::WatchEvent;
@@ -22,8 +24,9 @@ pub use watch::WatchEvent;
 const NAME: &str = "ovn-netpol";
 /// For everything but lists and watches.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
-pub async fn client(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
+pub async fn config(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
     let mut config = match kubeconfig {
         Some(path) => {
             let context = || format!("cannot use the kubeconfig {}", path.display());
@@ -36,7 +39,7 @@ pub async fn client(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
     };
     config.default_retry = false;
     config.connect_timeout = Some(REQUEST_TIMEOUT);
-    Ok(Client::try_from(config)?)
+    Ok(config)
 }
 
 /// Bounds a request in time, and puts its error in an operator's words.
@@ -45,13 +48,15 @@ async fn request<T>(
     resource: &str,
     call: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, RequestError> {
-    let (code, cause) = match tokio::time::timeout(REQUEST_TIMEOUT, call).await {
+    let cause = match tokio::time::timeout(REQUEST_TIMEOUT, call).await {
         Ok(Ok(value)) => return Ok(value),
-        Ok(Err(kube::Error::Api(status))) => (status.code, status.message),
-        Ok(Err(error)) => (0, unreachable(error)),
-        Err(_) => (0, format!("the API server did not answer within {REQUEST_TIMEOUT:?}")),
+        Ok(Err(kube::Error::Api(status))) => {
+            return Err(RequestError::from_status(verb, resource, &serde_json::json!(status)));
+        }
+        Ok(Err(error)) => unreachable(error),
+        Err(_) => format!("the API server did not answer within {REQUEST_TIMEOUT:?}"),
     };
-    Err(RequestError::new(verb, resource, code, &cause))
+    Err(RequestError::new(verb, resource, 0, &cause))
 }
 
 fn unreachable(error: kube::Error) -> String {
@@ -64,6 +69,8 @@ pub struct RequestError {
     /// The HTTP status, or 0 if there was none.
     code: u16,
     message: String,
+    /// How long the server has asked us to wait.
+    retry_after: Duration,
 }
 
 impl RequestError {
@@ -73,6 +80,15 @@ impl RequestError {
             403 => format!("; grant the RBAC verb {verb:?} on {resource:?}, as manifests/base/rbac.yaml does"),
             _ => String::new(),
         };
-        Self { code, message: format!("cannot {verb} {resource}: {cause}{advice}") }
+        Self { code, message: format!("cannot {verb} {resource}: {cause}{advice}"), retry_after: Duration::ZERO }
+    }
+
+    fn from_status(verb: &str, resource: &str, status: &serde_json::Value) -> Self {
+        let code = status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(0);
+        let seconds = status["details"]["retryAfterSeconds"].as_u64().unwrap_or(0);
+        Self {
+            retry_after: Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER),
+            ..Self::new(verb, resource, code, status["message"].as_str().unwrap_or("no reason given"))
+        }
     }
 }

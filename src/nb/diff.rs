@@ -5,9 +5,8 @@ use uuid::Uuid;
 
 use super::Replica;
 use super::replica::Stored;
-use super::write::FENCE;
 use crate::model::Desired;
-use crate::rows::{Acl, Dirt, Member, RowDirt, RowId, Shape, Table, key};
+use crate::rows::{Acl, Dirt, Member, RowDirt, RowId, Shape, Table};
 
 pub enum Difference<'a> {
     Missing(&'a Shape),
@@ -55,7 +54,7 @@ pub fn compare<'a>(id: &RowId, dirt: &RowDirt, desired: &'a Desired, replica: &'
         (Some(shape), Some(stored)) => (shape, stored),
         (Some(shape), None) => return dirt.shape.then_some(Difference::Missing(shape)),
         (None, None) => return None,
-        (None, Some(stored)) if stored.external_ids.get(key::PURPOSE).is_some_and(|purpose| purpose == FENCE) => {
+        (None, Some(stored)) if stored.is_bookkeeping() => {
             return None;
         }
         (None, Some(stored)) => {

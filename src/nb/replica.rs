@@ -12,7 +12,7 @@ use crate::cluster::Name;
 use crate::cni::Cni;
 use crate::model::Change;
 use crate::ovsdb::{Columns, Datum, for_each_row};
-use crate::rows::{Acl, Dirt, Member, PREFIX, Pairs, RowId, Table};
+use crate::rows::{Acl, Dirt, Member, PREFIX, Pairs, RowId, Table, key};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Monitor {
@@ -281,6 +281,11 @@ impl Replica {
 }
 
 impl Stored {
+    /// Whether controllers keep the row for each other, and not for any policy.
+    pub fn is_bookkeeping(&self) -> bool {
+        matches!(self.external_ids.get(key::PURPOSE), Some(super::write::FENCE | super::signature::PURPOSE))
+    }
+
     /// Applies one column's difference, and returns the members that came or went.
     fn apply(&mut self, column: &str, datum: Datum, parents: &mut BTreeSet<(Uuid, Uuid)>) -> Vec<Member> {
         let mut toggled = Vec::new();

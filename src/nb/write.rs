@@ -47,13 +47,11 @@ impl Batch {
         writer.batch
     }
 
-    /// Removes every row of ours, the fence too.
+    /// Removes every row of ours, the fence and the signature too.
     pub fn cleanup(replica: &Replica) -> Self {
         let desired = Desired::default();
         let mut batch = Self::new(&super::everything(&desired, replica), &desired, replica);
-        for (id, row) in
-            replica.rows().filter(|(_, row)| row.external_ids.get(key::PURPOSE).is_some_and(|purpose| purpose == FENCE))
-        {
+        for (id, row) in replica.rows().filter(|(_, row)| row.is_bookkeeping()) {
             batch.push(id, id.table.as_str(), Verb::Delete { r#where: ours(row.uuid) });
         }
         batch

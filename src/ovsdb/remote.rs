@@ -1,12 +1,14 @@
 //! Where a server listens, in the syntax of `ovn-nbctl --db`.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::Context;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
+
+use uuid::Uuid;
 
 use super::TlsFiles;
 
@@ -24,7 +26,7 @@ pub enum Remote {
 impl Remote {
     pub async fn dial(&self, files: Option<&TlsFiles>) -> anyhow::Result<Box<dyn Stream>> {
         let (host, port, tls) = match self {
-            Self::Unix(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
+            Self::Unix(path) => return Ok(Box::new(UnixStream::connect(find_socket(path)).await?)),
             Self::Tcp { host, port, tls } => (host.as_str(), *port, *tls),
         };
         let stream = TcpStream::connect((host, port)).await?;
@@ -32,8 +34,16 @@ impl Remote {
         if !tls {
             return Ok(Box::new(stream));
         }
-        Ok(Box::new(files.context("no certificates are configured")?.handshake(stream).await?))
+        Ok(Box::new(files.context("no certificates are configured")?.handshake(host, stream).await?))
     }
+}
+
+/// A relative path is looked for in the working folder, and then in the run folders of Open vSwitch and OVN.
+fn find_socket(path: &Path) -> PathBuf {
+    let folders = [("OVS_RUNDIR", "/var/run/openvswitch"), ("OVN_RUNDIR", "/var/run/ovn")]
+        .map(|(variable, default)| std::env::var_os(variable).map_or_else(|| default.into(), PathBuf::from));
+    let mut candidates = [path.to_owned()].into_iter().chain(folders.map(|folder| folder.join(path)));
+    candidates.find(|candidate| candidate.exists()).unwrap_or_else(|| path.to_owned())
 }
 
 impl FromStr for Remote {
@@ -84,11 +94,15 @@ impl fmt::Display for Remote {
 
 /// The members of one database cluster. Never empty.
 #[derive(Clone, Debug)]
-pub struct Remotes(Vec<Remote>);
+pub struct Remotes {
+    members: Vec<Remote>,
+    /// The ID that the cluster must have, if the list holds `cid:UUID`.
+    pub cluster: Option<Uuid>,
+}
 
 impl Remotes {
     pub fn iter(&self) -> std::slice::Iter<'_, Remote> {
-        self.0.iter()
+        self.members.iter()
     }
 
     pub fn use_tls(&self) -> bool {
@@ -100,7 +114,17 @@ impl FromStr for Remotes {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        text.split(',').map(|remote| remote.trim().parse()).collect::<Result<_, _>>().map(Self)
+        let mut remotes = Self { members: Vec::new(), cluster: None };
+        for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+            match item.strip_prefix("cid:") {
+                Some(id) => remotes.cluster = Some(id.parse().map_err(|_| format!("{id:?} is not a cluster's UUID"))?),
+                None => remotes.members.push(item.parse()?),
+            }
+        }
+        if remotes.members.is_empty() {
+            return Err("no server is named; write unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT".to_owned());
+        }
+        Ok(remotes)
     }
 }
 
@@ -110,9 +134,11 @@ mod tests {
 
     #[test]
     fn remotes_are_read_as_ovn_nbctl_reads_them() {
-        let remotes: Remotes = "unix:/run/nb.sock, tcp:10.0.0.1,ssl:[fd00::1]:9641".parse().unwrap();
+        let remotes: Remotes =
+            format!("unix:/my run/nb.sock, tcp:10.0.0.1,ssl:[fd00::1]:9641,cid:{},", Uuid::max()).parse().unwrap();
         let texts: Vec<_> = remotes.iter().map(Remote::to_string).collect();
-        assert_eq!(texts, ["unix:/run/nb.sock", "tcp:10.0.0.1:6641", "ssl:[fd00::1]:9641"]);
+        assert_eq!(texts, ["unix:/my run/nb.sock", "tcp:10.0.0.1:6641", "ssl:[fd00::1]:9641"]);
+        assert_eq!(remotes.cluster, Some(Uuid::max()));
         for bad in [
             "",
             "/run/nb.sock",
@@ -122,7 +148,8 @@ mod tests {
             "tcp:fd00::1:6641",
             "tcp:h:99999",
             "tcp://h:1",
-            "tcp:h:1,",
+            ",",
+            "cid:1,tcp:h:1",
         ] {
             assert!(bad.parse::<Remotes>().is_err(), "{bad}");
         }

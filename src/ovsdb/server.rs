@@ -52,6 +52,16 @@ impl ServerState {
         })
     }
 
+    /// Refuses a member of another Raft cluster than the one that the remotes name.
+    pub fn check_cluster(&self, wanted: Option<Uuid>) -> anyhow::Result<()> {
+        match (wanted, self.progress.cluster) {
+            (Some(wanted), Some(found)) if wanted != found => {
+                bail!("the server is in cluster {found}, not cid:{wanted}")
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Refuses a server whose data may be old, and advances `seen` otherwise.
     pub fn check(&self, seen: &mut Progress, leader_only: bool) -> anyhow::Result<()> {
         ensure!(self.connected, "the server is cut off from its cluster");
@@ -60,7 +70,12 @@ impl ServerState {
         }
         ensure!(self.leader || !leader_only, "the server is not its cluster's leader; list every member's address");
         if self.progress.cluster == seen.cluster && self.progress.index < seen.index {
-            bail!("the server is at log index {}, behind the {} already seen", self.progress.index, seen.index);
+            bail!(
+                "the server is at log index {}, behind the {} already seen; \
+                 if the database was restored from a backup, restart ovn-netpol to accept it",
+                self.progress.index,
+                seen.index
+            );
         }
         *seen = self.progress;
         Ok(())
@@ -84,7 +99,8 @@ mod tests {
     fn a_server_behind_what_was_seen_is_refused_unless_its_cluster_is_new() {
         let mut seen = Progress::default();
         leader(1, 9).check(&mut seen, true).unwrap();
-        assert!(leader(1, 8).check(&mut seen, true).unwrap_err().to_string().contains("behind"));
+        let refusal = leader(1, 8).check(&mut seen, true).unwrap_err().to_string();
+        assert!(refusal.ends_with("restored from a backup, restart ovn-netpol to accept it"), "{refusal}");
         leader(2, 1).check(&mut seen, true).unwrap();
     }
 }

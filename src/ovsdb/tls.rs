@@ -41,6 +41,10 @@ impl TlsFiles {
             self.private_key.display(),
             self.certificate.display()
         );
+        ensure!(
+            self.ca_cert != Path::new("none") || self.ca_cert.exists(),
+            "--ca-cert none would trust any server; give the CA's certificate, or the server's own if it is self-signed"
+        );
         let verifier = Verifier {
             authorities: certificates(&self.ca_cert)?,
             algorithms: provider.signature_verification_algorithms,
@@ -52,8 +56,10 @@ impl TlsFiles {
             .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key)))))
     }
 
-    pub(super) async fn handshake(&self, stream: TcpStream) -> anyhow::Result<TlsStream<TcpStream>> {
-        let name = ServerName::from(stream.peer_addr()?.ip());
+    pub(super) async fn handshake(&self, host: &str, stream: TcpStream) -> anyhow::Result<TlsStream<TcpStream>> {
+        // A host name goes to the server as SNI, which a proxy in front of it may route by.
+        let address = stream.peer_addr()?.ip();
+        let name = ServerName::try_from(host.to_owned()).unwrap_or(address.into());
         TlsConnector::from(Arc::new(self.load()?)).connect(name, stream).await.map_err(|error| {
             let cause = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(_)) => {
@@ -109,7 +115,10 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let parsed = parse(server)?;
-        if parsed.version() == X509Version::V1 {
+        if self.authorities.contains(server) && parsed.subject() == parsed.issuer() {
+            // A self-signed certificate is its own CA. webpki refuses a CA's certificate as a server's.
+            parsed.validity().is_valid().then_some(()).ok_or(CertificateError::Expired)?;
+        } else if parsed.version() == X509Version::V1 {
             self.verify_version_1(&parsed)?;
         } else {
             let mut roots = RootCertStore::empty();

@@ -32,7 +32,7 @@ pub fn object_under(cni: Cni, kind: Kind, path: &str, mut body: Value) -> Change
     {
         body["metadata"][field] = value.into();
     }
-    (id, Decoder { cni, ..Decoder::default() }.decode(kind, body).unwrap().object)
+    (id, Decoder { cni }.decode(kind, body).unwrap().object)
 }
 
 pub fn uid(object: &Object) -> String {
