@@ -2,6 +2,7 @@
 
 use nix::sys::signal::Signal;
 
+use crate::support::api_proxy::ApiProxy;
 use crate::support::process::Daemon;
 use crate::support::proxy::Mode;
 use crate::support::*;
@@ -48,6 +49,31 @@ fn a_standby_takes_over_and_a_deposed_leader_cannot_write() {
     stack.api.apply(&allow("shop/in", "web", "db", 84));
     stack.settle();
     assert!(stack.allows(&web, &db, 84) && third.metric("leader") == 1.0);
+}
+
+#[test]
+fn a_standby_does_not_bring_back_policies_that_came_and_went_while_it_was_paused() {
+    let stack = Stack::new(Ovn::New);
+    stack.create([&pod("shop/db", "db", 11)]);
+    let leader = stack.controller(&ELECT);
+    let proxy = ApiProxy::start(&stack.site);
+    let standby = stack.controller(&[&ELECT[..], &["--kubeconfig", &proxy.kubeconfig]].concat());
+
+    // Its watch ends while it is paused, so the next one brings all these events at once.
+    standby.daemon.signal(Signal::SIGSTOP);
+    proxy.set(None);
+    for policy in (0..20).map(|n| allow(&format!("shop/gone{n}"), "web", "db", 80)) {
+        stack.api.apply(&policy);
+        stack.api.delete(&policy);
+    }
+    stack.settle();
+    standby.daemon.signal(Signal::SIGCONT);
+    wait_until("the standby watches again", || !proxy.requests("/networkpolicies?watch").is_empty());
+    leader.stop();
+    standby.wait_for_metric("leader", 1);
+    stack.api.apply(&allow("shop/last", "web", "db", 81));
+    wait_until("the standby has caught up", || stack.rows().mentions("np_shop_last"));
+    assert!(!stack.rows().mentions("np_shop_gone"));
 }
 
 #[test]

@@ -161,6 +161,15 @@ fn edits_of_our_rows_are_repaired_and_a_name_that_is_taken_is_left_alone() {
     stack.audit.now().faults.clear();
     let controller = stack.controller(&[]);
     assert!(stack.allows(&web, &db, 80) && !stack.allows(&db, &web, 80) && controller.warnings().is_empty());
+
+    // The server tells of this as a `modify` with no column, and the names are still taken after it.
+    for (_, group) in rows.table("Port_Group") {
+        stack.add_foreign(&format!("set Port_Group {} external_ids:note=theirs", group["name"]));
+    }
+    stack.api.apply(&allow("shop/in", "web", "db", 81));
+    stack.settle();
+    assert!(stack.allows(&web, &db, 81));
+    assert_eq!(controller.warnings(), [""; 0]);
 }
 
 #[test]

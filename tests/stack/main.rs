@@ -3,12 +3,18 @@
 #[macro_use]
 mod support;
 
+mod addresses;
+mod api_faults;
 mod availability;
 mod cluster_policy;
 mod cnis;
 mod commands;
+mod connections;
 mod deployment;
 mod faults;
 mod oracle;
 mod packets;
+mod probes;
+mod remotes;
 mod setup;
+mod tenants;

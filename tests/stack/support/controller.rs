@@ -14,7 +14,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_ovn-netpol");
 
 pub struct Controller {
     pub daemon: Daemon,
-    port: u16,
+    pub port: u16,
 }
 
 /// The status and body of a page on loopback.

@@ -2,9 +2,11 @@
 //! test playing the kubelet and the CNI.
 
 pub mod api;
+pub mod api_proxy;
 pub mod audit;
 pub mod controller;
 pub mod datapath;
+pub mod heavy;
 pub mod objects;
 pub mod process;
 pub mod proxy;
@@ -145,6 +147,15 @@ impl Stack {
     #[track_caller]
     pub fn settle(&self) {
         wait_until("the database matches the cluster", || self.cli(&["verify"]).status.success());
+    }
+
+    /// The reasons of a namespace's Events, each with the name of its object.
+    pub fn events(&self, namespace: &str) -> Vec<String> {
+        let events = self.api.get(&format!("/api/v1/namespaces/{namespace}/events"))["items"].take();
+        let describe = |event: &Value| {
+            format!("{} {}", event["reason"].as_str().unwrap(), event["involvedObject"]["name"].as_str().unwrap())
+        };
+        events.as_array().unwrap().iter().map(describe).collect()
     }
 
     pub fn tracer(&self) -> Tracer {
