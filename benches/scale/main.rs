@@ -6,6 +6,7 @@ mod rig;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the tests use the rest of their harness")]
 #[path = "../../tests/stack/support/mod.rs"]
 mod support;
+mod tenants;
 mod workload;
 
 use std::path::{Path, PathBuf};
@@ -49,6 +50,7 @@ enum Benchmark {
     Commands,
     Failover,
     Churn,
+    Tenants,
 }
 
 fn main() {
@@ -66,6 +68,7 @@ fn main() {
             Benchmark::Flows => flows(),
             Benchmark::Commands => commands(&small()),
             Benchmark::Failover => failover(),
+            Benchmark::Tenants => tenants::run(),
             Benchmark::Churn => churn(options.minutes),
         }
     }

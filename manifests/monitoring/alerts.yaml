@@ -48,6 +48,16 @@ spec:
           for: 5m
           labels: {severity: warning}
           annotations: {summary: "{{ $value }} policies are not enforced as written. See their status and Events."}
+        - alert: OvnNetpolPodsOverBudget
+          expr: ovn_netpol_over_budget{kind="Pod"} > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations: {summary: "{{ $value }} pods give a port name too many numbers. See their Events."}
+        - alert: OvnNetpolRowsContested
+          expr: ovn_netpol_contested_rows > 0
+          for: 1m
+          labels: {severity: critical}
+          annotations: {summary: Another writer keeps changing our rows back. The log names it if it is a controller.}
         - alert: OvnNetpolSlowCommits
           expr: histogram_quantile(0.99, rate(ovn_netpol_event_to_commit_seconds_bucket[5m])) > 5
           for: 10m
