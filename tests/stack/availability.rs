@@ -59,16 +59,17 @@ fn a_standby_does_not_bring_back_policies_that_came_and_went_while_it_was_paused
     let proxy = ApiProxy::start(&stack.site);
     let standby = stack.controller(&[&ELECT[..], &["--kubeconfig", &proxy.kubeconfig]].concat());
 
-    // Its watch ends while it is paused, so the next one brings all these events at once.
+    // It reads all these events at once when it wakes.
     standby.daemon.signal(Signal::SIGSTOP);
-    proxy.set(None);
     for policy in (0..20).map(|n| allow(&format!("shop/gone{n}"), "web", "db", 80)) {
         stack.api.apply(&policy);
         stack.api.delete(&policy);
     }
+    stack.api.apply(&allow("shop/kept", "web", "db", 80));
     stack.settle();
     standby.daemon.signal(Signal::SIGCONT);
-    wait_until("the standby watches again", || !proxy.requests("/networkpolicies?watch").is_empty());
+    // It has read what was waiting in its sockets once it has seen the leader's newest rows.
+    standby.wait_for_metric("rows_owned{table=\"Port_Group\"}", 3);
     leader.stop();
     standby.wait_for_metric("leader", 1);
     stack.api.apply(&allow("shop/last", "web", "db", 81));

@@ -18,3 +18,4 @@ mod probes;
 mod remotes;
 mod setup;
 mod tenants;
+mod upgrade;

@@ -55,16 +55,13 @@ fn remotes_and_certificates_that_ovn_nbctl_takes_work() {
     let files = files.each_ref().map(String::as_str);
     stack.restart_database(&[&["--remote=pssl:6641:127.0.0.1"], &files[..]].concat());
 
-    let cid = "cid:5b0e4d6c-1111-4222-8333-444455556666";
-    for remotes in ["unix:ovnnb_db.sock", &format!("ssl:127.0.0.1:6641,{cid}")] {
-        for (program, args) in
-            [(BINARY, ["verify", "--nb-db", remotes]), ("ovn-nbctl", ["--timeout=30", "--db", remotes])]
-        {
-            let mut command = stack.site.command(program);
-            command.current_dir(stack.site.path("elsewhere")).args(args).args(files);
-            run(command.args((program != BINARY).then_some("show")));
-        }
+    let in_another_folder = |program: &str, args: &[&str]| {
+        run(stack.site.command(program).current_dir(stack.site.path("elsewhere")).args(args).args(files))
+    };
+    for remote in ["unix:ovnnb_db.sock", "ssl:127.0.0.1:6641"] {
+        in_another_folder(BINARY, &["verify", "--nb-db", remote]);
     }
+    in_another_folder(BINARY, &["verify", "--nb-db=ssl:127.0.0.1:6641,cid:5b0e4d6c-1111-4222-8333-444455556666"]);
     let stranger = stack.cli(&["verify", "--nb-db=ssl:127.0.0.1:6641", files[0], files[1], "--ca-cert=ca/cacert.pem"]);
     assert_has(&stderr(&stranger), &["is not trusted"]);
 

@@ -88,7 +88,8 @@ fn relay(mut client: &TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
         Some((_, Fault::Silence)) => return write!(client, "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"),
         None => {
             let mut server = TcpStream::connect(("127.0.0.1", UPSTREAM))?;
-            write!(server, "{}\r\nconnection: close\r\n\r\n", head.join("\r\n"))?;
+            // HTTP/1.0 has no chunks, so events that have waited in the socket are read as one batch.
+            write!(server, "{}\r\n\r\n", head.join("\r\n").replace(" HTTP/1.1", " HTTP/1.0"))?;
             let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
             std::io::copy(&mut reader.take(length.unwrap_or(0)), &mut server)?;
             std::io::copy(&mut server, &mut client)?;

@@ -35,7 +35,6 @@ impl Rpc {
     }
 
     #[track_caller]
-    #[allow(dead_code, reason = "for the benchmarks")]
     pub fn transact(&mut self, operations: impl IntoIterator<Item = Value>) -> Value {
         let results = self.call("transact", [json!("OVN_Northbound")].into_iter().chain(operations).collect());
         assert!(results.as_array().unwrap().iter().all(|result| result.get("error").is_none()), "{results}");

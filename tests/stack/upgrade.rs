@@ -1,0 +1,120 @@
+//! Rows that a released version wrote are adopted with no gap in enforcement.
+//!
+//! Each file in `tests/data/format-1` holds a cluster, and the rows that commit
+//! 965fc59 wrote for it. `RECORD_WITH=BINARY` writes the files anew.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::support::random::{PORTS, Random};
+use crate::support::reference::{Probe, Reference, is_networked};
+use crate::support::rpc::Rpc;
+use crate::support::trace::End;
+use crate::support::*;
+
+const TABLES: [&str; 5] = ["Meter_Band", "Meter", "Address_Set", "ACL", "Port_Group"];
+
+#[test]
+fn format_1_under_ovn_kubernetes() {
+    assert_adopted("ovn-kubernetes", Ovn::New, &["--strict-admission"]);
+}
+
+#[test]
+fn format_1_under_kube_ovn() {
+    assert_adopted("kube-ovn", Ovn::New, &["--cni=kube-ovn"]);
+}
+
+#[test]
+fn format_1_without_tiers() {
+    assert_adopted("without-tiers", Ovn::Old, &[]);
+}
+
+fn assert_adopted(case: &str, ovn: Ovn, flags: &[&'static str]) {
+    let mut stack = Stack::bare(ovn);
+    stack.flags = flags.into();
+    stack.api.install_crd();
+    let file = root().join(format!("tests/data/format-1/{case}.jsonl"));
+    if let Some(binary) = std::env::var_os("RECORD_WITH") {
+        return record(&stack, binary.as_ref(), &file);
+    }
+    let lines = std::fs::read_to_string(file).unwrap();
+    let lines = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let (objects, inserts): (Vec<_>, Vec<_>) = lines.partition(|line| line.get("kind").is_some());
+    let ends = create_cluster(&stack, &objects);
+    Rpc::connect(&stack.site.path("ovnnb_db.sock")).transact(inserts);
+    let (before, commits) = (stack.rows(), stack.commits());
+    assert_verdicts(&stack, &objects, &ends);
+
+    let controller = stack.controller(&["--leader-elect"]);
+    stack.settle();
+    // One commit takes the fence. With one more at most, the rows had no state between the two that are traced.
+    assert!(stack.commits() <= commits + 2, "{} commits", stack.commits() - commits);
+    assert_verdicts(&stack, &objects, &ends);
+    let after = stack.rows();
+    for table in &TABLES[1..] {
+        let kept: BTreeSet<_> = after.table(table).map(|(uuid, _)| uuid).collect();
+        let lost: Vec<_> = before.table(table).filter(|(uuid, _)| !kept.contains(uuid)).collect();
+        assert_eq!(lost, [], "rows of {table} were replaced");
+    }
+    assert_eq!(controller.metric("transaction_failures_total"), 0.0);
+}
+
+/// Applies the objects, and makes ports whose UUIDs are the same each time. Returns the pods' IPv4 ends.
+fn create_cluster(stack: &Stack, objects: &[Value]) -> Vec<End> {
+    objects.iter().for_each(|object| drop(stack.api.apply(object)));
+    let (mut ends, mut operations, mut ports) = (Vec::new(), Vec::new(), Vec::new());
+    for pod in objects.iter().filter(|pod| is_networked(pod)) {
+        let mut end = end(pod, 0);
+        if stack.flags.contains(&"--cni=kube-ovn") {
+            end.port = format!("{}.{}", text(pod, "name"), text(pod, "namespace"));
+        }
+        let ips: Vec<_> =
+            pod["status"]["podIPs"].as_array().unwrap().iter().map(|ip| ip["ip"].as_str().unwrap()).collect();
+        let uuid = uuid::Uuid::from_u128(host(pod).into());
+        let row = json!({"name": end.port, "addresses": format!("{} {}", end.mac, ips.join(" "))});
+        operations.push(json!({"op": "insert", "table": "Logical_Switch_Port", "uuid": uuid, "row": row}));
+        ports.push(json!(["uuid", uuid]));
+        ends.push(end);
+    }
+    operations.push(json!({"op": "insert", "table": "Logical_Switch", "row": {"name": "n1", "ports": ["set", ports]}}));
+    Rpc::connect(&stack.site.path("ovnnb_db.sock")).transact(operations);
+    ends
+}
+
+#[track_caller]
+fn assert_verdicts(stack: &Stack, objects: &[Value], ends: &[End]) {
+    let (reference, mut tracer, mut seen) = (Reference(objects), stack.tracer(), BTreeSet::new());
+    let pairs =
+        ends.iter().flat_map(|from| ends.iter().map(move |to| (from, to))).filter(|(from, to)| from.ip != to.ip);
+    for ((from, to), port) in pairs.flat_map(|pair| PORTS.map(|port| (pair, port))) {
+        let probe = Probe { from: from.ip.parse().unwrap(), to: to.ip.parse().unwrap(), protocol: "TCP", port };
+        let allowed = reference.egress(&probe) && reference.ingress(&probe);
+        assert_eq!(tracer.delivers(from, to, "tcp", port), allowed, "{} to {} on {port}", from.port, to.port);
+        seen.insert(allowed);
+    }
+    assert_eq!(seen.len(), 2, "every probe has the same verdict");
+}
+
+fn record(stack: &Stack, binary: &Path, file: &Path) {
+    let mut objects = Random(fastrand::Rng::with_seed(1)).cluster(stack.site.ovn == Ovn::New);
+    objects[0] = logging(objects[0].take(), r#"{"deny": "alert", "allow": "info"}"#);
+    create_cluster(stack, &objects);
+    let mut command = stack.site.command(binary);
+    Controller::from_command(&stack.site, command.args(["run", "--leader-elect"]).args(&stack.flags), 9430)
+        .ready()
+        .stop();
+
+    let mut rpc = Rpc::connect(&stack.site.path("ovnnb_db.sock"));
+    for table in TABLES {
+        let mut selected = rpc.transact([json!({"op": "select", "table": table, "where": []})]);
+        for row in selected[0]["rows"].as_array_mut().unwrap() {
+            let columns = row.as_object_mut().unwrap();
+            let uuid = columns.remove("_uuid").unwrap()[1].take();
+            columns.retain(|column, value| column != "_version" && value[1] != json!([]));
+            objects.push(json!({"op": "insert", "table": table, "uuid": uuid, "row": row}));
+        }
+    }
+    std::fs::write(file, objects.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
+}
