@@ -1,28 +1,23 @@
 //! The implementation of the `ovn-netpol` command. It has no other interface.
 //!
-//! Imports point one way, from the bottom of this list to the top:
-//!
-//! - pure: `cluster`, `rows`, `cni`, `api`, `compile`, `model`, `analysis`
-//! - a state machine over those and the replica in `nb`: `engine`
-//! - I/O: `ovsdb`, `nb::session`, `k8s`, `manifest`, `controller`, `cli`
+//! docs/architecture.md has a map of these modules, and `tests/layers.rs` keeps their imports pointing one way.
 
 mod analysis;
-mod api;
+mod backoff;
 mod cli;
-mod cluster;
 mod cni;
 mod compile;
-mod controller;
-mod engine;
-mod frame;
-mod k8s;
-mod manifest;
-mod model;
-mod nb;
+mod daemon;
+mod files;
+mod index;
+mod json_stream;
+mod kubernetes;
+mod nb_client;
+mod northbound;
+mod objects;
 mod ovsdb;
-mod retry;
-mod rows;
+mod reconcile;
 #[cfg(test)]
-mod sim;
+mod simulation;
 
 pub use cli::main;

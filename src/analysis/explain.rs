@@ -10,13 +10,13 @@ use uuid::Uuid;
 
 use super::summarise;
 use super::world::{ASSUMPTION, End, World, matching};
-use crate::cluster::{
-    Action, Class, Direction, Family, Id, Kind, Labels, Name, Peer, Policy, Protocol, Rule, Selector, Service, Tier,
-};
 use crate::cni::Cni;
 use crate::compile::Purpose;
-use crate::model::{Endpoint, EndpointId};
-use crate::rows::{Acl, Member, RowId};
+use crate::index::{Endpoint, EndpointId};
+use crate::northbound::rows::{Acl, Member, RowId};
+use crate::objects::{
+    Action, Class, Direction, Family, Id, Kind, Labels, Name, Peer, Policy, Protocol, Rule, Selector, Service, Tier,
+};
 
 /// How many of the rules that missed are shown.
 const NEAREST: usize = 5;
@@ -35,8 +35,9 @@ impl FromStr for Target {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let named =
-            text.split_once('/').filter(|(namespace, name)| crate::api::is_dns_label(namespace) && !name.is_empty());
+        let named = text
+            .split_once('/')
+            .filter(|(namespace, name)| crate::kubernetes::kinds::is_dns_label(namespace) && !name.is_empty());
         let named = named.map(|(namespace, name)| Self::Named { namespace: namespace.into(), name: name.into() });
         let address = text.parse().ok().map(|address: IpAddr| Self::Address(address.to_canonical()));
         address.or(named).ok_or("expected NAMESPACE/POD, NAMESPACE/WORKLOAD or an IP address")

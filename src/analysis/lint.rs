@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::world::{ASSUMPTION, World, allowed, is_placeholder};
-use crate::cluster::{
+use crate::index::{Endpoint, EndpointId};
+use crate::objects::{
     Class, Cluster, Direction, Family, Id, Kind, Labels, NAMESPACE_LABEL, Name, NamedPort, Namespace, Object, Peer,
     Pod, Policy, Protocol, Selection, Service,
 };
-use crate::model::{Endpoint, EndpointId};
 
 const DNS: Service = Service { protocol: Protocol::Udp, port: 53 };
 const DNS_NAMESPACE: Name = Name::new_inline("kube-system");
@@ -35,7 +35,7 @@ pub fn lint(before: &World, after: &World, applied: impl Fn(&Id) -> bool) -> Vec
 
     let could_resolve = resolvers(before);
     let governing = policies.iter().filter(|(_, policy)| {
-        policy.governs(Direction::Egress) && (policy.tier == crate::cluster::Tier::NetworkPolicy)
+        policy.governs(Direction::Egress) && (policy.tier == crate::objects::Tier::NetworkPolicy)
     });
     let governed: rustc_hash::FxHashSet<_> =
         governing.flat_map(|(_, policy)| after.model.endpoints().select(&policy.subject)).map(|pod| &pod.id).collect();

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::parties::{Party, PartyKind, parties};
 use super::world::{End, World, allowed};
-use crate::cluster::{Direction, Family, Name, PortSet};
 use crate::compile::{Expr, Purpose, SetRef, Side};
+use crate::objects::{Direction, Family, Name, PortSet};
 
 /// Parties by their index.
 #[derive(Debug, PartialEq)]

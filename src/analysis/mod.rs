@@ -13,7 +13,7 @@ pub use matrix::{Connection, Matrix};
 pub use parties::{Party, PartyKind};
 pub use world::{World, is_placeholder};
 
-use crate::cluster::{Id, Problem};
+use crate::objects::{Id, Problem};
 
 /// How many problems a command spells out.
 const SHOWN: usize = 10;

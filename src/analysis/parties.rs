@@ -7,9 +7,9 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use super::world::{End, World};
-use crate::cluster::{Block, Class, Family, Name, Selector};
-use crate::model::{Endpoint, EndpointId};
-use crate::rows::key;
+use crate::index::{Endpoint, EndpointId};
+use crate::northbound::rows::key;
+use crate::objects::{Block, Class, Family, Name, Selector};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -9,12 +9,12 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
-use crate::cluster::{
+use crate::compile::{AclSpec, Expr, Group, Purpose, SetRef, Settings, Side};
+use crate::index::{Endpoint, EndpointId, Model};
+use crate::northbound::rows::Member;
+use crate::objects::{
     Action, Block, Cluster, Direction, Family, Id, Kind, Name, Object, Policy, Port, PortSet, Tier, nth_address,
 };
-use crate::compile::{AclSpec, Expr, Group, Purpose, SetRef, Settings, Side};
-use crate::model::{Endpoint, EndpointId, Model};
-use crate::rows::Member;
 
 /// Reserved ranges, from which a pod that has no address yet borrows one.
 const PLACEHOLDERS: [IpNet; 2] = [

@@ -6,9 +6,10 @@ use serde::Serialize;
 
 use super::options::DatabaseOptions;
 use super::output::{Output, plain, warn};
-use crate::cluster::Name;
 use crate::cni::Cni;
-use crate::nb::{Batch, Database, Event, History};
+use crate::nb_client::{Database, Event, History};
+use crate::northbound::Batch;
+use crate::objects::Name;
 
 #[derive(Args)]
 #[command(after_help = "Stop the controller first, or it will put the rows back. Afterwards no policy is enforced.

@@ -9,9 +9,9 @@ use uuid::Uuid;
 use super::output::{Output, acl_line, bold, green, plain, red};
 use super::source::{Snapshot, SourceOptions};
 use crate::analysis::{Explanation, Outcome, Query, Target, World, explain};
-use crate::cluster::{Action, Direction, Family, Name, Protocol, Service};
-use crate::nb::Replica;
-use crate::rows::Acl;
+use crate::northbound::Replica;
+use crate::northbound::rows::Acl;
+use crate::objects::{Action, Direction, Family, Name, Protocol, Service};
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 allowed, 1 denied, 2 error.

@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::output::{Flow, bold, json, plain, print, warn};
 use super::source::{Snapshot, SourceOptions};
 use crate::analysis::{self, Party, World};
-use crate::api::parse_selector;
-use crate::cluster::Selector;
+use crate::kubernetes::kinds::parse_selector;
+use crate::objects::Selector;
 
 #[derive(Args)]
 #[command(after_help = "Examples:

@@ -11,8 +11,8 @@ use ipnet::IpNet;
 
 use crate::cni::Cni;
 use crate::compile::{Budget, Settings};
-use crate::nb::Database;
-use crate::ovsdb::{Remotes, TlsFiles};
+use crate::nb_client::Database;
+use crate::ovsdb::client::{Remotes, TlsFiles};
 
 #[derive(Args)]
 #[command(next_help_heading = "Cluster")]

@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use crate::analysis::{Connection, Party};
-use crate::rows::Acl;
+use crate::northbound::rows::Acl;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {

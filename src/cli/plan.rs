@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::output::{Flow, Output, green, plain, red, warn};
 use super::source::{FileOptions, LiveOptions, Snapshot};
 use crate::analysis::{Matrix, Party, PartyKind, World, lint, summarise};
-use crate::cluster::Kind;
+use crate::objects::Kind;
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 no change, 1 changes, 2 error.

@@ -11,9 +11,9 @@ use super::options::RowOptions;
 use super::output::{Output, acl_line, bold, warn};
 use super::source::{FileOptions, Snapshot};
 use crate::analysis::{World, is_placeholder, summarise};
-use crate::cluster::Name;
-use crate::model::Model;
-use crate::rows::{Acl, Member, Pairs, RowId, Table, key};
+use crate::index::Model;
+use crate::northbound::rows::{Acl, Member, Pairs, RowId, Table, key};
+use crate::objects::Name;
 
 #[derive(Args)]
 #[command(after_help = "Examples:

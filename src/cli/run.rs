@@ -11,10 +11,10 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::options::{ClusterOptions, DatabaseOptions, RowOptions, seconds};
-use crate::api::is_dns_subdomain;
-use crate::controller::{self, Config};
-use crate::k8s::{self, LeaseOptions};
-use crate::nb::Database;
+use crate::daemon::{self, Config};
+use crate::kubernetes::kinds::is_dns_subdomain;
+use crate::kubernetes::{self, LeaseOptions};
+use crate::nb_client::Database;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -71,11 +71,11 @@ enum LogFormat {
 impl Run {
     pub async fn execute(self) -> anyhow::Result<ExitCode> {
         self.start_logging();
-        controller::exit_on_panic();
+        daemon::exit_on_panic();
         let settings = self.rows.settings();
         let database =
             Database { switches: settings.strict_admission, writes: true, ..self.database.database(settings.cni)? };
-        let cluster = k8s::config(self.cluster.kubeconfig.as_deref()).await?;
+        let cluster = kubernetes::config(self.cluster.kubeconfig.as_deref()).await?;
         // Bad credentials are a mistake in the set-up, and get that exit status.
         kube::Client::try_from(cluster.clone())?;
         let lease =
@@ -90,7 +90,7 @@ impl Run {
             database,
             settings,
         };
-        Ok(controller::run(config).await.map_or_else(
+        Ok(daemon::run(config).await.map_or_else(
             |error| {
                 tracing::error!("{error:#}");
                 ExitCode::FAILURE

@@ -6,12 +6,13 @@ use clap::Args;
 
 use super::options::{ClusterOptions, DatabaseOptions, RowOptions};
 use super::output::warn;
-use crate::api::Decoder;
-use crate::cluster::{Cluster, Kind};
 use crate::compile::Settings;
-use crate::k8s;
-use crate::manifest::Manifests;
-use crate::nb::{History, Replica};
+use crate::files::Manifests;
+use crate::kubernetes;
+use crate::kubernetes::kinds::Decoder;
+use crate::nb_client::History;
+use crate::northbound::Replica;
+use crate::objects::{Cluster, Kind};
 
 pub struct Snapshot {
     pub cluster: Cluster,
@@ -54,9 +55,10 @@ impl LiveOptions {
     /// Reads the database too, if one is given.
     pub async fn snapshot(&self) -> anyhow::Result<Snapshot> {
         let mut settings = self.rows.settings();
-        let client = kube::Client::try_from(k8s::config(self.cluster.kubeconfig.as_deref()).await?)?;
+        let client = kube::Client::try_from(kubernetes::config(self.cluster.kubeconfig.as_deref()).await?)?;
         let decoder = Decoder { cni: settings.cni };
-        let sources = Kind::WATCHED.map(|kind| k8s::Source { client: client.clone(), decoder: decoder.clone(), kind });
+        let sources =
+            Kind::WATCHED.map(|kind| kubernetes::Source { client: client.clone(), decoder: decoder.clone(), kind });
         let replica = async {
             if !self.database.is_given() {
                 return Ok(None);
@@ -64,7 +66,7 @@ impl LiveOptions {
             anyhow::Ok(Some(self.database.database(settings.cni)?.open(&mut History::default()).await?.1))
         };
         let (lists, replica) =
-            futures::try_join!(futures::future::try_join_all(sources.iter().map(k8s::Source::list)), replica)?;
+            futures::try_join!(futures::future::try_join_all(sources.iter().map(kubernetes::Source::list)), replica)?;
         let mut cluster = Cluster::default();
         cluster.extend(lists.into_iter().flat_map(|list| list.objects));
         if let Some(replica) = &replica {

@@ -9,10 +9,10 @@ use serde::Serialize;
 use super::output::{Output, acl_line, bold, green, plain, red, warn};
 use super::source::{LiveOptions, Snapshot};
 use crate::analysis::summarise;
-use crate::cluster::Name;
-use crate::model::Model;
-use crate::nb::{AclEdit, Difference, Edit, Replica, compare, everything};
-use crate::rows::{Acl, Member, Pairs, RowId, key};
+use crate::index::Model;
+use crate::northbound::rows::{Acl, Member, Pairs, RowId, key};
+use crate::northbound::{AclEdit, Difference, Edit, Replica, compare, everything};
+use crate::objects::Name;
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 match, 1 drift, 2 error.

@@ -1,8 +1,8 @@
 //! An ACL as the compiler means it, and its translation into columns.
 
 use super::{Expr, SetRef, Settings};
-use crate::cluster::{Action, Direction, Kind, LogLevels, Name, Tier};
-use crate::rows::{Acl, Pairs, key};
+use crate::northbound::rows::{Acl, Pairs, key};
+use crate::objects::{Action, Direction, Kind, LogLevels, Name, Tier};
 
 const NAME_LIMIT: usize = 63;
 

@@ -7,7 +7,7 @@ use std::hash::Hash;
 use ipnet::IpNet;
 use rustc_hash::FxHashSet;
 
-use crate::cluster::{Family, Name, PortSet, Protocol};
+use crate::objects::{Family, Name, PortSet, Protocol};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Side {

@@ -8,9 +8,9 @@ use ipnet::IpNet;
 use super::expr::Control;
 use super::priorities::{ESSENTIAL, GATE_DROP, GATE_PASS, RECHECK};
 use super::{AclSpec, Expr, Feed, Group, Purpose, Settings, Side, Sink};
-use crate::cluster::{Action, Block, Class, Direction, Id, LogLevels, Peer, Policy, PortRef, Rule, Selection, Tier};
 use crate::cni::Cni;
-use crate::rows::{Pairs, RowId, key};
+use crate::northbound::rows::{Pairs, RowId, key};
+use crate::objects::{Action, Block, Class, Direction, Id, LogLevels, Peer, Policy, PortRef, Rule, Selection, Tier};
 
 type Match = Expr<Feed>;
 

@@ -15,9 +15,9 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::cluster::{Direction, Name, PortRef, Selection};
 use crate::cni::Cni;
-use crate::rows::{Pairs, RowId};
+use crate::northbound::rows::{Pairs, RowId};
+use crate::objects::{Direction, Name, PortRef, Selection};
 
 pub use acl::{AclSpec, Purpose};
 pub use budget::Budget;

@@ -3,8 +3,8 @@
 use sha2::{Digest, Sha256};
 
 use super::Settings;
-use crate::cluster::{Class, Direction, Family, Id, Kind, Name, PortRef, Selection, Selector, Service, Test};
-use crate::rows::{PREFIX, Pairs, RowId, Table, key};
+use crate::northbound::rows::{PREFIX, Pairs, RowId, Table, key};
+use crate::objects::{Class, Direction, Family, Id, Kind, Name, PortRef, Selection, Selector, Service, Test};
 
 const WORD_LIMIT: usize = 24;
 /// How much of its selector a set repeats in its `external_ids`, in bytes.

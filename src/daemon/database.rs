@@ -1,0 +1,65 @@
+//! Keeps a session with the northbound database open, for ever.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::sync::mpsc::{self, Sender, UnboundedReceiver, UnboundedSender};
+
+use super::driver::Input;
+use crate::backoff::Retry;
+use crate::nb_client::{Database, History, Session};
+use crate::ovsdb::protocol::Operation;
+
+/// Transactions for one session. Dropping it asks for a new session.
+pub type Outbox = UnboundedSender<(u64, Vec<Operation>)>;
+
+pub async fn run(database: Database, needs_tiers: bool, inputs: Sender<Input>) -> anyhow::Result<Infallible> {
+    let (mut retry, mut history, mut known_hazards) = (Retry::for_database(), History::default(), Vec::new());
+    let send = async |input| inputs.send(input).await.ok().context("the controller has stopped");
+    loop {
+        let (mut session, replica) = match database.open(&mut history).await {
+            Ok(opened) => opened,
+            Err(error) => {
+                retry.warn_once(&error);
+                retry.back_off(Duration::ZERO).await;
+                continue;
+            }
+        };
+        ensure!(
+            replica.tiers || !needs_tiers,
+            "--strict-admission needs ACL tiers, which this OVN lacks; upgrade to OVN 23.06 or later, or drop the flag"
+        );
+        retry.succeed();
+        tracing::info!(remote = %session.remote, tiers = replica.tiers, "connected to the northbound database");
+        for hazard in session.hazards.iter().filter(|hazard| !known_hazards.contains(*hazard)) {
+            tracing::warn!("{hazard}");
+        }
+        known_hazards.clone_from(&session.hazards);
+        let (outbox, transactions) = mpsc::unbounded_channel();
+        send(Input::Connected(Box::new(replica), outbox)).await?;
+        let Err(error) = relay(&mut session, transactions, &send).await;
+        send(Input::Disconnected).await?;
+        let error = error.context(format!("lost the northbound database at {}", session.remote));
+        session.close(&mut history);
+        retry.warn_once(&error);
+        retry.back_off(Duration::ZERO).await;
+    }
+}
+
+async fn relay(
+    session: &mut Session,
+    mut transactions: UnboundedReceiver<(u64, Vec<Operation>)>,
+    send: &impl AsyncFn(Input) -> anyhow::Result<()>,
+) -> anyhow::Result<Infallible> {
+    loop {
+        tokio::select! {
+            biased;
+            transaction = transactions.recv() => {
+                let (id, operations) = transaction.context("the replica must be loaded again")?;
+                session.transact(id, &operations)?;
+            }
+            event = session.recv() => send(Input::Database(event?)).await?,
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The one task that owns the engine: it feeds it inputs and sends its transactions.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use futures::future::OptionFuture;
+use tokio::sync::mpsc::Receiver;
+use tokio::time::{MissedTickBehavior, interval, sleep_until};
+
+use super::INPUT_BACKLOG;
+use super::database::Outbox;
+use super::leadership::Leadership;
+use super::observer::Observer;
+use super::rivals::Rivals;
+use crate::kubernetes::WatchEvent;
+use crate::nb_client::Event;
+use crate::northbound::Replica;
+use crate::ovsdb::protocol::Operation;
+use crate::reconcile::{Engine, Report};
+
+/// How often the gauges that take a walk over the cluster are brought up to date.
+const SURVEY_PERIOD: Duration = Duration::from_secs(1);
+/// The transaction id of a signature, whose outcome nobody needs. The engine counts up from 1.
+const SIGNATURE: u64 = u64::MAX >> 16;
+
+pub enum Input {
+    Watch(WatchEvent),
+    Connected(Box<Replica>, Outbox),
+    Database(Event),
+    Disconnected,
+}
+
+impl From<WatchEvent> for Input {
+    fn from(event: WatchEvent) -> Self {
+        Self::Watch(event)
+    }
+}
+
+pub struct Driver<'a> {
+    engine: Engine,
+    outbox: Option<Outbox>,
+    leadership: Option<Leadership<'a>>,
+    observer: Observer,
+    rivals: Rivals,
+}
+
+impl<'a> Driver<'a> {
+    pub fn new(engine: Engine, leadership: Option<Leadership<'a>>, observer: Observer) -> Self {
+        Self { engine, outbox: None, leadership, observer, rivals: Rivals::new() }
+    }
+
+    pub async fn run(mut self, mut inbox: Receiver<Input>) -> anyhow::Result<Infallible> {
+        let mut survey = interval(SURVEY_PERIOD);
+        survey.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut inputs = Vec::new();
+        loop {
+            let retry = OptionFuture::from(self.engine.next_retry().map(|due| sleep_until(due.into())));
+            let role = OptionFuture::from(self.leadership.as_mut().map(Leadership::changed));
+            tokio::select! {
+                count = inbox.recv_many(&mut inputs, INPUT_BACKLOG) => ensure!(count > 0, "every source of events has ended"),
+                Some(()) = retry => {}
+                Some(()) = role => {}
+                _ = survey.tick() => self.observer.survey(&mut self.engine),
+            }
+            let started = Instant::now();
+            for input in inputs.drain(..) {
+                self.handle(input, started);
+            }
+            self.write();
+            let reports = self.engine.take_reports();
+            if reports.iter().any(|report| matches!(report, Report::Contested(_))) {
+                self.send(SIGNATURE, self.rivals.sign());
+            }
+            self.observer.publish(
+                &mut self.engine,
+                reports,
+                self.leadership.as_ref().map(Leadership::role),
+                started.elapsed(),
+            );
+        }
+    }
+
+    fn handle(&mut self, input: Input, now: Instant) {
+        match input {
+            Input::Watch(WatchEvent::Changed(changes)) => self.engine.observe(changes, now),
+            Input::Watch(WatchEvent::Listed(kind, objects)) => {
+                self.observer.watching(kind, true);
+                self.engine.relist(&[kind], objects, now);
+            }
+            Input::Watch(WatchEvent::Interrupted(kind)) => self.observer.watching(kind, false),
+            Input::Watch(WatchEvent::Resumed(kind)) => self.observer.watching(kind, true),
+            Input::Connected(replica, outbox) => {
+                self.rivals.connected(&replica);
+                self.engine.connect(*replica, now);
+                self.outbox = Some(outbox);
+            }
+            Input::Disconnected => self.disconnect(),
+            Input::Database(Event::Update(monitor, tables)) => {
+                if let Err(error) = self.engine.update(monitor, &tables, now) {
+                    tracing::error!(%error, "cannot read an update from the northbound database");
+                    self.disconnect();
+                }
+                if let Some(replica) = self.engine.replica() {
+                    self.rivals.look(replica);
+                }
+                // What a successor writes after taking the fence is not drift.
+                if let Some(leadership) = &mut self.leadership {
+                    leadership.check_fence(&mut self.engine);
+                }
+            }
+            Input::Database(Event::Reply(id, outcome)) => match &mut self.leadership {
+                Some(leadership) => leadership.finish(&mut self.engine, id, outcome, now),
+                None => self.engine.finish(id, outcome, now),
+            },
+        }
+    }
+
+    fn disconnect(&mut self) {
+        self.engine.disconnect();
+        self.outbox = None;
+        if let Some(leadership) = &mut self.leadership {
+            leadership.forget_fence();
+        }
+    }
+
+    fn write(&mut self) {
+        let claim = self.leadership.as_mut().and_then(|leadership| leadership.advance(&mut self.engine));
+        if let Some((outbox, claim)) = self.outbox.as_ref().zip(claim) {
+            let _ = outbox.send(claim);
+        }
+        while let Some((id, operations)) = self.engine.next(Instant::now()) {
+            self.send(id, operations);
+        }
+    }
+
+    fn send(&self, id: u64, mut operations: Vec<Operation>) {
+        operations.splice(..0, self.leadership.as_ref().and_then(|leadership| leadership.guard(&self.engine)));
+        // This fails only if the session has ended, and then `Disconnected` is on its way.
+        let _ = self.outbox.as_ref().map(|outbox| outbox.send((id, operations)));
+    }
+}

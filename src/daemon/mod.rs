@@ -1,0 +1,135 @@
+//! The running controller: the tasks that do I/O around the engine.
+//!
+//! ```text
+//! watches --+                       +--> link --> NB
+//! link -----+--> inputs --> driver -+--> Events, statuses
+//! election -+              (engine) +--> metrics --> HTTP
+//! ```
+
+mod database;
+mod driver;
+mod http;
+mod leadership;
+mod liveness;
+mod metrics;
+mod observer;
+mod rivals;
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::future::{FutureExt, LocalBoxFuture};
+use futures::stream::{FuturesUnordered, StreamExt};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+
+use crate::compile::Settings;
+use crate::kubernetes::kinds::Decoder;
+use crate::kubernetes::{Candidate, LeaseOptions, Role, Source, publish_events, publish_statuses};
+use crate::nb_client::Database;
+use crate::objects::{Kind, Name};
+use crate::reconcile::Engine;
+
+use driver::Driver;
+use leadership::Leadership;
+use liveness::{Candidacy, Heartbeat, Liveness};
+use metrics::Metrics;
+use observer::Observer;
+
+/// Readers wait when the driver is this far behind.
+const INPUT_BACKLOG: usize = 256;
+const EVENT_BACKLOG: usize = 4096;
+
+pub struct Config {
+    pub cluster: kube::Config,
+    pub database: Database,
+    pub settings: Settings,
+    /// The first of these that can be bound.
+    pub listen: Vec<SocketAddr>,
+    pub transaction_size: usize,
+    /// How long the engine may make no progress before it counts as stuck.
+    pub stall_timeout: Duration,
+    /// `None` without leader election.
+    pub lease: Option<LeaseOptions>,
+    /// With a database on each node, this node.
+    pub node: Option<Name>,
+}
+
+/// Runs until SIGTERM or SIGINT, and leaves every rule in place. If one task ends, all do.
+pub async fn run(config: Config) -> anyhow::Result<()> {
+    let Config { cluster, database, settings, listen, transaction_size, stall_timeout, lease, node } = config;
+    let client = kube::Client::try_from(cluster.clone())?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let listener = TcpListener::bind(&listen[..])
+        .await
+        .with_context(|| format!("cannot listen on {}; choose another address with --listen", listen[0]))?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), cni = %settings.cni, listen = %listener.local_addr()?, "starting");
+
+    let metrics = Arc::new(Metrics::new());
+    let (inputs, inbox) = mpsc::channel(INPUT_BACKLOG);
+    let (notices, notice_inbox) = mpsc::channel(EVENT_BACKLOG);
+    let (statuses, status_inbox) = watch::channel(Vec::new());
+    let (role, role_inbox) = watch::channel(Role::Unknown);
+    let (candidate, heartbeat) = (Arc::new(Candidate::default()), Arc::new(Heartbeat::new(stall_timeout)));
+    let leadership = lease.is_some().then(|| Leadership::new(role_inbox, &candidate));
+    let candidacy = lease.map(|lease| Candidacy { cluster, lease, candidate: candidate.clone(), role });
+    let liveness = Liveness::start(listener.into_std()?, metrics.clone(), heartbeat.clone(), candidacy)?;
+    let observer = Observer::new(metrics, heartbeat, notices, statuses, node);
+    let decoder = Decoder { cni: settings.cni };
+
+    let mut tasks = FuturesUnordered::<LocalBoxFuture<anyhow::Result<Infallible>>>::new();
+    for kind in Kind::WATCHED {
+        tasks.push(
+            Source { client: client.clone(), decoder: decoder.clone(), kind }.follow(inputs.clone()).boxed_local(),
+        );
+    }
+    tasks.push(database::run(database, settings.strict_admission, inputs).boxed_local());
+    tasks.push(Driver::new(Engine::new(settings, transaction_size), leadership, observer).run(inbox).boxed_local());
+    tasks.push(publish_events(client.clone(), notice_inbox).boxed_local());
+    tasks.push(publish_statuses(client, status_inbox).boxed_local());
+
+    let outcome = tokio::select! {
+        Some(Err(error)) = tasks.next() => Err(error),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    drop(tasks);
+    liveness.stop().await;
+    outcome.inspect(|()| tracing::info!("stopped; the rules stay in place"))
+}
+
+/// Makes a panic in any task or thread end the process, so that no controller
+/// is left half alive.
+pub fn exit_on_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        tracing::error!("{panic}");
+        std::process::exit(101);
+    }));
+}
+
+#[cfg(test)]
+mod tests {
+    const CHILD: &str = "OVN_NETPOL_TEST_PANIC";
+
+    /// The test runs itself as a child, in which a detached task panics. Tokio alone would carry on.
+    #[tokio::test]
+    async fn a_panic_in_any_task_ends_the_process() {
+        if std::env::var_os(CHILD).is_some() {
+            super::exit_on_panic();
+            tokio::spawn(async { panic!("on purpose") }).await.unwrap_err();
+            return;
+        }
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = child
+            .args(["--exact", "daemon::tests::a_panic_in_any_task_ends_the_process"])
+            .env(CHILD, "1")
+            .output()
+            .unwrap();
+        assert_eq!(output.status.code(), Some(101));
+        assert!(!String::from_utf8_lossy(&output.stdout).contains("test result"));
+    }
+}

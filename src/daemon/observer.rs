@@ -1,0 +1,176 @@
+//! Tells the outside what the engine is doing: logs, metrics, Events and statuses.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::{mpsc, watch};
+
+use super::Metrics;
+use super::liveness::Heartbeat;
+use crate::kubernetes::{Notice, Reporter, Role, StatusUpdate};
+use crate::northbound::rows::Table;
+use crate::objects::{Kind, Name};
+use crate::reconcile::{Coverage, Engine, FailureReport, Report};
+
+/// How long no running pod at all may have a port before that is a warning.
+const PORTLESS_GRACE: Duration = Duration::from_secs(30);
+
+pub struct Observer {
+    metrics: Arc<Metrics>,
+    heartbeat: Arc<Heartbeat>,
+    /// With a database on each node, this node.
+    node: Option<Name>,
+    notices: mpsc::Sender<Notice>,
+    statuses: watch::Sender<Vec<StatusUpdate>>,
+    /// The engine's revision at the last survey.
+    surveyed: u64,
+    coverage: Coverage,
+    portless_since: Option<Instant>,
+    warned: bool,
+}
+
+impl Observer {
+    pub fn new(
+        metrics: Arc<Metrics>,
+        heartbeat: Arc<Heartbeat>,
+        notices: mpsc::Sender<Notice>,
+        statuses: watch::Sender<Vec<StatusUpdate>>,
+        node: Option<Name>,
+    ) -> Self {
+        let observer = Self {
+            metrics,
+            heartbeat,
+            node,
+            notices,
+            statuses,
+            surveyed: u64::MAX,
+            coverage: Coverage::default(),
+            portless_since: None,
+            warned: false,
+        };
+        Kind::WATCHED.into_iter().for_each(|kind| observer.watching(kind, false));
+        observer
+    }
+
+    pub fn watching(&self, kind: Kind, up: bool) {
+        self.metrics.watching.get_or_create(&[("kind", kind.to_string())]).set(up.into());
+    }
+
+    /// `role` is `None` without leader election.
+    pub fn publish(&mut self, engine: &mut Engine, reports: Vec<Report>, role: Option<Role>, busy: Duration) {
+        self.heartbeat.beat();
+        for report in reports {
+            self.report(report);
+        }
+        if let Some(verdicts) = engine.take_verdicts() {
+            let reporter = Reporter::new(self.node.as_ref(), engine.model().cluster());
+            self.statuses.send_replace(verdicts.iter().filter_map(|verdict| reporter.update(verdict)).collect());
+        }
+        let ready = engine.is_synced() || (role == Some(Role::Standby) && engine.is_warm());
+        if ready && self.metrics.ready.get() == 0 {
+            self.survey(engine);
+            tracing::info!("ready");
+        }
+        self.metrics.ready.set(ready.into());
+        self.metrics.leader.set(engine.is_leading().into());
+        self.metrics.connected.set(engine.replica().is_some().into());
+        self.metrics.busy.inc_by(busy.as_secs_f64());
+        set(&self.metrics.queue_depth, engine.queue_depth());
+        set(&self.metrics.stuck, engine.lasting_failures());
+    }
+
+    /// Brings up to date what takes a walk over the cluster to know.
+    pub fn survey(&mut self, engine: &mut Engine) {
+        set(&self.metrics.contested, engine.contested_rows(Instant::now()));
+        if std::mem::replace(&mut self.surveyed, engine.revision()) != engine.revision() {
+            let rows = |table: &str| self.metrics.rows.get_or_create(&[("table", table.to_owned())]).clone();
+            let replica = engine.replica();
+            for table in Table::ALL {
+                set(
+                    &rows(table.as_str()),
+                    replica.map_or(0, |replica| replica.rows().filter(|(id, _)| id.table == table).count()),
+                );
+            }
+            set(&rows("ACL"), replica.map_or(0, |replica| replica.acl_count()));
+            self.coverage = engine.coverage();
+            set(&self.metrics.waiting_pods, self.coverage.waiting);
+            set(&self.metrics.portless_pods, self.coverage.running_without_port);
+            set(&self.metrics.unenforced, engine.unenforced_policies());
+            for kind in [Kind::NetworkPolicy, Kind::Pod] {
+                let count = engine.model().over_budget().keys().filter(|id| id.kind == kind).count();
+                set(&self.metrics.over_budget.get_or_create(&[("kind", kind.to_string())]), count);
+            }
+            self.metrics.wrong_cni.set(self.coverage.better_profile.is_some().into());
+        }
+        self.warn_of_portless_pods(engine);
+    }
+
+    fn warn_of_portless_pods(&mut self, engine: &Engine) {
+        let Coverage { with_port, running_without_port: pods, better_profile, .. } = self.coverage;
+        self.portless_since = (pods > 0 && with_port == 0).then(|| self.portless_since.unwrap_or_else(Instant::now));
+        let advice = match better_profile {
+            Some(other) => Some(format!("their ports match --cni {other}")),
+            None => self
+                .portless_since
+                .filter(|since| since.elapsed() > PORTLESS_GRACE)
+                .map(|_| "check --nb-db and --cni".to_owned()),
+        };
+        if let (Some(advice), false) = (&advice, self.warned) {
+            let cni = engine.model().settings().cni;
+            tracing::warn!(
+                "{pods} running pods have no port under --cni {cni}, so no policy is enforced on them; {advice}"
+            );
+        }
+        self.warned = advice.is_some();
+    }
+
+    fn report(&self, report: Report) {
+        match report {
+            Report::Committed { operations, waited } => {
+                tracing::debug!(operations, "committed");
+                self.metrics.commits.inc();
+                self.metrics.operations.observe(operations as f64);
+                waited.iter().for_each(|waited| self.metrics.latency.observe(waited.as_secs_f64()));
+            }
+            Report::Drift { rows } => {
+                tracing::info!(rows, "repairing rows that someone else changed");
+                self.metrics.drift.inc_by(rows as u64);
+            }
+            Report::Contested(row) => {
+                tracing::warn!(%row, "another writer keeps changing our rows back; repairing them more slowly");
+            }
+            Report::Problem { object, uid, problem } => {
+                tracing::warn!(%object, "{problem}");
+                self.notify(Notice {
+                    object,
+                    uid,
+                    reason: format!("{:?}", problem.kind),
+                    message: problem.to_string(),
+                });
+            }
+            Report::Failed(FailureReport { subject, row, reason, keys, lasting }) => {
+                tracing::warn!(
+                    object = subject,
+                    row = row.map(tracing::field::display),
+                    reason,
+                    "the northbound database refused a transaction; retrying"
+                );
+                self.metrics.failures.inc();
+                self.metrics.retries.inc_by(keys as u64);
+                if let Some((object, uid, message)) = lasting {
+                    self.notify(Notice { object, uid, reason: "TransactionFailed".to_owned(), message });
+                }
+            }
+        }
+    }
+
+    /// When Events fall behind, the newest are dropped. Each has its log line.
+    fn notify(&self, notice: Notice) {
+        let _ = self.notices.try_send(notice);
+    }
+}
+
+fn set(gauge: &Gauge, count: usize) {
+    gauge.set(count.try_into().unwrap_or(i64::MAX));
+}

@@ -1,0 +1,125 @@
+//! Decodes a document as strictly as the API server would, so that a typo
+//! never turns into a different policy.
+
+use anyhow::{anyhow, bail, ensure};
+use serde_ignored::Path;
+use serde_json::Value;
+
+use crate::kubernetes::kinds::{Decoded, Decoder, field_path};
+use crate::objects::{Kind, ProblemKind};
+
+/// Real fields that the records have no use for.
+const UNUSED: [&str; 8] = [
+    "apiVersion",
+    "kind",
+    "status",
+    "metadata.deletionGracePeriodSeconds",
+    "metadata.finalizers",
+    "metadata.generateName",
+    "metadata.managedFields",
+    "metadata.selfLink",
+];
+const UNCHECKED_BELOW: [&str; 3] = ["metadata.annotations.", "metadata.ownerReferences[", "status."];
+/// The fields of a policy's spec that are read into structs.
+const MAPPINGS: [&str; 15] = [
+    "spec",
+    "podSelector",
+    "namespaceSelector",
+    "ipBlock",
+    "subject",
+    "namespaces",
+    "pods",
+    "nodes",
+    "tcp",
+    "udp",
+    "sctp",
+    "destinationPort",
+    "range",
+    "portNumber",
+    "portRange",
+];
+/// The rest of a policy's spec.
+const OTHER_FIELDS: &str = "policyTypes ingress egress from to ports protocol port endPort cidr except matchLabels \
+    matchExpressions key operator values tier priority name action protocols networks domainNames \
+    destinationNamedPort namedPort number start end";
+
+pub fn decode(decoder: &Decoder, kind: Kind, document: &Value) -> anyhow::Result<Decoded> {
+    let (mut unknown, mut track) = (Vec::new(), serde_path_to_error::Track::new());
+    let mut note = |path: Path| unknown.push(field_path(&path));
+    let input =
+        serde_path_to_error::Deserializer::new(serde_ignored::Deserializer::new(document, &mut note), &mut track);
+    let decoded = decoder.decode(kind, input).map_err(|error| anyhow!("{}: {error}", track.path()))?;
+
+    let checked = |field: &&String| {
+        is_policy(kind) || (kind == Kind::Namespace && *field != "spec") || field.starts_with("metadata.")
+    };
+    let known = |field: &str| UNUSED.contains(&field) || UNCHECKED_BELOW.iter().any(|prefix| field.starts_with(prefix));
+    if let Some(field) = unknown.iter().filter(checked).find(|field| !known(field)) {
+        bail!("{}: unknown field", field.escape_debug());
+    }
+    let problems = decoded.object.iter().flat_map(|object| object.problems());
+    if let Some(problem) = problems.into_iter().find(|problem| problem.kind == ProblemKind::InvalidPolicy) {
+        // What follows the semicolon is how the controller copes, which a file need not.
+        bail!("{}", problem.to_string().split("; the rule fails closed").next().unwrap_or_default());
+    }
+    Ok(decoded)
+}
+
+/// Refuses what decoding a policy's spec would let through. Nulls must still be in place.
+pub fn check_spec(kind: Kind, document: &Value) -> anyhow::Result<()> {
+    if is_policy(kind) { check(kind, "spec", "spec", &document["spec"]) } else { Ok(()) }
+}
+
+/// Removes the fields that are null, which the API server takes for absent.
+/// Labels are left to be refused: to drop one would widen a selector.
+pub fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null());
+            fields.iter_mut().filter(|(key, _)| *key != "matchLabels").for_each(|(_, value)| drop_nulls(value));
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+fn is_policy(kind: Kind) -> bool {
+    matches!(kind, Kind::NetworkPolicy | Kind::ClusterNetworkPolicy)
+}
+
+/// Checks a value and all below it but labels. An item of a list has no key.
+fn check(kind: Kind, path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
+    if kind == Kind::ClusterNetworkPolicy {
+        check_limits(path, key, value)?;
+    }
+    let is_item_or_mapping = key.is_empty() || MAPPINGS.contains(&key);
+    match value {
+        // Both `podSelector: {app: }` and `podSelector: []` would be read as a selector of everything.
+        Value::Null if !is_item_or_mapping && !OTHER_FIELDS.split(' ').any(|known| known == key) => {
+            bail!("{path}: unknown field")
+        }
+        Value::Array(_) if is_item_or_mapping => bail!("{path}: a list is not allowed here"),
+        Value::Array(items) => {
+            items.iter().enumerate().try_for_each(|(index, item)| check(kind, &format!("{path}[{index}]"), "", item))
+        }
+        Value::Object(fields) if key != "matchLabels" => fields
+            .iter()
+            .try_for_each(|(key, value)| check(kind, &format!("{path}.{}", key.escape_debug()), key, value)),
+        _ => Ok(()),
+    }
+}
+
+/// The CRD's limits. The controller has none of its own, so that a later CRD may raise them.
+fn check_limits(path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
+    match (key, value) {
+        ("from" | "to" | "protocols" | "ports" | "networks" | "domainNames", Value::Array(items)) => {
+            ensure!(items.len() <= 25, "{path}: at most 25 items are allowed");
+            let repeat = (0..items.len()).find(|at| items[*at].is_string() && items[..*at].contains(&items[*at]));
+            repeat.map_or(Ok(()), |at| bail!("{path}[{at}]: repeats an earlier item"))
+        }
+        ("name", Value::String(name)) if name.chars().count() > 100 => {
+            bail!("{path}: at most 100 characters are allowed")
+        }
+        _ => Ok(()),
+    }
+}

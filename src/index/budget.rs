@@ -1,0 +1,228 @@
+//! What one namespace's policies may cost the controller, the database and a node.
+//!
+//! A cost is worked out from the policy's text and the size of its own
+//! namespace, before anything is compiled. It never depends on another
+//! namespace, or one tenant could push another past its budget.
+
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::tenants::Tenant;
+use crate::compile::{Budget, names_ports_by_peer};
+use crate::objects::{
+    Class, Direction, Name, Policy, PortRef, PortSet, Problem, ProblemKind, Protocol, Rule, Selection, Test,
+};
+
+/// OpenFlow has no ranges, so a range of ports becomes about this many flows.
+const TERMS_PER_RANGE: usize = 16;
+/// A selector costs a term, and one more for each `BYTES_PER_TERM` after the first `FREE_BYTES`.
+const FREE_BYTES: usize = 256;
+const BYTES_PER_TERM: usize = 16;
+
+/// What a selection adds to the overlap: a new one is stored, and any one costs a node flows.
+const NEW_SELECTION: usize = 40;
+const REPEATED_NARROW_SELECTION: usize = 4;
+const REPEATED_BROAD_SELECTION: usize = 20;
+/// A selection in the policy's own namespace adds at most one for each this many pods there.
+pub const PODS_PER_POINT: usize = 50;
+
+/// The limit that a policy would take its namespace past.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Excess {
+    Rules,
+    Terms,
+    Overlap,
+}
+
+impl Excess {
+    pub fn problem(self, budget: &Budget) -> Problem {
+        let (what, name, limit) = match self {
+            Self::Rules => ("too many rules", "rules", budget.rules),
+            Self::Terms => ("too many ports, CIDRs and selectors", "terms", budget.terms),
+            Self::Overlap => ("too many selectors that can match the same pod", "overlap", budget.overlap),
+        };
+        over_budget(format_args!(
+            "with this policy the namespace has {what} for its budget (--namespace-budget {name}={limit}), \
+             so the policy isolates its pods and allows nothing"
+        ))
+    }
+}
+
+pub fn over_budget(message: impl fmt::Display) -> Problem {
+    Problem { kind: ProblemKind::OverBudget, field: "spec".to_owned(), message: message.to_string() }
+}
+
+/// A selection, and the named port that it is asked for.
+type Use<'a> = (&'a Selection, Option<&'a PortRef>);
+
+/// Hashes of the label keys that a selection pins to one value each, and of those values.
+/// Selections with the same keys and other values have no pod in common.
+type Pin = (u64, u64);
+
+/// What the policies that were admitted so far have spent.
+pub struct Ledger<'a> {
+    budget: &'a Budget,
+    namespace: &'a Name,
+    tenant: &'a Tenant,
+    rules: usize,
+    terms: usize,
+    stored: FxHashSet<&'a Selection>,
+    overlap_by_pin: FxHashMap<Pin, usize>,
+    /// The greatest overlap for each set of keys. One pod can be in one of each.
+    overlap_by_keys: FxHashMap<u64, usize>,
+    overlap: usize,
+}
+
+static EVERY_POD: LazyLock<Selection> = LazyLock::new(|| Selection::all(Class::Pod));
+
+impl<'a> Ledger<'a> {
+    pub fn new(budget: &'a Budget, namespace: &'a Name, tenant: &'a Tenant) -> Self {
+        Self {
+            budget,
+            namespace,
+            tenant,
+            rules: 0,
+            terms: 0,
+            stored: FxHashSet::default(),
+            overlap_by_pin: FxHashMap::default(),
+            overlap_by_keys: FxHashMap::default(),
+            overlap: 0,
+        }
+    }
+
+    /// Charges a policy if it fits, and otherwise charges nothing.
+    pub fn admit(&mut self, policy: &'a Policy) -> Result<(), Excess> {
+        let rules = || Direction::BOTH.into_iter().flat_map(|direction| policy.rules(direction));
+        if rules().next().is_none() {
+            return Ok(());
+        }
+        let rule_count = self.rules + rules().map(rule_cost).sum::<usize>();
+        if rule_count > self.budget.rules {
+            return Err(Excess::Rules);
+        }
+        let mut terms = self.terms + rules().map(literal_terms).sum::<usize>() + selection_terms(&policy.subject);
+        let mut uses = Vec::new();
+        for used @ (selection, port) in Self::uses(policy) {
+            terms += selection_terms(selection) + port.map_or(0, |port| self.tenant.numbers_of(&port.name));
+            if terms > self.budget.terms {
+                break;
+            }
+            uses.push(used);
+        }
+        if terms > self.budget.terms {
+            return Err(Excess::Terms);
+        }
+        self.admit_overlap(&policy.subject, uses)?;
+        (self.rules, self.terms) = (rule_count, terms);
+        Ok(())
+    }
+
+    fn admit_overlap(&mut self, subject: &Selection, uses: Vec<Use<'a>>) -> Result<(), Excess> {
+        let mut newly_stored = FxHashSet::default();
+        let weights = uses.into_iter().map(|(selection, port)| {
+            let is_new = !self.stored.contains(selection) && newly_stored.insert(selection);
+            let is_narrow = port.is_some() || requirements(selection).any(|(_, test)| matches!(test, Test::In(_)));
+            let weight = match (is_new, is_narrow) {
+                (true, _) => NEW_SELECTION,
+                (false, true) => REPEATED_NARROW_SELECTION,
+                (false, false) => REPEATED_BROAD_SELECTION,
+            };
+            (selection, weight)
+        });
+        // Every policy has a port group of its own, so its subject is always new.
+        let (mut by_pin, mut by_keys, mut overlap) = (FxHashMap::default(), FxHashMap::default(), self.overlap);
+        for (selection, weight) in weights.chain([(subject, NEW_SELECTION)]) {
+            let pin @ (keys, _) = pin(selection);
+            let sum = by_pin.entry(pin).or_insert_with(|| self.overlap_by_pin.get(&pin).copied().unwrap_or(0));
+            *sum += self.discounted(selection, weight);
+            let most = by_keys.entry(keys).or_insert_with(|| self.overlap_by_keys.get(&keys).copied().unwrap_or(0));
+            overlap += sum.saturating_sub(*most);
+            *most = (*most).max(*sum);
+            if overlap > self.budget.overlap {
+                return Err(Excess::Overlap);
+            }
+        }
+        self.stored.extend(newly_stored);
+        self.overlap_by_pin.extend(by_pin);
+        self.overlap_by_keys.extend(by_keys);
+        self.overlap = overlap;
+        Ok(())
+    }
+
+    /// Each address set that the policy's ACLs would name, once for each time.
+    fn uses(policy: &'a Policy) -> impl Iterator<Item = Use<'a>> + use<'a> {
+        let every_pod = &*EVERY_POD;
+        let rules = Direction::BOTH.into_iter().flat_map(|d| policy.rules(d).iter().map(move |rule| (d, rule)));
+        rules.flat_map(move |(direction, rule)| {
+            let destinations: Vec<_> = match direction {
+                _ if rule.named_ports.is_empty() => Vec::new(),
+                Direction::Ingress => vec![&policy.subject],
+                Direction::Egress if names_ports_by_peer(rule) => {
+                    rule.selections().chain(rule.blocks().next().map(|_| every_pod)).collect()
+                }
+                Direction::Egress => vec![every_pod],
+            };
+            let named = destinations.into_iter().flat_map(|pods| rule.named_ports.iter().map(move |p| (pods, Some(p))));
+            rule.selections().map(|selection| (selection, None)).chain(named)
+        })
+    }
+
+    /// Only in its own namespace is it known how many pods a selection can take.
+    fn discounted(&self, selection: &Selection, weight: usize) -> usize {
+        if selection.namespaces.only_namespace() == Some(self.namespace) {
+            weight.min(self.tenant.pods / PODS_PER_POINT).max(1)
+        } else {
+            weight
+        }
+    }
+}
+
+/// How many OpenFlow conjunctions the rule can add to one flow, which other namespaces' rules may share.
+fn rule_cost(rule: &Rule) -> usize {
+    let ranges = Protocol::ALL.into_iter().flat_map(|protocol| rule.ports.ranges(protocol)).filter(is_partial_range);
+    (ranges.count() + rule.named_ports.len()).max(1)
+}
+
+fn literal_terms(rule: &Rule) -> usize {
+    let ranges = Protocol::ALL.into_iter().filter(|_| !rule.ports.is_all()).flat_map(|p| rule.ports.ranges(p));
+    let ports: usize = ranges.map(|range| if is_partial_range(&range) { TERMS_PER_RANGE } else { 1 }).sum();
+    // A hole that changes nothing must be stored and sorted all the same.
+    ports + rule.blocks().map(|block| (block.size as usize).max(block.except.len())).sum::<usize>()
+}
+
+fn is_partial_range(range: &RangeInclusive<u16>) -> bool {
+    range.start() != range.end() && *range != PortSet::EVERY_PORT
+}
+
+fn selection_terms(selection: &Selection) -> usize {
+    let bytes = requirements(selection).map(|(key, test)| match test {
+        Test::In(values) | Test::NotIn(values) => key.len() + values.iter().map(|value| value.len() + 1).sum::<usize>(),
+        Test::Exists | Test::Absent => key.len(),
+    });
+    1 + bytes.sum::<usize>().saturating_sub(FREE_BYTES) / BYTES_PER_TERM
+}
+
+fn requirements(selection: &Selection) -> impl Iterator<Item = (&Name, &Test)> {
+    let both = selection.namespaces.requirements().iter().chain(selection.labels.requirements());
+    both.map(|requirement| (&requirement.key, &requirement.test))
+}
+
+/// The hash is SipHash: a tenant who could make two sets of keys collide would be charged for one.
+fn pin(selection: &Selection) -> Pin {
+    let (mut keys, mut values) = (DefaultHasher::new(), DefaultHasher::new());
+    for (side, selector) in [&selection.namespaces, &selection.labels].into_iter().enumerate() {
+        for requirement in selector.requirements() {
+            if let Test::In(allowed) = &requirement.test
+                && let [value] = &allowed[..]
+            {
+                (side, &requirement.key).hash(&mut keys);
+                value.hash(&mut values);
+            }
+        }
+    }
+    (keys.finish(), values.finish())
+}

@@ -1,0 +1,168 @@
+//! Endpoints: whatever a selection can choose, with its ports and addresses worked out.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::owners::Claim;
+use crate::cni::Cni;
+use crate::compile::Settings;
+use crate::northbound::rows::Member;
+use crate::objects::{Class, Cluster, Id, Kind, Labels, Name, NamedPort, Pod, Port, nth_address};
+
+/// The prefix of the router port by which an ovn-kubernetes node joins the cluster router.
+pub const GATEWAY_ROUTER_PORT: &str = "rtoj-GR_";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct EndpointId {
+    pub class: Class,
+    /// Empty for what lives in no namespace.
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl EndpointId {
+    pub fn pod(id: &Id) -> Self {
+        Self { class: Class::Pod, namespace: id.namespace.clone(), name: id.name.clone() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    pub id: EndpointId,
+    pub labels: Labels,
+    /// Its switch ports, then the addresses that it owns.
+    pub members: Box<[Member]>,
+    pub pod: Option<Arc<Pod>>,
+    /// A pod's claim to its addresses.
+    pub claim: Option<Claim>,
+    /// The addresses that it claims, and to which another has a better claim.
+    pub lost: Box<[IpAddr]>,
+    /// Those of a pod's named ports that are within the budget.
+    pub named_ports: Arc<[NamedPort]>,
+}
+
+impl Endpoint {
+    /// What the cluster says of this endpoint, if it exists. The model then settles its claims and its named ports.
+    pub fn derive(id: &EndpointId, cluster: &Cluster, settings: &Settings) -> Option<Self> {
+        let object = |kind| Id::global(kind, id.name.clone());
+        let endpoint = |labels, ports: &[Uuid], addresses: &[IpAddr]| {
+            let members = ports.iter().copied().map(Member::Port).chain(addresses.iter().copied().map(Member::Address));
+            Self {
+                id: id.clone(),
+                labels,
+                members: members.collect(),
+                pod: None,
+                claim: None,
+                lost: Box::default(),
+                named_ports: Arc::default(),
+            }
+        };
+        Some(match id.class {
+            Class::Pod => {
+                let pod = cluster.pod(&Id::new(Kind::Pod, id.namespace.clone(), id.name.clone()))?;
+                let port = pod_port(cluster, id, pod);
+                // The port has its addresses before the pod's status does.
+                let (addresses, claim) = match port.filter(|port| !port.addresses.is_empty()) {
+                    Some(port) => (&port.addresses, Claim::by_port(pod)),
+                    None => (&pod.addresses, Claim::by_record(id, pod)),
+                };
+                let port = port.map(|port| port.uuid);
+                Self {
+                    pod: Some(pod.clone()),
+                    claim: Some(claim),
+                    ..endpoint(pod.labels.clone(), port.as_slice(), addresses)
+                }
+            }
+            Class::Node => {
+                let node = cluster.node(&object(Kind::Node))?;
+                endpoint(node.labels.clone(), &[], &[&node.internal[..], &node.external].concat())
+            }
+            Class::Host => {
+                let addresses =
+                    [probe_addresses(cluster, settings.cni, &id.name), router_addresses(cluster, settings, &id.name)]
+                        .concat();
+                Some(endpoint(Labels::default(), &[], &addresses)).filter(|_| !addresses.is_empty())?
+            }
+            Class::Gateway => endpoint(Labels::default(), &[], &cluster.port(&object(Kind::RouterPort))?.addresses),
+            Class::Fabric => endpoint(Labels::default(), &cluster.switch(&object(Kind::Switch))?.other_ports, &[]),
+        })
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = Uuid> {
+        self.members.iter().filter_map(|member| match member {
+            Member::Port(port) => Some(*port),
+            Member::Address(_) => None,
+        })
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.members.iter().filter_map(|member| match member {
+            Member::Address(address) => Some(*address),
+            Member::Port(_) => None,
+        })
+    }
+
+    pub fn named_ports(&self) -> &[NamedPort] {
+        &self.named_ports
+    }
+
+    /// A pod's addresses, whether or not it owns them.
+    pub fn claimed(&self) -> impl Iterator<Item = (IpAddr, Claim)> {
+        self.addresses().chain(self.lost.iter().copied()).filter_map(|address| Some((address, self.claim?)))
+    }
+
+    pub(super) fn concede(&mut self, lost: Box<[IpAddr]>) {
+        if !lost.is_empty() {
+            let is_kept = |member: &Member| !matches!(member, Member::Address(address) if lost.contains(address));
+            self.members = self.members.iter().copied().filter(is_kept).collect();
+            self.lost = lost;
+        }
+    }
+
+    pub fn node(&self) -> Option<&Name> {
+        self.pod.as_ref().map(|pod| &pod.node).filter(|node| !node.is_empty())
+    }
+
+    /// Whether both would put the same things into any feed that takes them.
+    pub fn feeds_like(&self, other: &Self) -> bool {
+        self.members == other.members && self.named_ports() == other.named_ports() && self.node() == other.node()
+    }
+}
+
+/// The pod's own name comes first, or a pod could leave its port open by posing as a machine.
+fn pod_port<'a>(cluster: &'a Cluster, id: &EndpointId, pod: &Pod) -> Option<&'a Arc<Port>> {
+    let mut names = [&id.name].into_iter().chain(&pod.machine);
+    let port = names.find_map(|name| cluster.port(&Id::new(Kind::PodPort, id.namespace.clone(), name.clone())))?;
+    port.pod.as_ref().is_none_or(|uid| *uid == pod.uid).then_some(port)
+}
+
+/// The addresses from which a node reaches its own pods.
+pub fn probe_addresses(cluster: &Cluster, cni: Cni, name: &Name) -> Vec<IpAddr> {
+    let node = cluster.node(&Id::global(Kind::Node, name.clone()));
+    let port = cluster.port(&Id::global(Kind::NodePort, name.clone())).map(|port| port.addresses.to_vec());
+    let choices = match cni {
+        Cni::OvnKubernetes => {
+            [port, node.map(|node| node.subnets.iter().filter_map(|net| nth_address(*net, 2)).collect())]
+        }
+        // The port's address is a last resort: masqueraded Service traffic comes from it too.
+        Cni::KubeOvn => [node.map(|node| node.internal.clone()), port],
+    };
+    choices.into_iter().flatten().find(|addresses| !addresses.is_empty()).unwrap_or_default()
+}
+
+/// The addresses of an ovn-kubernetes node's gateway router on the join switch.
+fn router_addresses(cluster: &Cluster, settings: &Settings, name: &Name) -> Vec<IpAddr> {
+    if let Some(port) = cluster.port(&Id::global(Kind::RouterPort, format!("{GATEWAY_ROUTER_PORT}{name}"))) {
+        return port.addresses.to_vec();
+    }
+    let Some(node) = cluster.node(&Id::global(Kind::Node, name.clone())) else {
+        return Vec::new();
+    };
+    if !node.gateway.is_empty() {
+        return node.gateway.clone();
+    }
+    let in_use = |join: &&ipnet::IpNet| node.subnets.iter().any(|net| net.addr().is_ipv4() == join.addr().is_ipv4());
+    settings.join_subnets.iter().filter(in_use).filter_map(|join| nth_address(*join, node.number?)).collect()
+}

@@ -1,0 +1,130 @@
+//! Decides whose an address is when several objects name it.
+//!
+//! A pod keeps its status after the CNI has handed its address on, and anyone
+//! may write an annotation. The address must not give a stranger that pod's
+//! access, so only the best claim counts.
+
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+use std::net::IpAddr;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::EndpointId;
+use crate::objects::{Object, Pod, nth_address};
+
+/// What says that an address is someone's, from the strongest to the weakest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Evidence {
+    PortOfPod,
+    PortOfTerminatingPod,
+    /// Any port, even that of a router or of a pod that we have not seen.
+    Port,
+    Status,
+    StatusOfTerminatingPod,
+    Node,
+    Annotation,
+    AnnotationOfTerminatingPod,
+}
+
+/// A pod's claim to its addresses. The lesser of two claims is the better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Claim {
+    evidence: Evidence,
+    age: u32,
+    /// A hash of the pod's name, so that every run breaks a tie alike.
+    lot: u32,
+}
+
+impl Claim {
+    const BEST: Self = Self::by(Evidence::PortOfPod);
+
+    const fn by(evidence: Evidence) -> Self {
+        Self { evidence, age: 0, lot: 0 }
+    }
+
+    /// Pods with ports tie, and then all own the address. The CNI gives it to
+    /// both only if they share the port or are on separate networks.
+    pub fn by_port(pod: &Pod) -> Self {
+        Self::by(if pod.terminating { Evidence::PortOfTerminatingPod } else { Evidence::PortOfPod })
+    }
+
+    /// Of two statuses the younger pod's wins, since an address is handed on.
+    /// Of two annotations the older pod's wins, since the CNI refuses an address that is in use.
+    pub fn by_record(id: &EndpointId, pod: &Pod) -> Self {
+        let (evidence, age) = match (pod.annotated, pod.terminating) {
+            (false, false) => (Evidence::Status, u32::MAX - pod.created.0),
+            (false, true) => (Evidence::StatusOfTerminatingPod, u32::MAX - pod.created.0),
+            (true, false) => (Evidence::Annotation, pod.created.0),
+            (true, true) => (Evidence::AnnotationOfTerminatingPod, pod.created.0),
+        };
+        Self { evidence, age, lot: FxBuildHasher.hash_one(id) as u32 }
+    }
+}
+
+#[derive(Default)]
+pub struct Owners {
+    /// Each pod's claims, with the pod's slot among the endpoints.
+    claims: BTreeSet<(IpAddr, Claim, u32)>,
+    /// How many ports or nodes have each address.
+    in_use: FxHashMap<(IpAddr, Evidence), u32>,
+}
+
+impl Owners {
+    pub fn insert(&mut self, address: IpAddr, claim: Claim, slot: u32) {
+        self.claims.insert((address, claim, slot));
+    }
+
+    pub fn remove(&mut self, address: IpAddr, claim: Claim, slot: u32) {
+        self.claims.remove(&(address, claim, slot));
+    }
+
+    /// Takes in the change of a port or a node. Returns the addresses whose owner may have changed.
+    pub fn replace_object(&mut self, old: Option<&Object>, new: Option<&Object>) -> Vec<IpAddr> {
+        let [old, new] = [old, new].map(addresses_in_use);
+        if old == new {
+            return Vec::new();
+        }
+        for key in &new {
+            *self.in_use.entry(*key).or_default() += 1;
+        }
+        for key in &old {
+            match self.in_use.get_mut(key) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => drop(self.in_use.remove(key)),
+            }
+        }
+        old.into_iter().chain(new).map(|(address, _)| address).collect()
+    }
+
+    /// The slots of the pods that claim an address, with the best claim first.
+    pub fn claimants(&self, address: IpAddr) -> impl Iterator<Item = (Claim, u32)> {
+        let claims = self.claims.range((address, Claim::BEST, 0)..);
+        claims.take_while(move |entry| entry.0 == address).map(|(_, claim, slot)| (*claim, *slot))
+    }
+
+    pub fn wins(&self, address: IpAddr, claim: Claim) -> bool {
+        let is_in_use = |evidence| evidence < claim.evidence && self.in_use.contains_key(&(address, evidence));
+        !is_in_use(Evidence::Port)
+            && !is_in_use(Evidence::Node)
+            && self.claimants(address).next().is_none_or(|(best, _)| claim <= best)
+    }
+
+    #[cfg(test)]
+    pub fn footprint(&self) -> usize {
+        self.claims.len() + self.in_use.len()
+    }
+}
+
+fn addresses_in_use(object: Option<&Object>) -> Vec<(IpAddr, Evidence)> {
+    match object {
+        Some(Object::Port(port)) => port.addresses.iter().map(|address| (*address, Evidence::Port)).collect(),
+        Some(Object::Node(node)) => {
+            // The first two addresses of a node's subnet are its router's and its own.
+            let on_subnets = node.subnets.iter().flat_map(|net| [1, 2].map(|n| nth_address(*net, n))).flatten();
+            let own = [&node.internal, &node.external, &node.gateway].into_iter().flatten().copied();
+            own.chain(on_subnets).map(|address| (address, Evidence::Node)).collect()
+        }
+        _ => Vec::new(),
+    }
+}

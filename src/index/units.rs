@@ -1,0 +1,191 @@
+//! Compiles what is stale, and links the result to the feeds' address sets.
+
+use internment::ArcIntern;
+
+use super::Model;
+use super::endpoint::probe_addresses;
+use crate::compile::{Expr, Feed, Group, SetRef, Side, Sink, Variant, allocate};
+use crate::northbound::rows::{Pairs, RowId, Shape};
+use crate::objects::{Direction, Id, Kind, Name, Tier};
+
+/// What is compiled as one: at most one port group. Each can make later ones stale.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Unit {
+    Policy(Id),
+    Isolation(Name, Direction),
+    Admission,
+    Node(Name),
+}
+
+/// What a unit holds on to.
+#[derive(Default)]
+pub struct Compiled {
+    group: Option<RowId>,
+    feeds: Box<[usize]>,
+}
+
+impl Model {
+    /// Every port group, with its matches still typed, for evaluation.
+    pub fn groups(&self) -> impl Iterator<Item = Group<SetRef>> {
+        let resolve = |side, feed: Feed| among(side, self.feeds.sets(&feed));
+        self.compiled.keys().filter_map(move |unit| link(self.compile(unit)?, resolve))
+    }
+
+    /// Whether a cluster policy's rules have found room in their tier.
+    pub fn has_priorities(&self, cluster_policy: &Name) -> bool {
+        self.tops.contains_key(cluster_policy)
+    }
+
+    pub fn settle(&mut self) {
+        if std::mem::take(&mut self.tops_are_stale) {
+            self.allocate_priorities();
+        }
+        self.settle_budgets();
+        let (feeds, mut cx) = self.feeds();
+        feeds.settle(&mut cx);
+        while !self.stale.is_empty() {
+            while let Some(unit) = self.stale.pop_first() {
+                self.rebuild(unit);
+            }
+            let (feeds, mut cx) = self.feeds();
+            feeds.sweep(&mut cx);
+        }
+    }
+
+    fn allocate_priorities(&mut self) {
+        let old = std::mem::take(&mut self.tops);
+        for tier in [Tier::Admin, Tier::Baseline] {
+            // The sort is stable, so equal priorities go by name.
+            let mut policies: Vec<_> =
+                self.cluster.policies(Kind::ClusterNetworkPolicy).filter(|(_, p)| p.tier == tier).collect();
+            policies.sort_by_key(|(_, policy)| policy.priority);
+            let sizes = policies
+                .iter()
+                .map(|(_, p)| (p.priority, p.rules(Direction::Ingress).len().max(p.rules(Direction::Egress).len())));
+            for ((id, _), top) in policies.iter().zip(allocate(&sizes.collect::<Vec<_>>())) {
+                self.tops.extend(top.map(|top| (id.name.clone(), top)));
+                if old.get(&id.name) != top.as_ref() {
+                    self.stale.insert(Unit::Policy((*id).clone()));
+                }
+            }
+        }
+    }
+
+    /// The existence check: a unit whose object or namespace is gone compiles to nothing.
+    fn compile(&self, unit: &Unit) -> Option<Group<Feed>> {
+        let settings = &self.settings;
+        match unit {
+            Unit::Policy(id) => {
+                let policy = self.cluster.policy(id).filter(|policy| !policy.subject.is_impossible())?;
+                if id.kind == Kind::NetworkPolicy {
+                    let log = self.cluster.namespace(&id.namespace)?.log;
+                    return (!self.over_budget.contains_key(id))
+                        .then(|| settings.compile_policy(id, policy, log, None));
+                }
+                let top = *self.tops.get(&id.name).filter(|_| settings.tiers)?;
+                Some(settings.compile_policy(id, policy, policy.log, Some(top)))
+            }
+            Unit::Isolation(namespace, direction) => {
+                let group = settings.compile_isolation(namespace, *direction, self.cluster.namespace(namespace)?.log);
+                self.feeds.isolates(&group.id).then_some(group)
+            }
+            Unit::Admission => settings.strict_admission.then(|| settings.compile_admission()),
+            Unit::Node(name) => {
+                let group = settings.compile_node(name, &probe_addresses(&self.cluster, settings.cni, name));
+                (self.desired.size(&group.id) > 0).then_some(group)
+            }
+        }
+    }
+
+    fn rebuild(&mut self, unit: Unit) {
+        let group = self.compile(&unit);
+        let mut wanted = Vec::new();
+        if let Unit::Policy(id) = &unit
+            && id.kind == Kind::NetworkPolicy
+        {
+            // A policy that is over budget has no group, and isolates its pods all the same.
+            let policy = self.cluster.namespace(&id.namespace).and(self.cluster.policy(id));
+            for direction in Direction::BOTH {
+                self.stale.insert(Unit::Isolation(id.namespace.clone(), direction));
+                if let Some(policy) =
+                    policy.filter(|policy| !policy.subject.is_impossible() && policy.governs(direction))
+                {
+                    let sink = Sink::Isolate(self.settings.isolation_group(&id.namespace, direction), direction);
+                    wanted.push(Feed { selection: policy.subject.clone(), sink });
+                }
+            }
+        }
+
+        // New feeds start before old ones stop, so what both need is never torn down.
+        let (feeds, mut cx) = self.feeds();
+        let mut held = Vec::new();
+        let group = group.and_then(|group| {
+            link(group, |side, feed| {
+                held.push(feeds.acquire(feed.clone(), &mut cx));
+                among(side, feeds.sets(&feed))
+            })
+        });
+        if let Some(group) = &group {
+            wanted.extend(
+                group
+                    .members
+                    .iter()
+                    .map(|selection| Feed { selection: selection.clone(), sink: Sink::Group(group.id.clone()) }),
+            );
+        }
+        held.extend(wanted.into_iter().map(|feed| feeds.acquire(feed, &mut cx)));
+
+        let old = self.compiled.remove(&unit).unwrap_or_default();
+        self.feeds.hand_over(&unit, &old.feeds, &held);
+        match (&group, old.group) {
+            (Some(group), _) => {
+                let acls = group
+                    .acls
+                    .iter()
+                    .map(|acl| ArcIntern::new(acl.columns(&group.external_ids, &self.settings)))
+                    .collect();
+                self.define_group(&group.id, Some(Shape { external_ids: group.external_ids.clone(), acls, rate: 0 }));
+            }
+            (None, Some(id)) => self.define_group(&id, None),
+            (None, None) => {}
+        }
+        if group.is_some() || !held.is_empty() {
+            self.compiled.insert(unit, Compiled { group: group.map(|group| group.id), feeds: held.into() });
+        }
+    }
+
+    /// Also keeps the meter in being for as long as an ACL logs.
+    fn define_group(&mut self, id: &RowId, shape: Option<Shape>) {
+        let logs = |shape: Option<&Shape>| usize::from(shape.is_some_and(|shape| shape.acls.iter().any(|acl| acl.log)));
+        let now = logs(shape.as_ref());
+        let before = logs(self.desired.define(id, shape).as_ref());
+        if now != before {
+            self.logging_groups = self.logging_groups + now - before;
+            let meter =
+                Shape { external_ids: Pairs::marked("logging", []), rate: self.settings.log_rate, ..Shape::default() };
+            self.desired.define(&self.settings.meter(), (self.logging_groups > 0).then_some(meter));
+        }
+    }
+}
+
+/// Drops the ACLs that can match nothing, and the group if only essentials are left.
+fn link(group: Group<Feed>, mut resolve: impl FnMut(Side, Feed) -> Expr<SetRef>) -> Option<Group<SetRef>> {
+    let Group { id, external_ids, members, acls } = group;
+    let (essential, rest): (Vec<_>, Vec<_>) = acls.into_iter().partition(|acl| acl.purpose.serves_a_drop());
+    let mut linked = |acl: crate::compile::AclSpec<Feed>| {
+        Some(acl.map(|when| when.link(&mut resolve))).filter(|acl| acl.when != Expr::FALSE)
+    };
+    let mut acls: Vec<_> = rest.into_iter().filter_map(&mut linked).collect();
+    if acls.is_empty() {
+        return None;
+    }
+    acls.extend(essential.into_iter().filter_map(linked));
+    Some(Group { id, external_ids, members, acls })
+}
+
+fn among(side: Side, sets: &[(Variant, RowId)]) -> Expr<SetRef> {
+    Expr::any(sets.iter().map(|(variant, set)| {
+        let address = Expr::Among(side, SetRef { name: set.name.clone(), family: variant.family });
+        Expr::all([address, variant.service.map_or(Expr::TRUE, |service| Expr::ports(&service.into()))])
+    }))
+}

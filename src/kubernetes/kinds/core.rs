@@ -1,0 +1,212 @@
+//! Namespaces, nodes and pods.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+use smol_str::format_smolstr;
+
+use super::address::parse_address;
+use super::{Converted, Metadata, Problems};
+use crate::cni::Cni;
+use crate::objects::{self, Family, NAMESPACE_LABEL, Name, NamedPort, Object, Protocol, Service};
+
+#[derive(Deserialize)]
+pub struct Namespace {
+    metadata: Metadata,
+}
+
+impl Namespace {
+    pub(super) fn convert(self) -> Converted {
+        let mut metadata = self.metadata;
+        let mut problems = Problems::default();
+        let log = metadata.log_levels(&mut problems);
+        let mut labels = std::mem::take(&mut metadata.labels);
+        labels.insert(NAMESPACE_LABEL.into(), metadata.name.clone());
+        let namespace = objects::Namespace { uid: metadata.uid(), labels: labels.into(), log, problems: problems.0 };
+        (metadata, Some(Object::Namespace(Arc::new(namespace))))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Node {
+    metadata: Metadata,
+    #[serde(default)]
+    status: NodeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    addresses: Vec<NodeAddress>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeAddress {
+    r#type: Name,
+    address: Name,
+}
+
+impl Node {
+    pub(super) fn convert(self) -> Converted {
+        let Self { mut metadata, status } = self;
+        let of_type = |wanted| {
+            addresses(status.addresses.iter().filter(|a| a.r#type == wanted).map(|a| a.address.as_str())).into()
+        };
+        let annotations = &metadata.annotations;
+        let subnets = default_network(&annotations.node_subnets);
+        let node = objects::Node {
+            internal: of_type("InternalIP"),
+            external: of_type("ExternalIP"),
+            subnets: strings(&subnets).into_iter().filter_map(|net| net.parse().ok()).collect(),
+            number: annotations.node_id.parse().ok(),
+            gateway: addresses(strings(&default_network(&annotations.gateway_router))).into(),
+            labels: std::mem::take(&mut metadata.labels).into(),
+        };
+        (metadata, Some(Object::Node(Arc::new(node))))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Pod {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: PodSpec,
+    #[serde(default)]
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    node_name: Name,
+    host_network: bool,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    restart_policy: Name,
+    ports: Vec<ContainerPort>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerPort {
+    name: Name,
+    container_port: u16,
+    protocol: Option<Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodStatus {
+    phase: Name,
+    #[serde(rename = "podIP")]
+    ip: Name,
+    #[serde(rename = "podIPs")]
+    ips: Vec<PodIp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodIp {
+    ip: Name,
+}
+
+impl Pod {
+    pub(super) fn convert(self, cni: Cni) -> Converted {
+        let Self { mut metadata, spec, status } = self;
+        // A finished pod no longer owns the address that its status still shows.
+        if spec.host_network || matches!(status.phase.as_str(), "Succeeded" | "Failed") {
+            return (metadata, None);
+        }
+        let mut own = addresses(status.ips.iter().map(|entry| &entry.ip).chain([&status.ip]).map(Name::as_str));
+        // Before a pod has a node, the annotation is only its author's wish.
+        let annotated = own.is_empty() && !spec.node_name.is_empty();
+        if annotated {
+            let named = match cni {
+                Cni::KubeOvn => addresses(metadata.annotations.ip_address.split(',')),
+                Cni::OvnKubernetes => {
+                    let network = default_network(&metadata.annotations.pod_networks);
+                    addresses(["ip_addresses", "ip_address"].into_iter().flat_map(|key| strings(&network[key])))
+                }
+            };
+            // A pod has one address in each family, however many its annotation names.
+            let first = |family| named.iter().copied().find(|address| Family::of(*address) == family);
+            own = Family::BOTH.into_iter().filter_map(first).collect();
+        }
+        let sidecars = spec.init_containers.iter().filter(|container| container.restart_policy == "Always");
+        let ports = spec
+            .containers
+            .iter()
+            .chain(sidecars)
+            .flat_map(|container| &container.ports)
+            .filter(|port| !port.name.is_empty());
+        let ports = ports.filter_map(|port| {
+            let service =
+                Service { protocol: Protocol::from_api(port.protocol.as_deref())?, port: port.container_port };
+            Some(NamedPort { name: port.name.clone(), service })
+        });
+        let ports: BTreeSet<_> = ports.collect();
+        let instance = metadata.owner_references.iter().find(|owner| owner.kind == "VirtualMachineInstance");
+        let machine = metadata.annotations.machine.clone().or_else(|| Some(instance?.name.clone()));
+        let pod = objects::Pod {
+            uid: metadata.uid(),
+            node: spec.node_name.clone(),
+            addresses: own,
+            annotated,
+            created: metadata.created(),
+            terminating: metadata.deletion_timestamp.is_some(),
+            ports: if ports.is_empty() { Arc::default() } else { ports.into_iter().collect() },
+            machine: machine.filter(|_| cni == Cni::KubeOvn),
+            workload: workload(&metadata),
+            running: status.phase == "Running",
+            labels: std::mem::take(&mut metadata.labels).into(),
+        };
+        (metadata, Some(Object::Pod(Arc::new(pod))))
+    }
+}
+
+/// Looks past a ReplicaSet or a scheduled Job, by the way that their owners name them.
+fn workload(metadata: &Metadata) -> Option<Name> {
+    let owner = metadata.owner_references.iter().find(|owner| owner.controller == Some(true))?;
+    let (kind, name) = match (owner.kind.as_str(), owner.name.rsplit_once('-')) {
+        ("ReplicaSet", Some((name, hash)))
+            if metadata.labels.get("pod-template-hash").is_some_and(|label| label == hash) =>
+        {
+            ("Deployment", name)
+        }
+        ("Job", Some((name, minute))) if minute.len() == 8 && minute.bytes().all(|b| b.is_ascii_digit()) => {
+            ("CronJob", name)
+        }
+        (kind, _) => (kind, owner.name.as_str()),
+    };
+    Some(format_smolstr!("{}/{name}", kind.to_lowercase()))
+}
+
+/// The sorted addresses among these texts, each with or without a prefix length.
+fn addresses<'a>(texts: impl IntoIterator<Item = &'a str>) -> Box<[IpAddr]> {
+    let parsed = texts.into_iter().filter_map(|text| parse_address(text.split('/').next()?.trim()));
+    parsed.collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// ovn-kubernetes annotations are JSON objects with one entry for each network.
+fn default_network(annotation: &str) -> Value {
+    let networks = serde_json::from_str::<BTreeMap<String, Value>>(annotation);
+    networks.ok().and_then(|mut networks| networks.remove("default")).unwrap_or_default()
+}
+
+/// A string, or the strings in a list or an object.
+fn strings(value: &Value) -> Vec<&str> {
+    match value {
+        Value::Array(items) => items.iter().filter_map(Value::as_str).collect(),
+        Value::Object(fields) => fields.values().filter_map(Value::as_str).collect(),
+        other => other.as_str().into_iter().collect(),
+    }
+}

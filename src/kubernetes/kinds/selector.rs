@@ -1,0 +1,118 @@
+//! Label selectors, and Kubernetes' rules for names.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::{Problems, indexed};
+use crate::objects::{Name, Requirement, Selector, Test};
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, rename_all = "camelCase")]
+pub struct LabelSelector {
+    match_labels: BTreeMap<Name, Name>,
+    match_expressions: Vec<Expression>,
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+struct Expression {
+    key: Name,
+    operator: Name,
+    values: Vec<Name>,
+}
+
+impl LabelSelector {
+    pub(super) fn convert(&self, field: &str, problems: &mut Problems) -> Option<Selector> {
+        let mut requirements = Vec::new();
+        for (key, value) in &self.match_labels {
+            let checked = requirement(key, "In", std::slice::from_ref(value));
+            requirements
+                .push(checked.map_err(|message| problems.invalid::<()>(&format!("{field}.matchLabels"), message)).ok());
+        }
+        for (field, Expression { key, operator, values }) in
+            indexed(&format!("{field}.matchExpressions"), &self.match_expressions)
+        {
+            requirements.push(
+                requirement(key, operator, values).map_err(|message| problems.invalid::<()>(&field, message)).ok(),
+            );
+        }
+        Some(Selector::new(requirements.into_iter().collect::<Option<Vec<_>>>()?))
+    }
+}
+
+fn requirement(key: &str, operator: &str, values: &[Name]) -> Result<Requirement, String> {
+    let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
+    if !prefix.is_none_or(is_dns_subdomain) || !is_label_text(name) {
+        return Err(format!("the key {key:?} is not a valid label key"));
+    }
+    if let Some(value) = values.iter().find(|value| !value.is_empty() && !is_label_text(value)) {
+        return Err(format!("{value:?} is not a valid label value"));
+    }
+    let test = match (operator, values.is_empty()) {
+        ("In", false) => Test::In(values.into()),
+        ("NotIn", false) => Test::NotIn(values.into()),
+        ("Exists", true) => Test::Exists,
+        ("DoesNotExist", true) => Test::Absent,
+        ("In" | "NotIn", true) => return Err(format!("the operator {operator} needs values")),
+        ("Exists" | "DoesNotExist", false) => return Err(format!("the operator {operator} takes no values")),
+        _ => return Err(format!("the operator {operator:?} is not one of In, NotIn, Exists and DoesNotExist")),
+    };
+    Ok(Requirement { key: key.into(), test })
+}
+
+/// Reads the syntax of `kubectl --selector`.
+pub fn parse_selector(text: &str) -> Result<Selector, String> {
+    let mut in_list = false;
+    let terms = text.split(|c| {
+        in_list = c == '(' || (in_list && c != ')');
+        c == ',' && !in_list
+    });
+    let requirements = terms.map(str::trim).filter(|term| !term.is_empty()).map(|term| {
+        let list = |text: &str| text.split(',').map(|value| value.trim().into()).collect::<Vec<Name>>();
+        if let Some((head, values)) = term.strip_suffix(')').and_then(|term| term.split_once('(')) {
+            return match head.split_whitespace().collect::<Vec<_>>()[..] {
+                [key, "in"] => requirement(key, "In", &list(values)),
+                [key, "notin"] => requirement(key, "NotIn", &list(values)),
+                _ => Err(format!("{term:?} is not of the form `key in (a,b)` or `key notin (a,b)`")),
+            };
+        }
+        let comparison = [("!=", "NotIn"), ("==", "In"), ("=", "In")]
+            .into_iter()
+            .find_map(|(sign, operator)| Some((term.split_once(sign)?, operator)));
+        match (comparison, term.strip_prefix('!')) {
+            (Some(((key, value), operator)), _) => requirement(key.trim(), operator, &list(value)),
+            (None, Some(key)) => requirement(key.trim(), "DoesNotExist", &[]),
+            (None, None) => requirement(term, "Exists", &[]),
+        }
+    });
+    Ok(Selector::new(requirements.collect::<Result<Vec<_>, _>>()?))
+}
+
+fn is_word(text: &str, edge: fn(u8) -> bool, inner: &[u8]) -> bool {
+    let bytes = text.as_bytes();
+    bytes.first().zip(bytes.last()).is_some_and(|(first, last)| edge(*first) && edge(*last))
+        && bytes.iter().all(|b| edge(*b) || inner.contains(b))
+}
+
+fn is_lowercase_word(text: &str) -> bool {
+    is_word(text, |b| b.is_ascii_lowercase() || b.is_ascii_digit(), b"-")
+}
+
+fn is_label_text(text: &str) -> bool {
+    text.len() <= 63 && is_word(text, |b| b.is_ascii_alphanumeric(), b"-_.")
+}
+
+pub fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && is_lowercase_word(text)
+}
+
+pub fn is_dns_subdomain(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_lowercase_word)
+}
+
+pub(super) fn is_port_name(text: &str) -> bool {
+    text.len() <= 15 && is_lowercase_word(text) && !text.contains("--") && text.bytes().any(|b| b.is_ascii_lowercase())
+}

@@ -1,0 +1,143 @@
+use schemars::generate::SchemaSettings;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::objects::{Action, Direction, Peer, Pod, Policy};
+
+fn decode(cni: Cni, kind: Kind, object: Value) -> Option<Object> {
+    Decoder { cni }.decode(kind, object).unwrap().object
+}
+
+fn pod(cni: Cni, object: Value) -> Pod {
+    let Some(Object::Pod(pod)) = decode(cni, Kind::Pod, object) else { panic!("not a pod") };
+    Pod::clone(&pod)
+}
+
+fn policy(kind: Kind, spec: Value) -> Policy {
+    let object = json!({"metadata": {"name": "p", "namespace": "shop"}, "spec": spec});
+    let Some(Object::Policy(policy)) = decode(Cni::default(), kind, object) else { panic!("not a policy") };
+    Policy::clone(&policy)
+}
+
+#[test]
+fn a_pod_has_the_annotated_address_only_until_its_status_has_one() {
+    let metadata = json!({"annotations": {
+        "k8s.ovn.org/pod-networks": r#"{"default": {"ip_addresses": ["10.0.0.1/24"]}, "a/b": {"ip_addresses": ["10.9.9.9/24"]}}"#,
+        "ovn.kubernetes.io/ip_address": "10.0.0.2,fd00::2",
+    }});
+    let addresses = |cni, status| {
+        format!("{:?}", pod(cni, json!({"metadata": metadata, "spec": {"nodeName": "n1"}, "status": status})).addresses)
+    };
+    assert_eq!(addresses(Cni::OvnKubernetes, json!({})), "[10.0.0.1]");
+    assert_eq!(addresses(Cni::KubeOvn, json!({})), "[10.0.0.2, fd00::2]");
+    assert_eq!(addresses(Cni::KubeOvn, json!({"podIP": "10.0.0.3"})), "[10.0.0.3]");
+    assert!(pod(Cni::KubeOvn, json!({"metadata": metadata})).addresses.is_empty(), "not scheduled");
+}
+
+#[test]
+fn what_a_network_policy_gets_wrong_allows_nothing_and_still_isolates() {
+    let bad_peers = json!([{}, {"ipBlock": {"cidr": "10.0.0.0/8", "except": ["nonsense"]}}]);
+    let flawed =
+        policy(Kind::NetworkPolicy, json!({"ingress": [{"from": bad_peers}, {"ports": [{"protocol": "ICMP"}]}]}));
+    let [by_peer, by_port] = flawed.rules(Direction::Ingress) else { panic!("two rules") };
+    assert!(by_peer.peers.is_empty() && by_port.ports.is_empty());
+    assert_eq!(flawed.problems.len(), 3);
+
+    let selector = json!({"matchExpressions": [{"key": "a", "operator": "Near"}]});
+    let flawed = policy(Kind::NetworkPolicy, json!({"podSelector": selector, "ingress": [{}]}));
+    assert!(flawed.governs(Direction::Ingress) && flawed.rules(Direction::Ingress).is_empty());
+    assert_eq!(flawed.subject.labels.requirements(), []);
+}
+
+#[test]
+fn a_cluster_rule_with_an_unknown_peer_accepts_nothing_or_denies_all() {
+    let rule = |action| json!({"action": action, "to": [{"namespaces": {}}, {"future": {}}], "protocols": [{"destinationNamedPort": "a"}]});
+    let spec = json!({"tier": "Admin", "priority": 0, "subject": {"namespaces": {}}, "egress": [rule("Accept"), rule("Deny"), rule("Pass")]});
+    let flawed = policy(Kind::ClusterNetworkPolicy, spec);
+    let rules: Vec<_> = flawed
+        .rules(Direction::Egress)
+        .iter()
+        .map(|rule| (rule.action, &rule.peers[..], rule.ports.is_all()))
+        .collect();
+    assert_eq!(
+        rules,
+        [(Action::Allow, &[][..], true), (Action::Deny, &[Peer::Any], true), (Action::Deny, &[Peer::Any], true)]
+    );
+}
+
+#[test]
+fn an_unknown_field_spoils_its_own_rule_and_no_other() {
+    let ports = json!([{"port": 80, "sourcePort": 1}]);
+    let peers = json!([{"podSelector": {}, "serviceAccountSelector": {}}]);
+    let mut rules = vec![json!({}); 11];
+    (rules[1], rules[2], rules[3]) = (json!({"ports": ports}), json!({"from": peers}), json!({"when": "never"}));
+    let flawed = policy(Kind::NetworkPolicy, json!({"ingress": rules}));
+    let spoilt = (0..11).filter(|index| flawed.rules(Direction::Ingress)[*index].peers.is_empty());
+    assert_eq!(spoilt.collect::<Vec<_>>(), [1, 2, 3]);
+    assert_eq!(
+        flawed.problems[0].to_string(),
+        "spec.ingress[1].ports[0].sourcePort: unknown field; the rule allows nothing"
+    );
+}
+
+#[test]
+fn an_unknown_field_outside_the_rules_leaves_only_what_denies() {
+    let flawed = policy(Kind::NetworkPolicy, json!({"podSelector": {"matchNames": ["a"]}, "ingress": [{}]}));
+    assert_eq!(*flawed.rules(Direction::Ingress)[0].peers, []);
+
+    let rules = ["Accept", "Pass", "Deny"].map(|action| json!({"action": action, "from": [{"namespaces": {}}]}));
+    let spec = json!({"tier": "Admin", "priority": 0, "subject": {"namespaces": {}}, "ingress": rules, "until": 1});
+    let flawed = policy(Kind::ClusterNetworkPolicy, spec);
+    let rules: Vec<_> = flawed.rules(Direction::Ingress).iter().map(|rule| (rule.action, rule.peers.len())).collect();
+    assert_eq!(rules, [(Action::Allow, 0), (Action::Deny, 1), (Action::Deny, 1)]);
+}
+
+#[test]
+fn a_cluster_rule_may_list_ports_as_the_older_crd_does() {
+    let ports = json!([{"portNumber": {"port": 80}}, {"portRange": {"protocol": "UDP", "start": 1, "end": 9}}, {"namedPort": "web"}]);
+    let rule = json!({"action": "Accept", "from": [{"namespaces": {}}], "ports": ports});
+    let spec = json!({"tier": "Admin", "priority": 0, "subject": {"namespaces": {}}, "ingress": [rule]});
+    let older = policy(Kind::ClusterNetworkPolicy, spec);
+    assert_eq!(older.problems, []);
+    assert_eq!(older.rules(Direction::Ingress)[0].ports.parts(), ["80/tcp", "1-9/udp"]);
+    assert_eq!(older.rules(Direction::Ingress)[0].named_ports[0].name, "web");
+}
+
+/// `UPDATE_CRD=1` writes the file anew.
+#[test]
+fn the_tests_crd_is_made_from_our_types() {
+    // The API server wants a structural schema, with none of these.
+    let plain = schemars::transform::RecursiveTransform(|schema: &mut schemars::Schema| {
+        for key in ["title", "default", "format", "$schema"] {
+            schema.remove(key);
+        }
+    });
+    let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true).with_transform(plain);
+    let spec = settings.into_generator().into_root_schema_for::<cluster_policy::Spec>();
+    let condition: Value =
+        (serde_json::to_value(crate::objects::Condition::default()).unwrap().as_object().unwrap().iter())
+            .map(|(field, value)| (field, json!({"type": if value.is_string() { "string" } else { "integer" }})))
+            .collect();
+    let conditions = json!({
+        "type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"],
+        "items": {"type": "object", "required": ["type"], "properties": condition},
+    });
+    let (group, version) = CLUSTER_POLICY_API.split_once('/').unwrap();
+    let schema = json!({"type": "object", "properties": {"spec": spec, "status": {"type": "object", "properties": {"conditions": conditions}}}});
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("clusternetworkpolicies.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved, for tests only"}},
+        "spec": {
+            "group": group,
+            "scope": "Cluster",
+            "names": {"kind": "ClusterNetworkPolicy", "plural": "clusternetworkpolicies"},
+            "versions": [{"name": version, "served": true, "storage": true, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema}}],
+        },
+    });
+    let (file, text) = ("tests/data/crd.json", format!("{crd}\n"));
+    if std::env::var_os("UPDATE_CRD").is_some() {
+        std::fs::write(file, &text).unwrap();
+    }
+    assert!(std::fs::read_to_string(file).unwrap() == text, "{file} is out of date; run this test with UPDATE_CRD=1");
+}

@@ -1,0 +1,147 @@
+//! Lists one kind as a stream, so that only the records are ever held in memory.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use http_body_util::BodyExt;
+use kube::Client;
+use kube::client::Body;
+use serde_json::{Value, json};
+
+use super::{RequestError, request, unreachable};
+use crate::json_stream::Framer;
+use crate::kubernetes::kinds::{CLUSTER_POLICY_API, Decoded, Decoder};
+use crate::objects::{Id, Kind, Object};
+
+/// Far above etcd's limit on one object.
+pub(super) const MAX_OBJECT: usize = 64 << 20;
+/// The server gives up on a list after a minute.
+const SILENCE: Duration = Duration::from_secs(75);
+/// The checks in `/readyz` that fail until the server knows its CRDs.
+const CRD_CHECKS: [&str; 4] = ["crd-informer-synced", "start-apiextensions", "autoregist", "apiservice-registration"];
+
+/// One kind on one API server.
+#[derive(Clone)]
+pub struct Source {
+    pub client: Client,
+    pub decoder: Decoder,
+    pub kind: Kind,
+}
+
+pub struct List {
+    pub objects: Vec<(Id, Object)>,
+    /// `None` if the kind's CRD is not installed.
+    pub version: Option<String>,
+}
+
+impl Source {
+    /// The API prefix and the plural.
+    fn resource(&self) -> (String, &'static str) {
+        match self.kind {
+            Kind::Namespace => ("/api/v1".into(), "namespaces"),
+            Kind::Node => ("/api/v1".into(), "nodes"),
+            Kind::NetworkPolicy => ("/apis/networking.k8s.io/v1".into(), "networkpolicies"),
+            Kind::ClusterNetworkPolicy => (format!("/apis/{CLUSTER_POLICY_API}"), "clusternetworkpolicies"),
+            _ => ("/api/v1".into(), "pods"),
+        }
+    }
+
+    pub(super) fn plural(&self) -> &'static str {
+        self.resource().1
+    }
+
+    /// A consistent read: a cached one could take a restarted controller back in time.
+    pub async fn list(&self) -> anyhow::Result<List> {
+        let mut body = match self.open("list", "", SILENCE).await {
+            Err(error) if self.is_not_installed(&error).await => {
+                return Ok(List { objects: Vec::new(), version: None });
+            }
+            body => body?,
+        };
+        let mut framer = Framer::items(MAX_OBJECT).at_any_depth();
+        let mut objects = Vec::new();
+        while self.fill(&mut framer, &mut body, SILENCE).await? {
+            while let Some(item) = framer.next()? {
+                let Decoded { id, object, .. } = self.decode(&item)?;
+                objects.extend(object.map(|object| (id, object)));
+            }
+        }
+        // A list that was cut short has no well-formed outline.
+        let outline: Value = serde_json::from_slice(&framer.into_outline())
+            .with_context(|| format!("the list of {} is incomplete", self.plural()))?;
+        let version = outline["metadata"]["resourceVersion"]
+            .as_str()
+            .with_context(|| format!("the reply is not a list of {}", self.plural()))?;
+        Ok(List { objects, version: Some(version.to_owned()) })
+    }
+
+    pub(super) fn decode(&self, json: &[u8]) -> anyhow::Result<Decoded> {
+        let decoded = self.decoder.decode(self.kind, &mut serde_json::Deserializer::from_slice(json));
+        decoded.with_context(|| {
+            let object = serde_json::from_slice::<Value>(json).unwrap_or_default();
+            format!("cannot read the {} named {}", self.kind, object["metadata"]["name"])
+        })
+    }
+
+    pub(super) async fn open(&self, verb: &str, query: &str, patience: Duration) -> anyhow::Result<Body> {
+        let (prefix, plural) = self.resource();
+        let get = http::Request::get(format!("{prefix}/{plural}{query}"))
+            .header(http::header::USER_AGENT, super::NAME)
+            .body(Body::empty())?;
+        let response = tokio::time::timeout(patience, self.client.send(get))
+            .await
+            .with_context(|| format!("cannot {verb} {plural}: no answer"))?;
+        let response = response.map_err(|error| RequestError::new(verb, plural, 0, &unreachable(error)))?;
+        let code = response.status();
+        if code.is_success() {
+            return Ok(response.into_body());
+        }
+        let retry_after = response
+            .headers()
+            .get(http::header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+        let body = tokio::time::timeout(super::REQUEST_TIMEOUT, response.into_body().collect_bytes()).await;
+        let status: Value = body.ok().and_then(|body| serde_json::from_slice(&body.ok()?).ok()).unwrap_or_default();
+        // A proxy's refusal has no Status in its body.
+        let status = json!({
+            "code": code.as_u16(),
+            "message": status["message"].as_str().unwrap_or(&code.to_string()),
+            "details": {"retryAfterSeconds": retry_after.or(status["details"]["retryAfterSeconds"].as_u64())},
+        });
+        Err(RequestError::from_status(verb, plural, &status).into())
+    }
+
+    /// Reads more of a response. Returns false at its end.
+    pub(super) async fn fill(&self, framer: &mut Framer, body: &mut Body, patience: Duration) -> anyhow::Result<bool> {
+        let context = || format!("lost the connection to the API server while reading {}", self.plural());
+        let Some(frame) = tokio::time::timeout(patience, body.frame())
+            .await
+            .ok()
+            .with_context(|| format!("it was silent for {patience:?}"))
+            .with_context(context)?
+        else {
+            return Ok(false);
+        };
+        let frame = frame.map_err(|error| anyhow::anyhow!(unreachable(error))).with_context(context)?;
+        framer.buffer().extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        Ok(true)
+    }
+
+    /// Taking a CRD for absent removes its rows, so one refusal is not enough:
+    /// discovery must agree, and the server must have loaded its CRDs.
+    async fn is_not_installed(&self, error: &anyhow::Error) -> bool {
+        let refused = error.downcast_ref::<RequestError>().is_some_and(|error| matches!(error.code, 403 | 404));
+        if self.kind != Kind::ClusterNetworkPolicy || !refused {
+            return false;
+        }
+        let (prefix, plural) = self.resource();
+        let get = async |path: &str| {
+            let get = http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError);
+            request("get", path, async { self.client.request_text(get?).await }).await
+        };
+        let is_about_crds = |line: &str| line.contains("[-]") && CRD_CHECKS.iter().any(|check| line.contains(check));
+        let is_starting = get("/readyz").await.is_err_and(|error| error.message.lines().any(is_about_crds));
+        !is_starting
+            && get(&prefix).await.map_or_else(|error| error.code == 404, |resources| !resources.contains(plural))
+    }
+}

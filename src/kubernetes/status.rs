@@ -1,0 +1,102 @@
+//! Writes our conditions into the status of cluster policies.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use super::conditions::{StatusUpdate, Urgency};
+use super::{NAME, RequestError, request};
+use crate::backoff::Retry;
+use crate::kubernetes::kinds::CLUSTER_POLICY_API;
+use crate::objects::Id;
+
+/// The least time between two writes that only tidy a policy's status.
+const TIDYING_PAUSE: Duration = Duration::from_secs(600);
+
+/// `wanted` holds every status that is out of date, as far as the watch has shown.
+pub async fn publish_statuses(
+    client: kube::Client,
+    mut wanted: watch::Receiver<Vec<StatusUpdate>>,
+) -> anyhow::Result<Infallible> {
+    let mut retry = Retry::for_api_server();
+    // What has been sent but has not yet come back through the watch.
+    let mut sent = Vec::new();
+    let mut outdated_since = BTreeMap::<Id, Instant>::new();
+    let mut tidied = BTreeMap::<Id, Instant>::new();
+    loop {
+        let (updates, now) = (wanted.borrow_and_update().clone(), Instant::now());
+        sent.retain(|update| updates.contains(update));
+        tidied.retain(|_, at| now - *at < TIDYING_PAUSE);
+        let since = |update: &StatusUpdate| outdated_since.get(&update.policy).copied().unwrap_or(now);
+        outdated_since = updates.iter().map(|update| (update.policy.clone(), since(update))).collect();
+
+        let (mut wake, mut failure) = (now + TIDYING_PAUSE, None);
+        for update in updates {
+            let due = match update.urgency {
+                Urgency::After(delay) => outdated_since[&update.policy] + delay,
+                Urgency::Tidying => tidied.get(&update.policy).map_or(now, |at| *at + TIDYING_PAUSE),
+            };
+            if due > now {
+                wake = wake.min(due);
+            } else if !sent.contains(&update) && wanted.borrow().contains(&update) {
+                match write(&client, &update).await {
+                    Ok(()) if update.urgency == Urgency::Tidying => drop(tidied.insert(update.policy.clone(), now)),
+                    // The policy is gone or has changed, and the watch will show how.
+                    Ok(()) | Err(RequestError { code: 404 | 409, .. }) => {}
+                    Err(error) => {
+                        failure = Some(error);
+                        continue;
+                    }
+                }
+                sent.push(update);
+            }
+        }
+        match failure {
+            Some(error) => {
+                let at_least = error.retry_after;
+                // A patch that names an index can be refused as invalid when the list has just changed.
+                if error.code != 422 || !retry.tolerate() {
+                    retry.warn_once(&error.into());
+                }
+                retry.back_off(at_least).await;
+            }
+            None => {
+                retry.succeed();
+                timeout_at(wake, wanted.changed()).await.unwrap_or(Ok(()))?;
+            }
+        }
+    }
+}
+
+async fn write(client: &kube::Client, update: &StatusUpdate) -> Result<(), RequestError> {
+    let path =
+        format!("/apis/{CLUSTER_POLICY_API}/clusternetworkpolicies/{}/status?fieldManager={NAME}", update.policy.name);
+    let patch = http::Request::patch(path)
+        .header(http::header::CONTENT_TYPE, "application/json-patch+json")
+        .body(Value::from(patch(update)).to_string().into_bytes());
+    let call = async { client.request_text(patch.map_err(kube::Error::HttpError)?).await };
+    request("patch", "clusternetworkpolicies/status", call).await.map(drop)
+}
+
+/// A JSON patch, which leaves other writers' conditions alone. Its resource version makes it fail if they have moved.
+fn patch(StatusUpdate { status, condition, remove, .. }: &StatusUpdate) -> Vec<Value> {
+    let mut condition = condition.clone();
+    if condition.last_transition_time.is_empty() {
+        condition.last_transition_time = Timestamp::now().strftime("%FT%TZ").to_string().into();
+    }
+    let place = status.ours.iter().find(|(_, old)| old.r#type == condition.r#type);
+    let write = match place {
+        Some((index, _)) => json!({"op": "replace", "path": format!("/status/conditions/{index}"), "value": condition}),
+        None if status.length > 0 => json!({"op": "add", "path": "/status/conditions/-", "value": condition}),
+        None => json!({"op": "add", "path": "/status", "value": {"conditions": [condition]}}),
+    };
+    let version = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": status.resource_version});
+    let removals =
+        remove.iter().rev().map(|index| json!({"op": "remove", "path": format!("/status/conditions/{index}")}));
+    [version, write].into_iter().chain(removals).collect()
+}

@@ -1,0 +1,59 @@
+//! What the options in `NB_Global` show to be unsafe.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use crate::objects::Name;
+
+/// Year, month and patch.
+type Release = (u32, u32, u32);
+
+const IGNORED_TIERS: &str = "can ignore ACL tiers on a switch that has a stateful ACL in tier 0";
+const LOST_GROUP: &str = "can lose a port group that is deleted and at once created again";
+
+/// Releases with a bug that lets traffic past our ACLs, and the first release without it.
+const UNSAFE_RELEASES: [(RangeInclusive<Release>, &str, &str); 3] = [
+    ((23, 6, 0)..=(24, 9, 2), IGNORED_TIERS, "24.09.3"),
+    ((25, 9, 0)..=(25, 9, 3), LOST_GROUP, "25.09.4"),
+    ((26, 3, 0)..=(26, 3, 1), LOST_GROUP, "26.03.2"),
+];
+
+pub fn hazards(options: &BTreeMap<Name, Name>) -> Vec<String> {
+    let mut hazards = Vec::new();
+    if options.get("default_acl_drop").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+        hazards.push(
+            "NB_Global has options:default_acl_drop=true, so OVN drops the traffic that no policy governs; \
+             remove it with `ovn-nbctl remove NB_Global . options default_acl_drop`"
+                .to_owned(),
+        );
+    }
+    let version = options.get("northd_internal_version").and_then(|version| version.split('-').next());
+    if let Some((version, release)) = version.and_then(|version| Some((version, parse_release(version)?))) {
+        let bugs = UNSAFE_RELEASES.iter().filter(|(releases, ..)| releases.contains(&release));
+        hazards.extend(bugs.map(|(_, bug, fixed)| format!("OVN {version} {bug}; upgrade to {fixed} or later")));
+    }
+    hazards
+}
+
+fn parse_release(version: &str) -> Option<Release> {
+    let mut numbers = version.split('.').map(|number| number.parse().ok());
+    Some((numbers.next()??, numbers.next()??, numbers.next()??))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_releases_with_a_known_bug_are_hazards() {
+        let is_unsafe = |release: &&str| {
+            !hazards(&[("northd_internal_version".into(), format!("{release}-20.41.0-77.6").into())].into()).is_empty()
+        };
+        let releases =
+            ["23.03.1", "23.06.0", "24.09.2", "24.09.3", "25.03.0", "25.09.3", "25.09.4", "26.03.1", "26.03.2", "x"];
+        assert_eq!(
+            releases.into_iter().filter(is_unsafe).collect::<Vec<_>>(),
+            ["23.06.0", "24.09.2", "25.09.3", "26.03.1"]
+        );
+    }
+}

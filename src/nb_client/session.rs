@@ -1,0 +1,194 @@
+//! One connection to the northbound database, from dialling to its first error.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use bytes::Bytes;
+use futures::stream::{FuturesUnordered, StreamExt};
+use serde::Deserialize;
+use serde::ser::{Serialize, SerializeSeq, Serializer};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use super::hazards::hazards;
+use super::schema::Supported;
+use crate::cni::Cni;
+use crate::northbound::{DATABASE, Monitor, Replica};
+use crate::ovsdb::client::{Connection, Message, Progress, Remote, Remotes, SERVER_MONITOR, ServerState, TlsFiles};
+use crate::ovsdb::protocol::{Datum, Failure, Operation, outcome};
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+const HEAD_START: Duration = Duration::from_secs(1);
+const READ_ONLY: &str = "the server refuses writes, as the backup of a pair does; list the active server in --nb-db";
+
+/// How to reach the database, and what to ask of it.
+#[derive(Clone, Debug)]
+pub struct Database {
+    pub remotes: Remotes,
+    pub tls: Option<TlsFiles>,
+    pub probe_after: Duration,
+    pub cni: Cni,
+    pub switches: bool,
+    /// A writer needs a server that takes writes, and of a Raft cluster the leader,
+    /// which has applied a commit by the time it replies.
+    pub writes: bool,
+}
+
+pub enum Event {
+    Update(Monitor, Bytes),
+    Reply(u64, Result<(), Failure>),
+}
+
+pub struct Session {
+    pub remote: Remote,
+    /// For a writer: what is unsafe in this database, in words.
+    pub hazards: Vec<String>,
+    progress: Progress,
+    connection: Connection,
+    server: ServerState,
+    writes: bool,
+}
+
+/// What earlier sessions have taught.
+#[derive(Default)]
+pub struct History {
+    progress: Progress,
+    /// The index of the remote to try first: the one after the last that was used.
+    next_remote: usize,
+}
+
+/// A server that has answered and is fit for use.
+struct Greeted {
+    session: Session,
+    supported: Supported,
+}
+
+impl Database {
+    /// Loads a replica from the first remote that will serve. The error tells of each.
+    ///
+    /// A server that is frozen accepts connections and then says nothing, so the
+    /// next remote is tried beside any that has not answered within a second.
+    pub async fn open(&self, history: &mut History) -> anyhow::Result<(Session, Replica)> {
+        let (count, seen) = (self.remotes.iter().len(), history.progress);
+        let mut untried = self.remotes.iter().enumerate().cycle().skip(history.next_remote).take(count);
+        let (mut greetings, mut errors) = (FuturesUnordered::new(), Vec::new());
+        while errors.len() < count {
+            greetings
+                .extend(untried.next().map(async |(index, remote)| (index, remote, self.greet(remote, seen).await)));
+            let Ok(Some((index, remote, greeted))) = timeout(HEAD_START, greetings.next()).await else { continue };
+            match async { self.load(greeted?).await }.await {
+                Ok(opened) => {
+                    history.next_remote = (index + 1) % count;
+                    return Ok(opened);
+                }
+                Err(error) => errors.push((index, format!("{remote}: {error:#}"))),
+            }
+        }
+        errors.sort();
+        let errors: Vec<_> = errors.into_iter().map(|(_, error)| error).collect();
+        bail!("cannot use the northbound database: {}", errors.join("; "))
+    }
+
+    async fn greet(&self, remote: &Remote, mut progress: Progress) -> anyhow::Result<Greeted> {
+        let dial = async {
+            let stream = remote
+                .dial(self.tls.as_ref())
+                .await
+                .context("cannot connect (is the server up, and is --nb-db right?)")?;
+            let mut connection = Connection::new(stream, self.probe_after);
+            let names = connection.call("list_dbs", [(); 0]).await?;
+            anyhow::Ok((connection, serde_json::from_slice::<Vec<String>>(&names)?))
+        };
+        let patience = DIAL_TIMEOUT.max(self.probe_after);
+        let (mut connection, names) =
+            timeout(patience, dial).await.with_context(|| format!("no answer within {patience:?}"))??;
+        ensure!(
+            names.iter().any(|name| name == DATABASE),
+            "this server has {}, not {DATABASE}; point --nb-db at the northbound database",
+            names.iter().filter(|name| *name != "_Server").cloned().collect::<Vec<_>>().join(" and ")
+        );
+        let server = ServerState::monitor(&mut connection, DATABASE).await?;
+        server.check_cluster(self.remotes.cluster)?;
+        server.check(&mut progress, self.writes)?;
+        let supported = Supported::check(&connection.call("get_schema", [DATABASE]).await?)?;
+        let hazards = if self.writes { try_writing(&mut connection).await? } else { Vec::new() };
+        let session = Session { remote: remote.clone(), hazards, progress, connection, server, writes: self.writes };
+        Ok(Greeted { session, supported })
+    }
+
+    async fn load(&self, Greeted { mut session, supported }: Greeted) -> anyhow::Result<(Session, Replica)> {
+        let mut replica = Replica::new(self.cni, supported.tiers);
+        for (monitor, request) in
+            [(Monitor::Foreign, Supported::foreign_request()), (Monitor::Main, supported.main_request(self.switches))]
+        {
+            let rows = session.connection.call("monitor_cond", (DATABASE, monitor.name(), request)).await?;
+            replica.load(monitor, &rows)?;
+        }
+        Ok((session, replica))
+    }
+}
+
+/// Deletes a row that cannot exist, which a read-only server refuses all the same.
+/// Returns the hazards that the database's global options show.
+async fn try_writing(connection: &mut Connection) -> anyhow::Result<Vec<String>> {
+    let select = json!({"op": "select", "table": "NB_Global", "where": [], "columns": ["options"]});
+    let delete = json!({"op": "delete", "table": "Address_Set", "where": [["_uuid", "==", ["uuid", Uuid::nil()]]]});
+    let results = connection.call("transact", (DATABASE, select, delete)).await?;
+    if let Err(failure) = outcome(Ok(&results))? {
+        bail!("{READ_ONLY}: {}", failure.reason);
+    }
+    // A database that northd has not yet seen has no such row.
+    let results: Value = serde_json::from_slice(&results)?;
+    Ok(match Datum::deserialize(&results[0]["rows"][0]["options"]) {
+        Ok(Datum::Map(options)) => hazards(&options.into_iter().collect()),
+        _ => Vec::new(),
+    })
+}
+
+impl Session {
+    pub fn close(self, history: &mut History) {
+        history.progress = self.progress;
+    }
+
+    /// Its reply comes after the updates that show its effect.
+    pub fn transact(&mut self, id: u64, operations: &[Operation]) -> anyhow::Result<()> {
+        self.connection.send(id, "transact", Params(operations))
+    }
+
+    /// Loses nothing if it is cancelled.
+    pub async fn recv(&mut self) -> anyhow::Result<Event> {
+        loop {
+            match self.connection.recv().await? {
+                Message::Update { monitor, tables } if monitor == SERVER_MONITOR => {
+                    self.server.update(&tables)?;
+                    self.server.check(&mut self.progress, self.writes)?;
+                }
+                Message::Update { monitor, tables } => {
+                    let monitor = if monitor == Monitor::Foreign.name() { Monitor::Foreign } else { Monitor::Main };
+                    return Ok(Event::Update(monitor, tables));
+                }
+                Message::Reply { id, result } => {
+                    let outcome = outcome(result.as_deref())?;
+                    if let Err(Failure { reason, .. }) = &outcome {
+                        // A Raft leader that steps down cannot say whether its last entries will commit.
+                        ensure!(!reason.contains("cluster error"), "the outcome of a transaction is unknown: {reason}");
+                        ensure!(!reason.starts_with("not allowed"), "{READ_ONLY}: {reason}");
+                    }
+                    return Ok(Event::Reply(id, outcome));
+                }
+            }
+        }
+    }
+}
+
+struct Params<'a>(&'a [Operation]);
+
+impl Serialize for Params<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut seq = serializer.serialize_seq(None)?;
+        seq.serialize_element(DATABASE)?;
+        self.0.iter().try_for_each(|operation| seq.serialize_element(operation))?;
+        seq.end()
+    }
+}

@@ -1,0 +1,118 @@
+//! The rows that should exist, and a note of what changed in them.
+
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+
+use crate::northbound::rows::{Dirt, Member, RowId, Shape};
+
+#[derive(Default)]
+struct Row {
+    /// `None` while the row has members but no reason to exist.
+    shape: Option<Shape>,
+    /// How many reasons each member has to be here. Two pods can claim one
+    /// address, and two policies can isolate one pod.
+    members: FxHashMap<Member, u32>,
+}
+
+#[derive(Default)]
+pub struct Desired {
+    rows: FxHashMap<RowId, Box<Row>>,
+    /// `None` while nobody is going to ask.
+    dirt: Option<Dirt>,
+}
+
+impl Desired {
+    pub fn shape(&self, id: &RowId) -> Option<&Shape> {
+        self.rows.get(id)?.shape.as_ref()
+    }
+
+    pub fn shapes(&self) -> impl Iterator<Item = (&RowId, &Shape)> {
+        self.rows.iter().filter_map(|(id, row)| Some((id, row.shape.as_ref()?)))
+    }
+
+    pub fn members(&self, id: &RowId) -> impl Iterator<Item = Member> + use<'_> {
+        self.rows.get(id).into_iter().flat_map(|row| row.members.keys().copied())
+    }
+
+    pub fn size(&self, id: &RowId) -> usize {
+        self.rows.get(id).map_or(0, |row| row.members.len())
+    }
+
+    pub fn has(&self, id: &RowId, member: Member) -> bool {
+        self.rows.get(id).is_some_and(|row| row.members.contains_key(&member))
+    }
+
+    pub fn track(&mut self) {
+        self.dirt = Some(Dirt::default());
+    }
+
+    pub fn take_dirt(&mut self) -> Dirt {
+        self.dirt.take().unwrap_or_default()
+    }
+
+    /// Makes, changes or removes a row, and returns its old shape.
+    pub fn define(&mut self, id: &RowId, shape: Option<Shape>) -> Option<Shape> {
+        let row = self.rows.entry(id.clone()).or_default();
+        if let Some(dirt) = self.dirt.as_mut().filter(|_| row.shape != shape) {
+            match row.shape {
+                Some(_) => dirt.row(id).shape = true,
+                None => dirt.whole(id),
+            }
+        }
+        let old = std::mem::replace(&mut row.shape, shape);
+        if row.shape.is_none() && row.members.is_empty() {
+            self.rows.remove(id);
+        }
+        old
+    }
+
+    /// Counts a member in or out.
+    pub fn count(&mut self, id: &RowId, member: Member, step: Step) -> Counted {
+        let row = match self.rows.get_mut(id) {
+            Some(row) => row,
+            None => self.rows.entry(id.clone()).or_default(),
+        };
+        match (row.members.entry(member), step) {
+            (Entry::Occupied(mut entry), Step::Join) => {
+                *entry.get_mut() += 1;
+                return Counted::Unchanged;
+            }
+            (Entry::Occupied(mut entry), Step::Leave) if *entry.get() > 1 => {
+                *entry.get_mut() -= 1;
+                return Counted::Unchanged;
+            }
+            (Entry::Vacant(entry), Step::Join) => drop(entry.insert(1)),
+            (Entry::Occupied(entry), Step::Leave) => drop(entry.remove()),
+            (Entry::Vacant(_), Step::Leave) => unreachable!("{member:?} leaves {id} without having joined"),
+        }
+        if let Some(dirt) = self.dirt.as_mut().filter(|_| row.shape.is_some()) {
+            dirt.row(id).members.insert(member);
+        }
+        let is_first_or_last = row.members.len() == usize::from(step == Step::Join);
+        if row.members.is_empty() && row.shape.is_none() {
+            self.rows.remove(id);
+        }
+        if is_first_or_last { Counted::FirstOrLastMember } else { Counted::Member }
+    }
+
+    #[cfg(test)]
+    pub fn footprint(&self) -> usize {
+        self.rows.len()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Join,
+    Leave,
+}
+
+/// What counting a member did to its row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Counted {
+    /// The member has another reason to be there.
+    Unchanged,
+    Member,
+    FirstOrLastMember,
+}

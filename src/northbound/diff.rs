@@ -1,0 +1,119 @@
+//! How one row in the database differs from the model's.
+
+use internment::ArcIntern;
+use uuid::Uuid;
+
+use super::Replica;
+use super::replica::Stored;
+use crate::northbound::Desired;
+use crate::northbound::rows::{Acl, Dirt, Member, RowDirt, RowId, Shape, Table};
+
+pub enum Difference<'a> {
+    Missing(&'a Shape),
+    /// Not wanted. It may be deleted once no ACL names it; until then these members should leave.
+    Stale(&'a Stored, Vec<Member>),
+    Changed(&'a Stored, Edit<'a>),
+}
+
+pub struct Edit<'a> {
+    pub shape: &'a Shape,
+    pub external_ids: bool,
+    pub meter: bool,
+    pub junk: bool,
+    pub acls: Vec<AclEdit<'a>>,
+    pub join: Vec<Member>,
+    pub leave: Vec<Member>,
+}
+
+pub enum AclEdit<'a> {
+    Add(&'a Acl),
+    Update {
+        uuid: Uuid,
+        old: &'a Acl,
+        new: &'a Acl,
+    },
+    /// With the ACL, if it is ours.
+    Remove(Uuid, Option<&'a Acl>),
+}
+
+impl Edit<'_> {
+    pub fn changes_shape(&self) -> bool {
+        self.external_ids || self.meter || self.junk || !self.acls.is_empty()
+    }
+}
+
+/// Dirt on every row that either side has.
+pub fn everything(desired: &Desired, replica: &Replica) -> Dirt {
+    let ids = desired.shapes().map(|(id, _)| id).chain(replica.rows().map(|(id, _)| id));
+    Dirt(ids.map(|id| (id.clone(), RowDirt::WHOLE)).collect())
+}
+
+/// Compares the dirty parts of a row, at a cost that follows their size.
+pub fn compare<'a>(id: &RowId, dirt: &RowDirt, desired: &'a Desired, replica: &'a Replica) -> Option<Difference<'a>> {
+    let (shape, stored) = match (desired.shape(id), replica.row(id)) {
+        (Some(shape), Some(stored)) => (shape, stored),
+        (Some(shape), None) => return dirt.shape.then_some(Difference::Missing(shape)),
+        (None, None) => return None,
+        (None, Some(stored)) if stored.is_bookkeeping() => {
+            return None;
+        }
+        (None, Some(stored)) => {
+            return Some(Difference::Stale(
+                stored,
+                dirt.members.iter().copied().filter(|member| stored.members.contains(member)).collect(),
+            ));
+        }
+    };
+    let missing = |member: &Member| !stored.members.contains(member) && replica.can_hold(*member);
+    let unwanted = |member: &Member| !desired.has(id, *member);
+    let (join, leave) = if dirt.every_member {
+        (desired.members(id).filter(missing).collect(), stored.members.iter().copied().filter(unwanted).collect())
+    } else {
+        let (leave, join): (Vec<_>, Vec<_>) = dirt.members.iter().copied().partition(unwanted);
+        (
+            join.into_iter().filter(missing).collect(),
+            leave.into_iter().filter(|member| stored.members.contains(member)).collect(),
+        )
+    };
+    let edit = Edit {
+        shape,
+        external_ids: dirt.shape && shape.external_ids != stored.external_ids,
+        meter: dirt.shape && id.table == Table::Meter && replica.rate(stored) != Some(shape.rate),
+        junk: dirt.shape && !stored.junk.is_empty(),
+        acls: if dirt.shape && id.table == Table::PortGroup {
+            compare_acls(&shape.acls, stored, replica)
+        } else {
+            Vec::new()
+        },
+        join,
+        leave,
+    };
+    (edit.changes_shape() || !edit.join.is_empty() || !edit.leave.is_empty())
+        .then_some(Difference::Changed(stored, edit))
+}
+
+/// An ACL's identity within its group is its `external_ids`.
+fn compare_acls<'a>(wanted: &'a [ArcIntern<Acl>], group: &Stored, replica: &'a Replica) -> Vec<AclEdit<'a>> {
+    let mut unmatched: rustc_hash::FxHashMap<_, _> = wanted.iter().map(|acl| (&acl.external_ids, &**acl)).collect();
+    let mut edits = Vec::new();
+    for &uuid in &group.children {
+        let old = replica.acl(uuid);
+        match old.and_then(|old| Some((old, unmatched.remove(&old.external_ids)?))) {
+            Some((old, new)) if old == new => {}
+            Some((old, new)) => edits.push(AclEdit::Update { uuid, old, new }),
+            None => edits.push(AclEdit::Remove(uuid, old)),
+        }
+    }
+    edits.extend(wanted.iter().filter_map(|acl| unmatched.remove(&acl.external_ids)).map(AclEdit::Add));
+    edits
+}
+
+impl Replica {
+    /// A port that has just been deleted is in the model until its namespace's turn comes.
+    pub(super) fn can_hold(&self, member: Member) -> bool {
+        match member {
+            Member::Port(uuid) => self.topology.has_port(uuid),
+            Member::Address(_) => true,
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! The northbound database as data: the rows that should exist, a replica of those
+//! that do, and the operations that close the difference. Nothing here does I/O.
+
+mod desired;
+mod diff;
+mod replica;
+pub mod rows;
+mod signature;
+mod topology;
+mod write;
+
+pub use desired::{Counted, Desired, Step};
+pub use diff::{AclEdit, Difference, Edit, compare, everything};
+pub use replica::{Changes, Monitor, Replica};
+pub use signature::Signature;
+pub use write::{Batch, Fence};
+
+pub const DATABASE: &str = "OVN_Northbound";

@@ -1,0 +1,359 @@
+//! Our rows as the database has them, kept current from monitor updates.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use internment::ArcIntern;
+use rustc_hash::{FxHashMap, FxHashSet};
+use uuid::Uuid;
+
+use super::topology::Topology;
+use crate::cni::Cni;
+use crate::northbound::rows::{Acl, Dirt, Member, PREFIX, Pairs, RowId, Table, key};
+use crate::objects::{Change, Name};
+use crate::ovsdb::protocol::{Columns, Datum, for_each_row};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Monitor {
+    Main,
+    Foreign,
+}
+
+impl Monitor {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Main => "main",
+            Self::Foreign => "foreign",
+        }
+    }
+}
+
+/// A port group, address set or meter of ours.
+#[derive(Debug, Default)]
+pub struct Stored {
+    pub uuid: Uuid,
+    pub external_ids: Pairs,
+    pub members: FxHashSet<Member>,
+    /// Entries of an address set that we would never have written so.
+    pub junk: Vec<Name>,
+    /// A group's ACLs or a meter's bands.
+    pub children: Vec<Uuid>,
+    per_packet: bool,
+    fair: bool,
+}
+
+#[derive(Default)]
+struct Band {
+    rate: u32,
+    burst: u32,
+}
+
+/// What one update touched.
+#[derive(Default)]
+pub struct Changes {
+    pub dirt: Dirt,
+    pub objects: Vec<Change>,
+}
+
+pub struct Replica {
+    pub tiers: bool,
+    pub topology: Topology,
+    rows: FxHashMap<RowId, Box<Stored>>,
+    ids: FxHashMap<Uuid, RowId>,
+    acls: FxHashMap<Uuid, ArcIntern<Acl>>,
+    bands: FxHashMap<Uuid, Band>,
+    /// (child, parent)
+    parents: BTreeSet<(Uuid, Uuid)>,
+    /// How many of our ACLs name each set and meter.
+    named: FxHashMap<RowId, usize>,
+    foreign: FxHashMap<Uuid, RowId>,
+}
+
+impl Replica {
+    pub fn new(cni: Cni, tiers: bool) -> Self {
+        Self {
+            tiers,
+            topology: Topology::new(cni),
+            rows: FxHashMap::default(),
+            ids: FxHashMap::default(),
+            acls: FxHashMap::default(),
+            bands: FxHashMap::default(),
+            parents: BTreeSet::new(),
+            named: FxHashMap::default(),
+            foreign: FxHashMap::default(),
+        }
+    }
+
+    pub fn row(&self, id: &RowId) -> Option<&Stored> {
+        self.rows.get(id).map(|row| &**row)
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = (&RowId, &Stored)> {
+        self.rows.iter().map(|(id, row)| (id, &**row))
+    }
+
+    /// `None` for an ACL that someone else hung on a group of ours.
+    pub fn acl(&self, uuid: Uuid) -> Option<&Acl> {
+        self.acls.get(&uuid).map(|acl| &**acl)
+    }
+
+    pub fn acl_count(&self) -> usize {
+        self.acls.len()
+    }
+
+    pub fn times_named(&self, id: &RowId) -> usize {
+        self.named.get(id).copied().unwrap_or(0)
+    }
+
+    /// A meter's rate, if the meter is as we make them.
+    pub fn rate(&self, meter: &Stored) -> Option<u32> {
+        let [band] = meter.children[..] else { return None };
+        self.bands.get(&band).filter(|band| meter.per_packet && meter.fair && band.burst == 0).map(|band| band.rate)
+    }
+
+    /// Other owners' rows with names that we might want.
+    pub fn taken(&self) -> BTreeSet<RowId> {
+        self.foreign.values().cloned().collect()
+    }
+
+    /// Takes in a monitor's first reply.
+    pub fn load(&mut self, monitor: Monitor, json: &[u8]) -> serde_json::Result<()> {
+        self.read(monitor, json, None)?;
+        self.topology.settle(None);
+        Ok(())
+    }
+
+    pub fn update(&mut self, monitor: Monitor, json: &[u8]) -> serde_json::Result<Changes> {
+        let mut changes = Changes::default();
+        self.read(monitor, json, Some(&mut changes.dirt))?;
+        self.topology.settle(Some(&mut changes.objects));
+        Ok(changes)
+    }
+
+    fn read(&mut self, monitor: Monitor, json: &[u8], mut dirt: Option<&mut Dirt>) -> serde_json::Result<()> {
+        // A name can pass from one row to another within an update, in either order.
+        let mut arrivals = Vec::new();
+        for_each_row(json, |table, uuid, update| {
+            let columns = update.columns();
+            let dirt = dirt.as_deref_mut();
+            match (monitor, Table::ALL.into_iter().find(|named| named.as_str() == table)) {
+                (Monitor::Foreign, Some(table)) => self.update_foreign(table, uuid, columns),
+                (Monitor::Foreign, None) => {}
+                (Monitor::Main, Some(table)) => arrivals.extend(self.update_row(table, uuid, columns, dirt)),
+                (Monitor::Main, None) if table == "ACL" => self.update_acl(uuid, columns, dirt),
+                (Monitor::Main, None) if table == "Meter_Band" => self.update_band(uuid, columns, dirt),
+                (Monitor::Main, None) => self.topology.update(table, uuid, columns),
+            }
+        })?;
+        self.rows.reserve(arrivals.len());
+        for (id, row) in arrivals {
+            if let Some(dirt) = &mut dirt {
+                dirt.whole(&id);
+            }
+            self.ids.insert(row.uuid, id.clone());
+            self.rows.insert(id, row);
+        }
+        Ok(())
+    }
+
+    fn update_foreign(&mut self, table: Table, uuid: Uuid, columns: Option<Columns>) {
+        let Some(Columns(columns)) = columns else {
+            self.foreign.remove(&uuid);
+            return;
+        };
+        // When only its `external_ids` change, a row arrives as a `modify` with no column.
+        let Some((_, name)) = columns.into_iter().find(|(column, _)| column == "name") else { return };
+        let name = name.text();
+        if name.starts_with(PREFIX) {
+            self.foreign.insert(uuid, RowId { table, name });
+        } else {
+            self.foreign.remove(&uuid);
+        }
+    }
+
+    /// Returns the row if it is new or has a new name, for the caller to file.
+    fn update_row(
+        &mut self,
+        table: Table,
+        uuid: Uuid,
+        columns: Option<Columns>,
+        mut dirt: Option<&mut Dirt>,
+    ) -> Option<(RowId, Box<Stored>)> {
+        let stays = columns.as_ref().is_some_and(|columns| columns.0.iter().all(|(column, _)| column != "name"));
+        if let (true, Some(id)) = (stays, self.ids.get(&uuid)) {
+            let row = self.rows.get_mut(id)?;
+            for (column, datum) in columns?.0 {
+                let toggled = row.apply(&column, datum, &mut self.parents);
+                if let Some(dirt) = dirt.as_deref_mut().map(|dirt| dirt.row(id)) {
+                    dirt.shape |= toggled.is_empty() || !row.junk.is_empty();
+                    dirt.members.extend(toggled);
+                }
+            }
+            return None;
+        }
+        let old = self.ids.remove(&uuid).and_then(|id| {
+            if let Some(dirt) = dirt {
+                dirt.whole(&id);
+            }
+            self.rows.remove(&id)
+        });
+        let mut row = old.unwrap_or_else(|| Box::new(Stored { uuid, ..Stored::default() }));
+        let Some(Columns(columns)) = columns else {
+            for child in row.children {
+                self.parents.remove(&(child, uuid));
+            }
+            return None;
+        };
+        let mut name = Name::default();
+        for (column, datum) in columns {
+            match column.as_str() {
+                "name" => name = datum.text(),
+                column => drop(row.apply(column, datum, &mut self.parents)),
+            }
+        }
+        Some((RowId { table, name }, row))
+    }
+
+    fn update_acl(&mut self, uuid: Uuid, columns: Option<Columns>, mut dirt: Option<&mut Dirt>) {
+        let old = self.acls.remove(&uuid);
+        for id in old.iter().flat_map(|acl| acl.dependencies()) {
+            match self.named.get_mut(&id) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => {
+                    self.named.remove(&id);
+                    // It may have been kept for this ACL's sake alone.
+                    if let Some(dirt) = &mut dirt {
+                        dirt.row(&id).shape = true;
+                    }
+                }
+            }
+        }
+        if let Some(Columns(columns)) = columns {
+            let mut acl = old.as_deref().cloned().unwrap_or_default();
+            for (column, datum) in columns {
+                apply_to_acl(&mut acl, &column, datum);
+            }
+            for id in acl.dependencies() {
+                *self.named.entry(id).or_default() += 1;
+            }
+            self.acls.insert(uuid, ArcIntern::new(acl));
+        }
+        self.touch_parents(uuid, dirt);
+    }
+
+    fn update_band(&mut self, uuid: Uuid, columns: Option<Columns>, dirt: Option<&mut Dirt>) {
+        let mut band = self.bands.remove(&uuid).unwrap_or_default();
+        if let Some(Columns(columns)) = columns {
+            for (column, datum) in columns {
+                match column.as_str() {
+                    "rate" => band.rate = datum.integer(),
+                    "burst_size" => band.burst = datum.integer(),
+                    _ => {}
+                }
+            }
+            self.bands.insert(uuid, band);
+        }
+        self.touch_parents(uuid, dirt);
+    }
+
+    fn touch_parents(&self, child: Uuid, dirt: Option<&mut Dirt>) {
+        let Some(dirt) = dirt else { return };
+        for id in self
+            .parents
+            .range((child, Uuid::nil())..=(child, Uuid::max()))
+            .filter_map(|(_, parent)| self.ids.get(parent))
+        {
+            dirt.row(id).shape = true;
+        }
+    }
+
+    #[cfg(test)]
+    pub fn footprint(&self) -> usize {
+        self.rows.len()
+            + self.ids.len()
+            + self.acls.len()
+            + self.bands.len()
+            + self.parents.len()
+            + self.named.len()
+            + self.topology.footprint()
+    }
+}
+
+impl Stored {
+    /// Whether controllers keep the row for each other, and not for any policy.
+    pub fn is_bookkeeping(&self) -> bool {
+        matches!(self.external_ids.get(key::PURPOSE), Some(super::write::FENCE | super::signature::PURPOSE))
+    }
+
+    /// Applies one column's difference, and returns the members that came or went.
+    fn apply(&mut self, column: &str, datum: Datum, parents: &mut BTreeSet<(Uuid, Uuid)>) -> Vec<Member> {
+        let mut toggled = Vec::new();
+        match column {
+            "ports" => toggled.extend(datum.uuids().map(Member::Port)),
+            "addresses" => {
+                for text in datum.texts() {
+                    match text.parse::<IpAddr>() {
+                        Ok(address) if address.is_ipv4() || address.to_string() == text => {
+                            toggled.push(Member::Address(address))
+                        }
+                        _ => toggle(&mut self.junk, text),
+                    }
+                }
+            }
+            "acls" | "bands" => {
+                for child in datum.uuids() {
+                    if parents.insert((child, self.uuid)) {
+                        self.children.push(child);
+                    } else {
+                        parents.remove(&(child, self.uuid));
+                        self.children.retain(|other| *other != child);
+                    }
+                }
+            }
+            "external_ids" => patch(&mut self.external_ids, datum),
+            "unit" => self.per_packet = datum.text() == "pktps",
+            "fair" => self.fair = datum.boolean(),
+            _ => {}
+        }
+        if self.members.is_empty() {
+            self.members.reserve(toggled.len());
+        }
+        for member in &toggled {
+            if !self.members.remove(member) {
+                self.members.insert(*member);
+            }
+        }
+        toggled
+    }
+}
+
+fn apply_to_acl(acl: &mut Acl, column: &str, datum: Datum) {
+    match column {
+        "name" => acl.name = datum.texts().next(),
+        "direction" => acl.direction = datum.text(),
+        "tier" => acl.tier = datum.integer(),
+        "priority" => acl.priority = datum.integer(),
+        "match" => acl.r#match = datum.text(),
+        "action" => acl.action = datum.text(),
+        "log" => acl.log = datum.boolean(),
+        "severity" => acl.severity = datum.texts().next(),
+        "meter" => acl.meter = datum.texts().next(),
+        "label" => acl.label = datum.integer(),
+        "options" => patch(&mut acl.options, datum),
+        "external_ids" => patch(&mut acl.external_ids, datum),
+        _ => {}
+    }
+}
+
+pub(super) fn patch(pairs: &mut Pairs, difference: Datum) {
+    let mut map = pairs.to_vec();
+    difference.patch(&mut map);
+    *pairs = map.into_iter().collect();
+}
+
+pub(super) fn toggle(set: &mut Vec<Name>, element: Name) {
+    match set.iter().position(|other| *other == element) {
+        Some(at) => drop(set.remove(at)),
+        None => set.push(element),
+    }
+}

@@ -1,0 +1,217 @@
+//! The rows we own, in the one form that both the compiler's output and the
+//! database's contents take. ACLs and maps are interned, so the two share them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::IpAddr;
+
+use internment::ArcIntern;
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::objects::{Id, Kind, Name};
+
+/// The `external_ids` pair that makes a row ours.
+pub const MARK: (&str, &str) = ("ovn-netpol/managed", "true");
+/// The version of the row format.
+pub const FORMAT: (&str, &str) = ("ovn-netpol/format", "1");
+
+/// The other `external_ids` keys.
+pub mod key {
+    pub const PURPOSE: &str = "ovn-netpol/purpose";
+    pub const NAMESPACE: &str = "ovn-netpol/namespace";
+    pub const POLICY: &str = "ovn-netpol/policy";
+    pub const DIRECTION: &str = "ovn-netpol/direction";
+    pub const RULE: &str = "ovn-netpol/rule";
+    pub const TIER: &str = "ovn-netpol/tier";
+    pub const NODE: &str = "ovn-netpol/node";
+    pub const SELECTS: &str = "ovn-netpol/selects";
+    pub const PORT: &str = "ovn-netpol/port";
+    pub const WRITER: &str = "ovn-netpol/writer";
+    pub const LEADER: &str = "ovn-netpol/leader";
+}
+
+/// The address set in which northd keeps the MAC of its health checks. It is in the southbound database only.
+pub const HEALTH_CHECK_MAC: &str = "svc_monitor_mac";
+
+/// Every name we choose starts with this.
+pub const PREFIX: &str = "np_";
+
+/// The tables whose rows have names, in the order that they depend on each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Table {
+    Meter,
+    AddressSet,
+    PortGroup,
+}
+
+impl Table {
+    pub const ALL: [Self; 3] = [Self::Meter, Self::AddressSet, Self::PortGroup];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Meter => "Meter",
+            Self::AddressSet => "Address_Set",
+            Self::PortGroup => "Port_Group",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RowId {
+    pub table: Table,
+    pub name: Name,
+}
+
+impl fmt::Display for RowId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.table.as_str(), self.name)
+    }
+}
+
+/// An element of a port group or an address set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Member {
+    Port(Uuid),
+    Address(IpAddr),
+}
+
+/// An OVSDB map of strings, sorted by key. It is packed into one text, with a
+/// NUL, which OVSDB cannot store, after each string.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Pairs(ArcIntern<str>);
+
+impl Pairs {
+    /// The `external_ids` of a row of ours.
+    pub fn marked<'a>(purpose: &'a str, more: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        [MARK, FORMAT, (key::PURPOSE, purpose)].into_iter().chain(more).collect()
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.iter().find(|(k, _)| *k == key).map(|(_, value)| value)
+    }
+
+    pub fn to_vec(&self) -> Vec<(Name, Name)> {
+        self.iter().map(|(key, value)| (key.into(), value.into())).collect()
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut strings = self.0.split('\0');
+        std::iter::from_fn(move || strings.next().zip(strings.next()))
+    }
+
+    /// The Kubernetes object that these `external_ids` attribute their row to.
+    pub fn owner(&self) -> Option<Id> {
+        let [namespace, policy, node] = [key::NAMESPACE, key::POLICY, key::NODE].map(|key| self.get(key));
+        match (namespace, policy) {
+            (Some(namespace), Some(policy)) => Some(Id::new(Kind::NetworkPolicy, namespace, policy)),
+            (Some(namespace), None) => Some(Id::global(Kind::Namespace, namespace)),
+            (None, Some(policy)) => Some(Id::global(Kind::ClusterNetworkPolicy, policy)),
+            (None, None) => node.map(|node| Id::global(Kind::Node, node)),
+        }
+    }
+}
+
+impl<T: AsRef<str> + Ord> FromIterator<(T, T)> for Pairs {
+    fn from_iter<I: IntoIterator<Item = (T, T)>>(pairs: I) -> Self {
+        let mut pairs: Vec<_> = pairs.into_iter().collect();
+        pairs.sort_unstable();
+        let strings = pairs.iter().flat_map(|(key, value)| [key.as_ref(), value.as_ref()]);
+        Self(strings.flat_map(|text| text.split('\0').chain(["\0"])).collect::<String>().into())
+    }
+}
+
+impl Serialize for Pairs {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+/// An ACL's columns. They are plain text because someone else may have edited them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Acl {
+    pub name: Option<Name>,
+    pub direction: Name,
+    pub tier: u8,
+    pub priority: u16,
+    pub r#match: Name,
+    pub action: Name,
+    pub log: bool,
+    pub severity: Option<Name>,
+    pub meter: Option<Name>,
+    pub label: u32,
+    pub options: Pairs,
+    pub external_ids: Pairs,
+}
+
+impl Acl {
+    /// The address sets and the meter that the ACL names.
+    pub fn dependencies(&self) -> impl Iterator<Item = RowId> {
+        let sets = self.r#match.split('$').skip(1).map(|rest| {
+            let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '.');
+            RowId { table: Table::AddressSet, name: rest[..end.unwrap_or(rest.len())].into() }
+        });
+        sets.filter(|set| set.name != HEALTH_CHECK_MAC)
+            .chain(self.meter.clone().map(|name| RowId { table: Table::Meter, name }))
+    }
+}
+
+/// All of a row but its members.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Shape {
+    pub external_ids: Pairs,
+    /// For a port group.
+    pub acls: Box<[ArcIntern<Acl>]>,
+    /// For a meter: packets a second.
+    pub rate: u32,
+}
+
+impl Shape {
+    pub fn dependencies(&self) -> impl Iterator<Item = RowId> {
+        self.acls.iter().flat_map(|acl| acl.dependencies())
+    }
+}
+
+/// The parts of one row that may differ between the model and the database.
+#[derive(Clone, Debug, Default)]
+pub struct RowDirt {
+    pub shape: bool,
+    pub every_member: bool,
+    pub members: BTreeSet<Member>,
+}
+
+impl RowDirt {
+    pub const WHOLE: Self = Self { shape: true, every_member: true, members: BTreeSet::new() };
+}
+
+/// Where to look for differences. It never says what to write.
+#[derive(Clone, Debug, Default)]
+pub struct Dirt(pub BTreeMap<RowId, RowDirt>);
+
+impl Dirt {
+    pub fn row(&mut self, id: &RowId) -> &mut RowDirt {
+        self.0.entry(id.clone()).or_default()
+    }
+
+    pub fn whole(&mut self, id: &RowId) {
+        *self.row(id) = RowDirt::WHOLE;
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        for (id, dirt) in other.0 {
+            let row = self.0.entry(id).or_default();
+            row.shape |= dirt.shape;
+            row.every_member |= dirt.every_member;
+            row.members.extend(dirt.members);
+        }
+    }
+
+    /// Two namespaces can share one, when an address passes from a pod of one to a pod of the other.
+    pub fn shares_member(&self, other: &Self) -> bool {
+        other.0.iter().any(|(id, theirs)| self.0.get(id).is_some_and(|ours| !ours.members.is_disjoint(&theirs.members)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

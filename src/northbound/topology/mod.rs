@@ -1,0 +1,226 @@
+//! The CNI's switches and ports, turned into records for the model.
+
+mod route;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use uuid::Uuid;
+
+use super::replica::{patch, toggle};
+use crate::cni::{Cni, PortFacts};
+use crate::northbound::rows::Pairs;
+use crate::objects::{Change, Id, Kind, Name, Object, Port, Switch, Uid};
+use crate::ovsdb::protocol::{Columns, Datum};
+
+/// Keeps those keys of a map column that mean something to us. No two of a row's columns share such a key.
+fn note(notes: &mut Pairs, difference: Datum, keys: &[&str]) {
+    if let Datum::Map(mut pairs) = difference {
+        pairs.retain(|(key, _)| keys.contains(&key.as_str()));
+        patch(notes, Datum::Map(pairs));
+    }
+}
+
+#[derive(Default)]
+struct PortRow {
+    name: Name,
+    on_router: bool,
+    /// Whether it has a `type`, which the ports of pods and nodes do not.
+    special: bool,
+    addresses: Vec<Name>,
+    /// For a router port, its MAC.
+    dynamic_addresses: Name,
+    notes: Pairs,
+}
+
+impl PortRow {
+    fn identify(&self, cni: Cni) -> Option<Id> {
+        if self.on_router {
+            return Some(Id::global(Kind::RouterPort, self.name.clone()));
+        }
+        cni.identify(&PortFacts {
+            name: &self.name,
+            pod: self.notes.get("pod"),
+            namespace: self.notes.get("namespace"),
+        })
+        .filter(|_| !self.special)
+    }
+
+    fn words(&self) -> impl Iterator<Item = &str> {
+        self.addresses.iter().chain([&self.dynamic_addresses]).flat_map(|entry| entry.split_whitespace())
+    }
+
+    fn ips(&self) -> impl Iterator<Item = IpAddr> {
+        self.words().filter_map(|word| word.split('/').next()?.parse().ok())
+    }
+
+    fn record(&self, uuid: Uuid) -> Object {
+        let addresses: BTreeSet<_> = self.ips().collect();
+        let pod = self.notes.get("iface-id-ver").filter(|uid| !uid.is_empty()).map(Uid::from);
+        Object::Port(Arc::new(Port { uuid, addresses: addresses.into_iter().collect(), pod }))
+    }
+}
+
+#[derive(Default)]
+struct SwitchRow {
+    notes: Pairs,
+    ports: FxHashSet<Uuid>,
+    /// The ports that are not a pod's main port.
+    others: BTreeSet<Uuid>,
+    /// Ports that came or went in the update under way.
+    toggled: Vec<Uuid>,
+}
+
+pub struct Topology {
+    cni: Cni,
+    ports: FxHashMap<Uuid, Box<PortRow>>,
+    switches: FxHashMap<Uuid, SwitchRow>,
+    /// Ports touched by the update under way. For those that existed, whom they belonged to.
+    touched_ports: BTreeMap<Uuid, Option<Option<Id>>>,
+    touched_switches: BTreeSet<Uuid>,
+}
+
+impl Topology {
+    pub(super) fn new(cni: Cni) -> Self {
+        Self {
+            cni,
+            ports: FxHashMap::default(),
+            switches: FxHashMap::default(),
+            touched_ports: BTreeMap::new(),
+            touched_switches: BTreeSet::new(),
+        }
+    }
+
+    pub fn has_port(&self, uuid: Uuid) -> bool {
+        self.ports.contains_key(&uuid)
+    }
+
+    pub fn port_name(&self, uuid: Uuid) -> Option<&Name> {
+        self.ports.get(&uuid).map(|port| &port.name)
+    }
+
+    /// Whom the ports would belong to under a CNI profile.
+    pub fn owners(&self, cni: Cni) -> impl Iterator<Item = Id> {
+        self.ports.values().filter_map(move |port| port.identify(cni))
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = (Id, Object)> {
+        let ports = self.ports.keys().filter_map(|uuid| self.port(*uuid));
+        ports.chain(self.switches.keys().map(|uuid| self.switch(*uuid)).filter_map(|(id, switch)| Some((id, switch?))))
+    }
+
+    pub(super) fn update(&mut self, table: &str, uuid: Uuid, columns: Option<Columns>) {
+        if table == "Logical_Switch" {
+            return self.update_switch(uuid, columns);
+        }
+        let old = self.ports.remove(&uuid);
+        self.touched_ports.insert(uuid, old.as_ref().map(|old| old.identify(self.cni)));
+        let Some(Columns(columns)) = columns else { return };
+        let mut port = old.unwrap_or_default();
+        port.on_router = table == "Logical_Router_Port";
+        for (column, datum) in columns {
+            match column.as_str() {
+                "name" => port.name = datum.text(),
+                "type" => port.special = !datum.text().is_empty(),
+                "addresses" | "networks" => datum.texts().for_each(|entry| toggle(&mut port.addresses, entry)),
+                "dynamic_addresses" | "mac" => port.dynamic_addresses = datum.text(),
+                "external_ids" => note(&mut port.notes, datum, &["pod", "namespace"]),
+                "options" => note(&mut port.notes, datum, &["iface-id-ver"]),
+                _ => {}
+            }
+        }
+        port.addresses.shrink_to_fit();
+        self.ports.insert(uuid, port);
+    }
+
+    fn update_switch(&mut self, uuid: Uuid, columns: Option<Columns>) {
+        self.touched_switches.insert(uuid);
+        let Some(Columns(columns)) = columns else {
+            return drop(self.switches.remove(&uuid));
+        };
+        let switch = self.switches.entry(uuid).or_default();
+        for (column, datum) in columns {
+            match column.as_str() {
+                "ports" => switch.toggled.extend(datum.uuids()),
+                "external_ids" => note(&mut switch.notes, datum, &["vendor"]),
+                "other_config" => note(&mut switch.notes, datum, &["subnet"]),
+                _ => {}
+            }
+        }
+    }
+
+    /// Ends an update, and lists the records that it may have changed.
+    pub(super) fn settle(&mut self, changes: Option<&mut Vec<Change>>) {
+        let touched = std::mem::take(&mut self.touched_ports);
+        let owner = |uuid: &Uuid| self.ports.get(uuid).map(|port| port.identify(self.cni));
+        let reassigned: Vec<_> = (touched.iter())
+            .filter(|(uuid, before)| before.is_some() && owner(uuid).is_some_and(|now| Some(now) != **before))
+            .map(|(uuid, _)| *uuid)
+            .collect();
+        if !reassigned.is_empty() {
+            self.touched_switches.extend(self.switches.keys());
+        }
+        let switches = std::mem::take(&mut self.touched_switches);
+        for uuid in &switches {
+            let Some(switch) = self.switches.get_mut(uuid) else { continue };
+            let toggled = std::mem::take(&mut switch.toggled);
+            for port in &toggled {
+                if !switch.ports.remove(port) {
+                    switch.ports.insert(*port);
+                }
+            }
+            for port in toggled.iter().chain(&reassigned) {
+                if switch.ports.contains(port) && owner(port).flatten().is_none_or(|id| id.kind != Kind::PodPort) {
+                    switch.others.insert(*port);
+                } else {
+                    switch.others.remove(port);
+                }
+            }
+        }
+        let Some(changes) = changes else { return };
+        // Switches go first, so that the gate never reaches one before its router port is admitted.
+        changes.extend(switches.into_iter().map(|uuid| self.switch(uuid)));
+        let mut ports: BTreeMap<_, _> = touched.values().flatten().flatten().map(|id| (id.clone(), None)).collect();
+        ports.extend(touched.keys().filter_map(|uuid| self.port(*uuid)).map(|(id, port)| (id, Some(port))));
+        changes.extend(ports);
+    }
+
+    fn port(&self, uuid: Uuid) -> Option<(Id, Object)> {
+        let port = self.ports.get(&uuid)?;
+        Some((port.identify(self.cni)?, port.record(uuid)))
+    }
+
+    fn switch(&self, uuid: Uuid) -> Change {
+        let switch = self.switches.get(&uuid).filter(|switch| self.is_for_pods(switch));
+        let record = switch
+            .map(|switch| Object::Switch(Arc::new(Switch { other_ports: switch.others.iter().copied().collect() })));
+        (Id::global(Kind::Switch, uuid.to_string()), record)
+    }
+
+    /// A switch counts before its first pod arrives, or that pod would find no gate.
+    fn is_for_pods(&self, switch: &SwitchRow) -> bool {
+        let has_node = || {
+            (switch.others.iter()).any(|port| {
+                self.ports.get(port).and_then(|p| p.identify(self.cni)).is_some_and(|id| id.kind == Kind::NodePort)
+            })
+        };
+        switch.ports.len() > switch.others.len()
+            || match self.cni {
+                Cni::OvnKubernetes => has_node(),
+                // Every subnet but the one that joins the nodes.
+                Cni::KubeOvn => {
+                    (switch.notes.get("vendor").is_some_and(|v| v == "kube-ovn")
+                        || switch.notes.get("subnet").is_some())
+                        && !has_node()
+                }
+            }
+    }
+
+    #[cfg(test)]
+    pub fn footprint(&self) -> usize {
+        self.ports.len()
+            + self.switches.values().map(|switch| 1 + switch.ports.len() + switch.others.len()).sum::<usize>()
+    }
+}

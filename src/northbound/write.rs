@@ -1,0 +1,271 @@
+//! Turns differences into the operations of one transaction.
+//!
+//! Whatever an ACL names is created with it, and deleted only when no ACL will
+//! name it any more, so no committed state has a dangling name.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use smol_str::{ToSmolStr, format_smolstr};
+use uuid::Uuid;
+
+use super::replica::Stored;
+use super::{AclEdit, Difference, Edit, Replica, compare};
+use crate::northbound::Desired;
+use crate::northbound::rows::{Acl, Dirt, MARK, Member, Pairs, RowId, Shape, Table, key};
+use crate::objects::Name;
+use crate::ovsdb::protocol::{Atom, Datum, Operation, Verb};
+
+type Columns = Vec<(&'static str, Datum)>;
+
+/// The purpose of the row that holds the leader's token.
+pub(super) const FENCE: &str = "fence";
+
+#[derive(Default)]
+pub struct Batch {
+    pub operations: Vec<Operation>,
+    /// The row that each operation is for.
+    pub rows: Vec<RowId>,
+}
+
+impl Batch {
+    pub fn new(dirt: &Dirt, desired: &Desired, replica: &Replica) -> Self {
+        let mut writer =
+            Writer { batch: Self::default(), desired, replica, naming: BTreeMap::new(), created: BTreeSet::new() };
+        let mut stale = Vec::new();
+        for (id, dirt) in &dirt.0 {
+            match compare(id, dirt, desired, replica) {
+                Some(Difference::Missing(shape)) => writer.create(id, shape),
+                Some(Difference::Changed(stored, edit)) => writer.edit(id, stored, edit),
+                Some(Difference::Stale(stored, leave)) => stale.push((id, stored, leave)),
+                None => {}
+            }
+        }
+        // Groups first: their ACLs go with them, which is what frees the sets.
+        for (id, stored, leave) in stale.into_iter().rev() {
+            writer.retire(id, stored, leave);
+        }
+        writer.batch
+    }
+
+    /// Removes every row of ours, the fence and the signature too.
+    pub fn cleanup(replica: &Replica) -> Self {
+        let desired = Desired::default();
+        let mut batch = Self::new(&super::everything(&desired, replica), &desired, replica);
+        for (id, row) in replica.rows().filter(|(_, row)| row.is_bookkeeping()) {
+            batch.push(id, id.table.as_str(), Verb::Delete { r#where: ours(row.uuid) });
+        }
+        batch
+    }
+
+    fn push(&mut self, id: &RowId, table: &'static str, verb: Verb) {
+        self.operations.push(Operation { table, verb });
+        self.rows.push(id.clone());
+    }
+}
+
+struct Writer<'a> {
+    batch: Batch,
+    desired: &'a Desired,
+    replica: &'a Replica,
+    /// By how many this transaction changes the number of ACLs that name each row.
+    naming: BTreeMap<RowId, isize>,
+    created: BTreeSet<RowId>,
+}
+
+impl Writer<'_> {
+    fn create(&mut self, id: &RowId, shape: &Shape) {
+        if !self.created.insert(id.clone()) {
+            return;
+        }
+        let mut row = vec![("name", Datum::one(&id.name)), ("external_ids", map(&shape.external_ids))];
+        let members = self.desired.members(id).filter(|member| self.replica.can_hold(*member));
+        match id.table {
+            Table::Meter => row.extend(self.meter(id, shape.rate)),
+            Table::AddressSet => row.push(("addresses", set(members))),
+            Table::PortGroup => {
+                row.push(("ports", set(members)));
+                row.push(("acls", Datum::set(shape.acls.iter().map(|acl| self.add_acl(id, acl)))));
+            }
+        }
+        self.batch.push(id, id.table.as_str(), Verb::Insert { name: None, row });
+    }
+
+    fn edit(&mut self, id: &RowId, stored: &Stored, edit: Edit) {
+        let mut row = Vec::new();
+        if edit.external_ids {
+            row.push(("external_ids", map(&edit.shape.external_ids)));
+        }
+        if edit.meter {
+            row.extend(self.meter(id, edit.shape.rate));
+        }
+        if !row.is_empty() {
+            self.batch.push(id, id.table.as_str(), Verb::Update { r#where: ours(stored.uuid), row });
+        }
+        let (mut added, mut removed) = (Vec::new(), Vec::new());
+        for acl in edit.acls {
+            match acl {
+                AclEdit::Add(acl) => added.push(self.add_acl(id, acl)),
+                AclEdit::Update { uuid, old, new } => {
+                    self.release(old);
+                    let row = self.acl(new);
+                    self.batch.push(id, "ACL", Verb::Update { r#where: ours(uuid), row });
+                }
+                // The database deletes an ACL that nothing refers to.
+                AclEdit::Remove(uuid, old) => {
+                    old.into_iter().for_each(|old| self.release(old));
+                    removed.push(uuid);
+                }
+            }
+        }
+        let members = member_column(id);
+        self.mutate(
+            id,
+            stored,
+            [
+                (members, "delete", Datum::set(stored.junk.iter().filter(|_| edit.junk))),
+                (members, "delete", set(edit.leave)),
+                (members, "insert", set(edit.join)),
+                ("acls", "delete", Datum::set(removed)),
+                ("acls", "insert", Datum::Set(added)),
+            ],
+        );
+    }
+
+    fn retire(&mut self, id: &RowId, stored: &Stored, leave: Vec<Member>) {
+        if self.replica.times_named(id).saturating_add_signed(self.naming.get(id).copied().unwrap_or(0)) > 0 {
+            return self.mutate(id, stored, [(member_column(id), "delete", set(leave))]);
+        }
+        for acl in stored.children.iter().filter_map(|uuid| self.replica.acl(*uuid)) {
+            self.release(acl);
+        }
+        self.batch.push(id, id.table.as_str(), Verb::Delete { r#where: ours(stored.uuid) });
+    }
+
+    fn mutate<const N: usize>(
+        &mut self,
+        id: &RowId,
+        stored: &Stored,
+        mutations: [(&'static str, &'static str, Datum); N],
+    ) {
+        let mutations: Vec<_> =
+            mutations.into_iter().filter(|(_, _, datum)| *datum != Datum::Set(Vec::new())).collect();
+        if !mutations.is_empty() {
+            self.batch.push(id, id.table.as_str(), Verb::Mutate { r#where: ours(stored.uuid), mutations });
+        }
+    }
+
+    fn insert_child(&mut self, parent: &RowId, table: &'static str, row: Columns) -> Atom {
+        let name = format_smolstr!("r{}", self.batch.operations.len());
+        self.batch.push(parent, table, Verb::Insert { name: Some(name.clone()), row });
+        Atom::Named(name)
+    }
+
+    fn add_acl(&mut self, group: &RowId, acl: &Acl) -> Atom {
+        let mut row = self.acl(acl);
+        // A new row has these defaults anyway, and the server's time goes by the column.
+        let defaults = [Datum::Set(Vec::new()), Datum::Map(Vec::new()), Datum::one(false), Datum::one(0)];
+        row.retain(|(_, datum)| !defaults.contains(datum));
+        self.insert_child(group, "ACL", row)
+    }
+
+    /// An ACL's columns, after making sure of what it names.
+    fn acl(&mut self, acl: &Acl) -> Columns {
+        for id in acl.dependencies() {
+            if let (None, Some(shape)) = (self.replica.row(&id), self.desired.shape(&id)) {
+                self.create(&id, shape);
+            }
+            *self.naming.entry(id).or_default() += 1;
+        }
+        let mut row = vec![
+            ("name", Datum::set(&acl.name)),
+            ("direction", Datum::one(&acl.direction)),
+            ("priority", Datum::one(u32::from(acl.priority))),
+            ("match", Datum::one(&acl.r#match)),
+            ("action", Datum::one(&acl.action)),
+            ("log", Datum::one(acl.log)),
+            ("severity", Datum::set(&acl.severity)),
+            ("meter", Datum::set(&acl.meter)),
+            ("label", Datum::one(acl.label)),
+            ("options", map(&acl.options)),
+            ("external_ids", map(&acl.external_ids)),
+        ];
+        row.extend(self.replica.tiers.then(|| ("tier", Datum::one(u32::from(acl.tier)))));
+        row
+    }
+
+    fn release(&mut self, acl: &Acl) {
+        for id in acl.dependencies() {
+            *self.naming.entry(id).or_default() -= 1;
+        }
+    }
+
+    fn meter(&mut self, id: &RowId, rate: u32) -> Columns {
+        let band = vec![
+            ("action", Datum::one("drop")),
+            ("rate", Datum::one(rate)),
+            ("external_ids", map(&Pairs::marked("logging", []))),
+        ];
+        let band = self.insert_child(id, "Meter_Band", band);
+        // A fair meter gives each ACL a budget of its own.
+        vec![("unit", Datum::one("pktps")), ("fair", Datum::one(true)), ("bands", Datum::one(band))]
+    }
+}
+
+/// The row in which the leader keeps its token. Every transaction of a leader
+/// requires its own token there, so a deposed one cannot write.
+pub struct Fence(pub RowId);
+
+impl Fence {
+    /// The token that the replica shows.
+    pub fn holder(&self, replica: &Replica) -> Option<Name> {
+        replica.row(&self.0).map(|row| row.external_ids.get(key::LEADER).unwrap_or_default().into())
+    }
+
+    pub fn require(&self, replica: &Replica, token: &Name) -> Operation {
+        let token = Datum::Map(vec![(key::LEADER.into(), token.clone())]);
+        let uuid = replica.row(&self.0).map_or(Uuid::nil(), |row| row.uuid);
+        let r#where = vec![("_uuid", "==", Datum::one(uuid)), ("external_ids", "includes", token)];
+        Operation { table: self.0.table.as_str(), verb: Verb::Require { r#where, until: () } }
+    }
+
+    /// Takes the fence, provided that it still is as the replica shows it.
+    pub fn claim(&self, replica: &Replica, token: &Name) -> Vec<Operation> {
+        let mut row = vec![("external_ids", map(&Pairs::marked(FENCE, [(key::LEADER, token.as_str())])))];
+        let verbs = match replica.row(&self.0) {
+            Some(old) => {
+                let r#where =
+                    vec![("_uuid", "==", Datum::one(old.uuid)), ("external_ids", "==", map(&old.external_ids))];
+                vec![Verb::Require { r#where, until: () }, Verb::Update { r#where: ours(old.uuid), row }]
+            }
+            // Names are unique, so of two inserts one fails.
+            None => {
+                row.push(("name", Datum::one(&self.0.name)));
+                vec![Verb::Insert { name: None, row }]
+            }
+        };
+        verbs.into_iter().map(|verb| Operation { table: self.0.table.as_str(), verb }).collect()
+    }
+}
+
+/// Matches the row only while it still has our mark.
+fn ours(uuid: Uuid) -> Vec<(&'static str, &'static str, Datum)> {
+    vec![
+        ("_uuid", "==", Datum::one(uuid)),
+        ("external_ids", "includes", Datum::Map(vec![(MARK.0.into(), MARK.1.into())])),
+    ]
+}
+
+fn member_column(id: &RowId) -> &'static str {
+    if id.table == Table::PortGroup { "ports" } else { "addresses" }
+}
+
+fn map(pairs: &Pairs) -> Datum {
+    Datum::Map(pairs.to_vec())
+}
+
+fn set(members: impl IntoIterator<Item = Member>) -> Datum {
+    Datum::set(members.into_iter().map(|member| match member {
+        Member::Port(uuid) => Atom::Uuid(uuid),
+        Member::Address(address) => Atom::Text(address.to_smolstr()),
+    }))
+}

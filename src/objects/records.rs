@@ -1,0 +1,97 @@
+//! The records of everything but policies.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use uuid::Uuid;
+
+use super::{Created, Labels, LogLevels, Name, NamedPort, Policy, Problem, Uid};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Namespace {
+    pub uid: Uid,
+    pub labels: Labels,
+    pub log: LogLevels,
+    pub problems: Vec<Problem>,
+}
+
+/// A pod on the pod network that has not finished. No other pod has a record.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub uid: Uid,
+    pub labels: Labels,
+    pub node: Name,
+    /// From the status, or until that has any, from the CNI's annotation.
+    pub addresses: Box<[IpAddr]>,
+    /// Whether the addresses are from the annotation.
+    pub annotated: bool,
+    pub created: Created,
+    pub terminating: bool,
+    /// Sorted and distinct.
+    pub ports: Arc<[NamedPort]>,
+    /// The KubeVirt machine that the pod runs.
+    pub machine: Option<Name>,
+    /// `kind/name` of the controller that made the pod.
+    pub workload: Option<Name>,
+    pub running: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub labels: Labels,
+    pub internal: Vec<IpAddr>,
+    pub external: Vec<IpAddr>,
+    /// ovn-kubernetes: the node's pod subnets.
+    pub subnets: Vec<IpNet>,
+    /// ovn-kubernetes: the node's place in the join subnet.
+    pub number: Option<u32>,
+    /// ovn-kubernetes: the gateway router's addresses, where they are annotated.
+    pub gateway: Vec<IpAddr>,
+}
+
+/// A switch port or a router port.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Port {
+    pub uuid: Uuid,
+    pub addresses: Box<[IpAddr]>,
+    /// The pod that the port was made for, where the CNI records it.
+    pub pod: Option<Uid>,
+}
+
+/// A switch that pods attach to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Switch {
+    /// Every port on it that is not a pod's main port.
+    pub other_ports: Box<[Uuid]>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Object {
+    Namespace(Arc<Namespace>),
+    Node(Arc<Node>),
+    Pod(Arc<Pod>),
+    Policy(Arc<Policy>),
+    Port(Arc<Port>),
+    Switch(Arc<Switch>),
+}
+
+impl Object {
+    pub fn problems(&self) -> &[Problem] {
+        match self {
+            Self::Namespace(namespace) => &namespace.problems,
+            Self::Policy(policy) => &policy.problems,
+            _ => &[],
+        }
+    }
+
+    /// The UID of an object that can be told of its problems.
+    pub fn uid(&self) -> Option<&Uid> {
+        match self {
+            Self::Namespace(namespace) => Some(&namespace.uid),
+            Self::Pod(pod) => Some(&pod.uid),
+            Self::Policy(policy) => Some(&policy.uid),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Whether pods and ports find each other, which they do not under the wrong `--cni`.
+
+use rustc_hash::FxHashSet;
+
+use super::Engine;
+use crate::cni::Cni;
+use crate::objects::{Id, Kind};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Coverage {
+    pub with_port: usize,
+    /// Pods that should get a port in this database and have none yet.
+    pub waiting: usize,
+    /// Those of them that are already running.
+    pub running_without_port: usize,
+    /// The profile under which some of those would have one.
+    pub better_profile: Option<Cni>,
+}
+
+impl Engine {
+    pub fn coverage(&self) -> Coverage {
+        let mut coverage = Coverage::default();
+        let Some(replica) = self.replica.as_ref().filter(|_| self.is_warm()) else { return coverage };
+        let cni = self.model.settings().cni;
+        // An ovn-kubernetes database may hold just some nodes, and then it has just their ports.
+        let nodes: FxHashSet<_> = self.model.cluster().of_kind(Kind::NodePort).map(|(id, _)| &id.name).collect();
+        let is_local = |node| cni != Cni::OvnKubernetes || nodes.is_empty() || nodes.contains(node);
+        let mut running = FxHashSet::default();
+        for (endpoint, pod) in
+            self.model.endpoints().iter().filter_map(|endpoint| Some((endpoint, endpoint.pod.as_ref()?)))
+        {
+            if endpoint.ports().next().is_some() {
+                coverage.with_port += 1;
+            } else if is_local(&pod.node) {
+                coverage.waiting += 1;
+                running.extend(
+                    pod.running
+                        .then(|| Id::new(Kind::PodPort, endpoint.id.namespace.clone(), endpoint.id.name.clone())),
+                );
+            }
+        }
+        coverage.running_without_port = running.len();
+        let other = cni.other();
+        coverage.better_profile =
+            (!running.is_empty() && replica.topology.owners(other).any(|id| running.contains(&id))).then_some(other);
+        coverage
+    }
+}

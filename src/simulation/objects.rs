@@ -1,0 +1,73 @@
+//! Objects for simulations, read by the real decoder. Each call makes a new UID.
+
+use std::cell::Cell;
+
+use serde_json::{Value, json};
+
+use crate::cni::Cni;
+use crate::kubernetes::kinds::Decoder;
+use crate::objects::{Change, Id, Kind, LOG_ANNOTATION, Object};
+
+thread_local!(static LAST_UID: Cell<u64> = const { Cell::new(0) });
+
+pub fn id(kind: Kind, path: &str) -> Id {
+    let (namespace, name) = path.split_once('/').unwrap_or(("", path));
+    Id::new(kind, namespace, name)
+}
+
+pub fn gone(kind: Kind, path: &str) -> Change {
+    (id(kind, path), None)
+}
+
+pub fn object(kind: Kind, path: &str, body: Value) -> Change {
+    object_under(Cni::default(), kind, path, body)
+}
+
+pub fn object_under(cni: Cni, kind: Kind, path: &str, mut body: Value) -> Change {
+    let id = id(kind, path);
+    LAST_UID.set(LAST_UID.get() + 1);
+    for (field, value) in
+        [("namespace", id.namespace.to_string()), ("name", id.name.to_string()), ("uid", LAST_UID.get().to_string())]
+    {
+        body["metadata"][field] = value.into();
+    }
+    (id, Decoder { cni }.decode(kind, body).unwrap().object)
+}
+
+pub fn uid(object: &Object) -> String {
+    let Object::Pod(pod) = object else { panic!("not a pod") };
+    pod.uid.to_string()
+}
+
+pub fn namespace(name: &str, team: &str, logging: &str) -> Change {
+    object(
+        Kind::Namespace,
+        name,
+        json!({"metadata": {"labels": {"team": team}, "annotations": {LOG_ANNOTATION: logging}}}),
+    )
+}
+
+pub fn pod_body(app: &str, addresses: &[&str]) -> Value {
+    let addresses: Vec<_> = addresses.iter().map(|ip| json!({"ip": ip})).collect();
+    json!({"metadata": {"labels": {"app": app}}, "spec": {"nodeName": "n1"}, "status": {"phase": "Running", "podIPs": addresses}})
+}
+
+pub fn pod(path: &str, app: &str, address: &str) -> Change {
+    object(Kind::Pod, path, pod_body(app, &[address]))
+}
+
+pub fn app(name: &str) -> Value {
+    json!({"matchLabels": {"app": name}})
+}
+
+pub fn policy(path: &str, spec: Value) -> Change {
+    object(Kind::NetworkPolicy, path, json!({"spec": spec}))
+}
+
+/// Lets app `from` of any namespace reach app `to`.
+pub fn allow(path: &str, from: &str, to: &str) -> Change {
+    policy(
+        path,
+        json!({"podSelector": app(to), "ingress": [{"from": [{"namespaceSelector": {}, "podSelector": app(from)}]}]}),
+    )
+}

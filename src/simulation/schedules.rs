@@ -1,0 +1,250 @@
+//! Random schedules of changes, deliveries and faults.
+//!
+//! `SIM_SCHEDULES` says how many to run, and `SIM_SEED` replays one, printing its steps.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::objects::{app, gone, namespace, object, object_under, pod_body, policy, uid};
+use super::{Sim, UNLIMITED};
+use crate::cni::Cni;
+use crate::compile::{Budget, Settings};
+use crate::objects::Kind;
+
+const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
+const NODES: [&str; 2] = ["n1", "n2"];
+const TIMES: [&str; 2] = ["2020-01-01T00:00:00Z", "2021-01-01T00:00:00Z"];
+const APPS: [&str; 2] = ["a", "b"];
+/// So few that pods often take each other's.
+const ADDRESSES: [&str; 6] = ["10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.4", "fd00::1", "fd00::2"];
+/// So small that a second policy, or a second number for a port name, is often past it.
+const TIGHT_BUDGET: Budget = Budget { rules: 3, terms: 12, overlap: 100, numbers_per_pod: 1, numbers_per_namespace: 1 };
+const STEPS: usize = 200;
+
+pub struct Schedule {
+    rng: Rng,
+    pub sim: Sim,
+    /// Whether outsiders edit our rows in this schedule.
+    meddling: bool,
+    verbose: bool,
+}
+
+impl Schedule {
+    pub fn new(seed: u64, verbose: bool) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let settings = Settings {
+            cni: if rng.bool() { Cni::OvnKubernetes } else { Cni::KubeOvn },
+            strict_admission: rng.u8(..4) == 0,
+            host_network_namespace: NAMESPACES[2].into(),
+            budget: if rng.bool() { Budget::default() } else { TIGHT_BUDGET },
+            ..Settings::for_tests()
+        };
+        let sim = Sim::new(settings, if rng.u8(..3) > 0 { UNLIMITED } else { rng.usize(1..6000) });
+        Self { meddling: rng.u8(..3) == 0, rng, sim, verbose }
+    }
+
+    pub fn run(&mut self) {
+        for name in NAMESPACES {
+            self.sim.change(namespace(name, "a", ""));
+        }
+        (0..self.rng.u8(..16)).for_each(|_| self.change());
+        (0..STEPS).for_each(|_| self.step());
+        self.sim.settle();
+
+        let commits = self.sim.commits;
+        self.sim.crash();
+        self.sim.settle();
+        assert_eq!(self.sim.commits, commits, "a restart with nothing changed wrote something");
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())]
+    }
+
+    fn step(&mut self) {
+        if self.rng.u8(..5) == 0 {
+            return self.step_standby();
+        }
+        let (kind, roll) = (self.pick(&Kind::WATCHED), self.rng.u8(..200));
+        let batch = self.pick(&[1, 1, 2, 3, usize::MAX]);
+        let sim = &mut self.sim;
+        let what = match roll {
+            0..50 => ("change", self.change()),
+            _ if !sim.leader.watches.contains_key(&kind) => ("first list", sim.list(kind)),
+            _ if sim.leader.connection.is_none() && roll % 2 == 0 => ("connect", sim.connect()),
+            50..95 => {
+                let kinds = [kind, Kind::Pod, Kind::NetworkPolicy];
+                ("deliver", _ = kinds.into_iter().any(|kind| sim.leader.deliver(kind, batch, sim.now)))
+            }
+            95..125 => ("send", _ = sim.send()),
+            125..145 => ("serve", _ = sim.serve(false)),
+            145..152 => ("refuse", _ = sim.serve(true)),
+            152..180 => ("receive", (0..self.rng.u8(1..5)).for_each(|_| _ = sim.receive())),
+            180..184 => ("flush", sim.flush()),
+            184..188 => ("wait", sim.wait(Duration::from_millis(self.rng.u64(..1000)))),
+            188..190 => ("relist", sim.list(kind)),
+            190 => ("cut", sim.cut()),
+            191 => ("crash", sim.crash()),
+            192 => ("poison", sim.poison = Some("np_red_".to_owned())),
+            193 if self.meddling => ("land late", sim.land_late()),
+            194..198 if self.meddling => ("meddle", sim.meddle(&mut self.rng)),
+            _ => ("settle", sim.settle()),
+        };
+        if self.verbose {
+            println!("{} ({kind}), {:?}", what.0, self.sim.promise);
+        }
+    }
+
+    /// The standby hears of changes less often than the leader, and so in larger batches.
+    fn step_standby(&mut self) {
+        let (kind, roll) = (self.pick(&Kind::WATCHED), self.rng.u8(..40));
+        let sim = &mut self.sim;
+        let what = match roll {
+            _ if !sim.standby.watches.contains_key(&kind) => ("first list", sim.standby.list(kind, &sim.api, sim.now)),
+            _ if sim.standby.connection.is_none() => ("connect", sim.standby.connect(sim.load_replica(), sim.now)),
+            0..25 => ("deliver", _ = sim.standby.deliver(kind, usize::MAX, sim.now)),
+            25..36 => ("receive", while sim.standby.receive(sim.now) {}),
+            36 => ("relist", sim.standby.list(kind, &sim.api, sim.now)),
+            37 => ("cut", sim.standby.disconnect()),
+            _ => ("take over", sim.fail_over()),
+        };
+        if self.verbose {
+            println!("standby: {} ({kind}), {:?}", what.0, self.sim.promise);
+        }
+    }
+
+    fn change(&mut self) {
+        let home = self.pick(&NAMESPACES);
+        let (path, cluster_policy) = (format!("{home}/x{}", self.rng.u8(..2)), self.pick(&["c0", "c1"]));
+        let addresses: Vec<_> = (0..self.rng.u8(..3)).map(|_| self.pick(&ADDRESSES)).collect();
+        let node = self.pick(&NODES);
+        let change = match self.rng.u8(..44) {
+            0 => gone(Kind::Namespace, home),
+            1..6 => {
+                namespace(home, self.pick(&APPS), self.pick(&["", "", r#"{"deny": "alert"}"#, r#"{"allow": "info"}"#]))
+            }
+            6..9 => gone(Kind::Pod, &path),
+            9..20 => {
+                let mut body = pod_body(self.pick(&APPS), &addresses);
+                body["status"]["phase"] = self.pick(&["Running", "Running", "Running", "Running", "Succeeded"]).into();
+                let numbers = self.pick(&[&[80][..], &[80], &[81], &[80, 81]]).iter();
+                body["spec"]["containers"] =
+                    numbers.map(|number| json!({"ports": [{"name": "web", "containerPort": number}]})).collect();
+                body["metadata"]["creationTimestamp"] = self.pick(&TIMES).into();
+                body["metadata"]["deletionTimestamp"] = self.pick(&[None, None, Some(TIMES[1])]).into();
+                body["spec"]["nodeName"] = node.into();
+                let annotated = self.pick(&ADDRESSES);
+                body["metadata"]["annotations"] = json!({
+                    "k8s.ovn.org/pod-networks": json!({"default": {"ip_address": annotated}}).to_string(),
+                    "ovn.kubernetes.io/ip_address": annotated,
+                });
+                object_under(self.sim.settings.cni, Kind::Pod, &path, body)
+            }
+            20 => return self.sim.remove_port(&path),
+            21..26 => {
+                let pod =
+                    self.sim.api.get(&super::objects::id(Kind::Pod, &path)).filter(|_| self.rng.u8(..4) == 0).map(uid);
+                return self.sim.add_port(&path, &addresses, pod.as_deref());
+            }
+            26..29 => gone(Kind::NetworkPolicy, &path),
+            29..37 => {
+                let ports =
+                    json!([{"port": if self.rng.u8(..3) == 0 { json!("web") } else { json!(self.rng.u8(1..3)) }}]);
+                let [from, to] = [(); 2].map(|()| {
+                    if self.rng.bool() { json!([{"podSelector": self.selector()}]) } else { json!([self.pods()]) }
+                });
+                let types = self.pick(&[&["Ingress"][..], &["Egress"], &["Ingress", "Egress"]]);
+                policy(
+                    &path,
+                    json!({"podSelector": self.selector(), "policyTypes": types, "ingress": [{"from": from, "ports": ports}], "egress": [{"to": to, "ports": ports}]}),
+                )
+            }
+            37 => gone(Kind::Node, node),
+            38..40 => {
+                let subnets = json!({"default": [self.pick(&["10.0.0.0/24", "10.0.1.0/24"])]}).to_string();
+                let metadata =
+                    json!({"labels": {"app": self.pick(&APPS)}, "annotations": {"k8s.ovn.org/node-subnets": subnets}});
+                let addresses: Vec<_> =
+                    addresses.iter().map(|ip| json!({"type": "InternalIP", "address": ip})).collect();
+                object(Kind::Node, node, json!({"metadata": metadata, "status": {"addresses": addresses}}))
+            }
+            40 => {
+                let address = self.pick(&["10.0.0.4", "10.0.0.254"]);
+                return self.sim.add_node_port(node, address);
+            }
+            41 => gone(Kind::ClusterNetworkPolicy, cluster_policy),
+            _ => {
+                let rule = json!({"action": self.pick(&["Accept", "Deny", "Pass"]), "from": [{"pods": self.pods()}]});
+                let to_nodes = json!({"action": "Deny", "to": [{"nodes": self.selector()}]});
+                let spec = json!({"tier": self.pick(&["Admin", "Baseline"]), "priority": self.rng.u8(..2), "subject": {"pods": self.pods()}, "ingress": [rule], "egress": [to_nodes]});
+                object(Kind::ClusterNetworkPolicy, cluster_policy, json!({"spec": spec}))
+            }
+        };
+        if self.verbose {
+            println!("  {change:?}");
+        }
+        self.sim.change(change);
+    }
+
+    fn selector(&mut self) -> Value {
+        match self.rng.u8(..4) {
+            0 => json!({}),
+            1 => json!({"matchExpressions": [{"key": "app", "operator": "NotIn", "values": ["a"]}]}),
+            _ => app(self.pick(&APPS)),
+        }
+    }
+
+    fn pods(&mut self) -> Value {
+        let namespaces = if self.rng.bool() { json!({}) } else { json!({"matchLabels": {"team": self.pick(&APPS)}}) };
+        json!({"namespaceSelector": namespaces, "podSelector": self.selector()})
+    }
+}
+
+#[test]
+fn every_schedule_keeps_the_invariants() {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    if let Some(seed) = number("SIM_SEED") {
+        return Schedule::new(seed, true).run();
+    }
+    let (total, next, counts) =
+        (number("SIM_SCHEDULES").unwrap_or(1000), AtomicU64::new(0), [0; 2].map(AtomicUsize::new));
+    let work = || {
+        while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|seed| *seed < total) {
+            let outcome = std::panic::catch_unwind(|| {
+                let mut schedule = Schedule::new(seed, false);
+                schedule.run();
+                [schedule.sim.commits, schedule.sim.compared]
+            });
+            let Ok(counted) = outcome else {
+                next.store(total, Relaxed);
+                panic!("replay this schedule with SIM_SEED={seed}");
+            };
+            if (seed + 1) % 10_000 == 0 {
+                println!("{} schedules so far", seed + 1);
+            }
+            counts.iter().zip(counted).for_each(|(count, more)| _ = count.fetch_add(more, Relaxed));
+        }
+    };
+    std::thread::scope(|scope| {
+        (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| _ = scope.spawn(work))
+    });
+    let [commits, compared] = counts.map(AtomicUsize::into_inner);
+    println!("{total} schedules, {commits} commits, {compared} of them compared with a fresh compile");
+    assert!(compared * 3 > commits, "too few commits were compared: {compared} of {commits}");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let [first, second] = [(); 2].map(|()| {
+        // UIDs count up within a thread.
+        std::thread::spawn(|| {
+            let mut schedule = Schedule::new(7, false);
+            schedule.run();
+            format!("{:?}", (schedule.sim.commits, &schedule.sim.database.rows))
+        })
+    });
+    assert_eq!(first.join().unwrap(), second.join().unwrap());
+}
