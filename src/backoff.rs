@@ -8,14 +8,14 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 const TOLERATED: usize = 4;
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
 
-pub struct Retry {
+pub struct Backoff {
     first_delay: Duration,
     longest_delay: Duration,
     failures: usize,
     last_warning: Option<(String, Instant)>,
 }
 
-impl Retry {
+impl Backoff {
     /// A connection costs the database little, and nothing is enforced without one.
     pub fn for_database() -> Self {
         Self::new(Duration::from_millis(50), Duration::from_secs(2))
@@ -71,10 +71,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_api_server_is_asked_ever_more_seldom_but_at_least_every_30_seconds() {
-        let (mut retry, mut pauses) = (Retry::for_api_server(), Vec::new());
+        let (mut backoff, mut pauses) = (Backoff::for_api_server(), Vec::new());
         for _ in 0..30 {
             let start = tokio::time::Instant::now();
-            retry.back_off(Duration::ZERO).await;
+            backoff.back_off(Duration::ZERO).await;
             pauses.push(start.elapsed().as_secs());
         }
         assert_eq!(pauses[0], 0);

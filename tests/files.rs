@@ -71,7 +71,8 @@ fn explain_gives_the_deciding_rule_or_what_each_near_rule_missed() {
 #[test]
 fn the_picture_in_the_readme_is_current() {
     let picture = run("matrix -f examples/shop -n shop -o mermaid", "").out;
-    assert!(picture.contains("-->") && std::fs::read_to_string("README.md").unwrap().contains(&picture), "{picture}");
+    assert!(picture.contains("-->"), "{picture}");
+    assert!(std::fs::read_to_string("README.md").unwrap().contains(&picture), "{picture}");
 }
 
 #[test]
@@ -106,7 +107,9 @@ fn plan_shows_changes_and_warns_of_likely_mistakes() {
     );
     let dns = ", {to: [{namespaceSelector: {}, podSelector: {matchLabels: {k8s-app: kube-dns}}}], ports: [{port: 53, protocol: UDP}]}";
     let with_dns = run("plan --base examples/shop -f -", policy(&egress.replace("DNS", dns))).err;
-    assert!(changed.status == 1 && !with_dns.contains("DNS") && !with_dns.contains("egress[1]"), "{with_dns}");
+    assert_eq!(changed.status, 1, "{with_dns}");
+    assert!(!with_dns.contains("DNS"), "{with_dns}");
+    assert!(!with_dns.contains("egress[1]"), "{with_dns}");
 
     assert_has(
         &run("plan --base examples/shop -f examples/shop/app.yaml --prune", "").out,

@@ -15,7 +15,8 @@ use crate::compile::Purpose;
 use crate::index::{Endpoint, EndpointId};
 use crate::northbound::rows::{Acl, Member, RowId};
 use crate::objects::{
-    Action, Class, Direction, Family, Id, Kind, Labels, Name, Peer, Policy, Protocol, Rule, Selector, Service, Tier,
+    Action, Direction, EndpointKind, Family, Id, Kind, L4Port, Labels, Name, Peer, Policy, Protocol, Rule, Selector,
+    Stage,
 };
 
 /// How many of the rules that missed are shown.
@@ -47,7 +48,7 @@ impl FromStr for Target {
 pub struct Query {
     pub from: Target,
     pub to: Target,
-    pub service: Service,
+    pub l4_port: L4Port,
     pub family: Option<Family>,
 }
 
@@ -85,7 +86,7 @@ pub struct Outcome {
 
 #[derive(Serialize)]
 pub struct Step {
-    pub tier: Tier,
+    pub tier: Stage,
     /// `None` if nothing in the tier matched.
     pub action: Option<Action>,
     pub policy: Option<Id>,
@@ -125,9 +126,9 @@ pub fn explain(world: &World, query: &Query) -> anyhow::Result<Explanation> {
     let families = Family::BOTH.into_iter().filter(|family| query.family.is_none_or(|asked| asked == *family));
     let mut pairs = families.filter_map(|family| Some((from[of_family(&from, family)?], to[of_family(&to, family)?])));
     let (from, to) = pairs.next().context("the two ends have no address family in common")?;
-    let mut explanation = Packet { world, from, to, service: query.service }.explain();
+    let mut explanation = Packet { world, from, to, l4_port: query.l4_port }.explain();
     if pairs
-        .any(|(from, to)| Packet { world, from, to, service: query.service }.explain().allowed != explanation.allowed)
+        .any(|(from, to)| Packet { world, from, to, l4_port: query.l4_port }.explain().allowed != explanation.allowed)
     {
         explanation.notes.push("Over IPv6 the verdict is the opposite; see it with --ipv6.".to_owned());
     }
@@ -136,11 +137,11 @@ pub fn explain(world: &World, query: &Query) -> anyhow::Result<Explanation> {
 
 /// The target once for each of its addresses.
 fn locate<'a>(world: &'a World, target: &Target) -> anyhow::Result<Vec<Located<'a>>> {
-    let endpoints = world.model.endpoints();
+    let endpoints = world.index.endpoints();
     let located = |endpoint, address| Located { endpoint, end: world.end(endpoint, address), is_sample: false };
     let (namespace, name) = match target {
         Target::Address(address) => {
-            let holder = endpoints.holders(Member::Address(*address)).min_by_key(|endpoint| endpoint.id.class);
+            let holder = endpoints.holders(Member::Address(*address)).min_by_key(|endpoint| endpoint.id.kind);
             return Ok(vec![located(holder, *address)]);
         }
         Target::Named { namespace, name } => (namespace, name.strip_prefix("pod/").unwrap_or(name)),
@@ -163,7 +164,7 @@ fn locate<'a>(world: &'a World, target: &Target) -> anyhow::Result<Vec<Located<'
             .collect::<Vec<_>>()
             .join(", ")
     );
-    let exact = endpoints.get(&EndpointId { class: Class::Pod, namespace: namespace.clone(), name: name.into() });
+    let exact = endpoints.get(&EndpointId { kind: EndpointKind::Pod, namespace: namespace.clone(), name: name.into() });
     let Some(pod) = exact.or_else(|| endpoints.get(&EndpointId::pod(workloads.values().next()?))) else {
         bail!(
             "there is no pod or workload {namespace}/{} on the pod network; for a host-network pod, give its node's address",
@@ -179,7 +180,7 @@ struct Packet<'a> {
     world: &'a World,
     from: Located<'a>,
     to: Located<'a>,
-    service: Service,
+    l4_port: L4Port,
 }
 
 impl Packet<'_> {
@@ -213,8 +214,8 @@ impl Packet<'_> {
             notes.push(ASSUMPTION.to_owned());
         }
         notes.extend(self.shortfalls());
-        if self.world.model.settings().cni == Cni::OvnKubernetes
-            && self.from.endpoint.is_some_and(|from| from.id.class == Class::Node)
+        if self.world.index.settings().cni == Cni::OvnKubernetes
+            && self.from.endpoint.is_some_and(|from| from.id.kind == EndpointKind::Node)
         {
             notes.push(
                 "Under ovn-kubernetes a node reaches its pods from address 2 of its pod subnet, not from this one."
@@ -228,7 +229,7 @@ impl Packet<'_> {
                 self.outcome(direction)
             }
         });
-        let Service { protocol, port } = self.service;
+        let L4Port { protocol, port } = self.l4_port;
         Explanation {
             allowed: egress.allowed && ingress.allowed,
             from,
@@ -243,16 +244,16 @@ impl Packet<'_> {
 
     /// What applies to either end and is not enforced as written.
     fn shortfalls(&self) -> Vec<String> {
-        let model = &self.world.model;
+        let index = &self.world.index;
         let ends = [(self.from, Direction::Egress), (self.to, Direction::Ingress)];
-        let bears_on_it = |id: &Id| match model.cluster().policy(id) {
+        let bears_on_it = |id: &Id| match index.cluster().policy(id) {
             Some(policy) => ends.iter().any(|(end, direction)| {
                 policy.governs(*direction)
-                    && end.endpoint.is_some_and(|pod| model.endpoints().selects(&policy.subject, pod))
+                    && end.endpoint.is_some_and(|pod| index.endpoints().selects(&policy.subject, pod))
             }),
             None => self.to.endpoint.is_some_and(|pod| pod.id == EndpointId::pod(id)),
         };
-        summarise(model.shortfalls().filter(|(id, _)| bears_on_it(id)))
+        summarise(index.shortfalls().filter(|(id, _)| bears_on_it(id)))
     }
 
     fn outcome(&self, direction: Direction) -> Outcome {
@@ -263,7 +264,7 @@ impl Packet<'_> {
         let mut steps = Vec::new();
         for tier in acls.chunk_by(|a, b| a.1.tier == b.1.tier) {
             let hit = tier.iter().find(|(_, acl)| {
-                matching(&acl.when, family, Some(self.from.end), Some(self.to.end)).contains(self.service)
+                matching(&acl.when, family, Some(self.from.end), Some(self.to.end)).contains(self.l4_port)
             });
             let Some((group, acl)) = hit else {
                 steps.push(Step {
@@ -288,7 +289,7 @@ impl Packet<'_> {
                 (_, Purpose::OwnNode) => "the source is the pod's own node".to_owned(),
                 _ => "the source is the address of a pod's own call through a Service".to_owned(),
             };
-            let columns = acl.columns(&group.external_ids, world.model.settings());
+            let columns = acl.columns(&group.external_ids, world.index.settings());
             steps.push(Step {
                 tier: acl.tier,
                 action: Some(acl.action),
@@ -305,13 +306,13 @@ impl Packet<'_> {
         let denied_in = steps.last().filter(|step| step.action == Some(Action::Deny)).map(|step| step.tier);
         let governs = |policy: &Policy| {
             policy.governs(direction)
-                && subject.endpoint.is_some_and(|pod| world.model.endpoints().selects(&policy.subject, pod))
+                && subject.endpoint.is_some_and(|pod| world.index.endpoints().selects(&policy.subject, pod))
         };
         let isolating: Vec<_> =
             world.cluster().policies(Kind::NetworkPolicy).filter(|(_, policy)| governs(policy)).collect();
         let rules = isolating
             .iter()
-            .filter(|(id, _)| denied_in == Some(Tier::NetworkPolicy) && !world.model.over_budget().contains_key(id))
+            .filter(|(id, _)| denied_in == Some(Stage::NetworkPolicy) && !world.index.over_budget().contains_key(id))
             .flat_map(|(id, policy)| {
                 policy.rules(direction).iter().enumerate().map(move |(index, rule)| {
                     let misses = self.peer_misses(rule, peer).into_iter().chain(self.port_miss(rule));
@@ -353,7 +354,7 @@ impl Packet<'_> {
             }
             (Peer::Selected(selection), Some(pod)) => {
                 let namespace = &pod.id.namespace;
-                let labels = self.world.model.endpoints().namespace_labels(namespace).cloned().unwrap_or_default();
+                let labels = self.world.index.endpoints().namespace_labels(namespace).cloned().unwrap_or_default();
                 let of_namespace =
                     label_miss("namespace", &selection.namespaces, &labels, &format!("namespace {namespace}"));
                 of_namespace
@@ -373,19 +374,19 @@ impl Packet<'_> {
         let defined = self.to.endpoint.map(Endpoint::named_ports).unwrap_or_default();
         let (mut ports, mut parts) = (rule.ports.clone(), rule.ports.parts());
         for port in &rule.named_ports {
-            let services: Vec<_> = port.resolve(defined).collect();
-            ports = services.iter().fold(ports, |ports, service| ports.union(&(*service).into()));
-            parts.push(services.first().map_or_else(
+            let l4_ports: Vec<_> = port.resolve(defined).collect();
+            ports = l4_ports.iter().fold(ports, |ports, l4_port| ports.union(&(*l4_port).into()));
+            parts.push(l4_ports.first().map_or_else(
                 || format!("{port} (which the destination does not define)"),
-                |service| format!("{port} ({})", service.port),
+                |l4_port| format!("{port} ({})", l4_port.port),
             ));
         }
-        let has_protocol = ports.ranges(self.service.protocol).next().is_some()
-            || rule.named_ports.iter().any(|port| port.protocol == Some(self.service.protocol));
-        let on_another = Protocol::ALL.into_iter().any(|protocol| ports.contains(Service { protocol, ..self.service }));
+        let has_protocol = ports.ranges(self.l4_port.protocol).next().is_some()
+            || rule.named_ports.iter().any(|port| port.protocol == Some(self.l4_port.protocol));
+        let on_another = Protocol::ALL.into_iter().any(|protocol| ports.contains(L4Port { protocol, ..self.l4_port }));
         let on = if has_protocol && !on_another { "port" } else { "protocol" };
-        (!ports.contains(self.service))
-            .then(|| Miss { on, detail: format!("allows {}, not {}", parts.join(", "), self.service) })
+        (!ports.contains(self.l4_port))
+            .then(|| Miss { on, detail: format!("allows {}, not {}", parts.join(", "), self.l4_port) })
     }
 }
 

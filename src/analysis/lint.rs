@@ -6,20 +6,20 @@ use std::sync::Arc;
 use super::world::{ASSUMPTION, World, allowed, is_placeholder};
 use crate::index::{Endpoint, EndpointId};
 use crate::objects::{
-    Class, Cluster, Direction, Family, Id, Kind, Labels, NAMESPACE_LABEL, Name, NamedPort, Namespace, Object, Peer,
-    Pod, Policy, Protocol, Selection, Service,
+    Cluster, Direction, EndpointKind, Family, Id, Kind, L4Port, Labels, NAMESPACE_LABEL, Name, NamedPort, Namespace,
+    Object, Peer, Pod, Policy, Protocol, Selection,
 };
 
-const DNS: Service = Service { protocol: Protocol::Udp, port: 53 };
+const DNS: L4Port = L4Port { protocol: Protocol::Udp, port: 53 };
 const DNS_NAMESPACE: Name = Name::new_inline("kube-system");
 const DNS_LABEL: (Name, Name) = (Name::new_inline("k8s-app"), Name::new_inline("kube-dns"));
 
 /// Warnings about the policies that are `applied`, and about pods that lose DNS.
 pub fn lint(before: &World, after: &World, applied: impl Fn(&Id) -> bool) -> Vec<String> {
-    let lacks_addresses = after.model.endpoints().iter().flat_map(Endpoint::addresses).any(is_placeholder);
+    let lacks_addresses = after.index.endpoints().iter().flat_map(Endpoint::addresses).any(is_placeholder);
     // Files seldom hold the cluster's DNS, and a rule that selects it is not a mistake.
     let with_dns = |world: &World| {
-        with_dns(world.cluster()).map(|cluster| World::new(cluster, world.model.settings().clone(), &[]))
+        with_dns(world.cluster()).map(|cluster| World::new(cluster, world.index.settings().clone(), &[]))
     };
     let [old, new] = [before, after].map(with_dns);
     let (before, after) = (old.as_ref().unwrap_or(before), new.as_ref().unwrap_or(after));
@@ -35,16 +35,16 @@ pub fn lint(before: &World, after: &World, applied: impl Fn(&Id) -> bool) -> Vec
 
     let could_resolve = resolvers(before);
     let governing = policies.iter().filter(|(_, policy)| {
-        policy.governs(Direction::Egress) && (policy.tier == crate::objects::Tier::NetworkPolicy)
+        policy.governs(Direction::Egress) && (policy.tier == crate::objects::Stage::NetworkPolicy)
     });
     let governed: rustc_hash::FxHashSet<_> =
-        governing.flat_map(|(_, policy)| after.model.endpoints().select(&policy.subject)).map(|pod| &pod.id).collect();
+        governing.flat_map(|(_, policy)| after.index.endpoints().select(&policy.subject)).map(|pod| &pod.id).collect();
     let mut cut_off = BTreeMap::<&Name, BTreeSet<&Name>>::new();
     for (id, _) in resolvers(after)
         .into_iter()
         .filter(|(id, can)| !can && (governed.contains(id) || could_resolve.get(id) != Some(&false)))
     {
-        let workload = after.model.endpoints().get(id).and_then(|endpoint| endpoint.pod.as_ref()?.workload.as_ref());
+        let workload = after.index.endpoints().get(id).and_then(|endpoint| endpoint.pod.as_ref()?.workload.as_ref());
         cut_off.entry(&id.namespace).or_default().insert(workload.unwrap_or(&id.name));
     }
     warnings.extend(cut_off.into_iter().map(|(namespace, pods)| {
@@ -56,19 +56,19 @@ pub fn lint(before: &World, after: &World, applied: impl Fn(&Id) -> bool) -> Vec
 }
 
 fn unmatched(world: &World, policy: &Policy) -> Vec<String> {
-    let endpoints = world.model.endpoints();
+    let endpoints = world.index.endpoints();
     let is_empty = |selection: &Selection| endpoints.select(selection).next().is_none();
     let mut found = Vec::from_iter(
         is_empty(&policy.subject)
             .then(|| format!("the selector of the pods it governs matches nothing: {}", policy.subject)),
     );
-    let every_pod = Selection::all(Class::Pod);
+    let every_pod = Selection::all(EndpointKind::Pod);
     for direction in Direction::BOTH {
         for (index, rule) in policy.rules(direction).iter().enumerate() {
             let mut destinations = Vec::from_iter((direction == Direction::Ingress).then_some(&policy.subject));
             for peer in &rule.peers {
                 let selection = if let Peer::Selected(selection) = peer { selection } else { &every_pod };
-                if matches!(peer, Peer::Selected(_)) && is_empty(&world.model.settings().widen(policy, selection)) {
+                if matches!(peer, Peer::Selected(_)) && is_empty(&world.index.settings().widen(policy, selection)) {
                     found.push(format!("{direction}[{index}] has a selector that matches nothing: {selection}"));
                 }
                 destinations.extend((direction == Direction::Egress).then_some(selection));
@@ -106,8 +106,8 @@ fn with_dns(cluster: &Cluster) -> Option<Cluster> {
             Some(Object::Namespace(Arc::new(Namespace { labels, ..Namespace::default() }))),
         );
     }
-    let ports = [("dns", DNS), ("dns-tcp", Service { protocol: Protocol::Tcp, ..DNS })]
-        .map(|(name, service)| NamedPort { name: name.into(), service });
+    let ports = [("dns", DNS), ("dns-tcp", L4Port { protocol: Protocol::Tcp, ..DNS })]
+        .map(|(name, l4_port)| NamedPort { name: name.into(), l4_port });
     let pod = Pod { labels: BTreeMap::from([DNS_LABEL]).into(), ports: ports.into(), ..Pod::default() };
     cluster.set(Id::new(Kind::Pod, DNS_NAMESPACE, "(dns)"), Some(Object::Pod(Arc::new(pod))));
     Some(cluster)
@@ -115,7 +115,7 @@ fn with_dns(cluster: &Cluster) -> Option<Cluster> {
 
 /// Whether each pod's egress rules let it reach a DNS pod.
 fn resolvers(world: &World) -> rustc_hash::FxHashMap<&EndpointId, bool> {
-    let pods = || world.model.endpoints().iter().filter(|endpoint| endpoint.pod.is_some());
+    let pods = || world.index.endpoints().iter().filter(|endpoint| endpoint.pod.is_some());
     let ends = |pod: &Endpoint| pod.addresses().map(|address| world.end(Some(pod), address)).collect::<Vec<_>>();
     let servers: Vec<_> = pods().filter(|pod| is_dns(&pod.id.namespace, &pod.labels)).flat_map(ends).collect();
     let resolves = |pod: &Endpoint| {

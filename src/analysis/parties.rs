@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::world::{End, World};
 use crate::index::{Endpoint, EndpointId};
 use crate::northbound::rows::key;
-use crate::objects::{Block, Class, Family, Name, Selector};
+use crate::objects::{Block, EndpointKind, Family, Name, Selector};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -55,7 +55,7 @@ impl Party {
                 sets: &[],
             }),
             Sample::Endpoint(id) => {
-                let endpoint = world.model.endpoints().get(id)?;
+                let endpoint = world.index.endpoints().get(id)?;
                 Some(world.end(Some(endpoint), endpoint.addresses().find(|address| Family::of(*address) == family)?))
             }
         }
@@ -64,8 +64,8 @@ impl Party {
     /// Whether it is pods of one of these namespaces, if any are given, and some match the selector.
     pub fn is_in(&self, world: &World, namespaces: &[String], selector: &Selector) -> bool {
         let pod = |name: &Name| {
-            world.model.endpoints().get(&EndpointId {
-                class: Class::Pod,
+            world.index.endpoints().get(&EndpointId {
+                kind: EndpointKind::Pod,
                 namespace: self.namespace.clone(),
                 name: name.clone(),
             })
@@ -86,23 +86,23 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
 
     let mut endpoints = rustc_hash::FxHashMap::<&EndpointId, &Endpoint>::default();
     endpoints.extend(
-        worlds.iter().flat_map(|world| world.model.endpoints().iter()).map(|endpoint| (&endpoint.id, endpoint)),
+        worlds.iter().flat_map(|world| world.index.endpoints().iter()).map(|endpoint| (&endpoint.id, endpoint)),
     );
     let mut classes = BTreeMap::<_, BTreeMap<Vec<Option<Signature>>, BTreeSet<&Name>>>::new();
     let mut families = BTreeSet::new();
-    let is_party = |id: &EndpointId| match id.class {
-        Class::Host => worlds.iter().any(|world| world.cluster().namespace(&id.namespace).is_some()),
-        class => matches!(class, Class::Pod | Class::Node),
+    let is_party = |id: &EndpointId| match id.kind {
+        EndpointKind::Host => worlds.iter().any(|world| world.cluster().namespace(&id.namespace).is_some()),
+        endpoint_kind => matches!(endpoint_kind, EndpointKind::Pod | EndpointKind::Node),
     };
     for (id, endpoint) in endpoints.into_iter().filter(|(id, _)| is_party(id)) {
         let signatures: Vec<_> =
-            worlds.iter().map(|world| Some(signature(world, world.model.endpoints().get(id)?, &cidrs))).collect();
+            worlds.iter().map(|world| Some(signature(world, world.index.endpoints().get(id)?, &cidrs))).collect();
         let is_named =
             signatures.iter().flatten().flat_map(|signature| &signature.1).any(|(_, sets, _)| !sets.is_empty());
         let Some(pod) = &endpoint.pod else {
             if is_named {
                 classes
-                    .entry((id.class, &id.namespace, None, Vec::new()))
+                    .entry((id.kind, &id.namespace, None, Vec::new()))
                     .or_default()
                     .entry(signatures)
                     .or_default()
@@ -114,7 +114,7 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
         // Pods that nothing owns count as one workload if their labels are the same.
         let labels = endpoint.labels.iter().filter(|_| pod.workload.is_none()).collect();
         classes
-            .entry((id.class, &id.namespace, pod.workload.as_ref(), labels))
+            .entry((id.kind, &id.namespace, pod.workload.as_ref(), labels))
             .or_default()
             .entry(signatures)
             .or_default()
@@ -122,7 +122,7 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
     }
 
     let mut parties = Vec::new();
-    for ((class, namespace, workload, _), groups) in classes {
+    for ((endpoint_kind, namespace, workload, _), groups) in classes {
         let is_split = groups.len() > 1;
         for members in groups.into_values() {
             let members: Vec<Name> = members.into_iter().cloned().collect();
@@ -131,14 +131,18 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
             } else {
                 format!("{} (+{})", members[0], members.len() - 1)
             };
-            let (kind, name) = match (class, workload) {
-                (Class::Node, _) => (PartyKind::Nodes, format!("node {some}")),
-                (Class::Host, _) => (PartyKind::Hosts, format!("{namespace}/node {some}")),
+            let (kind, name) = match (endpoint_kind, workload) {
+                (EndpointKind::Node, _) => (PartyKind::Nodes, format!("node {some}")),
+                (EndpointKind::Host, _) => (PartyKind::Hosts, format!("{namespace}/node {some}")),
                 (_, None) => (PartyKind::Pods, format!("{namespace}/{some}")),
                 (_, Some(workload)) if is_split => (PartyKind::Pods, format!("{namespace}/{workload}: {some}")),
                 (_, Some(workload)) => (PartyKind::Pods, format!("{namespace}/{workload}")),
             };
-            let sample = Sample::Endpoint(EndpointId { class, namespace: namespace.clone(), name: members[0].clone() });
+            let sample = Sample::Endpoint(EndpointId {
+                kind: endpoint_kind,
+                namespace: namespace.clone(),
+                name: members[0].clone(),
+            });
             let replicated = members.len() > 1 || (workload.is_some() && !is_split);
             parties.push(Party { name, kind, namespace: namespace.clone(), members, sample, replicated });
         }

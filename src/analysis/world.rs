@@ -10,10 +10,10 @@ use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
 use crate::compile::{AclSpec, Expr, Group, Purpose, SetRef, Settings, Side};
-use crate::index::{Endpoint, EndpointId, Model};
+use crate::index::{Endpoint, EndpointId, Index};
 use crate::northbound::rows::Member;
 use crate::objects::{
-    Action, Block, Cluster, Direction, Family, Id, Kind, Name, Object, Policy, Port, PortSet, Tier, nth_address,
+    Action, Block, Cluster, Direction, Family, Id, Kind, Name, Object, Policy, Port, PortSet, Stage, nth_address,
 };
 
 /// Reserved ranges, from which a pod that has no address yet borrows one.
@@ -49,7 +49,7 @@ pub struct End<'a> {
 pub type Entry<'a> = (&'a Group<SetRef>, &'a AclSpec<SetRef>);
 
 pub struct World {
-    pub model: Model,
+    pub index: Index,
     groups: FxHashMap<Name, Group<SetRef>>,
     memberships: FxHashMap<Member, Vec<Name>>,
 }
@@ -58,9 +58,9 @@ impl World {
     /// Placeholders come in the families that the cluster uses, and in `asked`.
     pub fn new(cluster: Cluster, settings: Settings, asked: &[Family]) -> Self {
         let families: BTreeSet<_> = Self::families(&cluster).into_iter().chain(asked.iter().copied()).collect();
-        let mut model = Model::new(settings, &cluster);
+        let mut index = Index::new(settings, &cluster);
         let stand_in_ports = cluster.pods().zip(1..).filter_map(|((id, pod), number)| {
-            let endpoint = model.endpoints().get(&EndpointId::pod(id))?;
+            let endpoint = index.endpoints().get(&EndpointId::pod(id))?;
             let (port, has_address) = (endpoint.ports().next(), endpoint.addresses().next().is_some());
             if port.is_some() && has_address {
                 return None;
@@ -72,23 +72,23 @@ impl World {
                 Port { uuid: port.unwrap_or(Uuid::from_u128(number.into())), addresses, pod: Some(pod.uid.clone()) };
             Some((Id { kind: Kind::PodPort, ..id.clone() }, Some(Object::Port(Arc::new(port)))))
         });
-        model.load(stand_in_ports.collect::<Vec<_>>());
+        index.load(stand_in_ports.collect::<Vec<_>>());
 
         let mut memberships = FxHashMap::<_, Vec<_>>::default();
-        for id in model.desired().shapes().map(|(id, _)| id).collect::<BTreeSet<_>>() {
-            model.desired().members(id).for_each(|member| memberships.entry(member).or_default().push(id.name.clone()));
+        for id in index.desired().shapes().map(|(id, _)| id).collect::<BTreeSet<_>>() {
+            index.desired().members(id).for_each(|member| memberships.entry(member).or_default().push(id.name.clone()));
         }
-        let groups = model.groups().map(|group| (group.id.name.clone(), group)).collect();
-        Self { model, groups, memberships }
+        let groups = index.groups().map(|group| (group.id.name.clone(), group)).collect();
+        Self { index, groups, memberships }
     }
 
     pub fn cluster(&self) -> &Cluster {
-        self.model.cluster()
+        self.index.cluster()
     }
 
     /// The policies whose rules count, which those over budget do not.
     pub fn policies(&self) -> impl Iterator<Item = (&Id, &Arc<Policy>)> {
-        policies(self.cluster()).filter(|(id, _)| !self.model.over_budget().contains_key(id))
+        policies(self.cluster()).filter(|(id, _)| !self.index.over_budget().contains_key(id))
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
@@ -126,7 +126,7 @@ impl World {
 /// The new connections that get through. `None` stands for an end that no ACL names.
 pub fn allowed(acls: &[Entry], family: Family, from: Option<End>, to: Option<End>) -> PortSet {
     let (mut allowed, mut undecided) = (PortSet::default(), PortSet::all());
-    for tier in [Tier::Admin, Tier::NetworkPolicy, Tier::Baseline] {
+    for tier in [Stage::Admin, Stage::NetworkPolicy, Stage::Baseline] {
         let mut passed = PortSet::default();
         for (_, acl) in acls.iter().filter(|(_, acl)| acl.tier == tier) {
             let matched = matching(&acl.when, family, from, to);
@@ -160,13 +160,13 @@ pub fn matching(expr: &Expr<SetRef>, family: Family, from: Option<End>, to: Opti
         Expr::Any(terms) => {
             return terms.iter().map(|term| matching(term, family, from, to)).collect();
         }
-        Expr::Service(_, ports) => return ports.clone(),
+        Expr::Ports(_, ports) => return ports.clone(),
         Expr::Ip => true,
-        Expr::Port(side, group) => holds(side, &|end| end.groups.binary_search(group).is_ok()),
+        Expr::InGroup(side, group) => holds(side, &|end| end.groups.binary_search(group).is_ok()),
         Expr::Among(side, set) => holds(side, &|end| end.sets.binary_search(&set.name).is_ok()),
         Expr::Nets(_, of, nets) if nets.iter().any(|net| net.prefix_len() == 0) => *of == family,
         Expr::Nets(side, _, nets) => holds(side, &|end| nets.iter().any(|net| net.contains(&end.address))),
-        Expr::Control(_) => false,
+        Expr::Special(_) => false,
     };
     if everything { PortSet::all() } else { PortSet::default() }
 }

@@ -8,7 +8,7 @@ use super::options::DatabaseOptions;
 use super::output::{Output, plain, warn};
 use crate::cni::Cni;
 use crate::nb_client::{Database, Event, History};
-use crate::northbound::Batch;
+use crate::northbound::Transaction;
 use crate::objects::Name;
 
 #[derive(Args)]
@@ -48,7 +48,7 @@ impl Cleanup {
     pub async fn execute(self) -> anyhow::Result<()> {
         let database = Database { switches: false, writes: !self.dry_run, ..self.database.database(self.cni)? };
         let (mut session, replica) = database.open(&mut History::default()).await?;
-        let Batch { operations, rows } = Batch::cleanup(&replica);
+        let Transaction { operations, rows } = Transaction::cleanup(&replica);
         if !self.dry_run && !rows.is_empty() {
             session.transact(1, &operations)?;
             loop {

@@ -11,7 +11,7 @@ use super::source::{Snapshot, SourceOptions};
 use crate::analysis::{Explanation, Outcome, Query, Target, World, explain};
 use crate::northbound::Replica;
 use crate::northbound::rows::Acl;
-use crate::objects::{Action, Direction, Family, Name, Protocol, Service};
+use crate::objects::{Action, Direction, Family, L4Port, Name, Protocol};
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 allowed, 1 denied, 2 error.
@@ -27,8 +27,8 @@ pub struct Explain {
     #[arg(long, value_name = "NS/POD|IP")]
     to: Target,
     /// The destination port: 80/tcp, 53/udp, 9000/sctp, or 80 for TCP
-    #[arg(long, value_name = "PORT", value_parser = service)]
-    port: Service,
+    #[arg(long, value_name = "PORT", value_parser = l4_port)]
+    port: L4Port,
     /// Use the pods' IPv6 addresses
     #[arg(short = '6', long)]
     ipv6: bool,
@@ -65,7 +65,7 @@ impl Explain {
         });
         let family = self.ipv6.then_some(Family::V6).or(given);
         let world = World::new(cluster, settings, family.as_slice());
-        let mut explanation = explain(&world, &Query { from: self.from, to: self.to, service: self.port, family })?;
+        let mut explanation = explain(&world, &Query { from: self.from, to: self.to, l4_port: self.port, family })?;
         if let Some(replica) = &replica {
             let portless = [&explanation.from, &explanation.to]
                 .into_iter()
@@ -189,10 +189,10 @@ fn write_outcome(out: &mut dyn Write, direction: Direction, pod: Option<&str>, o
     Ok(())
 }
 
-fn service(text: &str) -> Result<Service, &'static str> {
+fn l4_port(text: &str) -> Result<L4Port, &'static str> {
     let (first, second) = text.split_once('/').unwrap_or((text, "tcp"));
     let parse = |port: &str, protocol: &str| {
-        Some(Service {
+        Some(L4Port {
             protocol: Protocol::from_api(Some(&protocol.to_uppercase()))?,
             port: port.parse().ok().filter(|port| *port > 0)?,
         })

@@ -57,7 +57,7 @@ impl Matrix {
     pub async fn execute(self) -> anyhow::Result<()> {
         let Snapshot { cluster, settings, .. } = self.source.snapshot().await?;
         let world = World::new(cluster, settings, &[]);
-        warn(&analysis::summarise(world.model.shortfalls()));
+        warn(&analysis::summarise(world.index.shortfalls()));
         let matrix = analysis::Matrix::new(&[&world]);
         let selector = self.selector.unwrap_or_default();
         let shown: Vec<_> =

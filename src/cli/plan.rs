@@ -78,7 +78,7 @@ impl Plan {
         let used: BTreeSet<_> =
             opened.iter().chain(&closed).flat_map(|connection| [connection.from, connection.to]).collect();
         // The objects in the files come first, so that the summary never leaves them out for others.
-        let (ours, others): (Vec<_>, Vec<_>) = after.model.shortfalls().partition(|(id, _)| manifests.defines(id));
+        let (ours, others): (Vec<_>, Vec<_>) = after.index.shortfalls().partition(|(id, _)| manifests.defines(id));
         let mut warnings = summarise(ours.into_iter().chain(others));
         warnings.extend(lint(&before, &after, |id| manifests.defines(id)));
         warn(&warnings);

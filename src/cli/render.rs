@@ -11,7 +11,7 @@ use super::options::RowOptions;
 use super::output::{Output, acl_line, bold, warn};
 use super::source::{FileOptions, Snapshot};
 use crate::analysis::{World, is_placeholder, summarise};
-use crate::index::Model;
+use crate::index::Index;
 use crate::northbound::rows::{Acl, Member, Pairs, RowId, Table, key};
 use crate::objects::Name;
 
@@ -49,15 +49,15 @@ struct Row<'a> {
 impl Render {
     pub fn execute(self) -> anyhow::Result<()> {
         let Snapshot { cluster, settings, .. } = self.reading.snapshot(&self.files, &self.rows)?;
-        let model = World::new(cluster, settings, &[]).model;
-        warn(&summarise(model.shortfalls()));
+        let index = World::new(cluster, settings, &[]).index;
+        warn(&summarise(index.shortfalls()));
         let mut tables: BTreeMap<_, Vec<_>> = Table::ALL.map(|table| (table.as_str(), Vec::new())).into();
-        for (id, shape) in model.desired().shapes().collect::<BTreeMap<_, _>>() {
+        for (id, shape) in index.desired().shapes().collect::<BTreeMap<_, _>>() {
             tables.entry(id.table.as_str()).or_default().push(Row {
                 name: &id.name,
                 external_ids: &shape.external_ids,
-                ports: (id.table == Table::PortGroup).then(|| members(&model, id)),
-                addresses: (id.table == Table::AddressSet).then(|| members(&model, id)),
+                ports: (id.table == Table::PortGroup).then(|| members(&index, id)),
+                addresses: (id.table == Table::AddressSet).then(|| members(&index, id)),
                 rate: (id.table == Table::Meter).then_some(shape.rate),
                 acls: shape.acls.iter().map(|acl| &**acl).collect(),
             });
@@ -72,14 +72,14 @@ impl Render {
 }
 
 /// Ports by name, and the address of a pod that has none as `<namespace/pod>`.
-fn members(model: &Model, id: &RowId) -> Vec<String> {
-    let describe = |member| match (member, model.endpoints().holders(member).next().map(|holder| &holder.id)) {
-        (Member::Port(_), Some(pod)) => model.settings().cni.port_name(&pod.namespace, &pod.name),
+fn members(index: &Index, id: &RowId) -> Vec<String> {
+    let describe = |member| match (member, index.endpoints().holders(member).next().map(|holder| &holder.id)) {
+        (Member::Port(_), Some(pod)) => index.settings().cni.port_name(&pod.namespace, &pod.name),
         (Member::Address(address), Some(pod)) if is_placeholder(address) => format!("<{}/{}>", pod.namespace, pod.name),
         (Member::Address(address), _) => address.to_string(),
         (Member::Port(uuid), None) => uuid.to_string(),
     };
-    let mut members: Vec<_> = model.desired().members(id).map(describe).collect();
+    let mut members: Vec<_> = index.desired().members(id).map(describe).collect();
     members.sort();
     members
 }

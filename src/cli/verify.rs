@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::output::{Output, acl_line, bold, green, plain, red, warn};
 use super::source::{LiveOptions, Snapshot};
 use crate::analysis::summarise;
-use crate::index::Model;
+use crate::index::Index;
 use crate::northbound::rows::{Acl, Member, Pairs, RowId, key};
 use crate::northbound::{AclEdit, Difference, Edit, Replica, compare, everything};
 use crate::objects::Name;
@@ -49,30 +49,30 @@ impl Verify {
     pub async fn execute(self) -> anyhow::Result<bool> {
         self.live.database.database(self.live.rows.cni)?;
         let Snapshot { cluster, settings, replica } = self.live.snapshot().await?;
-        let (model, replica) = (Model::new(settings, &cluster), replica.context("no database was read")?);
-        warn(&summarise(model.shortfalls()));
-        let rows = everything(model.desired(), &replica).0;
+        let (index, replica) = (Index::new(settings, &cluster), replica.context("no database was read")?);
+        warn(&summarise(index.shortfalls()));
+        let rows = everything(index.desired(), &replica).0;
         let mut differences = Vec::new();
-        for (id, dirt) in &rows {
+        for (id, touched) in &rows {
             differences.extend(
-                compare(id, dirt, model.desired(), &replica)
-                    .map(|difference| finding(id, difference, &model, &replica)),
+                compare(id, touched, index.desired(), &replica)
+                    .map(|difference| finding(id, difference, &index, &replica)),
             );
         }
         differences.sort();
-        let answer = Answer { matches: differences.is_empty(), rows: model.desired().shapes().count(), differences };
+        let answer = Answer { matches: differences.is_empty(), rows: index.desired().shapes().count(), differences };
         self.output.show(&answer, |out| answer.write(out))?;
         Ok(answer.matches)
     }
 }
 
-fn finding(id: &RowId, difference: Difference, model: &Model, replica: &Replica) -> Finding {
+fn finding(id: &RowId, difference: Difference, index: &Index, replica: &Replica) -> Finding {
     let (state, ids, details): (_, &Pairs, _) = match difference {
         Difference::Missing(shape) => ("missing", &shape.external_ids, Vec::new()),
         Difference::Stale(stored, _) => ("stale", &stored.external_ids, Vec::new()),
         Difference::Changed(stored, edit) => {
-            let junk = stored.junk.iter().map(|junk| format!("stale entry {junk}"));
-            ("changed", &edit.shape.external_ids, junk.chain(details(&edit, model, replica)).collect())
+            let unexpected = stored.unexpected.iter().map(|unexpected| format!("stale entry {unexpected}"));
+            ("changed", &edit.shape.external_ids, unexpected.chain(details(&edit, index, replica)).collect())
         }
     };
     let object = ids
@@ -88,9 +88,9 @@ fn finding(id: &RowId, difference: Difference, model: &Model, replica: &Replica)
     }
 }
 
-fn details(edit: &Edit, model: &Model, replica: &Replica) -> Vec<String> {
+fn details(edit: &Edit, index: &Index, replica: &Replica) -> Vec<String> {
     let member = |member: &Member| {
-        let pod = model.endpoints().holders(*member).find(|holder| holder.pod.is_some());
+        let pod = index.endpoints().holders(*member).find(|holder| holder.pod.is_some());
         let of = pod.map(|pod| format!(" of Pod {}/{}", pod.id.namespace, pod.id.name)).unwrap_or_default();
         match member {
             Member::Port(uuid) => format!(

@@ -2,7 +2,7 @@
 
 use super::{Expr, SetRef, Settings};
 use crate::northbound::rows::{Acl, Pairs, key};
-use crate::objects::{Action, Direction, Kind, LogLevels, Name, Tier};
+use crate::objects::{Action, Direction, Kind, LogLevels, Name, Stage};
 
 const NAME_LIMIT: usize = 63;
 
@@ -45,7 +45,7 @@ impl Purpose {
 pub struct AclSpec<S> {
     pub purpose: Purpose,
     pub direction: Direction,
-    pub tier: Tier,
+    pub tier: Stage,
     pub priority: u16,
     pub action: Action,
     pub log: LogLevels,

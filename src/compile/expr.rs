@@ -23,7 +23,7 @@ pub struct SetRef {
 
 /// Traffic that is told apart by more than its addresses and ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Control {
+pub enum SpecialTraffic {
     NeighbourDiscovery,
     /// A packet that the switch turned back to the port it came from.
     Loopback,
@@ -44,14 +44,14 @@ pub enum Expr<S> {
     All(Vec<Self>),
     Any(Vec<Self>),
     /// The packet's port on that side is in the named group.
-    Port(Side, Name),
+    InGroup(Side, Name),
     Ip,
     /// CIDRs of one family, at least one.
     Nets(Side, Family, Vec<IpNet>),
     Among(Side, S),
     /// Some ports of one protocol.
-    Service(Protocol, PortSet),
-    Control(Control),
+    Ports(Protocol, PortSet),
+    Special(SpecialTraffic),
 }
 
 impl<S: Eq + Hash> Expr<S> {
@@ -105,7 +105,7 @@ impl<S: Eq + Hash> Expr<S> {
         }
         Self::any(Protocol::ALL.into_iter().filter_map(|protocol| {
             let ports = ports.intersection(&PortSet::range(protocol, PortSet::EVERY_PORT));
-            (!ports.is_empty()).then_some(Self::Service(protocol, ports))
+            (!ports.is_empty()).then_some(Self::Ports(protocol, ports))
         }))
     }
 
@@ -127,11 +127,11 @@ impl<S: Eq + Hash> Expr<S> {
             }
             Self::Any(terms) => Expr::any(terms.into_iter().map(|term| term.link(resolve))),
             Self::Among(side, set) => resolve(side, set),
-            Self::Port(side, group) => Expr::Port(side, group),
+            Self::InGroup(side, group) => Expr::InGroup(side, group),
             Self::Ip => Expr::Ip,
             Self::Nets(side, family, nets) => Expr::Nets(side, family, nets),
-            Self::Service(protocol, ports) => Expr::Service(protocol, ports),
-            Self::Control(control) => Expr::Control(control),
+            Self::Ports(protocol, ports) => Expr::Ports(protocol, ports),
+            Self::Special(traffic) => Expr::Special(traffic),
         }
     }
 }
@@ -143,8 +143,8 @@ impl fmt::Display for Expr<SetRef> {
             Self::Any(terms) if terms.is_empty() => f.write_char('0'),
             Self::All(terms) => operands(f, terms, " && "),
             Self::Any(terms) => operands(f, terms, " || "),
-            Self::Port(Side::Source, group) => write!(f, "inport == @{group}"),
-            Self::Port(Side::Destination, group) => write!(f, "outport == @{group}"),
+            Self::InGroup(Side::Source, group) => write!(f, "inport == @{group}"),
+            Self::InGroup(Side::Destination, group) => write!(f, "outport == @{group}"),
             Self::Ip => f.write_str("ip"),
             Self::Nets(_, family, nets) if nets.iter().any(|net| net.prefix_len() == 0) => {
                 write!(f, "ip{}", family.number())
@@ -156,18 +156,18 @@ impl fmt::Display for Expr<SetRef> {
                 write!(f, "{} == {}", field(*side, *family), constants(nets.iter().map(text).collect()))
             }
             Self::Among(side, set) => write!(f, "{} == ${}", field(*side, set.family), set.name),
-            Self::Service(protocol, ports) => service(f, *protocol, ports),
-            Self::Control(control) => f.write_str(match control {
-                Control::NeighbourDiscovery => "nd || nd_rs || nd_ra",
-                Control::HealthCheckReply => "eth.dst == $svc_monitor_mac && (tcp || icmp)",
-                Control::Blocked => "ip && ct.est && ct_mark.blocked == 1",
-                Control::Loopback => "flags.loopback",
-                Control::EchoRequest => "icmp6.type == 128",
-                Control::EchoReply => "icmp6.type == 129",
-                Control::DhcpRequest => {
+            Self::Ports(protocol, ports) => write_ports(f, *protocol, ports),
+            Self::Special(traffic) => f.write_str(match traffic {
+                SpecialTraffic::NeighbourDiscovery => "nd || nd_rs || nd_ra",
+                SpecialTraffic::HealthCheckReply => "eth.dst == $svc_monitor_mac && (tcp || icmp)",
+                SpecialTraffic::Blocked => "ip && ct.est && ct_mark.blocked == 1",
+                SpecialTraffic::Loopback => "flags.loopback",
+                SpecialTraffic::EchoRequest => "icmp6.type == 128",
+                SpecialTraffic::EchoReply => "icmp6.type == 129",
+                SpecialTraffic::DhcpRequest => {
                     "(ip4 && udp.src == 68 && udp.dst == 67) || (ip6 && udp.src == 546 && udp.dst == 547)"
                 }
-                Control::DhcpReply => {
+                SpecialTraffic::DhcpReply => {
                     "(ip4 && udp.src == 67 && udp.dst == 68) || (ip6 && udp.src == 547 && udp.dst == 546)"
                 }
             }),
@@ -202,7 +202,7 @@ fn constants(mut values: Vec<String>) -> String {
     if values.len() == 1 { values.remove(0) } else { format!("{{{}}}", values.join(", ")) }
 }
 
-fn service(f: &mut fmt::Formatter, protocol: Protocol, ports: &PortSet) -> fmt::Result {
+fn write_ports(f: &mut fmt::Formatter, protocol: Protocol, ports: &PortSet) -> fmt::Result {
     let (mut singles, mut terms) = (Vec::new(), Vec::new());
     for range in ports.ranges(protocol) {
         match range.into_inner() {

@@ -5,12 +5,14 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::expr::Control;
+use super::expr::SpecialTraffic;
 use super::priorities::{ESSENTIAL, GATE_DROP, GATE_PASS, RECHECK};
 use super::{AclSpec, Expr, Feed, Group, Purpose, Settings, Side, Sink};
 use crate::cni::Cni;
 use crate::northbound::rows::{Pairs, RowId, key};
-use crate::objects::{Action, Block, Class, Direction, Id, LogLevels, Peer, Policy, PortRef, Rule, Selection, Tier};
+use crate::objects::{
+    Action, Block, Direction, EndpointKind, Id, LogLevels, Peer, Policy, PortRef, Rule, Selection, Stage,
+};
 
 type Match = Expr<Feed>;
 
@@ -33,7 +35,7 @@ fn sides(direction: Direction) -> (Side, Side) {
 /// A group's ACLs apply to whole switches, so each must be narrowed to the group.
 fn on(group: &RowId, direction: Direction, traffic: Match) -> Match {
     let traffic = if traffic == Expr::TRUE { Expr::Ip } else { traffic };
-    Expr::all([Expr::Port(sides(direction).0, group.name.clone()), traffic])
+    Expr::all([Expr::InGroup(sides(direction).0, group.name.clone()), traffic])
 }
 
 fn among(side: Side, selection: &Selection, port: Option<&PortRef>) -> Match {
@@ -50,7 +52,7 @@ fn hosts(side: Side, addresses: &[IpAddr]) -> Match {
 fn unlogged(
     purpose: Purpose,
     direction: Direction,
-    (tier, priority): (Tier, u16),
+    (tier, priority): (Stage, u16),
     action: Action,
     when: Match,
 ) -> AclSpec<Feed> {
@@ -58,8 +60,8 @@ fn unlogged(
 }
 
 impl Settings {
-    /// A policy's rules. `top` is the OVN priority of a cluster policy's first rule.
-    pub fn compile_policy(&self, id: &Id, policy: &Policy, log: LogLevels, top: Option<u16>) -> Group<Feed> {
+    /// A policy's rules. `first_priority` is the OVN priority of a cluster policy's first rule.
+    pub fn compile_policy(&self, id: &Id, policy: &Policy, log: LogLevels, first_priority: Option<u16>) -> Group<Feed> {
         let group = self.policy_group(id);
         let mut acls = Vec::new();
         for direction in Direction::BOTH {
@@ -69,7 +71,8 @@ impl Settings {
                     purpose: Purpose::Rule(index),
                     direction,
                     tier: policy.tier,
-                    priority: top.map_or(self.cni.priorities().allow, |top| top - index as u16),
+                    priority: first_priority
+                        .map_or(self.cni.priorities().allow, |first_priority| first_priority - index as u16),
                     action: rule.action,
                     log,
                     when: on(&group, direction, self.rule(policy, direction, rule)),
@@ -96,22 +99,22 @@ impl Settings {
             (Direction::Ingress, Cni::OvnKubernetes) => hosts(Side::Source, &self.hairpin),
             // The source is the Service's VIP, which any pod could forge. The switch's own flag cannot be.
             (Direction::Ingress, Cni::KubeOvn) => {
-                Expr::all([Expr::Port(Side::Source, id.name.clone()), Expr::Control(Control::Loopback)])
+                Expr::all([Expr::InGroup(Side::Source, id.name.clone()), Expr::Special(SpecialTraffic::Loopback)])
             }
         };
         let essential = on(&id, direction, Expr::any([self.essential(direction), hairpin]));
         let deny = unlogged(
             Purpose::DefaultDeny,
             direction,
-            (Tier::NetworkPolicy, priorities.deny),
+            (Stage::NetworkPolicy, priorities.deny),
             Action::Deny,
             on(&id, direction, Expr::Ip),
         );
         let mut acls = vec![
-            unlogged(Purpose::Essential, direction, (Tier::NetworkPolicy, priorities.allow), Action::Allow, essential),
+            unlogged(Purpose::Essential, direction, (Stage::NetworkPolicy, priorities.allow), Action::Allow, essential),
             AclSpec { log, ..deny },
         ];
-        acls.extend(self.rechecks(&id, direction, Tier::NetworkPolicy));
+        acls.extend(self.rechecks(&id, direction, Stage::NetworkPolicy));
         let external_ids =
             Pairs::marked("isolation", [(key::NAMESPACE, namespace), (key::DIRECTION, direction.as_str())]);
         Group { id, external_ids, members: Vec::new(), acls }
@@ -121,7 +124,7 @@ impl Settings {
     pub fn compile_node(&self, node: &str, addresses: &[IpAddr]) -> Group<Feed> {
         let id = self.node_group(node);
         let when = on(&id, Direction::Ingress, hosts(Side::Source, addresses));
-        let rank = (Tier::NetworkPolicy, self.cni.priorities().allow);
+        let rank = (Stage::NetworkPolicy, self.cni.priorities().allow);
         let acls = vec![unlogged(Purpose::OwnNode, Direction::Ingress, rank, Action::Allow, when)];
         Group { id, external_ids: Pairs::marked("node", [(key::NODE, node)]), members: Vec::new(), acls }
     }
@@ -130,16 +133,16 @@ impl Settings {
     pub fn compile_admission(&self) -> Group<Feed> {
         let id = self.admission_group();
         let acls = Direction::BOTH.into_iter().flat_map(|direction| {
-            let admitted = Expr::any([Expr::Port(sides(direction).0, id.name.clone()), self.essential(direction)]);
+            let admitted = Expr::any([Expr::InGroup(sides(direction).0, id.name.clone()), self.essential(direction)]);
             [
-                unlogged(Purpose::Admitted, direction, (Tier::Admin, GATE_PASS), Action::Pass, admitted),
-                unlogged(Purpose::NotAdmitted, direction, (Tier::Admin, GATE_DROP), Action::Deny, Expr::Ip),
+                unlogged(Purpose::Admitted, direction, (Stage::Admin, GATE_PASS), Action::Pass, admitted),
+                unlogged(Purpose::NotAdmitted, direction, (Stage::Admin, GATE_DROP), Action::Deny, Expr::Ip),
             ]
         });
         // The gate's drop is for the ports outside the group, so its recheck is for every port.
-        let rechecks = self.rechecks(&id, Direction::Ingress, Tier::Admin).into_iter();
-        let acls = acls.chain(rechecks.map(|acl| acl.map(|_| Expr::Control(Control::Blocked)))).collect();
-        let members = vec![Selection::all(Class::Pod), Selection::all(Class::Fabric)];
+        let rechecks = self.rechecks(&id, Direction::Ingress, Stage::Admin).into_iter();
+        let acls = acls.chain(rechecks.map(|acl| acl.map(|_| Expr::Special(SpecialTraffic::Blocked)))).collect();
+        let members = vec![Selection::all(EndpointKind::Pod), Selection::all(EndpointKind::NonPodPorts)];
         Group { id, external_ids: Pairs::marked("admission", []), members, acls }
     }
 
@@ -164,7 +167,7 @@ impl Settings {
             return Expr::all([peers, Expr::any([numbered, named(&policy.subject)])]);
         }
         // For egress the peers are the pods that give a name its number.
-        let every_pod = named(&Selection::all(Class::Pod));
+        let every_pod = named(&Selection::all(EndpointKind::Pod));
         let named = if !names_ports_by_peer(rule) {
             Expr::all([peers.clone(), every_pod])
         } else {
@@ -177,9 +180,9 @@ impl Settings {
     /// also takes the nodes if the host-network namespace is among them.
     pub fn widen(&self, policy: &Policy, selection: &Selection) -> Selection {
         let hosts = self.cni == Cni::OvnKubernetes
-            && policy.tier == Tier::NetworkPolicy
+            && policy.tier == Stage::NetworkPolicy
             && selection.labels.requirements().is_empty();
-        Selection { class: if hosts { Class::Host } else { selection.class }, ..selection.clone() }
+        Selection { kind: if hosts { EndpointKind::Host } else { selection.kind }, ..selection.clone() }
     }
 
     /// Keeps an open connection cut once an ingress drop in `tier` has blocked it.
@@ -188,11 +191,11 @@ impl Settings {
     /// current tier matches. A `pass` in each lower tier gets there first. There
     /// is none in the drop's own tier, so that the connection resumes when the
     /// drop no longer matches.
-    fn rechecks(&self, group: &RowId, direction: Direction, tier: Tier) -> Vec<AclSpec<Feed>> {
+    fn rechecks(&self, group: &RowId, direction: Direction, tier: Stage) -> Vec<AclSpec<Feed>> {
         if direction == Direction::Egress || !self.tiers {
             return Vec::new();
         }
-        let when = on(group, direction, Expr::Control(Control::Blocked));
+        let when = on(group, direction, Expr::Special(SpecialTraffic::Blocked));
         let pass =
             |lower| unlogged(Purpose::Recheck { tier: lower }, direction, (tier, RECHECK), Action::Pass, when.clone());
         (0..tier as u8).map(pass).collect()
@@ -201,20 +204,22 @@ impl Settings {
     /// What must get past every drop. ARP is not IP, so no drop of ours sees it.
     fn essential(&self, direction: Direction) -> Match {
         // OVN exempts its health checks from every ACL but those after the load balancer.
-        let health_checks = (direction == Direction::Egress).then_some(Control::HealthCheckReply);
-        let always = Expr::any([Control::NeighbourDiscovery].into_iter().chain(health_checks).map(Expr::Control));
+        let health_checks = (direction == Direction::Egress).then_some(SpecialTraffic::HealthCheckReply);
+        let always =
+            Expr::any([SpecialTraffic::NeighbourDiscovery].into_iter().chain(health_checks).map(Expr::Special));
         if self.cni != Cni::KubeOvn {
             return always;
         }
         let side = sides(direction).1;
-        let gateways = Expr::any([among(side, &Selection::all(Class::Gateway), None), hosts(side, &self.gateways)]);
+        let gateways =
+            Expr::any([among(side, &Selection::all(EndpointKind::Gateway), None), hosts(side, &self.gateways)]);
         let (echo, dhcp, servers) = match direction {
-            Direction::Ingress => (Control::EchoReply, Control::DhcpReply, gateways.clone()),
+            Direction::Ingress => (SpecialTraffic::EchoReply, SpecialTraffic::DhcpReply, gateways.clone()),
             Direction::Egress => {
                 let broadcast = hosts(side, &[[255; 4].into(), [0xff02, 0, 0, 0, 0, 0, 1, 2].into()]);
-                (Control::EchoRequest, Control::DhcpRequest, Expr::any([gateways.clone(), broadcast]))
+                (SpecialTraffic::EchoRequest, SpecialTraffic::DhcpRequest, Expr::any([gateways.clone(), broadcast]))
             }
         };
-        Expr::any([always, Expr::all([gateways, Expr::Control(echo)]), Expr::all([servers, Expr::Control(dhcp)])])
+        Expr::any([always, Expr::all([gateways, Expr::Special(echo)]), Expr::all([servers, Expr::Special(dhcp)])])
     }
 }

@@ -23,7 +23,7 @@ pub use acl::{AclSpec, Purpose};
 pub use budget::Budget;
 pub use expr::{Expr, SetRef, Side};
 pub use groups::names_ports_by_peer;
-pub use names::Variant;
+pub use names::SetVariant;
 pub use priorities::allocate;
 
 /// Everything besides the cluster that decides which rows there are.

@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256};
 
 use super::Settings;
 use crate::northbound::rows::{PREFIX, Pairs, RowId, Table, key};
-use crate::objects::{Class, Direction, Family, Id, Kind, Name, PortRef, Selection, Selector, Service, Test};
+use crate::objects::{Direction, EndpointKind, Family, Id, Kind, L4Port, Name, Operator, PortRef, Selection, Selector};
 
 const WORD_LIMIT: usize = 24;
 /// How much of its selector a set repeats in its `external_ids`, in bytes.
@@ -12,9 +12,9 @@ const SELECTOR_LIMIT: usize = 1000;
 
 /// Which of a feed's address sets an address belongs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Variant {
+pub struct SetVariant {
     /// What the feed's named port means on the pods in this set.
-    pub service: Option<Service>,
+    pub l4_port: Option<L4Port>,
     pub family: Family,
 }
 
@@ -47,14 +47,14 @@ impl Settings {
     }
 
     /// The name and `external_ids` of one of a selection's address sets.
-    pub fn address_set(&self, selection: &Selection, port: Option<&PortRef>, variant: Variant) -> (RowId, Pairs) {
+    pub fn address_set(&self, selection: &Selection, port: Option<&PortRef>, variant: SetVariant) -> (RowId, Pairs) {
         let selects = selection.to_string();
-        let port = port.zip(variant.service).map(|(port, service)| format!("{port}={service}"));
+        let port = port.zip(variant.l4_port).map(|(port, l4_port)| format!("{port}={l4_port}"));
         let family = format!("v{}", variant.family.number());
-        let scope = match selection.class {
-            Class::Pod | Class::Host => gist(&selection.namespaces),
-            Class::Node => "nodes".to_owned(),
-            Class::Gateway | Class::Fabric => "gateways".to_owned(),
+        let scope = match selection.kind {
+            EndpointKind::Pod | EndpointKind::Host => gist(&selection.namespaces),
+            EndpointKind::Node => "nodes".to_owned(),
+            EndpointKind::Gateway | EndpointKind::NonPodPorts => "gateways".to_owned(),
         };
         let labels = gist(&selection.labels);
         let words: Vec<_> = [&scope, &labels].into_iter().chain(&port).chain([&family]).map(String::as_str).collect();
@@ -86,11 +86,11 @@ impl Settings {
 /// A few words that remind a reader of a selector.
 fn gist(selector: &Selector) -> String {
     let words: Vec<_> = (selector.requirements().iter())
-        .map(|requirement| match &requirement.test {
-            Test::In(values) => values.join("_"),
-            Test::NotIn(values) => format!("not_{}", values.join("_")),
-            Test::Exists => requirement.key.to_string(),
-            Test::Absent => format!("no_{}", requirement.key),
+        .map(|requirement| match &requirement.operator {
+            Operator::In(values) => values.join("_"),
+            Operator::NotIn(values) => format!("not_{}", values.join("_")),
+            Operator::Exists => requirement.key.to_string(),
+            Operator::Absent => format!("no_{}", requirement.key),
         })
         .collect();
     if words.is_empty() { "all".to_owned() } else { words.join("_") }

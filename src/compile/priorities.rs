@@ -26,15 +26,15 @@ pub fn allocate(policies: &[(u16, usize)]) -> Vec<Option<u16>> {
     });
     let sizes: Vec<_> = fitting.collect();
     let mut next = HIGHEST;
-    let mut tops = vec![None; policies.len()];
-    for ((top, (priority, _)), size) in tops.iter_mut().zip(policies).zip(sizes) {
+    let mut first_priorities = vec![None; policies.len()];
+    for ((first_priority, (priority, _)), size) in first_priorities.iter_mut().zip(policies).zip(sizes) {
         let band = HIGHEST.saturating_sub(BAND * u32::from(*priority));
         let start = next.min(band.max(LOWEST + remaining - 1));
-        *top = u16::try_from(start).ok();
+        *first_priority = u16::try_from(start).ok();
         next = start - size;
         remaining -= size;
     }
-    tops
+    first_priorities
 }
 
 #[cfg(test)]
@@ -46,15 +46,15 @@ mod tests {
     #[test]
     fn a_policy_with_a_priority_of_its_own_never_moves() {
         let every: Vec<_> = (0..=1000).map(|priority| (priority, 25)).collect();
-        for (policy, top) in every.iter().zip(allocate(&every)) {
-            assert_eq!(allocate(&[*policy]), [top]);
+        for (policy, first_priority) in every.iter().zip(allocate(&every)) {
+            assert_eq!(allocate(&[*policy]), [first_priority]);
         }
     }
 
     #[test]
     fn an_overfull_tier_drops_its_last_policies() {
-        let tops = allocate(&[(1000, 25); 1400]);
-        assert_eq!(tops.iter().position(Option::is_none), Some(32764 / 25));
+        let first_priorities = allocate(&[(1000, 25); 1400]);
+        assert_eq!(first_priorities.iter().position(Option::is_none), Some(32764 / 25));
     }
 
     proptest! {
@@ -62,10 +62,10 @@ mod tests {
         fn rules_keep_their_order_and_stay_in_range(mut policies in prop::collection::vec((990..=1000u16, 0..=25usize), 0..200)) {
             policies.sort_by_key(|(priority, _)| *priority);
             let mut above = usize::from(ESSENTIAL);
-            for ((_, rules), top) in policies.iter().zip(allocate(&policies)) {
-                let top = usize::from(top.unwrap());
-                prop_assert!(top < above);
-                above = top + 1 - rules;
+            for ((_, rules), first_priority) in policies.iter().zip(allocate(&policies)) {
+                let first_priority = usize::from(first_priority.unwrap());
+                prop_assert!(first_priority < above);
+                above = first_priority + 1 - rules;
                 prop_assert!(above > usize::from(GATE_PASS));
             }
         }

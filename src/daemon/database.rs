@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use tokio::sync::mpsc::{self, Sender, UnboundedReceiver, UnboundedSender};
 
 use super::driver::Input;
-use crate::backoff::Retry;
+use crate::backoff::Backoff;
 use crate::nb_client::{Database, History, Session};
 use crate::ovsdb::protocol::Operation;
 
@@ -15,14 +15,14 @@ use crate::ovsdb::protocol::Operation;
 pub type Outbox = UnboundedSender<(u64, Vec<Operation>)>;
 
 pub async fn run(database: Database, needs_tiers: bool, inputs: Sender<Input>) -> anyhow::Result<Infallible> {
-    let (mut retry, mut history, mut known_hazards) = (Retry::for_database(), History::default(), Vec::new());
+    let (mut backoff, mut history, mut known_hazards) = (Backoff::for_database(), History::default(), Vec::new());
     let send = async |input| inputs.send(input).await.ok().context("the controller has stopped");
     loop {
         let (mut session, replica) = match database.open(&mut history).await {
             Ok(opened) => opened,
             Err(error) => {
-                retry.warn_once(&error);
-                retry.back_off(Duration::ZERO).await;
+                backoff.warn_once(&error);
+                backoff.back_off(Duration::ZERO).await;
                 continue;
             }
         };
@@ -30,7 +30,7 @@ pub async fn run(database: Database, needs_tiers: bool, inputs: Sender<Input>) -
             replica.tiers || !needs_tiers,
             "--strict-admission needs ACL tiers, which this OVN lacks; upgrade to OVN 23.06 or later, or drop the flag"
         );
-        retry.succeed();
+        backoff.succeed();
         tracing::info!(remote = %session.remote, tiers = replica.tiers, "connected to the northbound database");
         for hazard in session.hazards.iter().filter(|hazard| !known_hazards.contains(*hazard)) {
             tracing::warn!("{hazard}");
@@ -42,8 +42,8 @@ pub async fn run(database: Database, needs_tiers: bool, inputs: Sender<Input>) -
         send(Input::Disconnected).await?;
         let error = error.context(format!("lost the northbound database at {}", session.remote));
         session.close(&mut history);
-        retry.warn_once(&error);
-        retry.back_off(Duration::ZERO).await;
+        backoff.warn_once(&error);
+        backoff.back_off(Duration::ZERO).await;
     }
 }
 

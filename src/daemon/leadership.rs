@@ -113,6 +113,6 @@ impl<'a> Leadership<'a> {
 
 fn fence(engine: &Engine) -> Option<(Fence, &Replica)> {
     let replica = engine.replica()?;
-    let settings = Settings { taken: replica.taken(), ..engine.model().settings().clone() };
+    let settings = Settings { taken: replica.taken(), ..engine.index().settings().clone() };
     Some((Fence(settings.fence()), replica))
 }

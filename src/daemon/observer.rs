@@ -64,7 +64,7 @@ impl Observer {
             self.report(report);
         }
         if let Some(verdicts) = engine.take_verdicts() {
-            let reporter = Reporter::new(self.node.as_ref(), engine.model().cluster());
+            let reporter = Reporter::new(self.node.as_ref(), engine.index().cluster());
             self.statuses.send_replace(verdicts.iter().filter_map(|verdict| reporter.update(verdict)).collect());
         }
         let ready = engine.is_synced() || (role == Some(Role::Standby) && engine.is_warm());
@@ -98,7 +98,7 @@ impl Observer {
             set(&self.metrics.portless_pods, self.coverage.running_without_port);
             set(&self.metrics.unenforced, engine.unenforced_policies());
             for kind in [Kind::NetworkPolicy, Kind::Pod] {
-                let count = engine.model().over_budget().keys().filter(|id| id.kind == kind).count();
+                let count = engine.index().over_budget().keys().filter(|id| id.kind == kind).count();
                 set(&self.metrics.over_budget.get_or_create(&[("kind", kind.to_string())]), count);
             }
             self.metrics.wrong_cni.set(self.coverage.better_profile.is_some().into());
@@ -117,7 +117,7 @@ impl Observer {
                 .map(|_| "check --nb-db and --cni".to_owned()),
         };
         if let (Some(advice), false) = (&advice, self.warned) {
-            let cni = engine.model().settings().cni;
+            let cni = engine.index().settings().cni;
             tracing::warn!(
                 "{pods} running pods have no port under --cni {cni}, so no policy is enforced on them; {advice}"
             );

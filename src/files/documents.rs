@@ -59,9 +59,9 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<Value>> {
 fn decode(bytes: Vec<u8>) -> anyhow::Result<String> {
     let text = match bytes[..] {
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-            let unit = if bytes[0] == 0xff { u16::from_le_bytes } else { u16::from_be_bytes };
+            let key = if bytes[0] == 0xff { u16::from_le_bytes } else { u16::from_be_bytes };
             let (pairs, rest) = bytes.as_chunks();
-            String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok().filter(|_| rest.is_empty())
+            String::from_utf16(&pairs.iter().copied().map(key).collect::<Vec<_>>()).ok().filter(|_| rest.is_empty())
         }
         _ => String::from_utf8(bytes).ok(),
     };

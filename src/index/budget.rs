@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::tenants::Tenant;
 use crate::compile::{Budget, names_ports_by_peer};
 use crate::objects::{
-    Class, Direction, Name, Policy, PortRef, PortSet, Problem, ProblemKind, Protocol, Rule, Selection, Test,
+    Direction, EndpointKind, Name, Operator, Policy, PortRef, PortSet, Problem, ProblemKind, Protocol, Rule, Selection,
 };
 
 /// OpenFlow has no ranges, so a range of ports becomes about this many flows.
@@ -77,7 +77,7 @@ pub struct Ledger<'a> {
     overlap: usize,
 }
 
-static EVERY_POD: LazyLock<Selection> = LazyLock::new(|| Selection::all(Class::Pod));
+static EVERY_POD: LazyLock<Selection> = LazyLock::new(|| Selection::all(EndpointKind::Pod));
 
 impl<'a> Ledger<'a> {
     pub fn new(budget: &'a Budget, namespace: &'a Name, tenant: &'a Tenant) -> Self {
@@ -125,7 +125,8 @@ impl<'a> Ledger<'a> {
         let mut newly_stored = FxHashSet::default();
         let weights = uses.into_iter().map(|(selection, port)| {
             let is_new = !self.stored.contains(selection) && newly_stored.insert(selection);
-            let is_narrow = port.is_some() || requirements(selection).any(|(_, test)| matches!(test, Test::In(_)));
+            let is_narrow =
+                port.is_some() || requirements(selection).any(|(_, operator)| matches!(operator, Operator::In(_)));
             let weight = match (is_new, is_narrow) {
                 (true, _) => NEW_SELECTION,
                 (false, true) => REPEATED_NARROW_SELECTION,
@@ -199,16 +200,18 @@ fn is_partial_range(range: &RangeInclusive<u16>) -> bool {
 }
 
 fn selection_terms(selection: &Selection) -> usize {
-    let bytes = requirements(selection).map(|(key, test)| match test {
-        Test::In(values) | Test::NotIn(values) => key.len() + values.iter().map(|value| value.len() + 1).sum::<usize>(),
-        Test::Exists | Test::Absent => key.len(),
+    let bytes = requirements(selection).map(|(key, operator)| match operator {
+        Operator::In(values) | Operator::NotIn(values) => {
+            key.len() + values.iter().map(|value| value.len() + 1).sum::<usize>()
+        }
+        Operator::Exists | Operator::Absent => key.len(),
     });
     1 + bytes.sum::<usize>().saturating_sub(FREE_BYTES) / BYTES_PER_TERM
 }
 
-fn requirements(selection: &Selection) -> impl Iterator<Item = (&Name, &Test)> {
+fn requirements(selection: &Selection) -> impl Iterator<Item = (&Name, &Operator)> {
     let both = selection.namespaces.requirements().iter().chain(selection.labels.requirements());
-    both.map(|requirement| (&requirement.key, &requirement.test))
+    both.map(|requirement| (&requirement.key, &requirement.operator))
 }
 
 /// The hash is SipHash: a tenant who could make two sets of keys collide would be charged for one.
@@ -216,7 +219,7 @@ fn pin(selection: &Selection) -> Pin {
     let (mut keys, mut values) = (DefaultHasher::new(), DefaultHasher::new());
     for (side, selector) in [&selection.namespaces, &selection.labels].into_iter().enumerate() {
         for requirement in selector.requirements() {
-            if let Test::In(allowed) = &requirement.test
+            if let Operator::In(allowed) = &requirement.operator
                 && let [value] = &allowed[..]
             {
                 (side, &requirement.key).hash(&mut keys);

@@ -9,14 +9,14 @@ use super::owners::Claim;
 use crate::cni::Cni;
 use crate::compile::Settings;
 use crate::northbound::rows::Member;
-use crate::objects::{Class, Cluster, Id, Kind, Labels, Name, NamedPort, Pod, Port, nth_address};
+use crate::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Pod, Port, nth_address};
 
 /// The prefix of the router port by which an ovn-kubernetes node joins the cluster router.
 pub const GATEWAY_ROUTER_PORT: &str = "rtoj-GR_";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct EndpointId {
-    pub class: Class,
+    pub kind: EndpointKind,
     /// Empty for what lives in no namespace.
     pub namespace: Name,
     pub name: Name,
@@ -24,7 +24,7 @@ pub struct EndpointId {
 
 impl EndpointId {
     pub fn pod(id: &Id) -> Self {
-        Self { class: Class::Pod, namespace: id.namespace.clone(), name: id.name.clone() }
+        Self { kind: EndpointKind::Pod, namespace: id.namespace.clone(), name: id.name.clone() }
     }
 }
 
@@ -59,8 +59,8 @@ impl Endpoint {
                 named_ports: Arc::default(),
             }
         };
-        Some(match id.class {
-            Class::Pod => {
+        Some(match id.kind {
+            EndpointKind::Pod => {
                 let pod = cluster.pod(&Id::new(Kind::Pod, id.namespace.clone(), id.name.clone()))?;
                 let port = pod_port(cluster, id, pod);
                 // The port has its addresses before the pod's status does.
@@ -75,18 +75,22 @@ impl Endpoint {
                     ..endpoint(pod.labels.clone(), port.as_slice(), addresses)
                 }
             }
-            Class::Node => {
+            EndpointKind::Node => {
                 let node = cluster.node(&object(Kind::Node))?;
                 endpoint(node.labels.clone(), &[], &[&node.internal[..], &node.external].concat())
             }
-            Class::Host => {
+            EndpointKind::Host => {
                 let addresses =
                     [probe_addresses(cluster, settings.cni, &id.name), router_addresses(cluster, settings, &id.name)]
                         .concat();
                 Some(endpoint(Labels::default(), &[], &addresses)).filter(|_| !addresses.is_empty())?
             }
-            Class::Gateway => endpoint(Labels::default(), &[], &cluster.port(&object(Kind::RouterPort))?.addresses),
-            Class::Fabric => endpoint(Labels::default(), &cluster.switch(&object(Kind::Switch))?.other_ports, &[]),
+            EndpointKind::Gateway => {
+                endpoint(Labels::default(), &[], &cluster.port(&object(Kind::RouterPort))?.addresses)
+            }
+            EndpointKind::NonPodPorts => {
+                endpoint(Labels::default(), &cluster.switch(&object(Kind::Switch))?.other_ports, &[])
+            }
         })
     }
 
@@ -126,7 +130,7 @@ impl Endpoint {
     }
 
     /// Whether both would put the same things into any feed that takes them.
-    pub fn feeds_like(&self, other: &Self) -> bool {
+    pub fn has_same_members(&self, other: &Self) -> bool {
         self.members == other.members && self.named_ports() == other.named_ports() && self.node() == other.node()
     }
 }

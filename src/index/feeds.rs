@@ -6,19 +6,19 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
-use super::Unit;
+use super::GroupKey;
 use super::endpoint::Endpoint;
-use super::index::{Endpoints, Filing, Selections};
-use crate::compile::{Feed, Settings, Sink, Variant};
+use super::index::{Endpoints, Placement, Selections};
+use crate::compile::{Feed, SetVariant, Settings, Sink};
 use crate::northbound::rows::{Member, RowId, Shape};
-use crate::northbound::{Counted, Desired, Step};
+use crate::northbound::{Counted, DesiredRows, Step};
 use crate::objects::{Direction, Family, Labels, Name};
 
-struct Live {
+struct RunningFeed {
     feed: Arc<Feed>,
-    filing: Filing,
+    placement: Placement,
     /// The address sets, sorted, for a feed of addresses.
-    sets: Vec<(Variant, RowId)>,
+    sets: Vec<(SetVariant, RowId)>,
     users: usize,
 }
 
@@ -26,20 +26,20 @@ struct Live {
 pub struct Context<'a> {
     pub settings: &'a Settings,
     pub endpoints: &'a Endpoints,
-    pub desired: &'a mut Desired,
+    pub desired: &'a mut DesiredRows,
     /// Units whose rows must be compiled again.
-    pub stale: &'a mut BTreeSet<Unit>,
+    pub stale: &'a mut BTreeSet<GroupKey>,
 }
 
 #[derive(Default)]
 pub struct Feeds {
     slots: FxHashMap<Arc<Feed>, usize>,
-    live: Slab<Live>,
+    live: Slab<RunningFeed>,
     selections: Selections,
     /// The units that name each feed's address sets.
-    readers: FxHashMap<usize, FxHashSet<Unit>>,
+    readers: FxHashMap<usize, FxHashSet<GroupKey>>,
     /// Feeds in which a set gained its first member or lost its last.
-    unsettled: BTreeSet<usize>,
+    stale_sets: BTreeSet<usize>,
     /// Feeds that lost their last user, and go unless they get another first.
     idle: BTreeSet<usize>,
     /// How many feeds fill each default-deny group.
@@ -47,7 +47,7 @@ pub struct Feeds {
 }
 
 impl Feeds {
-    pub fn sets(&self, feed: &Feed) -> &[(Variant, RowId)] {
+    pub fn sets(&self, feed: &Feed) -> &[(SetVariant, RowId)] {
         self.slots.get(feed).map_or(&[], |slot| &self.live[*slot].sets)
     }
 
@@ -59,13 +59,13 @@ impl Feeds {
     pub fn acquire(&mut self, feed: Feed, cx: &mut Context) -> usize {
         let slot = self.slots.get(&feed).copied().unwrap_or_else(|| {
             let (feed, slot) = (Arc::new(feed), self.live.vacant_key());
-            let filing = self.selections.insert(&feed.selection, slot);
-            self.live.insert(Live { feed: feed.clone(), filing, sets: Vec::new(), users: 0 });
+            let placement = self.selections.insert(&feed.selection, slot);
+            self.live.insert(RunningFeed { feed: feed.clone(), placement, sets: Vec::new(), users: 0 });
             self.slots.insert(feed.clone(), slot);
             for endpoint in cx.endpoints.select(&feed.selection) {
-                self.pour(slot, endpoint, Step::Join, cx);
+                self.update_members(slot, endpoint, Step::Join, cx);
             }
-            self.settle_sets(slot, cx);
+            self.update_sets(slot, cx);
             slot
         });
         self.live[slot].users += 1;
@@ -76,10 +76,10 @@ impl Feeds {
     }
 
     /// Moves a unit from the feeds it had acquired to those it has acquired since.
-    pub fn hand_over(&mut self, unit: &Unit, old: &[usize], new: &[usize]) {
+    pub fn hand_over(&mut self, key: &GroupKey, old: &[usize], new: &[usize]) {
         for slot in old {
             if let Some(readers) = self.readers.get_mut(slot) {
-                readers.remove(unit);
+                readers.remove(key);
             }
             let live = &mut self.live[*slot];
             live.users -= 1;
@@ -95,7 +95,7 @@ impl Feeds {
             }
         }
         for slot in new.iter().filter(|slot| matches!(self.live[**slot].feed.sink, Sink::Addresses(_))) {
-            self.readers.entry(*slot).or_default().insert(unit.clone());
+            self.readers.entry(*slot).or_default().insert(key.clone());
         }
     }
 
@@ -110,24 +110,24 @@ impl Feeds {
             }
             let feed = self.live[slot].feed.clone();
             for endpoint in cx.endpoints.select(&feed.selection) {
-                self.pour(slot, endpoint, Step::Leave, cx);
+                self.update_members(slot, endpoint, Step::Leave, cx);
             }
-            self.selections.remove(&self.live.remove(slot).filing, slot);
+            self.selections.remove(&self.live.remove(slot).placement, slot);
             self.slots.remove(&feed);
             self.readers.remove(&slot);
-            self.unsettled.remove(&slot);
+            self.stale_sets.remove(&slot);
         }
     }
 
     pub fn replace_endpoint(&mut self, old: Option<&Endpoint>, new: Option<&Endpoint>, cx: &mut Context) {
         let [left, joined] =
-            [old, new].map(|endpoint| endpoint.map(|e| self.taking(e, cx.endpoints)).unwrap_or_default());
-        let same = old.zip(new).is_some_and(|(old, new)| old.feeds_like(new));
+            [old, new].map(|endpoint| endpoint.map(|e| self.matching_feeds(e, cx.endpoints)).unwrap_or_default());
+        let same = old.zip(new).is_some_and(|(old, new)| old.has_same_members(new));
         // Leaving comes first, so that a port that stays isolated still moves from one node's group to another's.
         for (endpoint, slots, others, step) in [(old, &left, &joined, Step::Leave), (new, &joined, &left, Step::Join)] {
             let Some(endpoint) = endpoint else { continue };
             for slot in slots.iter().filter(|slot| !same || others.binary_search(slot).is_err()) {
-                self.pour(*slot, endpoint, step, cx);
+                self.update_members(*slot, endpoint, step, cx);
             }
         }
     }
@@ -142,19 +142,19 @@ impl Feeds {
                     _ => continue,
                 };
             for endpoint in cx.endpoints.select_within(&feed.selection, name) {
-                self.pour(slot, endpoint, step, cx);
+                self.update_members(slot, endpoint, step, cx);
             }
         }
     }
 
     /// Makes and removes address sets to follow their members.
-    pub fn settle(&mut self, cx: &mut Context) {
-        while let Some(slot) = self.unsettled.pop_first() {
-            self.settle_sets(slot, cx);
+    pub fn update_stale_sets(&mut self, cx: &mut Context) {
+        while let Some(slot) = self.stale_sets.pop_first() {
+            self.update_sets(slot, cx);
         }
     }
 
-    fn taking(&self, endpoint: &Endpoint, endpoints: &Endpoints) -> Vec<usize> {
+    fn matching_feeds(&self, endpoint: &Endpoint, endpoints: &Endpoints) -> Vec<usize> {
         let Some(namespace) = endpoints.namespace_labels(&endpoint.id.namespace) else {
             return Vec::new();
         };
@@ -163,8 +163,8 @@ impl Feeds {
         slots
     }
 
-    fn pour(&mut self, slot: usize, endpoint: &Endpoint, step: Step, cx: &mut Context) {
-        let Live { feed, sets, .. } = &mut self.live[slot];
+    fn update_members(&mut self, slot: usize, endpoint: &Endpoint, step: Step, cx: &mut Context) {
+        let RunningFeed { feed, sets, .. } = &mut self.live[slot];
         let port = match &feed.sink {
             Sink::Addresses(port) => port.as_ref(),
             Sink::Group(group) | Sink::Isolate(group, _) => {
@@ -174,22 +174,22 @@ impl Feeds {
                     if let Some(node) = node.filter(|_| counted != Counted::Unchanged)
                         && cx.desired.count(&cx.settings.node_group(node), port, step) == Counted::FirstOrLastMember
                     {
-                        cx.stale.insert(Unit::Node(node.clone()));
+                        cx.stale.insert(GroupKey::Node(node.clone()));
                     }
                 }
                 return;
             }
         };
         let named = port.into_iter().flat_map(|port| port.resolve(endpoint.named_ports())).map(Some);
-        for service in named.chain(port.is_none().then_some(None)) {
+        for l4_port in named.chain(port.is_none().then_some(None)) {
             for address in endpoint.addresses() {
-                let variant = Variant { service, family: Family::of(address) };
+                let variant = SetVariant { l4_port, family: Family::of(address) };
                 let at = sets.binary_search_by_key(&variant, |set| set.0).unwrap_or_else(|at| {
                     sets.insert(at, (variant, cx.settings.address_set(&feed.selection, port, variant).0));
                     at
                 });
                 if cx.desired.count(&sets[at].1, Member::Address(address), step) == Counted::FirstOrLastMember {
-                    self.unsettled.insert(slot);
+                    self.stale_sets.insert(slot);
                 }
             }
         }
@@ -197,14 +197,14 @@ impl Feeds {
 
     /// A set exists while it has members. A plain selection with none keeps an
     /// empty IPv4 set, so that its ACLs stay put while pods come and go.
-    fn settle_sets(&mut self, slot: usize, cx: &mut Context) {
-        self.unsettled.remove(&slot);
-        let Live { feed, sets, .. } = &mut self.live[slot];
+    fn update_sets(&mut self, slot: usize, cx: &mut Context) {
+        self.stale_sets.remove(&slot);
+        let RunningFeed { feed, sets, .. } = &mut self.live[slot];
         let Sink::Addresses(port) = &feed.sink else { return };
         let describe = |variant| cx.settings.address_set(&feed.selection, port.as_ref(), variant);
         let (mut kept, mut dropped): (Vec<_>, Vec<_>) = sets.drain(..).partition(|(_, set)| cx.desired.size(set) > 0);
         if kept.is_empty() && port.is_none() {
-            let variant = Variant { service: None, family: Family::V4 };
+            let variant = SetVariant { l4_port: None, family: Family::V4 };
             dropped.retain(|set| set.0 != variant);
             kept.push((variant, describe(variant).0));
         }
@@ -230,7 +230,7 @@ impl Feeds {
             + self.live.len()
             + self.selections.footprint()
             + self.readers.len()
-            + self.unsettled.len()
+            + self.stale_sets.len()
             + self.idle.len()
             + self.isolating.len()
     }

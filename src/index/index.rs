@@ -14,7 +14,7 @@ use slab::Slab;
 use super::endpoint::{Endpoint, EndpointId};
 use super::owners::Owners;
 use crate::northbound::rows::Member;
-use crate::objects::{Labels, Name, Selection, Selector, Test};
+use crate::objects::{Labels, Name, Operator, Selection, Selector};
 
 type Term = u32;
 
@@ -35,8 +35,8 @@ fn terms(labels: &Labels) -> impl Iterator<Item = Term> {
 /// requirement with the smallest `count`.
 fn anchor(selector: &Selector, count: impl Fn(Term) -> usize) -> Box<[Term]> {
     let mut choices: Vec<Box<[Term]>> = (selector.requirements().iter())
-        .filter_map(|requirement| match &requirement.test {
-            Test::In(values) => Some(values.iter().map(|value| term((&requirement.key, value))).collect()),
+        .filter_map(|requirement| match &requirement.operator {
+            Operator::In(values) => Some(values.iter().map(|value| term((&requirement.key, value))).collect()),
             _ => None,
         })
         .collect();
@@ -170,7 +170,7 @@ impl Endpoints {
     }
 
     pub fn selects(&self, selection: &Selection, endpoint: &Endpoint) -> bool {
-        selection.takes(endpoint.id.class)
+        selection.takes(endpoint.id.kind)
             && selection.labels.matches(&endpoint.labels)
             && self.namespace_labels(&endpoint.id.namespace).is_some_and(|labels| selection.namespaces.matches(labels))
     }
@@ -203,7 +203,7 @@ impl Endpoints {
         let slots = distinct(labels.iter().flat_map(|label| self.postings.under_both(*label, term(namespace))));
         slots.into_iter().map(|slot| &self.endpoints[slot]).filter(move |endpoint| {
             endpoint.id.namespace == *namespace
-                && selection.takes(endpoint.id.class)
+                && selection.takes(endpoint.id.kind)
                 && selection.labels.matches(&endpoint.labels)
         })
     }
@@ -223,14 +223,14 @@ impl Endpoints {
 }
 
 /// Where a selection is filed, which it needs to know in order to leave.
-pub struct Filing(Box<[(Term, Term)]>);
+pub struct Placement(Box<[(Term, Term)]>);
 
 /// The slots of selections, by a label of the namespace and one of the endpoint.
 #[derive(Default)]
 pub struct Selections(Postings);
 
 impl Selections {
-    pub fn insert(&mut self, selection: &Selection, slot: usize) -> Filing {
+    pub fn insert(&mut self, selection: &Selection, slot: usize) -> Placement {
         let namespaces = anchor(&selection.namespaces, |term| self.0.under(term).take(SAMPLE).count());
         let count =
             |label| namespaces.iter().flat_map(|namespace| self.0.under_both(*namespace, label)).take(SAMPLE).count();
@@ -239,13 +239,13 @@ impl Selections {
         if namespaces.len() > 1 && namespaces.len() * labels.len() > SAMPLE {
             labels = [ANY].into();
         }
-        let filing = Filing(namespaces.iter().flat_map(|n| labels.iter().map(|l| (*n, *l))).collect());
-        self.0.insert(filing.0.iter().copied(), slot);
-        filing
+        let placement = Placement(namespaces.iter().flat_map(|n| labels.iter().map(|l| (*n, *l))).collect());
+        self.0.insert(placement.0.iter().copied(), slot);
+        placement
     }
 
-    pub fn remove(&mut self, filing: &Filing, slot: usize) {
-        self.0.remove(filing.0.iter().copied(), slot);
+    pub fn remove(&mut self, placement: &Placement, slot: usize) {
+        self.0.remove(placement.0.iter().copied(), slot);
     }
 
     /// Every selection that could take an endpoint with these labels.

@@ -27,28 +27,28 @@ use rustc_hash::FxHashMap;
 
 use crate::cni::Cni;
 use crate::compile::Settings;
-use crate::northbound::Desired;
-use crate::northbound::rows::Dirt;
-use crate::objects::{Change, Class, Cluster, Id, Kind, Name, Object, Problem};
+use crate::northbound::DesiredRows;
+use crate::northbound::rows::TouchedRows;
+use crate::objects::{Change, Cluster, EndpointKind, Id, Kind, Name, Object, Problem};
 
 use endpoint::GATEWAY_ROUTER_PORT;
 pub use endpoint::{Endpoint, EndpointId};
 use feeds::{Context, Feeds};
 pub use index::Endpoints;
 use tenants::Tenant;
-use units::{Compiled, Unit};
+use units::{Compiled, GroupKey};
 
-pub struct Model {
+pub struct Index {
     settings: Settings,
     cluster: Cluster,
     endpoints: Endpoints,
     feeds: Feeds,
-    desired: Desired,
-    compiled: FxHashMap<Unit, Compiled>,
-    stale: BTreeSet<Unit>,
+    desired: DesiredRows,
+    compiled: FxHashMap<GroupKey, Compiled>,
+    stale: BTreeSet<GroupKey>,
     /// The OVN priority of each cluster policy's first rule.
-    tops: FxHashMap<Name, u16>,
-    tops_are_stale: bool,
+    first_priorities: FxHashMap<Name, u16>,
+    priorities_are_stale: bool,
     /// The pods that may use a port named after their machine: (port, pod).
     machines: BTreeSet<(Id, Name)>,
     /// How many groups need the meter.
@@ -73,24 +73,24 @@ pub struct TouchedClaims {
 }
 
 pub struct Applied {
-    pub dirt: Dirt,
+    pub touched: TouchedRows,
     pub claims: TouchedClaims,
     /// The changes that take these back.
     pub undo: Vec<Change>,
 }
 
-impl Model {
+impl Index {
     pub fn new(settings: Settings, cluster: &Cluster) -> Self {
-        let mut model = Self {
+        let mut index = Self {
             settings,
             cluster: Cluster::default(),
             endpoints: Endpoints::default(),
             feeds: Feeds::default(),
-            desired: Desired::default(),
+            desired: DesiredRows::default(),
             compiled: FxHashMap::default(),
-            stale: BTreeSet::from([Unit::Admission]),
-            tops: FxHashMap::default(),
-            tops_are_stale: false,
+            stale: BTreeSet::from([GroupKey::Admission]),
+            first_priorities: FxHashMap::default(),
+            priorities_are_stale: false,
             machines: BTreeSet::new(),
             logging_groups: 0,
             tenants: FxHashMap::default(),
@@ -100,8 +100,8 @@ impl Model {
             newly_over_budget: BTreeSet::new(),
             claims: None,
         };
-        model.load(cluster.iter().map(|(id, object)| (id.clone(), Some(object.clone()))));
-        model
+        index.load(cluster.iter().map(|(id, object)| (id.clone(), Some(object.clone()))));
+        index
     }
 
     pub fn settings(&self) -> &Settings {
@@ -116,7 +116,7 @@ impl Model {
         &self.endpoints
     }
 
-    pub fn desired(&self) -> &Desired {
+    pub fn desired(&self) -> &DesiredRows {
         &self.desired
     }
 
@@ -125,7 +125,7 @@ impl Model {
         for (id, object) in changes {
             self.set(id, object);
         }
-        self.settle();
+        self.compile_stale();
     }
 
     /// Applies changes. Returns what they touched.
@@ -133,11 +133,11 @@ impl Model {
         self.claims = Some(TouchedClaims::default());
         self.desired.track();
         let undo = changes.into_iter().map(|(id, object)| (id.clone(), self.set(id, object))).collect();
-        self.settle();
-        Applied { dirt: self.desired.take_dirt(), claims: self.claims.take().unwrap_or_default(), undo }
+        self.compile_stale();
+        Applied { touched: self.desired.take_touched(), claims: self.claims.take().unwrap_or_default(), undo }
     }
 
-    /// Applies one change, and returns the version that it replaces. The rows follow at the next `settle`.
+    /// Applies one change, and returns the version that it replaces. The rows follow at the next `compile_stale`.
     pub fn set(&mut self, id: Id, new: Option<Object>) -> Option<Object> {
         let old = self.cluster.set(id.clone(), new.clone());
         if old == new {
@@ -150,21 +150,21 @@ impl Model {
             Kind::PodPort => self.on_pod_port(&id),
             Kind::Node | Kind::NodePort => self.on_node(&id.name),
             Kind::RouterPort => match (self.settings.cni, id.name.strip_prefix(GATEWAY_ROUTER_PORT)) {
-                (Cni::KubeOvn, _) => self.refresh_global(Class::Gateway, &id.name),
+                (Cni::KubeOvn, _) => self.refresh_global(EndpointKind::Gateway, &id.name),
                 (Cni::OvnKubernetes, Some(node)) => self.on_node(&node.into()),
                 (Cni::OvnKubernetes, None) => {}
             },
-            Kind::Switch => self.refresh_global(Class::Fabric, &id.name),
+            Kind::Switch => self.refresh_global(EndpointKind::NonPodPorts, &id.name),
             Kind::NetworkPolicy => {
                 if new.as_ref().and_then(Object::uid) != old.as_ref().and_then(Object::uid) {
                     self.set_over_budget(id.clone(), None);
                 }
                 self.stale_budgets.insert(id.namespace.clone());
-                self.stale.insert(Unit::Policy(id));
+                self.stale.insert(GroupKey::Policy(id));
             }
             Kind::ClusterNetworkPolicy => {
-                self.tops_are_stale = true;
-                self.stale.insert(Unit::Policy(id));
+                self.priorities_are_stale = true;
+                self.stale.insert(GroupKey::Policy(id));
             }
         }
         self.reassign(addresses);
@@ -178,7 +178,8 @@ impl Model {
         };
         let new = self.cluster.namespace(name);
         if old.map(|old| old.log) != new.map(|new| new.log) {
-            self.stale.extend(self.cluster.within(Kind::NetworkPolicy, name).map(|(id, _)| Unit::Policy(id.clone())));
+            self.stale
+                .extend(self.cluster.within(Kind::NetworkPolicy, name).map(|(id, _)| GroupKey::Policy(id.clone())));
         }
         let labels = new.map(|new| new.labels.clone());
         self.endpoints.set_namespace(name, labels.clone());
@@ -210,16 +211,16 @@ impl Model {
     }
 
     fn on_node(&mut self, name: &Name) {
-        self.stale.insert(Unit::Node(name.clone()));
-        self.refresh_global(Class::Node, name);
+        self.stale.insert(GroupKey::Node(name.clone()));
+        self.refresh_global(EndpointKind::Node, name);
         let namespace = self.settings.host_network_namespace.clone();
         if self.settings.cni == Cni::OvnKubernetes && !namespace.is_empty() {
-            self.refresh(EndpointId { class: Class::Host, namespace, name: name.clone() });
+            self.refresh(EndpointId { kind: EndpointKind::Host, namespace, name: name.clone() });
         }
     }
 
-    fn refresh_global(&mut self, class: Class, name: &Name) {
-        self.refresh(EndpointId { class, namespace: Name::default(), name: name.clone() });
+    fn refresh_global(&mut self, kind: EndpointKind, name: &Name) {
+        self.refresh(EndpointId { kind, namespace: Name::default(), name: name.clone() });
     }
 
     /// Brings an endpoint up to date, and then any pod that gains or loses an address by that.
@@ -232,7 +233,7 @@ impl Model {
     fn refresh_alone(&mut self, id: &EndpointId) -> Vec<IpAddr> {
         let mut new = Endpoint::derive(id, &self.cluster, &self.settings);
         let old = self.endpoints.remove(id);
-        if id.class == Class::Pod {
+        if id.kind == EndpointKind::Pod {
             let named_ports = self.admit_named_ports(id, new.as_ref().and_then(|new| new.pod.as_deref()));
             if let Some(new) = &mut new {
                 new.named_ports = named_ports;
@@ -274,7 +275,7 @@ impl Model {
         let own = self.cluster.iter().count()
             + self.compiled.len()
             + self.stale.len()
-            + self.tops.len()
+            + self.first_priorities.len()
             + self.machines.len()
             + self.tenants.len()
             + self.over_budget.len()

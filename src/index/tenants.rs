@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::budget::{Ledger, PODS_PER_POINT, over_budget};
-use super::{EndpointId, Model, Unit};
+use super::{EndpointId, GroupKey, Index};
 use crate::compile::Budget;
-use crate::objects::{Id, Kind, Name, NamedPort, Object, Pod, Problem, Service};
+use crate::objects::{Id, Kind, L4Port, Name, NamedPort, Object, Pod, Problem};
 
 /// What the budget needs to know of a namespace's pods.
 #[derive(Default)]
 pub struct Tenant {
     pub pods: usize,
     /// For each port name, how many pods give it each number.
-    numbers: BTreeMap<Name, BTreeMap<Service, usize>>,
+    numbers: BTreeMap<Name, BTreeMap<L4Port, usize>>,
 }
 
 impl Tenant {
@@ -26,7 +26,7 @@ impl Tenant {
     pub fn named_ports(&self, pod: &Pod, budget: &Budget) -> Arc<[NamedPort]> {
         let is_among_lowest = |port: &&NamedPort| {
             let mut numbers = self.numbers.get(&port.name).into_iter().flat_map(BTreeMap::keys);
-            numbers.nth(budget.numbers_per_namespace).is_none_or(|first_refused| port.service < *first_refused)
+            numbers.nth(budget.numbers_per_namespace).is_none_or(|first_refused| port.l4_port < *first_refused)
         };
         let kept = || within_pod_budget(pod, budget).filter(is_among_lowest);
         if kept().count() == pod.ports.len() { pod.ports.clone() } else { kept().cloned().collect() }
@@ -43,18 +43,18 @@ impl Tenant {
         };
         for port in new.into_iter().flat_map(|pod| within_pod_budget(pod, budget)) {
             let numbers = self.numbers.entry(port.name.clone()).or_default();
-            *numbers.entry(port.service).or_default() += 1;
-            if numbers[&port.service] == 1 {
+            *numbers.entry(port.l4_port).or_default() += 1;
+            if numbers[&port.l4_port] == 1 {
                 note_new_count(numbers.len());
             }
         }
         for port in old.into_iter().flat_map(|pod| within_pod_budget(pod, budget)) {
             let Some(numbers) = self.numbers.get_mut(&port.name) else { continue };
-            match numbers.get_mut(&port.service) {
+            match numbers.get_mut(&port.l4_port) {
                 Some(pods) if *pods > 1 => *pods -= 1,
                 _ => {
                     note_new_count(numbers.len());
-                    numbers.remove(&port.service);
+                    numbers.remove(&port.l4_port);
                 }
             }
             if numbers.is_empty() {
@@ -77,7 +77,7 @@ fn within_pod_budget<'a>(pod: &'a Pod, budget: &Budget) -> impl Iterator<Item = 
     pod.ports.chunk_by(|a, b| a.name == b.name).filter(move |ports| ports.len() <= most).flatten()
 }
 
-impl Model {
+impl Index {
     /// The pods and policies that are past their namespace's budget.
     pub fn over_budget(&self) -> &BTreeMap<Id, Problem> {
         &self.over_budget
@@ -139,7 +139,7 @@ impl Model {
         }
         while let Some(namespace) = self.stale_budgets.pop_first() {
             for (id, problem) in self.changed_admissions(&namespace) {
-                self.stale.insert(Unit::Policy(id.clone()));
+                self.stale.insert(GroupKey::Policy(id.clone()));
                 self.set_over_budget(id, problem);
             }
         }

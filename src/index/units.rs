@@ -2,15 +2,15 @@
 
 use internment::ArcIntern;
 
-use super::Model;
+use super::Index;
 use super::endpoint::probe_addresses;
-use crate::compile::{Expr, Feed, Group, SetRef, Side, Sink, Variant, allocate};
+use crate::compile::{Expr, Feed, Group, SetRef, SetVariant, Side, Sink, allocate};
 use crate::northbound::rows::{Pairs, RowId, Shape};
-use crate::objects::{Direction, Id, Kind, Name, Tier};
+use crate::objects::{Direction, Id, Kind, Name, Stage};
 
 /// What is compiled as one: at most one port group. Each can make later ones stale.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Unit {
+pub enum GroupKey {
     Policy(Id),
     Isolation(Name, Direction),
     Admission,
@@ -24,28 +24,28 @@ pub struct Compiled {
     feeds: Box<[usize]>,
 }
 
-impl Model {
+impl Index {
     /// Every port group, with its matches still typed, for evaluation.
     pub fn groups(&self) -> impl Iterator<Item = Group<SetRef>> {
         let resolve = |side, feed: Feed| among(side, self.feeds.sets(&feed));
-        self.compiled.keys().filter_map(move |unit| link(self.compile(unit)?, resolve))
+        self.compiled.keys().filter_map(move |key| link(self.compile(key)?, resolve))
     }
 
     /// Whether a cluster policy's rules have found room in their tier.
     pub fn has_priorities(&self, cluster_policy: &Name) -> bool {
-        self.tops.contains_key(cluster_policy)
+        self.first_priorities.contains_key(cluster_policy)
     }
 
-    pub fn settle(&mut self) {
-        if std::mem::take(&mut self.tops_are_stale) {
+    pub fn compile_stale(&mut self) {
+        if std::mem::take(&mut self.priorities_are_stale) {
             self.allocate_priorities();
         }
         self.settle_budgets();
         let (feeds, mut cx) = self.feeds();
-        feeds.settle(&mut cx);
+        feeds.update_stale_sets(&mut cx);
         while !self.stale.is_empty() {
-            while let Some(unit) = self.stale.pop_first() {
-                self.rebuild(unit);
+            while let Some(key) = self.stale.pop_first() {
+                self.rebuild(key);
             }
             let (feeds, mut cx) = self.feeds();
             feeds.sweep(&mut cx);
@@ -53,8 +53,8 @@ impl Model {
     }
 
     fn allocate_priorities(&mut self) {
-        let old = std::mem::take(&mut self.tops);
-        for tier in [Tier::Admin, Tier::Baseline] {
+        let old = std::mem::take(&mut self.first_priorities);
+        for tier in [Stage::Admin, Stage::Baseline] {
             // The sort is stable, so equal priorities go by name.
             let mut policies: Vec<_> =
                 self.cluster.policies(Kind::ClusterNetworkPolicy).filter(|(_, p)| p.tier == tier).collect();
@@ -62,51 +62,51 @@ impl Model {
             let sizes = policies
                 .iter()
                 .map(|(_, p)| (p.priority, p.rules(Direction::Ingress).len().max(p.rules(Direction::Egress).len())));
-            for ((id, _), top) in policies.iter().zip(allocate(&sizes.collect::<Vec<_>>())) {
-                self.tops.extend(top.map(|top| (id.name.clone(), top)));
-                if old.get(&id.name) != top.as_ref() {
-                    self.stale.insert(Unit::Policy((*id).clone()));
+            for ((id, _), first_priority) in policies.iter().zip(allocate(&sizes.collect::<Vec<_>>())) {
+                self.first_priorities.extend(first_priority.map(|first_priority| (id.name.clone(), first_priority)));
+                if old.get(&id.name) != first_priority.as_ref() {
+                    self.stale.insert(GroupKey::Policy((*id).clone()));
                 }
             }
         }
     }
 
     /// The existence check: a unit whose object or namespace is gone compiles to nothing.
-    fn compile(&self, unit: &Unit) -> Option<Group<Feed>> {
+    fn compile(&self, key: &GroupKey) -> Option<Group<Feed>> {
         let settings = &self.settings;
-        match unit {
-            Unit::Policy(id) => {
+        match key {
+            GroupKey::Policy(id) => {
                 let policy = self.cluster.policy(id).filter(|policy| !policy.subject.is_impossible())?;
                 if id.kind == Kind::NetworkPolicy {
                     let log = self.cluster.namespace(&id.namespace)?.log;
                     return (!self.over_budget.contains_key(id))
                         .then(|| settings.compile_policy(id, policy, log, None));
                 }
-                let top = *self.tops.get(&id.name).filter(|_| settings.tiers)?;
-                Some(settings.compile_policy(id, policy, policy.log, Some(top)))
+                let first_priority = *self.first_priorities.get(&id.name).filter(|_| settings.tiers)?;
+                Some(settings.compile_policy(id, policy, policy.log, Some(first_priority)))
             }
-            Unit::Isolation(namespace, direction) => {
+            GroupKey::Isolation(namespace, direction) => {
                 let group = settings.compile_isolation(namespace, *direction, self.cluster.namespace(namespace)?.log);
                 self.feeds.isolates(&group.id).then_some(group)
             }
-            Unit::Admission => settings.strict_admission.then(|| settings.compile_admission()),
-            Unit::Node(name) => {
+            GroupKey::Admission => settings.strict_admission.then(|| settings.compile_admission()),
+            GroupKey::Node(name) => {
                 let group = settings.compile_node(name, &probe_addresses(&self.cluster, settings.cni, name));
                 (self.desired.size(&group.id) > 0).then_some(group)
             }
         }
     }
 
-    fn rebuild(&mut self, unit: Unit) {
-        let group = self.compile(&unit);
+    fn rebuild(&mut self, key: GroupKey) {
+        let group = self.compile(&key);
         let mut wanted = Vec::new();
-        if let Unit::Policy(id) = &unit
+        if let GroupKey::Policy(id) = &key
             && id.kind == Kind::NetworkPolicy
         {
             // A policy that is over budget has no group, and isolates its pods all the same.
             let policy = self.cluster.namespace(&id.namespace).and(self.cluster.policy(id));
             for direction in Direction::BOTH {
-                self.stale.insert(Unit::Isolation(id.namespace.clone(), direction));
+                self.stale.insert(GroupKey::Isolation(id.namespace.clone(), direction));
                 if let Some(policy) =
                     policy.filter(|policy| !policy.subject.is_impossible() && policy.governs(direction))
                 {
@@ -135,8 +135,8 @@ impl Model {
         }
         held.extend(wanted.into_iter().map(|feed| feeds.acquire(feed, &mut cx)));
 
-        let old = self.compiled.remove(&unit).unwrap_or_default();
-        self.feeds.hand_over(&unit, &old.feeds, &held);
+        let old = self.compiled.remove(&key).unwrap_or_default();
+        self.feeds.hand_over(&key, &old.feeds, &held);
         match (&group, old.group) {
             (Some(group), _) => {
                 let acls = group
@@ -150,7 +150,7 @@ impl Model {
             (None, None) => {}
         }
         if group.is_some() || !held.is_empty() {
-            self.compiled.insert(unit, Compiled { group: group.map(|group| group.id), feeds: held.into() });
+            self.compiled.insert(key, Compiled { group: group.map(|group| group.id), feeds: held.into() });
         }
     }
 
@@ -183,9 +183,9 @@ fn link(group: Group<Feed>, mut resolve: impl FnMut(Side, Feed) -> Expr<SetRef>)
     Some(Group { id, external_ids, members, acls })
 }
 
-fn among(side: Side, sets: &[(Variant, RowId)]) -> Expr<SetRef> {
+fn among(side: Side, sets: &[(SetVariant, RowId)]) -> Expr<SetRef> {
     Expr::any(sets.iter().map(|(variant, set)| {
         let address = Expr::Among(side, SetRef { name: set.name.clone(), family: variant.family });
-        Expr::all([address, variant.service.map_or(Expr::TRUE, |service| Expr::ports(&service.into()))])
+        Expr::all([address, variant.l4_port.map_or(Expr::TRUE, |l4_port| Expr::ports(&l4_port.into()))])
     }))
 }

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::mpsc::Receiver;
 
 use super::{NAME, request};
-use crate::backoff::Retry;
+use crate::backoff::Backoff;
 use crate::kubernetes::kinds::CLUSTER_POLICY_API;
 use crate::objects::{Id, Kind, Uid};
 
@@ -22,7 +22,7 @@ pub struct Notice {
 
 /// An Event that cannot be created is given up: its log line remains.
 pub async fn publish_events(client: kube::Client, mut notices: Receiver<Notice>) -> anyhow::Result<Infallible> {
-    let mut retry = Retry::for_api_server();
+    let mut backoff = Backoff::for_api_server();
     loop {
         let notice = notices.recv().await.context("the controller has stopped")?;
         let (namespace, event) = notice.event();
@@ -32,10 +32,10 @@ pub async fn publish_events(client: kube::Client, mut notices: Receiver<Notice>)
             // It exists already, or its namespace is going or gone.
             Err(error) if !matches!(error.code, 404 | 409) && !error.message.contains("being terminated") => {
                 let pause = error.retry_after;
-                retry.warn_once(&error.into());
+                backoff.warn_once(&error.into());
                 tokio::time::sleep(pause).await;
             }
-            _ => retry.succeed(),
+            _ => backoff.succeed(),
         }
     }
 }

@@ -12,7 +12,7 @@ use kube::api::{Api, ObjectMeta, PostParams};
 use tokio::sync::{Notify, watch};
 
 use super::{RequestError, request};
-use crate::backoff::Retry;
+use crate::backoff::Backoff;
 use crate::objects::Name;
 
 /// How often a standby looks at the Lease.
@@ -76,7 +76,7 @@ impl Election {
         candidate: &Candidate,
         is_stuck: impl Fn() -> bool,
     ) -> Infallible {
-        let (mut retry, mut term, mut last_fit) = (Retry::for_api_server(), 0, Instant::now());
+        let (mut backoff, mut term, mut last_fit) = (Backoff::for_api_server(), 0, Instant::now());
         loop {
             let started = Instant::now();
             let current = role.borrow().clone();
@@ -98,10 +98,10 @@ impl Election {
             }
             let outcome = self.try_to_hold().await;
             match &outcome {
-                Ok(_) => retry.succeed(),
+                Ok(_) => backoff.succeed(),
                 // Someone else wrote first, and the next round will show who.
                 Err(error) if error.code == 409 => {}
-                Err(error) => retry.warn_once(&anyhow::anyhow!("{error}")),
+                Err(error) => backoff.warn_once(&anyhow::anyhow!("{error}")),
             }
             let (next, pause) = match (outcome, current) {
                 (Ok(true), Role::Leader { token, .. }) => {

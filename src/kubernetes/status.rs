@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::conditions::{StatusUpdate, Urgency};
 use super::{NAME, RequestError, request};
-use crate::backoff::Retry;
+use crate::backoff::Backoff;
 use crate::kubernetes::kinds::CLUSTER_POLICY_API;
 use crate::objects::Id;
 
@@ -23,7 +23,7 @@ pub async fn publish_statuses(
     client: kube::Client,
     mut wanted: watch::Receiver<Vec<StatusUpdate>>,
 ) -> anyhow::Result<Infallible> {
-    let mut retry = Retry::for_api_server();
+    let mut backoff = Backoff::for_api_server();
     // What has been sent but has not yet come back through the watch.
     let mut sent = Vec::new();
     let mut outdated_since = BTreeMap::<Id, Instant>::new();
@@ -60,13 +60,13 @@ pub async fn publish_statuses(
             Some(error) => {
                 let at_least = error.retry_after;
                 // A patch that names an index can be refused as invalid when the list has just changed.
-                if error.code != 422 || !retry.tolerate() {
-                    retry.warn_once(&error.into());
+                if error.code != 422 || !backoff.tolerate() {
+                    backoff.warn_once(&error.into());
                 }
-                retry.back_off(at_least).await;
+                backoff.back_off(at_least).await;
             }
             None => {
-                retry.succeed();
+                backoff.succeed();
                 timeout_at(wake, wanted.changed()).await.unwrap_or(Ok(()))?;
             }
         }

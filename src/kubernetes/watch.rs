@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::list::{List, MAX_OBJECT};
 use super::{RequestError, Source};
-use crate::backoff::Retry;
+use crate::backoff::Backoff;
 use crate::json_stream::Framer;
 use crate::kubernetes::kinds::Decoded;
 use crate::objects::{Change, Id, Kind, Object};
@@ -47,7 +47,7 @@ struct EndedAtOnce;
 struct Watcher<T> {
     source: Source,
     events: Sender<T>,
-    retry: Retry,
+    backoff: Backoff,
     /// Where the next watch starts. `None` calls for a list.
     version: Option<String>,
     /// A list counts only once its watch is open, so that a missing verb cannot pass for ready.
@@ -57,9 +57,9 @@ struct Watcher<T> {
 
 impl Source {
     pub async fn follow<T: From<WatchEvent>>(self, events: Sender<T>) -> anyhow::Result<Infallible> {
-        let retry = Retry::for_api_server();
+        let backoff = Backoff::for_api_server();
         let mut watcher =
-            Watcher { source: self, events, retry, version: None, unconfirmed_list: None, interrupted: false };
+            Watcher { source: self, events, backoff, version: None, unconfirmed_list: None, interrupted: false };
         loop {
             let outcome = match watcher.version.clone() {
                 Some(version) => watcher.watch(&version).await,
@@ -85,7 +85,7 @@ impl<T: From<WatchEvent>> Watcher<T> {
             return Ok(());
         }
         self.send(WatchEvent::Listed(self.source.kind, objects)).await?;
-        self.retry.succeed();
+        self.backoff.succeed();
         sleep(CRD_POLL).await;
         Ok(())
     }
@@ -116,14 +116,14 @@ impl<T: From<WatchEvent>> Watcher<T> {
             outcome?;
         }
         ensure!(opened.elapsed() >= SHORTEST_WATCH || self.version.as_deref() != Some(version), EndedAtOnce);
-        self.retry.succeed();
+        self.backoff.succeed();
         Ok(())
     }
 
     fn read_events(&mut self, framer: &mut Framer, changes: &mut Vec<Change>) -> anyhow::Result<()> {
         while let Some(line) = framer.next()? {
             changes.extend(self.read_event(&line)?);
-            self.retry.succeed();
+            self.backoff.succeed();
         }
         Ok(())
     }
@@ -161,14 +161,14 @@ impl<T: From<WatchEvent>> Watcher<T> {
         }
         // For a moment, a CRD that has gone is still advertised, and one that has come has no cache yet.
         let is_normal = expired || error.is::<EndedAtOnce>() || (is_crd && matches!(code, Some(404 | 429)));
-        if is_normal && self.retry.tolerate() {
+        if is_normal && self.backoff.tolerate() {
             tracing::debug!("{error:#}");
         } else {
             self.interrupted = true;
             self.send(WatchEvent::Interrupted(self.source.kind)).await?;
-            self.retry.warn_once(&error);
+            self.backoff.warn_once(&error);
         }
-        self.retry.back_off(refusal.map_or(Duration::ZERO, |refusal| refusal.retry_after)).await;
+        self.backoff.back_off(refusal.map_or(Duration::ZERO, |refusal| refusal.retry_after)).await;
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use crate::northbound::rows::{Dirt, Member, RowId, Shape};
+use crate::northbound::rows::{Member, RowId, Shape, TouchedRows};
 
 #[derive(Default)]
 struct Row {
@@ -16,13 +16,13 @@ struct Row {
 }
 
 #[derive(Default)]
-pub struct Desired {
+pub struct DesiredRows {
     rows: FxHashMap<RowId, Box<Row>>,
     /// `None` while nobody is going to ask.
-    dirt: Option<Dirt>,
+    touched: Option<TouchedRows>,
 }
 
-impl Desired {
+impl DesiredRows {
     pub fn shape(&self, id: &RowId) -> Option<&Shape> {
         self.rows.get(id)?.shape.as_ref()
     }
@@ -44,20 +44,20 @@ impl Desired {
     }
 
     pub fn track(&mut self) {
-        self.dirt = Some(Dirt::default());
+        self.touched = Some(TouchedRows::default());
     }
 
-    pub fn take_dirt(&mut self) -> Dirt {
-        self.dirt.take().unwrap_or_default()
+    pub fn take_touched(&mut self) -> TouchedRows {
+        self.touched.take().unwrap_or_default()
     }
 
     /// Makes, changes or removes a row, and returns its old shape.
     pub fn define(&mut self, id: &RowId, shape: Option<Shape>) -> Option<Shape> {
         let row = self.rows.entry(id.clone()).or_default();
-        if let Some(dirt) = self.dirt.as_mut().filter(|_| row.shape != shape) {
+        if let Some(touched) = self.touched.as_mut().filter(|_| row.shape != shape) {
             match row.shape {
-                Some(_) => dirt.row(id).shape = true,
-                None => dirt.whole(id),
+                Some(_) => touched.row(id).shape = true,
+                None => touched.whole(id),
             }
         }
         let old = std::mem::replace(&mut row.shape, shape);
@@ -86,8 +86,8 @@ impl Desired {
             (Entry::Occupied(entry), Step::Leave) => drop(entry.remove()),
             (Entry::Vacant(_), Step::Leave) => unreachable!("{member:?} leaves {id} without having joined"),
         }
-        if let Some(dirt) = self.dirt.as_mut().filter(|_| row.shape.is_some()) {
-            dirt.row(id).members.insert(member);
+        if let Some(touched) = self.touched.as_mut().filter(|_| row.shape.is_some()) {
+            touched.row(id).members.insert(member);
         }
         let is_first_or_last = row.members.len() == usize::from(step == Step::Join);
         if row.members.is_empty() && row.shape.is_none() {

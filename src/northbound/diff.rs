@@ -4,22 +4,22 @@ use internment::ArcIntern;
 use uuid::Uuid;
 
 use super::Replica;
-use super::replica::Stored;
-use crate::northbound::Desired;
-use crate::northbound::rows::{Acl, Dirt, Member, RowDirt, RowId, Shape, Table};
+use super::replica::StoredRow;
+use crate::northbound::DesiredRows;
+use crate::northbound::rows::{Acl, Member, RowId, Shape, Table, TouchedParts, TouchedRows};
 
 pub enum Difference<'a> {
     Missing(&'a Shape),
     /// Not wanted. It may be deleted once no ACL names it; until then these members should leave.
-    Stale(&'a Stored, Vec<Member>),
-    Changed(&'a Stored, Edit<'a>),
+    Stale(&'a StoredRow, Vec<Member>),
+    Changed(&'a StoredRow, Edit<'a>),
 }
 
 pub struct Edit<'a> {
     pub shape: &'a Shape,
     pub external_ids: bool,
     pub meter: bool,
-    pub junk: bool,
+    pub unexpected: bool,
     pub acls: Vec<AclEdit<'a>>,
     pub join: Vec<Member>,
     pub leave: Vec<Member>,
@@ -38,21 +38,26 @@ pub enum AclEdit<'a> {
 
 impl Edit<'_> {
     pub fn changes_shape(&self) -> bool {
-        self.external_ids || self.meter || self.junk || !self.acls.is_empty()
+        self.external_ids || self.meter || self.unexpected || !self.acls.is_empty()
     }
 }
 
 /// Dirt on every row that either side has.
-pub fn everything(desired: &Desired, replica: &Replica) -> Dirt {
+pub fn everything(desired: &DesiredRows, replica: &Replica) -> TouchedRows {
     let ids = desired.shapes().map(|(id, _)| id).chain(replica.rows().map(|(id, _)| id));
-    Dirt(ids.map(|id| (id.clone(), RowDirt::WHOLE)).collect())
+    TouchedRows(ids.map(|id| (id.clone(), TouchedParts::WHOLE)).collect())
 }
 
 /// Compares the dirty parts of a row, at a cost that follows their size.
-pub fn compare<'a>(id: &RowId, dirt: &RowDirt, desired: &'a Desired, replica: &'a Replica) -> Option<Difference<'a>> {
+pub fn compare<'a>(
+    id: &RowId,
+    touched: &TouchedParts,
+    desired: &'a DesiredRows,
+    replica: &'a Replica,
+) -> Option<Difference<'a>> {
     let (shape, stored) = match (desired.shape(id), replica.row(id)) {
         (Some(shape), Some(stored)) => (shape, stored),
-        (Some(shape), None) => return dirt.shape.then_some(Difference::Missing(shape)),
+        (Some(shape), None) => return touched.shape.then_some(Difference::Missing(shape)),
         (None, None) => return None,
         (None, Some(stored)) if stored.is_bookkeeping() => {
             return None;
@@ -60,16 +65,16 @@ pub fn compare<'a>(id: &RowId, dirt: &RowDirt, desired: &'a Desired, replica: &'
         (None, Some(stored)) => {
             return Some(Difference::Stale(
                 stored,
-                dirt.members.iter().copied().filter(|member| stored.members.contains(member)).collect(),
+                touched.members.iter().copied().filter(|member| stored.members.contains(member)).collect(),
             ));
         }
     };
     let missing = |member: &Member| !stored.members.contains(member) && replica.can_hold(*member);
     let unwanted = |member: &Member| !desired.has(id, *member);
-    let (join, leave) = if dirt.every_member {
+    let (join, leave) = if touched.every_member {
         (desired.members(id).filter(missing).collect(), stored.members.iter().copied().filter(unwanted).collect())
     } else {
-        let (leave, join): (Vec<_>, Vec<_>) = dirt.members.iter().copied().partition(unwanted);
+        let (leave, join): (Vec<_>, Vec<_>) = touched.members.iter().copied().partition(unwanted);
         (
             join.into_iter().filter(missing).collect(),
             leave.into_iter().filter(|member| stored.members.contains(member)).collect(),
@@ -77,10 +82,10 @@ pub fn compare<'a>(id: &RowId, dirt: &RowDirt, desired: &'a Desired, replica: &'
     };
     let edit = Edit {
         shape,
-        external_ids: dirt.shape && shape.external_ids != stored.external_ids,
-        meter: dirt.shape && id.table == Table::Meter && replica.rate(stored) != Some(shape.rate),
-        junk: dirt.shape && !stored.junk.is_empty(),
-        acls: if dirt.shape && id.table == Table::PortGroup {
+        external_ids: touched.shape && shape.external_ids != stored.external_ids,
+        meter: touched.shape && id.table == Table::Meter && replica.rate(stored) != Some(shape.rate),
+        unexpected: touched.shape && !stored.unexpected.is_empty(),
+        acls: if touched.shape && id.table == Table::PortGroup {
             compare_acls(&shape.acls, stored, replica)
         } else {
             Vec::new()
@@ -93,7 +98,7 @@ pub fn compare<'a>(id: &RowId, dirt: &RowDirt, desired: &'a Desired, replica: &'
 }
 
 /// An ACL's identity within its group is its `external_ids`.
-fn compare_acls<'a>(wanted: &'a [ArcIntern<Acl>], group: &Stored, replica: &'a Replica) -> Vec<AclEdit<'a>> {
+fn compare_acls<'a>(wanted: &'a [ArcIntern<Acl>], group: &StoredRow, replica: &'a Replica) -> Vec<AclEdit<'a>> {
     let mut unmatched: rustc_hash::FxHashMap<_, _> = wanted.iter().map(|acl| (&acl.external_ids, &**acl)).collect();
     let mut edits = Vec::new();
     for &uuid in &group.children {

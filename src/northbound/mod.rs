@@ -9,10 +9,10 @@ mod signature;
 mod topology;
 mod write;
 
-pub use desired::{Counted, Desired, Step};
+pub use desired::{Counted, DesiredRows, Step};
 pub use diff::{AclEdit, Difference, Edit, compare, everything};
 pub use replica::{Changes, Monitor, Replica};
 pub use signature::Signature;
-pub use write::{Batch, Fence};
+pub use write::{Fence, Transaction};
 
 pub const DATABASE: &str = "OVN_Northbound";

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::topology::Topology;
 use crate::cni::Cni;
-use crate::northbound::rows::{Acl, Dirt, Member, PREFIX, Pairs, RowId, Table, key};
+use crate::northbound::rows::{Acl, Member, PREFIX, Pairs, RowId, Table, TouchedRows, key};
 use crate::objects::{Change, Name};
 use crate::ovsdb::protocol::{Columns, Datum, for_each_row};
 
@@ -30,12 +30,12 @@ impl Monitor {
 
 /// A port group, address set or meter of ours.
 #[derive(Debug, Default)]
-pub struct Stored {
+pub struct StoredRow {
     pub uuid: Uuid,
     pub external_ids: Pairs,
     pub members: FxHashSet<Member>,
     /// Entries of an address set that we would never have written so.
-    pub junk: Vec<Name>,
+    pub unexpected: Vec<Name>,
     /// A group's ACLs or a meter's bands.
     pub children: Vec<Uuid>,
     per_packet: bool,
@@ -51,14 +51,14 @@ struct Band {
 /// What one update touched.
 #[derive(Default)]
 pub struct Changes {
-    pub dirt: Dirt,
+    pub touched: TouchedRows,
     pub objects: Vec<Change>,
 }
 
 pub struct Replica {
     pub tiers: bool,
     pub topology: Topology,
-    rows: FxHashMap<RowId, Box<Stored>>,
+    rows: FxHashMap<RowId, Box<StoredRow>>,
     ids: FxHashMap<Uuid, RowId>,
     acls: FxHashMap<Uuid, ArcIntern<Acl>>,
     bands: FxHashMap<Uuid, Band>,
@@ -84,11 +84,11 @@ impl Replica {
         }
     }
 
-    pub fn row(&self, id: &RowId) -> Option<&Stored> {
+    pub fn row(&self, id: &RowId) -> Option<&StoredRow> {
         self.rows.get(id).map(|row| &**row)
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = (&RowId, &Stored)> {
+    pub fn rows(&self) -> impl Iterator<Item = (&RowId, &StoredRow)> {
         self.rows.iter().map(|(id, row)| (id, &**row))
     }
 
@@ -106,7 +106,7 @@ impl Replica {
     }
 
     /// A meter's rate, if the meter is as we make them.
-    pub fn rate(&self, meter: &Stored) -> Option<u32> {
+    pub fn rate(&self, meter: &StoredRow) -> Option<u32> {
         let [band] = meter.children[..] else { return None };
         self.bands.get(&band).filter(|band| meter.per_packet && meter.fair && band.burst == 0).map(|band| band.rate)
     }
@@ -119,36 +119,36 @@ impl Replica {
     /// Takes in a monitor's first reply.
     pub fn load(&mut self, monitor: Monitor, json: &[u8]) -> serde_json::Result<()> {
         self.read(monitor, json, None)?;
-        self.topology.settle(None);
+        self.topology.finish_update(None);
         Ok(())
     }
 
     pub fn update(&mut self, monitor: Monitor, json: &[u8]) -> serde_json::Result<Changes> {
         let mut changes = Changes::default();
-        self.read(monitor, json, Some(&mut changes.dirt))?;
-        self.topology.settle(Some(&mut changes.objects));
+        self.read(monitor, json, Some(&mut changes.touched))?;
+        self.topology.finish_update(Some(&mut changes.objects));
         Ok(changes)
     }
 
-    fn read(&mut self, monitor: Monitor, json: &[u8], mut dirt: Option<&mut Dirt>) -> serde_json::Result<()> {
+    fn read(&mut self, monitor: Monitor, json: &[u8], mut touched: Option<&mut TouchedRows>) -> serde_json::Result<()> {
         // A name can pass from one row to another within an update, in either order.
         let mut arrivals = Vec::new();
         for_each_row(json, |table, uuid, update| {
             let columns = update.columns();
-            let dirt = dirt.as_deref_mut();
+            let touched = touched.as_deref_mut();
             match (monitor, Table::ALL.into_iter().find(|named| named.as_str() == table)) {
                 (Monitor::Foreign, Some(table)) => self.update_foreign(table, uuid, columns),
                 (Monitor::Foreign, None) => {}
-                (Monitor::Main, Some(table)) => arrivals.extend(self.update_row(table, uuid, columns, dirt)),
-                (Monitor::Main, None) if table == "ACL" => self.update_acl(uuid, columns, dirt),
-                (Monitor::Main, None) if table == "Meter_Band" => self.update_band(uuid, columns, dirt),
+                (Monitor::Main, Some(table)) => arrivals.extend(self.update_row(table, uuid, columns, touched)),
+                (Monitor::Main, None) if table == "ACL" => self.update_acl(uuid, columns, touched),
+                (Monitor::Main, None) if table == "Meter_Band" => self.update_band(uuid, columns, touched),
                 (Monitor::Main, None) => self.topology.update(table, uuid, columns),
             }
         })?;
         self.rows.reserve(arrivals.len());
         for (id, row) in arrivals {
-            if let Some(dirt) = &mut dirt {
-                dirt.whole(&id);
+            if let Some(touched) = &mut touched {
+                touched.whole(&id);
             }
             self.ids.insert(row.uuid, id.clone());
             self.rows.insert(id, row);
@@ -177,27 +177,27 @@ impl Replica {
         table: Table,
         uuid: Uuid,
         columns: Option<Columns>,
-        mut dirt: Option<&mut Dirt>,
-    ) -> Option<(RowId, Box<Stored>)> {
+        mut touched: Option<&mut TouchedRows>,
+    ) -> Option<(RowId, Box<StoredRow>)> {
         let stays = columns.as_ref().is_some_and(|columns| columns.0.iter().all(|(column, _)| column != "name"));
         if let (true, Some(id)) = (stays, self.ids.get(&uuid)) {
             let row = self.rows.get_mut(id)?;
             for (column, datum) in columns?.0 {
                 let toggled = row.apply(&column, datum, &mut self.parents);
-                if let Some(dirt) = dirt.as_deref_mut().map(|dirt| dirt.row(id)) {
-                    dirt.shape |= toggled.is_empty() || !row.junk.is_empty();
-                    dirt.members.extend(toggled);
+                if let Some(touched) = touched.as_deref_mut().map(|touched| touched.row(id)) {
+                    touched.shape |= toggled.is_empty() || !row.unexpected.is_empty();
+                    touched.members.extend(toggled);
                 }
             }
             return None;
         }
         let old = self.ids.remove(&uuid).and_then(|id| {
-            if let Some(dirt) = dirt {
-                dirt.whole(&id);
+            if let Some(touched) = touched {
+                touched.whole(&id);
             }
             self.rows.remove(&id)
         });
-        let mut row = old.unwrap_or_else(|| Box::new(Stored { uuid, ..Stored::default() }));
+        let mut row = old.unwrap_or_else(|| Box::new(StoredRow { uuid, ..StoredRow::default() }));
         let Some(Columns(columns)) = columns else {
             for child in row.children {
                 self.parents.remove(&(child, uuid));
@@ -214,7 +214,7 @@ impl Replica {
         Some((RowId { table, name }, row))
     }
 
-    fn update_acl(&mut self, uuid: Uuid, columns: Option<Columns>, mut dirt: Option<&mut Dirt>) {
+    fn update_acl(&mut self, uuid: Uuid, columns: Option<Columns>, mut touched: Option<&mut TouchedRows>) {
         let old = self.acls.remove(&uuid);
         for id in old.iter().flat_map(|acl| acl.dependencies()) {
             match self.named.get_mut(&id) {
@@ -222,8 +222,8 @@ impl Replica {
                 _ => {
                     self.named.remove(&id);
                     // It may have been kept for this ACL's sake alone.
-                    if let Some(dirt) = &mut dirt {
-                        dirt.row(&id).shape = true;
+                    if let Some(touched) = &mut touched {
+                        touched.row(&id).shape = true;
                     }
                 }
             }
@@ -238,10 +238,10 @@ impl Replica {
             }
             self.acls.insert(uuid, ArcIntern::new(acl));
         }
-        self.touch_parents(uuid, dirt);
+        self.touch_parents(uuid, touched);
     }
 
-    fn update_band(&mut self, uuid: Uuid, columns: Option<Columns>, dirt: Option<&mut Dirt>) {
+    fn update_band(&mut self, uuid: Uuid, columns: Option<Columns>, touched: Option<&mut TouchedRows>) {
         let mut band = self.bands.remove(&uuid).unwrap_or_default();
         if let Some(Columns(columns)) = columns {
             for (column, datum) in columns {
@@ -253,17 +253,17 @@ impl Replica {
             }
             self.bands.insert(uuid, band);
         }
-        self.touch_parents(uuid, dirt);
+        self.touch_parents(uuid, touched);
     }
 
-    fn touch_parents(&self, child: Uuid, dirt: Option<&mut Dirt>) {
-        let Some(dirt) = dirt else { return };
+    fn touch_parents(&self, child: Uuid, touched: Option<&mut TouchedRows>) {
+        let Some(touched) = touched else { return };
         for id in self
             .parents
             .range((child, Uuid::nil())..=(child, Uuid::max()))
             .filter_map(|(_, parent)| self.ids.get(parent))
         {
-            dirt.row(id).shape = true;
+            touched.row(id).shape = true;
         }
     }
 
@@ -279,7 +279,7 @@ impl Replica {
     }
 }
 
-impl Stored {
+impl StoredRow {
     /// Whether controllers keep the row for each other, and not for any policy.
     pub fn is_bookkeeping(&self) -> bool {
         matches!(self.external_ids.get(key::PURPOSE), Some(super::write::FENCE | super::signature::PURPOSE))
@@ -296,7 +296,7 @@ impl Stored {
                         Ok(address) if address.is_ipv4() || address.to_string() == text => {
                             toggled.push(Member::Address(address))
                         }
-                        _ => toggle(&mut self.junk, text),
+                        _ => toggle(&mut self.unexpected, text),
                     }
                 }
             }

@@ -174,35 +174,35 @@ impl Shape {
 
 /// The parts of one row that may differ between the model and the database.
 #[derive(Clone, Debug, Default)]
-pub struct RowDirt {
+pub struct TouchedParts {
     pub shape: bool,
     pub every_member: bool,
     pub members: BTreeSet<Member>,
 }
 
-impl RowDirt {
+impl TouchedParts {
     pub const WHOLE: Self = Self { shape: true, every_member: true, members: BTreeSet::new() };
 }
 
 /// Where to look for differences. It never says what to write.
 #[derive(Clone, Debug, Default)]
-pub struct Dirt(pub BTreeMap<RowId, RowDirt>);
+pub struct TouchedRows(pub BTreeMap<RowId, TouchedParts>);
 
-impl Dirt {
-    pub fn row(&mut self, id: &RowId) -> &mut RowDirt {
+impl TouchedRows {
+    pub fn row(&mut self, id: &RowId) -> &mut TouchedParts {
         self.0.entry(id.clone()).or_default()
     }
 
     pub fn whole(&mut self, id: &RowId) {
-        *self.row(id) = RowDirt::WHOLE;
+        *self.row(id) = TouchedParts::WHOLE;
     }
 
     pub fn merge(&mut self, other: Self) {
-        for (id, dirt) in other.0 {
+        for (id, touched) in other.0 {
             let row = self.0.entry(id).or_default();
-            row.shape |= dirt.shape;
-            row.every_member |= dirt.every_member;
-            row.members.extend(dirt.members);
+            row.shape |= touched.shape;
+            row.every_member |= touched.every_member;
+            row.members.extend(touched.members);
         }
     }
 

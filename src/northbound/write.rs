@@ -8,10 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use smol_str::{ToSmolStr, format_smolstr};
 use uuid::Uuid;
 
-use super::replica::Stored;
+use super::replica::StoredRow;
 use super::{AclEdit, Difference, Edit, Replica, compare};
-use crate::northbound::Desired;
-use crate::northbound::rows::{Acl, Dirt, MARK, Member, Pairs, RowId, Shape, Table, key};
+use crate::northbound::DesiredRows;
+use crate::northbound::rows::{Acl, MARK, Member, Pairs, RowId, Shape, Table, TouchedRows, key};
 use crate::objects::Name;
 use crate::ovsdb::protocol::{Atom, Datum, Operation, Verb};
 
@@ -21,19 +21,24 @@ type Columns = Vec<(&'static str, Datum)>;
 pub(super) const FENCE: &str = "fence";
 
 #[derive(Default)]
-pub struct Batch {
+pub struct Transaction {
     pub operations: Vec<Operation>,
     /// The row that each operation is for.
     pub rows: Vec<RowId>,
 }
 
-impl Batch {
-    pub fn new(dirt: &Dirt, desired: &Desired, replica: &Replica) -> Self {
-        let mut writer =
-            Writer { batch: Self::default(), desired, replica, naming: BTreeMap::new(), created: BTreeSet::new() };
+impl Transaction {
+    pub fn new(touched: &TouchedRows, desired: &DesiredRows, replica: &Replica) -> Self {
+        let mut writer = Writer {
+            transaction: Self::default(),
+            desired,
+            replica,
+            naming: BTreeMap::new(),
+            created: BTreeSet::new(),
+        };
         let mut stale = Vec::new();
-        for (id, dirt) in &dirt.0 {
-            match compare(id, dirt, desired, replica) {
+        for (id, touched) in &touched.0 {
+            match compare(id, touched, desired, replica) {
                 Some(Difference::Missing(shape)) => writer.create(id, shape),
                 Some(Difference::Changed(stored, edit)) => writer.edit(id, stored, edit),
                 Some(Difference::Stale(stored, leave)) => stale.push((id, stored, leave)),
@@ -44,17 +49,17 @@ impl Batch {
         for (id, stored, leave) in stale.into_iter().rev() {
             writer.retire(id, stored, leave);
         }
-        writer.batch
+        writer.transaction
     }
 
     /// Removes every row of ours, the fence and the signature too.
     pub fn cleanup(replica: &Replica) -> Self {
-        let desired = Desired::default();
-        let mut batch = Self::new(&super::everything(&desired, replica), &desired, replica);
+        let desired = DesiredRows::default();
+        let mut transaction = Self::new(&super::everything(&desired, replica), &desired, replica);
         for (id, row) in replica.rows().filter(|(_, row)| row.is_bookkeeping()) {
-            batch.push(id, id.table.as_str(), Verb::Delete { r#where: ours(row.uuid) });
+            transaction.push(id, id.table.as_str(), Verb::Delete { r#where: ours(row.uuid) });
         }
-        batch
+        transaction
     }
 
     fn push(&mut self, id: &RowId, table: &'static str, verb: Verb) {
@@ -64,8 +69,8 @@ impl Batch {
 }
 
 struct Writer<'a> {
-    batch: Batch,
-    desired: &'a Desired,
+    transaction: Transaction,
+    desired: &'a DesiredRows,
     replica: &'a Replica,
     /// By how many this transaction changes the number of ACLs that name each row.
     naming: BTreeMap<RowId, isize>,
@@ -87,10 +92,10 @@ impl Writer<'_> {
                 row.push(("acls", Datum::set(shape.acls.iter().map(|acl| self.add_acl(id, acl)))));
             }
         }
-        self.batch.push(id, id.table.as_str(), Verb::Insert { name: None, row });
+        self.transaction.push(id, id.table.as_str(), Verb::Insert { name: None, row });
     }
 
-    fn edit(&mut self, id: &RowId, stored: &Stored, edit: Edit) {
+    fn edit(&mut self, id: &RowId, stored: &StoredRow, edit: Edit) {
         let mut row = Vec::new();
         if edit.external_ids {
             row.push(("external_ids", map(&edit.shape.external_ids)));
@@ -99,7 +104,7 @@ impl Writer<'_> {
             row.extend(self.meter(id, edit.shape.rate));
         }
         if !row.is_empty() {
-            self.batch.push(id, id.table.as_str(), Verb::Update { r#where: ours(stored.uuid), row });
+            self.transaction.push(id, id.table.as_str(), Verb::Update { r#where: ours(stored.uuid), row });
         }
         let (mut added, mut removed) = (Vec::new(), Vec::new());
         for acl in edit.acls {
@@ -108,7 +113,7 @@ impl Writer<'_> {
                 AclEdit::Update { uuid, old, new } => {
                     self.release(old);
                     let row = self.acl(new);
-                    self.batch.push(id, "ACL", Verb::Update { r#where: ours(uuid), row });
+                    self.transaction.push(id, "ACL", Verb::Update { r#where: ours(uuid), row });
                 }
                 // The database deletes an ACL that nothing refers to.
                 AclEdit::Remove(uuid, old) => {
@@ -122,7 +127,7 @@ impl Writer<'_> {
             id,
             stored,
             [
-                (members, "delete", Datum::set(stored.junk.iter().filter(|_| edit.junk))),
+                (members, "delete", Datum::set(stored.unexpected.iter().filter(|_| edit.unexpected))),
                 (members, "delete", set(edit.leave)),
                 (members, "insert", set(edit.join)),
                 ("acls", "delete", Datum::set(removed)),
@@ -131,32 +136,32 @@ impl Writer<'_> {
         );
     }
 
-    fn retire(&mut self, id: &RowId, stored: &Stored, leave: Vec<Member>) {
+    fn retire(&mut self, id: &RowId, stored: &StoredRow, leave: Vec<Member>) {
         if self.replica.times_named(id).saturating_add_signed(self.naming.get(id).copied().unwrap_or(0)) > 0 {
             return self.mutate(id, stored, [(member_column(id), "delete", set(leave))]);
         }
         for acl in stored.children.iter().filter_map(|uuid| self.replica.acl(*uuid)) {
             self.release(acl);
         }
-        self.batch.push(id, id.table.as_str(), Verb::Delete { r#where: ours(stored.uuid) });
+        self.transaction.push(id, id.table.as_str(), Verb::Delete { r#where: ours(stored.uuid) });
     }
 
     fn mutate<const N: usize>(
         &mut self,
         id: &RowId,
-        stored: &Stored,
+        stored: &StoredRow,
         mutations: [(&'static str, &'static str, Datum); N],
     ) {
         let mutations: Vec<_> =
             mutations.into_iter().filter(|(_, _, datum)| *datum != Datum::Set(Vec::new())).collect();
         if !mutations.is_empty() {
-            self.batch.push(id, id.table.as_str(), Verb::Mutate { r#where: ours(stored.uuid), mutations });
+            self.transaction.push(id, id.table.as_str(), Verb::Mutate { r#where: ours(stored.uuid), mutations });
         }
     }
 
     fn insert_child(&mut self, parent: &RowId, table: &'static str, row: Columns) -> Atom {
-        let name = format_smolstr!("r{}", self.batch.operations.len());
-        self.batch.push(parent, table, Verb::Insert { name: Some(name.clone()), row });
+        let name = format_smolstr!("r{}", self.transaction.operations.len());
+        self.transaction.push(parent, table, Verb::Insert { name: Some(name.clone()), row });
         Atom::Named(name)
     }
 

@@ -32,7 +32,7 @@ impl From<BTreeMap<Name, Name>> for Labels {
 
 /// What a selector asks of one key. The values are sorted and distinct.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Test {
+pub enum Operator {
     In(Box<[Name]>),
     NotIn(Box<[Name]>),
     Exists,
@@ -42,17 +42,17 @@ pub enum Test {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Requirement {
     pub key: Name,
-    pub test: Test,
+    pub operator: Operator,
 }
 
 impl Requirement {
     pub fn matches(&self, labels: &Labels) -> bool {
         let value = labels.get(&self.key);
-        match &self.test {
-            Test::In(values) => value.is_some_and(|value| values.binary_search(value).is_ok()),
-            Test::NotIn(values) => value.is_none_or(|value| values.binary_search(value).is_err()),
-            Test::Exists => value.is_some(),
-            Test::Absent => value.is_none(),
+        match &self.operator {
+            Operator::In(values) => value.is_some_and(|value| values.binary_search(value).is_ok()),
+            Operator::NotIn(values) => value.is_none_or(|value| values.binary_search(value).is_err()),
+            Operator::Exists => value.is_some(),
+            Operator::Absent => value.is_none(),
         }
     }
 }
@@ -60,12 +60,12 @@ impl Requirement {
 impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let key = &self.key;
-        match &self.test {
-            Test::In(values) if values.len() == 1 => write!(f, "{key}={}", values[0]),
-            Test::In(values) => write!(f, "{key} in ({})", values.join(",")),
-            Test::NotIn(values) => write!(f, "{key} notin ({})", values.join(",")),
-            Test::Exists => write!(f, "{key}"),
-            Test::Absent => write!(f, "!{key}"),
+        match &self.operator {
+            Operator::In(values) if values.len() == 1 => write!(f, "{key}={}", values[0]),
+            Operator::In(values) => write!(f, "{key} in ({})", values.join(",")),
+            Operator::NotIn(values) => write!(f, "{key} notin ({})", values.join(",")),
+            Operator::Exists => write!(f, "{key}"),
+            Operator::Absent => write!(f, "!{key}"),
         }
     }
 }
@@ -77,33 +77,33 @@ pub struct Selector(ArcIntern<Box<[Requirement]>>);
 
 impl Selector {
     pub fn new(requirements: impl IntoIterator<Item = Requirement>) -> Self {
-        let mut keys = BTreeMap::<Name, Vec<Test>>::new();
-        for Requirement { key, test } in requirements {
-            keys.entry(key).or_default().push(test);
+        let mut keys = BTreeMap::<Name, Vec<Operator>>::new();
+        for Requirement { key, operator } in requirements {
+            keys.entry(key).or_default().push(operator);
         }
-        let normal = keys
-            .into_iter()
-            .flat_map(|(key, tests)| merge(tests).into_iter().map(move |test| Requirement { key: key.clone(), test }));
+        let normal = keys.into_iter().flat_map(|(key, operators)| {
+            merge(operators).into_iter().map(move |operator| Requirement { key: key.clone(), operator })
+        });
         Self(ArcIntern::new(normal.collect()))
     }
 
     /// Selects the namespace of this name.
     pub fn namespace(name: &Name) -> Self {
         Self(ArcIntern::new(
-            [Requirement { key: NAMESPACE_LABEL.into(), test: Test::In([name.clone()].into()) }].into(),
+            [Requirement { key: NAMESPACE_LABEL.into(), operator: Operator::In([name.clone()].into()) }].into(),
         ))
     }
 
     /// The one namespace that it can select, if it names one.
     pub fn only_namespace(&self) -> Option<&Name> {
-        self.0.iter().find_map(|requirement| match &requirement.test {
-            Test::In(names) if requirement.key == NAMESPACE_LABEL && names.len() == 1 => names.first(),
+        self.0.iter().find_map(|requirement| match &requirement.operator {
+            Operator::In(names) if requirement.key == NAMESPACE_LABEL && names.len() == 1 => names.first(),
             _ => None,
         })
     }
 
     pub fn nothing() -> Self {
-        Self::new([Requirement { key: Name::default(), test: Test::In([].into()) }])
+        Self::new([Requirement { key: Name::default(), operator: Operator::In([].into()) }])
     }
 
     pub fn requirements(&self) -> &[Requirement] {
@@ -116,35 +116,35 @@ impl Selector {
 
     /// Whether no labels can satisfy it.
     pub fn is_impossible(&self) -> bool {
-        self.0.iter().any(|r| matches!(&r.test, Test::In(values) if values.is_empty()))
+        self.0.iter().any(|r| matches!(&r.operator, Operator::In(values) if values.is_empty()))
     }
 }
 
-/// The shortest list of tests on one key that means the same as `tests`.
-fn merge(tests: Vec<Test>) -> Vec<Test> {
+/// The shortest list of tests on one key that means the same as `operators`.
+fn merge(operators: Vec<Operator>) -> Vec<Operator> {
     let mut allowed: Option<BTreeSet<Name>> = None;
     let mut refused = BTreeSet::new();
     let (mut exists, mut absent) = (false, false);
-    for test in tests {
-        match test {
-            Test::In(values) => {
+    for operator in operators {
+        match operator {
+            Operator::In(values) => {
                 let kept = values.into_iter().filter(|v| allowed.as_ref().is_none_or(|a| a.contains(v)));
                 allowed = Some(kept.collect());
             }
-            Test::NotIn(values) => refused.extend(values),
-            Test::Exists => exists = true,
-            Test::Absent => absent = true,
+            Operator::NotIn(values) => refused.extend(values),
+            Operator::Exists => exists = true,
+            Operator::Absent => absent = true,
         }
     }
     if absent {
         let contradicted = exists || allowed.is_some();
-        return vec![if contradicted { Test::In([].into()) } else { Test::Absent }];
+        return vec![if contradicted { Operator::In([].into()) } else { Operator::Absent }];
     }
     if let Some(allowed) = allowed {
-        return vec![Test::In(allowed.difference(&refused).cloned().collect())];
+        return vec![Operator::In(allowed.difference(&refused).cloned().collect())];
     }
-    let not_in = (!refused.is_empty()).then(|| Test::NotIn(refused.into_iter().collect()));
-    exists.then_some(Test::Exists).into_iter().chain(not_in).collect()
+    let not_in = (!refused.is_empty()).then(|| Operator::NotIn(refused.into_iter().collect()));
+    exists.then_some(Operator::Exists).into_iter().chain(not_in).collect()
 }
 
 /// In the syntax of `kubectl --selector`.
@@ -163,13 +163,13 @@ mod tests {
 
     fn requirement() -> impl Strategy<Value = Requirement> {
         let values = || prop::collection::btree_set("[xyz]".prop_map(Name::from), 1..3).prop_map(Box::from_iter);
-        let test = prop_oneof![
-            values().prop_map(Test::In),
-            values().prop_map(Test::NotIn),
-            Just(Test::Exists),
-            Just(Test::Absent)
+        let operator = prop_oneof![
+            values().prop_map(Operator::In),
+            values().prop_map(Operator::NotIn),
+            Just(Operator::Exists),
+            Just(Operator::Absent)
         ];
-        ("[ab]", test).prop_map(|(key, test)| Requirement { key: key.into(), test })
+        ("[ab]", operator).prop_map(|(key, operator)| Requirement { key: key.into(), operator })
     }
 
     proptest! {

@@ -20,10 +20,10 @@ mod problem;
 mod records;
 
 pub use addresses::{Block, Family, nth_address};
-pub use labels::{Labels, NAMESPACE_LABEL, Requirement, Selector, Test};
+pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
 pub use logging::{LOG_ANNOTATION, LogLevels};
-pub use policy::{Action, CONDITION, Class, Condition, Direction, Peer, Policy, Rule, Selection, Status, Tier};
-pub use ports::{NamedPort, PortRef, PortSet, Protocol, Service};
+pub use policy::{Action, CONDITION, Condition, Direction, EndpointKind, Peer, Policy, Rule, Selection, Stage, Status};
+pub use ports::{L4Port, NamedPort, PortRef, PortSet, Protocol};
 
 pub use cluster::{Change, Cluster};
 pub use id::{Created, Id, Kind, Name, Uid};

@@ -40,7 +40,7 @@ pub enum Action {
 
 /// In the order of evaluation. The numbers are OVN's ACL tiers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub enum Tier {
+pub enum Stage {
     Admin = 1,
     NetworkPolicy = 2,
     Baseline = 3,
@@ -48,7 +48,7 @@ pub enum Tier {
 
 /// What a selection chooses from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Class {
+pub enum EndpointKind {
     Pod,
     /// ovn-kubernetes: a node's addresses on the pod network, standing in the
     /// host-network namespace. A selection of this class takes pods as well.
@@ -56,27 +56,27 @@ pub enum Class {
     Node,
     Gateway,
     /// The ports of a pod switch that are not pods.
-    Fabric,
+    NonPodPorts,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Selection {
-    pub class: Class,
+    pub kind: EndpointKind,
     pub namespaces: Selector,
     pub labels: Selector,
 }
 
 impl Selection {
-    pub fn all(class: Class) -> Self {
-        Self { class, namespaces: Selector::default(), labels: Selector::default() }
+    pub fn all(kind: EndpointKind) -> Self {
+        Self { kind, namespaces: Selector::default(), labels: Selector::default() }
     }
 
     pub fn pods(namespaces: Selector, labels: Selector) -> Self {
-        Self { class: Class::Pod, namespaces, labels }
+        Self { kind: EndpointKind::Pod, namespaces, labels }
     }
 
-    pub fn takes(&self, class: Class) -> bool {
-        self.class == class || (self.class, class) == (Class::Host, Class::Pod)
+    pub fn takes(&self, kind: EndpointKind) -> bool {
+        self.kind == kind || (self.kind, kind) == (EndpointKind::Host, EndpointKind::Pod)
     }
 
     pub fn is_impossible(&self) -> bool {
@@ -86,13 +86,13 @@ impl Selection {
 
 impl fmt::Display for Selection {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { class, namespaces, labels } = self;
-        match class {
-            Class::Pod => write!(f, "pods {{{labels}}} in namespaces {{{namespaces}}}"),
-            Class::Host => write!(f, "everything in namespaces {{{namespaces}}}"),
-            Class::Node => write!(f, "nodes {{{labels}}}"),
-            Class::Gateway => f.write_str("gateways"),
-            Class::Fabric => f.write_str("ports that are not pods"),
+        let Self { kind, namespaces, labels } = self;
+        match kind {
+            EndpointKind::Pod => write!(f, "pods {{{labels}}} in namespaces {{{namespaces}}}"),
+            EndpointKind::Host => write!(f, "everything in namespaces {{{namespaces}}}"),
+            EndpointKind::Node => write!(f, "nodes {{{labels}}}"),
+            EndpointKind::Gateway => f.write_str("gateways"),
+            EndpointKind::NonPodPorts => f.write_str("ports that are not pods"),
         }
     }
 }
@@ -161,7 +161,7 @@ pub struct Status {
 pub struct Policy {
     pub uid: Uid,
     pub created: Created,
-    pub tier: Tier,
+    pub tier: Stage,
     pub subject: Selection,
     /// By direction. `None` where the policy does not govern that direction.
     pub rules: [Option<Box<[Rule]>>; 2],

@@ -42,12 +42,12 @@ impl fmt::Display for Protocol {
 
 /// One port of one protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Service {
+pub struct L4Port {
     pub protocol: Protocol,
     pub port: u16,
 }
 
-impl fmt::Display for Service {
+impl fmt::Display for L4Port {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}/{}", self.port, self.protocol)
     }
@@ -57,7 +57,7 @@ impl fmt::Display for Service {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NamedPort {
     pub name: Name,
-    pub service: Service,
+    pub l4_port: L4Port,
 }
 
 /// A rule's reference to a named port. Cluster policies give no protocol.
@@ -69,12 +69,12 @@ pub struct PortRef {
 
 impl PortRef {
     /// `ports` must be sorted.
-    pub fn resolve<'a>(&'a self, ports: &'a [NamedPort]) -> impl Iterator<Item = Service> + 'a {
+    pub fn resolve<'a>(&'a self, ports: &'a [NamedPort]) -> impl Iterator<Item = L4Port> + 'a {
         ports[ports.partition_point(|port| port.name < self.name)..]
             .iter()
             .take_while(|port| port.name == self.name)
-            .filter(|port| self.protocol.is_none_or(|protocol| protocol == port.service.protocol))
-            .map(|port| port.service)
+            .filter(|port| self.protocol.is_none_or(|protocol| protocol == port.l4_port.protocol))
+            .map(|port| port.l4_port)
     }
 }
 
@@ -121,8 +121,8 @@ impl PortSet {
         self.0 == [0, OTHER_PROTOCOLS + 1]
     }
 
-    pub fn contains(&self, service: Service) -> bool {
-        self.holds(service.protocol as u32 * SPAN + u32::from(service.port))
+    pub fn contains(&self, l4_port: L4Port) -> bool {
+        self.holds(l4_port.protocol as u32 * SPAN + u32::from(l4_port.port))
     }
 
     pub fn union(&self, other: &Self) -> Self {
@@ -177,8 +177,8 @@ impl PortSet {
     }
 }
 
-impl From<Service> for PortSet {
-    fn from(Service { protocol, port }: Service) -> Self {
+impl From<L4Port> for PortSet {
+    fn from(L4Port { protocol, port }: L4Port) -> Self {
         Self::range(protocol, port..=port)
     }
 }

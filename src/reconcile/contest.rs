@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::northbound::rows::{Dirt, RowId};
+use crate::northbound::rows::{RowId, TouchedRows};
 
 /// How many times in a row a row is repaired at once.
 const PROMPT_REPAIRS: u32 = 30;
@@ -19,26 +19,26 @@ const TRUCE: Duration = Duration::from_secs(20);
 pub struct Contests {
     /// How often each row has drifted, and when it last did.
     drifts: BTreeMap<RowId, (u32, Instant)>,
-    postponed: Dirt,
+    postponed: TouchedRows,
     due: Option<Instant>,
 }
 
 impl Contests {
     /// Takes the contested rows out of `drifted`, to be repaired later. Returns one of them if a new pause begins.
-    pub fn postpone(&mut self, drifted: &mut Dirt, now: Instant) -> Option<RowId> {
+    pub fn postpone(&mut self, drifted: &mut TouchedRows, now: Instant) -> Option<RowId> {
         let mut first = None;
-        for (id, dirt) in std::mem::take(&mut drifted.0) {
+        for (id, touched) in std::mem::take(&mut drifted.0) {
             let (count, last) = self.drifts.entry(id.clone()).or_insert((0, now));
             (*count, *last) = (if now - *last < TRUCE { *count + 1 } else { 1 }, now);
             let Some(pauses) = count.checked_sub(PROMPT_REPAIRS + 1) else {
-                drifted.0.insert(id, dirt);
+                drifted.0.insert(id, touched);
                 continue;
             };
             if self.due.is_none() {
                 self.due = Some(now + LONGEST_PAUSE.min(FIRST_PAUSE.saturating_mul(2u32.saturating_pow(pauses))));
                 first = Some(id.clone());
             }
-            self.postponed.merge(Dirt([(id, dirt)].into()));
+            self.postponed.merge(TouchedRows([(id, touched)].into()));
         }
         first
     }
@@ -48,7 +48,7 @@ impl Contests {
     }
 
     /// The postponed repairs, once their time has come.
-    pub fn take_due(&mut self, now: Instant) -> Option<Dirt> {
+    pub fn take_due(&mut self, now: Instant) -> Option<TouchedRows> {
         self.due.take_if(|due| *due <= now).map(|_| std::mem::take(&mut self.postponed))
     }
 

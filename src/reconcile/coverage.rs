@@ -21,13 +21,13 @@ impl Engine {
     pub fn coverage(&self) -> Coverage {
         let mut coverage = Coverage::default();
         let Some(replica) = self.replica.as_ref().filter(|_| self.is_warm()) else { return coverage };
-        let cni = self.model.settings().cni;
+        let cni = self.index.settings().cni;
         // An ovn-kubernetes database may hold just some nodes, and then it has just their ports.
-        let nodes: FxHashSet<_> = self.model.cluster().of_kind(Kind::NodePort).map(|(id, _)| &id.name).collect();
+        let nodes: FxHashSet<_> = self.index.cluster().of_kind(Kind::NodePort).map(|(id, _)| &id.name).collect();
         let is_local = |node| cni != Cni::OvnKubernetes || nodes.is_empty() || nodes.contains(node);
         let mut running = FxHashSet::default();
         for (endpoint, pod) in
-            self.model.endpoints().iter().filter_map(|endpoint| Some((endpoint, endpoint.pod.as_ref()?)))
+            self.index.endpoints().iter().filter_map(|endpoint| Some((endpoint, endpoint.pod.as_ref()?)))
         {
             if endpoint.ports().next().is_some() {
                 coverage.with_port += 1;

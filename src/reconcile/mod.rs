@@ -25,15 +25,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use crate::compile::Settings;
-use crate::index::Model;
+use crate::index::Index;
 use crate::northbound::rows::RowId;
 use crate::northbound::{Changes, Monitor, Replica};
 use crate::objects::{Change, Cluster, Id, Kind, Object, Problem, Uid};
 
-use attempt::Flight;
+use attempt::Batch;
 use contest::Contests;
 pub use coverage::Coverage;
-use retry_queue::{Key, Queue};
+use retry_queue::{LockKey, RetryQueue};
 pub use status::Verdict;
 
 /// Something worth a log line, a metric or an Event.
@@ -70,7 +70,7 @@ pub struct FailureReport {
 }
 
 pub struct Engine {
-    model: Model,
+    index: Index,
     replica: Option<Replica>,
     /// The start-up barrier: kinds whose first list has not arrived.
     unlisted: BTreeSet<Kind>,
@@ -78,16 +78,16 @@ pub struct Engine {
     /// Whether every row has to be compared before anything is written.
     must_resync: bool,
     /// Keys that the last resync found wrong and that have not committed since.
-    unsynced: BTreeSet<Key>,
-    queue: Queue,
-    flights: BTreeMap<u64, Flight>,
+    unsynced: BTreeSet<LockKey>,
+    queue: RetryQueue,
+    in_flight: BTreeMap<u64, Batch>,
     last_transaction: u64,
     /// A transaction is closed once its estimated size passes this many bytes.
     size_limit: usize,
     /// Whether the last resync found more than one transaction can hold.
     oversized: bool,
     /// What to tell the owner of each key whose failure is a lasting one.
-    stuck: BTreeMap<Key, String>,
+    stuck: BTreeMap<LockKey, String>,
     contests: Contests,
     statuses_changed: bool,
     revision: u64,
@@ -97,14 +97,14 @@ pub struct Engine {
 impl Engine {
     pub fn new(settings: Settings, size_limit: usize) -> Self {
         Self {
-            model: Model::new(settings, &Cluster::default()),
+            index: Index::new(settings, &Cluster::default()),
             replica: None,
             unlisted: Kind::WATCHED.into(),
             leading: true,
             must_resync: true,
             unsynced: BTreeSet::new(),
-            queue: Queue::default(),
-            flights: BTreeMap::new(),
+            queue: RetryQueue::default(),
+            in_flight: BTreeMap::new(),
             last_transaction: 0,
             size_limit,
             oversized: false,
@@ -116,8 +116,8 @@ impl Engine {
         }
     }
 
-    pub fn model(&self) -> &Model {
-        &self.model
+    pub fn index(&self) -> &Index {
+        &self.index
     }
 
     pub fn replica(&self) -> Option<&Replica> {
@@ -160,8 +160,8 @@ impl Engine {
     }
 
     pub fn take_reports(&mut self) -> Vec<Report> {
-        for (object, problem) in self.model.take_newly_over_budget() {
-            let uid = self.model.cluster().get(&object).and_then(Object::uid).cloned().unwrap_or_default();
+        for (object, problem) in self.index.take_newly_over_budget() {
+            let uid = self.index.cluster().get(&object).and_then(Object::uid).cloned().unwrap_or_default();
             self.reports.push(Report::Problem { object, uid, problem });
         }
         std::mem::take(&mut self.reports)
@@ -178,10 +178,10 @@ impl Engine {
             self.revision += 1;
             if !self.can_write() {
                 // The next change of the batch must be compared with this one, so it cannot wait.
-                self.model.set(id, object);
+                self.index.set(id, object);
                 continue;
             }
-            let key = Key::of_object(&id);
+            let key = LockKey::of_object(&id);
             // An edit of a policy may be the cure. Pod churn is not, and must not defeat the backoff.
             if matches!(id.kind, Kind::Namespace | Kind::NetworkPolicy) {
                 self.queue.wake(&key);
@@ -191,13 +191,13 @@ impl Engine {
             work.changes.insert(id, object);
         }
         if !self.can_write() {
-            self.model.settle();
+            self.index.compile_stale();
         }
     }
 
     /// Swaps in a whole list. What it lacks has been deleted.
     pub fn relist(&mut self, kinds: &[Kind], objects: Vec<(Id, Object)>, now: Instant) {
-        let applied = kinds.iter().flat_map(|kind| self.model.cluster().of_kind(*kind)).map(|(id, _)| id);
+        let applied = kinds.iter().flat_map(|kind| self.index.cluster().of_kind(*kind)).map(|(id, _)| id);
         let waiting = self.queue.waiting().map(|(id, _)| id).filter(|id| kinds.contains(&id.kind));
         let mut gone: BTreeSet<_> = applied.chain(waiting).collect();
         for (id, _) in &objects {
@@ -229,21 +229,21 @@ impl Engine {
     /// Takes in a monitor update. After an error the replica must be loaded again.
     pub fn update(&mut self, monitor: Monitor, json: &[u8], now: Instant) -> serde_json::Result<()> {
         let Some(replica) = &mut self.replica else { return Ok(()) };
-        let Changes { dirt, objects } = replica.update(monitor, json)?;
+        let Changes { touched, objects } = replica.update(monitor, json)?;
         self.revision += 1;
-        self.must_resync |= monitor == Monitor::Foreign && replica.taken() != self.model.settings().taken;
+        self.must_resync |= monitor == Monitor::Foreign && replica.taken() != self.index.settings().taken;
         self.observe(objects, now);
         if self.can_write() && !self.must_resync {
-            self.repair(dirt, now);
+            self.repair(touched, now);
         }
         Ok(())
     }
 
     /// The newest version of an object, applied or not.
     fn latest(&self, id: &Id) -> Option<&Object> {
-        match self.queue.slot(&Key::of_object(id)).and_then(|slot| slot.work.changes.get(id)) {
+        match self.queue.slot(&LockKey::of_object(id)).and_then(|slot| slot.work.changes.get(id)) {
             Some(waiting) => waiting.as_ref(),
-            None => self.model.cluster().get(id),
+            None => self.index.cluster().get(id),
         }
     }
 
@@ -254,18 +254,18 @@ impl Engine {
     /// Stops writing. Until that changes, events go straight into the model.
     fn stand_down(&mut self) {
         self.revision += 1;
-        self.flights.clear();
+        self.in_flight.clear();
         self.stuck.clear();
         self.statuses_changed = true;
-        self.model.load(self.queue.drain());
+        self.index.load(self.queue.drain());
         self.must_resync = true;
     }
 
     /// The number of entries in every collection, to show that nothing outlives its object.
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
-        let own = self.unsynced.len() + self.flights.len() + self.stuck.len();
-        own + self.model.footprint() + self.queue.footprint() + self.replica.as_ref().map_or(0, Replica::footprint)
+        let own = self.unsynced.len() + self.in_flight.len() + self.stuck.len();
+        own + self.index.footprint() + self.queue.footprint() + self.replica.as_ref().map_or(0, Replica::footprint)
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use rustc_hash::FxHashMap;
 
-use crate::northbound::rows::{Dirt, Pairs, RowId};
+use crate::northbound::rows::{Pairs, RowId, TouchedRows};
 use crate::objects::{Change, Id, Kind, Name, Object};
 
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -21,7 +21,7 @@ pub const LASTING: usize = 3;
 
 /// What commits, fails and is locked as one. After a reload they go in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Key {
+pub enum LockKey {
     /// A row that several namespaces share.
     Row(RowId),
     /// Nodes, routers and switches.
@@ -30,7 +30,7 @@ pub enum Key {
     Namespace(Name),
 }
 
-impl Key {
+impl LockKey {
     pub fn of_object(id: &Id) -> Self {
         match id.kind {
             Kind::Namespace => Self::Namespace(id.name.clone()),
@@ -48,7 +48,7 @@ impl Key {
     }
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for LockKey {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Row(id) => id.fmt(f),
@@ -71,7 +71,7 @@ enum State {
 pub struct Work {
     pub changes: BTreeMap<Id, Option<Object>>,
     /// Known differences between the model and the database.
-    pub dirt: Dirt,
+    pub touched: TouchedRows,
     /// When the oldest change arrived.
     pub since: Option<Instant>,
 }
@@ -82,42 +82,42 @@ pub struct Slot {
     /// Failures in a row, in transactions of its own.
     pub failures: usize,
     /// The most keys that a transaction with this one may hold.
-    pub company: usize,
+    pub max_batch: usize,
     /// Known to need the exclusive lock.
     pub exclusive: bool,
 }
 
 #[derive(Default)]
-pub struct Queue {
-    slots: FxHashMap<Key, Slot>,
-    ready: VecDeque<Key>,
-    backing_off: BTreeSet<(Instant, Key)>,
+pub struct RetryQueue {
+    slots: FxHashMap<LockKey, Slot>,
+    ready: VecDeque<LockKey>,
+    backing_off: BTreeSet<(Instant, LockKey)>,
 }
 
-impl Queue {
+impl RetryQueue {
     pub fn len(&self) -> usize {
         self.slots.len()
     }
 
-    pub fn slot(&self, key: &Key) -> Option<&Slot> {
+    pub fn slot(&self, key: &LockKey) -> Option<&Slot> {
         self.slots.get(key)
     }
 
     /// The work that waits under a key, which is queued if it was not.
-    pub fn work(&mut self, key: Key) -> &mut Work {
+    pub fn work(&mut self, key: LockKey) -> &mut Work {
         let slot = self.slots.entry(key).or_insert_with_key(|key| {
             self.ready.push_back(key.clone());
-            Slot { work: Work::default(), state: State::Ready, failures: 0, company: usize::MAX, exclusive: false }
+            Slot { work: Work::default(), state: State::Ready, failures: 0, max_batch: usize::MAX, exclusive: false }
         });
         &mut slot.work
     }
 
-    pub fn front(&self) -> Option<(&Key, &Slot)> {
+    pub fn front(&self) -> Option<(&LockKey, &Slot)> {
         self.ready.front().map(|key| (key, &self.slots[key]))
     }
 
     /// Locks the front key and takes all its work.
-    pub fn lock_front(&mut self) -> Option<(Key, Work)> {
+    pub fn lock_front(&mut self) -> Option<(LockKey, Work)> {
         let key = self.ready.pop_front()?;
         let slot = self.slots.get_mut(&key)?;
         slot.state = State::Locked;
@@ -125,16 +125,16 @@ impl Queue {
     }
 
     /// Unlocks a key whose attempt has committed.
-    pub fn finish(&mut self, key: &Key) {
+    pub fn finish(&mut self, key: &LockKey) {
         if let Some(Slot { work, .. }) = self.slots.remove(key)
-            && (!work.changes.is_empty() || !work.dirt.is_empty())
+            && (!work.changes.is_empty() || !work.touched.is_empty())
         {
             *self.work(key.clone()) = work;
         }
     }
 
     /// Hands back the changes of an attempt that came to nothing. Newer ones win.
-    pub fn give_back(&mut self, key: &Key, changes: Vec<Change>, since: Option<Instant>) {
+    pub fn give_back(&mut self, key: &LockKey, changes: Vec<Change>, since: Option<Instant>) {
         let work = self.work(key.clone());
         work.since = since.or(work.since);
         for (id, object) in changes {
@@ -143,7 +143,7 @@ impl Queue {
     }
 
     /// Unlocks a key, to be tried again before all others.
-    pub fn retry_first(&mut self, key: Key, adjust: impl FnOnce(&mut Slot)) {
+    pub fn retry_first(&mut self, key: LockKey, adjust: impl FnOnce(&mut Slot)) {
         if let Some(slot) = self.slots.get_mut(&key) {
             adjust(slot);
             slot.state = State::Ready;
@@ -152,10 +152,10 @@ impl Queue {
     }
 
     /// Unlocks a key that has failed alone. Returns how often it has.
-    pub fn retry_later(&mut self, key: Key, now: Instant) -> usize {
+    pub fn retry_later(&mut self, key: LockKey, now: Instant) -> usize {
         let Some(slot) = self.slots.get_mut(&key) else { return 0 };
         let due = now + BACKOFF.build().nth(slot.failures.min(16)).unwrap_or_default();
-        (slot.state, slot.company) = (State::BackingOff(due), 1);
+        (slot.state, slot.max_batch) = (State::BackingOff(due), 1);
         slot.failures += 1;
         self.backing_off.insert((due, key));
         slot.failures
@@ -172,7 +172,7 @@ impl Queue {
     }
 
     /// Ends a key's backoff.
-    pub fn wake(&mut self, key: &Key) {
+    pub fn wake(&mut self, key: &LockKey) {
         if let Some(slot) = self.slots.get_mut(key)
             && let State::BackingOff(due) = slot.state
         {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Engine, Key};
+use super::{Engine, LockKey};
 use crate::objects::{Id, Kind, Object, Policy};
 
 /// What a cluster policy's status should say.
@@ -25,10 +25,10 @@ impl Engine {
         if !self.can_write() {
             return Some(Vec::new());
         }
-        let committed = self.model.cluster().policies(Kind::ClusterNetworkPolicy).map(|(id, _)| id.clone());
+        let committed = self.index.cluster().policies(Kind::ClusterNetworkPolicy).map(|(id, _)| id.clone());
         // A policy that has never committed is in the queue only.
         let stuck = self.stuck.keys().filter_map(|key| match key {
-            Key::ClusterPolicy(name) => Some(Id::global(Kind::ClusterNetworkPolicy, name.clone())),
+            LockKey::ClusterPolicy(name) => Some(Id::global(Kind::ClusterNetworkPolicy, name.clone())),
             _ => None,
         });
         let ids: BTreeSet<_> = committed.chain(stuck).collect();
@@ -36,10 +36,10 @@ impl Engine {
     }
 
     pub fn unenforced_policies(&self) -> usize {
-        let cluster = self.model.cluster();
+        let cluster = self.index.cluster();
         let flawed = cluster
             .policies(Kind::NetworkPolicy)
-            .filter(|(id, policy)| !policy.problems.is_empty() || self.model.over_budget().contains_key(id));
+            .filter(|(id, policy)| !policy.problems.is_empty() || self.index.over_budget().contains_key(id));
         let verdicts = cluster.policies(Kind::ClusterNetworkPolicy).filter_map(|(id, _)| self.verdict(id));
         flawed.count() + verdicts.filter(|verdict| !verdict.enforced).count()
     }
@@ -47,7 +47,7 @@ impl Engine {
     /// `None` while the policy is on its way to the database.
     fn verdict(&self, id: &Id) -> Option<Verdict> {
         let Some(Object::Policy(policy)) = self.latest(id) else { return None };
-        let key = Key::of_object(id);
+        let key = LockKey::of_object(id);
         let verdict = |enforced, reason: &str, message: &str| {
             let (reason, message) = (reason.to_owned(), message.to_owned());
             Some(Verdict { id: id.clone(), policy: policy.clone(), enforced, reason, message })
@@ -58,11 +58,11 @@ impl Engine {
         if self.queue.slot(&key).is_some() {
             return None;
         }
-        if !self.model.settings().tiers {
+        if !self.index.settings().tiers {
             let message = "This OVN has no ACL tiers. ClusterNetworkPolicy needs OVN 23.06 or later.";
             return verdict(false, "TiersUnsupported", message);
         }
-        if !self.model.has_priorities(&id.name) {
+        if !self.index.has_priorities(&id.name) {
             return verdict(false, "TierFull", "The policies before this one use up the tier's 32,764 ACL priorities.");
         }
         let problems: Vec<_> = policy.problems.iter().filter(|problem| problem.affects_enforcement()).take(5).collect();

@@ -10,7 +10,7 @@ use crate::compile::Settings;
 use crate::objects::Change;
 use crate::objects::Kind::{self, Namespace, NetworkPolicy, Pod};
 use crate::simulation::objects::*;
-use crate::simulation::{Sim, UNLIMITED};
+use crate::simulation::{Answer, Sim, UNLIMITED};
 
 const DENY: &str = "ingress_deny";
 
@@ -30,7 +30,7 @@ fn shop_with(more: impl IntoIterator<Item = Change>) -> Sim {
 /// Sends a transaction that the server refuses, and tells the engine.
 fn fail_once(sim: &mut Sim) {
     assert_eq!(sim.send(), 1);
-    sim.serve(true);
+    sim.serve(Answer::Refuse);
     while sim.receive() {}
 }
 
@@ -47,7 +47,7 @@ fn race_01_a_port_is_in_the_deny_group_exactly_while_some_policy_selects_it() {
         // A second event for the same change must do nothing.
         sim.change(change.clone());
         sim.change(change);
-        sim.settle();
+        sim.converge();
         assert_eq!(sim.groups_of("shop/db", DENY), expected);
     }
     assert!(sim.complaints().is_empty());
@@ -64,7 +64,7 @@ fn race_02_two_policies_created_at_once_share_one_deny_group() {
         json!({"podSelector": app("api"), "policyTypes": ["Egress"], "egress": [{}]}),
     ));
     assert_eq!(sim.send(), 0);
-    sim.settle();
+    sim.converge();
     assert_eq!([sim.groups_of("shop/db", "egress_deny"), sim.groups_of("shop/api", "egress_deny")], [1, 1]);
     assert!(sim.complaints().is_empty());
 }
@@ -73,7 +73,7 @@ fn race_02_two_policies_created_at_once_share_one_deny_group() {
 fn race_03_a_port_that_comes_late_or_anew_gets_its_policies() {
     let mut sim = shop_with([allow("shop/in", "web", "db")]);
     sim.change(pod("shop/late", "db", "10.0.0.3"));
-    sim.settle();
+    sim.converge();
     for _ in 0..2 {
         sim.add_port("shop/late", &[], None);
         assert_eq!(sim.groups_of("shop/late", "np_"), 0);
@@ -90,22 +90,24 @@ fn race_04_late_events_bring_no_rows_back_for_a_deleted_namespace() {
     sim.change_and_deliver(gone(Namespace, "shop"));
     sim.flush();
     let commits = sim.commits;
-    assert!(sim.deliver(NetworkPolicy) && sim.deliver(Pod));
+    assert!(sim.deliver(NetworkPolicy));
+    assert!(sim.deliver(Pod));
     sim.flush();
     assert_eq!((sim.picture().0.len(), sim.commits), (0, commits));
 }
 
 #[test]
 fn race_05_a_log_level_set_while_a_policy_is_being_created_is_kept() {
-    for refused in [false, true] {
+    for answer in [Answer::Commit, Answer::Refuse] {
         let mut sim = shop_with([]);
         sim.change_and_deliver(allow("shop/in", "web", "db"));
         sim.send();
         sim.change_and_deliver(namespace("shop", "a", r#"{"allow": "notice", "deny": "alert"}"#));
-        sim.serve(refused);
-        sim.settle();
+        sim.serve(answer);
+        sim.converge();
         let rows = format!("{:?}", sim.picture());
-        assert!(rows.contains("notice") && rows.contains("alert"));
+        assert!(rows.contains("notice"));
+        assert!(rows.contains("alert"));
     }
 }
 
@@ -119,7 +121,7 @@ fn race_06_a_deletion_that_fails_or_follows_its_namespace_leaves_no_rows() {
         assert_eq!(sim.picture(), whole);
         sim.change(gone(Namespace, "shop"));
         sim.change(gone(NetworkPolicy, "shop/in"));
-        sim.settle();
+        sim.converge();
         assert!(sim.picture().0.is_empty());
     }
 }
@@ -137,12 +139,12 @@ fn race_07_handlers_that_need_each_others_rows_neither_clash_nor_deadlock() {
     assert_eq!(sim.send(), 1);
     sim.change_and_deliver(pod("lab/web", "db", "10.0.0.2"));
     assert_eq!(sim.send(), 1, "two namespaces run side by side");
-    sim.serve(false);
+    sim.serve(Answer::Commit);
     while sim.receive() {}
     sim.change_and_deliver(allow("shop/in", "other", "db"));
     assert_eq!(sim.send(), 0, "one that makes a shared set waits for the other");
-    sim.serve(true);
-    sim.settle();
+    sim.serve(Answer::Refuse);
+    sim.converge();
 }
 
 #[test]
@@ -152,16 +154,17 @@ fn race_08_a_retry_after_its_policy_was_deleted_leaves_nothing() {
     sim.deliver(Pod);
     sim.send();
     sim.change_and_deliver(gone(NetworkPolicy, "shop/in"));
-    sim.settle();
-    assert!(sim.picture().0.is_empty() && sim.complaints().is_empty());
+    sim.converge();
+    assert!(sim.picture().0.is_empty());
+    assert!(sim.complaints().is_empty());
 
     // The policy is deleted while its creation is in flight, and that then fails.
     sim.change_and_deliver(allow("shop/in", "web", "db"));
     sim.send();
     sim.change_and_deliver(gone(NetworkPolicy, "shop/in"));
-    sim.serve(true);
+    sim.serve(Answer::Refuse);
     let commits = sim.commits;
-    sim.settle();
+    sim.converge();
     assert_eq!((sim.picture().0.len(), sim.commits, sim.leader.engine.queue_depth()), (0, commits, 0));
 }
 
@@ -179,8 +182,9 @@ fn race_09_host_network_and_finished_pods_cause_no_work() {
         sim.change_and_deliver(object(Pod, "shop/odd", body));
         assert_eq!(sim.leader.engine.queue_depth(), 0);
     }
-    sim.settle();
-    assert!(sim.commits == commits && sim.complaints().is_empty());
+    sim.converge();
+    assert_eq!(sim.commits, commits);
+    assert!(sim.complaints().is_empty());
 }
 
 #[test]
@@ -210,7 +214,7 @@ fn race_10_nothing_outlives_its_object() {
 
 #[test]
 fn race_11_a_pod_waits_for_its_policys_group_to_be_committed() {
-    for refused in [false, true] {
+    for answer in [Answer::Commit, Answer::Refuse] {
         let mut sim = shop_with([]);
         sim.change_and_deliver(policy(
             "shop/out",
@@ -220,8 +224,8 @@ fn race_11_a_pod_waits_for_its_policys_group_to_be_committed() {
         sim.create([pod("shop/new", "db", "10.0.0.3")]);
         while sim.deliver(Pod) || sim.receive() {}
         assert_eq!(sim.send(), 0);
-        sim.serve(refused);
-        sim.settle();
+        sim.serve(answer);
+        sim.converge();
         assert_eq!(sim.groups_of("shop/new", "np_shop_out_"), 1);
     }
 }
@@ -235,7 +239,7 @@ fn race_12_no_pod_is_missed_wherever_start_up_ends() {
     {
         let mut sim = Sim::new(Settings::for_tests(), size);
         sim.create(shop().into_iter().chain([allow("shop/in", "web", "db"), allow("lab/in", "db", "web")]));
-        sim.settle();
+        sim.converge();
         let (before, commits) = (sim.picture(), sim.commits);
         sim.crash();
         let arrive = |sim: &mut Sim, source: usize| match Kind::WATCHED.get(source) {
@@ -245,19 +249,17 @@ fn race_12_no_pod_is_missed_wherever_start_up_ends() {
         (0..=Kind::WATCHED.len()).filter(|source| *source != last).for_each(|source| arrive(&mut sim, source));
         for index in 0..=PODS {
             if index == position {
-                assert!(
-                    sim.picture() == before && sim.commits == commits,
-                    "something was written before start-up ended"
-                );
+                assert_eq!(sim.picture(), before, "something was written before start-up ended");
+                assert_eq!(sim.commits, commits, "something was written before start-up ended");
                 arrive(&mut sim, last);
             }
             sim.send();
             sim.create([pod(&format!("shop/p{index}"), "db", &format!("10.0.1.{index}"))]);
             sim.deliver(Pod);
-            sim.serve(false);
+            sim.serve(Answer::Commit);
             sim.receive();
         }
-        sim.settle();
+        sim.converge();
         assert!((0..=PODS).all(|index| sim.groups_of(&format!("shop/p{index}"), DENY) == 1));
     }
 }
@@ -266,7 +268,7 @@ fn race_12_no_pod_is_missed_wherever_start_up_ends() {
 fn race_13_a_shared_set_outlasts_its_last_user_and_failures_name_their_cause() {
     let mut sim = Sim::new(Settings::for_tests(), 1);
     sim.create(shop().into_iter().chain([allow("shop/in", "web", "db"), allow("lab/in", "web", "web")]));
-    sim.settle();
+    sim.converge();
     // Both policies go while the controller is down, and it can remove only one of them.
     sim.crash();
     sim.change(gone(NetworkPolicy, "shop/in"));
@@ -275,13 +277,14 @@ fn race_13_a_shared_set_outlasts_its_last_user_and_failures_name_their_cause() {
     Kind::WATCHED.into_iter().for_each(|kind| sim.list(kind));
     sim.connect();
     sim.flush();
-    assert!(sim.has_address("10.0.0.2") && sim.groups_of("shop/db", "np_") == 0 && !sim.leader.engine.is_synced());
+    assert!(sim.has_address("10.0.0.2"));
+    assert_eq!(sim.groups_of("shop/db", "np_"), 0);
+    assert!(!sim.leader.engine.is_synced());
     let [Report::Failed(failure)] = sim.complaints()[..] else { panic!("{:?}", sim.complaints()) };
-    assert!(
-        failure.subject.contains("lab") && failure.row.is_some() && failure.reason.contains("on purpose"),
-        "{failure:?}"
-    );
-    sim.settle();
+    assert!(failure.subject.contains("lab"), "{failure:?}");
+    assert!(failure.row.is_some(), "{failure:?}");
+    assert!(failure.reason.contains("on purpose"), "{failure:?}");
+    sim.converge();
     assert!(sim.picture().0.is_empty());
 }
 
@@ -290,9 +293,9 @@ fn race_14_a_reused_address_or_name_belongs_to_the_new_pod() {
     let mut sim = shop_with([allow("shop/in", "web", "db")]);
     // The new pod has the address before we hear that the old one has finished.
     sim.change(pod("shop/heir", "web", "10.0.0.2"));
-    sim.settle();
+    sim.converge();
     sim.change(gone(Pod, "lab/web"));
-    sim.settle();
+    sim.converge();
     assert!(sim.has_address("10.0.0.2"));
 
     // The port of a pod that is gone is not the port of the next pod of that name.
@@ -300,11 +303,11 @@ fn race_14_a_reused_address_or_name_belongs_to_the_new_pod() {
     sim.add_port("shop/again", &["10.0.0.7"], Some(&uid(first.1.as_ref().unwrap())));
     for (change, expected) in [(first, true), (second.clone(), false)] {
         sim.change(change);
-        sim.settle();
+        sim.converge();
         assert_eq!((sim.has_address("10.0.0.7"), sim.groups_of("shop/again", "np_")), (expected, 0));
     }
     sim.add_port("shop/again", &["10.0.0.8"], Some(&uid(second.1.as_ref().unwrap())));
-    sim.settle();
+    sim.converge();
     assert_eq!(sim.groups_of("shop/again", DENY), 1);
 }
 
@@ -317,7 +320,7 @@ fn race_15_editing_the_only_policy_is_one_commit() {
     // Even a deletion and a creation are one, if both arrive before the attempt.
     sim.change_and_deliver(gone(NetworkPolicy, "shop/in"));
     sim.change_and_deliver(allow("shop/renamed", "web", "db"));
-    sim.settle();
+    sim.converge();
     assert_eq!((sim.commits, sim.groups_of("shop/db", DENY)), (commits + 1, 1));
 }
 
@@ -328,7 +331,7 @@ fn a_policy_created_and_deleted_within_one_batch_stays_deleted() {
     sim.change(allow("shop/in", "web", "db"));
     sim.change(gone(NetworkPolicy, "shop/in"));
     sim.deliver_all(NetworkPolicy);
-    sim.settle();
+    sim.converge();
     assert_eq!(sim.commits, 0);
 }
 

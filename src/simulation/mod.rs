@@ -26,6 +26,13 @@ pub use picture::Picture;
 /// A transaction size that nothing here reaches.
 pub const UNLIMITED: usize = usize::MAX;
 
+/// What the server does with a transaction.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Answer {
+    Commit,
+    Refuse,
+}
+
 /// What each commit must leave in the database.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Promise {
@@ -85,7 +92,7 @@ impl Sim {
     pub fn running(objects: impl IntoIterator<Item = Change>) -> Self {
         let mut sim = Self::new(Settings::for_tests(), UNLIMITED);
         sim.create(objects);
-        sim.settle();
+        sim.converge();
         sim
     }
 
@@ -186,8 +193,9 @@ impl Sim {
         sent
     }
 
-    /// The server takes up the oldest transaction, and refuses it if told to.
-    pub fn serve(&mut self, refuse: bool) -> bool {
+    /// The server takes up the oldest transaction, if there is one.
+    pub fn serve(&mut self, answer: Answer) -> bool {
+        let refuse = answer == Answer::Refuse;
         let Some((id, operations)) =
             self.leader.connection.as_mut().and_then(|connection| connection.to_server.pop_front())
         else {
@@ -242,7 +250,7 @@ impl Sim {
         pause
     }
 
-    /// Saves the time of the checks, until the next `settle`.
+    /// Saves the time of the checks, until the next `converge`.
     pub fn unchecked(&mut self) {
         self.promise = Promise::Nothing;
     }
@@ -250,7 +258,7 @@ impl Sim {
     /// Runs the engine and the database until neither has anything to do now.
     pub fn flush(&mut self) {
         for _ in 0..10_000 {
-            if !(self.receive() || self.send() > 0 || self.serve(false)) {
+            if !(self.receive() || self.send() > 0 || self.serve(Answer::Commit)) {
                 return;
             }
         }
@@ -259,7 +267,7 @@ impl Sim {
 
     /// Delivers everything and lets every backoff run out. The rows must then equal a fresh compile.
     #[track_caller]
-    pub fn settle(&mut self) {
+    pub fn converge(&mut self) {
         self.poison = None;
         if self.leader.connection.is_none() {
             self.connect();
@@ -275,7 +283,8 @@ impl Sim {
             self.wait_for_retry();
             self.flush();
         }
-        assert!(self.leader.engine.is_synced() && self.leader.engine.queue_depth() == 0, "work is left in the queue");
+        assert!(self.leader.engine.is_synced(), "work is left in the queue");
+        assert_eq!(self.leader.engine.queue_depth(), 0, "work is left in the queue");
         let (replica, mut cluster) = (self.load_replica(), self.api.clone());
         cluster.extend(replica.topology.objects());
         self.settings.taken = replica.taken();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::database::{Cell, Database, PORTS, Row, cell, is_ours, store, text, uuids};
 use crate::compile::Settings;
-use crate::index::Model;
+use crate::index::Index;
 use crate::northbound::rows::{Acl, HEALTH_CHECK_MAC, Member, Pairs, Table};
 use crate::objects::{Cluster, Name};
 use crate::ovsdb::protocol::{Atom, Datum};
@@ -72,9 +72,9 @@ impl Picture {
 
     /// Leaves out the ports that the database no longer has.
     pub fn compiled(settings: &Settings, cluster: &Cluster, database: &Database) -> Self {
-        let model = Model::new(settings.clone(), cluster);
-        let entries = model.desired().shapes().map(|(id, shape)| {
-            let members = model.desired().members(id).filter_map(|member| match member {
+        let index = Index::new(settings.clone(), cluster);
+        let entries = index.desired().shapes().map(|(id, shape)| {
+            let members = index.desired().members(id).filter_map(|member| match member {
                 Member::Port(uuid) => database.rows.contains_key(&(PORTS, uuid)).then_some(Atom::Uuid(uuid)),
                 Member::Address(address) => Some(address.to_string().as_str().into()),
             });

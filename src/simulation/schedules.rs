@@ -9,7 +9,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::objects::{app, gone, namespace, object, object_under, pod_body, policy, uid};
-use super::{Sim, UNLIMITED};
+use super::{Answer, Sim, UNLIMITED};
 use crate::cni::Cni;
 use crate::compile::{Budget, Settings};
 use crate::objects::Kind;
@@ -52,11 +52,11 @@ impl Schedule {
         }
         (0..self.rng.u8(..16)).for_each(|_| self.change());
         (0..STEPS).for_each(|_| self.step());
-        self.sim.settle();
+        self.sim.converge();
 
         let commits = self.sim.commits;
         self.sim.crash();
-        self.sim.settle();
+        self.sim.converge();
         assert_eq!(self.sim.commits, commits, "a restart with nothing changed wrote something");
     }
 
@@ -80,8 +80,8 @@ impl Schedule {
                 ("deliver", _ = kinds.into_iter().any(|kind| sim.leader.deliver(kind, batch, sim.now)))
             }
             95..125 => ("send", _ = sim.send()),
-            125..145 => ("serve", _ = sim.serve(false)),
-            145..152 => ("refuse", _ = sim.serve(true)),
+            125..145 => ("serve", _ = sim.serve(Answer::Commit)),
+            145..152 => ("refuse", _ = sim.serve(Answer::Refuse)),
             152..180 => ("receive", (0..self.rng.u8(1..5)).for_each(|_| _ = sim.receive())),
             180..184 => ("flush", sim.flush()),
             184..188 => ("wait", sim.wait(Duration::from_millis(self.rng.u64(..1000)))),
@@ -91,7 +91,7 @@ impl Schedule {
             192 => ("poison", sim.poison = Some("np_red_".to_owned())),
             193 if self.meddling => ("land late", sim.land_late()),
             194..198 if self.meddling => ("meddle", sim.meddle(&mut self.rng)),
-            _ => ("settle", sim.settle()),
+            _ => ("settle", sim.converge()),
         };
         if self.verbose {
             println!("{} ({kind}), {:?}", what.0, self.sim.promise);

@@ -33,7 +33,9 @@ fn a_standby_takes_over_and_a_deposed_leader_cannot_write() {
     first.daemon.signal(Signal::SIGCONT);
     first.wait_for_metric("leader", 0);
     first.wait_for_metric("ready", 1);
-    assert!(stack.commits() == commits && stack.allows(&web, &db, 82) && !stack.allows(&web, &db, 81));
+    assert_eq!(stack.commits(), commits);
+    assert!(stack.allows(&web, &db, 82));
+    assert!(!stack.allows(&web, &db, 81));
 
     // This Lease would last an hour, had its holder not given it up.
     second.stop();
@@ -48,7 +50,8 @@ fn a_standby_takes_over_and_a_deposed_leader_cannot_write() {
     stack.site.nbctl("destroy Address_Set $(ovn-nbctl --bare --columns=_uuid find Address_Set external_ids:ovn-netpol/purpose=fence)");
     stack.api.apply(&allow("shop/in", "web", "db", 84));
     stack.settle();
-    assert!(stack.allows(&web, &db, 84) && third.metric("leader") == 1.0);
+    assert!(stack.allows(&web, &db, 84));
+    assert_eq!(third.metric("leader"), 1.0);
 }
 
 #[test]
@@ -106,7 +109,8 @@ fn a_replica_without_the_database_does_not_keep_the_lease() {
     second.wait_for_metric("leader", 1);
     stack.api.apply(&allow("shop/in", "web", "db", 80));
     stack.settle();
-    assert!(stack.allows(&web, &db, 80) && !stack.allows(&web, &db, 81));
+    assert!(stack.allows(&web, &db, 80));
+    assert!(!stack.allows(&web, &db, 81));
     remote("add");
     assert_eq!(first.ready().metric("leader"), 0.0);
 }

@@ -42,7 +42,8 @@ fn the_crd_may_come_and_go_and_the_status_tells_the_truth() {
         let policy = cluster_policy("guard", "Admin", 3, json!({"ingress": [rule("Deny", 80)]}));
         stack.api.apply(&policy);
         assert_eq!(condition(&stack, &policy)["status"], "True");
-        assert!(!stack.allows(&web, &db, 80) && stack.allows(&web, &db, 81));
+        assert!(!stack.allows(&web, &db, 80));
+        assert!(stack.allows(&web, &db, 81));
 
         // Another writer's condition stays, and ours is not written again, even by a new process.
         let theirs = json!({"type": "Theirs", "status": "True", "reason": "R", "message": "m", "lastTransitionTime": "2020-01-01T00:00:00Z"});
@@ -56,7 +57,8 @@ fn the_crd_may_come_and_go_and_the_status_tells_the_truth() {
 
         stack.api.apply(&with(policy.clone(), "/spec/ingress", json!([rule("Deny", 81)])));
         assert_eq!(condition(&stack, &policy)["observedGeneration"], 2);
-        assert!(stack.allows(&web, &db, 80) && stack.api.get(&api::path(&policy))["status"]["conditions"][1] == theirs);
+        assert!(stack.allows(&web, &db, 80));
+        assert_eq!(stack.api.get(&api::path(&policy))["status"]["conditions"][1], theirs);
 
         // The standard CRD has no such peer.
         let egress = json!([{"action": "Pass", "to": [{"domainNames": ["example.com"]}]}]);
@@ -94,7 +96,8 @@ fn rules_keep_their_order_over_the_whole_range_of_priorities() {
 
     let mut tracer = stack.tracer();
     let mut delivers = |port| tracer.delivers(&end(&web, 0), &end(&db, 0), "tcp", port);
-    assert!(!delivers(100) && (1..=7).all(|i| delivers(100 + i) && !delivers(200 + i)));
+    assert!(!delivers(100));
+    assert!((1..=7).all(|i| delivers(100 + i) && !delivers(200 + i)));
 }
 
 #[test]

@@ -249,7 +249,9 @@ fn beside_ovn_kubernetes_own_rows_our_verdict_counts() {
     }
     let controller = stack.controller(&["--hairpin-address", "169.254.0.5"]);
 
-    assert!(stack.allows(&web, &db, 80) && !stack.allows(&web, &db, 81) && !stack.allows(&web, &db, 443));
+    assert!(stack.allows(&web, &db, 80));
+    assert!(!stack.allows(&web, &db, 81));
+    assert!(!stack.allows(&web, &db, 443));
     let mut tracer = stack.tracer();
     let cases = [
         ("10.129.0.12", 80, true),
@@ -296,7 +298,8 @@ fn a_wrong_profile_or_a_missing_feature_is_reported_and_cleanup_removes_only_our
     wait_until("the status says why", || {
         stack.api.get(&api::path(&cluster))["status"]["conditions"][0]["reason"] == "TiersUnsupported"
     });
-    assert!(stack.allows(&web, &db, 80) && !stack.allows(&web, &db, 81));
+    assert!(stack.allows(&web, &db, 80));
+    assert!(!stack.allows(&web, &db, 81));
     right.wait_for_metric("policies_not_enforced", 1);
     assert_eq!(right.metric("cni_mismatch"), 0.0);
     right.stop();
@@ -308,5 +311,7 @@ fn a_wrong_profile_or_a_missing_feature_is_reported_and_cleanup_removes_only_our
     );
     assert_eq!(stack.commits(), commits);
     assert!(stack.cli(&["cleanup"]).status.success());
-    assert!(stack.rows().ours().is_empty() && stack.commits() == commits + 1 && stack.allows(&web, &db, 81));
+    assert!(stack.rows().ours().is_empty());
+    assert_eq!(stack.commits(), commits + 1);
+    assert!(stack.allows(&web, &db, 81));
 }

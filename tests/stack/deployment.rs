@@ -95,7 +95,8 @@ fn check_monitoring(stack: &Stack, metrics: &str) {
             .map(str::to_owned)
             .collect::<Vec<_>>()
     };
-    assert!(names(&alerts).len() > 5 && names(&alerts).iter().all(|name| names(metrics).contains(name)));
+    assert!(names(&alerts).len() > 5);
+    assert!(names(&alerts).iter().all(|name| names(metrics).contains(name)));
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ovn_netpol_")?.split(' ').next()) {
         assert_has(&manual, &[&format!("`{name}")]);
     }

@@ -34,7 +34,9 @@ fn it_converges_after_a_kill_at_any_point_and_a_restart_writes_nothing() {
     stack.api.apply(&allow("shop/in", "web", "db", 81));
     let controller = stack.controller(&[]);
     stack.settle();
-    assert!(stack.allows(&web, &db, 81) && !stack.allows(&web, &db, 80) && !stack.rows().mentions("ns0"));
+    assert!(stack.allows(&web, &db, 81));
+    assert!(!stack.allows(&web, &db, 80));
+    assert!(!stack.rows().mentions("ns0"));
 
     controller.stop();
     let commits = stack.commits();
@@ -58,7 +60,8 @@ fn it_survives_a_database_that_restarts_comes_back_empty_is_cut_or_falls_silent(
         proxy.wait_for_hits(1);
         stack.settle();
         controller.wait_for_metric("ready", 1);
-        assert!(stack.allows(&web, &db, port) && stack.commits() == commits + 1);
+        assert!(stack.allows(&web, &db, port));
+        assert_eq!(stack.commits(), commits + 1);
     }
 
     proxy.set(Mode::Silence);
@@ -79,7 +82,8 @@ fn it_survives_a_database_that_restarts_comes_back_empty_is_cut_or_falls_silent(
     stack.lay_out();
     [&web, &db].into_iter().for_each(|pod| stack.add_port(pod));
     stack.settle();
-    assert!(stack.allows(&web, &db, 83) && !stack.allows(&db, &web, 83));
+    assert!(stack.allows(&web, &db, 83));
+    assert!(!stack.allows(&db, &web, 83));
 }
 
 #[test]
@@ -113,7 +117,8 @@ fn an_api_outage_removes_nothing_and_deletions_in_the_gap_are_seen() {
     stack.api.delete(&allow("shop/in", "", "", 1));
     controller.daemon.signal(Signal::SIGCONT);
     stack.settle();
-    assert!(!stack.allows(&web, &db, 80) && stack.rows().mentions("192.0.2.0/24"));
+    assert!(!stack.allows(&web, &db, 80));
+    assert!(stack.rows().mentions("192.0.2.0/24"));
 }
 
 #[test]
@@ -147,8 +152,11 @@ fn edits_of_our_rows_are_repaired_and_a_name_that_is_taken_is_left_alone() {
         wait_until(edit, || controller.metric("transactions_total") > commits);
         stack.settle();
     }
-    assert!(stack.allows(&web, &db, 80) && !stack.allows(&db, &web, 80) && !stack.allows(&web, &db, 81));
-    assert!(controller.metric("drift_repairs_total") >= edits.len() as f64 && controller.warnings().is_empty());
+    assert!(stack.allows(&web, &db, 80));
+    assert!(!stack.allows(&db, &web, 80));
+    assert!(!stack.allows(&web, &db, 81));
+    assert!(controller.metric("drift_repairs_total") >= edits.len() as f64);
+    assert!(controller.warnings().is_empty());
 
     // Another owner has every name that we want.
     controller.stop();
@@ -160,7 +168,9 @@ fn edits_of_our_rows_are_repaired_and_a_name_that_is_taken_is_left_alone() {
     // The edits above made names dangle.
     stack.audit.now().faults.clear();
     let controller = stack.controller(&[]);
-    assert!(stack.allows(&web, &db, 80) && !stack.allows(&db, &web, 80) && controller.warnings().is_empty());
+    assert!(stack.allows(&web, &db, 80));
+    assert!(!stack.allows(&db, &web, 80));
+    assert!(controller.warnings().is_empty());
 
     // The server tells of this as a `modify` with no column, and the names are still taken after it.
     for (_, group) in rows.table("Port_Group") {
@@ -189,7 +199,8 @@ fn a_namespace_that_always_fails_delays_no_other() {
     proxy.set(Mode::Refuse("cursed"));
 
     controller.wait_for_metric("failing_keys", 1);
-    assert!(stack.allows(&web, &db, 81) && !stack.rows().mentions("cursed"));
+    assert!(stack.allows(&web, &db, 81));
+    assert!(!stack.rows().mentions("cursed"));
     assert_has(&controller.warnings().concat(), &["Namespace cursed", "aborted"]);
     proxy.wait_for_hits(6);
     let events = stack.api.get("/api/v1/namespaces/cursed/events")["items"].take();
@@ -201,7 +212,8 @@ fn a_namespace_that_always_fails_delays_no_other() {
     proxy.set(Mode::Forward);
     stack.settle();
     controller.wait_for_metric("queue_depth", 0);
-    assert!(stack.rows().mentions("cursed") && controller.metric("failing_keys") == 0.0);
+    assert!(stack.rows().mentions("cursed"));
+    assert_eq!(controller.metric("failing_keys"), 0.0);
 }
 
 #[test]
@@ -249,7 +261,8 @@ fn each_change_is_one_commit_and_churn_leaves_nothing_behind() {
     }
     stack.settle();
     controller.wait_for_metric("queue_depth", 0);
-    assert!(stack.allows(&web, &db, 80) && !stack.rows().mentions("churn"));
+    assert!(stack.allows(&web, &db, 80));
+    assert!(!stack.rows().mentions("churn"));
     assert_eq!((footprint(), controller.metric("retries_total")), (start, 0.0));
     let log = controller.daemon.log();
     assert!(log.trim_end().ends_with("ready"), "something was logged after start-up:\n{log}");

@@ -100,10 +100,8 @@ fn ovn_agrees_with_kubernetes_and_with_the_commands(ovn: Ovn) {
         }
         random.change(&mut objects);
     }
-    assert!(
-        verdicts[0] + verdicts[1] >= 5000 && verdicts.iter().all(|count| *count > 1000),
-        "denied and allowed: {verdicts:?}"
-    );
+    assert!(verdicts[0] + verdicts[1] >= 5000, "denied and allowed: {verdicts:?}");
+    assert!(verdicts.iter().all(|count| *count > 1000), "denied and allowed: {verdicts:?}");
 }
 
 /// A plan opens and closes exactly what differs between the two matrices.

@@ -9,8 +9,8 @@ use super::selector::LabelSelector;
 use super::spec::Checked;
 use super::{Converted, Metadata, NOT_UNDERSTOOD, Ports, Problems, indexed};
 use crate::objects::{
-    Action, Block, CONDITION, Class, Condition, Name, Object, Peer, Policy, PortSet, ProblemKind, Rule, Selection,
-    Selector, Status, Tier,
+    Action, Block, CONDITION, Condition, EndpointKind, Name, Object, Peer, Policy, PortSet, ProblemKind, Rule,
+    Selection, Selector, Stage, Status,
 };
 
 const MAX_PRIORITY: u16 = 1000;
@@ -66,8 +66,8 @@ impl ClusterNetworkPolicy {
             Action::Deny | Action::Pass => Rule { action: Action::Deny, ..rule },
         };
         let tier = match spec.tier.as_str() {
-            "Admin" => Some(Tier::Admin),
-            "Baseline" => Some(Tier::Baseline),
+            "Admin" => Some(Stage::Admin),
+            "Baseline" => Some(Stage::Baseline),
             other => problems.invalid("spec.tier", format!("{other:?} is neither Admin nor Baseline")),
         };
         let priority = spec
@@ -102,7 +102,7 @@ impl ClusterNetworkPolicy {
 
         let policy = Policy {
             uid: metadata.uid(),
-            tier: tier.unwrap_or(Tier::Admin),
+            tier: tier.unwrap_or(Stage::Admin),
             // With no place in the order, or no known subject, a policy applies to nothing.
             subject: tier
                 .and(priority)
@@ -217,7 +217,7 @@ impl EgressPeer {
             }
             (false, Some(nodes), None, None) => {
                 let labels = nodes.convert(&format!("{field}.nodes"), problems)?;
-                Some(vec![Peer::Selected(Selection { labels, ..Selection::all(Class::Node) })])
+                Some(vec![Peer::Selected(Selection { labels, ..Selection::all(EndpointKind::Node) })])
             }
             (false, None, Some(networks), None) => {
                 every(&format!("{field}.networks"), networks, problems, |field, text, problems| {

@@ -11,7 +11,7 @@ use smol_str::format_smolstr;
 use super::address::parse_address;
 use super::{Converted, Metadata, Problems};
 use crate::cni::Cni;
-use crate::objects::{self, Family, NAMESPACE_LABEL, Name, NamedPort, Object, Protocol, Service};
+use crate::objects::{self, Family, L4Port, NAMESPACE_LABEL, Name, NamedPort, Object, Protocol};
 
 #[derive(Deserialize)]
 pub struct Namespace {
@@ -149,9 +149,8 @@ impl Pod {
             .flat_map(|container| &container.ports)
             .filter(|port| !port.name.is_empty());
         let ports = ports.filter_map(|port| {
-            let service =
-                Service { protocol: Protocol::from_api(port.protocol.as_deref())?, port: port.container_port };
-            Some(NamedPort { name: port.name.clone(), service })
+            let l4_port = L4Port { protocol: Protocol::from_api(port.protocol.as_deref())?, port: port.container_port };
+            Some(NamedPort { name: port.name.clone(), l4_port })
         });
         let ports: BTreeSet<_> = ports.collect();
         let instance = metadata.owner_references.iter().find(|owner| owner.kind == "VirtualMachineInstance");

@@ -9,7 +9,7 @@ use super::selector::{LabelSelector, is_port_name};
 use super::spec::Checked;
 use super::{Converted, Metadata, Ports, Problems, indexed};
 use crate::objects::{
-    Action, Block, LogLevels, Name, Object, Peer, Policy, PortRef, PortSet, Rule, Selection, Selector, Tier,
+    Action, Block, LogLevels, Name, Object, Peer, Policy, PortRef, PortSet, Rule, Selection, Selector, Stage,
 };
 
 #[derive(Deserialize)]
@@ -105,7 +105,7 @@ impl NetworkPolicy {
         });
         let policy = Policy {
             uid: metadata.uid(),
-            tier: Tier::NetworkPolicy,
+            tier: Stage::NetworkPolicy,
             subject: Selection::pods(home, pods),
             rules,
             problems: problems.into_first_few(),

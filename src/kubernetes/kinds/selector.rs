@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{Problems, indexed};
-use crate::objects::{Name, Requirement, Selector, Test};
+use crate::objects::{Name, Operator, Requirement, Selector};
 
 #[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -51,16 +51,16 @@ fn requirement(key: &str, operator: &str, values: &[Name]) -> Result<Requirement
     if let Some(value) = values.iter().find(|value| !value.is_empty() && !is_label_text(value)) {
         return Err(format!("{value:?} is not a valid label value"));
     }
-    let test = match (operator, values.is_empty()) {
-        ("In", false) => Test::In(values.into()),
-        ("NotIn", false) => Test::NotIn(values.into()),
-        ("Exists", true) => Test::Exists,
-        ("DoesNotExist", true) => Test::Absent,
+    let operator = match (operator, values.is_empty()) {
+        ("In", false) => Operator::In(values.into()),
+        ("NotIn", false) => Operator::NotIn(values.into()),
+        ("Exists", true) => Operator::Exists,
+        ("DoesNotExist", true) => Operator::Absent,
         ("In" | "NotIn", true) => return Err(format!("the operator {operator} needs values")),
         ("Exists" | "DoesNotExist", false) => return Err(format!("the operator {operator} takes no values")),
         _ => return Err(format!("the operator {operator:?} is not one of In, NotIn, Exists and DoesNotExist")),
     };
-    Ok(Requirement { key: key.into(), test })
+    Ok(Requirement { key: key.into(), operator })
 }
 
 /// Reads the syntax of `kubectl --selector`.

@@ -40,12 +40,14 @@ fn what_a_network_policy_gets_wrong_allows_nothing_and_still_isolates() {
     let flawed =
         policy(Kind::NetworkPolicy, json!({"ingress": [{"from": bad_peers}, {"ports": [{"protocol": "ICMP"}]}]}));
     let [by_peer, by_port] = flawed.rules(Direction::Ingress) else { panic!("two rules") };
-    assert!(by_peer.peers.is_empty() && by_port.ports.is_empty());
+    assert!(by_peer.peers.is_empty());
+    assert!(by_port.ports.is_empty());
     assert_eq!(flawed.problems.len(), 3);
 
     let selector = json!({"matchExpressions": [{"key": "a", "operator": "Near"}]});
     let flawed = policy(Kind::NetworkPolicy, json!({"podSelector": selector, "ingress": [{}]}));
-    assert!(flawed.governs(Direction::Ingress) && flawed.rules(Direction::Ingress).is_empty());
+    assert!(flawed.governs(Direction::Ingress));
+    assert!(flawed.rules(Direction::Ingress).is_empty());
     assert_eq!(flawed.subject.labels.requirements(), []);
 }
 

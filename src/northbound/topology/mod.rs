@@ -152,7 +152,7 @@ impl Topology {
     }
 
     /// Ends an update, and lists the records that it may have changed.
-    pub(super) fn settle(&mut self, changes: Option<&mut Vec<Change>>) {
+    pub(super) fn finish_update(&mut self, changes: Option<&mut Vec<Change>>) {
         let touched = std::mem::take(&mut self.touched_ports);
         let owner = |uuid: &Uuid| self.ports.get(uuid).map(|port| port.identify(self.cni));
         let reassigned: Vec<_> = (touched.iter())
