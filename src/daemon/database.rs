@@ -4,15 +4,12 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use tokio::sync::mpsc::{self, Sender, UnboundedReceiver, UnboundedSender};
+use tokio::sync::mpsc::{self, Sender, UnboundedReceiver};
 
-use super::driver::Input;
+use super::input::Input;
 use crate::backoff::Backoff;
 use crate::nb_client::{Database, History, Session};
 use crate::ovsdb::protocol::Operation;
-
-/// Transactions for one session. Dropping it asks for a new session.
-pub type Outbox = UnboundedSender<(u64, Vec<Operation>)>;
 
 pub async fn run(database: Database, needs_tiers: bool, inputs: Sender<Input>) -> anyhow::Result<Infallible> {
     let (mut backoff, mut history, mut known_hazards) = (Backoff::for_database(), History::default(), Vec::new());

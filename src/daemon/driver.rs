@@ -8,14 +8,12 @@ use futures::future::OptionFuture;
 use tokio::sync::mpsc::Receiver;
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
 
-use super::INPUT_BACKLOG;
-use super::database::Outbox;
+use super::input::{INPUT_BACKLOG, Input, Outbox};
 use super::leadership::Leadership;
 use super::observer::Observer;
 use super::rivals::Rivals;
 use crate::kubernetes::WatchEvent;
 use crate::nb_client::Event;
-use crate::northbound::Replica;
 use crate::ovsdb::protocol::Operation;
 use crate::reconcile::{Engine, Report};
 
@@ -23,19 +21,6 @@ use crate::reconcile::{Engine, Report};
 const SURVEY_PERIOD: Duration = Duration::from_secs(1);
 /// The transaction id of a signature, whose outcome nobody needs. The engine counts up from 1.
 const SIGNATURE: u64 = u64::MAX >> 16;
-
-pub enum Input {
-    Watch(WatchEvent),
-    Connected(Box<Replica>, Outbox),
-    Database(Event),
-    Disconnected,
-}
-
-impl From<WatchEvent> for Input {
-    fn from(event: WatchEvent) -> Self {
-        Self::Watch(event)
-    }
-}
 
 pub struct Driver<'a> {
     engine: Engine,

@@ -1,14 +1,15 @@
 //! The running controller: the tasks that do I/O around the engine.
 //!
 //! ```text
-//! watches --+                       +--> link --> NB
-//! link -----+--> inputs --> driver -+--> Events, statuses
-//! election -+              (engine) +--> metrics --> HTTP
+//! watches ---+                        +--> database --> NB
+//! database --+--> inputs --> driver --+--> Events, statuses
+//! election --+              (engine)  +--> metrics --> HTTP
 //! ```
 
 mod database;
 mod driver;
 mod http;
+mod input;
 mod leadership;
 mod liveness;
 mod metrics;
@@ -35,13 +36,12 @@ use crate::objects::{Kind, Name};
 use crate::reconcile::Engine;
 
 use driver::Driver;
+use input::INPUT_BACKLOG;
 use leadership::Leadership;
 use liveness::{Candidacy, Heartbeat, Liveness};
 use metrics::Metrics;
 use observer::Observer;
 
-/// Readers wait when the driver is this far behind.
-const INPUT_BACKLOG: usize = 256;
 const EVENT_BACKLOG: usize = 4096;
 
 pub struct Config {

@@ -27,8 +27,7 @@ use rustc_hash::FxHashMap;
 
 use crate::cni::Cni;
 use crate::compile::Settings;
-use crate::northbound::DesiredRows;
-use crate::northbound::rows::TouchedRows;
+use crate::northbound::{DesiredRows, TouchedRows};
 use crate::objects::{Change, Cluster, EndpointKind, Id, Kind, Name, Object, Problem};
 
 use endpoint::GATEWAY_ROUTER_PORT;

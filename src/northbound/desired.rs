@@ -4,7 +4,8 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use crate::northbound::rows::{Member, RowId, Shape, TouchedRows};
+use super::TouchedRows;
+use super::rows::{Member, RowId, Shape};
 
 #[derive(Default)]
 struct Row {

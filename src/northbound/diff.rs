@@ -3,10 +3,9 @@
 use internment::ArcIntern;
 use uuid::Uuid;
 
-use super::Replica;
 use super::replica::StoredRow;
-use crate::northbound::DesiredRows;
-use crate::northbound::rows::{Acl, Member, RowId, Shape, Table, TouchedParts, TouchedRows};
+use super::rows::{Acl, Member, RowId, Shape, Table};
+use super::{DesiredRows, Replica, TouchedParts, TouchedRows};
 
 pub enum Difference<'a> {
     Missing(&'a Shape),
@@ -111,14 +110,4 @@ fn compare_acls<'a>(wanted: &'a [ArcIntern<Acl>], group: &StoredRow, replica: &'
     }
     edits.extend(wanted.iter().filter_map(|acl| unmatched.remove(&acl.external_ids)).map(AclEdit::Add));
     edits
-}
-
-impl Replica {
-    /// A port that has just been deleted is in the model until its namespace's turn comes.
-    pub(super) fn can_hold(&self, member: Member) -> bool {
-        match member {
-            Member::Port(uuid) => self.topology.has_port(uuid),
-            Member::Address(_) => true,
-        }
-    }
 }

@@ -1,18 +1,23 @@
 //! The northbound database as data: the rows that should exist, a replica of those
 //! that do, and the operations that close the difference. Nothing here does I/O.
 
+mod columns;
 mod desired;
 mod diff;
+mod fence;
 mod replica;
 pub mod rows;
 mod signature;
 mod topology;
+mod touched;
 mod write;
 
 pub use desired::{Counted, DesiredRows, Step};
 pub use diff::{AclEdit, Difference, Edit, compare, everything};
+pub use fence::Fence;
 pub use replica::{Changes, Monitor, Replica};
 pub use signature::Signature;
-pub use write::{Fence, Transaction};
+pub use touched::{TouchedParts, TouchedRows};
+pub use write::Transaction;
 
 pub const DATABASE: &str = "OVN_Northbound";

@@ -7,9 +7,11 @@ use internment::ArcIntern;
 use rustc_hash::{FxHashMap, FxHashSet};
 use uuid::Uuid;
 
+use super::TouchedRows;
+use super::columns::{patch, read_acl_column, toggle};
+use super::rows::{Acl, FENCE, Member, PREFIX, Pairs, RowId, SIGNATURE, Table, key};
 use super::topology::Topology;
 use crate::cni::Cni;
-use crate::northbound::rows::{Acl, Member, PREFIX, Pairs, RowId, Table, TouchedRows, key};
 use crate::objects::{Change, Name};
 use crate::ovsdb::protocol::{Columns, Datum, for_each_row};
 
@@ -95,6 +97,14 @@ impl Replica {
     /// `None` for an ACL that someone else hung on a group of ours.
     pub fn acl(&self, uuid: Uuid) -> Option<&Acl> {
         self.acls.get(&uuid).map(|acl| &**acl)
+    }
+
+    /// A port that has just been deleted is among the desired members until its namespace's turn comes.
+    pub(super) fn can_hold(&self, member: Member) -> bool {
+        match member {
+            Member::Port(uuid) => self.topology.has_port(uuid),
+            Member::Address(_) => true,
+        }
     }
 
     pub fn acl_count(&self) -> usize {
@@ -231,7 +241,7 @@ impl Replica {
         if let Some(Columns(columns)) = columns {
             let mut acl = old.as_deref().cloned().unwrap_or_default();
             for (column, datum) in columns {
-                apply_to_acl(&mut acl, &column, datum);
+                read_acl_column(&mut acl, &column, datum);
             }
             for id in acl.dependencies() {
                 *self.named.entry(id).or_default() += 1;
@@ -282,7 +292,7 @@ impl Replica {
 impl StoredRow {
     /// Whether controllers keep the row for each other, and not for any policy.
     pub fn is_bookkeeping(&self) -> bool {
-        matches!(self.external_ids.get(key::PURPOSE), Some(super::write::FENCE | super::signature::PURPOSE))
+        matches!(self.external_ids.get(key::PURPOSE), Some(FENCE | SIGNATURE))
     }
 
     /// Applies one column's difference, and returns the members that came or went.
@@ -324,36 +334,5 @@ impl StoredRow {
             }
         }
         toggled
-    }
-}
-
-fn apply_to_acl(acl: &mut Acl, column: &str, datum: Datum) {
-    match column {
-        "name" => acl.name = datum.texts().next(),
-        "direction" => acl.direction = datum.text(),
-        "tier" => acl.tier = datum.integer(),
-        "priority" => acl.priority = datum.integer(),
-        "match" => acl.r#match = datum.text(),
-        "action" => acl.action = datum.text(),
-        "log" => acl.log = datum.boolean(),
-        "severity" => acl.severity = datum.texts().next(),
-        "meter" => acl.meter = datum.texts().next(),
-        "label" => acl.label = datum.integer(),
-        "options" => patch(&mut acl.options, datum),
-        "external_ids" => patch(&mut acl.external_ids, datum),
-        _ => {}
-    }
-}
-
-pub(super) fn patch(pairs: &mut Pairs, difference: Datum) {
-    let mut map = pairs.to_vec();
-    difference.patch(&mut map);
-    *pairs = map.into_iter().collect();
-}
-
-pub(super) fn toggle(set: &mut Vec<Name>, element: Name) {
-    match set.iter().position(|other| *other == element) {
-        Some(at) => drop(set.remove(at)),
-        None => set.push(element),
     }
 }

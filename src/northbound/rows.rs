@@ -1,7 +1,6 @@
 //! The rows we own, in the one form that both the compiler's output and the
 //! database's contents take. ACLs and maps are interned, so the two share them.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 
@@ -33,6 +32,10 @@ pub mod key {
 
 /// The address set in which northd keeps the MAC of its health checks. It is in the southbound database only.
 pub const HEALTH_CHECK_MAC: &str = "svc_monitor_mac";
+
+/// The purposes of the rows that controllers keep for each other, and not for any policy.
+pub const FENCE: &str = "fence";
+pub const SIGNATURE: &str = "signature";
 
 /// Every name we choose starts with this.
 pub const PREFIX: &str = "np_";
@@ -156,7 +159,7 @@ impl Acl {
     }
 }
 
-/// All of a row but its members.
+/// All of a row but its members. Members change often and one by one, and the shape seldom and whole.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shape {
     pub external_ids: Pairs,
@@ -169,49 +172,5 @@ pub struct Shape {
 impl Shape {
     pub fn dependencies(&self) -> impl Iterator<Item = RowId> {
         self.acls.iter().flat_map(|acl| acl.dependencies())
-    }
-}
-
-/// The parts of one row that may differ between the model and the database.
-#[derive(Clone, Debug, Default)]
-pub struct TouchedParts {
-    pub shape: bool,
-    pub every_member: bool,
-    pub members: BTreeSet<Member>,
-}
-
-impl TouchedParts {
-    pub const WHOLE: Self = Self { shape: true, every_member: true, members: BTreeSet::new() };
-}
-
-/// Where to look for differences. It never says what to write.
-#[derive(Clone, Debug, Default)]
-pub struct TouchedRows(pub BTreeMap<RowId, TouchedParts>);
-
-impl TouchedRows {
-    pub fn row(&mut self, id: &RowId) -> &mut TouchedParts {
-        self.0.entry(id.clone()).or_default()
-    }
-
-    pub fn whole(&mut self, id: &RowId) {
-        *self.row(id) = TouchedParts::WHOLE;
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        for (id, touched) in other.0 {
-            let row = self.0.entry(id).or_default();
-            row.shape |= touched.shape;
-            row.every_member |= touched.every_member;
-            row.members.extend(touched.members);
-        }
-    }
-
-    /// Two namespaces can share one, when an address passes from a pod of one to a pod of the other.
-    pub fn shares_member(&self, other: &Self) -> bool {
-        other.0.iter().any(|(id, theirs)| self.0.get(id).is_some_and(|ours| !ours.members.is_disjoint(&theirs.members)))
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
     }
 }

@@ -1,11 +1,10 @@
 //! The row in which a controller says who it is, once it finds itself in a fight over other rows.
 
 use super::Replica;
-use crate::northbound::rows::{MARK, Pairs, RowId, Table, key};
+use super::rows::{MARK, Pairs, RowId, SIGNATURE, Table, key};
 use crate::objects::Name;
 use crate::ovsdb::protocol::{Datum, Operation, Verb};
 
-pub(super) const PURPOSE: &str = "signature";
 /// Controllers with any flags must agree on it, so it has no hash.
 const ROW: RowId = RowId { table: Table::AddressSet, name: Name::new_inline("np_contested_by") };
 
@@ -19,7 +18,7 @@ impl Signature {
     pub fn write(writer: &str) -> Vec<Operation> {
         let name = || Datum::one(&ROW.name);
         let mark = Datum::Map(vec![(MARK.0.into(), MARK.1.into())]);
-        let ids = Datum::Map(Pairs::marked(PURPOSE, [(key::WRITER, writer)]).to_vec());
+        let ids = Datum::Map(Pairs::marked(SIGNATURE, [(key::WRITER, writer)]).to_vec());
         let verbs = [
             Verb::Delete { r#where: vec![("name", "==", name()), ("external_ids", "includes", mark)] },
             Verb::Insert { name: None, row: vec![("name", name()), ("external_ids", ids)] },

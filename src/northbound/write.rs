@@ -5,20 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use smol_str::{ToSmolStr, format_smolstr};
-use uuid::Uuid;
+use smol_str::format_smolstr;
 
+use super::columns::{Row, acl_columns, map, member_column, ours, set};
 use super::replica::StoredRow;
-use super::{AclEdit, Difference, Edit, Replica, compare};
-use crate::northbound::DesiredRows;
-use crate::northbound::rows::{Acl, MARK, Member, Pairs, RowId, Shape, Table, TouchedRows, key};
-use crate::objects::Name;
+use super::rows::{Acl, Member, Pairs, RowId, Shape, Table};
+use super::{AclEdit, DesiredRows, Difference, Edit, Replica, TouchedRows, compare};
 use crate::ovsdb::protocol::{Atom, Datum, Operation, Verb};
-
-type Columns = Vec<(&'static str, Datum)>;
-
-/// The purpose of the row that holds the leader's token.
-pub(super) const FENCE: &str = "fence";
 
 #[derive(Default)]
 pub struct Transaction {
@@ -159,7 +152,7 @@ impl Writer<'_> {
         }
     }
 
-    fn insert_child(&mut self, parent: &RowId, table: &'static str, row: Columns) -> Atom {
+    fn insert_child(&mut self, parent: &RowId, table: &'static str, row: Row) -> Atom {
         let name = format_smolstr!("r{}", self.transaction.operations.len());
         self.transaction.push(parent, table, Verb::Insert { name: Some(name.clone()), row });
         Atom::Named(name)
@@ -174,28 +167,14 @@ impl Writer<'_> {
     }
 
     /// An ACL's columns, after making sure of what it names.
-    fn acl(&mut self, acl: &Acl) -> Columns {
+    fn acl(&mut self, acl: &Acl) -> Row {
         for id in acl.dependencies() {
             if let (None, Some(shape)) = (self.replica.row(&id), self.desired.shape(&id)) {
                 self.create(&id, shape);
             }
             *self.naming.entry(id).or_default() += 1;
         }
-        let mut row = vec![
-            ("name", Datum::set(&acl.name)),
-            ("direction", Datum::one(&acl.direction)),
-            ("priority", Datum::one(u32::from(acl.priority))),
-            ("match", Datum::one(&acl.r#match)),
-            ("action", Datum::one(&acl.action)),
-            ("log", Datum::one(acl.log)),
-            ("severity", Datum::set(&acl.severity)),
-            ("meter", Datum::set(&acl.meter)),
-            ("label", Datum::one(acl.label)),
-            ("options", map(&acl.options)),
-            ("external_ids", map(&acl.external_ids)),
-        ];
-        row.extend(self.replica.tiers.then(|| ("tier", Datum::one(u32::from(acl.tier)))));
-        row
+        acl_columns(acl, self.replica.tiers)
     }
 
     fn release(&mut self, acl: &Acl) {
@@ -204,7 +183,7 @@ impl Writer<'_> {
         }
     }
 
-    fn meter(&mut self, id: &RowId, rate: u32) -> Columns {
+    fn meter(&mut self, id: &RowId, rate: u32) -> Row {
         let band = vec![
             ("action", Datum::one("drop")),
             ("rate", Datum::one(rate)),
@@ -214,63 +193,4 @@ impl Writer<'_> {
         // A fair meter gives each ACL a budget of its own.
         vec![("unit", Datum::one("pktps")), ("fair", Datum::one(true)), ("bands", Datum::one(band))]
     }
-}
-
-/// The row in which the leader keeps its token. Every transaction of a leader
-/// requires its own token there, so a deposed one cannot write.
-pub struct Fence(pub RowId);
-
-impl Fence {
-    /// The token that the replica shows.
-    pub fn holder(&self, replica: &Replica) -> Option<Name> {
-        replica.row(&self.0).map(|row| row.external_ids.get(key::LEADER).unwrap_or_default().into())
-    }
-
-    pub fn require(&self, replica: &Replica, token: &Name) -> Operation {
-        let token = Datum::Map(vec![(key::LEADER.into(), token.clone())]);
-        let uuid = replica.row(&self.0).map_or(Uuid::nil(), |row| row.uuid);
-        let r#where = vec![("_uuid", "==", Datum::one(uuid)), ("external_ids", "includes", token)];
-        Operation { table: self.0.table.as_str(), verb: Verb::Require { r#where, until: () } }
-    }
-
-    /// Takes the fence, provided that it still is as the replica shows it.
-    pub fn claim(&self, replica: &Replica, token: &Name) -> Vec<Operation> {
-        let mut row = vec![("external_ids", map(&Pairs::marked(FENCE, [(key::LEADER, token.as_str())])))];
-        let verbs = match replica.row(&self.0) {
-            Some(old) => {
-                let r#where =
-                    vec![("_uuid", "==", Datum::one(old.uuid)), ("external_ids", "==", map(&old.external_ids))];
-                vec![Verb::Require { r#where, until: () }, Verb::Update { r#where: ours(old.uuid), row }]
-            }
-            // Names are unique, so of two inserts one fails.
-            None => {
-                row.push(("name", Datum::one(&self.0.name)));
-                vec![Verb::Insert { name: None, row }]
-            }
-        };
-        verbs.into_iter().map(|verb| Operation { table: self.0.table.as_str(), verb }).collect()
-    }
-}
-
-/// Matches the row only while it still has our mark.
-fn ours(uuid: Uuid) -> Vec<(&'static str, &'static str, Datum)> {
-    vec![
-        ("_uuid", "==", Datum::one(uuid)),
-        ("external_ids", "includes", Datum::Map(vec![(MARK.0.into(), MARK.1.into())])),
-    ]
-}
-
-fn member_column(id: &RowId) -> &'static str {
-    if id.table == Table::PortGroup { "ports" } else { "addresses" }
-}
-
-fn map(pairs: &Pairs) -> Datum {
-    Datum::Map(pairs.to_vec())
-}
-
-fn set(members: impl IntoIterator<Item = Member>) -> Datum {
-    Datum::set(members.into_iter().map(|member| match member {
-        Member::Port(uuid) => Atom::Uuid(uuid),
-        Member::Address(address) => Atom::Text(address.to_smolstr()),
-    }))
 }

@@ -12,8 +12,8 @@ use std::time::Instant;
 use super::retry_queue::{LASTING, LockKey, Work};
 use super::{Engine, FailureReport, Report};
 use crate::index::Applied;
-use crate::northbound::Transaction;
-use crate::northbound::rows::{RowId, TouchedParts, TouchedRows};
+use crate::northbound::rows::RowId;
+use crate::northbound::{TouchedParts, TouchedRows, Transaction};
 use crate::objects::{Change, Id, Kind};
 use crate::ovsdb::protocol::{Failure, Operation};
 

@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::northbound::rows::{RowId, TouchedRows};
+use crate::northbound::TouchedRows;
+use crate::northbound::rows::RowId;
 
 /// How many times in a row a row is repaired at once.
 const PROMPT_REPAIRS: u32 = 30;

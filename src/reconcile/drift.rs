@@ -7,8 +7,8 @@ use std::time::Instant;
 use super::{Engine, LockKey, Report};
 use crate::compile::Settings;
 use crate::index::Index;
-use crate::northbound::rows::{Member, Pairs, RowId, TouchedRows};
-use crate::northbound::{Difference, compare, everything};
+use crate::northbound::rows::{Member, Pairs, RowId};
+use crate::northbound::{Difference, TouchedRows, compare, everything};
 
 impl Engine {
     /// Compares every row. Start-up, reconnection and garbage collection are all this.

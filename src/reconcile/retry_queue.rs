@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use rustc_hash::FxHashMap;
 
-use crate::northbound::rows::{Pairs, RowId, TouchedRows};
+use crate::northbound::TouchedRows;
+use crate::northbound::rows::{Pairs, RowId};
 use crate::objects::{Change, Id, Kind, Name, Object};
 
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use uuid::Uuid;
 
-use super::replica::{patch, toggle};
+use super::columns::{patch, toggle};
 use crate::cni::{Cni, PortFacts};
 use crate::northbound::rows::Pairs;
 use crate::objects::{Change, Id, Kind, Name, Object, Port, Switch, Uid};

@@ -1,0 +1,27 @@
+//! What the tasks that do I/O tell the driver.
+
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::kubernetes::WatchEvent;
+use crate::nb_client::Event;
+use crate::northbound::Replica;
+use crate::ovsdb::protocol::Operation;
+
+/// The tasks wait when the driver is this many inputs behind.
+pub const INPUT_BACKLOG: usize = 256;
+
+/// Transactions for one session with the database. Dropping it asks for a new session.
+pub type Outbox = UnboundedSender<(u64, Vec<Operation>)>;
+
+pub enum Input {
+    Watch(WatchEvent),
+    Connected(Box<Replica>, Outbox),
+    Database(Event),
+    Disconnected,
+}
+
+impl From<WatchEvent> for Input {
+    fn from(event: WatchEvent) -> Self {
+        Self::Watch(event)
+    }
+}
