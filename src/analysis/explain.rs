@@ -10,7 +10,6 @@ use uuid::Uuid;
 
 use super::summarise;
 use super::world::{ASSUMPTION, End, World, matching};
-use crate::cni::Cni;
 use crate::compile::Purpose;
 use crate::index::{Endpoint, EndpointId};
 use crate::northbound::rows::{Acl, Member, RowId};
@@ -214,13 +213,8 @@ impl Packet<'_> {
             notes.push(ASSUMPTION.to_owned());
         }
         notes.extend(self.shortfalls());
-        if self.world.index.settings().cni == Cni::OvnKubernetes
-            && self.from.endpoint.is_some_and(|from| from.id.kind == EndpointKind::Node)
-        {
-            notes.push(
-                "Under ovn-kubernetes a node reaches its pods from address 2 of its pod subnet, not from this one."
-                    .to_owned(),
-            );
+        if self.from.endpoint.is_some_and(|from| from.id.kind == EndpointKind::Node) {
+            notes.extend(self.world.index.settings().cni.note_on_node_address().map(str::to_owned));
         }
         let [ingress, egress] = Direction::BOTH.map(|direction| {
             if to_itself {

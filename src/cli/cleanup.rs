@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::options::DatabaseOptions;
 use super::output::{Output, plain, warn};
-use crate::cni::Cni;
+use crate::cni::CniName;
 use crate::nb_client::{Database, Event, History};
 use crate::northbound::Transaction;
 use crate::objects::Name;
@@ -23,7 +23,7 @@ pub struct Cleanup {
     dry_run: bool,
     /// Accepted as `run` takes it; the rows of either profile are removed
     #[arg(long, value_enum, default_value_t)]
-    cni: Cni,
+    cni: CniName,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -46,7 +46,7 @@ struct Row<'a> {
 impl Cleanup {
     /// One transaction, so that no pod is ever left with a deny and without its allows.
     pub async fn execute(self) -> anyhow::Result<()> {
-        let database = Database { switches: false, writes: !self.dry_run, ..self.database.database(self.cni)? };
+        let database = Database { switches: false, writes: !self.dry_run, ..self.database.database(self.cni.bare())? };
         let (mut session, replica) = database.open(&mut History::default()).await?;
         let Transaction { operations, rows } = Transaction::cleanup(&replica);
         if !self.dry_run && !rows.is_empty() {

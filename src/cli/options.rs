@@ -1,15 +1,14 @@
 //! Flags that several commands share.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use ipnet::IpNet;
 
-use crate::cni::Cni;
+use crate::cni::{Cni, CniOptions};
 use crate::compile::{Budget, Settings};
 use crate::nb_client::Database;
 use crate::ovsdb::client::{Remotes, TlsFiles};
@@ -48,7 +47,7 @@ impl DatabaseOptions {
     }
 
     /// The database for a command that only reads.
-    pub fn database(&self, cni: Cni) -> anyhow::Result<Database> {
+    pub fn database(&self, cni: Arc<dyn Cni>) -> anyhow::Result<Database> {
         let remotes = self
             .nb_db
             .clone()
@@ -70,9 +69,8 @@ impl DatabaseOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Rows (give every command the same as `run`)")]
 pub struct RowOptions {
-    /// The CNI that owns the switches and ports
-    #[arg(long, value_enum, default_value_t)]
-    pub cni: Cni,
+    #[command(flatten)]
+    cni: CniOptions,
     /// Let a new pod pass no IP traffic until its policies are committed (OVN 23.06 or later)
     #[arg(long)]
     strict_admission: bool,
@@ -82,33 +80,17 @@ pub struct RowOptions {
     /// Packets a second that each ACL may log
     #[arg(long, value_name = "PACKETS", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     acl_log_rate: u32,
-    /// ovn-kubernetes: the source of a pod's call to itself through a Service
-    #[arg(long, value_name = "IP", value_delimiter = ',', default_value = "169.254.169.5,169.254.0.5,fd69::5")]
-    hairpin_address: Vec<IpAddr>,
-    /// ovn-kubernetes: the namespace that stands for the nodes; empty for none
-    #[arg(long, value_name = "NAME", default_value = "ovn-host-network")]
-    host_network_namespace: String,
-    /// ovn-kubernetes: the subnets of the join switch
-    #[arg(long, value_name = "CIDR", value_delimiter = ',', default_value = "100.64.0.0/16,fd98::/64")]
-    join_subnet: Vec<IpNet>,
-    /// kube-ovn: a gateway or DHCP server outside OVN, as underlay subnets have
-    #[arg(long, value_name = "IP", value_delimiter = ',')]
-    gateway_address: Vec<IpAddr>,
 }
 
 impl RowOptions {
     /// As they are until a database says otherwise.
     pub fn settings(&self) -> Settings {
         Settings {
-            cni: self.cni,
+            cni: self.cni.profile(),
             tiers: true,
             strict_admission: self.strict_admission,
             budget: self.namespace_budget.clone().unwrap_or_default(),
             log_rate: self.acl_log_rate,
-            hairpin: self.hairpin_address.clone(),
-            host_network_namespace: self.host_network_namespace.as_str().into(),
-            join_subnets: self.join_subnet.clone(),
-            gateways: self.gateway_address.clone(),
             taken: BTreeSet::new(),
         }
     }

@@ -73,8 +73,11 @@ impl Run {
         self.start_logging();
         daemon::exit_on_panic();
         let settings = self.rows.settings();
-        let database =
-            Database { switches: settings.strict_admission, writes: true, ..self.database.database(settings.cni)? };
+        let database = Database {
+            switches: settings.strict_admission,
+            writes: true,
+            ..self.database.database(settings.cni.clone())?
+        };
         let cluster = kubernetes::config(self.cluster.kubeconfig.as_deref()).await?;
         // Bad credentials are a mistake in the set-up, and get that exit status.
         kube::Client::try_from(cluster.clone())?;

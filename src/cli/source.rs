@@ -29,7 +29,7 @@ pub struct FileOptions {
 
 impl FileOptions {
     pub fn read(&self, paths: &[PathBuf], rows: &RowOptions) -> anyhow::Result<Manifests> {
-        let manifests = Manifests::read(paths, Decoder { cni: rows.cni }, &self.default_namespace)?;
+        let manifests = Manifests::read(paths, Decoder { cni: rows.settings().cni }, &self.default_namespace)?;
         warn(&manifests.warnings);
         Ok(manifests)
     }
@@ -56,14 +56,14 @@ impl LiveOptions {
     pub async fn snapshot(&self) -> anyhow::Result<Snapshot> {
         let mut settings = self.rows.settings();
         let client = kube::Client::try_from(kubernetes::config(self.cluster.kubeconfig.as_deref()).await?)?;
-        let decoder = Decoder { cni: settings.cni };
+        let decoder = Decoder { cni: settings.cni.clone() };
         let sources =
             Kind::WATCHED.map(|kind| kubernetes::Source { client: client.clone(), decoder: decoder.clone(), kind });
         let replica = async {
             if !self.database.is_given() {
                 return Ok(None);
             }
-            anyhow::Ok(Some(self.database.database(settings.cni)?.open(&mut History::default()).await?.1))
+            anyhow::Ok(Some(self.database.database(settings.cni.clone())?.open(&mut History::default()).await?.1))
         };
         let (lists, replica) =
             futures::try_join!(futures::future::try_join_all(sources.iter().map(kubernetes::Source::list)), replica)?;

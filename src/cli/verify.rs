@@ -47,7 +47,7 @@ struct Finding {
 
 impl Verify {
     pub async fn execute(self) -> anyhow::Result<bool> {
-        self.live.database.database(self.live.rows.cni)?;
+        self.live.database.database(self.live.rows.settings().cni)?;
         let Snapshot { cluster, settings, replica } = self.live.snapshot().await?;
         let (index, replica) = (Index::new(settings, &cluster), replica.context("no database was read")?);
         warn(&summarise(index.shortfalls()));

@@ -1,15 +1,69 @@
-//! What differs between the CNIs that own the switches and ports.
+//! All that differs between the CNIs that own the switches and ports.
+
+mod annotations;
+mod kube_ovn;
+mod ovn_kubernetes;
 
 use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
 
-use crate::objects::{Id, Kind};
+use crate::objects::{Cluster, Id, Name, NodeNetwork};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Cni {
-    #[default]
-    OvnKubernetes,
-    KubeOvn,
+pub use annotations::Annotations;
+use kube_ovn::KubeOvn;
+use ovn_kubernetes::OvnKubernetes;
+
+/// The keys of a port's or a switch's map columns that some CNI gives a meaning.
+pub const ROW_KEYS: [&str; 5] = ["pod", "namespace", "iface-id-ver", "vendor", "subnet"];
+
+pub trait Cni: fmt::Debug + Send + Sync {
+    fn name(&self) -> CniName;
+
+    /// The name of a pod's main port.
+    fn port_name(&self, namespace: &str, pod: &str) -> String;
+
+    /// The pod or node whose main port this is.
+    fn identify(&self, port_name: &str, row: RowKeys) -> Option<Id>;
+
+    /// Whether a switch that has no pod yet is going to get some.
+    fn awaits_pods(&self, switch: RowKeys, has_node_port: bool) -> bool;
+
+    fn router_port_role(&self, port_name: &str) -> RouterPortRole;
+
+    /// Whether a database may hold the ports of only some nodes.
+    fn has_per_node_databases(&self) -> bool;
+
+    /// The addresses that the CNI has given a pod, before its status shows them.
+    fn annotated_addresses(&self, annotations: &Annotations) -> Box<[IpAddr]>;
+
+    /// The KubeVirt machine that the pod's port is named after. `owner` is the instance that owns the pod.
+    fn machine(&self, annotations: &Annotations, owner: Option<&Name>) -> Option<Name>;
+
+    fn node_network(&self, annotations: &Annotations) -> NodeNetwork;
+
+    /// The addresses from which a node reaches its own pods.
+    fn probe_addresses(&self, cluster: &Cluster, node: &Name) -> Vec<IpAddr>;
+
+    /// The namespace that stands for the nodes, and the addresses that this node has in it.
+    fn host_network(&self, cluster: &Cluster, node: &Name) -> Option<(Name, Vec<IpAddr>)>;
+
+    /// Whether a peer that takes whole namespaces also takes the nodes that one stands for.
+    fn namespaces_stand_for_nodes(&self) -> bool;
+
+    fn priorities(&self) -> Priorities;
+
+    fn hairpin(&self) -> Hairpin<'_>;
+
+    /// `Some` if a pod must reach its gateway and DHCP in order to start. It holds the gateways that are outside OVN.
+    fn start_up_gateways(&self) -> Option<&[IpAddr]>;
+
+    /// What to tell someone who asks about traffic from a node's own address.
+    fn note_on_node_address(&self) -> Option<&'static str>;
 }
+
+/// Looks up one of `ROW_KEYS` in a row.
+pub type RowKeys<'a> = &'a dyn Fn(&str) -> Option<&'a str>;
 
 /// ACL priorities in the NetworkPolicy tier.
 pub struct Priorities {
@@ -17,76 +71,43 @@ pub struct Priorities {
     pub allow: u16,
 }
 
-/// What a switch port says about itself.
-pub struct PortFacts<'a> {
-    pub name: &'a str,
-    /// `external_ids:pod`
-    pub pod: Option<&'a str>,
-    /// `external_ids:namespace`
-    pub namespace: Option<&'a str>,
+/// How to know a pod's call to itself through a Service.
+pub enum Hairpin<'a> {
+    From(&'a [IpAddr]),
+    /// The switch marks the packet when it turns it back to its sender.
+    Loopback,
 }
 
-impl Cni {
+pub enum RouterPortRole {
+    /// Its addresses are the gateways of pods.
+    Gateway,
+    /// Its addresses are this node's.
+    Node(Name),
+    None,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum CniName {
+    #[default]
+    OvnKubernetes,
+    KubeOvn,
+}
+
+impl CniName {
+    /// The profile without the addresses that flags give it, which is enough to recognise ports.
+    pub fn bare(self) -> Arc<dyn Cni> {
+        CniOptions { cni: self, ..CniOptions::default() }.profile()
+    }
+
     pub fn other(self) -> Self {
         match self {
             Self::OvnKubernetes => Self::KubeOvn,
             Self::KubeOvn => Self::OvnKubernetes,
         }
     }
-
-    pub fn priorities(self) -> Priorities {
-        match self {
-            // Above its own policy rows at 1000 and 1001, below multicast at 1011.
-            Self::OvnKubernetes => Priorities { deny: 1002, allow: 1003 },
-            Self::KubeOvn => Priorities { deny: 2000, allow: 2001 },
-        }
-    }
-
-    pub fn port_name(self, namespace: &str, pod: &str) -> String {
-        match self {
-            Self::OvnKubernetes => format!("{namespace}_{pod}"),
-            Self::KubeOvn => format!("{pod}.{namespace}"),
-        }
-    }
-
-    /// The pod or node whose main port this is.
-    pub fn identify(self, port: &PortFacts) -> Option<Id> {
-        match self {
-            Self::OvnKubernetes => identify_ovn_kubernetes(port),
-            Self::KubeOvn => identify_kube_ovn(port),
-        }
-    }
 }
 
-fn identify_ovn_kubernetes(port: &PortFacts) -> Option<Id> {
-    // No Kubernetes name holds an underscore, and every port of a user-defined
-    // network has one more than its counterpart on the default network.
-    let node = port.name.strip_prefix("k8s-").filter(|_| port.pod.is_none());
-    match (node, port.name.split_once('_')) {
-        (Some(node), None) => Some(Id::global(Kind::NodePort, node)),
-        (None, Some((namespace, pod))) => {
-            let main = !pod.contains('_') && port.namespace.is_none_or(|named| named == namespace);
-            main.then(|| Id::new(Kind::PodPort, namespace, pod))
-        }
-        _ => None,
-    }
-}
-
-fn identify_kube_ovn(port: &PortFacts) -> Option<Id> {
-    let owner = port.pod.and_then(|pod| pod.split_once('/'));
-    if let (Some(node), None) = (port.name.strip_prefix("node-"), owner) {
-        return Some(Id::global(Kind::NodePort, node));
-    }
-    // A pod's name may hold dots, so only the recorded owner tells the
-    // attachment `web.shop.net.ovn` from pod `web.shop.net` in namespace `ovn`.
-    let (pod, namespace) = port.name.rsplit_once('.')?;
-    let main = owner.is_none_or(|(owner_namespace, owner)| {
-        owner_namespace == namespace && !port.name.starts_with(&format!("{owner}.{namespace}."))
-    });
-    main.then(|| Id::new(Kind::PodPort, namespace, pod))
-}
-
-impl fmt::Display for Cni {
+impl fmt::Display for CniName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::OvnKubernetes => "ovn-kubernetes",
@@ -95,31 +116,23 @@ impl fmt::Display for Cni {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The flags of both profiles.
+#[derive(Clone, Default, clap::Args)]
+pub struct CniOptions {
+    /// The CNI that owns the switches and ports
+    #[arg(long, value_enum, default_value_t)]
+    pub cni: CniName,
+    #[command(flatten)]
+    pub ovn_kubernetes: OvnKubernetes,
+    #[command(flatten)]
+    pub kube_ovn: KubeOvn,
+}
 
-    fn identify(cni: Cni, name: &str, pod: Option<&str>, namespace: Option<&str>) -> Option<String> {
-        cni.identify(&PortFacts { name, pod, namespace }).map(|id| id.to_string())
-    }
-
-    #[test]
-    fn ovn_kubernetes_ports_of_other_networks_belong_to_nobody() {
-        let pod = |name, namespace| identify(Cni::OvnKubernetes, name, Some("true"), Some(namespace));
-        assert_eq!(pod("shop_web", "shop").unwrap(), "PodPort shop/web");
-        assert_eq!(pod("k8s-tools_web", "k8s-tools").unwrap(), "PodPort k8s-tools/web");
-        assert_eq!(pod("shop.blue_shop_web", "shop"), None);
-        assert_eq!(identify(Cni::OvnKubernetes, "k8s-n1", None, None).unwrap(), "NodePort n1");
-        assert_eq!(identify(Cni::OvnKubernetes, "k8s-blue_n1", None, None), None);
-    }
-
-    #[test]
-    fn kube_ovn_attachments_belong_to_nobody() {
-        let port = |name, pod| identify(Cni::KubeOvn, name, pod, None);
-        assert_eq!(port("a.b.shop", Some("shop/a.b")).unwrap(), "PodPort shop/a.b");
-        assert_eq!(port("node-exporter.shop", Some("shop/node-exporter")).unwrap(), "PodPort shop/node-exporter");
-        assert_eq!(port("node-n1.example", None).unwrap(), "NodePort n1.example");
-        assert_eq!(port("web.shop.net.shop.ovn", Some("shop/web")), None);
-        assert_eq!(port("web.ovn.net.ovn.ovn", Some("ovn/web")), None);
+impl CniOptions {
+    pub fn profile(&self) -> Arc<dyn Cni> {
+        match self.cni {
+            CniName::OvnKubernetes => Arc::new(self.ovn_kubernetes.clone()),
+            CniName::KubeOvn => Arc::new(self.kube_ovn.clone()),
+        }
     }
 }

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::expr::SpecialTraffic;
 use super::priorities::{ESSENTIAL, GATE_DROP, GATE_PASS, RECHECK};
 use super::{AclSpec, Expr, Feed, Group, Purpose, Settings, Side, Sink};
-use crate::cni::Cni;
+use crate::cni::Hairpin;
 use crate::northbound::rows::{Pairs, RowId, key};
 use crate::objects::{
     Action, Block, Direction, EndpointKind, Id, LogLevels, Peer, Policy, PortRef, Rule, Selection, Stage,
@@ -94,11 +94,10 @@ impl Settings {
     pub fn compile_isolation(&self, namespace: &str, direction: Direction, log: LogLevels) -> Group<Feed> {
         let id = self.isolation_group(namespace, direction);
         let priorities = self.cni.priorities();
-        let hairpin = match (direction, self.cni) {
+        let hairpin = match (direction, self.cni.hairpin()) {
             (Direction::Egress, _) => Expr::FALSE,
-            (Direction::Ingress, Cni::OvnKubernetes) => hosts(Side::Source, &self.hairpin),
-            // The source is the Service's VIP, which any pod could forge. The switch's own flag cannot be.
-            (Direction::Ingress, Cni::KubeOvn) => {
+            (Direction::Ingress, Hairpin::From(sources)) => hosts(Side::Source, sources),
+            (Direction::Ingress, Hairpin::Loopback) => {
                 Expr::all([Expr::InGroup(Side::Source, id.name.clone()), Expr::Special(SpecialTraffic::Loopback)])
             }
         };
@@ -176,10 +175,10 @@ impl Settings {
         Expr::any([Expr::all([peers, numbered]), named])
     }
 
-    /// Under ovn-kubernetes, a NetworkPolicy peer that takes whole namespaces
+    /// Under some CNIs, a NetworkPolicy peer that takes whole namespaces
     /// also takes the nodes if the host-network namespace is among them.
     pub fn widen(&self, policy: &Policy, selection: &Selection) -> Selection {
-        let hosts = self.cni == Cni::OvnKubernetes
+        let hosts = self.cni.namespaces_stand_for_nodes()
             && policy.tier == Stage::NetworkPolicy
             && selection.labels.requirements().is_empty();
         Selection { kind: if hosts { EndpointKind::Host } else { selection.kind }, ..selection.clone() }
@@ -207,12 +206,10 @@ impl Settings {
         let health_checks = (direction == Direction::Egress).then_some(SpecialTraffic::HealthCheckReply);
         let always =
             Expr::any([SpecialTraffic::NeighbourDiscovery].into_iter().chain(health_checks).map(Expr::Special));
-        if self.cni != Cni::KubeOvn {
-            return always;
-        }
+        let Some(outside_gateways) = self.cni.start_up_gateways() else { return always };
         let side = sides(direction).1;
         let gateways =
-            Expr::any([among(side, &Selection::all(EndpointKind::Gateway), None), hosts(side, &self.gateways)]);
+            Expr::any([among(side, &Selection::all(EndpointKind::Gateway), None), hosts(side, outside_gateways)]);
         let (echo, dhcp, servers) = match direction {
             Direction::Ingress => (SpecialTraffic::EchoReply, SpecialTraffic::DhcpReply, gateways.clone()),
             Direction::Egress => {

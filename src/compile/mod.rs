@@ -11,13 +11,11 @@ mod names;
 mod priorities;
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
-
-use ipnet::IpNet;
+use std::sync::Arc;
 
 use crate::cni::Cni;
 use crate::northbound::rows::{Pairs, RowId};
-use crate::objects::{Direction, Name, PortRef, Selection};
+use crate::objects::{Direction, PortRef, Selection};
 
 pub use acl::{AclSpec, Purpose};
 pub use budget::Budget;
@@ -27,23 +25,15 @@ pub use names::SetVariant;
 pub use priorities::allocate;
 
 /// Everything besides the cluster that decides which rows there are.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Settings {
-    pub cni: Cni,
+    pub cni: Arc<dyn Cni>,
     /// Whether the database has ACL tiers.
     pub tiers: bool,
     pub strict_admission: bool,
     pub budget: Budget,
     /// Logged packets a second, for each ACL.
     pub log_rate: u32,
-    /// ovn-kubernetes: the sources of a pod's call to itself through a Service.
-    pub hairpin: Vec<IpAddr>,
-    /// ovn-kubernetes: the namespace that stands for the nodes.
-    pub host_network_namespace: Name,
-    /// ovn-kubernetes: where gateway routers have their addresses.
-    pub join_subnets: Vec<IpNet>,
-    /// Kube-OVN: gateways and DHCP servers that are not OVN routers.
-    pub gateways: Vec<IpAddr>,
     /// Rows of other owners whose names look like ours.
     pub taken: BTreeSet<RowId>,
 }
@@ -79,15 +69,11 @@ pub struct Group<S> {
 impl Settings {
     pub fn for_tests() -> Self {
         Self {
-            cni: Cni::OvnKubernetes,
+            cni: crate::cni::CniName::OvnKubernetes.bare(),
             tiers: true,
             strict_admission: false,
             budget: Budget::default(),
             log_rate: 20,
-            hairpin: vec![IpAddr::from([169, 254, 169, 5])],
-            host_network_namespace: "ovn-host-network".into(),
-            join_subnets: Vec::new(),
-            gateways: Vec::new(),
             taken: BTreeSet::new(),
         }
     }

@@ -67,7 +67,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let listener = TcpListener::bind(&listen[..])
         .await
         .with_context(|| format!("cannot listen on {}; choose another address with --listen", listen[0]))?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), cni = %settings.cni, listen = %listener.local_addr()?, "starting");
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), cni = %settings.cni.name(), listen = %listener.local_addr()?, "starting");
 
     let metrics = Arc::new(Metrics::new());
     let (inputs, inbox) = mpsc::channel(INPUT_BACKLOG);
@@ -79,7 +79,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let candidacy = lease.map(|lease| Candidacy { cluster, lease, candidate: candidate.clone(), role });
     let liveness = Liveness::start(listener.into_std()?, metrics.clone(), heartbeat.clone(), candidacy)?;
     let observer = Observer::new(metrics, heartbeat, notices, statuses, node);
-    let decoder = Decoder { cni: settings.cni };
+    let decoder = Decoder { cni: settings.cni.clone() };
 
     let mut tasks = FuturesUnordered::<LocalBoxFuture<anyhow::Result<Infallible>>>::new();
     for kind in Kind::WATCHED {

@@ -17,7 +17,6 @@ use crate::objects::{Cluster, Id, Kind, Name, Object, Pod, Policy};
 /// A workload: its namespace, and `kind/name`.
 type Workload = (Name, Name);
 
-#[derive(Default)]
 pub struct Manifests {
     /// `None` for a pod that plays no part in policy.
     objects: BTreeMap<Id, Option<Object>>,
@@ -30,7 +29,13 @@ pub struct Manifests {
 impl Manifests {
     /// `namespace` is for the objects that name none.
     pub fn read(paths: &[PathBuf], decoder: Decoder, namespace: &str) -> anyhow::Result<Self> {
-        let mut manifests = Self { decoder, namespace: namespace.to_owned(), ..Self::default() };
+        let mut manifests = Self {
+            objects: BTreeMap::new(),
+            templates: BTreeMap::new(),
+            warnings: Vec::new(),
+            decoder,
+            namespace: namespace.to_owned(),
+        };
         for path in paths {
             for file in documents::files(path)? {
                 let name = if file == *"-" { "standard input".to_owned() } else { file.display().to_string() };

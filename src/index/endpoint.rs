@@ -6,13 +6,9 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::owners::Claim;
-use crate::cni::Cni;
 use crate::compile::Settings;
 use crate::northbound::rows::Member;
-use crate::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Pod, Port, nth_address};
-
-/// The prefix of the router port by which an ovn-kubernetes node joins the cluster router.
-pub const GATEWAY_ROUTER_PORT: &str = "rtoj-GR_";
+use crate::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Pod, Port};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct EndpointId {
@@ -80,9 +76,7 @@ impl Endpoint {
                 endpoint(node.labels.clone(), &[], &[&node.internal[..], &node.external].concat())
             }
             EndpointKind::Host => {
-                let addresses =
-                    [probe_addresses(cluster, settings.cni, &id.name), router_addresses(cluster, settings, &id.name)]
-                        .concat();
+                let (_, addresses) = settings.cni.host_network(cluster, &id.name)?;
                 Some(endpoint(Labels::default(), &[], &addresses)).filter(|_| !addresses.is_empty())?
             }
             EndpointKind::Gateway => {
@@ -140,33 +134,4 @@ fn pod_port<'a>(cluster: &'a Cluster, id: &EndpointId, pod: &Pod) -> Option<&'a 
     let mut names = [&id.name].into_iter().chain(&pod.machine);
     let port = names.find_map(|name| cluster.port(&Id::new(Kind::PodPort, id.namespace.clone(), name.clone())))?;
     port.pod.as_ref().is_none_or(|uid| *uid == pod.uid).then_some(port)
-}
-
-/// The addresses from which a node reaches its own pods.
-pub fn probe_addresses(cluster: &Cluster, cni: Cni, name: &Name) -> Vec<IpAddr> {
-    let node = cluster.node(&Id::global(Kind::Node, name.clone()));
-    let port = cluster.port(&Id::global(Kind::NodePort, name.clone())).map(|port| port.addresses.to_vec());
-    let choices = match cni {
-        Cni::OvnKubernetes => {
-            [port, node.map(|node| node.subnets.iter().filter_map(|net| nth_address(*net, 2)).collect())]
-        }
-        // The port's address is a last resort: masqueraded Service traffic comes from it too.
-        Cni::KubeOvn => [node.map(|node| node.internal.clone()), port],
-    };
-    choices.into_iter().flatten().find(|addresses| !addresses.is_empty()).unwrap_or_default()
-}
-
-/// The addresses of an ovn-kubernetes node's gateway router on the join switch.
-fn router_addresses(cluster: &Cluster, settings: &Settings, name: &Name) -> Vec<IpAddr> {
-    if let Some(port) = cluster.port(&Id::global(Kind::RouterPort, format!("{GATEWAY_ROUTER_PORT}{name}"))) {
-        return port.addresses.to_vec();
-    }
-    let Some(node) = cluster.node(&Id::global(Kind::Node, name.clone())) else {
-        return Vec::new();
-    };
-    if !node.gateway.is_empty() {
-        return node.gateway.clone();
-    }
-    let in_use = |join: &&ipnet::IpNet| node.subnets.iter().any(|net| net.addr().is_ipv4() == join.addr().is_ipv4());
-    settings.join_subnets.iter().filter(in_use).filter_map(|join| nth_address(*join, node.number?)).collect()
 }

@@ -25,12 +25,11 @@ use std::net::IpAddr;
 
 use rustc_hash::FxHashMap;
 
-use crate::cni::Cni;
+use crate::cni::RouterPortRole;
 use crate::compile::Settings;
 use crate::northbound::{DesiredRows, TouchedRows};
 use crate::objects::{Change, Cluster, EndpointKind, Id, Kind, Name, Object, Problem};
 
-use endpoint::GATEWAY_ROUTER_PORT;
 pub use endpoint::{Endpoint, EndpointId};
 use feeds::{Context, Feeds};
 pub use index::Endpoints;
@@ -148,10 +147,10 @@ impl Index {
             Kind::Pod => self.on_pod(&id, old.as_ref(), new.as_ref()),
             Kind::PodPort => self.on_pod_port(&id),
             Kind::Node | Kind::NodePort => self.on_node(&id.name),
-            Kind::RouterPort => match (self.settings.cni, id.name.strip_prefix(GATEWAY_ROUTER_PORT)) {
-                (Cni::KubeOvn, _) => self.refresh_global(EndpointKind::Gateway, &id.name),
-                (Cni::OvnKubernetes, Some(node)) => self.on_node(&node.into()),
-                (Cni::OvnKubernetes, None) => {}
+            Kind::RouterPort => match self.settings.cni.router_port_role(&id.name) {
+                RouterPortRole::Gateway => self.refresh_global(EndpointKind::Gateway, &id.name),
+                RouterPortRole::Node(node) => self.on_node(&node),
+                RouterPortRole::None => {}
             },
             Kind::Switch => self.refresh_global(EndpointKind::NonPodPorts, &id.name),
             Kind::NetworkPolicy => {
@@ -212,8 +211,7 @@ impl Index {
     fn on_node(&mut self, name: &Name) {
         self.stale.insert(GroupKey::Node(name.clone()));
         self.refresh_global(EndpointKind::Node, name);
-        let namespace = self.settings.host_network_namespace.clone();
-        if self.settings.cni == Cni::OvnKubernetes && !namespace.is_empty() {
+        if let Some((namespace, _)) = self.settings.cni.host_network(&self.cluster, name) {
             self.refresh(EndpointId { kind: EndpointKind::Host, namespace, name: name.clone() });
         }
     }

@@ -11,7 +11,7 @@ use std::net::IpAddr;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::EndpointId;
-use crate::objects::{Object, Pod, nth_address};
+use crate::objects::{NodeNetwork, Object, Pod};
 
 /// What says that an address is someone's, from the strongest to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -120,10 +120,9 @@ fn addresses_in_use(object: Option<&Object>) -> Vec<(IpAddr, Evidence)> {
     match object {
         Some(Object::Port(port)) => port.addresses.iter().map(|address| (*address, Evidence::Port)).collect(),
         Some(Object::Node(node)) => {
-            // The first two addresses of a node's subnet are its router's and its own.
-            let on_subnets = node.subnets.iter().flat_map(|net| [1, 2].map(|n| nth_address(*net, n))).flatten();
-            let own = [&node.internal, &node.external, &node.gateway].into_iter().flatten().copied();
-            own.chain(on_subnets).map(|address| (address, Evidence::Node)).collect()
+            let NodeNetwork { router, port, gateway_router } = &node.network;
+            let addresses = [&node.internal, &node.external, router, port, gateway_router].into_iter().flatten();
+            addresses.map(|address| (*address, Evidence::Node)).collect()
         }
         _ => Vec::new(),
     }

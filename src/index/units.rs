@@ -3,7 +3,6 @@
 use internment::ArcIntern;
 
 use super::Index;
-use super::endpoint::probe_addresses;
 use crate::compile::{Expr, Feed, Group, SetRef, SetVariant, Side, Sink, allocate};
 use crate::northbound::rows::{Pairs, RowId, Shape};
 use crate::objects::{Direction, Id, Kind, Name, Stage};
@@ -91,7 +90,7 @@ impl Index {
             }
             GroupKey::Admission => settings.strict_admission.then(|| settings.compile_admission()),
             GroupKey::Node(name) => {
-                let group = settings.compile_node(name, &probe_addresses(&self.cluster, settings.cni, name));
+                let group = settings.compile_node(name, &settings.cni.probe_addresses(&self.cluster, name));
                 (self.desired.size(&group.id) > 0).then_some(group)
             }
         }

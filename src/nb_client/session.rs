@@ -1,5 +1,6 @@
 //! One connection to the northbound database, from dialling to its first error.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -28,7 +29,7 @@ pub struct Database {
     pub remotes: Remotes,
     pub tls: Option<TlsFiles>,
     pub probe_after: Duration,
-    pub cni: Cni,
+    pub cni: Arc<dyn Cni>,
     pub switches: bool,
     /// A writer needs a server that takes writes, and of a Raft cluster the leader,
     /// which has applied a commit by the time it replies.
@@ -118,7 +119,7 @@ impl Database {
     }
 
     async fn load(&self, Greeted { mut session, supported }: Greeted) -> anyhow::Result<(Session, Replica)> {
-        let mut replica = Replica::new(self.cni, supported.tiers);
+        let mut replica = Replica::new(self.cni.clone(), supported.tiers);
         for (monitor, request) in
             [(Monitor::Foreign, Supported::foreign_request()), (Monitor::Main, supported.main_request(self.switches))]
         {

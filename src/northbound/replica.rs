@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use internment::ArcIntern;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -72,7 +73,7 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn new(cni: Cni, tiers: bool) -> Self {
+    pub fn new(cni: Arc<dyn Cni>, tiers: bool) -> Self {
         Self {
             tiers,
             topology: Topology::new(cni),

@@ -9,6 +9,7 @@
 //! A record holds only what the compiler reads, so two versions of an object
 //! that differ in anything else are equal and cause no work.
 
+mod address_text;
 mod addresses;
 mod cluster;
 mod id;
@@ -19,6 +20,7 @@ mod ports;
 mod problem;
 mod records;
 
+pub use address_text::{Cidr, parse_addresses};
 pub use addresses::{Block, Family, nth_address};
 pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
 pub use logging::{LOG_ANNOTATION, LogLevels};
@@ -28,4 +30,4 @@ pub use ports::{L4Port, NamedPort, PortRef, PortSet, Protocol};
 pub use cluster::{Change, Cluster};
 pub use id::{Created, Id, Kind, Name, Uid};
 pub use problem::{Problem, ProblemKind};
-pub use records::{Namespace, Node, Object, Pod, Port, Switch};
+pub use records::{Namespace, Node, NodeNetwork, Object, Pod, Port, Switch};

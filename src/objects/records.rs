@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ipnet::IpNet;
 use uuid::Uuid;
 
 use super::{Created, Labels, LogLevels, Name, NamedPort, Policy, Problem, Uid};
@@ -42,12 +41,18 @@ pub struct Node {
     pub labels: Labels,
     pub internal: Vec<IpAddr>,
     pub external: Vec<IpAddr>,
-    /// ovn-kubernetes: the node's pod subnets.
-    pub subnets: Vec<IpNet>,
-    /// ovn-kubernetes: the node's place in the join subnet.
-    pub number: Option<u32>,
-    /// ovn-kubernetes: the gateway router's addresses, where they are annotated.
-    pub gateway: Vec<IpAddr>,
+    pub network: NodeNetwork,
+}
+
+/// A node's addresses on the pod network, as far as the CNI's annotations tell them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeNetwork {
+    /// Those of the router that the node's pods use.
+    pub router: Vec<IpAddr>,
+    /// Those of the node's own switch port.
+    pub port: Vec<IpAddr>,
+    /// Those of the router through which outside traffic enters at this node.
+    pub gateway_router: Vec<IpAddr>,
 }
 
 /// A switch port or a router port.

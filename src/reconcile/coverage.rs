@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::Engine;
-use crate::cni::Cni;
+use crate::cni::CniName;
 use crate::objects::{Id, Kind};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,17 +14,17 @@ pub struct Coverage {
     /// Those of them that are already running.
     pub running_without_port: usize,
     /// The profile under which some of those would have one.
-    pub better_profile: Option<Cni>,
+    pub better_profile: Option<CniName>,
 }
 
 impl Engine {
     pub fn coverage(&self) -> Coverage {
         let mut coverage = Coverage::default();
         let Some(replica) = self.replica.as_ref().filter(|_| self.is_warm()) else { return coverage };
-        let cni = self.index.settings().cni;
-        // An ovn-kubernetes database may hold just some nodes, and then it has just their ports.
+        let cni = &self.index.settings().cni;
+        // A database that holds only some nodes has only their pods' ports.
         let nodes: FxHashSet<_> = self.index.cluster().of_kind(Kind::NodePort).map(|(id, _)| &id.name).collect();
-        let is_local = |node| cni != Cni::OvnKubernetes || nodes.is_empty() || nodes.contains(node);
+        let is_local = |node| !cni.has_per_node_databases() || nodes.is_empty() || nodes.contains(node);
         let mut running = FxHashSet::default();
         for (endpoint, pod) in
             self.index.endpoints().iter().filter_map(|endpoint| Some((endpoint, endpoint.pod.as_ref()?)))
@@ -40,9 +40,10 @@ impl Engine {
             }
         }
         coverage.running_without_port = running.len();
-        let other = cni.other();
-        coverage.better_profile =
-            (!running.is_empty() && replica.topology.owners(other).any(|id| running.contains(&id))).then_some(other);
+        let other = cni.name().other();
+        coverage.better_profile = (!running.is_empty()
+            && replica.topology.owners(&*other.bare()).any(|id| running.contains(&id)))
+        .then_some(other);
         coverage
     }
 }

@@ -16,7 +16,7 @@ impl Engine {
         self.stand_down();
         let Some(replica) = &self.replica else { return };
         let settings = Settings { tiers: replica.tiers, taken: replica.taken(), ..self.index.settings().clone() };
-        if settings != *self.index.settings() {
+        if (settings.tiers, &settings.taken) != (self.index.settings().tiers, &self.index.settings().taken) {
             self.index = Index::new(settings, self.index.cluster());
         }
         let (work, _) = self.differences(&everything(self.index.desired(), replica));

@@ -328,7 +328,7 @@ impl Sim {
     }
 
     fn load_replica(&self) -> Replica {
-        let mut replica = Replica::new(self.settings.cni, self.settings.tiers);
+        let mut replica = Replica::new(self.settings.cni.clone(), self.settings.tiers);
         for monitor in [Monitor::Foreign, Monitor::Main] {
             let rows = self.database.update(&Database::default(), monitor);
             rows.into_iter().for_each(|rows| replica.load(monitor, rows.to_string().as_bytes()).unwrap());

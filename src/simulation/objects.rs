@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use serde_json::{Value, json};
 
-use crate::cni::Cni;
+use crate::cni::CniName;
 use crate::kubernetes::kinds::Decoder;
 use crate::objects::{Change, Id, Kind, LOG_ANNOTATION, Object};
 
@@ -20,10 +20,10 @@ pub fn gone(kind: Kind, path: &str) -> Change {
 }
 
 pub fn object(kind: Kind, path: &str, body: Value) -> Change {
-    object_under(Cni::default(), kind, path, body)
+    object_under(CniName::default(), kind, path, body)
 }
 
-pub fn object_under(cni: Cni, kind: Kind, path: &str, mut body: Value) -> Change {
+pub fn object_under(cni: CniName, kind: Kind, path: &str, mut body: Value) -> Change {
     let id = id(kind, path);
     LAST_UID.set(LAST_UID.get() + 1);
     for (field, value) in
@@ -31,7 +31,7 @@ pub fn object_under(cni: Cni, kind: Kind, path: &str, mut body: Value) -> Change
     {
         body["metadata"][field] = value.into();
     }
-    (id, Decoder { cni }.decode(kind, body).unwrap().object)
+    (id, Decoder { cni: cni.bare() }.decode(kind, body).unwrap().object)
 }
 
 pub fn uid(object: &Object) -> String {

@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::database::{PORTS, Row, is_ours, text};
 use super::{Promise, Sim};
-use crate::cni::Cni;
+use crate::cni::CniName;
 use crate::northbound::rows::Table;
 use crate::ovsdb::protocol::{Atom, Datum, Operation, Verb};
 
@@ -31,14 +31,14 @@ impl Sim {
 
     fn port_name(&self, path: &str) -> String {
         let (namespace, pod) = path.split_once('/').unwrap();
-        match self.settings.cni {
-            Cni::OvnKubernetes => format!("{namespace}_{pod}"),
-            Cni::KubeOvn => format!("{pod}.{namespace}"),
+        match self.settings.cni.name() {
+            CniName::OvnKubernetes => format!("{namespace}_{pod}"),
+            CniName::KubeOvn => format!("{pod}.{namespace}"),
         }
     }
 
     pub(super) fn add_node_port(&mut self, node: &str, address: &str) {
-        let prefix = if self.settings.cni == Cni::KubeOvn { "node" } else { "k8s" };
+        let prefix = if self.settings.cni.name() == CniName::KubeOvn { "node" } else { "k8s" };
         self.replace_port(&format!("{prefix}-{node}"), &[address], None);
     }
 

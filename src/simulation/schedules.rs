@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::objects::{app, gone, namespace, object, object_under, pod_body, policy, uid};
 use super::{Answer, Sim, UNLIMITED};
-use crate::cni::Cni;
+use crate::cni::{CniName, CniOptions};
 use crate::compile::{Budget, Settings};
 use crate::objects::Kind;
 
@@ -35,10 +35,14 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(seed: u64, verbose: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
+        let mut cni = CniOptions {
+            cni: if rng.bool() { CniName::OvnKubernetes } else { CniName::KubeOvn },
+            ..CniOptions::default()
+        };
+        cni.ovn_kubernetes.host_network_namespace = NAMESPACES[2].to_owned();
         let settings = Settings {
-            cni: if rng.bool() { Cni::OvnKubernetes } else { Cni::KubeOvn },
+            cni: cni.profile(),
             strict_admission: rng.u8(..4) == 0,
-            host_network_namespace: NAMESPACES[2].into(),
             budget: if rng.bool() { Budget::default() } else { TIGHT_BUDGET },
             ..Settings::for_tests()
         };
@@ -141,7 +145,7 @@ impl Schedule {
                     "k8s.ovn.org/pod-networks": json!({"default": {"ip_address": annotated}}).to_string(),
                     "ovn.kubernetes.io/ip_address": annotated,
                 });
-                object_under(self.sim.settings.cni, Kind::Pod, &path, body)
+                object_under(self.sim.settings.cni.name(), Kind::Pod, &path, body)
             }
             20 => return self.sim.remove_port(&path),
             21..26 => {

@@ -1,17 +1,14 @@
 //! Namespaces, nodes and pods.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::Value;
 use smol_str::format_smolstr;
 
-use super::address::parse_address;
 use super::{Converted, Metadata, Problems};
 use crate::cni::Cni;
-use crate::objects::{self, Family, L4Port, NAMESPACE_LABEL, Name, NamedPort, Object, Protocol};
+use crate::objects::{self, Family, L4Port, NAMESPACE_LABEL, Name, NamedPort, Object, Protocol, parse_addresses};
 
 #[derive(Deserialize)]
 pub struct Namespace {
@@ -51,19 +48,15 @@ struct NodeAddress {
 }
 
 impl Node {
-    pub(super) fn convert(self) -> Converted {
+    pub(super) fn convert(self, cni: &dyn Cni) -> Converted {
         let Self { mut metadata, status } = self;
         let of_type = |wanted| {
-            addresses(status.addresses.iter().filter(|a| a.r#type == wanted).map(|a| a.address.as_str())).into()
+            parse_addresses(status.addresses.iter().filter(|a| a.r#type == wanted).map(|a| a.address.as_str())).into()
         };
-        let annotations = &metadata.annotations;
-        let subnets = default_network(&annotations.node_subnets);
         let node = objects::Node {
             internal: of_type("InternalIP"),
             external: of_type("ExternalIP"),
-            subnets: strings(&subnets).into_iter().filter_map(|net| net.parse().ok()).collect(),
-            number: annotations.node_id.parse().ok(),
-            gateway: addresses(strings(&default_network(&annotations.gateway_router))).into(),
+            network: cni.node_network(&metadata.annotations),
             labels: std::mem::take(&mut metadata.labels).into(),
         };
         (metadata, Some(Object::Node(Arc::new(node))))
@@ -120,23 +113,17 @@ struct PodIp {
 }
 
 impl Pod {
-    pub(super) fn convert(self, cni: Cni) -> Converted {
+    pub(super) fn convert(self, cni: &dyn Cni) -> Converted {
         let Self { mut metadata, spec, status } = self;
         // A finished pod no longer owns the address that its status still shows.
         if spec.host_network || matches!(status.phase.as_str(), "Succeeded" | "Failed") {
             return (metadata, None);
         }
-        let mut own = addresses(status.ips.iter().map(|entry| &entry.ip).chain([&status.ip]).map(Name::as_str));
+        let mut own = parse_addresses(status.ips.iter().map(|entry| &entry.ip).chain([&status.ip]).map(Name::as_str));
         // Before a pod has a node, the annotation is only its author's wish.
         let annotated = own.is_empty() && !spec.node_name.is_empty();
         if annotated {
-            let named = match cni {
-                Cni::KubeOvn => addresses(metadata.annotations.ip_address.split(',')),
-                Cni::OvnKubernetes => {
-                    let network = default_network(&metadata.annotations.pod_networks);
-                    addresses(["ip_addresses", "ip_address"].into_iter().flat_map(|key| strings(&network[key])))
-                }
-            };
+            let named = cni.annotated_addresses(&metadata.annotations);
             // A pod has one address in each family, however many its annotation names.
             let first = |family| named.iter().copied().find(|address| Family::of(*address) == family);
             own = Family::BOTH.into_iter().filter_map(first).collect();
@@ -154,7 +141,6 @@ impl Pod {
         });
         let ports: BTreeSet<_> = ports.collect();
         let instance = metadata.owner_references.iter().find(|owner| owner.kind == "VirtualMachineInstance");
-        let machine = metadata.annotations.machine.clone().or_else(|| Some(instance?.name.clone()));
         let pod = objects::Pod {
             uid: metadata.uid(),
             node: spec.node_name.clone(),
@@ -163,7 +149,7 @@ impl Pod {
             created: metadata.created(),
             terminating: metadata.deletion_timestamp.is_some(),
             ports: if ports.is_empty() { Arc::default() } else { ports.into_iter().collect() },
-            machine: machine.filter(|_| cni == Cni::KubeOvn),
+            machine: cni.machine(&metadata.annotations, instance.map(|instance| &instance.name)),
             workload: workload(&metadata),
             running: status.phase == "Running",
             labels: std::mem::take(&mut metadata.labels).into(),
@@ -187,25 +173,4 @@ fn workload(metadata: &Metadata) -> Option<Name> {
         (kind, _) => (kind, owner.name.as_str()),
     };
     Some(format_smolstr!("{}/{name}", kind.to_lowercase()))
-}
-
-/// The sorted addresses among these texts, each with or without a prefix length.
-fn addresses<'a>(texts: impl IntoIterator<Item = &'a str>) -> Box<[IpAddr]> {
-    let parsed = texts.into_iter().filter_map(|text| parse_address(text.split('/').next()?.trim()));
-    parsed.collect::<BTreeSet<_>>().into_iter().collect()
-}
-
-/// ovn-kubernetes annotations are JSON objects with one entry for each network.
-fn default_network(annotation: &str) -> Value {
-    let networks = serde_json::from_str::<BTreeMap<String, Value>>(annotation);
-    networks.ok().and_then(|mut networks| networks.remove("default")).unwrap_or_default()
-}
-
-/// A string, or the strings in a list or an object.
-fn strings(value: &Value) -> Vec<&str> {
-    match value {
-        Value::Array(items) => items.iter().filter_map(Value::as_str).collect(),
-        Value::Object(fields) => fields.values().filter_map(Value::as_str).collect(),
-        other => other.as_str().into_iter().collect(),
-    }
 }

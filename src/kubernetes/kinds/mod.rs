@@ -14,7 +14,6 @@ macro_rules! api_type {
     )*};
 }
 
-mod address;
 mod cluster_policy;
 mod cluster_ports;
 mod core;
@@ -25,17 +24,18 @@ mod spec;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-use crate::cni::Cni;
+use crate::cni::{Annotations, Cni};
 use crate::objects::{
-    Created, Id, Kind, LOG_ANNOTATION, LogLevels, Name, Object, PortRef, PortSet, Problem, ProblemKind, Protocol, Uid,
+    Cidr, Created, Id, Kind, LOG_ANNOTATION, LogLevels, Name, Object, PortRef, PortSet, Problem, ProblemKind, Protocol,
+    Uid,
 };
 
-use address::Cidr;
 pub use selector::{is_dns_label, is_dns_subdomain, parse_selector};
 pub use spec::field_path;
 
@@ -51,17 +51,17 @@ pub struct Decoded {
     pub object: Option<Object>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Decoder {
-    pub cni: Cni,
+    pub cni: Arc<dyn Cni>,
 }
 
 impl Decoder {
     pub fn decode<'de, D: Deserializer<'de>>(&self, kind: Kind, input: D) -> Result<Decoded, D::Error> {
         let (metadata, object) = match kind {
             Kind::Namespace => core::Namespace::deserialize(input)?.convert(),
-            Kind::Node => core::Node::deserialize(input)?.convert(),
-            Kind::Pod => core::Pod::deserialize(input)?.convert(self.cni),
+            Kind::Node => core::Node::deserialize(input)?.convert(&*self.cni),
+            Kind::Pod => core::Pod::deserialize(input)?.convert(&*self.cni),
             Kind::NetworkPolicy => network_policy::NetworkPolicy::deserialize(input)?.convert(),
             Kind::ClusterNetworkPolicy => cluster_policy::ClusterNetworkPolicy::deserialize(input)?.convert(),
             _ => return Err(serde::de::Error::custom(format!("{kind} is not a Kubernetes kind"))),
@@ -91,25 +91,6 @@ struct Metadata {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Annotations {
-    #[serde(rename = "k8s.ovn.org/acl-logging")]
-    logging: String,
-    #[serde(rename = "k8s.ovn.org/pod-networks")]
-    pod_networks: String,
-    #[serde(rename = "k8s.ovn.org/node-subnets")]
-    node_subnets: String,
-    #[serde(rename = "k8s.ovn.org/node-id")]
-    node_id: String,
-    #[serde(rename = "k8s.ovn.org/node-gateway-router-lrp-ifaddrs")]
-    gateway_router: String,
-    #[serde(rename = "ovn.kubernetes.io/ip_address")]
-    ip_address: String,
-    #[serde(rename = "ovn.kubernetes.io/virtualmachine")]
-    machine: Option<Name>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
 struct Owner {
     kind: Name,
     name: Name,
@@ -127,7 +108,7 @@ impl Metadata {
     }
 
     fn log_levels(&self, problems: &mut Problems) -> LogLevels {
-        let (levels, fault) = LogLevels::parse(&self.annotations.logging);
+        let (levels, fault) = LogLevels::parse(self.annotations.get(LOG_ANNOTATION));
         if let Some(fault) = fault {
             problems.add(ProblemKind::InvalidLogAnnotation, &format!("annotation {LOG_ANNOTATION}"), fault);
         }

@@ -2,20 +2,21 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::cni::CniName;
 use crate::objects::{Action, Direction, Peer, Pod, Policy};
 
-fn decode(cni: Cni, kind: Kind, object: Value) -> Option<Object> {
-    Decoder { cni }.decode(kind, object).unwrap().object
+fn decode(cni: CniName, kind: Kind, object: Value) -> Option<Object> {
+    Decoder { cni: cni.bare() }.decode(kind, object).unwrap().object
 }
 
-fn pod(cni: Cni, object: Value) -> Pod {
+fn pod(cni: CniName, object: Value) -> Pod {
     let Some(Object::Pod(pod)) = decode(cni, Kind::Pod, object) else { panic!("not a pod") };
     Pod::clone(&pod)
 }
 
 fn policy(kind: Kind, spec: Value) -> Policy {
     let object = json!({"metadata": {"name": "p", "namespace": "shop"}, "spec": spec});
-    let Some(Object::Policy(policy)) = decode(Cni::default(), kind, object) else { panic!("not a policy") };
+    let Some(Object::Policy(policy)) = decode(CniName::default(), kind, object) else { panic!("not a policy") };
     Policy::clone(&policy)
 }
 
@@ -28,10 +29,10 @@ fn a_pod_has_the_annotated_address_only_until_its_status_has_one() {
     let addresses = |cni, status| {
         format!("{:?}", pod(cni, json!({"metadata": metadata, "spec": {"nodeName": "n1"}, "status": status})).addresses)
     };
-    assert_eq!(addresses(Cni::OvnKubernetes, json!({})), "[10.0.0.1]");
-    assert_eq!(addresses(Cni::KubeOvn, json!({})), "[10.0.0.2, fd00::2]");
-    assert_eq!(addresses(Cni::KubeOvn, json!({"podIP": "10.0.0.3"})), "[10.0.0.3]");
-    assert!(pod(Cni::KubeOvn, json!({"metadata": metadata})).addresses.is_empty(), "not scheduled");
+    assert_eq!(addresses(CniName::OvnKubernetes, json!({})), "[10.0.0.1]");
+    assert_eq!(addresses(CniName::KubeOvn, json!({})), "[10.0.0.2, fd00::2]");
+    assert_eq!(addresses(CniName::KubeOvn, json!({"podIP": "10.0.0.3"})), "[10.0.0.3]");
+    assert!(pod(CniName::KubeOvn, json!({"metadata": metadata})).addresses.is_empty(), "not scheduled");
 }
 
 #[test]

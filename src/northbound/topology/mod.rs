@@ -10,15 +10,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use uuid::Uuid;
 
 use super::columns::{patch, toggle};
-use crate::cni::{Cni, PortFacts};
+use crate::cni::{Cni, ROW_KEYS};
 use crate::northbound::rows::Pairs;
 use crate::objects::{Change, Id, Kind, Name, Object, Port, Switch, Uid};
 use crate::ovsdb::protocol::{Columns, Datum};
 
 /// Keeps those keys of a map column that mean something to us. No two of a row's columns share such a key.
-fn note(notes: &mut Pairs, difference: Datum, keys: &[&str]) {
+fn note(notes: &mut Pairs, difference: Datum) {
     if let Datum::Map(mut pairs) = difference {
-        pairs.retain(|(key, _)| keys.contains(&key.as_str()));
+        pairs.retain(|(key, _)| ROW_KEYS.contains(&key.as_str()));
         patch(notes, Datum::Map(pairs));
     }
 }
@@ -36,16 +36,11 @@ struct PortRow {
 }
 
 impl PortRow {
-    fn identify(&self, cni: Cni) -> Option<Id> {
+    fn identify(&self, cni: &dyn Cni) -> Option<Id> {
         if self.on_router {
             return Some(Id::global(Kind::RouterPort, self.name.clone()));
         }
-        cni.identify(&PortFacts {
-            name: &self.name,
-            pod: self.notes.get("pod"),
-            namespace: self.notes.get("namespace"),
-        })
-        .filter(|_| !self.special)
+        cni.identify(&self.name, &|key| self.notes.get(key)).filter(|_| !self.special)
     }
 
     fn words(&self) -> impl Iterator<Item = &str> {
@@ -74,7 +69,7 @@ struct SwitchRow {
 }
 
 pub struct Topology {
-    cni: Cni,
+    cni: Arc<dyn Cni>,
     ports: FxHashMap<Uuid, Box<PortRow>>,
     switches: FxHashMap<Uuid, SwitchRow>,
     /// Ports touched by the update under way. For those that existed, whom they belonged to.
@@ -83,7 +78,7 @@ pub struct Topology {
 }
 
 impl Topology {
-    pub(super) fn new(cni: Cni) -> Self {
+    pub(super) fn new(cni: Arc<dyn Cni>) -> Self {
         Self {
             cni,
             ports: FxHashMap::default(),
@@ -102,7 +97,7 @@ impl Topology {
     }
 
     /// Whom the ports would belong to under a CNI profile.
-    pub fn owners(&self, cni: Cni) -> impl Iterator<Item = Id> {
+    pub fn owners(&self, cni: &dyn Cni) -> impl Iterator<Item = Id> {
         self.ports.values().filter_map(move |port| port.identify(cni))
     }
 
@@ -116,7 +111,7 @@ impl Topology {
             return self.update_switch(uuid, columns);
         }
         let old = self.ports.remove(&uuid);
-        self.touched_ports.insert(uuid, old.as_ref().map(|old| old.identify(self.cni)));
+        self.touched_ports.insert(uuid, old.as_ref().map(|old| old.identify(&*self.cni)));
         let Some(Columns(columns)) = columns else { return };
         let mut port = old.unwrap_or_default();
         port.on_router = table == "Logical_Router_Port";
@@ -126,8 +121,7 @@ impl Topology {
                 "type" => port.special = !datum.text().is_empty(),
                 "addresses" | "networks" => datum.texts().for_each(|entry| toggle(&mut port.addresses, entry)),
                 "dynamic_addresses" | "mac" => port.dynamic_addresses = datum.text(),
-                "external_ids" => note(&mut port.notes, datum, &["pod", "namespace"]),
-                "options" => note(&mut port.notes, datum, &["iface-id-ver"]),
+                "external_ids" | "options" => note(&mut port.notes, datum),
                 _ => {}
             }
         }
@@ -144,8 +138,7 @@ impl Topology {
         for (column, datum) in columns {
             match column.as_str() {
                 "ports" => switch.toggled.extend(datum.uuids()),
-                "external_ids" => note(&mut switch.notes, datum, &["vendor"]),
-                "other_config" => note(&mut switch.notes, datum, &["subnet"]),
+                "external_ids" | "other_config" => note(&mut switch.notes, datum),
                 _ => {}
             }
         }
@@ -154,7 +147,7 @@ impl Topology {
     /// Ends an update, and lists the records that it may have changed.
     pub(super) fn finish_update(&mut self, changes: Option<&mut Vec<Change>>) {
         let touched = std::mem::take(&mut self.touched_ports);
-        let owner = |uuid: &Uuid| self.ports.get(uuid).map(|port| port.identify(self.cni));
+        let owner = |uuid: &Uuid| self.ports.get(uuid).map(|port| port.identify(&*self.cni));
         let reassigned: Vec<_> = (touched.iter())
             .filter(|(uuid, before)| before.is_some() && owner(uuid).is_some_and(|now| Some(now) != **before))
             .map(|(uuid, _)| *uuid)
@@ -189,7 +182,7 @@ impl Topology {
 
     fn port(&self, uuid: Uuid) -> Option<(Id, Object)> {
         let port = self.ports.get(&uuid)?;
-        Some((port.identify(self.cni)?, port.record(uuid)))
+        Some((port.identify(&*self.cni)?, port.record(uuid)))
     }
 
     fn switch(&self, uuid: Uuid) -> Change {
@@ -201,21 +194,11 @@ impl Topology {
 
     /// A switch counts before its first pod arrives, or that pod would find no gate.
     fn is_for_pods(&self, switch: &SwitchRow) -> bool {
-        let has_node = || {
-            (switch.others.iter()).any(|port| {
-                self.ports.get(port).and_then(|p| p.identify(self.cni)).is_some_and(|id| id.kind == Kind::NodePort)
-            })
+        let is_node_port = |port: &Uuid| {
+            self.ports.get(port).and_then(|port| port.identify(&*self.cni)).is_some_and(|id| id.kind == Kind::NodePort)
         };
         switch.ports.len() > switch.others.len()
-            || match self.cni {
-                Cni::OvnKubernetes => has_node(),
-                // Every subnet but the one that joins the nodes.
-                Cni::KubeOvn => {
-                    (switch.notes.get("vendor").is_some_and(|v| v == "kube-ovn")
-                        || switch.notes.get("subnet").is_some())
-                        && !has_node()
-                }
-            }
+            || self.cni.awaits_pods(&|key| switch.notes.get(key), switch.others.iter().any(is_node_port))
     }
 
     #[cfg(test)]

@@ -3,6 +3,7 @@
 //! It stores spellings that Rust's parsers refuse or take differently: leading
 //! zeros, which are not octal, and IPv4 written as `::ffff:a.b.c.d`.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -34,8 +35,10 @@ impl Cidr {
     }
 }
 
-pub fn parse_address(text: &str) -> Option<IpAddr> {
-    parse_as_written(text).map(|address| address.to_canonical())
+/// The sorted addresses among these texts, each with or without a prefix length.
+pub fn parse_addresses<'a>(texts: impl IntoIterator<Item = &'a str>) -> Box<[IpAddr]> {
+    let parsed = texts.into_iter().filter_map(|text| parse_as_written(text.split('/').next()?.trim()));
+    parsed.map(|address| address.to_canonical()).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn parse_as_written(text: &str) -> Option<IpAddr> {
