@@ -37,7 +37,7 @@ impl FromStr for Target {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let named = text
             .split_once('/')
-            .filter(|(namespace, name)| crate::kubernetes::kinds::is_dns_label(namespace) && !name.is_empty());
+            .filter(|(namespace, name)| crate::objects::is_dns_label(namespace) && !name.is_empty());
         let named = named.map(|(namespace, name)| Self::Named { namespace: namespace.into(), name: name.into() });
         let address = text.parse().ok().map(|address: IpAddr| Self::Address(address.to_canonical()));
         address.or(named).ok_or("expected NAMESPACE/POD, NAMESPACE/WORKLOAD or an IP address")
@@ -163,7 +163,7 @@ fn locate<'a>(world: &'a World, target: &Target) -> anyhow::Result<Vec<Located<'
             .collect::<Vec<_>>()
             .join(", ")
     );
-    let exact = endpoints.get(&EndpointId { kind: EndpointKind::Pod, namespace: namespace.clone(), name: name.into() });
+    let exact = endpoints.get(&EndpointId::pod(&Id::new(Kind::Pod, namespace.clone(), name)));
     let Some(pod) = exact.or_else(|| endpoints.get(&EndpointId::pod(workloads.values().next()?))) else {
         bail!(
             "there is no pod or workload {namespace}/{} on the pod network; for a host-network pod, give its node's address",
@@ -256,13 +256,13 @@ impl Packet<'_> {
         let mut acls = world.acls(subject.end, direction);
         acls.retain(|(_, acl)| !matches!(acl.purpose, Purpose::Admitted | Purpose::NotAdmitted));
         let mut steps = Vec::new();
-        for tier in acls.chunk_by(|a, b| a.1.tier == b.1.tier) {
+        for tier in acls.chunk_by(|a, b| a.1.stage == b.1.stage) {
             let hit = tier.iter().find(|(_, acl)| {
                 matching(&acl.when, family, Some(self.from.end), Some(self.to.end)).contains(self.l4_port)
             });
             let Some((group, acl)) = hit else {
                 steps.push(Step {
-                    tier: tier[0].1.tier,
+                    tier: tier[0].1.stage,
                     action: None,
                     policy: None,
                     rule: None,
@@ -272,7 +272,7 @@ impl Packet<'_> {
                 continue;
             };
             let rule = if let Purpose::Rule(index) = acl.purpose { Some(index) } else { None };
-            let policy = rule.and(group.external_ids.owner());
+            let policy = rule.and(group.owner.clone());
             let reason = match (policy.as_ref().zip(rule), acl.purpose) {
                 (Some((id, index)), _) => {
                     let name =
@@ -283,9 +283,9 @@ impl Packet<'_> {
                 (_, Purpose::OwnNode) => "the source is the pod's own node".to_owned(),
                 _ => "the source is the address of a pod's own call through a Service".to_owned(),
             };
-            let columns = acl.columns(&group.external_ids, world.index.settings());
+            let columns = acl.columns(group.owner.as_ref(), world.index.settings());
             steps.push(Step {
-                tier: acl.tier,
+                tier: acl.stage,
                 action: Some(acl.action),
                 policy,
                 rule,
@@ -302,11 +302,14 @@ impl Packet<'_> {
             policy.governs(direction)
                 && subject.endpoint.is_some_and(|pod| world.index.endpoints().selects(&policy.subject, pod))
         };
-        let isolating: Vec<_> =
-            world.cluster().policies(Kind::NetworkPolicy).filter(|(_, policy)| governs(policy)).collect();
+        let isolating: Vec<_> = world
+            .cluster()
+            .policies()
+            .filter(|(_, policy)| policy.stage == Stage::Namespace && governs(policy))
+            .collect();
         let rules = isolating
             .iter()
-            .filter(|(id, _)| denied_in == Some(Stage::NetworkPolicy) && !world.index.over_budget().contains_key(id))
+            .filter(|(id, _)| denied_in == Some(Stage::Namespace) && !world.index.over_budget().contains_key(id))
             .flat_map(|(id, policy)| {
                 policy.rules(direction).iter().enumerate().map(move |(index, rule)| {
                     let misses = self.peer_misses(rule, peer).into_iter().chain(self.port_miss(rule));

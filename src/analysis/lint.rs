@@ -34,9 +34,9 @@ pub fn lint(before: &World, after: &World, applied: impl Fn(&Id) -> bool) -> Vec
     warnings.extend((has_block && lacks_addresses).then(|| ASSUMPTION.to_owned()));
 
     let could_resolve = resolvers(before);
-    let governing = policies.iter().filter(|(_, policy)| {
-        policy.governs(Direction::Egress) && (policy.tier == crate::objects::Stage::NetworkPolicy)
-    });
+    let governing = policies
+        .iter()
+        .filter(|(_, policy)| policy.governs(Direction::Egress) && (policy.stage == crate::objects::Stage::Namespace));
     let governed: rustc_hash::FxHashSet<_> =
         governing.flat_map(|(_, policy)| after.index.endpoints().select(&policy.subject)).map(|pod| &pod.id).collect();
     let mut cut_off = BTreeMap::<&Name, BTreeSet<&Name>>::new();

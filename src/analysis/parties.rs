@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::world::{End, World};
 use crate::index::{Endpoint, EndpointId};
 use crate::northbound::rows::key;
-use crate::objects::{Block, EndpointKind, Family, Name, Selector};
+use crate::objects::{Block, EndpointKind, Family, Id, Kind, Name, Network, Selector};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -64,11 +64,7 @@ impl Party {
     /// Whether it is pods of one of these namespaces, if any are given, and some match the selector.
     pub fn is_in(&self, world: &World, namespaces: &[String], selector: &Selector) -> bool {
         let pod = |name: &Name| {
-            world.index.endpoints().get(&EndpointId {
-                kind: EndpointKind::Pod,
-                namespace: self.namespace.clone(),
-                name: name.clone(),
-            })
+            world.index.endpoints().get(&EndpointId::pod(&Id::new(Kind::Pod, self.namespace.clone(), name.clone())))
         };
         self.kind == PartyKind::Pods
             && (namespaces.is_empty() || namespaces.iter().any(|namespace| self.namespace == namespace))
@@ -140,6 +136,7 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
             };
             let sample = Sample::Endpoint(EndpointId {
                 kind: endpoint_kind,
+                network: Network::DEFAULT,
                 namespace: namespace.clone(),
                 name: members[0].clone(),
             });

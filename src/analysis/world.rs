@@ -88,7 +88,7 @@ impl World {
 
     /// The policies whose rules count, which those over budget do not.
     pub fn policies(&self) -> impl Iterator<Item = (&Id, &Arc<Policy>)> {
-        policies(self.cluster()).filter(|(id, _)| !self.index.over_budget().contains_key(id))
+        self.cluster().policies().filter(|(id, _)| !self.index.over_budget().contains_key(id))
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
@@ -118,7 +118,7 @@ impl World {
             .flat_map(|group| group.acls.iter().filter(|acl| acl.direction == direction).map(move |acl| (group, acl)))
             .filter(|(_, acl)| !matches!(acl.purpose, Purpose::Recheck { .. }))
             .collect();
-        acls.sort_by_key(|(_, acl)| (acl.tier, Reverse(acl.priority)));
+        acls.sort_by_key(|(_, acl)| (acl.stage, Reverse(acl.priority)));
         acls
     }
 }
@@ -126,9 +126,9 @@ impl World {
 /// The new connections that get through. `None` stands for an end that no ACL names.
 pub fn allowed(acls: &[Entry], family: Family, from: Option<End>, to: Option<End>) -> PortSet {
     let (mut allowed, mut undecided) = (PortSet::default(), PortSet::all());
-    for tier in [Stage::Admin, Stage::NetworkPolicy, Stage::Baseline] {
+    for stage in [Stage::Admin, Stage::Namespace, Stage::Baseline] {
         let mut passed = PortSet::default();
-        for (_, acl) in acls.iter().filter(|(_, acl)| acl.tier == tier) {
+        for (_, acl) in acls.iter().filter(|(_, acl)| acl.stage == stage) {
             let matched = matching(&acl.when, family, from, to);
             if matched.is_empty() {
                 continue;
@@ -171,21 +171,19 @@ pub fn matching(expr: &Expr<SetRef>, family: Family, from: Option<End>, to: Opti
     if everything { PortSet::all() } else { PortSet::default() }
 }
 
-fn policies(cluster: &Cluster) -> impl Iterator<Item = (&Id, &Arc<Policy>)> {
-    cluster.policies(Kind::NetworkPolicy).chain(cluster.policies(Kind::ClusterNetworkPolicy))
-}
-
-fn blocks(cluster: &Cluster) -> impl Iterator<Item = &Block> {
-    policies(cluster).flat_map(|(_, policy)| policy.blocks())
-}
-
 impl World {
     /// Those of the pods. With none to go by, IPv4 and those of the policies' blocks.
     pub fn families(cluster: &Cluster) -> Vec<Family> {
         let mut families: BTreeSet<_> =
             cluster.pods().flat_map(|(_, pod)| &pod.addresses).copied().map(Family::of).collect();
         if families.is_empty() {
-            families.extend(blocks(cluster).map(|block| Family::of(block.cidr.addr())).chain([Family::V4]));
+            families.extend(
+                cluster
+                    .policies()
+                    .flat_map(|(_, policy)| policy.blocks())
+                    .map(|block| Family::of(block.cidr.addr()))
+                    .chain([Family::V4]),
+            );
         }
         families.into_iter().collect()
     }

@@ -161,7 +161,7 @@ fn write_outcome(out: &mut dyn Write, direction: Direction, pod: Option<&str>, o
             Some(Action::Pass) => "pass: ",
             None => "",
         };
-        writeln!(out, "  {:<14} {verb}{}", format!("{:?}", step.tier), step.reason)?;
+        writeln!(out, "  {:<14} {verb}{}", step.tier.to_string(), step.reason)?;
     }
     if outcome.steps.last().is_none_or(|step| step.action.is_none_or(|action| action == Action::Pass)) {
         let why =

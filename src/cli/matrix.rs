@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::output::{Flow, bold, json, plain, print, warn};
 use super::source::{Snapshot, SourceOptions};
 use crate::analysis::{self, Party, World};
-use crate::kubernetes::kinds::parse_selector;
+use crate::kubernetes::fields::parse_selector;
 use crate::objects::Selector;
 
 #[derive(Args)]

@@ -10,6 +10,7 @@ use clap::Args;
 
 use crate::cni::{Cni, CniOptions};
 use crate::compile::{Budget, Settings};
+use crate::kubernetes::kinds;
 use crate::nb_client::Database;
 use crate::ovsdb::client::{Remotes, TlsFiles};
 
@@ -87,6 +88,7 @@ impl RowOptions {
     pub fn settings(&self) -> Settings {
         Settings {
             cni: self.cni.profile(),
+            kinds: kinds::all().map(|descriptor| descriptor.kind).collect(),
             tiers: true,
             strict_admission: self.strict_admission,
             budget: self.namespace_budget.clone().unwrap_or_default(),

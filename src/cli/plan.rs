@@ -11,7 +11,6 @@ use serde::Serialize;
 use super::output::{Flow, Output, green, plain, red, warn};
 use super::source::{FileOptions, LiveOptions, Snapshot};
 use crate::analysis::{Matrix, Party, PartyKind, World, lint, summarise};
-use crate::objects::Kind;
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 no change, 1 changes, 2 error.
@@ -64,11 +63,11 @@ impl Plan {
             manifests.assume_idle_jobs(&mut old);
         }
         let mut new = old.clone();
-        let policies = old.of_kind(Kind::NetworkPolicy).chain(old.of_kind(Kind::ClusterNetworkPolicy));
+        let policies = old.policies();
         for (id, _) in policies.filter(|(id, _)| self.prune && !manifests.defines(id)) {
             new.set(id.clone(), None);
         }
-        manifests.apply_to(&mut new)?;
+        manifests.apply_to(&mut new);
 
         let families = [World::families(&old), World::families(&new)].concat();
         let [before, after] = [old, new].map(|cluster| World::new(cluster, settings.clone(), &families));

@@ -12,6 +12,7 @@ use super::output::{Output, acl_line, bold, warn};
 use super::source::{FileOptions, Snapshot};
 use crate::analysis::{World, is_placeholder, summarise};
 use crate::index::Index;
+use crate::northbound::Owner;
 use crate::northbound::rows::{Acl, Member, Pairs, RowId, Table, key};
 use crate::objects::Name;
 
@@ -87,9 +88,7 @@ fn members(index: &Index, id: &RowId) -> Vec<String> {
 impl Row<'_> {
     fn write(&self, table: &str, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{table} {}", bold(self.name))?;
-        if let Some(about) = self
-            .external_ids
-            .owner()
+        if let Some(about) = Owner::of(self.external_ids)
             .map(|owner| owner.to_string())
             .or(self.external_ids.get(key::SELECTS).map(str::to_owned))
         {

@@ -12,9 +12,9 @@ use tracing_subscriber::prelude::*;
 
 use super::options::{ClusterOptions, DatabaseOptions, RowOptions, seconds};
 use crate::daemon::{self, Config};
-use crate::kubernetes::kinds::is_dns_subdomain;
 use crate::kubernetes::{self, LeaseOptions};
 use crate::nb_client::Database;
+use crate::objects::is_dns_subdomain;
 
 #[derive(Args)]
 #[command(after_help = "Examples:

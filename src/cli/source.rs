@@ -7,12 +7,11 @@ use clap::Args;
 use super::options::{ClusterOptions, DatabaseOptions, RowOptions};
 use super::output::warn;
 use crate::compile::Settings;
-use crate::files::Manifests;
+use crate::files::{self, Manifests};
 use crate::kubernetes;
-use crate::kubernetes::kinds::Decoder;
 use crate::nb_client::History;
 use crate::northbound::Replica;
-use crate::objects::{Cluster, Kind};
+use crate::objects::Cluster;
 
 pub struct Snapshot {
     pub cluster: Cluster,
@@ -29,14 +28,14 @@ pub struct FileOptions {
 
 impl FileOptions {
     pub fn read(&self, paths: &[PathBuf], rows: &RowOptions) -> anyhow::Result<Manifests> {
-        let manifests = Manifests::read(paths, Decoder { cni: rows.settings().cni }, &self.default_namespace)?;
+        let manifests = files::read(paths, &*rows.settings().cni, &self.default_namespace)?;
         warn(&manifests.warnings);
         Ok(manifests)
     }
 
     pub fn snapshot(&self, paths: &[PathBuf], rows: &RowOptions) -> anyhow::Result<Snapshot> {
         let mut cluster = Cluster::default();
-        self.read(paths, rows)?.apply_to(&mut cluster)?;
+        self.read(paths, rows)?.apply_to(&mut cluster);
         Ok(Snapshot { cluster, settings: rows.settings(), replica: None })
     }
 }
@@ -56,9 +55,7 @@ impl LiveOptions {
     pub async fn snapshot(&self) -> anyhow::Result<Snapshot> {
         let mut settings = self.rows.settings();
         let client = kube::Client::try_from(kubernetes::config(self.cluster.kubeconfig.as_deref()).await?)?;
-        let decoder = Decoder { cni: settings.cni.clone() };
-        let sources =
-            Kind::WATCHED.map(|kind| kubernetes::Source { client: client.clone(), decoder: decoder.clone(), kind });
+        let sources = kubernetes::Source::each(&client, &settings.kinds, &settings.cni);
         let replica = async {
             if !self.database.is_given() {
                 return Ok(None);

@@ -11,7 +11,7 @@ use super::source::{LiveOptions, Snapshot};
 use crate::analysis::summarise;
 use crate::index::Index;
 use crate::northbound::rows::{Acl, Member, Pairs, RowId, key};
-use crate::northbound::{AclEdit, Difference, Edit, Replica, compare, everything};
+use crate::northbound::{AclEdit, Difference, Edit, Owner, Replica, compare, everything};
 use crate::objects::Name;
 
 #[derive(Args)]
@@ -75,8 +75,7 @@ fn finding(id: &RowId, difference: Difference, index: &Index, replica: &Replica)
             ("changed", &edit.shape.external_ids, unexpected.chain(details(&edit, index, replica)).collect())
         }
     };
-    let object = ids
-        .owner()
+    let object = Owner::of(ids)
         .map(|owner| owner.to_string())
         .or_else(|| ids.get(key::SELECTS).map(|selects| format!("Peers: {selects}")));
     Finding {

@@ -1,10 +1,20 @@
 //! An ACL as the compiler means it, and its translation into columns.
 
 use super::{Expr, SetRef, Settings};
+use crate::northbound::owner_pairs;
 use crate::northbound::rows::{Acl, Pairs, key};
-use crate::objects::{Action, Direction, Kind, LogLevels, Name, Stage};
+use crate::objects::{Action, Direction, Id, Kind, LogLevels, Name, PolicyKind, Scope, Stage};
 
 const NAME_LIMIT: usize = 63;
+
+/// Tier 0 is left to the CNI.
+pub fn ovn_tier(stage: Stage) -> u8 {
+    match stage {
+        Stage::Admin => 1,
+        Stage::Namespace => 2,
+        Stage::Baseline => 3,
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -45,7 +55,7 @@ impl Purpose {
 pub struct AclSpec<S> {
     pub purpose: Purpose,
     pub direction: Direction,
-    pub tier: Stage,
+    pub stage: Stage,
     pub priority: u16,
     pub action: Action,
     pub log: LogLevels,
@@ -54,32 +64,30 @@ pub struct AclSpec<S> {
 
 impl<S> AclSpec<S> {
     pub fn map<T>(self, f: impl FnOnce(Expr<S>) -> Expr<T>) -> AclSpec<T> {
-        let Self { purpose, direction, tier, priority, action, log, when } = self;
-        AclSpec { purpose, direction, tier, priority, action, log, when: f(when) }
+        let Self { purpose, direction, stage, priority, action, log, when } = self;
+        AclSpec { purpose, direction, stage, priority, action, log, when: f(when) }
     }
 }
 
 impl AclSpec<SetRef> {
-    /// The row for this ACL on a group that has the given `external_ids`.
-    pub fn columns(&self, group: &Pairs, settings: &Settings) -> Acl {
+    /// The row for this ACL on a group of the given owner.
+    pub fn columns(&self, owner: Option<&Id>, settings: &Settings) -> Acl {
         let rule = match self.purpose {
             Purpose::Rule(index) => Some(index.to_string()),
             _ => None,
         };
         let (tier, tier_id) = match self.purpose {
             Purpose::Recheck { tier } => (tier, Some(tier.to_string())),
-            _ => (self.tier as u8, None),
+            _ => (ovn_tier(self.stage), None),
         };
-        let inherited =
-            [key::NAMESPACE, key::POLICY, key::NODE].into_iter().filter_map(|key| Some((key, group.get(key)?)));
-        let ids = inherited
+        let ids = (owner.into_iter().flat_map(owner_pairs))
             .chain([(key::DIRECTION, self.direction.as_str())])
             .chain(rule.as_deref().map(|rule| (key::RULE, rule)))
             .chain(tier_id.as_deref().map(|tier| (key::TIER, tier)));
         let severity = self.log.of(self.action);
         let egress = self.direction == Direction::Egress;
         Acl {
-            name: Some(self.label(group, rule.as_deref())),
+            name: Some(self.label(owner, rule.as_deref())),
             direction: if egress { "from-lport" } else { "to-lport" }.into(),
             tier: if settings.tiers { tier } else { 0 },
             priority: self.priority,
@@ -101,9 +109,11 @@ impl AclSpec<SetRef> {
     }
 
     /// What log lines call the ACL. A long name loses the end of its owner's, never the rule.
-    fn label(&self, group: &Pairs, rule: Option<&str>) -> Name {
-        let owner = match group.owner() {
-            Some(id) if id.kind == Kind::ClusterNetworkPolicy => format!("cluster:{}", id.name),
+    fn label(&self, owner: Option<&Id>, rule: Option<&str>) -> Name {
+        let owner = match owner {
+            Some(Id { kind: Kind::Policy(PolicyKind { scope: Scope::Cluster { tag }, .. }), name, .. }) => {
+                format!("{tag}:{name}")
+            }
             Some(id) => id.path(),
             None => "cluster".to_owned(),
         };

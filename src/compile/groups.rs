@@ -5,13 +5,15 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::acl::ovn_tier;
 use super::expr::SpecialTraffic;
 use super::priorities::{ESSENTIAL, GATE_DROP, GATE_PASS, RECHECK};
 use super::{AclSpec, Expr, Feed, Group, Purpose, Settings, Side, Sink};
 use crate::cni::Hairpin;
+use crate::northbound::owner_pairs;
 use crate::northbound::rows::{Pairs, RowId, key};
 use crate::objects::{
-    Action, Block, Direction, EndpointKind, Id, LogLevels, Peer, Policy, PortRef, Rule, Selection, Stage,
+    Action, Block, Direction, EndpointKind, Id, Kind, LogLevels, Peer, Policy, PortRef, Rule, Selection, Stage,
 };
 
 type Match = Expr<Feed>;
@@ -52,17 +54,17 @@ fn hosts(side: Side, addresses: &[IpAddr]) -> Match {
 fn unlogged(
     purpose: Purpose,
     direction: Direction,
-    (tier, priority): (Stage, u16),
+    (stage, priority): (Stage, u16),
     action: Action,
     when: Match,
 ) -> AclSpec<Feed> {
-    AclSpec { purpose, direction, tier, priority, action, log: LogLevels::default(), when }
+    AclSpec { purpose, direction, stage, priority, action, log: LogLevels::default(), when }
 }
 
 impl Settings {
     /// A policy's rules. `first_priority` is the OVN priority of a cluster policy's first rule.
-    pub fn compile_policy(&self, id: &Id, policy: &Policy, log: LogLevels, first_priority: Option<u16>) -> Group<Feed> {
-        let group = self.policy_group(id);
+    pub fn compile_policy(&self, policy: &Policy, log: LogLevels, first_priority: Option<u16>) -> Group<Feed> {
+        let group = self.policy_group(&policy.source);
         let mut acls = Vec::new();
         for direction in Direction::BOTH {
             let rules = policy.rules(direction);
@@ -70,7 +72,7 @@ impl Settings {
                 acls.push(AclSpec {
                     purpose: Purpose::Rule(index),
                     direction,
-                    tier: policy.tier,
+                    stage: policy.stage,
                     priority: first_priority
                         .map_or(self.cni.priorities().allow, |first_priority| first_priority - index as u16),
                     action: rule.action,
@@ -80,13 +82,13 @@ impl Settings {
             }
             if rules.iter().any(|rule| rule.action == Action::Deny) {
                 let when = on(&group, direction, self.essential(direction));
-                acls.push(unlogged(Purpose::Essential, direction, (policy.tier, ESSENTIAL), Action::Allow, when));
-                acls.extend(self.rechecks(&group, direction, policy.tier));
+                acls.push(unlogged(Purpose::Essential, direction, (policy.stage, ESSENTIAL), Action::Allow, when));
+                acls.extend(self.rechecks(&group, direction, policy.stage));
             }
         }
-        let namespace = (!id.namespace.is_empty()).then_some((key::NAMESPACE, id.namespace.as_str()));
-        let external_ids = Pairs::marked("policy", namespace.into_iter().chain([(key::POLICY, id.name.as_str())]));
-        Group { id: group, external_ids, members: vec![policy.subject.clone()], acls }
+        let owner = policy.source.id();
+        let external_ids = Pairs::marked("policy", owner_pairs(&owner));
+        Group { id: group, owner: Some(owner), external_ids, members: vec![policy.subject.clone()], acls }
     }
 
     /// The default deny for a namespace's isolated pods. Its allow also makes
@@ -105,27 +107,33 @@ impl Settings {
         let deny = unlogged(
             Purpose::DefaultDeny,
             direction,
-            (Stage::NetworkPolicy, priorities.deny),
+            (Stage::Namespace, priorities.deny),
             Action::Deny,
             on(&id, direction, Expr::Ip),
         );
         let mut acls = vec![
-            unlogged(Purpose::Essential, direction, (Stage::NetworkPolicy, priorities.allow), Action::Allow, essential),
+            unlogged(Purpose::Essential, direction, (Stage::Namespace, priorities.allow), Action::Allow, essential),
             AclSpec { log, ..deny },
         ];
-        acls.extend(self.rechecks(&id, direction, Stage::NetworkPolicy));
+        acls.extend(self.rechecks(&id, direction, Stage::Namespace));
         let external_ids =
             Pairs::marked("isolation", [(key::NAMESPACE, namespace), (key::DIRECTION, direction.as_str())]);
-        Group { id, external_ids, members: Vec::new(), acls }
+        Group { id, owner: Some(Id::global(Kind::Namespace, namespace)), external_ids, members: Vec::new(), acls }
     }
 
     /// Lets a node reach the pods on it that are isolated for ingress.
     pub fn compile_node(&self, node: &str, addresses: &[IpAddr]) -> Group<Feed> {
         let id = self.node_group(node);
         let when = on(&id, Direction::Ingress, hosts(Side::Source, addresses));
-        let rank = (Stage::NetworkPolicy, self.cni.priorities().allow);
+        let rank = (Stage::Namespace, self.cni.priorities().allow);
         let acls = vec![unlogged(Purpose::OwnNode, Direction::Ingress, rank, Action::Allow, when)];
-        Group { id, external_ids: Pairs::marked("node", [(key::NODE, node)]), members: Vec::new(), acls }
+        Group {
+            id,
+            owner: Some(Id::global(Kind::Node, node)),
+            external_ids: Pairs::marked("node", [(key::NODE, node)]),
+            members: Vec::new(),
+            acls,
+        }
     }
 
     /// Drops IP traffic of every port on a pod switch that is not yet in the group.
@@ -142,7 +150,7 @@ impl Settings {
         let rechecks = self.rechecks(&id, Direction::Ingress, Stage::Admin).into_iter();
         let acls = acls.chain(rechecks.map(|acl| acl.map(|_| Expr::Special(SpecialTraffic::Blocked)))).collect();
         let members = vec![Selection::all(EndpointKind::Pod), Selection::all(EndpointKind::NonPodPorts)];
-        Group { id, external_ids: Pairs::marked("admission", []), members, acls }
+        Group { id, owner: None, external_ids: Pairs::marked("admission", []), members, acls }
     }
 
     fn rule(&self, policy: &Policy, direction: Direction, rule: &Rule) -> Match {
@@ -179,25 +187,25 @@ impl Settings {
     /// also takes the nodes if the host-network namespace is among them.
     pub fn widen(&self, policy: &Policy, selection: &Selection) -> Selection {
         let hosts = self.cni.namespaces_stand_for_nodes()
-            && policy.tier == Stage::NetworkPolicy
+            && policy.stage == Stage::Namespace
             && selection.labels.requirements().is_empty();
         Selection { kind: if hosts { EndpointKind::Host } else { selection.kind }, ..selection.clone() }
     }
 
-    /// Keeps an open connection cut once an ingress drop in `tier` has blocked it.
+    /// Keeps an open connection cut once an ingress drop in `stage` has blocked it.
     ///
     /// OVN has a built-in flow that unblocks any connection that no ACL of the
     /// current tier matches. A `pass` in each lower tier gets there first. There
     /// is none in the drop's own tier, so that the connection resumes when the
     /// drop no longer matches.
-    fn rechecks(&self, group: &RowId, direction: Direction, tier: Stage) -> Vec<AclSpec<Feed>> {
+    fn rechecks(&self, group: &RowId, direction: Direction, stage: Stage) -> Vec<AclSpec<Feed>> {
         if direction == Direction::Egress || !self.tiers {
             return Vec::new();
         }
         let when = on(group, direction, Expr::Special(SpecialTraffic::Blocked));
         let pass =
-            |lower| unlogged(Purpose::Recheck { tier: lower }, direction, (tier, RECHECK), Action::Pass, when.clone());
-        (0..tier as u8).map(pass).collect()
+            |lower| unlogged(Purpose::Recheck { tier: lower }, direction, (stage, RECHECK), Action::Pass, when.clone());
+        (0..ovn_tier(stage)).map(pass).collect()
     }
 
     /// What must get past every drop. ARP is not IP, so no drop of ours sees it.

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use crate::cni::Cni;
 use crate::northbound::rows::{Pairs, RowId};
-use crate::objects::{Direction, PortRef, Selection};
+use crate::objects::{Direction, Id, Kind, PortRef, Selection};
 
 pub use acl::{AclSpec, Purpose};
 pub use budget::Budget;
@@ -28,6 +28,8 @@ pub use priorities::allocate;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub cni: Arc<dyn Cni>,
+    /// The kinds to watch: those that policies select from, and the policies to enforce.
+    pub kinds: Vec<Kind>,
     /// Whether the database has ACL tiers.
     pub tiers: bool,
     pub strict_admission: bool,
@@ -59,6 +61,8 @@ pub enum Sink {
 /// A port group whose ACLs name addresses by `S`.
 pub struct Group<S> {
     pub id: RowId,
+    /// The policy, namespace or node that the group is for.
+    pub owner: Option<Id>,
     pub external_ids: Pairs,
     /// What fills the group, unless it is filled by other groups' feeds.
     pub members: Vec<Selection>,
@@ -70,6 +74,7 @@ impl Settings {
     pub fn for_tests() -> Self {
         Self {
             cni: crate::cni::CniName::OvnKubernetes.bare(),
+            kinds: crate::kubernetes::kinds::all().map(|descriptor| descriptor.kind).collect(),
             tiers: true,
             strict_admission: false,
             budget: Budget::default(),

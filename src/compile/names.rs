@@ -3,8 +3,11 @@
 use sha2::{Digest, Sha256};
 
 use super::Settings;
+use crate::northbound::owner_pairs;
 use crate::northbound::rows::{PREFIX, Pairs, RowId, Table, key};
-use crate::objects::{Direction, EndpointKind, Family, Id, Kind, L4Port, Name, Operator, PortRef, Selection, Selector};
+use crate::objects::{
+    Direction, EndpointKind, Family, L4Port, Name, Operator, PolicyRef, PortRef, Scope, Selection, Selector,
+};
 
 const WORD_LIMIT: usize = 24;
 /// How much of its selector a set repeats in its `external_ids`, in bytes.
@@ -19,9 +22,15 @@ pub struct SetVariant {
 }
 
 impl Settings {
-    pub fn policy_group(&self, id: &Id) -> RowId {
-        let scope = if id.kind == Kind::NetworkPolicy { &id.namespace } else { "cluster" };
-        self.name(Table::PortGroup, &[scope, &id.name], &["policy", &id.namespace, &id.name])
+    pub fn policy_group(&self, policy: &PolicyRef) -> RowId {
+        let scope = match policy.kind.scope {
+            Scope::Namespace => &policy.namespace,
+            Scope::Cluster { tag } => tag,
+        };
+        let id = policy.id();
+        let kind = owner_pairs(&id).into_iter().filter(|(key, _)| *key == key::KIND).map(|(_, kind)| kind);
+        let identity: Vec<_> = ["policy", &policy.namespace, &policy.name].into_iter().chain(kind).collect();
+        self.name(Table::PortGroup, &[scope, &policy.name], &identity)
     }
 
     pub fn isolation_group(&self, namespace: &str, direction: Direction) -> RowId {
@@ -108,7 +117,8 @@ mod tests {
     use super::*;
 
     fn group(namespace: &str, name: &str) -> Name {
-        Settings::for_tests().policy_group(&Id::new(Kind::NetworkPolicy, namespace, name)).name
+        let kind = &crate::objects::PolicyKind { name: "NetworkPolicy", scope: Scope::Namespace, rank: 0 };
+        Settings::for_tests().policy_group(&PolicyRef { kind, namespace: namespace.into(), name: name.into() }).name
     }
 
     #[test]

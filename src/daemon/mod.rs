@@ -29,10 +29,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
 use crate::compile::Settings;
-use crate::kubernetes::kinds::Decoder;
 use crate::kubernetes::{Candidate, LeaseOptions, Role, Source, publish_events, publish_statuses};
 use crate::nb_client::Database;
-use crate::objects::{Kind, Name};
+use crate::objects::Name;
 use crate::reconcile::Engine;
 
 use driver::Driver;
@@ -78,14 +77,11 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let leadership = lease.is_some().then(|| Leadership::new(role_inbox, &candidate));
     let candidacy = lease.map(|lease| Candidacy { cluster, lease, candidate: candidate.clone(), role });
     let liveness = Liveness::start(listener.into_std()?, metrics.clone(), heartbeat.clone(), candidacy)?;
-    let observer = Observer::new(metrics, heartbeat, notices, statuses, node);
-    let decoder = Decoder { cni: settings.cni.clone() };
+    let observer = Observer::new(metrics, heartbeat, notices, statuses, node, &settings.kinds);
 
     let mut tasks = FuturesUnordered::<LocalBoxFuture<anyhow::Result<Infallible>>>::new();
-    for kind in Kind::WATCHED {
-        tasks.push(
-            Source { client: client.clone(), decoder: decoder.clone(), kind }.follow(inputs.clone()).boxed_local(),
-        );
+    for source in Source::each(&client, &settings.kinds, &settings.cni) {
+        tasks.push(source.follow(inputs.clone()).boxed_local());
     }
     tasks.push(database::run(database, settings.strict_admission, inputs).boxed_local());
     tasks.push(Driver::new(Engine::new(settings, transaction_size), leadership, observer).run(inbox).boxed_local());

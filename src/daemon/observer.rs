@@ -37,6 +37,7 @@ impl Observer {
         notices: mpsc::Sender<Notice>,
         statuses: watch::Sender<Vec<StatusUpdate>>,
         node: Option<Name>,
+        kinds: &[Kind],
     ) -> Self {
         let observer = Self {
             metrics,
@@ -49,7 +50,7 @@ impl Observer {
             portless_since: None,
             warned: false,
         };
-        Kind::WATCHED.into_iter().for_each(|kind| observer.watching(kind, false));
+        kinds.iter().for_each(|kind| observer.watching(*kind, false));
         observer
     }
 
@@ -97,7 +98,7 @@ impl Observer {
             set(&self.metrics.waiting_pods, self.coverage.waiting);
             set(&self.metrics.portless_pods, self.coverage.running_without_port);
             set(&self.metrics.unenforced, engine.unenforced_policies());
-            for kind in [Kind::NetworkPolicy, Kind::Pod] {
+            for kind in engine.index().settings().kinds.iter().copied().filter(|kind| kind.is_namespaced()) {
                 let count = engine.index().over_budget().keys().filter(|id| id.kind == kind).count();
                 set(&self.metrics.over_budget.get_or_create(&[("kind", kind.to_string())]), count);
             }

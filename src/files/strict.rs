@@ -2,10 +2,10 @@
 //! never turns into a different policy.
 
 use anyhow::{anyhow, bail, ensure};
-use serde_ignored::Path;
 use serde_json::Value;
 
-use crate::kubernetes::kinds::{Decoded, Decoder, field_path};
+use crate::cni::Cni;
+use crate::kubernetes::kinds::{Decoded, Descriptor};
 use crate::objects::{Kind, ProblemKind};
 
 /// Real fields that the records have no use for.
@@ -43,15 +43,13 @@ const OTHER_FIELDS: &str = "policyTypes ingress egress from to ports protocol po
     matchExpressions key operator values tier priority name action protocols networks domainNames \
     destinationNamedPort namedPort number start end";
 
-pub fn decode(decoder: &Decoder, kind: Kind, document: &Value) -> anyhow::Result<Decoded> {
-    let (mut unknown, mut track) = (Vec::new(), serde_path_to_error::Track::new());
-    let mut note = |path: Path| unknown.push(field_path(&path));
-    let input =
-        serde_path_to_error::Deserializer::new(serde_ignored::Deserializer::new(document, &mut note), &mut track);
-    let decoded = decoder.decode(kind, input).map_err(|error| anyhow!("{}: {error}", track.path()))?;
+pub fn decode(descriptor: &Descriptor, cni: &dyn Cni, document: &Value) -> anyhow::Result<Decoded> {
+    let (kind, mut unknown) = (descriptor.kind, Vec::new());
+    let decoded =
+        descriptor.decode_document(document, cni, &mut |field| unknown.push(field)).map_err(|error| anyhow!(error))?;
 
     let checked = |field: &&String| {
-        is_policy(kind) || (kind == Kind::Namespace && *field != "spec") || field.starts_with("metadata.")
+        kind.is_policy() || (kind == Kind::Namespace && *field != "spec") || field.starts_with("metadata.")
     };
     let known = |field: &str| UNUSED.contains(&field) || UNCHECKED_BELOW.iter().any(|prefix| field.starts_with(prefix));
     if let Some(field) = unknown.iter().filter(checked).find(|field| !known(field)) {
@@ -66,8 +64,8 @@ pub fn decode(decoder: &Decoder, kind: Kind, document: &Value) -> anyhow::Result
 }
 
 /// Refuses what decoding a policy's spec would let through. Nulls must still be in place.
-pub fn check_spec(kind: Kind, document: &Value) -> anyhow::Result<()> {
-    if is_policy(kind) { check(kind, "spec", "spec", &document["spec"]) } else { Ok(()) }
+pub fn check_spec(descriptor: &Descriptor, document: &Value) -> anyhow::Result<()> {
+    if descriptor.kind.is_policy() { check(descriptor.list_limits, "spec", "spec", &document["spec"]) } else { Ok(()) }
 }
 
 /// Removes the fields that are null, which the API server takes for absent.
@@ -83,14 +81,10 @@ pub fn drop_nulls(value: &mut Value) {
     }
 }
 
-fn is_policy(kind: Kind) -> bool {
-    matches!(kind, Kind::NetworkPolicy | Kind::ClusterNetworkPolicy)
-}
-
 /// Checks a value and all below it but labels. An item of a list has no key.
-fn check(kind: Kind, path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
-    if kind == Kind::ClusterNetworkPolicy {
-        check_limits(path, key, value)?;
+fn check(limits: &[(&str, usize)], path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
+    if !limits.is_empty() {
+        check_limits(limits, path, key, value)?;
     }
     let is_item_or_mapping = key.is_empty() || MAPPINGS.contains(&key);
     match value {
@@ -100,20 +94,20 @@ fn check(kind: Kind, path: &str, key: &str, value: &Value) -> anyhow::Result<()>
         }
         Value::Array(_) if is_item_or_mapping => bail!("{path}: a list is not allowed here"),
         Value::Array(items) => {
-            items.iter().enumerate().try_for_each(|(index, item)| check(kind, &format!("{path}[{index}]"), "", item))
+            items.iter().enumerate().try_for_each(|(index, item)| check(limits, &format!("{path}[{index}]"), "", item))
         }
         Value::Object(fields) if key != "matchLabels" => fields
             .iter()
-            .try_for_each(|(key, value)| check(kind, &format!("{path}.{}", key.escape_debug()), key, value)),
+            .try_for_each(|(key, value)| check(limits, &format!("{path}.{}", key.escape_debug()), key, value)),
         _ => Ok(()),
     }
 }
 
-/// The CRD's limits. The controller has none of its own, so that a later CRD may raise them.
-fn check_limits(path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
+fn check_limits(limits: &[(&str, usize)], path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
     match (key, value) {
-        ("from" | "to" | "protocols" | "ports" | "networks" | "domainNames", Value::Array(items)) => {
-            ensure!(items.len() <= 25, "{path}: at most 25 items are allowed");
+        (_, Value::Array(items)) => {
+            let Some((_, limit)) = limits.iter().find(|(list, _)| *list == key) else { return Ok(()) };
+            ensure!(items.len() <= *limit, "{path}: at most {limit} items are allowed");
             let repeat = (0..items.len()).find(|at| items[*at].is_string() && items[..*at].contains(&items[*at]));
             repeat.map_or(Ok(()), |at| bail!("{path}[{at}]: repeats an earlier item"))
         }

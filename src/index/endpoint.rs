@@ -8,11 +8,12 @@ use uuid::Uuid;
 use super::owners::Claim;
 use crate::compile::Settings;
 use crate::northbound::rows::Member;
-use crate::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Pod, Port};
+use crate::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, Port};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct EndpointId {
     pub kind: EndpointKind,
+    pub network: Network,
     /// Empty for what lives in no namespace.
     pub namespace: Name,
     pub name: Name,
@@ -20,7 +21,12 @@ pub struct EndpointId {
 
 impl EndpointId {
     pub fn pod(id: &Id) -> Self {
-        Self { kind: EndpointKind::Pod, namespace: id.namespace.clone(), name: id.name.clone() }
+        Self {
+            kind: EndpointKind::Pod,
+            network: Network::DEFAULT,
+            namespace: id.namespace.clone(),
+            name: id.name.clone(),
+        }
     }
 }
 

@@ -170,7 +170,7 @@ impl Endpoints {
     }
 
     pub fn selects(&self, selection: &Selection, endpoint: &Endpoint) -> bool {
-        selection.takes(endpoint.id.kind)
+        selection.takes(endpoint.id.kind, &endpoint.id.network)
             && selection.labels.matches(&endpoint.labels)
             && self.namespace_labels(&endpoint.id.namespace).is_some_and(|labels| selection.namespaces.matches(labels))
     }
@@ -203,7 +203,7 @@ impl Endpoints {
         let slots = distinct(labels.iter().flat_map(|label| self.postings.under_both(*label, term(namespace))));
         slots.into_iter().map(|slot| &self.endpoints[slot]).filter(move |endpoint| {
             endpoint.id.namespace == *namespace
-                && selection.takes(endpoint.id.kind)
+                && selection.takes(endpoint.id.kind, &endpoint.id.network)
                 && selection.labels.matches(&endpoint.labels)
         })
     }

@@ -28,7 +28,7 @@ use rustc_hash::FxHashMap;
 use crate::cni::RouterPortRole;
 use crate::compile::Settings;
 use crate::northbound::{DesiredRows, TouchedRows};
-use crate::objects::{Change, Cluster, EndpointKind, Id, Kind, Name, Object, Problem};
+use crate::objects::{Change, Cluster, EndpointKind, Id, Kind, Name, Network, Object, Problem};
 
 pub use endpoint::{Endpoint, EndpointId};
 use feeds::{Context, Feeds};
@@ -45,7 +45,7 @@ pub struct Index {
     compiled: FxHashMap<GroupKey, Compiled>,
     stale: BTreeSet<GroupKey>,
     /// The OVN priority of each cluster policy's first rule.
-    first_priorities: FxHashMap<Name, u16>,
+    first_priorities: FxHashMap<Id, u16>,
     priorities_are_stale: bool,
     /// The pods that may use a port named after their machine: (port, pod).
     machines: BTreeSet<(Id, Name)>,
@@ -153,14 +153,14 @@ impl Index {
                 RouterPortRole::None => {}
             },
             Kind::Switch => self.refresh_global(EndpointKind::NonPodPorts, &id.name),
-            Kind::NetworkPolicy => {
+            Kind::Policy(_) if id.kind.is_namespaced() => {
                 if new.as_ref().and_then(Object::uid) != old.as_ref().and_then(Object::uid) {
                     self.set_over_budget(id.clone(), None);
                 }
                 self.stale_budgets.insert(id.namespace.clone());
                 self.stale.insert(GroupKey::Policy(id));
             }
-            Kind::ClusterNetworkPolicy => {
+            Kind::Policy(_) => {
                 self.priorities_are_stale = true;
                 self.stale.insert(GroupKey::Policy(id));
             }
@@ -176,8 +176,7 @@ impl Index {
         };
         let new = self.cluster.namespace(name);
         if old.map(|old| old.log) != new.map(|new| new.log) {
-            self.stale
-                .extend(self.cluster.within(Kind::NetworkPolicy, name).map(|(id, _)| GroupKey::Policy(id.clone())));
+            self.stale.extend(self.cluster.policies_in(name).map(|(id, _)| GroupKey::Policy(id.clone())));
         }
         let labels = new.map(|new| new.labels.clone());
         self.endpoints.set_namespace(name, labels.clone());
@@ -212,12 +211,17 @@ impl Index {
         self.stale.insert(GroupKey::Node(name.clone()));
         self.refresh_global(EndpointKind::Node, name);
         if let Some((namespace, _)) = self.settings.cni.host_network(&self.cluster, name) {
-            self.refresh(EndpointId { kind: EndpointKind::Host, namespace, name: name.clone() });
+            self.refresh(EndpointId {
+                kind: EndpointKind::Host,
+                network: Network::DEFAULT,
+                namespace,
+                name: name.clone(),
+            });
         }
     }
 
     fn refresh_global(&mut self, kind: EndpointKind, name: &Name) {
-        self.refresh(EndpointId { kind, namespace: Name::default(), name: name.clone() });
+        self.refresh(EndpointId { kind, network: Network::DEFAULT, namespace: Name::default(), name: name.clone() });
     }
 
     /// Brings an endpoint up to date, and then any pod that gains or loses an address by that.

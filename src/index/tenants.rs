@@ -147,11 +147,7 @@ impl Index {
 
     /// Policies are charged from the oldest on, so that a new one never displaces one that is in force.
     fn changed_admissions(&self, namespace: &Name) -> Vec<(Id, Option<Problem>)> {
-        let policies = self.cluster.within(Kind::NetworkPolicy, namespace).filter_map(|(id, object)| match object {
-            Object::Policy(policy) => Some((id, policy)),
-            _ => None,
-        });
-        let mut policies: Vec<_> = policies.collect();
+        let mut policies: Vec<_> = self.cluster.policies_in(namespace).collect();
         policies.sort_by_key(|(_, policy)| policy.created);
         let (budget, no_pods) = (&self.settings.budget, Tenant::default());
         let mut ledger = Ledger::new(budget, namespace, self.tenants.get(namespace).unwrap_or(&no_pods));

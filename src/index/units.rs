@@ -5,7 +5,7 @@ use internment::ArcIntern;
 use super::Index;
 use crate::compile::{Expr, Feed, Group, SetRef, SetVariant, Side, Sink, allocate};
 use crate::northbound::rows::{Pairs, RowId, Shape};
-use crate::objects::{Direction, Id, Kind, Name, Stage};
+use crate::objects::{Direction, Id, Name, Stage};
 
 /// What is compiled as one: at most one port group. Each can make later ones stale.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,6 +23,8 @@ pub struct Compiled {
     feeds: Box<[usize]>,
 }
 
+static NO_NAMESPACE: Name = Name::new_inline("");
+
 impl Index {
     /// Every port group, with its matches still typed, for evaluation.
     pub fn groups(&self) -> impl Iterator<Item = Group<SetRef>> {
@@ -31,7 +33,7 @@ impl Index {
     }
 
     /// Whether a cluster policy's rules have found room in their tier.
-    pub fn has_priorities(&self, cluster_policy: &Name) -> bool {
+    pub fn has_priorities(&self, cluster_policy: &Id) -> bool {
         self.first_priorities.contains_key(cluster_policy)
     }
 
@@ -56,14 +58,14 @@ impl Index {
         for tier in [Stage::Admin, Stage::Baseline] {
             // The sort is stable, so equal priorities go by name.
             let mut policies: Vec<_> =
-                self.cluster.policies(Kind::ClusterNetworkPolicy).filter(|(_, p)| p.tier == tier).collect();
+                self.cluster.policies_in(&NO_NAMESPACE).filter(|(_, p)| p.stage == tier).collect();
             policies.sort_by_key(|(_, policy)| policy.priority);
             let sizes = policies
                 .iter()
                 .map(|(_, p)| (p.priority, p.rules(Direction::Ingress).len().max(p.rules(Direction::Egress).len())));
             for ((id, _), first_priority) in policies.iter().zip(allocate(&sizes.collect::<Vec<_>>())) {
-                self.first_priorities.extend(first_priority.map(|first_priority| (id.name.clone(), first_priority)));
-                if old.get(&id.name) != first_priority.as_ref() {
+                self.first_priorities.extend(first_priority.map(|first_priority| ((*id).clone(), first_priority)));
+                if old.get(*id) != first_priority.as_ref() {
                     self.stale.insert(GroupKey::Policy((*id).clone()));
                 }
             }
@@ -76,13 +78,12 @@ impl Index {
         match key {
             GroupKey::Policy(id) => {
                 let policy = self.cluster.policy(id).filter(|policy| !policy.subject.is_impossible())?;
-                if id.kind == Kind::NetworkPolicy {
+                if policy.stage == Stage::Namespace {
                     let log = self.cluster.namespace(&id.namespace)?.log;
-                    return (!self.over_budget.contains_key(id))
-                        .then(|| settings.compile_policy(id, policy, log, None));
+                    return (!self.over_budget.contains_key(id)).then(|| settings.compile_policy(policy, log, None));
                 }
-                let first_priority = *self.first_priorities.get(&id.name).filter(|_| settings.tiers)?;
-                Some(settings.compile_policy(id, policy, policy.log, Some(first_priority)))
+                let first_priority = *self.first_priorities.get(id).filter(|_| settings.tiers)?;
+                Some(settings.compile_policy(policy, policy.log, Some(first_priority)))
             }
             GroupKey::Isolation(namespace, direction) => {
                 let group = settings.compile_isolation(namespace, *direction, self.cluster.namespace(namespace)?.log);
@@ -100,7 +101,7 @@ impl Index {
         let group = self.compile(&key);
         let mut wanted = Vec::new();
         if let GroupKey::Policy(id) = &key
-            && id.kind == Kind::NetworkPolicy
+            && id.kind.is_namespaced()
         {
             // A policy that is over budget has no group, and isolates its pods all the same.
             let policy = self.cluster.namespace(&id.namespace).and(self.cluster.policy(id));
@@ -141,7 +142,7 @@ impl Index {
                 let acls = group
                     .acls
                     .iter()
-                    .map(|acl| ArcIntern::new(acl.columns(&group.external_ids, &self.settings)))
+                    .map(|acl| ArcIntern::new(acl.columns(group.owner.as_ref(), &self.settings)))
                     .collect();
                 self.define_group(&group.id, Some(Shape { external_ids: group.external_ids.clone(), acls, rate: 0 }));
             }
@@ -169,7 +170,7 @@ impl Index {
 
 /// Drops the ACLs that can match nothing, and the group if only essentials are left.
 fn link(group: Group<Feed>, mut resolve: impl FnMut(Side, Feed) -> Expr<SetRef>) -> Option<Group<SetRef>> {
-    let Group { id, external_ids, members, acls } = group;
+    let Group { id, owner, external_ids, members, acls } = group;
     let (essential, rest): (Vec<_>, Vec<_>) = acls.into_iter().partition(|acl| acl.purpose.serves_a_drop());
     let mut linked = |acl: crate::compile::AclSpec<Feed>| {
         Some(acl.map(|when| when.link(&mut resolve))).filter(|acl| acl.when != Expr::FALSE)
@@ -179,7 +180,7 @@ fn link(group: Group<Feed>, mut resolve: impl FnMut(Side, Feed) -> Expr<SetRef>)
         return None;
     }
     acls.extend(essential.into_iter().filter_map(linked));
-    Some(Group { id, external_ids, members, acls })
+    Some(Group { id, owner, external_ids, members, acls })
 }
 
 fn among(side: Side, sets: &[(SetVariant, RowId)]) -> Expr<SetRef> {

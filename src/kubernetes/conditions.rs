@@ -7,8 +7,7 @@
 
 use std::time::Duration;
 
-use crate::objects::{CONDITION, Cluster, Condition, Id, Kind, Name, Status};
-use crate::reconcile::Verdict;
+use crate::objects::{CONDITION, Cluster, Condition, Id, Kind, Name, Status, Verdict};
 
 /// How many nodes have a condition in one status.
 const SEATS: usize = 10;
@@ -48,14 +47,16 @@ impl<'a> Reporter<'a> {
     }
 
     /// `None` if the status says all that this controller has to say.
-    pub fn update(&self, Verdict { id, policy, enforced, reason, message }: &Verdict) -> Option<StatusUpdate> {
-        let status = policy.status.as_deref()?;
+    pub fn update(
+        &self,
+        Verdict { policy, generation, status, enforced, reason, message }: &Verdict,
+    ) -> Option<StatusUpdate> {
         let mut condition = Condition {
             r#type: self.node.map_or(CONDITION.into(), |node| format!("{CONDITION}-{node}").into()),
             status: if *enforced { "True" } else { "False" }.into(),
             reason: reason.into(),
             message: message.clone(),
-            observed_generation: policy.generation,
+            observed_generation: *generation,
             last_transition_time: Name::default(),
         };
         let old = status.ours.iter().map(|(_, old)| old).find(|old| old.r#type == condition.r#type);
@@ -68,7 +69,7 @@ impl<'a> Reporter<'a> {
             None if is_current => return None,
             None => (Vec::new(), Urgency::After(Duration::ZERO)),
         };
-        Some(StatusUpdate { policy: id.clone(), status: status.clone(), condition, remove, urgency })
+        Some(StatusUpdate { policy: policy.id(), status: status.clone(), condition, remove, urgency })
     }
 
     /// The conditions that must make room for ours, and when to write it.
@@ -116,11 +117,10 @@ impl<'a> Reporter<'a> {
 mod tests {
     use std::sync::Arc;
 
-    use serde_json::json;
-
     use super::*;
-    use crate::objects::{Object, Policy};
-    use crate::simulation::objects::object;
+    use crate::objects::{Object, PolicyKind, PolicyRef, Scope};
+
+    const KIND: &PolicyKind = &PolicyKind { name: "Policy", scope: Scope::Cluster { tag: "" }, rank: 0 };
 
     /// One policy's status, and the nodes whose controllers write it.
     struct Fleet {
@@ -140,18 +140,18 @@ mod tests {
 
         /// Lets each node write, the last first, until none has more to say. Returns the number of writes.
         fn settle(&mut self) -> usize {
-            let (id, Some(Object::Policy(template))) = object(Kind::ClusterNetworkPolicy, "p", json!({})) else {
-                panic!()
-            };
             let nodes: Vec<_> = self.cluster.of_kind(Kind::Node).map(|(id, _)| id.name.clone()).collect();
             let mut writes = 0;
             for node in nodes.iter().rev().chain(&nodes) {
                 let ours = self.conditions.iter().cloned().enumerate().collect();
-                let status = Some(Box::new(Status { ours, ..Status::default() }));
-                let policy = Arc::new(Policy { generation: self.generation, status, ..Policy::clone(&template) });
-                let enforced = !self.failing.contains(node);
-                let verdict =
-                    Verdict { id: id.clone(), policy, enforced, reason: String::new(), message: String::new() };
+                let verdict = Verdict {
+                    policy: PolicyRef { kind: KIND, namespace: Name::default(), name: "p".into() },
+                    generation: self.generation,
+                    status: Status { ours, ..Status::default() },
+                    enforced: !self.failing.contains(node),
+                    reason: String::new(),
+                    message: String::new(),
+                };
                 let Some(update) = Reporter::new(Some(node), &self.cluster).update(&verdict) else { continue };
                 update.remove.iter().rev().for_each(|index| drop(self.conditions.remove(*index)));
                 self.conditions.retain(|old| old.r#type != update.condition.r#type);

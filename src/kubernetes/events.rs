@@ -10,7 +10,7 @@ use tokio::sync::mpsc::Receiver;
 
 use super::{NAME, request};
 use crate::backoff::Backoff;
-use crate::kubernetes::kinds::CLUSTER_POLICY_API;
+use crate::kubernetes::kinds::describe;
 use crate::objects::{Id, Kind, Uid};
 
 pub struct Notice {
@@ -44,12 +44,8 @@ impl Notice {
     /// The name follows from the content, so neither a restart nor another replica can repeat an Event.
     fn event(&self) -> (&str, Value) {
         let Self { object, uid, reason, message } = self;
-        let (api, home) = match object.kind {
-            Kind::Namespace => ("v1", object.name.as_str()),
-            Kind::Pod => ("v1", object.namespace.as_str()),
-            Kind::ClusterNetworkPolicy => (CLUSTER_POLICY_API, ""),
-            _ => ("networking.k8s.io/v1", object.namespace.as_str()),
-        };
+        let api = describe(object.kind).map(|descriptor| descriptor.api_version);
+        let home = if object.kind == Kind::Namespace { &object.name } else { &object.namespace }.as_str();
         let digest = Sha256::digest(format!("{uid}\0{reason}\0{message}"));
         let hash: String = digest.iter().take(10).map(|byte| format!("{byte:02x}")).collect();
         let now = Timestamp::now().strftime("%FT%TZ").to_string();

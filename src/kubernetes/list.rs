@@ -1,5 +1,6 @@
 //! Lists one kind as a stream, so that only the records are ever held in memory.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -9,8 +10,9 @@ use kube::client::Body;
 use serde_json::{Value, json};
 
 use super::{RequestError, request, unreachable};
+use crate::cni::Cni;
 use crate::json_stream::Framer;
-use crate::kubernetes::kinds::{CLUSTER_POLICY_API, Decoded, Decoder};
+use crate::kubernetes::kinds::{Decoded, Descriptor, Installation, describe};
 use crate::objects::{Id, Kind, Object};
 
 /// Far above etcd's limit on one object.
@@ -24,8 +26,8 @@ const CRD_CHECKS: [&str; 4] = ["crd-informer-synced", "start-apiextensions", "au
 #[derive(Clone)]
 pub struct Source {
     pub client: Client,
-    pub decoder: Decoder,
-    pub kind: Kind,
+    pub descriptor: &'static Descriptor,
+    pub cni: Arc<dyn Cni>,
 }
 
 pub struct List {
@@ -35,19 +37,13 @@ pub struct List {
 }
 
 impl Source {
-    /// The API prefix and the plural.
-    fn resource(&self) -> (String, &'static str) {
-        match self.kind {
-            Kind::Namespace => ("/api/v1".into(), "namespaces"),
-            Kind::Node => ("/api/v1".into(), "nodes"),
-            Kind::NetworkPolicy => ("/apis/networking.k8s.io/v1".into(), "networkpolicies"),
-            Kind::ClusterNetworkPolicy => (format!("/apis/{CLUSTER_POLICY_API}"), "clusternetworkpolicies"),
-            _ => ("/api/v1".into(), "pods"),
-        }
+    pub fn each(client: &Client, kinds: &[Kind], cni: &Arc<dyn Cni>) -> Vec<Self> {
+        let descriptors = kinds.iter().filter_map(|kind| describe(*kind));
+        descriptors.map(|descriptor| Self { client: client.clone(), descriptor, cni: cni.clone() }).collect()
     }
 
     pub(super) fn plural(&self) -> &'static str {
-        self.resource().1
+        self.descriptor.plural
     }
 
     /// A consistent read: a cached one could take a restarted controller back in time.
@@ -76,15 +72,15 @@ impl Source {
     }
 
     pub(super) fn decode(&self, json: &[u8]) -> anyhow::Result<Decoded> {
-        let decoded = self.decoder.decode(self.kind, &mut serde_json::Deserializer::from_slice(json));
+        let decoded = self.descriptor.decode(json, &*self.cni);
         decoded.with_context(|| {
             let object = serde_json::from_slice::<Value>(json).unwrap_or_default();
-            format!("cannot read the {} named {}", self.kind, object["metadata"]["name"])
+            format!("cannot read the {} named {}", self.descriptor.kind, object["metadata"]["name"])
         })
     }
 
     pub(super) async fn open(&self, verb: &str, query: &str, patience: Duration) -> anyhow::Result<Body> {
-        let (prefix, plural) = self.resource();
+        let (prefix, plural) = (self.descriptor.api_path(), self.plural());
         let get = http::Request::get(format!("{prefix}/{plural}{query}"))
             .header(http::header::USER_AGENT, super::NAME)
             .body(Body::empty())?;
@@ -131,10 +127,10 @@ impl Source {
     /// discovery must agree, and the server must have loaded its CRDs.
     async fn is_not_installed(&self, error: &anyhow::Error) -> bool {
         let refused = error.downcast_ref::<RequestError>().is_some_and(|error| matches!(error.code, 403 | 404));
-        if self.kind != Kind::ClusterNetworkPolicy || !refused {
+        if self.descriptor.installation == Installation::BuiltIn || !refused {
             return false;
         }
-        let (prefix, plural) = self.resource();
+        let (prefix, plural) = (self.descriptor.api_path(), self.plural());
         let get = async |path: &str| {
             let get = http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError);
             request("get", path, async { self.client.request_text(get?).await }).await

@@ -1,5 +1,8 @@
 //! Talks to the API server: lists, watches, the Lease, Events and statuses.
 
+#[macro_use]
+pub mod fields;
+
 mod conditions;
 mod events;
 pub mod kinds;

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use super::conditions::{StatusUpdate, Urgency};
 use super::{NAME, RequestError, request};
 use crate::backoff::Backoff;
-use crate::kubernetes::kinds::CLUSTER_POLICY_API;
+use crate::kubernetes::kinds::describe;
 use crate::objects::Id;
 
 /// The least time between two writes that only tidy a policy's status.
@@ -74,13 +74,14 @@ pub async fn publish_statuses(
 }
 
 async fn write(client: &kube::Client, update: &StatusUpdate) -> Result<(), RequestError> {
+    let Some(descriptor) = describe(update.policy.kind) else { return Ok(()) };
     let path =
-        format!("/apis/{CLUSTER_POLICY_API}/clusternetworkpolicies/{}/status?fieldManager={NAME}", update.policy.name);
+        format!("{}/{}/{}/status?fieldManager={NAME}", descriptor.api_path(), descriptor.plural, update.policy.name);
     let patch = http::Request::patch(path)
         .header(http::header::CONTENT_TYPE, "application/json-patch+json")
         .body(Value::from(patch(update)).to_string().into_bytes());
     let call = async { client.request_text(patch.map_err(kube::Error::HttpError)?).await };
-    request("patch", "clusternetworkpolicies/status", call).await.map(drop)
+    request("patch", &format!("{}/status", descriptor.plural), call).await.map(drop)
 }
 
 /// A JSON patch, which leaves other writers' conditions alone. Its resource version makes it fail if they have moved.

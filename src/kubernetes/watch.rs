@@ -14,7 +14,7 @@ use super::list::{List, MAX_OBJECT};
 use super::{RequestError, Source};
 use crate::backoff::Backoff;
 use crate::json_stream::Framer;
-use crate::kubernetes::kinds::Decoded;
+use crate::kubernetes::kinds::{Decoded, Installation};
 use crate::objects::{Change, Id, Kind, Object};
 
 /// How often to look for a CRD that is not installed.
@@ -84,7 +84,7 @@ impl<T: From<WatchEvent>> Watcher<T> {
             (self.version, self.unconfirmed_list) = (version, Some(objects));
             return Ok(());
         }
-        self.send(WatchEvent::Listed(self.source.kind, objects)).await?;
+        self.send(WatchEvent::Listed(self.source.descriptor.kind, objects)).await?;
         self.backoff.succeed();
         sleep(CRD_POLL).await;
         Ok(())
@@ -92,7 +92,7 @@ impl<T: From<WatchEvent>> Watcher<T> {
 
     /// Runs one watch to its end.
     async fn watch(&mut self, version: &str) -> anyhow::Result<()> {
-        let (kind, opened) = (self.source.kind, Instant::now());
+        let (kind, opened) = (self.source.descriptor.kind, Instant::now());
         let query =
             format!("?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}");
         let mut body = self.source.open("watch", &query, SILENCE).await?;
@@ -155,7 +155,7 @@ impl<T: From<WatchEvent>> Watcher<T> {
         // A version is too old after a compaction, and too new after etcd is restored from a backup.
         let expired =
             code == Some(410) || refusal.is_some_and(|refusal| refusal.message.contains("Too large resource version"));
-        let is_crd = self.source.kind == Kind::ClusterNetworkPolicy;
+        let is_crd = self.source.descriptor.installation != Installation::BuiltIn;
         if expired || (is_crd && matches!(code, Some(403 | 404))) {
             self.version = None;
         }
@@ -165,7 +165,7 @@ impl<T: From<WatchEvent>> Watcher<T> {
             tracing::debug!("{error:#}");
         } else {
             self.interrupted = true;
-            self.send(WatchEvent::Interrupted(self.source.kind)).await?;
+            self.send(WatchEvent::Interrupted(self.source.descriptor.kind)).await?;
             self.backoff.warn_once(&error);
         }
         self.backoff.back_off(refusal.map_or(Duration::ZERO, |refusal| refusal.retry_after)).await;

@@ -8,7 +8,7 @@ use internment::ArcIntern;
 use serde::Serialize;
 use uuid::Uuid;
 
-use crate::objects::{Id, Kind, Name};
+use crate::objects::Name;
 
 /// The `external_ids` pair that makes a row ours.
 pub const MARK: (&str, &str) = ("ovn-netpol/managed", "true");
@@ -19,6 +19,7 @@ pub const FORMAT: (&str, &str) = ("ovn-netpol/format", "1");
 pub mod key {
     pub const PURPOSE: &str = "ovn-netpol/purpose";
     pub const NAMESPACE: &str = "ovn-netpol/namespace";
+    pub const KIND: &str = "ovn-netpol/kind";
     pub const POLICY: &str = "ovn-netpol/policy";
     pub const DIRECTION: &str = "ovn-netpol/direction";
     pub const RULE: &str = "ovn-netpol/rule";
@@ -101,17 +102,6 @@ impl Pairs {
     fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         let mut strings = self.0.split('\0');
         std::iter::from_fn(move || strings.next().zip(strings.next()))
-    }
-
-    /// The Kubernetes object that these `external_ids` attribute their row to.
-    pub fn owner(&self) -> Option<Id> {
-        let [namespace, policy, node] = [key::NAMESPACE, key::POLICY, key::NODE].map(|key| self.get(key));
-        match (namespace, policy) {
-            (Some(namespace), Some(policy)) => Some(Id::new(Kind::NetworkPolicy, namespace, policy)),
-            (Some(namespace), None) => Some(Id::global(Kind::Namespace, namespace)),
-            (None, Some(policy)) => Some(Id::global(Kind::ClusterNetworkPolicy, policy)),
-            (None, None) => node.map(|node| Id::global(Kind::Node, node)),
-        }
     }
 }
 

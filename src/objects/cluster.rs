@@ -10,12 +10,12 @@ pub type Change = (Id, Option<Object>);
 
 /// One version of every object.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Cluster(BTreeMap<Id, Object>);
+pub struct Cluster(BTreeMap<Kind, BTreeMap<Id, Object>>);
 
 macro_rules! getter {
     ($name:ident, $record:ident) => {
         pub fn $name(&self, id: &Id) -> Option<&Arc<$record>> {
-            match self.0.get(id)? {
+            match self.get(id)? {
                 Object::$record(record) => Some(record),
                 _ => None,
             }
@@ -31,63 +31,70 @@ impl Cluster {
     getter!(switch, Switch);
 
     pub fn namespace(&self, name: &Name) -> Option<&Namespace> {
-        match self.0.get(&Id::global(Kind::Namespace, name.clone()))? {
-            Object::Namespace(namespace) => Some(namespace),
-            _ => None,
-        }
+        self.get(&Id::global(Kind::Namespace, name.clone()))?.as_namespace()
     }
 
     pub fn get(&self, id: &Id) -> Option<&Object> {
-        self.0.get(id)
+        self.0.get(&id.kind)?.get(id)
     }
 
     /// Stores or removes an object, and returns the version it replaces.
     pub fn set(&mut self, id: Id, object: Option<Object>) -> Option<Object> {
-        match object {
-            Some(object) => self.0.insert(id, object),
-            None => self.0.remove(&id),
+        let kind = id.kind;
+        let objects = self.0.entry(kind).or_default();
+        let old = match object {
+            Some(object) => objects.insert(id, object),
+            None => objects.remove(&id),
+        };
+        if objects.is_empty() {
+            self.0.remove(&kind);
         }
+        old
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Id, &Object)> {
-        self.0.iter()
+        self.0.values().flatten()
     }
 
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&Id, &Object)> {
-        self.0.range(Id::global(kind, "")..).take_while(move |(id, _)| id.kind == kind)
-    }
-
-    pub fn within<'a>(&'a self, kind: Kind, namespace: &'a Name) -> impl Iterator<Item = (&'a Id, &'a Object)> {
-        self.0
-            .range(Id::new(kind, namespace.clone(), "")..)
-            .take_while(move |(id, _)| id.kind == kind && id.namespace == *namespace)
+        self.0.get(&kind).into_iter().flatten()
     }
 
     pub fn pods(&self) -> impl Iterator<Item = (&Id, &Arc<Pod>)> {
-        self.of_kind(Kind::Pod).filter_map(as_pod)
+        self.of_kind(Kind::Pod).filter_map(|(id, object)| Some((id, object.as_pod()?)))
     }
 
     pub fn pods_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = (&'a Id, &'a Arc<Pod>)> {
-        self.within(Kind::Pod, namespace).filter_map(as_pod)
+        self.within(Kind::Pod, namespace).filter_map(|(id, object)| Some((id, object.as_pod()?)))
     }
 
-    pub fn policies(&self, kind: Kind) -> impl Iterator<Item = (&Id, &Arc<Policy>)> {
-        self.of_kind(kind).filter_map(|(id, object)| match object {
-            Object::Policy(policy) => Some((id, policy)),
-            _ => None,
-        })
+    /// The policies of every kind.
+    pub fn policies(&self) -> impl Iterator<Item = (&Id, &Arc<Policy>)> {
+        let objects = self.policy_kinds().flat_map(|kind| self.of_kind(kind));
+        objects.filter_map(|(id, object)| Some((id, object.as_policy()?)))
     }
-}
 
-fn as_pod<'a>((id, object): (&'a Id, &'a Object)) -> Option<(&'a Id, &'a Arc<Pod>)> {
-    match object {
-        Object::Pod(pod) => Some((id, pod)),
-        _ => None,
+    /// The policies of a namespace or, for the empty name, the cluster policies.
+    pub fn policies_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = (&'a Id, &'a Arc<Policy>)> {
+        let objects = self.policy_kinds().flat_map(|kind| self.within(kind, namespace));
+        objects.filter_map(|(id, object)| Some((id, object.as_policy()?)))
+    }
+
+    fn policy_kinds(&self) -> impl Iterator<Item = Kind> {
+        self.0.keys().copied().filter(|kind| kind.is_policy())
+    }
+
+    fn within<'a>(&'a self, kind: Kind, namespace: &'a Name) -> impl Iterator<Item = (&'a Id, &'a Object)> {
+        let objects =
+            self.0.get(&kind).into_iter().flat_map(move |all| all.range(Id::new(kind, namespace.clone(), "")..));
+        objects.take_while(move |(id, _)| id.namespace == *namespace)
     }
 }
 
 impl Extend<(Id, Object)> for Cluster {
     fn extend<I: IntoIterator<Item = (Id, Object)>>(&mut self, objects: I) {
-        self.0.extend(objects);
+        for (id, object) in objects {
+            self.set(id, Some(object));
+        }
     }
 }

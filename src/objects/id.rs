@@ -1,6 +1,8 @@
 //! What names an object and tells it from another of the same name.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use serde::Serialize;
 use uuid::Uuid;
@@ -62,21 +64,28 @@ pub enum Kind {
     Switch,
     PodPort,
     Pod,
-    NetworkPolicy,
-    ClusterNetworkPolicy,
+    Policy(&'static PolicyKind),
 }
 
 impl Kind {
-    /// The kinds that the API server holds.
-    pub const WATCHED: [Self; 5] =
-        [Self::Namespace, Self::Node, Self::Pod, Self::NetworkPolicy, Self::ClusterNetworkPolicy];
     /// The kinds that the northbound database holds.
     pub const MONITORED: [Self; 4] = [Self::NodePort, Self::RouterPort, Self::Switch, Self::PodPort];
+
+    pub fn is_policy(self) -> bool {
+        matches!(self, Self::Policy(_))
+    }
+
+    pub fn is_namespaced(self) -> bool {
+        matches!(self, Self::Pod | Self::PodPort | Self::Policy(PolicyKind { scope: Scope::Namespace, .. }))
+    }
 }
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        match self {
+            Self::Policy(kind) => f.write_str(kind.name),
+            other => fmt::Debug::fmt(other, f),
+        }
     }
 }
 
@@ -112,5 +121,64 @@ impl fmt::Display for Id {
 impl Serialize for Id {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+/// What the rest of the program knows of one API for policies.
+#[derive(Debug)]
+pub struct PolicyKind {
+    pub name: &'static str,
+    pub scope: Scope,
+    /// No two kinds share it. Of two policies with the same priority, that of the lower rank decides first.
+    pub rank: u8,
+}
+
+#[derive(Debug)]
+pub enum Scope {
+    Namespace,
+    /// The tag stands where a namespace would, in the names of rows and in ACL logs.
+    Cluster {
+        tag: &'static str,
+    },
+}
+
+impl PartialEq for PolicyKind {
+    fn eq(&self, other: &Self) -> bool {
+        self.rank == other.rank
+    }
+}
+
+impl Eq for PolicyKind {}
+
+impl PartialOrd for PolicyKind {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for PolicyKind {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.rank.cmp(&other.rank)
+    }
+}
+
+impl Hash for PolicyKind {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.rank.hash(state);
+    }
+}
+
+/// The object that a policy was read from.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PolicyRef {
+    pub kind: &'static PolicyKind,
+    /// Empty for a cluster policy.
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl PolicyRef {
+    pub fn id(&self) -> Id {
+        Id::new(Kind::Policy(self.kind), self.namespace.clone(), self.name.clone())
     }
 }

@@ -6,7 +6,7 @@
 //!                           northbound database:         PodPort  NodePort
 //! ```
 //!
-//! A record holds only what the compiler reads, so two versions of an object
+//! A record holds only what policy depends on, so two versions of an object
 //! that differ in anything else are equal and cause no work.
 
 mod address_text;
@@ -15,19 +15,25 @@ mod cluster;
 mod id;
 mod labels;
 mod logging;
+mod names;
 mod policy;
 mod ports;
 mod problem;
 mod records;
+mod selection;
+mod status;
 
 pub use address_text::{Cidr, parse_addresses};
 pub use addresses::{Block, Family, nth_address};
 pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
 pub use logging::{LOG_ANNOTATION, LogLevels};
-pub use policy::{Action, CONDITION, Condition, Direction, EndpointKind, Peer, Policy, Rule, Selection, Stage, Status};
+pub use names::{is_dns_label, is_dns_subdomain, is_label_text, is_port_name};
+pub use policy::{Action, Direction, Peer, Policy, Rule, Stage};
 pub use ports::{L4Port, NamedPort, PortRef, PortSet, Protocol};
+pub use selection::{EndpointKind, Network, Selection};
+pub use status::{CONDITION, Condition, Status, Verdict};
 
 pub use cluster::{Change, Cluster};
-pub use id::{Created, Id, Kind, Name, Uid};
+pub use id::{Created, Id, Kind, Name, PolicyKind, PolicyRef, Scope, Uid};
 pub use problem::{Problem, ProblemKind};
 pub use records::{Namespace, Node, NodeNetwork, Object, Pod, Port, Switch};

@@ -1,10 +1,10 @@
-//! One form for NetworkPolicy and ClusterNetworkPolicy.
+//! The one record that every kind of policy is read into.
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::{Block, Created, LogLevels, Name, PortRef, PortSet, Problem, Selector, Uid};
+use super::{Block, Created, LogLevels, Name, PolicyRef, PortRef, PortSet, Problem, Selection, Status, Uid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,62 +38,21 @@ pub enum Action {
     Pass,
 }
 
-/// In the order of evaluation. The numbers are OVN's ACL tiers.
+/// Where a policy decides, in the order of evaluation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub enum Stage {
-    Admin = 1,
-    NetworkPolicy = 2,
-    Baseline = 3,
+    /// Rules go in order, and the first that matches decides.
+    Admin,
+    /// A policy isolates its pods, and its rules then only allow.
+    #[serde(rename = "NetworkPolicy")]
+    Namespace,
+    /// As `Admin`, for the traffic that no earlier stage has decided.
+    Baseline,
 }
 
-/// What a selection chooses from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum EndpointKind {
-    Pod,
-    /// ovn-kubernetes: a node's addresses on the pod network, standing in the
-    /// host-network namespace. A selection of this class takes pods as well.
-    Host,
-    Node,
-    Gateway,
-    /// The ports of a pod switch that are not pods.
-    NonPodPorts,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Selection {
-    pub kind: EndpointKind,
-    pub namespaces: Selector,
-    pub labels: Selector,
-}
-
-impl Selection {
-    pub fn all(kind: EndpointKind) -> Self {
-        Self { kind, namespaces: Selector::default(), labels: Selector::default() }
-    }
-
-    pub fn pods(namespaces: Selector, labels: Selector) -> Self {
-        Self { kind: EndpointKind::Pod, namespaces, labels }
-    }
-
-    pub fn takes(&self, kind: EndpointKind) -> bool {
-        self.kind == kind || (self.kind, kind) == (EndpointKind::Host, EndpointKind::Pod)
-    }
-
-    pub fn is_impossible(&self) -> bool {
-        self.namespaces.is_impossible() || self.labels.is_impossible()
-    }
-}
-
-impl fmt::Display for Selection {
+impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { kind, namespaces, labels } = self;
-        match kind {
-            EndpointKind::Pod => write!(f, "pods {{{labels}}} in namespaces {{{namespaces}}}"),
-            EndpointKind::Host => write!(f, "everything in namespaces {{{namespaces}}}"),
-            EndpointKind::Node => write!(f, "nodes {{{labels}}}"),
-            EndpointKind::Gateway => f.write_str("gateways"),
-            EndpointKind::NonPodPorts => f.write_str("ports that are not pods"),
-        }
+        self.serialize(f)
     }
 }
 
@@ -125,51 +84,22 @@ impl Rule {
     }
 }
 
-/// The part of a status condition that says something.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Condition {
-    pub r#type: Name,
-    pub status: Name,
-    pub reason: Name,
-    pub message: String,
-    pub observed_generation: i64,
-    pub last_transition_time: Name,
-}
-
-impl Condition {
-    /// The node that it speaks for.
-    pub fn node(&self) -> Option<&str> {
-        self.r#type.strip_prefix(CONDITION)?.strip_prefix('-')
-    }
-}
-
-/// The type of our condition. With a database on each node, `-` and the node's name follow.
-pub const CONDITION: &str = "Enforced";
-
-/// What an edit of a policy's status needs to know of it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Status {
-    pub resource_version: Name,
-    /// The conditions of ovn-netpol, each with its index in the list.
-    pub ours: Vec<(usize, Condition)>,
-    /// How many conditions the list has, whoever wrote them.
-    pub length: usize,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
+    pub source: PolicyRef,
     pub uid: Uid,
     pub created: Created,
-    pub tier: Stage,
+    pub generation: i64,
+    pub stage: Stage,
+    /// Within its stage a lower number decides first. The namespace stage has no order.
+    pub priority: u16,
     pub subject: Selection,
     /// By direction. `None` where the policy does not govern that direction.
     pub rules: [Option<Box<[Rule]>>; 2],
-    pub problems: Vec<Problem>,
-    /// The rest is for cluster policies only.
-    pub priority: u16,
+    /// In the namespace stage, the namespace's levels count instead.
     pub log: LogLevels,
-    pub generation: i64,
+    pub problems: Vec<Problem>,
+    /// `None` if its kind has no conditions.
     pub status: Option<Box<Status>>,
 }
 

@@ -82,6 +82,18 @@ pub enum Object {
 }
 
 impl Object {
+    pub fn as_namespace(&self) -> Option<&Namespace> {
+        if let Self::Namespace(namespace) = self { Some(namespace) } else { None }
+    }
+
+    pub fn as_pod(&self) -> Option<&Arc<Pod>> {
+        if let Self::Pod(pod) = self { Some(pod) } else { None }
+    }
+
+    pub fn as_policy(&self) -> Option<&Arc<Policy>> {
+        if let Self::Policy(policy) = self { Some(policy) } else { None }
+    }
+
     pub fn problems(&self) -> &[Problem] {
         match self {
             Self::Namespace(namespace) => &namespace.problems,

@@ -13,7 +13,7 @@ use super::retry_queue::{LASTING, LockKey, Work};
 use super::{Engine, FailureReport, Report};
 use crate::index::Applied;
 use crate::northbound::rows::RowId;
-use crate::northbound::{TouchedParts, TouchedRows, Transaction};
+use crate::northbound::{Owner, TouchedParts, TouchedRows, Transaction};
 use crate::objects::{Change, Id, Kind};
 use crate::ovsdb::protocol::{Failure, Operation};
 
@@ -177,7 +177,7 @@ impl Engine {
     fn fail(&mut self, batch: Batch, Failure { index, reason }: Failure, now: Instant) {
         let keys: Vec<_> = batch.attempts.iter().map(|attempt| attempt.key.clone()).collect();
         let row = index.and_then(|index| batch.rows.get(index)).cloned();
-        let culprit = row.as_ref().and_then(|row| self.external_ids(row)?.owner());
+        let culprit = row.as_ref().and_then(|row| Owner::of(self.external_ids(row)?)?.id(&self.index.settings().kinds));
         self.undo(batch.attempts, batch.touched);
         let mut report = FailureReport { subject: String::new(), row, reason, keys: keys.len(), lasting: None };
         if let [key] = &keys[..] {
@@ -220,7 +220,7 @@ impl Engine {
 fn object_of(key: &LockKey) -> Option<Id> {
     match key {
         LockKey::Namespace(name) => Some(Id::global(Kind::Namespace, name.clone())),
-        LockKey::ClusterPolicy(name) => Some(Id::global(Kind::ClusterNetworkPolicy, name.clone())),
+        LockKey::ClusterPolicy(id) => Some(id.clone()),
         LockKey::Row(_) | LockKey::Topology => None,
     }
 }

@@ -83,7 +83,7 @@ impl Engine {
     }
 
     pub(super) fn owner(&self, id: &RowId) -> Option<LockKey> {
-        Some(LockKey::of_row(id, self.external_ids(id)?))
+        Some(LockKey::of_row(id, self.external_ids(id)?, &self.index.settings().kinds))
     }
 
     fn namespace_of(&self, member: Member) -> Option<LockKey> {

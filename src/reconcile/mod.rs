@@ -34,7 +34,6 @@ use attempt::Batch;
 use contest::Contests;
 pub use coverage::Coverage;
 use retry_queue::{LockKey, RetryQueue};
-pub use status::Verdict;
 
 /// Something worth a log line, a metric or an Event.
 #[derive(Debug)]
@@ -97,9 +96,9 @@ pub struct Engine {
 impl Engine {
     pub fn new(settings: Settings, size_limit: usize) -> Self {
         Self {
+            unlisted: settings.kinds.iter().copied().collect(),
             index: Index::new(settings, &Cluster::default()),
             replica: None,
-            unlisted: Kind::WATCHED.into(),
             leading: true,
             must_resync: true,
             unsynced: BTreeSet::new(),
@@ -183,7 +182,7 @@ impl Engine {
             }
             let key = LockKey::of_object(&id);
             // An edit of a policy may be the cure. Pod churn is not, and must not defeat the backoff.
-            if matches!(id.kind, Kind::Namespace | Kind::NetworkPolicy) {
+            if id.kind == Kind::Namespace || (id.kind.is_policy() && id.kind.is_namespaced()) {
                 self.queue.wake(&key);
             }
             let work = self.queue.work(key);

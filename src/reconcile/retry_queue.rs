@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use rustc_hash::FxHashMap;
 
-use crate::northbound::TouchedRows;
 use crate::northbound::rows::{Pairs, RowId};
+use crate::northbound::{Owner, TouchedRows};
 use crate::objects::{Change, Id, Kind, Name, Object};
 
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -27,7 +27,7 @@ pub enum LockKey {
     Row(RowId),
     /// Nodes, routers and switches.
     Topology,
-    ClusterPolicy(Name),
+    ClusterPolicy(Id),
     Namespace(Name),
 }
 
@@ -35,14 +35,14 @@ impl LockKey {
     pub fn of_object(id: &Id) -> Self {
         match id.kind {
             Kind::Namespace => Self::Namespace(id.name.clone()),
-            Kind::Pod | Kind::PodPort | Kind::NetworkPolicy => Self::Namespace(id.namespace.clone()),
-            Kind::ClusterNetworkPolicy => Self::ClusterPolicy(id.name.clone()),
-            Kind::Node | Kind::NodePort | Kind::RouterPort | Kind::Switch => Self::Topology,
+            _ if id.kind.is_namespaced() => Self::Namespace(id.namespace.clone()),
+            Kind::Policy(_) => Self::ClusterPolicy(id.clone()),
+            _ => Self::Topology,
         }
     }
 
-    pub fn of_row(id: &RowId, external_ids: &Pairs) -> Self {
-        match external_ids.owner() {
+    pub fn of_row(id: &RowId, external_ids: &Pairs, kinds: &[Kind]) -> Self {
+        match Owner::of(external_ids).and_then(|owner| owner.id(kinds)) {
             Some(owner) if owner.kind != Kind::Node => Self::of_object(&owner),
             _ => Self::Row(id.clone()),
         }
@@ -54,7 +54,7 @@ impl fmt::Display for LockKey {
         match self {
             Self::Row(id) => id.fmt(f),
             Self::Topology => f.write_str("nodes and switches"),
-            Self::ClusterPolicy(name) => write!(f, "{} {name}", Kind::ClusterNetworkPolicy),
+            Self::ClusterPolicy(id) => id.fmt(f),
             Self::Namespace(name) => write!(f, "{} {name}", Kind::Namespace),
         }
     }

@@ -4,16 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Engine, LockKey};
-use crate::objects::{Id, Kind, Object, Policy};
-
-/// What a cluster policy's status should say.
-pub struct Verdict {
-    pub id: Id,
-    pub policy: Arc<Policy>,
-    pub enforced: bool,
-    pub reason: String,
-    pub message: String,
-}
+use crate::objects::{Id, Name, Object, Policy, Verdict};
 
 impl Engine {
     /// The verdict on each cluster policy, or `None` if no status can have fallen out of date.
@@ -25,10 +16,11 @@ impl Engine {
         if !self.can_write() {
             return Some(Vec::new());
         }
-        let committed = self.index.cluster().policies(Kind::ClusterNetworkPolicy).map(|(id, _)| id.clone());
+        let no_namespace = Name::default();
+        let committed = self.index.cluster().policies_in(&no_namespace).map(|(id, _)| id.clone());
         // A policy that has never committed is in the queue only.
         let stuck = self.stuck.keys().filter_map(|key| match key {
-            LockKey::ClusterPolicy(name) => Some(Id::global(Kind::ClusterNetworkPolicy, name.clone())),
+            LockKey::ClusterPolicy(id) => Some(id.clone()),
             _ => None,
         });
         let ids: BTreeSet<_> = committed.chain(stuck).collect();
@@ -36,12 +28,11 @@ impl Engine {
     }
 
     pub fn unenforced_policies(&self) -> usize {
-        let cluster = self.index.cluster();
-        let flawed = cluster
-            .policies(Kind::NetworkPolicy)
-            .filter(|(id, policy)| !policy.problems.is_empty() || self.index.over_budget().contains_key(id));
-        let verdicts = cluster.policies(Kind::ClusterNetworkPolicy).filter_map(|(id, _)| self.verdict(id));
-        flawed.count() + verdicts.filter(|verdict| !verdict.enforced).count()
+        let is_unenforced = |(id, policy): &(&Id, &Arc<Policy>)| match policy.status {
+            Some(_) => self.verdict(id).is_some_and(|verdict| !verdict.enforced),
+            None => !policy.problems.is_empty() || self.index.over_budget().contains_key(id),
+        };
+        self.index.cluster().policies().filter(is_unenforced).count()
     }
 
     /// `None` while the policy is on its way to the database.
@@ -50,7 +41,14 @@ impl Engine {
         let key = LockKey::of_object(id);
         let verdict = |enforced, reason: &str, message: &str| {
             let (reason, message) = (reason.to_owned(), message.to_owned());
-            Some(Verdict { id: id.clone(), policy: policy.clone(), enforced, reason, message })
+            Some(Verdict {
+                policy: policy.source.clone(),
+                generation: policy.generation,
+                status: policy.status.as_deref()?.clone(),
+                enforced,
+                reason,
+                message,
+            })
         };
         if let Some(message) = self.stuck.get(&key) {
             return verdict(false, "TransactionFailed", message);
@@ -59,10 +57,10 @@ impl Engine {
             return None;
         }
         if !self.index.settings().tiers {
-            let message = "This OVN has no ACL tiers. ClusterNetworkPolicy needs OVN 23.06 or later.";
-            return verdict(false, "TiersUnsupported", message);
+            let message = format!("This OVN has no ACL tiers. {} needs OVN 23.06 or later.", id.kind);
+            return verdict(false, "TiersUnsupported", &message);
         }
-        if !self.index.has_priorities(&id.name) {
+        if !self.index.has_priorities(id) {
             return verdict(false, "TierFull", "The policies before this one use up the tier's 32,764 ACL priorities.");
         }
         let problems: Vec<_> = policy.problems.iter().filter(|problem| problem.affects_enforcement()).take(5).collect();

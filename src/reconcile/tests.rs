@@ -7,8 +7,9 @@ use serde_json::json;
 
 use super::Report;
 use crate::compile::Settings;
+use crate::kubernetes::kinds::known::*;
 use crate::objects::Change;
-use crate::objects::Kind::{self, Namespace, NetworkPolicy, Pod};
+use crate::objects::Kind::{Namespace, Pod};
 use crate::simulation::objects::*;
 use crate::simulation::{Answer, Sim, UNLIMITED};
 
@@ -40,8 +41,8 @@ fn race_01_a_port_is_in_the_deny_group_exactly_while_some_policy_selects_it() {
     let steps = [
         (allow("shop/one", "web", "db"), 1),
         (allow("shop/two", "api", "db"), 1),
-        (gone(NetworkPolicy, "shop/one"), 1),
-        (gone(NetworkPolicy, "shop/two"), 0),
+        (gone(NETWORK_POLICY, "shop/one"), 1),
+        (gone(NETWORK_POLICY, "shop/two"), 0),
     ];
     for (change, expected) in steps {
         // A second event for the same change must do nothing.
@@ -90,7 +91,7 @@ fn race_04_late_events_bring_no_rows_back_for_a_deleted_namespace() {
     sim.change_and_deliver(gone(Namespace, "shop"));
     sim.flush();
     let commits = sim.commits;
-    assert!(sim.deliver(NetworkPolicy));
+    assert!(sim.deliver(NETWORK_POLICY));
     assert!(sim.deliver(Pod));
     sim.flush();
     assert_eq!((sim.picture().0.len(), sim.commits), (0, commits));
@@ -113,14 +114,14 @@ fn race_05_a_log_level_set_while_a_policy_is_being_created_is_kept() {
 
 #[test]
 fn race_06_a_deletion_that_fails_or_follows_its_namespace_leaves_no_rows() {
-    for first in [gone(Namespace, "shop"), gone(NetworkPolicy, "shop/in")] {
+    for first in [gone(Namespace, "shop"), gone(NETWORK_POLICY, "shop/in")] {
         let mut sim = shop_with([allow("shop/in", "web", "db")]);
         let whole = sim.picture();
         sim.change_and_deliver(first);
         fail_once(&mut sim);
         assert_eq!(sim.picture(), whole);
         sim.change(gone(Namespace, "shop"));
-        sim.change(gone(NetworkPolicy, "shop/in"));
+        sim.change(gone(NETWORK_POLICY, "shop/in"));
         sim.converge();
         assert!(sim.picture().0.is_empty());
     }
@@ -153,7 +154,7 @@ fn race_08_a_retry_after_its_policy_was_deleted_leaves_nothing() {
     sim.create([pod("lab/new", "web", "10.0.0.3")]);
     sim.deliver(Pod);
     sim.send();
-    sim.change_and_deliver(gone(NetworkPolicy, "shop/in"));
+    sim.change_and_deliver(gone(NETWORK_POLICY, "shop/in"));
     sim.converge();
     assert!(sim.picture().0.is_empty());
     assert!(sim.complaints().is_empty());
@@ -161,7 +162,7 @@ fn race_08_a_retry_after_its_policy_was_deleted_leaves_nothing() {
     // The policy is deleted while its creation is in flight, and that then fails.
     sim.change_and_deliver(allow("shop/in", "web", "db"));
     sim.send();
-    sim.change_and_deliver(gone(NetworkPolicy, "shop/in"));
+    sim.change_and_deliver(gone(NETWORK_POLICY, "shop/in"));
     sim.serve(Answer::Refuse);
     let commits = sim.commits;
     sim.converge();
@@ -196,7 +197,7 @@ fn race_10_nothing_outlives_its_object() {
         let home = format!("ns{cycle}");
         let (pod_path, policy_path) = (format!("{home}/pod"), format!("{home}/policy"));
         sim.create([namespace(&home, &home, ""), pod(&pod_path, &home, "10.0.0.9"), allow(&policy_path, &home, &home)]);
-        while Kind::WATCHED.into_iter().any(|kind| sim.deliver(kind)) {}
+        while watched().into_iter().any(|kind| sim.deliver(kind)) {}
         if cycle % 10 == 0 {
             fail_once(&mut sim);
             sim.wait(Duration::from_secs(1));
@@ -204,7 +205,7 @@ fn race_10_nothing_outlives_its_object() {
         sim.flush();
         assert!(sim.leader.engine.footprint() > start);
         sim.remove_port(&pod_path);
-        let mut deletions = [gone(Namespace, &home), gone(Pod, &pod_path), gone(NetworkPolicy, &policy_path)];
+        let mut deletions = [gone(Namespace, &home), gone(Pod, &pod_path), gone(NETWORK_POLICY, &policy_path)];
         deletions.rotate_left(cycle % 3);
         deletions.into_iter().for_each(|deletion| sim.change_and_deliver(deletion));
         sim.flush();
@@ -234,7 +235,7 @@ fn race_11_a_pod_waits_for_its_policys_group_to_be_committed() {
 fn race_12_no_pod_is_missed_wherever_start_up_ends() {
     const PODS: usize = 6;
     // Whichever of the lists or the replica comes last, and after whichever pod, with one key a transaction or all.
-    for (last, position, size) in (0..=Kind::WATCHED.len())
+    for (last, position, size) in (0..=watched().len())
         .flat_map(|last| (0..=PODS).flat_map(move |position| [1, UNLIMITED].map(|size| (last, position, size))))
     {
         let mut sim = Sim::new(Settings::for_tests(), size);
@@ -242,11 +243,11 @@ fn race_12_no_pod_is_missed_wherever_start_up_ends() {
         sim.converge();
         let (before, commits) = (sim.picture(), sim.commits);
         sim.crash();
-        let arrive = |sim: &mut Sim, source: usize| match Kind::WATCHED.get(source) {
+        let arrive = |sim: &mut Sim, source: usize| match watched().get(source) {
             Some(kind) => sim.list(*kind),
             None => sim.connect(),
         };
-        (0..=Kind::WATCHED.len()).filter(|source| *source != last).for_each(|source| arrive(&mut sim, source));
+        (0..=watched().len()).filter(|source| *source != last).for_each(|source| arrive(&mut sim, source));
         for index in 0..=PODS {
             if index == position {
                 assert_eq!(sim.picture(), before, "something was written before start-up ended");
@@ -271,10 +272,10 @@ fn race_13_a_shared_set_outlasts_its_last_user_and_failures_name_their_cause() {
     sim.converge();
     // Both policies go while the controller is down, and it can remove only one of them.
     sim.crash();
-    sim.change(gone(NetworkPolicy, "shop/in"));
-    sim.change(gone(NetworkPolicy, "lab/in"));
+    sim.change(gone(NETWORK_POLICY, "shop/in"));
+    sim.change(gone(NETWORK_POLICY, "lab/in"));
     sim.refuse_changes_to("np_lab_in_");
-    Kind::WATCHED.into_iter().for_each(|kind| sim.list(kind));
+    watched().into_iter().for_each(|kind| sim.list(kind));
     sim.connect();
     sim.flush();
     assert!(sim.has_address("10.0.0.2"));
@@ -318,7 +319,7 @@ fn race_15_editing_the_only_policy_is_one_commit() {
     sim.change_and_deliver(policy("shop/in", json!({"ingress": [{"from": [{"namespaceSelector": {}}]}]})));
     fail_once(&mut sim);
     // Even a deletion and a creation are one, if both arrive before the attempt.
-    sim.change_and_deliver(gone(NetworkPolicy, "shop/in"));
+    sim.change_and_deliver(gone(NETWORK_POLICY, "shop/in"));
     sim.change_and_deliver(allow("shop/renamed", "web", "db"));
     sim.converge();
     assert_eq!((sim.commits, sim.groups_of("shop/db", DENY)), (commits + 1, 1));
@@ -329,8 +330,8 @@ fn a_policy_created_and_deleted_within_one_batch_stays_deleted() {
     let mut sim = shop_with([]);
     sim.cut();
     sim.change(allow("shop/in", "web", "db"));
-    sim.change(gone(NetworkPolicy, "shop/in"));
-    sim.deliver_all(NetworkPolicy);
+    sim.change(gone(NETWORK_POLICY, "shop/in"));
+    sim.deliver_all(NETWORK_POLICY);
     sim.converge();
     assert_eq!(sim.commits, 0);
 }

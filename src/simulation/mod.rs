@@ -21,6 +21,7 @@ use crate::reconcile::Report;
 
 use controller::{Controller, Message};
 use database::{Database, PORTS, is_ours};
+use objects::watched;
 pub use picture::Picture;
 
 /// A transaction size that nothing here reaches.
@@ -181,7 +182,7 @@ impl Sim {
         }
         let mut sent = 0;
         while let Some(transaction) = engine.next(self.now) {
-            assert_eq!(watches.len(), Kind::WATCHED.len(), "a write before every kind was listed");
+            assert_eq!(watches.len(), watched().len(), "a write before every kind was listed");
             connection.as_mut().expect("a write with no connection").to_server.push_back(transaction);
             sent += 1;
         }
@@ -272,7 +273,7 @@ impl Sim {
         if self.leader.connection.is_none() {
             self.connect();
         }
-        for kind in Kind::WATCHED {
+        for kind in watched() {
             if !self.leader.watches.contains_key(&kind) {
                 self.list(kind);
             }

@@ -5,10 +5,15 @@ use std::cell::Cell;
 use serde_json::{Value, json};
 
 use crate::cni::CniName;
-use crate::kubernetes::kinds::Decoder;
+use crate::kubernetes::kinds;
+use crate::kubernetes::kinds::known::*;
 use crate::objects::{Change, Id, Kind, LOG_ANNOTATION, Object};
 
 thread_local!(static LAST_UID: Cell<u64> = const { Cell::new(0) });
+
+pub fn watched() -> Vec<Kind> {
+    kinds::all().map(|descriptor| descriptor.kind).collect()
+}
 
 pub fn id(kind: Kind, path: &str) -> Id {
     let (namespace, name) = path.split_once('/').unwrap_or(("", path));
@@ -31,7 +36,7 @@ pub fn object_under(cni: CniName, kind: Kind, path: &str, mut body: Value) -> Ch
     {
         body["metadata"][field] = value.into();
     }
-    (id, Decoder { cni: cni.bare() }.decode(kind, body).unwrap().object)
+    (id, kinds::describe(kind).unwrap().decode(body.to_string().as_bytes(), &*cni.bare()).unwrap().object)
 }
 
 pub fn uid(object: &Object) -> String {
@@ -61,7 +66,7 @@ pub fn app(name: &str) -> Value {
 }
 
 pub fn policy(path: &str, spec: Value) -> Change {
-    object(Kind::NetworkPolicy, path, json!({"spec": spec}))
+    object(NETWORK_POLICY, path, json!({"spec": spec}))
 }
 
 /// Lets app `from` of any namespace reach app `to`.

@@ -22,7 +22,7 @@ impl Scope {
         match id.kind {
             Kind::Namespace => Self::Namespace(id.name.clone()),
             _ if !id.namespace.is_empty() => Self::Namespace(id.namespace.clone()),
-            Kind::ClusterNetworkPolicy => Self::ClusterPolicy(id.clone()),
+            Kind::Policy(_) => Self::ClusterPolicy(id.clone()),
             _ => Self::NodesAndSwitches,
         }
     }

@@ -8,10 +8,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::objects::{app, gone, namespace, object, object_under, pod_body, policy, uid};
+use super::objects::{app, gone, namespace, object, object_under, pod_body, policy, uid, watched};
 use super::{Answer, Sim, UNLIMITED};
 use crate::cni::{CniName, CniOptions};
 use crate::compile::{Budget, Settings};
+use crate::kubernetes::kinds::known::*;
 use crate::objects::Kind;
 
 const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
@@ -72,7 +73,7 @@ impl Schedule {
         if self.rng.u8(..5) == 0 {
             return self.step_standby();
         }
-        let (kind, roll) = (self.pick(&Kind::WATCHED), self.rng.u8(..200));
+        let (kind, roll) = (self.pick(&watched()), self.rng.u8(..200));
         let batch = self.pick(&[1, 1, 2, 3, usize::MAX]);
         let sim = &mut self.sim;
         let what = match roll {
@@ -80,7 +81,7 @@ impl Schedule {
             _ if !sim.leader.watches.contains_key(&kind) => ("first list", sim.list(kind)),
             _ if sim.leader.connection.is_none() && roll % 2 == 0 => ("connect", sim.connect()),
             50..95 => {
-                let kinds = [kind, Kind::Pod, Kind::NetworkPolicy];
+                let kinds = [kind, Kind::Pod, NETWORK_POLICY];
                 ("deliver", _ = kinds.into_iter().any(|kind| sim.leader.deliver(kind, batch, sim.now)))
             }
             95..125 => ("send", _ = sim.send()),
@@ -104,7 +105,7 @@ impl Schedule {
 
     /// The standby hears of changes less often than the leader, and so in larger batches.
     fn step_standby(&mut self) {
-        let (kind, roll) = (self.pick(&Kind::WATCHED), self.rng.u8(..40));
+        let (kind, roll) = (self.pick(&watched()), self.rng.u8(..40));
         let sim = &mut self.sim;
         let what = match roll {
             _ if !sim.standby.watches.contains_key(&kind) => ("first list", sim.standby.list(kind, &sim.api, sim.now)),
@@ -153,7 +154,7 @@ impl Schedule {
                     self.sim.api.get(&super::objects::id(Kind::Pod, &path)).filter(|_| self.rng.u8(..4) == 0).map(uid);
                 return self.sim.add_port(&path, &addresses, pod.as_deref());
             }
-            26..29 => gone(Kind::NetworkPolicy, &path),
+            26..29 => gone(NETWORK_POLICY, &path),
             29..37 => {
                 let ports =
                     json!([{"port": if self.rng.u8(..3) == 0 { json!("web") } else { json!(self.rng.u8(1..3)) }}]);
@@ -179,12 +180,12 @@ impl Schedule {
                 let address = self.pick(&["10.0.0.4", "10.0.0.254"]);
                 return self.sim.add_node_port(node, address);
             }
-            41 => gone(Kind::ClusterNetworkPolicy, cluster_policy),
+            41 => gone(CLUSTER_NETWORK_POLICY, cluster_policy),
             _ => {
                 let rule = json!({"action": self.pick(&["Accept", "Deny", "Pass"]), "from": [{"pods": self.pods()}]});
                 let to_nodes = json!({"action": "Deny", "to": [{"nodes": self.selector()}]});
                 let spec = json!({"tier": self.pick(&["Admin", "Baseline"]), "priority": self.rng.u8(..2), "subject": {"pods": self.pods()}, "ingress": [rule], "egress": [to_nodes]});
-                object(Kind::ClusterNetworkPolicy, cluster_policy, json!({"spec": spec}))
+                object(CLUSTER_NETWORK_POLICY, cluster_policy, json!({"spec": spec}))
             }
         };
         if self.verbose {

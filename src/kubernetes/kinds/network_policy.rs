@@ -1,19 +1,31 @@
-//! networking.k8s.io/v1 NetworkPolicy, with the API server's defaults and checks.
+//! NetworkPolicy, with the API server's defaults and checks.
 
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::selector::{LabelSelector, is_port_name};
-use super::spec::Checked;
-use super::{Converted, Metadata, Ports, Problems, indexed};
+use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
+use crate::cni::Cni;
+use crate::kubernetes::fields::{Checked, LabelSelector, Metadata, Ports, Problems, indexed};
 use crate::objects::{
-    Action, Block, LogLevels, Name, Object, Peer, Policy, PortRef, PortSet, Rule, Selection, Selector, Stage,
+    Action, Block, Kind, LogLevels, Name, Object, Peer, Policy, PolicyKind, PortRef, PortSet, Rule, Scope, Selection,
+    Selector, Stage, is_port_name,
+};
+
+const KIND: &PolicyKind = &PolicyKind { name: "NetworkPolicy", scope: Scope::Namespace, rank: 0 };
+
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    kind: Kind::Policy(KIND),
+    api_version: "networking.k8s.io/v1",
+    plural: "networkpolicies",
+    installation: Installation::BuiltIn,
+    list_limits: &[],
+    decoder: Decoder::of::<NetworkPolicy>(),
 };
 
 #[derive(Deserialize)]
-pub struct NetworkPolicy {
+struct NetworkPolicy {
     metadata: Metadata,
     #[serde(default)]
     spec: Checked<Spec>,
@@ -65,8 +77,8 @@ struct PortSpec {
     end_port: Option<i64>,
 }
 
-impl NetworkPolicy {
-    pub(super) fn convert(self) -> Converted {
+impl Resource for NetworkPolicy {
+    fn convert(self, _cni: &dyn Cni) -> Converted {
         let Self { metadata, spec: checked } = self;
         let (spec, mut problems) = (&checked.known, Problems::default());
         let home = Selector::namespace(&metadata.namespace);
@@ -104,8 +116,9 @@ impl NetworkPolicy {
             Selector::default()
         });
         let policy = Policy {
+            source: metadata.source(KIND),
             uid: metadata.uid(),
-            tier: Stage::NetworkPolicy,
+            stage: Stage::Namespace,
             subject: Selection::pods(home, pods),
             rules,
             problems: problems.into_first_few(),

@@ -1,12 +1,13 @@
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
+use super::known::*;
 use super::*;
 use crate::cni::CniName;
-use crate::objects::{Action, Direction, Peer, Pod, Policy};
+use crate::objects::{Action, Direction, Object, Peer, Pod, Policy};
 
 fn decode(cni: CniName, kind: Kind, object: Value) -> Option<Object> {
-    Decoder { cni: cni.bare() }.decode(kind, object).unwrap().object
+    describe(kind).unwrap().decode(object.to_string().as_bytes(), &*cni.bare()).unwrap().object
 }
 
 fn pod(cni: CniName, object: Value) -> Pod {
@@ -38,15 +39,14 @@ fn a_pod_has_the_annotated_address_only_until_its_status_has_one() {
 #[test]
 fn what_a_network_policy_gets_wrong_allows_nothing_and_still_isolates() {
     let bad_peers = json!([{}, {"ipBlock": {"cidr": "10.0.0.0/8", "except": ["nonsense"]}}]);
-    let flawed =
-        policy(Kind::NetworkPolicy, json!({"ingress": [{"from": bad_peers}, {"ports": [{"protocol": "ICMP"}]}]}));
+    let flawed = policy(NETWORK_POLICY, json!({"ingress": [{"from": bad_peers}, {"ports": [{"protocol": "ICMP"}]}]}));
     let [by_peer, by_port] = flawed.rules(Direction::Ingress) else { panic!("two rules") };
     assert!(by_peer.peers.is_empty());
     assert!(by_port.ports.is_empty());
     assert_eq!(flawed.problems.len(), 3);
 
     let selector = json!({"matchExpressions": [{"key": "a", "operator": "Near"}]});
-    let flawed = policy(Kind::NetworkPolicy, json!({"podSelector": selector, "ingress": [{}]}));
+    let flawed = policy(NETWORK_POLICY, json!({"podSelector": selector, "ingress": [{}]}));
     assert!(flawed.governs(Direction::Ingress));
     assert!(flawed.rules(Direction::Ingress).is_empty());
     assert_eq!(flawed.subject.labels.requirements(), []);
@@ -56,7 +56,7 @@ fn what_a_network_policy_gets_wrong_allows_nothing_and_still_isolates() {
 fn a_cluster_rule_with_an_unknown_peer_accepts_nothing_or_denies_all() {
     let rule = |action| json!({"action": action, "to": [{"namespaces": {}}, {"future": {}}], "protocols": [{"destinationNamedPort": "a"}]});
     let spec = json!({"tier": "Admin", "priority": 0, "subject": {"namespaces": {}}, "egress": [rule("Accept"), rule("Deny"), rule("Pass")]});
-    let flawed = policy(Kind::ClusterNetworkPolicy, spec);
+    let flawed = policy(CLUSTER_NETWORK_POLICY, spec);
     let rules: Vec<_> = flawed
         .rules(Direction::Egress)
         .iter()
@@ -74,7 +74,7 @@ fn an_unknown_field_spoils_its_own_rule_and_no_other() {
     let peers = json!([{"podSelector": {}, "serviceAccountSelector": {}}]);
     let mut rules = vec![json!({}); 11];
     (rules[1], rules[2], rules[3]) = (json!({"ports": ports}), json!({"from": peers}), json!({"when": "never"}));
-    let flawed = policy(Kind::NetworkPolicy, json!({"ingress": rules}));
+    let flawed = policy(NETWORK_POLICY, json!({"ingress": rules}));
     let spoilt = (0..11).filter(|index| flawed.rules(Direction::Ingress)[*index].peers.is_empty());
     assert_eq!(spoilt.collect::<Vec<_>>(), [1, 2, 3]);
     assert_eq!(
@@ -85,12 +85,12 @@ fn an_unknown_field_spoils_its_own_rule_and_no_other() {
 
 #[test]
 fn an_unknown_field_outside_the_rules_leaves_only_what_denies() {
-    let flawed = policy(Kind::NetworkPolicy, json!({"podSelector": {"matchNames": ["a"]}, "ingress": [{}]}));
+    let flawed = policy(NETWORK_POLICY, json!({"podSelector": {"matchNames": ["a"]}, "ingress": [{}]}));
     assert_eq!(*flawed.rules(Direction::Ingress)[0].peers, []);
 
     let rules = ["Accept", "Pass", "Deny"].map(|action| json!({"action": action, "from": [{"namespaces": {}}]}));
     let spec = json!({"tier": "Admin", "priority": 0, "subject": {"namespaces": {}}, "ingress": rules, "until": 1});
-    let flawed = policy(Kind::ClusterNetworkPolicy, spec);
+    let flawed = policy(CLUSTER_NETWORK_POLICY, spec);
     let rules: Vec<_> = flawed.rules(Direction::Ingress).iter().map(|rule| (rule.action, rule.peers.len())).collect();
     assert_eq!(rules, [(Action::Allow, 0), (Action::Deny, 1), (Action::Deny, 1)]);
 }
@@ -100,7 +100,7 @@ fn a_cluster_rule_may_list_ports_as_the_older_crd_does() {
     let ports = json!([{"portNumber": {"port": 80}}, {"portRange": {"protocol": "UDP", "start": 1, "end": 9}}, {"namedPort": "web"}]);
     let rule = json!({"action": "Accept", "from": [{"namespaces": {}}], "ports": ports});
     let spec = json!({"tier": "Admin", "priority": 0, "subject": {"namespaces": {}}, "ingress": [rule]});
-    let older = policy(Kind::ClusterNetworkPolicy, spec);
+    let older = policy(CLUSTER_NETWORK_POLICY, spec);
     assert_eq!(older.problems, []);
     assert_eq!(older.rules(Direction::Ingress)[0].ports.parts(), ["80/tcp", "1-9/udp"]);
     assert_eq!(older.rules(Direction::Ingress)[0].named_ports[0].name, "web");
@@ -116,7 +116,7 @@ fn the_tests_crd_is_made_from_our_types() {
         }
     });
     let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true).with_transform(plain);
-    let spec = settings.into_generator().into_root_schema_for::<cluster_policy::Spec>();
+    let spec = settings.into_generator().into_root_schema_for::<cluster_network_policy::Spec>();
     let condition: Value =
         (serde_json::to_value(crate::objects::Condition::default()).unwrap().as_object().unwrap().iter())
             .map(|(field, value)| (field, json!({"type": if value.is_string() { "string" } else { "integer" }})))
@@ -125,7 +125,7 @@ fn the_tests_crd_is_made_from_our_types() {
         "type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"],
         "items": {"type": "object", "required": ["type"], "properties": condition},
     });
-    let (group, version) = CLUSTER_POLICY_API.split_once('/').unwrap();
+    let (group, version) = cluster_network_policy::DESCRIPTOR.api_version.split_once('/').unwrap();
     let schema = json!({"type": "object", "properties": {"spec": spec, "status": {"type": "object", "properties": {"conditions": conditions}}}});
     let crd = json!({
         "apiVersion": "apiextensions.k8s.io/v1",

@@ -1,4 +1,4 @@
-//! Namespaces, nodes and pods.
+//! Pods.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,65 +6,22 @@ use std::sync::Arc;
 use serde::Deserialize;
 use smol_str::format_smolstr;
 
-use super::{Converted, Metadata, Problems};
+use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
 use crate::cni::Cni;
-use crate::objects::{self, Family, L4Port, NAMESPACE_LABEL, Name, NamedPort, Object, Protocol, parse_addresses};
+use crate::kubernetes::fields::Metadata;
+use crate::objects::{self, Family, Kind, L4Port, Name, NamedPort, Object, Protocol, parse_addresses};
+
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    kind: Kind::Pod,
+    api_version: "v1",
+    plural: "pods",
+    installation: Installation::BuiltIn,
+    list_limits: &[],
+    decoder: Decoder::of::<Pod>(),
+};
 
 #[derive(Deserialize)]
-pub struct Namespace {
-    metadata: Metadata,
-}
-
-impl Namespace {
-    pub(super) fn convert(self) -> Converted {
-        let mut metadata = self.metadata;
-        let mut problems = Problems::default();
-        let log = metadata.log_levels(&mut problems);
-        let mut labels = std::mem::take(&mut metadata.labels);
-        labels.insert(NAMESPACE_LABEL.into(), metadata.name.clone());
-        let namespace = objects::Namespace { uid: metadata.uid(), labels: labels.into(), log, problems: problems.0 };
-        (metadata, Some(Object::Namespace(Arc::new(namespace))))
-    }
-}
-
-#[derive(Deserialize)]
-pub struct Node {
-    metadata: Metadata,
-    #[serde(default)]
-    status: NodeStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeStatus {
-    addresses: Vec<NodeAddress>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeAddress {
-    r#type: Name,
-    address: Name,
-}
-
-impl Node {
-    pub(super) fn convert(self, cni: &dyn Cni) -> Converted {
-        let Self { mut metadata, status } = self;
-        let of_type = |wanted| {
-            parse_addresses(status.addresses.iter().filter(|a| a.r#type == wanted).map(|a| a.address.as_str())).into()
-        };
-        let node = objects::Node {
-            internal: of_type("InternalIP"),
-            external: of_type("ExternalIP"),
-            network: cni.node_network(&metadata.annotations),
-            labels: std::mem::take(&mut metadata.labels).into(),
-        };
-        (metadata, Some(Object::Node(Arc::new(node))))
-    }
-}
-
-#[derive(Deserialize)]
-pub struct Pod {
+struct Pod {
     metadata: Metadata,
     #[serde(default)]
     spec: PodSpec,
@@ -112,8 +69,8 @@ struct PodIp {
     ip: Name,
 }
 
-impl Pod {
-    pub(super) fn convert(self, cni: &dyn Cni) -> Converted {
+impl Resource for Pod {
+    fn convert(self, cni: &dyn Cni) -> Converted {
         let Self { mut metadata, spec, status } = self;
         // A finished pod no longer owns the address that its status still shows.
         if spec.host_network || matches!(status.phase.as_str(), "Succeeded" | "Failed") {

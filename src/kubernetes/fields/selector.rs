@@ -1,11 +1,11 @@
-//! Label selectors, and Kubernetes' rules for names.
+//! Label selectors, as objects and as `kubectl` write them.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
 use super::{Problems, indexed};
-use crate::objects::{Name, Operator, Requirement, Selector};
+use crate::objects::{Name, Operator, Requirement, Selector, is_dns_subdomain, is_label_text};
 
 #[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -25,7 +25,7 @@ struct Expression {
 }
 
 impl LabelSelector {
-    pub(super) fn convert(&self, field: &str, problems: &mut Problems) -> Option<Selector> {
+    pub fn convert(&self, field: &str, problems: &mut Problems) -> Option<Selector> {
         let mut requirements = Vec::new();
         for (key, value) in &self.match_labels {
             let checked = requirement(key, "In", std::slice::from_ref(value));
@@ -89,30 +89,4 @@ pub fn parse_selector(text: &str) -> Result<Selector, String> {
         }
     });
     Ok(Selector::new(requirements.collect::<Result<Vec<_>, _>>()?))
-}
-
-fn is_word(text: &str, edge: fn(u8) -> bool, inner: &[u8]) -> bool {
-    let bytes = text.as_bytes();
-    bytes.first().zip(bytes.last()).is_some_and(|(first, last)| edge(*first) && edge(*last))
-        && bytes.iter().all(|b| edge(*b) || inner.contains(b))
-}
-
-fn is_lowercase_word(text: &str) -> bool {
-    is_word(text, |b| b.is_ascii_lowercase() || b.is_ascii_digit(), b"-")
-}
-
-fn is_label_text(text: &str) -> bool {
-    text.len() <= 63 && is_word(text, |b| b.is_ascii_alphanumeric(), b"-_.")
-}
-
-pub fn is_dns_label(text: &str) -> bool {
-    text.len() <= 63 && is_lowercase_word(text)
-}
-
-pub fn is_dns_subdomain(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(is_lowercase_word)
-}
-
-pub(super) fn is_port_name(text: &str) -> bool {
-    text.len() <= 15 && is_lowercase_word(text) && !text.contains("--") && text.bytes().any(|b| b.is_ascii_lowercase())
 }

@@ -1,0 +1,119 @@
+//! What the kinds that administrators write have in common: a subject, ordered rules and a status.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::admin_rules::RuleReader;
+use super::{Checked, Dialect, EgressRule, IngressRule, Metadata, Problems, Subject, indexed};
+use crate::objects::{
+    Action, CONDITION, Condition, Object, Policy, PolicyKind, Rule, Selection, Selector, Stage, Status,
+};
+
+/// The spec of one such kind.
+pub trait AdminSpec: DeserializeOwned + Default {
+    const KIND: &'static PolicyKind;
+    const DIALECT: Dialect;
+
+    /// `None` if the policy has no valid place in the order of evaluation.
+    fn place(&self, name: &str, problems: &mut Problems) -> Option<Place>;
+
+    fn parts(&self) -> (&Subject, &[IngressRule], &[EgressRule]);
+}
+
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub stage: Stage,
+    pub priority: u16,
+}
+
+impl Place {
+    pub const MAX_PRIORITY: u16 = 1000;
+
+    pub fn read_priority(written: Option<i32>, problems: &mut Problems) -> Option<u16> {
+        let priority = written.and_then(|number| number.try_into().ok()).filter(|number| *number <= Self::MAX_PRIORITY);
+        priority.or_else(|| {
+            problems.invalid("spec.priority", format!("a number from 0 to {} is required", Self::MAX_PRIORITY))
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "S: AdminSpec")]
+pub struct AdminPolicy<S> {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: Checked<S>,
+    #[serde(default)]
+    status: Conditions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Conditions {
+    conditions: Vec<Condition>,
+}
+
+impl<S: AdminSpec> AdminPolicy<S> {
+    pub fn into_record(self) -> (Metadata, Object) {
+        let Self { metadata, spec, status } = self;
+        let mut problems = Problems::default();
+        let effect = "the rules of this policy that allow match nothing, and those that pass deny";
+        let is_understood = problems.unknown_fields(&spec.unknown_outside_rules(), effect);
+        let place = spec.known.place(&metadata.name, &mut problems);
+        let (subject, ingress, egress) = spec.known.parts();
+        let subject = subject.convert("spec.subject", &mut problems);
+
+        let mut read = |field: String, convert: &dyn Fn(RuleReader) -> Rule| {
+            let unknown_fields = spec.unknown_in(&field);
+            let rule =
+                convert(RuleReader { dialect: &S::DIALECT, field: &field, unknown_fields, problems: &mut problems });
+            if is_understood { rule } else { only_deny(rule) }
+        };
+        let ingress: Box<[_]> =
+            indexed("spec.ingress", ingress).map(|(field, rule)| read(field, &|reader| reader.ingress(rule))).collect();
+        let egress: Box<[_]> =
+            indexed("spec.egress", egress).map(|(field, rule)| read(field, &|reader| reader.egress(rule))).collect();
+        let max_rules = S::DIALECT.max_rules;
+        for (field, rules) in [("spec.ingress", &ingress), ("spec.egress", &egress)] {
+            if rules.len() > max_rules {
+                problems.invalid::<()>(field, format!("a policy has at most {max_rules} rules a direction"));
+            }
+        }
+
+        // With no place in the order, or no known subject, a policy applies to nothing.
+        let subject = place.and(subject).unwrap_or_else(|| Selection::pods(Selector::nothing(), Selector::default()));
+        let Place { stage, priority } = place.unwrap_or(Place { stage: Stage::Admin, priority: Place::MAX_PRIORITY });
+        let policy = Policy {
+            source: metadata.source(S::KIND),
+            uid: metadata.uid(),
+            created: metadata.created(),
+            generation: metadata.generation,
+            stage,
+            priority,
+            subject,
+            rules: [Some(ingress), Some(egress)],
+            log: metadata.log_levels(&mut problems),
+            problems: problems.into_first_few(),
+            status: Some(Box::new(status.convert(&metadata))),
+        };
+        (metadata, Object::Policy(Arc::new(policy)))
+    }
+}
+
+fn only_deny(rule: Rule) -> Rule {
+    match rule.action {
+        Action::Allow => Rule { peers: Box::default(), ..rule },
+        Action::Deny | Action::Pass => Rule { action: Action::Deny, ..rule },
+    }
+}
+
+impl Conditions {
+    fn convert(self, metadata: &Metadata) -> Status {
+        let length = self.conditions.len();
+        let is_ours = |condition: &Condition| condition.r#type == CONDITION || condition.node().is_some();
+        let ours = self.conditions.into_iter().enumerate().filter(|(_, condition)| is_ours(condition));
+        Status { resource_version: metadata.resource_version.clone(), ours: ours.collect(), length }
+    }
+}

@@ -1,0 +1,93 @@
+//! What we must know of a kind in order to watch it, read it and report on it.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::cni::Cni;
+use crate::kubernetes::fields::{AdminPolicy, AdminSpec, Metadata, field_path};
+use crate::objects::{Id, Kind, Name, Object};
+
+pub struct Descriptor {
+    pub kind: Kind,
+    pub api_version: &'static str,
+    pub plural: &'static str,
+    pub installation: Installation,
+    /// The most items that its CRD allows in the lists with these names. Only files are held
+    /// to these, so that a later CRD may raise them.
+    pub list_limits: &'static [(&'static str, usize)],
+    pub(super) decoder: Decoder,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Installation {
+    BuiltIn,
+    /// It may be installed or removed at any time.
+    Crd,
+}
+
+pub struct Decoded {
+    pub id: Id,
+    pub version: Name,
+    /// `None` for an object that plays no part in policy.
+    pub object: Option<Object>,
+}
+
+/// A kind's fields. It lists only those that we use, so the rest of a pod is skipped without being built.
+pub trait Resource: DeserializeOwned {
+    fn convert(self, cni: &dyn Cni) -> Converted;
+}
+
+/// An object's metadata and its record.
+pub type Converted = (Metadata, Option<Object>);
+
+impl<S: AdminSpec> Resource for AdminPolicy<S> {
+    fn convert(self, _cni: &dyn Cni) -> Converted {
+        let (metadata, record) = self.into_record();
+        (metadata, Some(record))
+    }
+}
+
+/// Is told the path of each field that a `Resource` does not list.
+type OnIgnored<'a> = &'a mut dyn FnMut(String);
+
+/// Reads one `Resource`, with its type left out so that all descriptors fit in one list.
+pub struct Decoder {
+    json: fn(&[u8], &dyn Cni) -> serde_json::Result<Converted>,
+    document: fn(&Value, &dyn Cni, OnIgnored) -> Result<Converted, String>,
+}
+
+impl Decoder {
+    pub const fn of<T: Resource>() -> Self {
+        Self {
+            json: |json, cni| Ok(serde_json::from_slice::<T>(json)?.convert(cni)),
+            document: |document, cni, on_ignored| {
+                let mut note = |path: serde_ignored::Path| on_ignored(field_path(&path));
+                let fields =
+                    serde_path_to_error::deserialize::<_, T>(serde_ignored::Deserializer::new(document, &mut note));
+                Ok(fields.map_err(|error| format!("{}: {}", error.path(), error.inner()))?.convert(cni))
+            },
+        }
+    }
+}
+
+impl Descriptor {
+    /// The path under which its group and version are served.
+    pub fn api_path(&self) -> String {
+        format!("/{}/{}", if self.api_version.contains('/') { "apis" } else { "api" }, self.api_version)
+    }
+
+    /// Reads an object from the API server.
+    pub fn decode(&self, json: &[u8], cni: &dyn Cni) -> serde_json::Result<Decoded> {
+        (self.decoder.json)(json, cni).map(|converted| self.identify(converted))
+    }
+
+    /// Reads an object from a file. An error names its field.
+    pub fn decode_document(&self, document: &Value, cni: &dyn Cni, on_ignored: OnIgnored) -> Result<Decoded, String> {
+        (self.decoder.document)(document, cni, on_ignored).map(|converted| self.identify(converted))
+    }
+
+    fn identify(&self, (metadata, object): Converted) -> Decoded {
+        let namespace = if self.kind.is_namespaced() { metadata.namespace } else { Name::default() };
+        Decoded { id: Id::new(self.kind, namespace, metadata.name), version: metadata.resource_version, object }
+    }
+}

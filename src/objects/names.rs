@@ -1,0 +1,27 @@
+//! Kubernetes' rules for names.
+
+fn is_word(text: &str, edge: fn(u8) -> bool, inner: &[u8]) -> bool {
+    let bytes = text.as_bytes();
+    bytes.first().zip(bytes.last()).is_some_and(|(first, last)| edge(*first) && edge(*last))
+        && bytes.iter().all(|b| edge(*b) || inner.contains(b))
+}
+
+fn is_lowercase_word(text: &str) -> bool {
+    is_word(text, |b| b.is_ascii_lowercase() || b.is_ascii_digit(), b"-")
+}
+
+pub fn is_label_text(text: &str) -> bool {
+    text.len() <= 63 && is_word(text, |b| b.is_ascii_alphanumeric(), b"-_.")
+}
+
+pub fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && is_lowercase_word(text)
+}
+
+pub fn is_dns_subdomain(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_lowercase_word)
+}
+
+pub fn is_port_name(text: &str) -> bool {
+    text.len() <= 15 && is_lowercase_word(text) && !text.contains("--") && text.bytes().any(|b| b.is_ascii_lowercase())
+}
