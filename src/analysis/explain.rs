@@ -283,7 +283,7 @@ impl Packet<'_> {
                 (_, Purpose::OwnNode) => "the source is the pod's own node".to_owned(),
                 _ => "the source is the address of a pod's own call through a Service".to_owned(),
             };
-            let columns = acl.columns(group.owner.as_ref(), world.index.settings());
+            let columns = world.index.compiler().row(group, acl);
             steps.push(Step {
                 tier: acl.stage,
                 action: Some(acl.action),

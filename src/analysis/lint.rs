@@ -19,7 +19,8 @@ pub fn lint(before: &World, after: &World, applied: impl Fn(&Id) -> bool) -> Vec
     let lacks_addresses = after.index.endpoints().iter().flat_map(Endpoint::addresses).any(is_placeholder);
     // Files seldom hold the cluster's DNS, and a rule that selects it is not a mistake.
     let with_dns = |world: &World| {
-        with_dns(world.cluster()).map(|cluster| World::new(cluster, world.index.settings().clone(), &[]))
+        with_dns(world.cluster())
+            .map(|cluster| World::new(cluster, world.index.settings().clone(), world.index.database().clone(), &[]))
     };
     let [old, new] = [before, after].map(with_dns);
     let (before, after) = (old.as_ref().unwrap_or(before), new.as_ref().unwrap_or(after));
@@ -68,7 +69,7 @@ fn unmatched(world: &World, policy: &Policy) -> Vec<String> {
             let mut destinations = Vec::from_iter((direction == Direction::Ingress).then_some(&policy.subject));
             for peer in &rule.peers {
                 let selection = if let Peer::Selected(selection) = peer { selection } else { &every_pod };
-                if matches!(peer, Peer::Selected(_)) && is_empty(&world.index.settings().widen(policy, selection)) {
+                if matches!(peer, Peer::Selected(_)) && is_empty(&world.index.compiler().widen(policy, selection)) {
                     found.push(format!("{direction}[{index}] has a selector that matches nothing: {selection}"));
                 }
                 destinations.extend((direction == Direction::Egress).then_some(selection));

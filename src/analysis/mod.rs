@@ -19,7 +19,7 @@ use crate::objects::{Id, Problem};
 const SHOWN: usize = 10;
 
 /// One line for each of the first few problems, and one that counts the rest.
-pub fn summarise<'a>(mut problems: impl Iterator<Item = (&'a Id, &'a Problem)>) -> Vec<String> {
+pub fn summarise<'a>(mut problems: impl Iterator<Item = (&'a Id, Problem)>) -> Vec<String> {
     let mut lines: Vec<_> = problems.by_ref().take(SHOWN).map(|(id, problem)| format!("{id}: {problem}")).collect();
     let more = problems.count();
     lines.extend((more > 0).then(|| format!("There are {more} more such problems.")));

@@ -9,8 +9,9 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
-use crate::compile::{AclSpec, Expr, Group, Purpose, SetRef, Settings, Side};
-use crate::index::{Endpoint, EndpointId, Index};
+use crate::compile::{AclSpec, Expr, Group, Purpose, SetRef, Side};
+use crate::index::{Endpoint, EndpointId, Index, Settings};
+use crate::northbound::DatabaseFacts;
 use crate::northbound::rows::Member;
 use crate::objects::{
     Action, Block, Cluster, Direction, Family, Id, Kind, Name, Object, Policy, Port, PortSet, Stage, nth_address,
@@ -56,9 +57,9 @@ pub struct World {
 
 impl World {
     /// Placeholders come in the families that the cluster uses, and in `asked`.
-    pub fn new(cluster: Cluster, settings: Settings, asked: &[Family]) -> Self {
+    pub fn new(cluster: Cluster, settings: Settings, facts: DatabaseFacts, asked: &[Family]) -> Self {
         let families: BTreeSet<_> = Self::families(&cluster).into_iter().chain(asked.iter().copied()).collect();
-        let mut index = Index::new(settings, &cluster);
+        let mut index = Index::new(settings, facts, &cluster);
         let stand_in_ports = cluster.pods().zip(1..).filter_map(|((id, pod), number)| {
             let endpoint = index.endpoints().get(&EndpointId::pod(id))?;
             let (port, has_address) = (endpoint.ports().next(), endpoint.addresses().next().is_some());

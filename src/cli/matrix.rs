@@ -55,8 +55,8 @@ fn values<S: serde::Serializer>(parties: &BTreeMap<usize, &Party>, serializer: S
 
 impl Matrix {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let Snapshot { cluster, settings, .. } = self.source.snapshot().await?;
-        let world = World::new(cluster, settings, &[]);
+        let Snapshot { cluster, settings, facts, .. } = self.source.snapshot().await?;
+        let world = World::new(cluster, settings, facts, &[]);
         warn(&analysis::summarise(world.index.shortfalls()));
         let matrix = analysis::Matrix::new(&[&world]);
         let selector = self.selector.unwrap_or_default();

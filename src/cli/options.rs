@@ -1,6 +1,5 @@
 //! Flags that several commands share.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +8,7 @@ use anyhow::{Context, ensure};
 use clap::Args;
 
 use crate::cni::{Cni, CniOptions};
-use crate::compile::{Budget, Settings};
+use crate::index::{Budget, Settings};
 use crate::kubernetes::kinds;
 use crate::nb_client::Database;
 use crate::ovsdb::client::{Remotes, TlsFiles};
@@ -84,16 +83,13 @@ pub struct RowOptions {
 }
 
 impl RowOptions {
-    /// As they are until a database says otherwise.
     pub fn settings(&self) -> Settings {
         Settings {
             cni: self.cni.profile(),
             kinds: kinds::all().map(|descriptor| descriptor.kind).collect(),
-            tiers: true,
             strict_admission: self.strict_admission,
             budget: self.namespace_budget.clone().unwrap_or_default(),
             log_rate: self.acl_log_rate,
-            taken: BTreeSet::new(),
         }
     }
 }

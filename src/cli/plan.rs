@@ -58,7 +58,7 @@ impl Plan {
         } else {
             self.reading.snapshot(&self.base, &self.live.rows)
         };
-        let Snapshot { cluster: mut old, settings, .. } = base?;
+        let Snapshot { cluster: mut old, settings, facts, .. } = base?;
         if self.base.is_empty() {
             manifests.assume_idle_jobs(&mut old);
         }
@@ -70,7 +70,7 @@ impl Plan {
         manifests.apply_to(&mut new);
 
         let families = [World::families(&old), World::families(&new)].concat();
-        let [before, after] = [old, new].map(|cluster| World::new(cluster, settings.clone(), &families));
+        let [before, after] = [old, new].map(|cluster| World::new(cluster, settings.clone(), facts.clone(), &families));
         let matrix = Matrix::new(&[&before, &after]);
         let pods: Vec<_> = matrix.parties.iter().map(|party| party.kind == PartyKind::Pods).collect();
         let (opened, closed) = (matrix.connections(1, Some(0), &pods), matrix.connections(0, Some(1), &pods));

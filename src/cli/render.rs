@@ -49,8 +49,8 @@ struct Row<'a> {
 
 impl Render {
     pub fn execute(self) -> anyhow::Result<()> {
-        let Snapshot { cluster, settings, .. } = self.reading.snapshot(&self.files, &self.rows)?;
-        let index = World::new(cluster, settings, &[]).index;
+        let Snapshot { cluster, settings, facts, .. } = self.reading.snapshot(&self.files, &self.rows)?;
+        let index = World::new(cluster, settings, facts, &[]).index;
         warn(&summarise(index.shortfalls()));
         let mut tables: BTreeMap<_, Vec<_>> = Table::ALL.map(|table| (table.as_str(), Vec::new())).into();
         for (id, shape) in index.desired().shapes().collect::<BTreeMap<_, _>>() {

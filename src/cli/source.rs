@@ -6,16 +6,17 @@ use clap::Args;
 
 use super::options::{ClusterOptions, DatabaseOptions, RowOptions};
 use super::output::warn;
-use crate::compile::Settings;
 use crate::files::{self, Manifests};
+use crate::index::Settings;
 use crate::kubernetes;
 use crate::nb_client::History;
-use crate::northbound::Replica;
+use crate::northbound::{DatabaseFacts, Replica};
 use crate::objects::Cluster;
 
 pub struct Snapshot {
     pub cluster: Cluster,
     pub settings: Settings,
+    pub facts: DatabaseFacts,
     pub replica: Option<Replica>,
 }
 
@@ -36,7 +37,7 @@ impl FileOptions {
     pub fn snapshot(&self, paths: &[PathBuf], rows: &RowOptions) -> anyhow::Result<Snapshot> {
         let mut cluster = Cluster::default();
         self.read(paths, rows)?.apply_to(&mut cluster);
-        Ok(Snapshot { cluster, settings: rows.settings(), replica: None })
+        Ok(Snapshot { cluster, settings: rows.settings(), facts: DatabaseFacts::default(), replica: None })
     }
 }
 
@@ -53,7 +54,7 @@ pub struct LiveOptions {
 impl LiveOptions {
     /// Reads the database too, if one is given.
     pub async fn snapshot(&self) -> anyhow::Result<Snapshot> {
-        let mut settings = self.rows.settings();
+        let settings = self.rows.settings();
         let client = kube::Client::try_from(kubernetes::config(self.cluster.kubeconfig.as_deref()).await?)?;
         let sources = kubernetes::Source::each(&client, &settings.kinds, &settings.cni);
         let replica = async {
@@ -68,9 +69,8 @@ impl LiveOptions {
         cluster.extend(lists.into_iter().flat_map(|list| list.objects));
         if let Some(replica) = &replica {
             cluster.extend(replica.topology.objects());
-            (settings.tiers, settings.taken) = (replica.tiers, replica.taken());
         }
-        Ok(Snapshot { cluster, settings, replica })
+        Ok(Snapshot { cluster, settings, facts: replica.as_ref().map(Replica::facts).unwrap_or_default(), replica })
     }
 }
 

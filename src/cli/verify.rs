@@ -48,8 +48,8 @@ struct Finding {
 impl Verify {
     pub async fn execute(self) -> anyhow::Result<bool> {
         self.live.database.database(self.live.rows.settings().cni)?;
-        let Snapshot { cluster, settings, replica } = self.live.snapshot().await?;
-        let (index, replica) = (Index::new(settings, &cluster), replica.context("no database was read")?);
+        let Snapshot { cluster, settings, facts, replica } = self.live.snapshot().await?;
+        let (index, replica) = (Index::new(settings, facts, &cluster), replica.context("no database was read")?);
         warn(&summarise(index.shortfalls()));
         let rows = everything(index.desired(), &replica).0;
         let mut differences = Vec::new();

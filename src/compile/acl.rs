@@ -1,6 +1,6 @@
 //! An ACL as the compiler means it, and its translation into columns.
 
-use super::{Expr, SetRef, Settings};
+use super::{Expr, Names, SetRef};
 use crate::northbound::owner_pairs;
 use crate::northbound::rows::{Acl, Pairs, key};
 use crate::objects::{Action, Direction, Id, Kind, LogLevels, Name, PolicyKind, Scope, Stage};
@@ -71,7 +71,7 @@ impl<S> AclSpec<S> {
 
 impl AclSpec<SetRef> {
     /// The row for this ACL on a group of the given owner.
-    pub fn columns(&self, owner: Option<&Id>, settings: &Settings) -> Acl {
+    pub(super) fn columns(&self, owner: Option<&Id>, names: &Names, tiers: bool) -> Acl {
         let rule = match self.purpose {
             Purpose::Rule(index) => Some(index.to_string()),
             _ => None,
@@ -89,7 +89,7 @@ impl AclSpec<SetRef> {
         Acl {
             name: Some(self.label(owner, rule.as_deref())),
             direction: if egress { "from-lport" } else { "to-lport" }.into(),
-            tier: if settings.tiers { tier } else { 0 },
+            tier: if tiers { tier } else { 0 },
             priority: self.priority,
             r#match: self.when.to_string().into(),
             action: match self.action {
@@ -100,7 +100,7 @@ impl AclSpec<SetRef> {
             .into(),
             log: severity.is_some(),
             severity: severity.map(|severity| severity.as_str().into()),
-            meter: severity.map(|_| settings.meter().name),
+            meter: severity.map(|_| names.meter().name),
             label: 0,
             // So that an egress rule sees a Service's backend and not its VIP.
             options: egress.then_some(("apply-after-lb", "true")).into_iter().collect(),

@@ -1,10 +1,11 @@
 //! Row names: a readable part, then a hash of the full identity.
 
+use std::collections::BTreeSet;
+
 use sha2::{Digest, Sha256};
 
-use super::Settings;
-use crate::northbound::owner_pairs;
 use crate::northbound::rows::{PREFIX, Pairs, RowId, Table, key};
+use crate::northbound::{DatabaseFacts, owner_pairs};
 use crate::objects::{
     Direction, EndpointKind, Family, L4Port, Name, Operator, PolicyRef, PortRef, Scope, Selection, Selector,
 };
@@ -21,7 +22,16 @@ pub struct SetVariant {
     pub family: Family,
 }
 
-impl Settings {
+pub struct Names {
+    /// Rows of other owners whose names look like ours.
+    taken: BTreeSet<RowId>,
+}
+
+impl Names {
+    pub fn new(database: &DatabaseFacts) -> Self {
+        Self { taken: database.taken.clone() }
+    }
+
     pub fn policy_group(&self, policy: &PolicyRef) -> RowId {
         let scope = match policy.kind.scope {
             Scope::Namespace => &policy.namespace,
@@ -118,7 +128,9 @@ mod tests {
 
     fn group(namespace: &str, name: &str) -> Name {
         let kind = &crate::objects::PolicyKind { name: "NetworkPolicy", scope: Scope::Namespace, rank: 0 };
-        Settings::for_tests().policy_group(&PolicyRef { kind, namespace: namespace.into(), name: name.into() }).name
+        Names::new(&DatabaseFacts::default())
+            .policy_group(&PolicyRef { kind, namespace: namespace.into(), name: name.into() })
+            .name
     }
 
     #[test]

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use crate::compile::Settings;
+use crate::compile::Names;
 use crate::kubernetes::{Candidate, Role};
 use crate::northbound::{Fence, Replica};
 use crate::objects::Name;
@@ -113,6 +113,5 @@ impl<'a> Leadership<'a> {
 
 fn fence(engine: &Engine) -> Option<(Fence, &Replica)> {
     let replica = engine.replica()?;
-    let settings = Settings { taken: replica.taken(), ..engine.index().settings().clone() };
-    Some((Fence(settings.fence()), replica))
+    Some((Fence(Names::new(&replica.facts()).fence()), replica))
 }

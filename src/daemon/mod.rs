@@ -28,7 +28,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
-use crate::compile::Settings;
+use crate::index::Settings;
 use crate::kubernetes::{Candidate, LeaseOptions, Role, Source, publish_events, publish_statuses};
 use crate::nb_client::Database;
 use crate::objects::Name;

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::owners::Claim;
-use crate::compile::Settings;
+use crate::cni::Cni;
 use crate::northbound::rows::Member;
 use crate::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, Port};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// A pod has one for each network that it is on.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EndpointId {
     pub kind: EndpointKind,
     pub network: Network,
@@ -20,13 +21,12 @@ pub struct EndpointId {
 }
 
 impl EndpointId {
+    pub fn new(kind: EndpointKind, namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
+        Self { kind, network: Network::DEFAULT, namespace: namespace.into(), name: name.into() }
+    }
+
     pub fn pod(id: &Id) -> Self {
-        Self {
-            kind: EndpointKind::Pod,
-            network: Network::DEFAULT,
-            namespace: id.namespace.clone(),
-            name: id.name.clone(),
-        }
+        Self::new(EndpointKind::Pod, id.namespace.clone(), id.name.clone())
     }
 }
 
@@ -46,21 +46,23 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// What the cluster says of this endpoint, if it exists. The model then settles its claims and its named ports.
-    pub fn derive(id: &EndpointId, cluster: &Cluster, settings: &Settings) -> Option<Self> {
+    pub(super) fn new(id: EndpointId, labels: Labels, ports: &[Uuid], addresses: &[IpAddr]) -> Self {
+        let members = ports.iter().copied().map(Member::Port).chain(addresses.iter().copied().map(Member::Address));
+        Self {
+            id,
+            labels,
+            members: members.collect(),
+            pod: None,
+            claim: None,
+            lost: Box::default(),
+            named_ports: Arc::default(),
+        }
+    }
+
+    /// What the cluster says of this endpoint, if it exists. A pod still has all that it claims, and no named ports.
+    pub(super) fn derive(id: &EndpointId, cluster: &Cluster, cni: &dyn Cni) -> Option<Self> {
         let object = |kind| Id::global(kind, id.name.clone());
-        let endpoint = |labels, ports: &[Uuid], addresses: &[IpAddr]| {
-            let members = ports.iter().copied().map(Member::Port).chain(addresses.iter().copied().map(Member::Address));
-            Self {
-                id: id.clone(),
-                labels,
-                members: members.collect(),
-                pod: None,
-                claim: None,
-                lost: Box::default(),
-                named_ports: Arc::default(),
-            }
-        };
+        let endpoint = |labels, ports: &[Uuid], addresses: &[IpAddr]| Self::new(id.clone(), labels, ports, addresses);
         Some(match id.kind {
             EndpointKind::Pod => {
                 let pod = cluster.pod(&Id::new(Kind::Pod, id.namespace.clone(), id.name.clone()))?;
@@ -82,7 +84,7 @@ impl Endpoint {
                 endpoint(node.labels.clone(), &[], &[&node.internal[..], &node.external].concat())
             }
             EndpointKind::Host => {
-                let (_, addresses) = settings.cni.host_network(cluster, &id.name)?;
+                let (_, addresses) = cni.host_network(cluster, &id.name)?;
                 Some(endpoint(Labels::default(), &[], &addresses)).filter(|_| !addresses.is_empty())?
             }
             EndpointKind::Gateway => {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
-use super::GroupKey;
 use super::endpoint::Endpoint;
-use super::index::{Endpoints, Placement, Selections};
-use crate::compile::{Feed, SetVariant, Settings, Sink};
+use super::endpoints::Endpoints;
+use super::selections::{Placement, Selections};
+use crate::compile::{Expr, Feed, GroupKey, Names, SetRef, SetVariant, Side, Sink};
 use crate::northbound::rows::{Member, RowId, Shape};
 use crate::northbound::{Counted, DesiredRows, Step};
 use crate::objects::{Direction, Family, Labels, Name};
@@ -24,19 +24,19 @@ struct RunningFeed {
 
 /// What a feed writes to and reads from.
 pub struct Context<'a> {
-    pub settings: &'a Settings,
+    pub names: &'a Names,
     pub endpoints: &'a Endpoints,
     pub desired: &'a mut DesiredRows,
-    /// Units whose rows must be compiled again.
+    /// Groups that must be compiled again.
     pub stale: &'a mut BTreeSet<GroupKey>,
 }
 
 #[derive(Default)]
 pub struct Feeds {
     slots: FxHashMap<Arc<Feed>, usize>,
-    live: Slab<RunningFeed>,
+    running: Slab<RunningFeed>,
     selections: Selections,
-    /// The units that name each feed's address sets.
+    /// The groups that name each feed's address sets.
     readers: FxHashMap<usize, FxHashSet<GroupKey>>,
     /// Feeds in which a set gained its first member or lost its last.
     stale_sets: BTreeSet<usize>,
@@ -47,8 +47,13 @@ pub struct Feeds {
 }
 
 impl Feeds {
-    pub fn sets(&self, feed: &Feed) -> &[(SetVariant, RowId)] {
-        self.slots.get(feed).map_or(&[], |slot| &self.live[*slot].sets)
+    /// The match for the addresses of a feed, and for its named port.
+    pub fn resolve(&self, side: Side, feed: &Feed) -> Expr<SetRef> {
+        let sets = self.slots.get(feed).map_or(&[][..], |slot| &self.running[*slot].sets);
+        Expr::any(sets.iter().map(|(variant, set)| {
+            let address = Expr::Among(side, SetRef { name: set.name.clone(), family: variant.family });
+            Expr::all([address, variant.l4_port.map_or(Expr::TRUE, |port| Expr::ports(&port.into()))])
+        }))
     }
 
     pub fn isolates(&self, group: &RowId) -> bool {
@@ -56,101 +61,107 @@ impl Feeds {
     }
 
     /// Starts a feed, or shares the one that is running.
-    pub fn acquire(&mut self, feed: Feed, cx: &mut Context) -> usize {
+    pub fn acquire(&mut self, feed: Feed, context: &mut Context) -> usize {
         let slot = self.slots.get(&feed).copied().unwrap_or_else(|| {
-            let (feed, slot) = (Arc::new(feed), self.live.vacant_key());
+            let (feed, slot) = (Arc::new(feed), self.running.vacant_key());
             let placement = self.selections.insert(&feed.selection, slot);
-            self.live.insert(RunningFeed { feed: feed.clone(), placement, sets: Vec::new(), users: 0 });
+            self.running.insert(RunningFeed { feed: feed.clone(), placement, sets: Vec::new(), users: 0 });
             self.slots.insert(feed.clone(), slot);
-            for endpoint in cx.endpoints.select(&feed.selection) {
-                self.update_members(slot, endpoint, Step::Join, cx);
+            for endpoint in context.endpoints.select(&feed.selection) {
+                self.update_members(slot, endpoint, Step::Join, context);
             }
-            self.update_sets(slot, cx);
+            self.update_sets(slot, context);
             slot
         });
-        self.live[slot].users += 1;
-        if let (Sink::Isolate(group, _), 1) = (&self.live[slot].feed.sink, self.live[slot].users) {
+        self.running[slot].users += 1;
+        if let (Sink::Isolate(group, _), 1) = (&self.running[slot].feed.sink, self.running[slot].users) {
             *self.isolating.entry(group.clone()).or_default() += 1;
         }
         slot
     }
 
-    /// Moves a unit from the feeds it had acquired to those it has acquired since.
+    /// Moves a group from the feeds it had acquired to those it has acquired since.
     pub fn hand_over(&mut self, key: &GroupKey, old: &[usize], new: &[usize]) {
         for slot in old {
             if let Some(readers) = self.readers.get_mut(slot) {
                 readers.remove(key);
             }
-            let live = &mut self.live[*slot];
-            live.users -= 1;
-            if live.users > 0 {
+            let running = &mut self.running[*slot];
+            running.users -= 1;
+            if running.users > 0 {
                 continue;
             }
             self.idle.insert(*slot);
-            if let Sink::Isolate(group, _) = &live.feed.sink {
+            if let Sink::Isolate(group, _) = &running.feed.sink {
                 match self.isolating.get_mut(group) {
                     Some(count) if *count > 1 => *count -= 1,
                     _ => drop(self.isolating.remove(group)),
                 }
             }
         }
-        for slot in new.iter().filter(|slot| matches!(self.live[**slot].feed.sink, Sink::Addresses(_))) {
+        for slot in new.iter().filter(|slot| matches!(self.running[**slot].feed.sink, Sink::Addresses(_))) {
             self.readers.entry(*slot).or_default().insert(key.clone());
         }
     }
 
     /// Stops the feeds that nothing uses.
-    pub fn sweep(&mut self, cx: &mut Context) {
+    pub fn stop_unused(&mut self, context: &mut Context) {
         while let Some(slot) = self.idle.pop_first() {
-            if self.live[slot].users > 0 {
+            if self.running[slot].users > 0 {
                 continue;
             }
-            for (_, set) in &self.live[slot].sets {
-                cx.desired.define(set, None);
+            for (_, set) in &self.running[slot].sets {
+                context.desired.define(set, None);
             }
-            let feed = self.live[slot].feed.clone();
-            for endpoint in cx.endpoints.select(&feed.selection) {
-                self.update_members(slot, endpoint, Step::Leave, cx);
+            let feed = self.running[slot].feed.clone();
+            for endpoint in context.endpoints.select(&feed.selection) {
+                self.update_members(slot, endpoint, Step::Leave, context);
             }
-            self.selections.remove(&self.live.remove(slot).placement, slot);
+            self.selections.remove(&self.running.remove(slot).placement, slot);
             self.slots.remove(&feed);
             self.readers.remove(&slot);
             self.stale_sets.remove(&slot);
         }
     }
 
-    pub fn replace_endpoint(&mut self, old: Option<&Endpoint>, new: Option<&Endpoint>, cx: &mut Context) {
+    pub fn replace_endpoint(&mut self, old: Option<&Endpoint>, new: Option<&Endpoint>, context: &mut Context) {
         let [left, joined] =
-            [old, new].map(|endpoint| endpoint.map(|e| self.matching_feeds(e, cx.endpoints)).unwrap_or_default());
+            [old, new].map(|endpoint| endpoint.map(|e| self.matching_feeds(e, context.endpoints)).unwrap_or_default());
         let same = old.zip(new).is_some_and(|(old, new)| old.has_same_members(new));
         // Leaving comes first, so that a port that stays isolated still moves from one node's group to another's.
         for (endpoint, slots, others, step) in [(old, &left, &joined, Step::Leave), (new, &joined, &left, Step::Join)] {
             let Some(endpoint) = endpoint else { continue };
             for slot in slots.iter().filter(|slot| !same || others.binary_search(slot).is_err()) {
-                self.update_members(*slot, endpoint, step, cx);
+                self.update_members(*slot, endpoint, step, context);
             }
         }
     }
 
-    pub fn relabel_namespace(&mut self, name: &Name, old: Option<&Labels>, new: Option<&Labels>, cx: &mut Context) {
+    pub fn relabel_namespace(
+        &mut self,
+        name: &Name,
+        old: Option<&Labels>,
+        new: Option<&Labels>,
+        context: &mut Context,
+    ) {
         for slot in self.selections.for_namespace(old.into_iter().chain(new)) {
-            let feed = self.live[slot].feed.clone();
+            let feed = self.running[slot].feed.clone();
             let step =
                 match [old, new].map(|labels| labels.is_some_and(|labels| feed.selection.namespaces.matches(labels))) {
                     [false, true] => Step::Join,
                     [true, false] => Step::Leave,
                     _ => continue,
                 };
-            for endpoint in cx.endpoints.select_within(&feed.selection, name) {
-                self.update_members(slot, endpoint, step, cx);
+            for endpoint in context.endpoints.select_within(&feed.selection, name) {
+                self.update_members(slot, endpoint, step, context);
             }
         }
     }
 
     /// Makes and removes address sets to follow their members.
-    pub fn update_stale_sets(&mut self, cx: &mut Context) {
+    pub fn update_stale_sets(&mut self, context: &mut Context) {
         while let Some(slot) = self.stale_sets.pop_first() {
-            self.update_sets(slot, cx);
+            self.update_sets(slot, context);
         }
     }
 
@@ -159,22 +170,28 @@ impl Feeds {
             return Vec::new();
         };
         let mut slots = self.selections.for_endpoint(namespace, &endpoint.labels);
-        slots.retain(|slot| endpoints.selects(&self.live[*slot].feed.selection, endpoint));
+        slots.retain(|slot| {
+            let selection = &self.running[*slot].feed.selection;
+            selection.takes(endpoint.id.kind, &endpoint.id.network)
+                && selection.labels.matches(&endpoint.labels)
+                && selection.namespaces.matches(namespace)
+        });
         slots
     }
 
-    fn update_members(&mut self, slot: usize, endpoint: &Endpoint, step: Step, cx: &mut Context) {
-        let RunningFeed { feed, sets, .. } = &mut self.live[slot];
+    fn update_members(&mut self, slot: usize, endpoint: &Endpoint, step: Step, context: &mut Context) {
+        let RunningFeed { feed, sets, .. } = &mut self.running[slot];
         let port = match &feed.sink {
             Sink::Addresses(port) => port.as_ref(),
             Sink::Group(group) | Sink::Isolate(group, _) => {
                 let node = endpoint.node().filter(|_| matches!(feed.sink, Sink::Isolate(_, Direction::Ingress)));
                 for port in endpoint.ports().map(Member::Port) {
-                    let counted = cx.desired.count(group, port, step);
+                    let counted = context.desired.count(group, port, step);
                     if let Some(node) = node.filter(|_| counted != Counted::Unchanged)
-                        && cx.desired.count(&cx.settings.node_group(node), port, step) == Counted::FirstOrLastMember
+                        && context.desired.count(&context.names.node_group(node), port, step)
+                            == Counted::FirstOrLastMember
                     {
-                        cx.stale.insert(GroupKey::Node(node.clone()));
+                        context.stale.insert(GroupKey::Node(node.clone()));
                     }
                 }
                 return;
@@ -185,10 +202,10 @@ impl Feeds {
             for address in endpoint.addresses() {
                 let variant = SetVariant { l4_port, family: Family::of(address) };
                 let at = sets.binary_search_by_key(&variant, |set| set.0).unwrap_or_else(|at| {
-                    sets.insert(at, (variant, cx.settings.address_set(&feed.selection, port, variant).0));
+                    sets.insert(at, (variant, context.names.address_set(&feed.selection, port, variant).0));
                     at
                 });
-                if cx.desired.count(&sets[at].1, Member::Address(address), step) == Counted::FirstOrLastMember {
+                if context.desired.count(&sets[at].1, Member::Address(address), step) == Counted::FirstOrLastMember {
                     self.stale_sets.insert(slot);
                 }
             }
@@ -197,12 +214,13 @@ impl Feeds {
 
     /// A set exists while it has members. A plain selection with none keeps an
     /// empty IPv4 set, so that its ACLs stay put while pods come and go.
-    fn update_sets(&mut self, slot: usize, cx: &mut Context) {
+    fn update_sets(&mut self, slot: usize, context: &mut Context) {
         self.stale_sets.remove(&slot);
-        let RunningFeed { feed, sets, .. } = &mut self.live[slot];
+        let RunningFeed { feed, sets, .. } = &mut self.running[slot];
         let Sink::Addresses(port) = &feed.sink else { return };
-        let describe = |variant| cx.settings.address_set(&feed.selection, port.as_ref(), variant);
-        let (mut kept, mut dropped): (Vec<_>, Vec<_>) = sets.drain(..).partition(|(_, set)| cx.desired.size(set) > 0);
+        let describe = |variant| context.names.address_set(&feed.selection, port.as_ref(), variant);
+        let (mut kept, mut dropped): (Vec<_>, Vec<_>) =
+            sets.drain(..).partition(|(_, set)| context.desired.size(set) > 0);
         if kept.is_empty() && port.is_none() {
             let variant = SetVariant { l4_port: None, family: Family::V4 };
             dropped.retain(|set| set.0 != variant);
@@ -210,24 +228,24 @@ impl Feeds {
         }
         let mut changed = false;
         for (_, set) in &dropped {
-            changed |= cx.desired.define(set, None).is_some();
+            changed |= context.desired.define(set, None).is_some();
         }
         for (variant, set) in &kept {
-            if cx.desired.shape(set).is_none() {
-                cx.desired.define(set, Some(Shape { external_ids: describe(*variant).1, ..Shape::default() }));
+            if context.desired.shape(set).is_none() {
+                context.desired.define(set, Some(Shape { external_ids: describe(*variant).1, ..Shape::default() }));
                 changed = true;
             }
         }
         sets.append(&mut kept);
         if changed {
-            cx.stale.extend(self.readers.get(&slot).into_iter().flatten().cloned());
+            context.stale.extend(self.readers.get(&slot).into_iter().flatten().cloned());
         }
     }
 
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
         self.slots.len()
-            + self.live.len()
+            + self.running.len()
             + self.selections.footprint()
             + self.readers.len()
             + self.stale_sets.len()

@@ -1,75 +1,52 @@
-//! One version of the cluster and the rows it compiles to, kept equal
-//! incrementally.
+//! One version of the cluster and the rows that it compiles to, kept equal change by change.
 //!
 //! ```text
-//! Pod, Port, Node ---> Endpoint ---+
-//!                                  +--> Feeds --members--> Desired
-//! Policy --compile--> Group -------+        \                 ^
-//!                       \                    sets             |
-//!                        +------------------ link --shapes----+
+//! change --> handler --+--> stale endpoints --> feeds --members--> desired rows
+//!                      |                          |                    ^
+//!                      |                    address sets               |
+//!                      |                          v                    |
+//!                      +--> stale groups --> compile and link --ACLs---+
 //! ```
 //!
-//! Like the compiler it has no I/O and no clock. The controller and the
-//! offline commands use the same model.
+//! It has no I/O and no clock. The controller and the other commands use the same index.
 
 mod budget;
 mod endpoint;
+mod endpoints;
 mod feeds;
-mod index;
+mod groups;
+mod handlers;
+mod members;
 mod owners;
-mod tenants;
-mod units;
+mod postings;
+mod priorities;
+mod selections;
+mod settings;
+mod state;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use crate::compile::{Compiler, Group, GroupKey, SetRef};
+use crate::northbound::{DatabaseFacts, DesiredRows, TouchedRows};
+use crate::objects::{Change, Cluster, Id, Kind, Network, Object, Policy, Problem, Stage};
 
-use crate::cni::RouterPortRole;
-use crate::compile::Settings;
-use crate::northbound::{DesiredRows, TouchedRows};
-use crate::objects::{Change, Cluster, EndpointKind, Id, Kind, Name, Network, Object, Problem};
-
+pub use budget::Budget;
 pub use endpoint::{Endpoint, EndpointId};
-use feeds::{Context, Feeds};
-pub use index::Endpoints;
-use tenants::Tenant;
-use units::{Compiled, GroupKey};
+pub use endpoints::Endpoints;
+use groups::Groups;
+use members::Members;
+pub use members::TouchedClaims;
+pub use settings::Settings;
+use state::{Stale, State};
 
 pub struct Index {
-    settings: Settings,
-    cluster: Cluster,
-    endpoints: Endpoints,
-    feeds: Feeds,
-    desired: DesiredRows,
-    compiled: FxHashMap<GroupKey, Compiled>,
-    stale: BTreeSet<GroupKey>,
-    /// The OVN priority of each cluster policy's first rule.
-    first_priorities: FxHashMap<Id, u16>,
-    priorities_are_stale: bool,
-    /// The pods that may use a port named after their machine: (port, pod).
-    machines: BTreeSet<(Id, Name)>,
-    /// How many groups need the meter.
-    logging_groups: usize,
-    /// The namespaces that have pods.
-    tenants: FxHashMap<Name, Tenant>,
-    /// Namespaces whose policies must be charged again, and whose pods' named ports must be admitted again.
-    stale_budgets: BTreeSet<Name>,
-    stale_named_ports: BTreeSet<Name>,
-    over_budget: BTreeMap<Id, Problem>,
-    newly_over_budget: BTreeSet<Id>,
-    /// `None` outside `apply`.
-    claims: Option<TouchedClaims>,
+    state: State,
+    stale: Stale,
+    members: Members,
+    groups: Groups,
 }
 
-/// The claims to addresses that some changes touched.
-#[derive(Default)]
-pub struct TouchedClaims {
-    pub addresses: BTreeSet<IpAddr>,
-    /// Whether a pod that did not itself change has gained or lost an address.
-    pub changed_hands: bool,
-}
-
+/// What some changes did.
 pub struct Applied {
     pub touched: TouchedRows,
     pub claims: TouchedClaims,
@@ -78,209 +55,155 @@ pub struct Applied {
 }
 
 impl Index {
-    pub fn new(settings: Settings, cluster: &Cluster) -> Self {
+    pub fn new(settings: Settings, database: DatabaseFacts, cluster: &Cluster) -> Self {
+        let stale = Stale { groups: [GroupKey::Admission].into(), ..Stale::default() };
         let mut index = Self {
-            settings,
-            cluster: Cluster::default(),
-            endpoints: Endpoints::default(),
-            feeds: Feeds::default(),
-            desired: DesiredRows::default(),
-            compiled: FxHashMap::default(),
-            stale: BTreeSet::from([GroupKey::Admission]),
-            first_priorities: FxHashMap::default(),
-            priorities_are_stale: false,
-            machines: BTreeSet::new(),
-            logging_groups: 0,
-            tenants: FxHashMap::default(),
-            stale_budgets: BTreeSet::new(),
-            stale_named_ports: BTreeSet::new(),
-            over_budget: BTreeMap::new(),
-            newly_over_budget: BTreeSet::new(),
-            claims: None,
+            state: State::new(settings, database),
+            stale,
+            members: Members::default(),
+            groups: Groups::default(),
         };
         index.load(cluster.iter().map(|(id, object)| (id.clone(), Some(object.clone()))));
         index
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.settings
-    }
-
-    pub fn cluster(&self) -> &Cluster {
-        &self.cluster
-    }
-
-    pub fn endpoints(&self) -> &Endpoints {
-        &self.endpoints
-    }
-
-    pub fn desired(&self) -> &DesiredRows {
-        &self.desired
-    }
-
     /// Applies changes without noting what they touch.
     pub fn load(&mut self, changes: impl IntoIterator<Item = Change>) {
         for (id, object) in changes {
-            self.set(id, object);
+            self.handle(&id, object);
         }
-        self.compile_stale();
+        self.update_rows();
     }
 
-    /// Applies changes. Returns what they touched.
     pub fn apply(&mut self, changes: impl IntoIterator<Item = Change>) -> Applied {
-        self.claims = Some(TouchedClaims::default());
-        self.desired.track();
-        let undo = changes.into_iter().map(|(id, object)| (id.clone(), self.set(id, object))).collect();
-        self.compile_stale();
-        Applied { touched: self.desired.take_touched(), claims: self.claims.take().unwrap_or_default(), undo }
+        self.members.rows.track();
+        self.members.claims = Some(TouchedClaims::default());
+        let undo = changes.into_iter().map(|(id, object)| (id.clone(), self.handle(&id, object))).collect();
+        self.update_rows();
+        Applied {
+            touched: self.members.rows.take_touched(),
+            claims: self.members.claims.take().unwrap_or_default(),
+            undo,
+        }
     }
 
-    /// Applies one change, and returns the version that it replaces. The rows follow at the next `compile_stale`.
-    pub fn set(&mut self, id: Id, new: Option<Object>) -> Option<Object> {
-        let old = self.cluster.set(id.clone(), new.clone());
+    /// Stores one change and runs its handler. Returns the version that it replaces.
+    /// The rows follow at the next `update_rows`.
+    pub fn handle(&mut self, id: &Id, new: Option<Object>) -> Option<Object> {
+        let Self { state, stale, members, .. } = self;
+        let replaced = state.cluster.set(id.clone(), new.clone());
+        let (old, new) = (replaced.as_ref(), new.as_ref());
         if old == new {
-            return old;
+            return replaced;
         }
-        let addresses = self.endpoints.owners.replace_object(old.as_ref(), new.as_ref());
+        let addresses = members.endpoints.owners.replace_object(old, new);
+        stale.addresses.extend(addresses.into_iter().map(|address| (Network::DEFAULT, address)));
         match id.kind {
-            Kind::Namespace => self.on_namespace(&id.name, old.as_ref()),
-            Kind::Pod => self.on_pod(&id, old.as_ref(), new.as_ref()),
-            Kind::PodPort => self.on_pod_port(&id),
-            Kind::Node | Kind::NodePort => self.on_node(&id.name),
-            Kind::RouterPort => match self.settings.cni.router_port_role(&id.name) {
-                RouterPortRole::Gateway => self.refresh_global(EndpointKind::Gateway, &id.name),
-                RouterPortRole::Node(node) => self.on_node(&node),
-                RouterPortRole::None => {}
-            },
-            Kind::Switch => self.refresh_global(EndpointKind::NonPodPorts, &id.name),
-            Kind::Policy(_) if id.kind.is_namespaced() => {
-                if new.as_ref().and_then(Object::uid) != old.as_ref().and_then(Object::uid) {
-                    self.set_over_budget(id.clone(), None);
-                }
-                self.stale_budgets.insert(id.namespace.clone());
-                self.stale.insert(GroupKey::Policy(id));
-            }
             Kind::Policy(_) => {
-                self.priorities_are_stale = true;
-                self.stale.insert(GroupKey::Policy(id));
+                let [old, new] = [old, new].map(|object| object?.as_policy().map(AsRef::as_ref));
+                handlers::policy::handle(id, old, new, state, stale);
+            }
+            Kind::Namespace => {
+                let [old, new] = [old, new].map(|object| object?.as_namespace());
+                handlers::namespace::handle(id, old, new, state, members, stale);
+            }
+            Kind::Pod => {
+                let [old, new] = [old, new].map(|object| object?.as_pod().map(AsRef::as_ref));
+                handlers::pod::handle(id, old, new, state, stale);
+            }
+            Kind::PodPort => handlers::pod::handle_port(id, old, new, state, stale),
+            Kind::Node | Kind::NodePort | Kind::RouterPort | Kind::Switch => {
+                handlers::node::handle(id, old, new, state, stale)
             }
         }
-        self.reassign(addresses);
-        old
+        replaced
     }
 
-    fn on_namespace(&mut self, name: &Name, old: Option<&Object>) {
-        let old = match old {
-            Some(Object::Namespace(old)) => Some(&**old),
+    /// Brings up to date all that the handlers have outdated.
+    pub fn update_rows(&mut self) {
+        let Self { state, stale, members, groups } = self;
+        stale.groups.extend(state.priorities.reallocate().into_iter().map(GroupKey::Policy));
+        stale.endpoints.extend(state.budgets.readmit_ports(&state.cluster).iter().map(EndpointId::pod));
+        stale.groups.extend(state.budgets.readmit_policies(&state.cluster).into_iter().map(GroupKey::Policy));
+        if !stale.endpoints.is_empty() {
+            groups.remove_doomed(state, members, stale);
+        }
+        members.refresh_stale(state, stale);
+        groups.rebuild_stale(state, members, stale);
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.state.settings
+    }
+
+    pub fn database(&self) -> &DatabaseFacts {
+        &self.state.database
+    }
+
+    pub fn compiler(&self) -> &Compiler {
+        &self.state.compiler
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.state.cluster
+    }
+
+    pub fn endpoints(&self) -> &Endpoints {
+        &self.members.endpoints
+    }
+
+    pub fn desired(&self) -> &DesiredRows {
+        &self.members.rows
+    }
+
+    /// Every port group, with its matches still typed, for evaluation.
+    pub fn groups(&self) -> impl Iterator<Item = Group<SetRef>> {
+        self.groups.linked(&self.state, &self.members)
+    }
+
+    /// The pods and policies that are past their namespace's budget.
+    pub fn over_budget(&self) -> &BTreeMap<Id, Problem> {
+        self.state.budgets.over()
+    }
+
+    /// Those that have gone past it since the last call.
+    pub fn take_newly_over_budget(&mut self) -> Vec<(Id, Problem)> {
+        self.state.budgets.take_unreported()
+    }
+
+    /// Every reason why a pod or a policy is not enforced as written.
+    pub fn shortfalls(&self) -> impl Iterator<Item = (&Id, Problem)> {
+        let policies = self
+            .cluster()
+            .policies()
+            .flat_map(|(id, policy)| self.shortfalls_of(policy).map(move |problem| (id, problem)));
+        self.over_budget()
+            .iter()
+            .filter(|(id, _)| !id.kind.is_policy())
+            .map(|(id, problem)| (id, problem.clone()))
+            .chain(policies)
+    }
+
+    /// Every reason why this policy is not enforced as written, with the gravest first.
+    pub fn shortfalls_of<'a>(&self, policy: &'a Policy) -> impl Iterator<Item = Problem> + use<'a> {
+        let whole = match policy.stage {
+            Stage::Namespace => self.over_budget().get(&policy.source.id()).cloned(),
+            _ if !self.database().tiers => Some(Problem::tiers_unsupported(policy.source.kind)),
+            _ if self.state.priorities.first_of(&policy.source).is_none() => Some(Problem::tier_full()),
             _ => None,
         };
-        let new = self.cluster.namespace(name);
-        if old.map(|old| old.log) != new.map(|new| new.log) {
-            self.stale.extend(self.cluster.policies_in(name).map(|(id, _)| GroupKey::Policy(id.clone())));
-        }
-        let labels = new.map(|new| new.labels.clone());
-        self.endpoints.set_namespace(name, labels.clone());
-        let (feeds, mut cx) = self.feeds();
-        feeds.relabel_namespace(name, old.map(|old| &old.labels), labels.as_ref(), &mut cx);
-    }
-
-    fn on_pod(&mut self, id: &Id, old: Option<&Object>, new: Option<&Object>) {
-        let claim = |object: Option<&Object>| match object? {
-            Object::Pod(pod) => {
-                Some((Id::new(Kind::PodPort, id.namespace.clone(), pod.machine.clone()?), id.name.clone()))
-            }
-            _ => None,
-        };
-        if let Some(claim) = claim(old) {
-            self.machines.remove(&claim);
-        }
-        self.machines.extend(claim(new));
-        self.count_pod(&id.namespace, old, new);
-        self.refresh(EndpointId::pod(id));
-    }
-
-    fn on_pod_port(&mut self, id: &Id) {
-        let claims = self.machines.range((id.clone(), Name::default())..).take_while(|(port, _)| port == id);
-        let machine_pods: Vec<_> = claims.map(|(_, pod)| pod.clone()).collect();
-        for name in machine_pods.into_iter().chain([id.name.clone()]) {
-            self.refresh(EndpointId { name, ..EndpointId::pod(id) });
-        }
-    }
-
-    fn on_node(&mut self, name: &Name) {
-        self.stale.insert(GroupKey::Node(name.clone()));
-        self.refresh_global(EndpointKind::Node, name);
-        if let Some((namespace, _)) = self.settings.cni.host_network(&self.cluster, name) {
-            self.refresh(EndpointId {
-                kind: EndpointKind::Host,
-                network: Network::DEFAULT,
-                namespace,
-                name: name.clone(),
-            });
-        }
-    }
-
-    fn refresh_global(&mut self, kind: EndpointKind, name: &Name) {
-        self.refresh(EndpointId { kind, network: Network::DEFAULT, namespace: Name::default(), name: name.clone() });
-    }
-
-    /// Brings an endpoint up to date, and then any pod that gains or loses an address by that.
-    fn refresh(&mut self, id: EndpointId) {
-        let addresses = self.refresh_alone(&id);
-        self.reassign(addresses);
-    }
-
-    /// Returns the addresses that the endpoint claimed before or claims now.
-    fn refresh_alone(&mut self, id: &EndpointId) -> Vec<IpAddr> {
-        let mut new = Endpoint::derive(id, &self.cluster, &self.settings);
-        let old = self.endpoints.remove(id);
-        if id.kind == EndpointKind::Pod {
-            let named_ports = self.admit_named_ports(id, new.as_ref().and_then(|new| new.pod.as_deref()));
-            if let Some(new) = &mut new {
-                new.named_ports = named_ports;
-                let lost = new.claimed().filter(|(address, claim)| !self.endpoints.owners.wins(*address, *claim));
-                new.concede(lost.map(|(address, _)| address).collect());
-            }
-        }
-        let claimed = old.iter().chain(&new).flat_map(Endpoint::claimed).map(|(address, _)| address).collect();
-        let (feeds, mut cx) = self.feeds();
-        feeds.replace_endpoint(old.as_ref(), new.as_ref(), &mut cx);
-        if let Some(new) = new {
-            self.endpoints.insert(new);
-        }
-        claimed
-    }
-
-    /// Gives each of these addresses to the pod with the best claim to it.
-    fn reassign(&mut self, addresses: Vec<IpAddr>) {
-        for address in addresses {
-            let pods = self.endpoints.misjudged(address);
-            if let Some(claims) = &mut self.claims {
-                claims.addresses.insert(address);
-                claims.changed_hands |= !pods.is_empty();
-            }
-            for pod in pods {
-                self.refresh_alone(&pod);
-            }
-        }
-    }
-
-    fn feeds(&mut self) -> (&mut Feeds, Context<'_>) {
-        let Self { settings, endpoints, desired, stale, feeds, .. } = self;
-        (feeds, Context { settings, endpoints, desired, stale })
+        whole.into_iter().chain(policy.problems.iter().filter(|problem| problem.affects_enforcement()).cloned())
     }
 
     /// The number of entries in every collection, to show that nothing outlives its object.
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
-        let own = self.cluster.iter().count()
-            + self.compiled.len()
-            + self.stale.len()
-            + self.first_priorities.len()
-            + self.machines.len()
-            + self.tenants.len()
-            + self.over_budget.len()
-            + self.newly_over_budget.len();
-        own + self.logging_groups + self.endpoints.footprint() + self.feeds.footprint() + self.desired.footprint()
+        let Self { state, stale, members, groups } = self;
+        let objects = state.cluster.iter().count()
+            + state.machines.len()
+            + state.budgets.footprint()
+            + state.priorities.footprint();
+        let members = members.endpoints.footprint() + members.feeds.footprint() + members.rows.footprint();
+        objects + members + groups.footprint() + stale.endpoints.len() + stale.addresses.len() + stale.groups.len()
     }
 }

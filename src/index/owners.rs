@@ -5,13 +5,12 @@
 //! access, so only the best claim counts.
 
 use std::collections::BTreeSet;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 use std::net::IpAddr;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::EndpointId;
-use crate::objects::{NodeNetwork, Object, Pod};
+use crate::objects::{Network, NodeNetwork, Object, Pod};
 
 /// What says that an address is someone's, from the strongest to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,7 +50,7 @@ impl Claim {
 
     /// Of two statuses the younger pod's wins, since an address is handed on.
     /// Of two annotations the older pod's wins, since the CNI refuses an address that is in use.
-    pub fn by_record(id: &EndpointId, pod: &Pod) -> Self {
+    pub fn by_record(id: &impl Hash, pod: &Pod) -> Self {
         let (evidence, age) = match (pod.annotated, pod.terminating) {
             (false, false) => (Evidence::Status, u32::MAX - pod.created.0),
             (false, true) => (Evidence::StatusOfTerminatingPod, u32::MAX - pod.created.0),
@@ -65,18 +64,18 @@ impl Claim {
 #[derive(Default)]
 pub struct Owners {
     /// Each pod's claims, with the pod's slot among the endpoints.
-    claims: BTreeSet<(IpAddr, Claim, u32)>,
-    /// How many ports or nodes have each address.
+    claims: BTreeSet<(Network, IpAddr, Claim, u32)>,
+    /// How many ports or nodes have each address of the default network.
     in_use: FxHashMap<(IpAddr, Evidence), u32>,
 }
 
 impl Owners {
-    pub fn insert(&mut self, address: IpAddr, claim: Claim, slot: u32) {
-        self.claims.insert((address, claim, slot));
+    pub fn insert(&mut self, network: &Network, address: IpAddr, claim: Claim, slot: u32) {
+        self.claims.insert((network.clone(), address, claim, slot));
     }
 
-    pub fn remove(&mut self, address: IpAddr, claim: Claim, slot: u32) {
-        self.claims.remove(&(address, claim, slot));
+    pub fn remove(&mut self, network: &Network, address: IpAddr, claim: Claim, slot: u32) {
+        self.claims.remove(&(network.clone(), address, claim, slot));
     }
 
     /// Takes in the change of a port or a node. Returns the addresses whose owner may have changed.
@@ -98,16 +97,20 @@ impl Owners {
     }
 
     /// The slots of the pods that claim an address, with the best claim first.
-    pub fn claimants(&self, address: IpAddr) -> impl Iterator<Item = (Claim, u32)> {
-        let claims = self.claims.range((address, Claim::BEST, 0)..);
-        claims.take_while(move |entry| entry.0 == address).map(|(_, claim, slot)| (*claim, *slot))
+    pub fn claimants(&self, network: &Network, address: IpAddr) -> impl Iterator<Item = (Claim, u32)> {
+        let claims = self.claims.range((network.clone(), address, Claim::BEST, 0)..);
+        claims
+            .take_while(move |entry| entry.0 == *network && entry.1 == address)
+            .map(|(.., claim, slot)| (*claim, *slot))
     }
 
-    pub fn wins(&self, address: IpAddr, claim: Claim) -> bool {
-        let is_in_use = |evidence| evidence < claim.evidence && self.in_use.contains_key(&(address, evidence));
+    pub fn wins(&self, network: &Network, address: IpAddr, claim: Claim) -> bool {
+        let is_in_use = |evidence| {
+            *network == Network::DEFAULT && evidence < claim.evidence && self.in_use.contains_key(&(address, evidence))
+        };
         !is_in_use(Evidence::Port)
             && !is_in_use(Evidence::Node)
-            && self.claimants(address).next().is_none_or(|(best, _)| claim <= best)
+            && self.claimants(network, address).next().is_none_or(|(best, _)| claim <= best)
     }
 
     #[cfg(test)]

@@ -17,7 +17,7 @@ pub use desired::{Counted, DesiredRows, Step};
 pub use diff::{AclEdit, Difference, Edit, compare, everything};
 pub use fence::Fence;
 pub use owner::{Owner, owner_pairs};
-pub use replica::{Changes, Monitor, Replica};
+pub use replica::{Changes, DatabaseFacts, Monitor, Replica};
 pub use signature::Signature;
 pub use touched::{TouchedParts, TouchedRows};
 pub use write::Transaction;

@@ -51,6 +51,22 @@ struct Band {
     burst: u32,
 }
 
+/// What a database contributes to deciding which rows there are.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DatabaseFacts {
+    /// Whether it has ACL tiers.
+    pub tiers: bool,
+    /// Other owners' rows with names that we might want.
+    pub taken: BTreeSet<RowId>,
+}
+
+/// What to assume without a database.
+impl Default for DatabaseFacts {
+    fn default() -> Self {
+        Self { tiers: true, taken: BTreeSet::new() }
+    }
+}
+
 /// What one update touched.
 #[derive(Default)]
 pub struct Changes {
@@ -122,9 +138,8 @@ impl Replica {
         self.bands.get(&band).filter(|band| meter.per_packet && meter.fair && band.burst == 0).map(|band| band.rate)
     }
 
-    /// Other owners' rows with names that we might want.
-    pub fn taken(&self) -> BTreeSet<RowId> {
-        self.foreign.values().cloned().collect()
+    pub fn facts(&self) -> DatabaseFacts {
+        DatabaseFacts { tiers: self.tiers, taken: self.foreign.values().cloned().collect() }
     }
 
     /// Takes in a monitor's first reply.

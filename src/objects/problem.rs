@@ -2,10 +2,13 @@
 
 use std::fmt;
 
+use super::PolicyKind;
+
 /// Something in an object that could not be used as written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
     pub kind: ProblemKind,
+    /// Empty if the whole object is at fault.
     pub field: String,
     pub message: String,
 }
@@ -15,11 +18,27 @@ pub enum ProblemKind {
     InvalidLogAnnotation,
     InvalidPolicy,
     OverBudget,
+    TierFull,
+    TiersUnsupported,
     UnknownField,
     UnsupportedPeer,
 }
 
 impl Problem {
+    pub fn over_budget(message: String) -> Self {
+        Self { kind: ProblemKind::OverBudget, field: String::new(), message }
+    }
+
+    pub fn tiers_unsupported(kind: &PolicyKind) -> Self {
+        let message = format!("This OVN has no ACL tiers. {} needs OVN 23.06 or later.", kind.name);
+        Self { kind: ProblemKind::TiersUnsupported, field: String::new(), message }
+    }
+
+    pub fn tier_full() -> Self {
+        let message = "The policies before this one use up the tier's 32,764 ACL priorities.".to_owned();
+        Self { kind: ProblemKind::TierFull, field: String::new(), message }
+    }
+
     pub fn affects_enforcement(&self) -> bool {
         self.kind != ProblemKind::InvalidLogAnnotation
     }
@@ -27,6 +46,6 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}: {}", self.field, self.message)
+        if self.field.is_empty() { f.write_str(&self.message) } else { write!(f, "{}: {}", self.field, self.message) }
     }
 }

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::{Engine, LockKey, Report};
-use crate::compile::Settings;
 use crate::index::Index;
 use crate::northbound::rows::{Member, Pairs, RowId};
 use crate::northbound::{Difference, TouchedRows, compare, everything};
@@ -15,9 +14,8 @@ impl Engine {
     pub(super) fn resync(&mut self) {
         self.stand_down();
         let Some(replica) = &self.replica else { return };
-        let settings = Settings { tiers: replica.tiers, taken: replica.taken(), ..self.index.settings().clone() };
-        if (settings.tiers, &settings.taken) != (self.index.settings().tiers, &self.index.settings().taken) {
-            self.index = Index::new(settings, self.index.cluster());
+        if replica.facts() != *self.index.database() {
+            self.index = Index::new(self.index.settings().clone(), replica.facts(), self.index.cluster());
         }
         let (work, _) = self.differences(&everything(self.index.desired(), replica));
         self.oversized = work.values().map(|touched| self.estimate(touched)).sum::<usize>() > self.size_limit;

@@ -24,10 +24,9 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use crate::compile::Settings;
-use crate::index::Index;
+use crate::index::{Index, Settings};
 use crate::northbound::rows::RowId;
-use crate::northbound::{Changes, Monitor, Replica};
+use crate::northbound::{Changes, DatabaseFacts, Monitor, Replica};
 use crate::objects::{Change, Cluster, Id, Kind, Object, Problem, Uid};
 
 use attempt::Batch;
@@ -97,7 +96,7 @@ impl Engine {
     pub fn new(settings: Settings, size_limit: usize) -> Self {
         Self {
             unlisted: settings.kinds.iter().copied().collect(),
-            index: Index::new(settings, &Cluster::default()),
+            index: Index::new(settings, DatabaseFacts::default(), &Cluster::default()),
             replica: None,
             leading: true,
             must_resync: true,
@@ -177,7 +176,7 @@ impl Engine {
             self.revision += 1;
             if !self.can_write() {
                 // The next change of the batch must be compared with this one, so it cannot wait.
-                self.index.set(id, object);
+                self.index.handle(&id, object);
                 continue;
             }
             let key = LockKey::of_object(&id);
@@ -190,7 +189,7 @@ impl Engine {
             work.changes.insert(id, object);
         }
         if !self.can_write() {
-            self.index.compile_stale();
+            self.index.update_rows();
         }
     }
 
@@ -230,7 +229,7 @@ impl Engine {
         let Some(replica) = &mut self.replica else { return Ok(()) };
         let Changes { touched, objects } = replica.update(monitor, json)?;
         self.revision += 1;
-        self.must_resync |= monitor == Monitor::Foreign && replica.taken() != self.index.settings().taken;
+        self.must_resync |= monitor == Monitor::Foreign && replica.facts() != *self.index.database();
         self.observe(objects, now);
         if self.can_write() && !self.must_resync {
             self.repair(touched, now);

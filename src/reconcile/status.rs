@@ -56,14 +56,7 @@ impl Engine {
         if self.queue.slot(&key).is_some() {
             return None;
         }
-        if !self.index.settings().tiers {
-            let message = format!("This OVN has no ACL tiers. {} needs OVN 23.06 or later.", id.kind);
-            return verdict(false, "TiersUnsupported", &message);
-        }
-        if !self.index.has_priorities(id) {
-            return verdict(false, "TierFull", "The policies before this one use up the tier's 32,764 ACL priorities.");
-        }
-        let problems: Vec<_> = policy.problems.iter().filter(|problem| problem.affects_enforcement()).take(5).collect();
+        let problems: Vec<_> = self.index.shortfalls_of(policy).take(5).collect();
         match problems.first() {
             Some(first) => {
                 let message = problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");

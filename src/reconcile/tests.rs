@@ -6,7 +6,6 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::Report;
-use crate::compile::Settings;
 use crate::kubernetes::kinds::known::*;
 use crate::objects::Change;
 use crate::objects::Kind::{Namespace, Pod};
@@ -238,7 +237,7 @@ fn race_12_no_pod_is_missed_wherever_start_up_ends() {
     for (last, position, size) in (0..=watched().len())
         .flat_map(|last| (0..=PODS).flat_map(move |position| [1, UNLIMITED].map(|size| (last, position, size))))
     {
-        let mut sim = Sim::new(Settings::for_tests(), size);
+        let mut sim = Sim::new(test_settings(), size);
         sim.create(shop().into_iter().chain([allow("shop/in", "web", "db"), allow("lab/in", "db", "web")]));
         sim.converge();
         let (before, commits) = (sim.picture(), sim.commits);
@@ -267,7 +266,7 @@ fn race_12_no_pod_is_missed_wherever_start_up_ends() {
 
 #[test]
 fn race_13_a_shared_set_outlasts_its_last_user_and_failures_name_their_cause() {
-    let mut sim = Sim::new(Settings::for_tests(), 1);
+    let mut sim = Sim::new(test_settings(), 1);
     sim.create(shop().into_iter().chain([allow("shop/in", "web", "db"), allow("lab/in", "web", "web")]));
     sim.converge();
     // Both policies go while the controller is down, and it can remove only one of them.

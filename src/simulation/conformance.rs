@@ -13,8 +13,9 @@ use uuid::Uuid;
 
 use super::database::{Cell, Database, Row, cell, store};
 use super::schedules::Schedule;
+use crate::compile::Names;
 use crate::nb_client::Supported;
-use crate::northbound::{DATABASE, Fence, Monitor};
+use crate::northbound::{DATABASE, DatabaseFacts, Fence, Monitor};
 use crate::ovsdb::protocol::{Failure, Operation, RowUpdate, Verb, for_each_row, outcome};
 
 pub struct Mirror {
@@ -136,7 +137,7 @@ fn the_simulated_database_behaves_as_the_real_one() {
         commits += schedule.sim.commits;
 
         // Two claims on the fence from one reading of it, twice: of each pair the second must fail.
-        let (sim, fence) = (&mut schedule.sim, Fence(crate::compile::Settings::for_tests().fence()));
+        let (sim, fence) = (&mut schedule.sim, Fence(Names::new(&DatabaseFacts::default()).fence()));
         for _ in 0..2 {
             let replica = sim.load_replica();
             let claims = ["a", "b"].map(|who| fence.claim(&replica, &format!("{who}{}", sim.database.issued).into()));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use super::oracle::Oracle;
-use crate::compile::Settings;
+use crate::index::Settings;
 use crate::northbound::{Monitor, Replica};
 use crate::objects::{Change, Cluster, Id, Kind, Object};
 use crate::ovsdb::protocol::{Failure, Operation};

@@ -13,15 +13,15 @@ mod schedules;
 
 use std::time::{Duration, Instant};
 
-use crate::compile::Settings;
-use crate::northbound::{Monitor, Replica};
+use crate::index::{Index, Settings};
+use crate::northbound::{DatabaseFacts, Monitor, Replica};
 use crate::objects::{Change, Cluster, Kind};
 use crate::ovsdb::protocol::{Failure, Operation};
 use crate::reconcile::Report;
 
 use controller::{Controller, Message};
 use database::{Database, PORTS, is_ours};
-use objects::watched;
+use objects::{test_settings, watched};
 pub use picture::Picture;
 
 /// A transaction size that nothing here reaches.
@@ -61,6 +61,8 @@ pub struct Sim {
     /// How many commits were checked against a fresh compile.
     pub compared: usize,
     settings: Settings,
+    /// As of the last time that the simulation was at rest.
+    facts: DatabaseFacts,
     size_limit: usize,
     promise: Promise,
     now: Instant,
@@ -80,6 +82,7 @@ impl Sim {
             commits: 0,
             compared: 0,
             settings,
+            facts: DatabaseFacts::default(),
             size_limit,
             promise: Promise::Exact,
             now: Instant::now(),
@@ -91,7 +94,7 @@ impl Sim {
 
     /// A controller that is up to date with these objects, each pod having its port.
     pub fn running(objects: impl IntoIterator<Item = Change>) -> Self {
-        let mut sim = Self::new(Settings::for_tests(), UNLIMITED);
+        let mut sim = Self::new(test_settings(), UNLIMITED);
         sim.create(objects);
         sim.converge();
         sim
@@ -288,8 +291,8 @@ impl Sim {
         assert_eq!(self.leader.engine.queue_depth(), 0, "work is left in the queue");
         let (replica, mut cluster) = (self.load_replica(), self.api.clone());
         cluster.extend(replica.topology.objects());
-        self.settings.taken = replica.taken();
-        self.picture().assert_is(&Picture::compiled(&self.settings, &cluster, &self.database), "at rest");
+        self.facts = replica.facts();
+        self.picture().assert_is(&self.compiled(&cluster), "at rest");
         self.leader.oracle.require();
         self.leader.oracle.advance();
         self.promise = Promise::Exact;
@@ -297,6 +300,10 @@ impl Sim {
 
     pub fn picture(&self) -> Picture {
         Picture::stored(&self.database)
+    }
+
+    fn compiled(&self, cluster: &Cluster) -> Picture {
+        Picture::compiled(&Index::new(self.settings.clone(), self.facts.clone(), cluster), &self.database)
     }
 
     /// The reports that would be logged above debug.
@@ -329,7 +336,7 @@ impl Sim {
     }
 
     fn load_replica(&self) -> Replica {
-        let mut replica = Replica::new(self.settings.cni.clone(), self.settings.tiers);
+        let mut replica = Replica::new(self.settings.cni.clone(), self.facts.tiers);
         for monitor in [Monitor::Foreign, Monitor::Main] {
             let rows = self.database.update(&Database::default(), monitor);
             rows.into_iter().for_each(|rows| replica.load(monitor, rows.to_string().as_bytes()).unwrap());
@@ -355,12 +362,11 @@ impl Sim {
             return;
         }
         let is_right = |cluster: &Cluster| {
-            let compiled = Picture::compiled(&self.settings, cluster, &self.database);
+            let compiled = self.compiled(cluster);
             if self.promise == Promise::Exact { stored == compiled } else { stored.effect() == compiled.effect() }
         };
         if !self.leader.oracle.states().any(|cluster| is_right(&cluster)) {
-            let newest =
-                Picture::compiled(&self.settings, &self.leader.oracle.states().next().unwrap(), &self.database);
+            let newest = self.compiled(&self.leader.oracle.states().next().unwrap());
             stored.assert_is(&newest, "after a commit the rows match no state of the cluster; for the newest");
         }
         self.compared += 1;

@@ -5,11 +5,22 @@ use std::cell::Cell;
 use serde_json::{Value, json};
 
 use crate::cni::CniName;
+use crate::index::{Budget, Settings};
 use crate::kubernetes::kinds;
 use crate::kubernetes::kinds::known::*;
 use crate::objects::{Change, Id, Kind, LOG_ANNOTATION, Object};
 
 thread_local!(static LAST_UID: Cell<u64> = const { Cell::new(0) });
+
+pub fn test_settings() -> Settings {
+    Settings {
+        cni: CniName::default().bare(),
+        kinds: watched(),
+        strict_admission: false,
+        log_rate: 20,
+        budget: Budget::default(),
+    }
+}
 
 pub fn watched() -> Vec<Kind> {
     kinds::all().map(|descriptor| descriptor.kind).collect()

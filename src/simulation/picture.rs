@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::database::{Cell, Database, PORTS, Row, cell, is_ours, store, text, uuids};
-use crate::compile::Settings;
 use crate::index::Index;
 use crate::northbound::rows::{Acl, HEALTH_CHECK_MAC, Member, Pairs, Table};
-use crate::objects::{Cluster, Name};
+use crate::objects::Name;
 use crate::ovsdb::protocol::{Atom, Datum};
 
 #[derive(Debug, Default, PartialEq)]
@@ -71,8 +70,7 @@ impl Picture {
     }
 
     /// Leaves out the ports that the database no longer has.
-    pub fn compiled(settings: &Settings, cluster: &Cluster, database: &Database) -> Self {
-        let index = Index::new(settings.clone(), cluster);
+    pub fn compiled(index: &Index, database: &Database) -> Self {
         let entries = index.desired().shapes().map(|(id, shape)| {
             let members = index.desired().members(id).filter_map(|member| match member {
                 Member::Port(uuid) => database.rows.contains_key(&(PORTS, uuid)).then_some(Atom::Uuid(uuid)),

@@ -8,10 +8,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::objects::{app, gone, namespace, object, object_under, pod_body, policy, uid, watched};
+use super::objects::{app, gone, namespace, object, object_under, pod_body, policy, test_settings, uid, watched};
 use super::{Answer, Sim, UNLIMITED};
 use crate::cni::{CniName, CniOptions};
-use crate::compile::{Budget, Settings};
+use crate::index::{Budget, Settings};
 use crate::kubernetes::kinds::known::*;
 use crate::objects::Kind;
 
@@ -45,7 +45,7 @@ impl Schedule {
             cni: cni.profile(),
             strict_admission: rng.u8(..4) == 0,
             budget: if rng.bool() { Budget::default() } else { TIGHT_BUDGET },
-            ..Settings::for_tests()
+            ..test_settings()
         };
         let sim = Sim::new(settings, if rng.u8(..3) > 0 { UNLIMITED } else { rng.usize(1..6000) });
         Self { meddling: rng.u8(..3) == 0, rng, sim, verbose }

@@ -4,17 +4,17 @@
 //! namespace, before anything is compiled. It never depends on another
 //! namespace, or one tenant could push another past its budget.
 
-use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::tenants::Tenant;
-use crate::compile::{Budget, names_ports_by_peer};
+use super::Budget;
+use super::tenant::{PODS_PER_POINT, Tenant};
+use crate::compile::names_ports_by_peer;
 use crate::objects::{
-    Direction, EndpointKind, Name, Operator, Policy, PortRef, PortSet, Problem, ProblemKind, Protocol, Rule, Selection,
+    Direction, EndpointKind, Name, Operator, Policy, PortRef, PortSet, Problem, Protocol, Rule, Selection,
 };
 
 /// OpenFlow has no ranges, so a range of ports becomes about this many flows.
@@ -27,8 +27,6 @@ const BYTES_PER_TERM: usize = 16;
 const NEW_SELECTION: usize = 40;
 const REPEATED_NARROW_SELECTION: usize = 4;
 const REPEATED_BROAD_SELECTION: usize = 20;
-/// A selection in the policy's own namespace adds at most one for each this many pods there.
-pub const PODS_PER_POINT: usize = 50;
 
 /// The limit that a policy would take its namespace past.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,15 +43,11 @@ impl Excess {
             Self::Terms => ("too many ports, CIDRs and selectors", "terms", budget.terms),
             Self::Overlap => ("too many selectors that can match the same pod", "overlap", budget.overlap),
         };
-        over_budget(format_args!(
+        Problem::over_budget(format!(
             "with this policy the namespace has {what} for its budget (--namespace-budget {name}={limit}), \
              so the policy isolates its pods and allows nothing"
         ))
     }
-}
-
-pub fn over_budget(message: impl fmt::Display) -> Problem {
-    Problem { kind: ProblemKind::OverBudget, field: "spec".to_owned(), message: message.to_string() }
 }
 
 /// A selection, and the named port that it is asked for.

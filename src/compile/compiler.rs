@@ -2,16 +2,17 @@
 //! node's, and the admission gate.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 
 use super::acl::ovn_tier;
 use super::expr::SpecialTraffic;
 use super::priorities::{ESSENTIAL, GATE_DROP, GATE_PASS, RECHECK};
-use super::{AclSpec, Expr, Feed, Group, Purpose, Settings, Side, Sink};
-use crate::cni::Hairpin;
-use crate::northbound::owner_pairs;
-use crate::northbound::rows::{Pairs, RowId, key};
+use super::{AclSpec, Expr, Feed, Group, Names, Purpose, SetRef, Side, Sink};
+use crate::cni::{Cni, Hairpin};
+use crate::northbound::rows::{Acl, Pairs, RowId, key};
+use crate::northbound::{DatabaseFacts, owner_pairs};
 use crate::objects::{
     Action, Block, Direction, EndpointKind, Id, Kind, LogLevels, Peer, Policy, PortRef, Rule, Selection, Stage,
 };
@@ -61,10 +62,26 @@ fn unlogged(
     AclSpec { purpose, direction, stage, priority, action, log: LogLevels::default(), when }
 }
 
-impl Settings {
+pub struct Compiler {
+    pub names: Names,
+    cni: Arc<dyn Cni>,
+    /// Whether the database has ACL tiers.
+    tiers: bool,
+}
+
+impl Compiler {
+    pub fn new(cni: Arc<dyn Cni>, database: &DatabaseFacts) -> Self {
+        Self { names: Names::new(database), cni, tiers: database.tiers }
+    }
+
+    /// The row for one of a group's ACLs.
+    pub fn row(&self, group: &Group<SetRef>, acl: &AclSpec<SetRef>) -> Acl {
+        acl.columns(group.owner.as_ref(), &self.names, self.tiers)
+    }
+
     /// A policy's rules. `first_priority` is the OVN priority of a cluster policy's first rule.
     pub fn compile_policy(&self, policy: &Policy, log: LogLevels, first_priority: Option<u16>) -> Group<Feed> {
-        let group = self.policy_group(&policy.source);
+        let group = self.names.policy_group(&policy.source);
         let mut acls = Vec::new();
         for direction in Direction::BOTH {
             let rules = policy.rules(direction);
@@ -94,7 +111,7 @@ impl Settings {
     /// The default deny for a namespace's isolated pods. Its allow also makes
     /// their switches track connections, without which replies would be dropped.
     pub fn compile_isolation(&self, namespace: &str, direction: Direction, log: LogLevels) -> Group<Feed> {
-        let id = self.isolation_group(namespace, direction);
+        let id = self.names.isolation_group(namespace, direction);
         let priorities = self.cni.priorities();
         let hairpin = match (direction, self.cni.hairpin()) {
             (Direction::Egress, _) => Expr::FALSE,
@@ -123,7 +140,7 @@ impl Settings {
 
     /// Lets a node reach the pods on it that are isolated for ingress.
     pub fn compile_node(&self, node: &str, addresses: &[IpAddr]) -> Group<Feed> {
-        let id = self.node_group(node);
+        let id = self.names.node_group(node);
         let when = on(&id, Direction::Ingress, hosts(Side::Source, addresses));
         let rank = (Stage::Namespace, self.cni.priorities().allow);
         let acls = vec![unlogged(Purpose::OwnNode, Direction::Ingress, rank, Action::Allow, when)];
@@ -138,7 +155,7 @@ impl Settings {
 
     /// Drops IP traffic of every port on a pod switch that is not yet in the group.
     pub fn compile_admission(&self) -> Group<Feed> {
-        let id = self.admission_group();
+        let id = self.names.admission_group();
         let acls = Direction::BOTH.into_iter().flat_map(|direction| {
             let admitted = Expr::any([Expr::InGroup(sides(direction).0, id.name.clone()), self.essential(direction)]);
             [

@@ -1,0 +1,145 @@
+//! Holds each namespace to its budget, and knows which objects are past it.
+
+mod ledger;
+mod limits;
+mod tenant;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::objects::{Cluster, Id, Name, NamedPort, Pod, PolicyRef, Problem};
+
+use ledger::Ledger;
+pub use limits::Budget;
+use tenant::Tenant;
+
+pub struct Budgets {
+    limits: Budget,
+    /// The namespaces that have pods.
+    tenants: FxHashMap<Name, Tenant>,
+    /// Namespaces whose policies must be charged again.
+    stale_costs: BTreeSet<Name>,
+    /// Namespaces whose pods' named ports must be admitted again.
+    stale_ports: BTreeSet<Name>,
+    over: BTreeMap<Id, Problem>,
+    /// Those of `over` that have not been reported.
+    unreported: BTreeSet<Id>,
+}
+
+impl Budgets {
+    pub fn new(limits: Budget) -> Self {
+        Self {
+            limits,
+            tenants: FxHashMap::default(),
+            stale_costs: BTreeSet::new(),
+            stale_ports: BTreeSet::new(),
+            over: BTreeMap::new(),
+            unreported: BTreeSet::new(),
+        }
+    }
+
+    /// The pods and policies that are past their namespace's budget.
+    pub fn over(&self) -> &BTreeMap<Id, Problem> {
+        &self.over
+    }
+
+    pub fn take_unreported(&mut self) -> Vec<(Id, Problem)> {
+        let ids = std::mem::take(&mut self.unreported).into_iter();
+        ids.filter_map(|id| Some((id.clone(), self.over.get(&id)?.clone()))).collect()
+    }
+
+    /// The named ports that count on a pod.
+    pub fn named_ports(&self, namespace: &Name, pod: &Pod) -> Arc<[NamedPort]> {
+        self.tenants.get(namespace).map(|tenant| tenant.named_ports(pod, &self.limits)).unwrap_or_default()
+    }
+
+    pub fn replace_pod(&mut self, id: &Id, old: Option<&Pod>, new: Option<&Pod>) {
+        let tenant = self.tenants.entry(id.namespace.clone()).or_default();
+        let effect = tenant.replace(old, new, &self.limits);
+        if tenant.pods == 0 {
+            self.tenants.remove(&id.namespace);
+        }
+        if effect.costs {
+            self.stale_costs.insert(id.namespace.clone());
+        }
+        if effect.ports {
+            self.stale_ports.insert(id.namespace.clone());
+        }
+        match new {
+            Some(pod) => self.judge_pod(id, pod),
+            None => self.forget(id),
+        }
+    }
+
+    pub fn note_policy_change(&mut self, namespace: &Name) {
+        self.stale_costs.insert(namespace.clone());
+    }
+
+    /// For an object that is gone. Another of its name is judged and reported anew.
+    pub fn forget(&mut self, id: &Id) {
+        self.over.remove(id);
+        self.unreported.remove(id);
+    }
+
+    /// Returns the pods whose named ports may no longer count as they did.
+    pub fn readmit_ports(&mut self, cluster: &Cluster) -> Vec<Id> {
+        let mut changed = Vec::new();
+        while let Some(namespace) = self.stale_ports.pop_first() {
+            for (id, pod) in cluster.pods_in(&namespace) {
+                let was_over = self.over.contains_key(id);
+                self.judge_pod(id, pod);
+                if was_over || self.over.contains_key(id) {
+                    changed.push(id.clone());
+                }
+            }
+        }
+        changed
+    }
+
+    /// Returns the policies that have gone past the budget, or are back within it.
+    pub fn readmit_policies(&mut self, cluster: &Cluster) -> Vec<PolicyRef> {
+        let mut changed = Vec::new();
+        while let Some(namespace) = self.stale_costs.pop_first() {
+            // The oldest are charged first, so that a new policy never displaces one that is in force.
+            let mut policies: Vec<_> = cluster.policies_in(&namespace).collect();
+            policies.sort_by_key(|(_, policy)| policy.created);
+            let no_pods = Tenant::default();
+            let mut ledger = Ledger::new(&self.limits, &namespace, self.tenants.get(&namespace).unwrap_or(&no_pods));
+            let excesses: Vec<_> = policies.iter().map(|(_, policy)| ledger.admit(policy).err()).collect();
+            for ((id, policy), excess) in policies.into_iter().zip(excesses) {
+                if excess.is_some() != self.over.contains_key(id) {
+                    changed.push(policy.source.clone());
+                }
+                self.record(id, excess.map(|excess| excess.problem(&self.limits)));
+            }
+        }
+        changed
+    }
+
+    fn judge_pod(&mut self, id: &Id, pod: &Pod) {
+        let kept = self.named_ports(&id.namespace, pod);
+        let refused = pod.ports.iter().find(|port| kept.binary_search(port).is_err());
+        let problem = refused.map(|port| {
+            Problem::over_budget(format!(
+                "the port name {:?} has too many numbers for the budget (--namespace-budget \
+                 numbers-per-pod={},numbers-per-namespace={}), so rules that use the name miss this pod's ports",
+                port.name, self.limits.numbers_per_pod, self.limits.numbers_per_namespace
+            ))
+        });
+        self.record(id, problem);
+    }
+
+    fn record(&mut self, id: &Id, problem: Option<Problem>) {
+        let Some(problem) = problem else { return self.forget(id) };
+        if self.over.insert(id.clone(), problem).is_none() {
+            self.unreported.insert(id.clone());
+        }
+    }
+
+    #[cfg(test)]
+    pub fn footprint(&self) -> usize {
+        self.tenants.len() + self.over.len() + self.unreported.len()
+    }
+}

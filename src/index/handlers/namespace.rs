@@ -1,0 +1,25 @@
+//! The namespace handler.
+
+use super::announce;
+use crate::compile::GroupKey;
+use crate::index::members::Members;
+use crate::index::state::{Stale, State};
+use crate::objects::{Id, Namespace};
+
+pub fn handle(
+    id: &Id,
+    old: Option<&Namespace>,
+    new: Option<&Namespace>,
+    state: &State,
+    members: &mut Members,
+    stale: &mut Stale,
+) {
+    let _span = tracing::debug_span!("namespace", object = %id).entered();
+    announce(old, new);
+    // Its policies take their log levels from it, and have no rows without it.
+    if old.map(|old| old.log) != new.map(|new| new.log) {
+        let policies = state.cluster.policies_in(&id.name);
+        stale.groups.extend(policies.map(|(_, policy)| GroupKey::Policy(policy.source.clone())));
+    }
+    members.relabel_namespace(&id.name, new.map(|new| &new.labels), state, stale);
+}

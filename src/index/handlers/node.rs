@@ -1,0 +1,31 @@
+//! The handler for nodes, and for the switches and router ports that connect them.
+
+use super::announce;
+use crate::cni::RouterPortRole;
+use crate::compile::GroupKey;
+use crate::index::endpoint::EndpointId;
+use crate::index::state::{Stale, State};
+use crate::objects::{EndpointKind, Id, Kind, Name, Object};
+
+pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &State, stale: &mut Stale) {
+    let _span = tracing::debug_span!("node", object = %id).entered();
+    announce(old, new);
+    let endpoint = |kind| EndpointId::new(kind, "", id.name.clone());
+    match id.kind {
+        Kind::Switch => stale.endpoints.push(endpoint(EndpointKind::NonPodPorts)),
+        Kind::RouterPort => match state.settings.cni.router_port_role(&id.name) {
+            RouterPortRole::Gateway => stale.endpoints.push(endpoint(EndpointKind::Gateway)),
+            RouterPortRole::Node(node) => outdate_node(&node, state, stale),
+            RouterPortRole::None => {}
+        },
+        _ => outdate_node(&id.name, state, stale),
+    }
+}
+
+fn outdate_node(node: &Name, state: &State, stale: &mut Stale) {
+    stale.groups.insert(GroupKey::Node(node.clone()));
+    stale.endpoints.push(EndpointId::new(EndpointKind::Node, "", node.clone()));
+    if let Some((namespace, _)) = state.settings.cni.host_network(&state.cluster, node) {
+        stale.endpoints.push(EndpointId::new(EndpointKind::Host, namespace, node.clone()));
+    }
+}

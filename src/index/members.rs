@@ -1,0 +1,97 @@
+//! Keeps the endpoints, and through the feeds the members of every row, equal to what the cluster says.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use super::endpoint::{Endpoint, EndpointId};
+use super::endpoints::Endpoints;
+use super::feeds::{Context, Feeds};
+use super::state::{Stale, State};
+use crate::northbound::DesiredRows;
+use crate::objects::{Labels, Name, Network};
+
+#[derive(Default)]
+pub struct Members {
+    pub endpoints: Endpoints,
+    pub feeds: Feeds,
+    pub rows: DesiredRows,
+    /// `None` while nobody is going to ask.
+    pub claims: Option<TouchedClaims>,
+}
+
+/// The claims to addresses that some changes touched.
+#[derive(Default)]
+pub struct TouchedClaims {
+    pub addresses: BTreeSet<IpAddr>,
+    /// Whether a pod that did not itself change has gained or lost an address.
+    pub changed_hands: bool,
+}
+
+impl Members {
+    /// The feeds, with what they read from and write to.
+    pub fn feeds<'a>(&'a mut self, state: &'a State, stale: &'a mut Stale) -> (&'a mut Feeds, Context<'a>) {
+        let Self { endpoints, feeds, rows, .. } = self;
+        (feeds, Context { names: &state.compiler.names, endpoints, desired: rows, stale: &mut stale.groups })
+    }
+
+    /// `labels` is `None` for a namespace that does not exist.
+    pub fn relabel_namespace(&mut self, name: &Name, labels: Option<&Labels>, state: &State, stale: &mut Stale) {
+        let old = self.endpoints.namespace_labels(name).cloned();
+        self.endpoints.set_namespace(name, labels.cloned());
+        let (feeds, mut context) = self.feeds(state, stale);
+        feeds.relabel_namespace(name, old.as_ref(), labels, &mut context);
+    }
+
+    /// Brings the stale endpoints up to date, and with them any pod that gains or loses an address.
+    pub fn refresh_stale(&mut self, state: &State, stale: &mut Stale) {
+        let mut ids = std::mem::take(&mut stale.endpoints);
+        ids.sort_unstable();
+        ids.dedup();
+        for id in ids {
+            self.refresh(&id, state, stale);
+        }
+        // Only now that every claim is in can each address be given to its owner.
+        let mut addresses = std::mem::take(&mut stale.addresses);
+        addresses.sort_unstable();
+        addresses.dedup();
+        for (network, address) in addresses {
+            self.reassign(&network, address, state, stale);
+        }
+        // Handing an address over changes no claim, so what that has noted needs no second look.
+        stale.addresses = Vec::new();
+        let (feeds, mut context) = self.feeds(state, stale);
+        feeds.update_stale_sets(&mut context);
+    }
+
+    fn refresh(&mut self, id: &EndpointId, state: &State, stale: &mut Stale) {
+        let old = self.endpoints.remove(id);
+        let mut new = Endpoint::derive(id, &state.cluster, &*state.settings.cni);
+        if let Some(new) = &mut new
+            && let Some(pod) = &new.pod
+        {
+            new.named_ports = state.budgets.named_ports(&id.namespace, pod);
+            let lost =
+                new.claimed().filter(|(address, claim)| !self.endpoints.owners.wins(&id.network, *address, *claim));
+            new.concede(lost.map(|(address, _)| address).collect());
+        }
+        let claimed = old.iter().chain(&new).flat_map(Endpoint::claimed);
+        stale.addresses.extend(claimed.map(|(address, _)| (id.network.clone(), address)));
+        let (feeds, mut context) = self.feeds(state, stale);
+        feeds.replace_endpoint(old.as_ref(), new.as_ref(), &mut context);
+        if let Some(new) = new {
+            self.endpoints.insert(new);
+        }
+    }
+
+    /// Gives an address to the pod with the best claim to it.
+    fn reassign(&mut self, network: &Network, address: IpAddr, state: &State, stale: &mut Stale) {
+        let pods = self.endpoints.misjudged(network, address);
+        if let Some(claims) = &mut self.claims {
+            claims.addresses.insert(address);
+            claims.changed_hands |= !pods.is_empty();
+        }
+        for pod in pods {
+            self.refresh(&pod, state, stale);
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! What the handlers keep current: the objects, and the little that is derived from them at once.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use super::budget::Budgets;
+use super::endpoint::EndpointId;
+use super::priorities::Priorities;
+use super::settings::Settings;
+use crate::compile::{Compiler, GroupKey};
+use crate::northbound::DatabaseFacts;
+use crate::objects::{Cluster, Id, Name, Network};
+
+/// All that members and groups are worked out from.
+pub struct State {
+    pub settings: Settings,
+    pub database: DatabaseFacts,
+    pub compiler: Compiler,
+    pub cluster: Cluster,
+    pub budgets: Budgets,
+    pub priorities: Priorities,
+    /// The pods that may use a port named after their machine, as (port, pod).
+    pub machines: BTreeSet<(Id, Name)>,
+}
+
+/// What the handlers have outdated.
+#[derive(Default)]
+pub struct Stale {
+    pub endpoints: Vec<EndpointId>,
+    /// Addresses whose owner may have changed.
+    pub addresses: Vec<(Network, IpAddr)>,
+    pub groups: BTreeSet<GroupKey>,
+}
+
+impl State {
+    pub fn new(settings: Settings, database: DatabaseFacts) -> Self {
+        Self {
+            compiler: Compiler::new(settings.cni.clone(), &database),
+            cluster: Cluster::default(),
+            budgets: Budgets::new(settings.budget.clone()),
+            priorities: Priorities::default(),
+            machines: BTreeSet::new(),
+            settings,
+            database,
+        }
+    }
+}
