@@ -70,7 +70,12 @@ impl LiveOptions {
         if let Some(replica) = &replica {
             cluster.extend(replica.topology.objects());
         }
-        Ok(Snapshot { cluster, settings, facts: replica.as_ref().map(Replica::facts).unwrap_or_default(), replica })
+        Ok(Snapshot {
+            cluster,
+            settings,
+            facts: replica.as_ref().map(Replica::facts).cloned().unwrap_or_default(),
+            replica,
+        })
     }
 }
 

@@ -24,11 +24,11 @@ pub async fn run(database: Database, needs_tiers: bool, inputs: Sender<Input>) -
             }
         };
         ensure!(
-            replica.tiers || !needs_tiers,
+            replica.facts().tiers || !needs_tiers,
             "--strict-admission needs ACL tiers, which this OVN lacks; upgrade to OVN 23.06 or later, or drop the flag"
         );
         backoff.succeed();
-        tracing::info!(remote = %session.remote, tiers = replica.tiers, "connected to the northbound database");
+        tracing::info!(remote = %session.remote, tiers = replica.facts().tiers, "connected to the northbound database");
         for hazard in session.hazards.iter().filter(|hazard| !known_hazards.contains(*hazard)) {
             tracing::warn!("{hazard}");
         }

@@ -10,8 +10,8 @@ use tokio::time::{MissedTickBehavior, interval, sleep_until};
 
 use super::input::{INPUT_BACKLOG, Input, Outbox};
 use super::leadership::Leadership;
-use super::observer::Observer;
 use super::rivals::Rivals;
+use super::telemetry::Telemetry;
 use crate::kubernetes::WatchEvent;
 use crate::nb_client::Event;
 use crate::ovsdb::protocol::Operation;
@@ -26,13 +26,13 @@ pub struct Driver<'a> {
     engine: Engine,
     outbox: Option<Outbox>,
     leadership: Option<Leadership<'a>>,
-    observer: Observer,
+    telemetry: Telemetry,
     rivals: Rivals,
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(engine: Engine, leadership: Option<Leadership<'a>>, observer: Observer) -> Self {
-        Self { engine, outbox: None, leadership, observer, rivals: Rivals::new() }
+    pub fn new(engine: Engine, leadership: Option<Leadership<'a>>, telemetry: Telemetry) -> Self {
+        Self { engine, outbox: None, leadership, telemetry, rivals: Rivals::new() }
     }
 
     pub async fn run(mut self, mut inbox: Receiver<Input>) -> anyhow::Result<Infallible> {
@@ -46,7 +46,7 @@ impl<'a> Driver<'a> {
                 count = inbox.recv_many(&mut inputs, INPUT_BACKLOG) => ensure!(count > 0, "every source of events has ended"),
                 Some(()) = retry => {}
                 Some(()) = role => {}
-                _ = survey.tick() => self.observer.survey(&mut self.engine),
+                _ = survey.tick() => self.telemetry.survey(&mut self.engine),
             }
             let started = Instant::now();
             for input in inputs.drain(..) {
@@ -57,7 +57,7 @@ impl<'a> Driver<'a> {
             if reports.iter().any(|report| matches!(report, Report::Contested(_))) {
                 self.send(SIGNATURE, self.rivals.sign());
             }
-            self.observer.publish(
+            self.telemetry.publish(
                 &mut self.engine,
                 reports,
                 self.leadership.as_ref().map(Leadership::role),
@@ -70,11 +70,11 @@ impl<'a> Driver<'a> {
         match input {
             Input::Watch(WatchEvent::Changed(changes)) => self.engine.observe(changes, now),
             Input::Watch(WatchEvent::Listed(kind, objects)) => {
-                self.observer.watching(kind, true);
+                self.telemetry.watching(kind, true);
                 self.engine.relist(&[kind], objects, now);
             }
-            Input::Watch(WatchEvent::Interrupted(kind)) => self.observer.watching(kind, false),
-            Input::Watch(WatchEvent::Resumed(kind)) => self.observer.watching(kind, true),
+            Input::Watch(WatchEvent::Interrupted(kind)) => self.telemetry.watching(kind, false),
+            Input::Watch(WatchEvent::Resumed(kind)) => self.telemetry.watching(kind, true),
             Input::Connected(replica, outbox) => {
                 self.rivals.connected(&replica);
                 self.engine.connect(*replica, now);

@@ -113,5 +113,5 @@ impl<'a> Leadership<'a> {
 
 fn fence(engine: &Engine) -> Option<(Fence, &Replica)> {
     let replica = engine.replica()?;
-    Some((Fence(Names::new(&replica.facts()).fence()), replica))
+    Some((Fence(Names::new(replica.facts()).fence()), replica))
 }

@@ -13,8 +13,8 @@ mod input;
 mod leadership;
 mod liveness;
 mod metrics;
-mod observer;
 mod rivals;
+mod telemetry;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -39,7 +39,7 @@ use input::INPUT_BACKLOG;
 use leadership::Leadership;
 use liveness::{Candidacy, Heartbeat, Liveness};
 use metrics::Metrics;
-use observer::Observer;
+use telemetry::Telemetry;
 
 const EVENT_BACKLOG: usize = 4096;
 
@@ -77,14 +77,14 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let leadership = lease.is_some().then(|| Leadership::new(role_inbox, &candidate));
     let candidacy = lease.map(|lease| Candidacy { cluster, lease, candidate: candidate.clone(), role });
     let liveness = Liveness::start(listener.into_std()?, metrics.clone(), heartbeat.clone(), candidacy)?;
-    let observer = Observer::new(metrics, heartbeat, notices, statuses, node, &settings.kinds);
+    let telemetry = Telemetry::new(metrics, heartbeat, notices, statuses, node, &settings.kinds);
 
     let mut tasks = FuturesUnordered::<LocalBoxFuture<anyhow::Result<Infallible>>>::new();
     for source in Source::each(&client, &settings.kinds, &settings.cni) {
         tasks.push(source.follow(inputs.clone()).boxed_local());
     }
     tasks.push(database::run(database, settings.strict_admission, inputs).boxed_local());
-    tasks.push(Driver::new(Engine::new(settings, transaction_size), leadership, observer).run(inbox).boxed_local());
+    tasks.push(Driver::new(Engine::new(settings, transaction_size), leadership, telemetry).run(inbox).boxed_local());
     tasks.push(publish_events(client.clone(), notice_inbox).boxed_local());
     tasks.push(publish_statuses(client, status_inbox).boxed_local());
 

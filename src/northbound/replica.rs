@@ -75,7 +75,7 @@ pub struct Changes {
 }
 
 pub struct Replica {
-    pub tiers: bool,
+    facts: DatabaseFacts,
     pub topology: Topology,
     rows: FxHashMap<RowId, Box<StoredRow>>,
     ids: FxHashMap<Uuid, RowId>,
@@ -91,7 +91,7 @@ pub struct Replica {
 impl Replica {
     pub fn new(cni: Arc<dyn Cni>, tiers: bool) -> Self {
         Self {
-            tiers,
+            facts: DatabaseFacts { tiers, taken: BTreeSet::new() },
             topology: Topology::new(cni),
             rows: FxHashMap::default(),
             ids: FxHashMap::default(),
@@ -138,8 +138,8 @@ impl Replica {
         self.bands.get(&band).filter(|band| meter.per_packet && meter.fair && band.burst == 0).map(|band| band.rate)
     }
 
-    pub fn facts(&self) -> DatabaseFacts {
-        DatabaseFacts { tiers: self.tiers, taken: self.foreign.values().cloned().collect() }
+    pub fn facts(&self) -> &DatabaseFacts {
+        &self.facts
     }
 
     /// Takes in a monitor's first reply.
@@ -171,6 +171,9 @@ impl Replica {
                 (Monitor::Main, None) => self.topology.update(table, uuid, columns),
             }
         })?;
+        if monitor == Monitor::Foreign {
+            self.facts.taken = self.foreign.values().cloned().collect();
+        }
         self.rows.reserve(arrivals.len());
         for (id, row) in arrivals {
             if let Some(touched) = &mut touched {

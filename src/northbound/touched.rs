@@ -42,8 +42,4 @@ impl TouchedRows {
     pub fn shares_member(&self, other: &Self) -> bool {
         other.0.iter().any(|(id, theirs)| self.0.get(id).is_some_and(|ours| !ours.members.is_disjoint(&theirs.members)))
     }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
 }

@@ -174,7 +174,7 @@ impl Writer<'_> {
             }
             *self.naming.entry(id).or_default() += 1;
         }
-        acl_columns(acl, self.replica.tiers)
+        acl_columns(acl, self.replica.facts().tiers)
     }
 
     fn release(&mut self, acl: &Acl) {

@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashSet;
 
-use super::Engine;
 use crate::cni::CniName;
+use crate::index::Index;
+use crate::northbound::Replica;
 use crate::objects::{Id, Kind};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,17 +18,15 @@ pub struct Coverage {
     pub better_profile: Option<CniName>,
 }
 
-impl Engine {
-    pub fn coverage(&self) -> Coverage {
-        let mut coverage = Coverage::default();
-        let Some(replica) = self.replica.as_ref().filter(|_| self.is_warm()) else { return coverage };
-        let cni = &self.index.settings().cni;
+impl Coverage {
+    pub fn of(index: &Index, replica: &Replica) -> Self {
+        let mut coverage = Self::default();
+        let cni = &index.settings().cni;
         // A database that holds only some nodes has only their pods' ports.
-        let nodes: FxHashSet<_> = self.index.cluster().of_kind(Kind::NodePort).map(|(id, _)| &id.name).collect();
+        let nodes: FxHashSet<_> = index.cluster().of_kind(Kind::NodePort).map(|(id, _)| &id.name).collect();
         let is_local = |node| !cni.has_per_node_databases() || nodes.is_empty() || nodes.contains(node);
         let mut running = FxHashSet::default();
-        for (endpoint, pod) in
-            self.index.endpoints().iter().filter_map(|endpoint| Some((endpoint, endpoint.pod.as_ref()?)))
+        for (endpoint, pod) in index.endpoints().iter().filter_map(|endpoint| Some((endpoint, endpoint.pod.as_ref()?)))
         {
             if endpoint.ports().next().is_some() {
                 coverage.with_port += 1;

@@ -1,64 +1,32 @@
-//! Queues the differences that no event explains: after a reload, or when
-//! someone else has written to our rows.
+//! Finds where the database differs from the index, and which lock key must repair it.
+//!
+//! Start-up, reconnection, garbage collection and the repair of someone's edit are all this.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
-use super::{Engine, LockKey, Report};
+use super::locks::LockKey;
 use crate::index::Index;
 use crate::northbound::rows::{Member, Pairs, RowId};
-use crate::northbound::{Difference, TouchedRows, compare, everything};
+use crate::northbound::{Difference, Replica, TouchedRows, compare};
 
-impl Engine {
-    /// Compares every row. Start-up, reconnection and garbage collection are all this.
-    pub(super) fn resync(&mut self) {
-        self.stand_down();
-        let Some(replica) = &self.replica else { return };
-        if replica.facts() != *self.index.database() {
-            self.index = Index::new(self.index.settings().clone(), replica.facts(), self.index.cluster());
-        }
-        let (work, _) = self.differences(&everything(self.index.desired(), replica));
-        self.oversized = work.values().map(|touched| self.estimate(touched)).sum::<usize>() > self.size_limit;
-        self.unsynced = work.keys().cloned().collect();
-        self.enqueue(work);
-        (self.must_resync, self.statuses_changed) = (false, true);
+#[derive(Clone, Copy)]
+pub struct Comparison<'a> {
+    pub index: &'a Index,
+    pub replica: &'a Replica,
+}
+
+impl<'a> Comparison<'a> {
+    /// Keeps the rows that really differ. The echo of our own commit ends here.
+    pub fn retain_differing(self, touched: &mut TouchedRows) {
+        touched.0.retain(|id, parts| compare(id, parts, self.index.desired(), self.replica).is_some());
     }
 
-    /// Queues the repair of whatever differs in the rows that an update touched.
-    pub(super) fn repair(&mut self, mut updated: TouchedRows, now: Instant) {
-        let Some(replica) = &self.replica else { return };
-        updated.0.retain(|id, touched| compare(id, touched, self.index.desired(), replica).is_some());
-        self.reports.extend(self.contests.postpone(&mut updated, now).map(Report::Contested));
-        self.queue_repairs(&updated);
-    }
-
-    pub(super) fn queue_repairs(&mut self, touched: &TouchedRows) {
-        let rows = self.queue_differences(touched);
-        self.reports.extend((rows > 0).then_some(Report::Drift { rows }));
-    }
-
-    /// Returns how many rows differ.
-    pub(super) fn queue_differences(&mut self, touched: &TouchedRows) -> usize {
-        let (work, rows) = self.differences(touched);
-        self.enqueue(work);
-        rows
-    }
-
-    fn enqueue(&mut self, work: BTreeMap<LockKey, TouchedRows>) {
-        for (key, touched) in work {
-            self.queue.work(key).touched.merge(touched);
-        }
-    }
-
-    /// What really differs within the dirt, under the keys that answer for it.
-    /// The echo of our own commit ends here.
-    fn differences(&self, touched: &TouchedRows) -> (BTreeMap<LockKey, TouchedRows>, usize) {
-        let (mut work, mut rows) = (BTreeMap::<LockKey, TouchedRows>::new(), 0);
-        let Some(replica) = &self.replica else { return (work, rows) };
-        for (id, touched) in &touched.0 {
-            let Some(difference) = compare(id, touched, self.index.desired(), replica) else { continue };
+    /// The differences within the touched rows, under the keys that answer for them.
+    pub fn differences(self, touched: &TouchedRows) -> BTreeMap<LockKey, TouchedRows> {
+        let mut work = BTreeMap::<LockKey, TouchedRows>::new();
+        for (id, parts) in &touched.0 {
+            let Some(difference) = compare(id, parts, self.index.desired(), self.replica) else { continue };
             let Some(owner) = self.owner(id) else { continue };
-            rows += 1;
             let Difference::Changed(_, edit) = difference else {
                 work.entry(owner).or_default().whole(id);
                 continue;
@@ -72,19 +40,29 @@ impl Engine {
                 work.entry(owner).or_default().row(id).shape = true;
             }
         }
-        (work, rows)
+        work
     }
 
-    pub(super) fn external_ids(&self, id: &RowId) -> Option<&Pairs> {
-        let stored = || Some(&self.replica.as_ref()?.row(id)?.external_ids);
+    /// Whether these rows can be written under the lock of this one namespace.
+    pub fn is_covered_by(self, key: &LockKey, touched: &TouchedRows) -> bool {
+        let is_covered = |id: &RowId| {
+            let mut needs = self.index.desired().shape(id).into_iter().flat_map(|shape| shape.dependencies());
+            self.owner(id).is_none_or(|owner| owner == *key) && needs.all(|needed| self.replica.row(&needed).is_some())
+        };
+        let mut reshaped = touched.0.iter().filter(|(_, parts)| parts.shape).map(|(id, _)| id);
+        matches!(key, LockKey::Namespace(_)) && reshaped.all(is_covered)
+    }
+
+    pub fn external_ids(self, id: &RowId) -> Option<&'a Pairs> {
+        let stored = || Some(&self.replica.row(id)?.external_ids);
         self.index.desired().shape(id).map(|shape| &shape.external_ids).or_else(stored)
     }
 
-    pub(super) fn owner(&self, id: &RowId) -> Option<LockKey> {
+    pub fn owner(self, id: &RowId) -> Option<LockKey> {
         Some(LockKey::of_row(id, self.external_ids(id)?, &self.index.settings().kinds))
     }
 
-    fn namespace_of(&self, member: Member) -> Option<LockKey> {
+    fn namespace_of(self, member: Member) -> Option<LockKey> {
         let pod = self.index.endpoints().holders(member).find(|endpoint| endpoint.pod.is_some())?;
         Some(LockKey::Namespace(pod.id.namespace.clone()))
     }

@@ -1,199 +1,165 @@
-//! The work queue. It holds keys, and under each the latest version of every
-//! object that waits, so its size is bounded by the cluster's and a retry can
-//! never see an old object.
+//! The retry queue, and its existence check.
+//!
+//! Every change waits here for its first attempt, and comes back here if that is
+//! refused. Under each lock key the queue holds only the latest version of each
+//! object, so its size is bounded by the cluster's.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use rustc_hash::FxHashMap;
 
-use crate::northbound::rows::{Pairs, RowId};
-use crate::northbound::{Owner, TouchedRows};
-use crate::objects::{Change, Id, Kind, Name, Object};
+use super::locks::{LockKey, Locks};
+use crate::northbound::TouchedRows;
+use crate::objects::{Change, Id, Object};
 
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
     .with_max_delay(Duration::from_secs(5))
     .without_max_times();
-/// After this many failures on its own, a key's failure counts as lasting.
-pub const LASTING: usize = 3;
 
-/// What commits, fails and is locked as one. After a reload they go in this order.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum LockKey {
-    /// A row that several namespaces share.
-    Row(RowId),
-    /// Nodes, routers and switches.
-    Topology,
-    ClusterPolicy(Id),
-    Namespace(Name),
-}
-
-impl LockKey {
-    pub fn of_object(id: &Id) -> Self {
-        match id.kind {
-            Kind::Namespace => Self::Namespace(id.name.clone()),
-            _ if id.kind.is_namespaced() => Self::Namespace(id.namespace.clone()),
-            Kind::Policy(_) => Self::ClusterPolicy(id.clone()),
-            _ => Self::Topology,
-        }
-    }
-
-    pub fn of_row(id: &RowId, external_ids: &Pairs, kinds: &[Kind]) -> Self {
-        match Owner::of(external_ids).and_then(|owner| owner.id(kinds)) {
-            Some(owner) if owner.kind != Kind::Node => Self::of_object(&owner),
-            _ => Self::Row(id.clone()),
-        }
-    }
-}
-
-impl fmt::Display for LockKey {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Row(id) => id.fmt(f),
-            Self::Topology => f.write_str("nodes and switches"),
-            Self::ClusterPolicy(id) => id.fmt(f),
-            Self::Namespace(name) => write!(f, "{} {name}", Kind::Namespace),
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    Ready,
-    /// An attempt holds the key's lock. What arrives meanwhile waits for the next.
-    Locked,
-    BackingOff(Instant),
-}
-
+/// All that waits under one key.
 #[derive(Default)]
 pub struct Work {
+    /// Each object's latest version, or `None` if it has been deleted.
     pub changes: BTreeMap<Id, Option<Object>>,
-    /// Known differences between the model and the database.
+    /// Known differences between the index and the database.
     pub touched: TouchedRows,
     /// When the oldest change arrived.
     pub since: Option<Instant>,
+    pub history: History,
 }
 
-pub struct Slot {
-    pub work: Work,
-    state: State,
-    /// Failures in a row, in transactions of its own.
+/// What a key's earlier attempts have taught.
+#[derive(Clone, Copy)]
+pub struct History {
+    /// Refusals in a row, of transactions that held this key alone.
     pub failures: usize,
     /// The most keys that a transaction with this one may hold.
     pub max_batch: usize,
-    /// Known to need the exclusive lock.
-    pub exclusive: bool,
+    pub needs_exclusive_lock: bool,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self { failures: 0, max_batch: usize::MAX, needs_exclusive_lock: false }
+    }
 }
 
 #[derive(Default)]
 pub struct RetryQueue {
-    slots: FxHashMap<LockKey, Slot>,
+    waiting: FxHashMap<LockKey, Work>,
+    /// The keys that wait and are neither locked nor backing off, in the order of their turns.
     ready: VecDeque<LockKey>,
-    backing_off: BTreeSet<(Instant, LockKey)>,
+    /// When each key that backs off may go again, by key and by time.
+    due: FxHashMap<LockKey, Instant>,
+    by_time: BTreeSet<(Instant, LockKey)>,
 }
 
 impl RetryQueue {
-    pub fn len(&self) -> usize {
-        self.slots.len()
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &LockKey> {
+        self.waiting.keys()
     }
 
-    pub fn slot(&self, key: &LockKey) -> Option<&Slot> {
-        self.slots.get(key)
+    pub fn get(&self, key: &LockKey) -> Option<&Work> {
+        self.waiting.get(key)
     }
 
-    /// The work that waits under a key, which is queued if it was not.
-    pub fn work(&mut self, key: LockKey) -> &mut Work {
-        let slot = self.slots.entry(key).or_insert_with_key(|key| {
-            self.ready.push_back(key.clone());
-            Slot { work: Work::default(), state: State::Ready, failures: 0, max_batch: usize::MAX, exclusive: false }
-        });
-        &mut slot.work
+    /// The work that waits under a key, to add to. A key that is locked gets its turn only once it is unlocked.
+    pub fn work(&mut self, key: LockKey, locks: &Locks) -> &mut Work {
+        self.waiting.entry(key).or_insert_with_key(|key| {
+            if !locks.is_held(key) {
+                self.ready.push_back(key.clone());
+            }
+            Work::default()
+        })
     }
 
-    pub fn front(&self) -> Option<(&LockKey, &Slot)> {
-        self.ready.front().map(|key| (key, &self.slots[key]))
+    /// The history of the key whose turn is next.
+    pub fn peek(&self) -> Option<History> {
+        Some(self.waiting.get(self.ready.front()?)?.history)
     }
 
-    /// Locks the front key and takes all its work.
-    pub fn lock_front(&mut self) -> Option<(LockKey, Work)> {
-        let key = self.ready.pop_front()?;
-        let slot = self.slots.get_mut(&key)?;
-        slot.state = State::Locked;
-        Some((key, std::mem::take(&mut slot.work)))
+    pub fn pop(&mut self) -> Option<(LockKey, Work)> {
+        self.waiting.remove_entry(&self.ready.pop_front()?)
     }
 
-    /// Unlocks a key whose attempt has committed.
-    pub fn finish(&mut self, key: &LockKey) {
-        if let Some(Slot { work, .. }) = self.slots.remove(key)
-            && (!work.changes.is_empty() || !work.touched.is_empty())
-        {
-            *self.work(key.clone()) = work;
+    /// Gives a key that has committed another turn, if more has arrived for it meanwhile.
+    pub fn resume(&mut self, key: LockKey) {
+        if self.waiting.contains_key(&key) {
+            self.ready.push_back(key);
         }
     }
 
-    /// Hands back the changes of an attempt that came to nothing. Newer ones win.
-    pub fn give_back(&mut self, key: &LockKey, changes: Vec<Change>, since: Option<Instant>) {
-        let work = self.work(key.clone());
-        work.since = since.or(work.since);
+    /// Queues the changes of an attempt that came to nothing, ahead of all others.
+    pub fn retry_first(&mut self, key: LockKey, changes: Vec<Change>, since: Option<Instant>, history: History) {
+        self.put_back(&key, changes, since, history);
+        self.ready.push_front(key);
+    }
+
+    /// Queues them for after a pause that grows with each failure.
+    pub fn retry_later(
+        &mut self,
+        key: LockKey,
+        changes: Vec<Change>,
+        since: Option<Instant>,
+        history: History,
+        now: Instant,
+    ) {
+        self.put_back(&key, changes, since, history);
+        let due = now + BACKOFF.build().nth(history.failures.saturating_sub(1).min(16)).unwrap_or_default();
+        self.due.insert(key.clone(), due);
+        self.by_time.insert((due, key));
+    }
+
+    fn put_back(&mut self, key: &LockKey, changes: Vec<Change>, since: Option<Instant>, history: History) {
+        let work = self.waiting.entry(key.clone()).or_default();
+        (work.since, work.history) = (since.or(work.since), history);
         for (id, object) in changes {
-            work.changes.entry(id).or_insert(object);
+            if still_exists_as_attempted(&id, work) {
+                work.changes.insert(id, object);
+            }
         }
-    }
-
-    /// Unlocks a key, to be tried again before all others.
-    pub fn retry_first(&mut self, key: LockKey, adjust: impl FnOnce(&mut Slot)) {
-        if let Some(slot) = self.slots.get_mut(&key) {
-            adjust(slot);
-            slot.state = State::Ready;
-            self.ready.push_front(key);
-        }
-    }
-
-    /// Unlocks a key that has failed alone. Returns how often it has.
-    pub fn retry_later(&mut self, key: LockKey, now: Instant) -> usize {
-        let Some(slot) = self.slots.get_mut(&key) else { return 0 };
-        let due = now + BACKOFF.build().nth(slot.failures.min(16)).unwrap_or_default();
-        (slot.state, slot.max_batch) = (State::BackingOff(due), 1);
-        slot.failures += 1;
-        self.backing_off.insert((due, key));
-        slot.failures
     }
 
     pub fn next_retry(&self) -> Option<Instant> {
-        self.backing_off.first().map(|(due, _)| *due)
+        self.by_time.first().map(|(due, _)| *due)
     }
 
     pub fn wake_due(&mut self, now: Instant) {
-        while let Some((_, key)) = self.backing_off.first().filter(|(due, _)| *due <= now).cloned() {
+        while let Some((_, key)) = self.by_time.first().filter(|(due, _)| *due <= now).cloned() {
             self.wake(&key);
         }
     }
 
     /// Ends a key's backoff.
     pub fn wake(&mut self, key: &LockKey) {
-        if let Some(slot) = self.slots.get_mut(key)
-            && let State::BackingOff(due) = slot.state
-        {
-            self.backing_off.remove(&(due, key.clone()));
-            slot.state = State::Ready;
+        if let Some(due) = self.due.remove(key) {
+            self.by_time.remove(&(due, key.clone()));
             self.ready.push_back(key.clone());
         }
     }
 
-    pub fn waiting(&self) -> impl Iterator<Item = (&Id, &Option<Object>)> {
-        self.slots.values().flat_map(|slot| &slot.work.changes)
+    pub fn changes(&self) -> impl Iterator<Item = (&Id, &Option<Object>)> {
+        self.waiting.values().flat_map(|work| &work.changes)
     }
 
-    /// Empties the queue and returns the changes that waited.
-    pub fn drain(&mut self) -> impl Iterator<Item = Change> + use<> {
-        std::mem::take(self).slots.into_values().flat_map(|slot| slot.work.changes)
+    pub fn into_changes(self) -> impl Iterator<Item = Change> {
+        self.waiting.into_values().flat_map(|work| work.changes)
     }
 
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
-        self.slots.len() + self.ready.len() + self.backing_off.len()
+        self.waiting.len() + self.ready.len() + self.due.len() + self.by_time.len()
     }
+}
+
+/// The existence check, which keeps a retry from bringing back what was deleted.
+///
+/// If an object was deleted or changed while its attempt was in flight, that event
+/// waits under the same key. The attempted version is then dropped. An event
+/// that arrives later replaces it, so a retry never uses an old object.
+fn still_exists_as_attempted(id: &Id, arrived_meanwhile: &Work) -> bool {
+    !arrived_meanwhile.changes.contains_key(id)
 }

@@ -370,7 +370,7 @@ fn what_waits_for_a_slow_database_is_bounded_by_the_cluster() {
         sim.change_and_deliver(pod("shop/db", &format!("app{round}"), "10.0.0.1"));
         sim.send();
     }
-    assert_eq!(sim.leader.engine.queue.waiting().count(), 1);
+    assert_eq!(sim.leader.engine.waiting_changes(), 1);
 }
 
 #[test]

@@ -291,7 +291,7 @@ impl Sim {
         assert_eq!(self.leader.engine.queue_depth(), 0, "work is left in the queue");
         let (replica, mut cluster) = (self.load_replica(), self.api.clone());
         cluster.extend(replica.topology.objects());
-        self.facts = replica.facts();
+        self.facts = replica.facts().clone();
         self.picture().assert_is(&self.compiled(&cluster), "at rest");
         self.leader.oracle.require();
         self.leader.oracle.advance();

@@ -11,12 +11,12 @@ use super::liveness::Heartbeat;
 use crate::kubernetes::{Notice, Reporter, Role, StatusUpdate};
 use crate::northbound::rows::Table;
 use crate::objects::{Kind, Name};
-use crate::reconcile::{Coverage, Engine, FailureReport, Report};
+use crate::reconcile::{Coverage, Engine, FailureReport, LastingFailure, Report};
 
 /// How long no running pod at all may have a port before that is a warning.
 const PORTLESS_GRACE: Duration = Duration::from_secs(30);
 
-pub struct Observer {
+pub struct Telemetry {
     metrics: Arc<Metrics>,
     heartbeat: Arc<Heartbeat>,
     /// With a database on each node, this node.
@@ -30,7 +30,7 @@ pub struct Observer {
     warned: bool,
 }
 
-impl Observer {
+impl Telemetry {
     pub fn new(
         metrics: Arc<Metrics>,
         heartbeat: Arc<Heartbeat>,
@@ -39,7 +39,7 @@ impl Observer {
         node: Option<Name>,
         kinds: &[Kind],
     ) -> Self {
-        let observer = Self {
+        let telemetry = Self {
             metrics,
             heartbeat,
             node,
@@ -50,8 +50,8 @@ impl Observer {
             portless_since: None,
             warned: false,
         };
-        kinds.iter().for_each(|kind| observer.watching(*kind, false));
-        observer
+        kinds.iter().for_each(|kind| telemetry.watching(*kind, false));
+        telemetry
     }
 
     pub fn watching(&self, kind: Kind, up: bool) {
@@ -129,7 +129,6 @@ impl Observer {
     fn report(&self, report: Report) {
         match report {
             Report::Committed { operations, waited } => {
-                tracing::debug!(operations, "committed");
                 self.metrics.commits.inc();
                 self.metrics.operations.observe(operations as f64);
                 waited.iter().for_each(|waited| self.metrics.latency.observe(waited.as_secs_f64()));
@@ -159,7 +158,7 @@ impl Observer {
                 );
                 self.metrics.failures.inc();
                 self.metrics.retries.inc_by(keys as u64);
-                if let Some((object, uid, message)) = lasting {
+                if let Some(LastingFailure { object, uid, message }) = lasting {
                     self.notify(Notice { object, uid, reason: "TransactionFailed".to_owned(), message });
                 }
             }

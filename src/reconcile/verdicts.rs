@@ -1,0 +1,61 @@
+//! Whether each policy is enforced, and if not, why.
+
+use std::collections::BTreeSet;
+
+use super::locks::LockKey;
+use super::writer::Writer;
+use crate::index::Index;
+use crate::objects::{Id, Name, Policy, Verdict};
+
+/// How many problems a condition's message spells out.
+const SHOWN: usize = 5;
+
+/// The verdict on each cluster policy that is not on its way to the database.
+pub fn all(index: &Index, writer: &Writer) -> Vec<Verdict> {
+    let no_namespace = Name::default();
+    let committed = index.cluster().policies_in(&no_namespace).map(|(id, _)| id.clone());
+    // A policy that has never committed is only in the queue.
+    let ids: BTreeSet<_> = committed.chain(writer.failing().keys().filter_map(LockKey::object)).collect();
+    ids.iter().filter_map(|id| verdict(id, writer.latest(id, index)?.as_policy()?, index, writer)).collect()
+}
+
+pub fn count_unenforced(index: &Index, writer: Option<&Writer>) -> usize {
+    let is_failing = |id: &Id| {
+        !id.kind.is_namespaced() && writer.is_some_and(|writer| writer.failing().contains_key(&LockKey::of_object(id)))
+    };
+    index
+        .cluster()
+        .policies()
+        .filter(|(id, policy)| is_failing(id) || index.shortfalls_of(policy).next().is_some())
+        .count()
+}
+
+fn verdict(id: &Id, policy: &Policy, index: &Index, writer: &Writer) -> Option<Verdict> {
+    let key = LockKey::of_object(id);
+    let verdict = |enforced, reason: &str, message: &str| {
+        let (reason, message, status) = (reason.to_owned(), message.to_owned(), policy.status.as_deref()?.clone());
+        Some(Verdict {
+            policy: policy.source.clone(),
+            generation: policy.generation,
+            status,
+            enforced,
+            reason,
+            message,
+        })
+    };
+    if let Some(message) = writer.failing().get(&key) {
+        return verdict(false, "TransactionFailed", message);
+    }
+    if writer.is_pending(&key) {
+        return None;
+    }
+    let problems: Vec<_> = index.shortfalls_of(policy).take(SHOWN).collect();
+    let Some(first) = problems.first() else {
+        return verdict(true, "Enforced", "Every rule is committed to the northbound database.");
+    };
+    verdict(
+        false,
+        &format!("{:?}", first.kind),
+        &problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
+    )
+}
