@@ -1,4 +1,4 @@
-//! A model in which every pod has a port and an address, and the verdicts of its ACLs.
+//! A cluster in which every pod has a port and an address, and the verdicts of its ACLs.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

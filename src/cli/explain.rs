@@ -58,7 +58,7 @@ struct Row<'a> {
 
 impl Explain {
     pub async fn execute(self) -> anyhow::Result<bool> {
-        let Snapshot { cluster, settings, facts, replica } = self.source.snapshot().await?;
+        let Snapshot { cluster, settings, facts, replica, notes } = self.source.snapshot().await?;
         let given = [&self.from, &self.to].into_iter().find_map(|target| match target {
             Target::Address(address) => Some(Family::of(*address)),
             Target::Named { .. } => None,
@@ -66,6 +66,7 @@ impl Explain {
         let family = self.ipv6.then_some(Family::V6).or(given);
         let world = World::new(cluster, settings, facts, family.as_slice());
         let mut explanation = explain(&world, &Query { from: self.from, to: self.to, l4_port: self.port, family })?;
+        explanation.notes.extend(notes);
         if let Some(replica) = &replica {
             let portless = [&explanation.from, &explanation.to]
                 .into_iter()

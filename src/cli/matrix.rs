@@ -55,9 +55,9 @@ fn values<S: serde::Serializer>(parties: &BTreeMap<usize, &Party>, serializer: S
 
 impl Matrix {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let Snapshot { cluster, settings, facts, .. } = self.source.snapshot().await?;
+        let Snapshot { cluster, settings, facts, notes, .. } = self.source.snapshot().await?;
         let world = World::new(cluster, settings, facts, &[]);
-        warn(&analysis::summarise(world.index.shortfalls()));
+        warn(&[notes, analysis::summarise(world.index.shortfalls())].concat());
         let matrix = analysis::Matrix::new(&[&world]);
         let selector = self.selector.unwrap_or_default();
         let shown: Vec<_> =

@@ -11,6 +11,7 @@ use crate::cni::{Cni, CniOptions};
 use crate::index::{Budget, Settings};
 use crate::kubernetes::kinds;
 use crate::nb_client::Database;
+use crate::objects::Kind;
 use crate::ovsdb::client::{Remotes, TlsFiles};
 
 #[derive(Args)]
@@ -69,6 +70,9 @@ impl DatabaseOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Rows (give every command the same as `run`)")]
 pub struct RowOptions {
+    /// The kinds of policy to enforce; the others are left to the CNI [default: all]
+    #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = kinds::find_policy_kind)]
+    enforce: Vec<Kind>,
     #[command(flatten)]
     cni: CniOptions,
     /// Let a new pod pass no IP traffic until its policies are committed (OVN 23.06 or later)
@@ -84,9 +88,10 @@ pub struct RowOptions {
 
 impl RowOptions {
     pub fn settings(&self) -> Settings {
+        let is_used = |kind: &Kind| !kind.is_policy() || self.enforce.is_empty() || self.enforce.contains(kind);
         Settings {
             cni: self.cni.profile(),
-            kinds: kinds::all().map(|descriptor| descriptor.kind).collect(),
+            kinds: kinds::all().map(|descriptor| descriptor.kind).filter(is_used).collect(),
             strict_admission: self.strict_admission,
             budget: self.namespace_budget.clone().unwrap_or_default(),
             log_rate: self.acl_log_rate,

@@ -9,7 +9,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::output::{Flow, Output, green, plain, red, warn};
-use super::source::{FileOptions, LiveOptions, Snapshot};
+use super::source::{FileOptions, LiveOptions, Snapshot, leave_to_cni};
 use crate::analysis::{Matrix, Party, PartyKind, World, lint, summarise};
 
 #[derive(Args)]
@@ -58,7 +58,7 @@ impl Plan {
         } else {
             self.reading.snapshot(&self.base, &self.live.rows)
         };
-        let Snapshot { cluster: mut old, settings, facts, .. } = base?;
+        let Snapshot { cluster: mut old, settings, facts, notes: mut warnings, .. } = base?;
         if self.base.is_empty() {
             manifests.assume_idle_jobs(&mut old);
         }
@@ -68,6 +68,8 @@ impl Plan {
             new.set(id.clone(), None);
         }
         manifests.apply_to(&mut new);
+        let unplanned = leave_to_cni(&mut new, &settings);
+        warnings.extend(unplanned.into_iter().filter(|note| !warnings.contains(note)).collect::<Vec<_>>());
 
         let families = [World::families(&old), World::families(&new)].concat();
         let [before, after] = [old, new].map(|cluster| World::new(cluster, settings.clone(), facts.clone(), &families));
@@ -78,7 +80,7 @@ impl Plan {
             opened.iter().chain(&closed).flat_map(|connection| [connection.from, connection.to]).collect();
         // The objects in the files come first, so that the summary never leaves them out for others.
         let (ours, others): (Vec<_>, Vec<_>) = after.index.shortfalls().partition(|(id, _)| manifests.defines(id));
-        let mut warnings = summarise(ours.into_iter().chain(others));
+        warnings.extend(summarise(ours.into_iter().chain(others)));
         warnings.extend(lint(&before, &after, |id| manifests.defines(id)));
         warn(&warnings);
         let answer = Answer {

@@ -49,9 +49,9 @@ struct Row<'a> {
 
 impl Render {
     pub fn execute(self) -> anyhow::Result<()> {
-        let Snapshot { cluster, settings, facts, .. } = self.reading.snapshot(&self.files, &self.rows)?;
+        let Snapshot { cluster, settings, facts, notes, .. } = self.reading.snapshot(&self.files, &self.rows)?;
         let index = World::new(cluster, settings, facts, &[]).index;
-        warn(&summarise(index.shortfalls()));
+        warn(&[notes, summarise(index.shortfalls())].concat());
         let mut tables: BTreeMap<_, Vec<_>> = Table::ALL.map(|table| (table.as_str(), Vec::new())).into();
         for (id, shape) in index.desired().shapes().collect::<BTreeMap<_, _>>() {
             tables.entry(id.table.as_str()).or_default().push(Row {

@@ -8,16 +8,18 @@ use super::options::{ClusterOptions, DatabaseOptions, RowOptions};
 use super::output::warn;
 use crate::files::{self, Manifests};
 use crate::index::Settings;
-use crate::kubernetes;
+use crate::kubernetes::{self, Source, kinds};
 use crate::nb_client::History;
 use crate::northbound::{DatabaseFacts, Replica};
-use crate::objects::Cluster;
+use crate::objects::{Cluster, Id, Object};
 
 pub struct Snapshot {
     pub cluster: Cluster,
     pub settings: Settings,
     pub facts: DatabaseFacts,
     pub replica: Option<Replica>,
+    /// What the cluster has and the snapshot lacks, in words.
+    pub notes: Vec<String>,
 }
 
 #[derive(Args)]
@@ -37,7 +39,9 @@ impl FileOptions {
     pub fn snapshot(&self, paths: &[PathBuf], rows: &RowOptions) -> anyhow::Result<Snapshot> {
         let mut cluster = Cluster::default();
         self.read(paths, rows)?.apply_to(&mut cluster);
-        Ok(Snapshot { cluster, settings: rows.settings(), facts: DatabaseFacts::default(), replica: None })
+        let settings = rows.settings();
+        let notes = leave_to_cni(&mut cluster, &settings);
+        Ok(Snapshot { cluster, settings, facts: DatabaseFacts::default(), replica: None, notes })
     }
 }
 
@@ -56,27 +60,64 @@ impl LiveOptions {
     pub async fn snapshot(&self) -> anyhow::Result<Snapshot> {
         let settings = self.rows.settings();
         let client = kube::Client::try_from(kubernetes::config(self.cluster.kubeconfig.as_deref()).await?)?;
-        let sources = kubernetes::Source::each(&client, &settings.kinds, &settings.cni);
+        let every_kind: Vec<_> = kinds::all().map(|descriptor| descriptor.kind).collect();
+        let sources = Source::each(&client, &every_kind, &settings.cni);
         let replica = async {
             if !self.database.is_given() {
                 return Ok(None);
             }
             anyhow::Ok(Some(self.database.database(settings.cni.clone())?.open(&mut History::default()).await?.1))
         };
-        let (lists, replica) =
-            futures::try_join!(futures::future::try_join_all(sources.iter().map(kubernetes::Source::list)), replica)?;
-        let mut cluster = Cluster::default();
-        cluster.extend(lists.into_iter().flat_map(|list| list.objects));
-        if let Some(replica) = &replica {
-            cluster.extend(replica.topology.objects());
+        let lists = futures::future::try_join_all(sources.iter().map(|source| list(source, &settings)));
+        let (lists, replica) = futures::try_join!(lists, replica)?;
+        let (mut cluster, mut unread) = (Cluster::default(), Vec::new());
+        for list in lists {
+            match list {
+                List::Read(objects) => cluster.extend(objects),
+                List::Unread(note) => unread.push(note),
+            }
         }
-        Ok(Snapshot {
-            cluster,
-            settings,
-            facts: replica.as_ref().map(Replica::facts).cloned().unwrap_or_default(),
-            replica,
-        })
+        cluster.extend(replica.iter().flat_map(|replica| replica.topology.objects()));
+        let facts = replica.as_ref().map(Replica::facts).cloned().unwrap_or_default();
+        let notes = [unread, leave_to_cni(&mut cluster, &settings)].concat();
+        Ok(Snapshot { cluster, settings, facts, replica, notes })
     }
+}
+
+enum List {
+    Read(Vec<(Id, Object)>),
+    /// With a note that says so.
+    Unread(String),
+}
+
+async fn list(source: &Source, settings: &Settings) -> anyhow::Result<List> {
+    let kind = source.descriptor.kind;
+    match source.list().await {
+        Ok(list) => Ok(List::Read(list.objects)),
+        Err(_) if !settings.kinds.contains(&kind) => {
+            Ok(List::Unread(format!("{kind} is left to the CNI and cannot be listed, so this answer leaves it out.")))
+        }
+        Err(error) => match source.missing_rights(&error) {
+            Some(advice) => Ok(List::Unread(format!("This answer leaves out {kind}: {advice}."))),
+            None => Err(error),
+        },
+    }
+}
+
+/// Removes the policies of the kinds that `--enforce` leaves out. Returns a note for each such kind that had any.
+pub fn leave_to_cni(cluster: &mut Cluster, settings: &Settings) -> Vec<String> {
+    let mut notes = Vec::new();
+    for kind in kinds::all().map(|descriptor| descriptor.kind).filter(|kind| !settings.kinds.contains(kind)) {
+        let ids: Vec<_> = cluster.of_kind(kind).map(|(id, _)| id.clone()).collect();
+        if !ids.is_empty() {
+            notes.push(format!(
+                "{kind} is left to the CNI by --enforce, so this answer leaves out the {} of that kind.",
+                ids.len()
+            ));
+        }
+        ids.into_iter().for_each(|id| drop(cluster.set(id, None)));
+    }
+    notes
 }
 
 #[derive(Args)]

@@ -48,9 +48,9 @@ struct Finding {
 impl Verify {
     pub async fn execute(self) -> anyhow::Result<bool> {
         self.live.database.database(self.live.rows.settings().cni)?;
-        let Snapshot { cluster, settings, facts, replica } = self.live.snapshot().await?;
+        let Snapshot { cluster, settings, facts, replica, notes } = self.live.snapshot().await?;
         let (index, replica) = (Index::new(settings, facts, &cluster), replica.context("no database was read")?);
-        warn(&summarise(index.shortfalls()));
+        warn(&[notes, summarise(index.shortfalls())].concat());
         let rows = everything(index.desired(), &replica).0;
         let mut differences = Vec::new();
         for (id, touched) in &rows {

@@ -75,6 +75,7 @@ impl<'a> Driver<'a> {
             }
             Input::Watch(WatchEvent::Interrupted(kind)) => self.telemetry.watching(kind, false),
             Input::Watch(WatchEvent::Resumed(kind)) => self.telemetry.watching(kind, true),
+            Input::Watch(WatchEvent::Forbidden(kind)) => self.engine.do_without(kind),
             Input::Connected(replica, outbox) => {
                 self.rivals.connected(&replica);
                 self.engine.connect(*replica, now);

@@ -66,7 +66,9 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let listener = TcpListener::bind(&listen[..])
         .await
         .with_context(|| format!("cannot listen on {}; choose another address with --listen", listen[0]))?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), cni = %settings.cni.name(), listen = %listener.local_addr()?, "starting");
+    let enforce =
+        settings.kinds.iter().filter(|kind| kind.is_policy()).map(ToString::to_string).collect::<Vec<_>>().join(",");
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), cni = %settings.cni.name(), enforce, listen = %listener.local_addr()?, "starting");
 
     let metrics = Arc::new(Metrics::new());
     let (inputs, inbox) = mpsc::channel(INPUT_BACKLOG);

@@ -4,7 +4,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc::Sender;
@@ -31,6 +31,8 @@ pub enum WatchEvent {
     /// What was delivered stays in force until the watch resumes.
     Interrupted(Kind),
     Resumed(Kind),
+    /// We lack the rights to a kind that we can do without.
+    Forbidden(Kind),
 }
 
 #[derive(Deserialize)]
@@ -87,6 +89,9 @@ impl<T: From<WatchEvent>> Watcher<T> {
         self.send(WatchEvent::Listed(self.source.descriptor.kind, objects)).await?;
         self.backoff.succeed();
         sleep(CRD_POLL).await;
+        while self.source.is_undiscovered().await {
+            sleep(CRD_POLL).await;
+        }
         Ok(())
     }
 
@@ -166,7 +171,16 @@ impl<T: From<WatchEvent>> Watcher<T> {
         } else {
             self.interrupted = true;
             self.send(WatchEvent::Interrupted(self.source.descriptor.kind)).await?;
-            self.backoff.warn_once(&error);
+            match self.source.missing_rights(&error) {
+                Some(advice) => {
+                    self.send(WatchEvent::Forbidden(self.source.descriptor.kind)).await?;
+                    self.backoff.warn_once(&anyhow!(
+                        "{advice}, or leave the kind out of --enforce. Until then it is not enforced, \
+                         and if the database already holds its rows, a new process writes nothing"
+                    ));
+                }
+                None => self.backoff.warn_once(&error),
+            }
         }
         self.backoff.back_off(refusal.map_or(Duration::ZERO, |refusal| refusal.retry_after)).await;
         Ok(())

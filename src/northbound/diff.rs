@@ -1,4 +1,4 @@
-//! How one row in the database differs from the model's.
+//! How one row in the database differs from the desired row.
 
 use internment::ArcIntern;
 use uuid::Uuid;

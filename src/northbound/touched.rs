@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::rows::{Member, RowId};
 
-/// The parts of one row that may differ between the model and the database.
+/// The parts of one row that may differ between the desired rows and the database.
 #[derive(Clone, Debug, Default)]
 pub struct TouchedParts {
     pub shape: bool,

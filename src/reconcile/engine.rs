@@ -83,6 +83,11 @@ impl Engine {
         kinds.iter().for_each(|kind| self.barrier.note_list(*kind));
     }
 
+    /// Goes on without the list of a kind, provided that the database has no rows of that kind.
+    pub fn do_without(&mut self, kind: Kind) {
+        self.barrier.note_forbidden(kind);
+    }
+
     pub fn connect(&mut self, replica: Replica, now: Instant) {
         self.disconnect();
         self.relist(&Kind::MONITORED, replica.topology.objects().collect(), now);
@@ -118,6 +123,9 @@ impl Engine {
 
     /// The next transaction to send, and the id to `finish` it by.
     pub fn next(&mut self, now: Instant) -> Option<(u64, Vec<Operation>)> {
+        if self.writer.is_none() {
+            self.barrier.review(self.replica.as_ref());
+        }
         if !self.is_warm() || !self.leading {
             return None;
         }

@@ -336,6 +336,26 @@ fn a_policy_created_and_deleted_within_one_batch_stays_deleted() {
 }
 
 #[test]
+fn a_kind_that_may_not_be_listed_stops_the_writing_only_if_it_has_rows() {
+    let rule = json!({"action": "Deny", "from": [{"namespaces": {}}]});
+    let spec = json!({"priority": 1, "subject": {"namespaces": {}}, "ingress": [rule]});
+    for (existing, is_ready) in
+        [(None, true), (Some(object(ADMIN_NETWORK_POLICY, "guard", json!({"spec": spec}))), false)]
+    {
+        let mut sim = shop_with(existing);
+        let before = sim.picture();
+        sim.crash();
+        sim.connect();
+        watched().into_iter().filter(|kind| *kind != ADMIN_NETWORK_POLICY).for_each(|kind| sim.list(kind));
+        sim.leader.engine.do_without(ADMIN_NETWORK_POLICY);
+        sim.flush();
+        assert_eq!(sim.leader.engine.is_synced(), is_ready);
+        assert_eq!(sim.picture(), before);
+        sim.converge();
+    }
+}
+
+#[test]
 fn a_namespace_that_always_fails_delays_no_other_and_backs_off_to_a_cap() {
     let mut sim = shop_with([]);
     sim.poison = Some("np_lab_".to_owned());

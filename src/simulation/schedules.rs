@@ -23,7 +23,14 @@ const APPS: [&str; 2] = ["a", "b"];
 const ADDRESSES: [&str; 6] = ["10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.4", "fd00::1", "fd00::2"];
 /// So small that a second policy, or a second number for a port name, is often past it.
 const TIGHT_BUDGET: Budget = Budget { rules: 3, terms: 12, overlap: 100, numbers_per_pod: 1, numbers_per_namespace: 1 };
-const STEPS: usize = 200;
+/// Policies of different kinds may share a name.
+const ADMIN_POLICIES: [(Kind, &str); 4] = [
+    (CLUSTER_NETWORK_POLICY, "default"),
+    (CLUSTER_NETWORK_POLICY, "other"),
+    (ADMIN_NETWORK_POLICY, "default"),
+    (BASELINE_ADMIN_NETWORK_POLICY, "default"),
+];
+const STEPS: usize = 220;
 
 pub struct Schedule {
     rng: Rng,
@@ -123,10 +130,11 @@ impl Schedule {
 
     fn change(&mut self) {
         let home = self.pick(&NAMESPACES);
-        let (path, cluster_policy) = (format!("{home}/x{}", self.rng.u8(..2)), self.pick(&["c0", "c1"]));
+        let path = format!("{home}/x{}", self.rng.u8(..2));
+        let (admin_kind, admin_name) = self.pick(&ADMIN_POLICIES);
         let addresses: Vec<_> = (0..self.rng.u8(..3)).map(|_| self.pick(&ADDRESSES)).collect();
         let node = self.pick(&NODES);
-        let change = match self.rng.u8(..44) {
+        let change = match self.rng.u8(..46) {
             0 => gone(Kind::Namespace, home),
             1..6 => {
                 namespace(home, self.pick(&APPS), self.pick(&["", "", r#"{"deny": "alert"}"#, r#"{"allow": "info"}"#]))
@@ -180,12 +188,20 @@ impl Schedule {
                 let address = self.pick(&["10.0.0.4", "10.0.0.254"]);
                 return self.sim.add_node_port(node, address);
             }
-            41 => gone(CLUSTER_NETWORK_POLICY, cluster_policy),
+            41 => gone(admin_kind, admin_name),
             _ => {
-                let rule = json!({"action": self.pick(&["Accept", "Deny", "Pass"]), "from": [{"pods": self.pods()}]});
+                let is_newer_api = admin_kind == CLUSTER_NETWORK_POLICY;
+                let action = self.pick(&[if is_newer_api { "Accept" } else { "Allow" }, "Deny", "Pass"]);
+                let rule = json!({"action": action, "from": [{"pods": self.pods()}]});
                 let to_nodes = json!({"action": "Deny", "to": [{"nodes": self.selector()}]});
-                let spec = json!({"tier": self.pick(&["Admin", "Baseline"]), "priority": self.rng.u8(..2), "subject": {"pods": self.pods()}, "ingress": [rule], "egress": [to_nodes]});
-                object(CLUSTER_NETWORK_POLICY, cluster_policy, json!({"spec": spec}))
+                let mut spec = json!({"subject": {"pods": self.pods()}, "ingress": [rule], "egress": [to_nodes]});
+                if admin_kind != BASELINE_ADMIN_NETWORK_POLICY {
+                    spec["priority"] = self.rng.u8(..2).into();
+                }
+                if is_newer_api {
+                    spec["tier"] = self.pick(&["Admin", "Baseline"]).into();
+                }
+                object(admin_kind, admin_name, json!({"spec": spec}))
             }
         };
         if self.verbose {

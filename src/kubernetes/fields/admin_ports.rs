@@ -49,6 +49,10 @@ impl PortSpec {
             }
             (None, Some(PortRange { protocol, start, end }), None) => {
                 let protocol = problems.protocol(&format!("{field}.portRange.protocol"), protocol.as_deref())?;
+                // The CRDs of v1alpha1 store a range of one port.
+                if start == end {
+                    return single(&format!("{field}.portRange"), protocol, *start, problems);
+                }
                 range(&format!("{field}.portRange"), protocol, *start, *end, problems)
             }
             (None, None, Some(name)) => Some(named(name)),

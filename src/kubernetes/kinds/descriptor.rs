@@ -23,6 +23,8 @@ pub enum Installation {
     BuiltIn,
     /// It may be installed or removed at any time.
     Crd,
+    /// The same, and the RBAC of an earlier release grants no rights to it. Their lack must not stop an upgrade.
+    CrdWithNewRights,
 }
 
 pub struct Decoded {

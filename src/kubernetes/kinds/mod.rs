@@ -3,6 +3,8 @@
 //! To add a kind of policy, write its file and add its descriptor to `POLICIES`.
 //! Nothing outside this folder names a kind of policy.
 
+mod admin_network_policy;
+mod baseline_admin_network_policy;
 mod cluster_network_policy;
 mod descriptor;
 mod namespace;
@@ -18,11 +20,29 @@ pub use descriptor::{Decoded, Descriptor, Installation};
 pub use namespace::DESCRIPTOR as NAMESPACE;
 pub use pod::DESCRIPTOR as POD;
 
-pub const POLICIES: &[&Descriptor] = &[&network_policy::DESCRIPTOR, &cluster_network_policy::DESCRIPTOR];
+pub const POLICIES: &[&Descriptor] = &[
+    &network_policy::DESCRIPTOR,
+    &cluster_network_policy::DESCRIPTOR,
+    &admin_network_policy::DESCRIPTOR,
+    &baseline_admin_network_policy::DESCRIPTOR,
+];
 
 /// The kinds that policies select from, and then the policies.
 pub fn all() -> impl Iterator<Item = &'static Descriptor> {
     [&NAMESPACE, &node::DESCRIPTOR, &POD].into_iter().chain(POLICIES.iter().copied())
+}
+
+/// Finds a kind of policy by its name, its plural or its initials, in any case.
+pub fn find_policy_kind(text: &str) -> Result<Kind, String> {
+    let is_meant = |descriptor: &&&Descriptor| {
+        let name = descriptor.kind.to_string();
+        let initials: String = name.chars().filter(char::is_ascii_uppercase).collect();
+        [&name, descriptor.plural, &initials].iter().any(|known| known.eq_ignore_ascii_case(text.trim()))
+    };
+    POLICIES.iter().find(is_meant).map(|descriptor| descriptor.kind).ok_or_else(|| {
+        let names: Vec<_> = POLICIES.iter().map(|descriptor| descriptor.kind.to_string()).collect();
+        format!("the kinds are {}", names.join(", "))
+    })
 }
 
 /// `None` for the kinds that only the northbound database holds.
@@ -37,4 +57,6 @@ pub mod known {
 
     pub const NETWORK_POLICY: Kind = network_policy::DESCRIPTOR.kind;
     pub const CLUSTER_NETWORK_POLICY: Kind = cluster_network_policy::DESCRIPTOR.kind;
+    pub const ADMIN_NETWORK_POLICY: Kind = admin_network_policy::DESCRIPTOR.kind;
+    pub const BASELINE_ADMIN_NETWORK_POLICY: Kind = baseline_admin_network_policy::DESCRIPTOR.kind;
 }

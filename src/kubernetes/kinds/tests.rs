@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
@@ -106,9 +108,24 @@ fn a_cluster_rule_may_list_ports_as_the_older_crd_does() {
     assert_eq!(older.rules(Direction::Ingress)[0].named_ports[0].name, "web");
 }
 
-/// `UPDATE_CRD=1` writes the file anew.
 #[test]
-fn the_tests_crd_is_made_from_our_types() {
+fn no_two_kinds_of_policy_share_a_rank_or_a_tag() {
+    let kinds =
+        POLICIES.iter().map(|descriptor| if let Kind::Policy(kind) = descriptor.kind { kind } else { panic!() });
+    assert_eq!(kinds.clone().map(|kind| kind.rank).collect::<BTreeSet<_>>().len(), POLICIES.len());
+    assert_eq!(kinds.map(|kind| format!("{:?}", kind.scope)).collect::<BTreeSet<_>>().len(), POLICIES.len());
+}
+
+/// `UPDATE_CRD=1` writes the files anew.
+#[test]
+fn the_tests_crds_are_made_from_our_types() {
+    assert_crd_is_current::<cluster_network_policy::Spec>(CLUSTER_NETWORK_POLICY, "crd.json");
+    assert_crd_is_current::<admin_network_policy::Spec>(ADMIN_NETWORK_POLICY, "crd-admin.json");
+    assert_crd_is_current::<baseline_admin_network_policy::Spec>(BASELINE_ADMIN_NETWORK_POLICY, "crd-baseline.json");
+}
+
+fn assert_crd_is_current<Spec: schemars::JsonSchema>(kind: Kind, file: &str) {
+    let Descriptor { api_version, plural, .. } = describe(kind).unwrap();
     // The API server wants a structural schema, with none of these.
     let plain = schemars::transform::RecursiveTransform(|schema: &mut schemars::Schema| {
         for key in ["title", "default", "format", "$schema"] {
@@ -116,7 +133,7 @@ fn the_tests_crd_is_made_from_our_types() {
         }
     });
     let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true).with_transform(plain);
-    let spec = settings.into_generator().into_root_schema_for::<cluster_network_policy::Spec>();
+    let spec = settings.into_generator().into_root_schema_for::<Spec>();
     let condition: Value =
         (serde_json::to_value(crate::objects::Condition::default()).unwrap().as_object().unwrap().iter())
             .map(|(field, value)| (field, json!({"type": if value.is_string() { "string" } else { "integer" }})))
@@ -125,20 +142,20 @@ fn the_tests_crd_is_made_from_our_types() {
         "type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"],
         "items": {"type": "object", "required": ["type"], "properties": condition},
     });
-    let (group, version) = cluster_network_policy::DESCRIPTOR.api_version.split_once('/').unwrap();
+    let (group, version) = api_version.split_once('/').unwrap();
     let schema = json!({"type": "object", "properties": {"spec": spec, "status": {"type": "object", "properties": {"conditions": conditions}}}});
     let crd = json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("clusternetworkpolicies.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved, for tests only"}},
+        "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved, for tests only"}},
         "spec": {
             "group": group,
             "scope": "Cluster",
-            "names": {"kind": "ClusterNetworkPolicy", "plural": "clusternetworkpolicies"},
+            "names": {"kind": kind.to_string(), "plural": plural},
             "versions": [{"name": version, "served": true, "storage": true, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema}}],
         },
     });
-    let (file, text) = ("tests/data/crd.json", format!("{crd}\n"));
+    let (file, text) = (&format!("tests/data/{file}"), format!("{crd}\n"));
     if std::env::var_os("UPDATE_CRD").is_some() {
         std::fs::write(file, &text).unwrap();
     }

@@ -1,4 +1,4 @@
-//! The CNI's switches and ports, turned into records for the model.
+//! The CNI's switches and ports, turned into records for the index.
 
 mod route;
 
