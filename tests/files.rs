@@ -268,6 +268,13 @@ fn a_mistake_in_a_policy_is_an_error_that_names_the_file_the_document_and_the_fi
     let ingress = |rule: &str| policy(&format!("{{ingress: [{rule}]}}"));
     let admin =
         |more: &str| cluster_policy(&format!("{{tier: Admin, priority: 1, subject: {{namespaces: {{}}}}, {more}}}"));
+    let older = |kind: &str, name: &str, spec: &str| {
+        format!(
+            "apiVersion: policy.networking.k8s.io/v1alpha1\nkind: {kind}NetworkPolicy\nmetadata: {{name: {name}}}\nspec: {spec}\n"
+        )
+    };
+    let baseline =
+        |more: &str| older("BaselineAdmin", "default", &format!("{{subject: {{namespaces: {{}}}}, {more}}}"));
     for (document, cause) in [
         (policy("{podSelecter: {}}"), "spec.podSelecter: unknown field"),
         (policy("{podSelector: {app: web}}"), "spec.podSelector.app: unknown field"),
@@ -306,6 +313,16 @@ fn a_mistake_in_a_policy_is_an_error_that_names_the_file_the_document_and_the_fi
             "from: at most 25",
         ),
         (admin(&format!("ingress: [{{name: {}}}]", "n".repeat(101))), "name: at most 100"),
+        (older("Admin", "c", "{subject: {namespaces: {}}}"), "spec.priority"),
+        (older("Admin", "c", "{tier: Admin, priority: 1, subject: {namespaces: {}}}"), "spec.tier: unknown field"),
+        (older("BaselineAdmin", "c", "{subject: {namespaces: {}}}"), "must be named default"),
+        (baseline("ingress: [{action: Pass, from: [{namespaces: {}}]}]"), "\"Pass\" is not one of Allow and Deny"),
+        (baseline("ingress: [{action: Deny, from: [{namespaces: {}}], protocols: []}]"), "protocols: unknown field"),
+        (baseline("egress: [{action: Allow, to: [{domainNames: [a.b]}]}]"), "domainNames: unknown field"),
+        (
+            baseline(&format!("ingress: [{}]", "{action: Deny, from: [{namespaces: {}}]},".repeat(101))),
+            "at most 100 rules",
+        ),
         (cluster_policy("{tier: Admin, subject: {namespaces: {}}}"), "spec.priority"),
         (admin("ingress: [{action: Allow, from: [{namespaces: {}}]}]"), "spec.ingress[0].action"),
         (
@@ -345,4 +362,12 @@ fn every_command_has_examples_and_completions() {
         assert_has(&run(&format!("{command} --help"), "").out, &["Examples:", &format!("  ovn-netpol {command} ")]);
         assert_has(&script, &[command]);
     }
+}
+
+#[test]
+fn the_worked_example_in_the_docs_is_what_render_prints() {
+    let page = std::fs::read_to_string("docs/architecture.md").unwrap();
+    let example = page.split("```text\n").find(|block| block.starts_with("Port_Group")).unwrap();
+    let lines: Vec<_> = example.lines().take_while(|line| *line != "```").collect();
+    assert_has(&run("render -f examples/shop", "").out, &lines);
 }

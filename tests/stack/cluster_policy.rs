@@ -17,7 +17,7 @@ fn rule(action: &str, port: u16) -> Value {
 }
 
 /// Waits for the condition that speaks of the policy's latest generation.
-fn condition(stack: &Stack, policy: &Value) -> Value {
+pub fn condition(stack: &Stack, policy: &Value) -> Value {
     wait_for("the status is current", || {
         let policy = stack.api.get(&api::path(policy));
         policy["status"]["conditions"]

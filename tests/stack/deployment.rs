@@ -40,6 +40,7 @@ fn start_container(stack: &Stack, workload: &Value) -> Controller {
 fn each_overlay_runs_with_its_own_arguments_and_rights() {
     let mut stack = Stack::new(Ovn::New);
     stack.api.install_crd();
+    stack.api.install_admin_crds();
     make_pki(&stack.site, "ca");
     stack.site.shell("cp ca/client-privkey.pem tls.key; cp ca/client-cert.pem tls.crt; cp ca/cacert.pem ca.crt");
     for (overlay, kind) in
@@ -71,6 +72,14 @@ fn each_overlay_runs_with_its_own_arguments_and_rights() {
         wait_until("the status is written", || {
             stack.api.get(&api::path(&policy))["status"]["conditions"][0]["type"] == condition
         });
+        let ingress = json!({"ingress": [{"action": "Allow", "from": [{"namespaces": {}}]}]});
+        for older in [admin_policy(overlay, 1, ingress.clone()), baseline_policy(ingress)] {
+            stack.api.apply(&older);
+            wait_until("its status is written", || {
+                stack.api.get(&api::path(&older))["status"]["conditions"][0]["type"] == condition
+            });
+            stack.api.delete(&older);
+        }
         wait_until("the Event is written", || {
             stack.api.get(&format!("/api/v1/namespaces/{overlay}/events"))["items"] != json!([])
         });

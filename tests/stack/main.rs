@@ -4,6 +4,7 @@
 mod support;
 
 mod addresses;
+mod admin_policy;
 mod api_faults;
 mod availability;
 mod cluster_policy;

@@ -24,6 +24,7 @@ fn ovn_agrees_with_kubernetes_and_with_the_commands(ovn: Ovn) {
     let stack = Stack::new(ovn);
     if ovn == Ovn::New {
         stack.api.install_crd();
+        stack.api.install_admin_crds();
     }
     let _controller = stack.controller(&[]);
     let mut objects = random.cluster(ovn == Ovn::New);

@@ -149,3 +149,25 @@ fn the_demo_runs_and_leaves_nothing_behind() {
     };
     assert!(!std::fs::read_dir("/proc").unwrap().flatten().any(mentions));
 }
+
+#[test]
+fn a_debug_log_follows_an_event_to_its_commit() {
+    let stack = Stack::new(Ovn::New);
+    stack.create([&pod("shop/db", "db", 11), &allow("shop/in", "web", "db", 80)]);
+    let controller = stack.controller(&["--log-level=debug"]);
+    let start = controller.daemon.log().len();
+
+    stack.api.apply(&pod("shop/db", "web", 11));
+    controller.wait_for_log("committed transaction=2");
+    let log = controller.daemon.log();
+    let steps: Vec<_> = log[start..].lines().map(|line| line.split_once("DEBUG ").unwrap().1).collect();
+    assert_eq!(
+        steps,
+        [
+            "queued object=Pod shop/db lock=Namespace shop",
+            "attempt{lock=Namespace shop}:pod{object=Pod shop/db}: changed",
+            "sent transaction=2 locks=\"Namespace shop\" operations=4",
+            "committed transaction=2 locks=\"Namespace shop\" operations=4",
+        ]
+    );
+}

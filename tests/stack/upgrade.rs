@@ -99,6 +99,7 @@ fn assert_verdicts(stack: &Stack, objects: &[Value], ends: &[End]) {
 
 fn record(stack: &Stack, binary: &Path, file: &Path) {
     let mut objects = Random(fastrand::Rng::with_seed(1)).cluster(stack.site.ovn == Ovn::New);
+    objects.retain(|object| object["apiVersion"] != "policy.networking.k8s.io/v1alpha1");
     objects[0] = logging(objects[0].take(), r#"{"deny": "alert", "allow": "info"}"#);
     create_cluster(stack, &objects);
     let mut command = stack.site.command(binary);

@@ -5,7 +5,6 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use super::objects::cluster_policy;
 use super::process::{Daemon, root, wait_until};
 use super::site::Site;
 
@@ -134,10 +133,21 @@ impl Api {
         self.install_crd_from(&root().join("tests/data/crd.json"))
     }
 
+    /// Installs the CRDs of AdminNetworkPolicy and its Baseline: the official ones if `ANP_CRDS` names their folder.
+    pub fn install_admin_crds(&self) -> Vec<Value> {
+        let files: Vec<_> = match std::env::var_os("ANP_CRDS") {
+            Some(folder) => std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect(),
+            None => ["admin", "baseline"].map(|kind| root().join(format!("tests/data/crd-{kind}.json"))).into(),
+        };
+        files.iter().map(|file| self.install_crd_from(file)).collect()
+    }
+
     pub fn install_crd_from(&self, file: &std::path::Path) -> Value {
         let crd: Value = serde_saphyr::from_str(&std::fs::read_to_string(file).unwrap()).unwrap();
         self.call("POST", &collection(&crd), &crd);
-        let list = collection(&cluster_policy("", "", 0, json!({})));
+        let [group, version, plural] = ["/spec/group", "/spec/versions/0/name", "/spec/names/plural"]
+            .map(|at| crd.pointer(at).unwrap().as_str().unwrap());
+        let list = format!("/apis/{group}/{version}/{plural}");
         wait_until("the CRD is served", || self.try_call("GET", &list, &Value::Null).is_ok());
         crd
     }

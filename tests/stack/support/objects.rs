@@ -79,6 +79,21 @@ pub fn cluster_policy(name: &str, tier: &str, priority: u32, mut spec: Value) ->
     json!({"apiVersion": "policy.networking.k8s.io/v1alpha2", "kind": "ClusterNetworkPolicy", "metadata": {"name": name}, "spec": spec})
 }
 
+pub fn admin_policy(name: &str, priority: u32, spec: Value) -> Value {
+    with(v1alpha1("AdminNetworkPolicy", name, spec), "/spec/priority", priority.into())
+}
+
+pub fn baseline_policy(spec: Value) -> Value {
+    v1alpha1("BaselineAdminNetworkPolicy", "default", spec)
+}
+
+fn v1alpha1(kind: &str, name: &str, mut spec: Value) -> Value {
+    if spec.get("subject").is_none() {
+        spec["subject"] = json!({"namespaces": {}});
+    }
+    json!({"apiVersion": "policy.networking.k8s.io/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
 pub fn text<'a>(object: &'a Value, field: &str) -> &'a str {
     object["metadata"][field].as_str().unwrap_or_default()
 }

@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::objects::{cluster_policy, ips, namespace, node, pod, policy};
+use super::objects::{admin_policy, baseline_policy, cluster_policy, ips, namespace, node, pod, policy};
 
 pub const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
 pub const PROTOCOLS: [&str; 3] = ["TCP", "UDP", "SCTP"];
 pub const PORTS: [u16; 5] = [53, 80, 81, 85, 8080];
 pub const OUTSIDE_ADDRESSES: [[&str; 2]; 3] =
     [["203.0.113.9", "2001:db8::9"], ["203.0.113.200", "2001:db8:1::1"], ["10.200.0.1", "fd00:99::1"]];
+const PRIORITIES: [u32; 4] = [0, 7, 7, 1000];
 const PODS: u32 = 12;
 /// Each block with the exceptions that it may have.
 const BLOCKS: [(&str, [&str; 3]); 6] = [
@@ -28,7 +29,10 @@ impl Random {
         objects.extend([("n1", 2), ("n2", 6)].map(|(name, n)| node(name, &ips(n).each_ref().map(String::as_str))));
         objects.extend((0..PODS).map(|index| self.pod(index)));
         objects.extend((0..6).map(|index| self.policy(index)));
-        objects.extend((0..4).filter(|_| tiers).map(|index| self.cluster_policy(index)));
+        if tiers {
+            objects.extend((0..3).map(|index| self.cluster_policy(index)));
+            objects.extend([self.admin_policy(0), self.admin_policy(1), self.baseline_policy()]);
+        }
         objects
     }
 
@@ -39,6 +43,8 @@ impl Random {
                 _ if self.0.bool() => {}
                 "NetworkPolicy" => object["spec"] = self.policy(0)["spec"].take(),
                 "ClusterNetworkPolicy" => object["spec"] = self.cluster_policy(0)["spec"].take(),
+                "AdminNetworkPolicy" => object["spec"] = self.admin_policy(0)["spec"].take(),
+                "BaselineAdminNetworkPolicy" => object["spec"] = self.baseline_policy()["spec"].take(),
                 "Node" => {}
                 _ => object["metadata"]["labels"] = self.labels(),
             }
@@ -134,9 +140,25 @@ impl Random {
     }
 
     fn cluster_policy(&mut self, index: usize) -> Value {
+        let spec = self.admin_spec(&["Accept", "Deny", "Pass"]);
+        cluster_policy(&format!("cluster{index}"), self.pick(&["Admin", "Baseline"]), self.pick(&PRIORITIES), spec)
+    }
+
+    /// It shares its name with a ClusterNetworkPolicy, and often its priority.
+    fn admin_policy(&mut self, index: usize) -> Value {
+        let spec = self.admin_spec(&["Allow", "Deny", "Pass"]);
+        admin_policy(&format!("cluster{index}"), self.pick(&PRIORITIES), spec)
+    }
+
+    fn baseline_policy(&mut self) -> Value {
+        baseline_policy(self.admin_spec(&["Allow", "Deny"]))
+    }
+
+    /// The actions tell which API is meant.
+    fn admin_spec(&mut self, actions: &[&str]) -> Value {
         let pods = |random: &mut Self| match random.0.u8(..3) {
             0 => json!({"namespaces": random.selector(true)}),
-            1 => json!({"pods": {"podSelector": random.selector(false)}}),
+            1 if actions.contains(&"Accept") => json!({"pods": {"podSelector": random.selector(false)}}),
             _ => json!({"pods": {"namespaceSelector": random.selector(true), "podSelector": random.selector(false)}}),
         };
         let rule = |random: &mut Self, peers: &str| {
@@ -144,7 +166,7 @@ impl Random {
             let named = random.0.bool();
             let peer = |random: &mut Self| match random.0.u8(..24) {
                 _ if named || peers == "from" => pods(random),
-                0 => json!({"domainNames": ["example.com"]}),
+                0 if actions.contains(&"Pass") => json!({"domainNames": ["example.com"]}),
                 1..6 => json!({"nodes": {"matchLabels": {"name": random.pick(&["n1", "n2"])}}}),
                 6..16 => json!({"networks": [random.pick(&BLOCKS).0, random.pick(&BLOCKS).1[1]]}),
                 _ => pods(random),
@@ -156,15 +178,22 @@ impl Random {
                     json!({protocol: {"destinationPort": {"range": {"start": 80, "end": random.pick(&[81, 9000])}}}})
                 }
             };
-            let mut rule =
-                json!({"action": random.pick(&["Accept", "Deny", "Pass"]), peers: random.some(&[1, 2], peer)});
-            if random.0.u8(..3) > 0 {
-                rule["protocols"] = random.some(&[1, 2, 3], protocol);
+            let mut rule = json!({"action": random.pick(actions), peers: random.some(&[1, 2], peer)});
+            let port = |random: &mut Self| match (random.0.u8(..3), random.pick(&PROTOCOLS)) {
+                (0, _) if named => json!({"namedPort": random.pick(&["web", "side"])}),
+                (1, protocol) => json!({"portNumber": {"protocol": protocol, "port": random.pick(&PORTS)}}),
+                (_, protocol) => {
+                    json!({"portRange": {"protocol": protocol, "start": 80, "end": random.pick(&[80, 81, 9000])}})
+                }
+            };
+            match random.0.u8(..3) {
+                0 => {}
+                _ if actions.contains(&"Accept") => rule["protocols"] = random.some(&[1, 2, 3], protocol),
+                _ => rule["ports"] = random.some(&[1, 2, 3], port),
             }
             rule
         };
         let [ingress, egress] = ["from", "to"].map(|peers| self.some(&[0, 1, 2, 3], |random| rule(random, peers)));
-        let spec = json!({"subject": pods(self), "ingress": ingress, "egress": egress});
-        cluster_policy(&format!("cluster{index}"), self.pick(&["Admin", "Baseline"]), self.pick(&[0, 7, 7, 1000]), spec)
+        json!({"subject": pods(self), "ingress": ingress, "egress": egress})
     }
 }

@@ -66,19 +66,28 @@ impl Reference<'_> {
     ) -> bool {
         let Some(pod) = self.pod(subject) else { return true };
         let tier = |tier: &str| {
-            let governs = |policy: &&Value| {
-                policy["spec"]["tier"] == tier && self.in_cluster_peer(&policy["spec"]["subject"], subject)
+            let is_in_tier = |policy: &&Value| match policy["kind"].as_str().unwrap() {
+                "AdminNetworkPolicy" => tier == "Admin",
+                "BaselineAdminNetworkPolicy" => tier == "Baseline",
+                _ => policy["spec"]["tier"] == tier,
             };
-            let mut policies: Vec<_> = self.kind("ClusterNetworkPolicy").filter(governs).collect();
-            policies.sort_by_key(|policy| (policy["spec"]["priority"].as_u64(), text(policy, "name")));
+            let governs = |policy: &&Value| self.in_cluster_peer(&policy["spec"]["subject"], subject);
+            let mut policies: Vec<_> = self.0.iter().filter(is_in_tier).filter(governs).collect();
+            policies.sort_by_key(|policy| {
+                let priority = policy["spec"]["priority"].as_u64().unwrap_or(u64::MAX);
+                (priority, policy["kind"] != "ClusterNetworkPolicy", text(policy, "name"))
+            });
             let action = policies.iter().flat_map(|policy| list(&policy["spec"][rules])).find_map(|rule| {
-                let action = rule["action"].as_str().unwrap();
+                let action = if rule["action"] == "Allow" { "Accept" } else { rule["action"].as_str().unwrap() };
                 if list(&rule[peers]).iter().any(|peer| peer.get("domainNames").is_some()) {
                     return (action != "Accept").then_some("Deny");
                 }
                 let on_port = rule
                     .get("protocols")
-                    .is_none_or(|protocols| list(protocols).iter().any(|protocol| self.in_protocol(protocol, probe)));
+                    .is_none_or(|protocols| list(protocols).iter().any(|protocol| self.in_protocol(protocol, probe)))
+                    && rule
+                        .get("ports")
+                        .is_none_or(|ports| list(ports).iter().any(|port| self.in_admin_port(port, probe)));
                 (on_port && list(&rule[peers]).iter().any(|wanted| self.in_cluster_peer(wanted, peer)))
                     .then_some(action)
             });
@@ -172,6 +181,17 @@ impl Reference<'_> {
         port["number"].as_u64() == number
             || (start <= number && number <= end)
             || protocol.get("destinationNamedPort").is_some_and(|name| self.is_named(name, probe))
+    }
+
+    fn in_admin_port(&self, port: &Value, probe: &Probe) -> bool {
+        let (key, value) = port.as_object().unwrap().iter().next().unwrap();
+        let bounds = match key.as_str() {
+            "namedPort" => return self.is_named(value, probe),
+            "portNumber" => ["port", "port"],
+            _ => ["start", "end"],
+        };
+        let [first, last] = bounds.map(|field| value[field].as_u64().unwrap());
+        value["protocol"] == probe.protocol && (first..=last).contains(&probe.port.into())
     }
 
     fn is_named(&self, name: &Value, probe: &Probe) -> bool {
