@@ -55,7 +55,8 @@ impl Framer {
         Self { outline: Some(Vec::new()), ..Self::messages(limit) }
     }
 
-    /// For input in which one deep object must not block the rest, and whose reader skips without recursion.
+    /// Removes the depth limit, so that one deeply nested object cannot break a list or a watch.
+    /// Use it only with a parser that skips unknown fields without recursion.
     pub fn at_any_depth(self) -> Self {
         Self { max_depth: usize::MAX, ..self }
     }

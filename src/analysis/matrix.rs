@@ -33,8 +33,23 @@ impl Matrix {
         Self { parties, tables }
     }
 
+    /// What the first world allows.
+    pub fn allowed(&self, shown: &[bool]) -> Vec<Connection> {
+        self.connections(0, None, shown)
+    }
+
+    /// What the second world allows and the first does not.
+    pub fn opened(&self, shown: &[bool]) -> Vec<Connection> {
+        self.connections(1, Some(0), shown)
+    }
+
+    /// What the first world allows and the second does not.
+    pub fn closed(&self, shown: &[bool]) -> Vec<Connection> {
+        self.connections(0, Some(1), shown)
+    }
+
     /// What one world allows and, if given, another does not, for pairs with an end that is `shown`.
-    pub fn connections(&self, world: usize, unless: Option<usize>, shown: &[bool]) -> Vec<Connection> {
+    fn connections(&self, world: usize, unless: Option<usize>, shown: &[bool]) -> Vec<Connection> {
         let mut connections = Vec::new();
         let every: Vec<_> = (0..self.parties.len()).collect();
         let few: Vec<_> = every.iter().copied().filter(|index| shown[*index]).collect();

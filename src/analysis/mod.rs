@@ -1,5 +1,5 @@
-//! Answers questions by evaluating the very ACLs that the controller would
-//! write, so that an answer and the enforcement cannot disagree.
+//! Answers questions by evaluating the ACLs that the controller would write.
+//! The ACLs of other owners are not considered.
 
 mod explain;
 mod lint;

@@ -73,7 +73,7 @@ impl Party {
 }
 
 /// All that the ACLs of one world can tell about an endpoint.
-type Signature<'a> = (Vec<&'a Name>, Vec<(Family, &'a [Name], Option<IpNet>)>);
+type Fingerprint<'a> = (Vec<&'a Name>, Vec<(Family, &'a [Name], Option<IpNet>)>);
 
 /// Parties that each of the worlds treats as one, sorted by name.
 pub fn parties(worlds: &[&World]) -> Vec<Party> {
@@ -84,23 +84,23 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
     endpoints.extend(
         worlds.iter().flat_map(|world| world.index.endpoints().iter()).map(|endpoint| (&endpoint.id, endpoint)),
     );
-    let mut classes = BTreeMap::<_, BTreeMap<Vec<Option<Signature>>, BTreeSet<&Name>>>::new();
+    let mut classes = BTreeMap::<_, BTreeMap<Vec<Option<Fingerprint>>, BTreeSet<&Name>>>::new();
     let mut families = BTreeSet::new();
     let is_party = |id: &EndpointId| match id.kind {
         EndpointKind::Host => worlds.iter().any(|world| world.cluster().namespace(&id.namespace).is_some()),
         endpoint_kind => matches!(endpoint_kind, EndpointKind::Pod | EndpointKind::Node),
     };
     for (id, endpoint) in endpoints.into_iter().filter(|(id, _)| is_party(id)) {
-        let signatures: Vec<_> =
-            worlds.iter().map(|world| Some(signature(world, world.index.endpoints().get(id)?, &cidrs))).collect();
+        let fingerprints: Vec<_> =
+            worlds.iter().map(|world| Some(fingerprint(world, world.index.endpoints().get(id)?, &cidrs))).collect();
         let is_named =
-            signatures.iter().flatten().flat_map(|signature| &signature.1).any(|(_, sets, _)| !sets.is_empty());
+            fingerprints.iter().flatten().flat_map(|fingerprint| &fingerprint.1).any(|(_, sets, _)| !sets.is_empty());
         let Some(pod) = &endpoint.pod else {
             if is_named {
                 classes
                     .entry((id.kind, &id.namespace, None, Vec::new()))
                     .or_default()
-                    .entry(signatures)
+                    .entry(fingerprints)
                     .or_default()
                     .insert(&id.name);
             }
@@ -112,7 +112,7 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
         classes
             .entry((id.kind, &id.namespace, pod.workload.as_ref(), labels))
             .or_default()
-            .entry(signatures)
+            .entry(fingerprints)
             .or_default()
             .insert(&id.name);
     }
@@ -149,7 +149,7 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
     parties
 }
 
-fn signature<'a>(world: &'a World, endpoint: &Endpoint, cidrs: &BTreeSet<IpNet>) -> Signature<'a> {
+fn fingerprint<'a>(world: &'a World, endpoint: &Endpoint, cidrs: &BTreeSet<IpNet>) -> Fingerprint<'a> {
     let ends: Vec<_> = endpoint.addresses().map(|address| world.end(Some(endpoint), address)).collect();
     let is_by_node = |name: &&Name| world.group(name).is_some_and(|group| group.external_ids.get(key::NODE).is_some());
     let groups = ends.first().into_iter().flat_map(|end| end.groups).filter(|name| !is_by_node(name)).collect();

@@ -25,7 +25,7 @@ const PLACEHOLDERS: [IpNet; 2] = [
 
 /// Where such a pod lies among CIDRs: in the private ranges that pod networks are
 /// usually cut from, and at their very end, so as to be in no smaller block.
-const WHEREABOUTS: [IpAddr; 2] =
+const ASSUMED_ADDRESSES: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::new(10, 255, 255, 255)), IpAddr::V6(Ipv6Addr::from_bits(u128::MAX ^ (2 << 120)))];
 
 pub const ASSUMPTION: &str =
@@ -71,7 +71,7 @@ impl World {
             let addresses = lacking.filter_map(|family| nth_address(PLACEHOLDERS[*family as usize], number)).collect();
             let port =
                 Port { uuid: port.unwrap_or(Uuid::from_u128(number.into())), addresses, pod: Some(pod.uid.clone()) };
-            Some((Id { kind: Kind::PodPort, ..id.clone() }, Some(Object::Port(Arc::new(port)))))
+            Some((Id { kind: Kind::PodSwitchPort, ..id.clone() }, Some(Object::Port(Arc::new(port)))))
         });
         index.load(stand_in_ports.collect::<Vec<_>>());
 
@@ -105,7 +105,7 @@ impl World {
         let port = endpoint.and_then(|endpoint| endpoint.ports().next());
         let assumed = endpoint.is_some() && is_placeholder(address);
         End {
-            address: if assumed { WHEREABOUTS[Family::of(address) as usize] } else { address },
+            address: if assumed { ASSUMED_ADDRESSES[Family::of(address) as usize] } else { address },
             assumed,
             groups: port.map_or(&[], |port| rows(Member::Port(port))),
             sets: rows(Member::Address(address)),

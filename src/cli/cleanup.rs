@@ -21,7 +21,7 @@ pub struct Cleanup {
     /// List the rows and leave them
     #[arg(long)]
     dry_run: bool,
-    /// Accepted as `run` takes it; the rows of either profile are removed
+    /// Has no effect, since the rows of either profile are removed; accepted so that you can pass the flags of `run`
     #[arg(long, value_enum, default_value_t)]
     cni: CniName,
     #[command(flatten)]

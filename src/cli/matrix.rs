@@ -65,7 +65,7 @@ impl Matrix {
         if !shown.contains(&true) {
             warn(&["there is no pod or workload to show".to_owned()]);
         }
-        let connections = matrix.connections(0, None, &shown);
+        let connections = matrix.allowed(&shown);
         let used: BTreeSet<_> = connections.iter().flat_map(|connection| [connection.from, connection.to]).collect();
         // A node that nobody reaches is listed too, or it would seem part of the network around it.
         let is_listed = |(index, party): &(usize, &Party)| {

@@ -70,7 +70,8 @@ pub fn main() -> ExitCode {
 
 impl Command {
     async fn execute(self) -> anyhow::Result<ExitCode> {
-        let yes = match self {
+        // Whether the connection is allowed, the plan changes nothing, or the database matches.
+        let is_success = match self {
             Self::Run(command) => return command.execute().await,
             Self::Explain(command) => command.execute().await?,
             Self::Plan(command) => command.execute().await?,
@@ -84,7 +85,7 @@ impl Command {
                 output::print(|out| out.write_all(&script)).map(|()| true)?
             }
         };
-        Ok(if yes { ExitCode::SUCCESS } else { ExitCode::from(NO) })
+        Ok(if is_success { ExitCode::SUCCESS } else { ExitCode::from(NO) })
     }
 }
 

@@ -66,9 +66,9 @@ impl DatabaseOptions {
     }
 }
 
-/// These decide which rows there are, so give every command the same as `run`.
+/// These decide which rows there are, so every command needs the same values as `run`.
 #[derive(Args)]
-#[command(next_help_heading = "Rows (give every command the same as `run`)")]
+#[command(next_help_heading = "Rows (pass the same values as to `run`)")]
 pub struct RowOptions {
     /// The kinds of policy to enforce; the others are left to the CNI [default: all]
     #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = kinds::find_policy_kind)]

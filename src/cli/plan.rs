@@ -75,7 +75,7 @@ impl Plan {
         let [before, after] = [old, new].map(|cluster| World::new(cluster, settings.clone(), facts.clone(), &families));
         let matrix = Matrix::new(&[&before, &after]);
         let pods: Vec<_> = matrix.parties.iter().map(|party| party.kind == PartyKind::Pods).collect();
-        let (opened, closed) = (matrix.connections(1, Some(0), &pods), matrix.connections(0, Some(1), &pods));
+        let (opened, closed) = (matrix.opened(&pods), matrix.closed(&pods));
         let used: BTreeSet<_> =
             opened.iter().chain(&closed).flat_map(|connection| [connection.from, connection.to]).collect();
         // The objects in the files come first, so that the summary never leaves them out for others.

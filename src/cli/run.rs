@@ -30,7 +30,7 @@ pub struct Run {
     /// The form of log lines
     #[arg(long, short_alias = 'o', value_enum, default_value = "text")]
     log_format: LogFormat,
-    /// Close a transaction once it is about this large
+    /// Stop adding changes to a transaction once it is about this large
     #[arg(long, value_name = "BYTES", default_value_t = 1 << 20, value_parser = clap::value_parser!(u32).range(1..))]
     transaction_size: u32,
     /// Fail /healthz and give up the Lease once the engine has made no progress for this long

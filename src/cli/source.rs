@@ -111,7 +111,7 @@ pub fn leave_to_cni(cluster: &mut Cluster, settings: &Settings) -> Vec<String> {
         let ids: Vec<_> = cluster.of_kind(kind).map(|(id, _)| id.clone()).collect();
         if !ids.is_empty() {
             notes.push(format!(
-                "{kind} is left to the CNI by --enforce, so this answer leaves out the {} of that kind.",
+                "{kind} is left to the CNI by --enforce, so this answer ignores the policies of that kind ({} in all).",
                 ids.len()
             ));
         }

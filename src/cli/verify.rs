@@ -11,7 +11,7 @@ use super::source::{LiveOptions, Snapshot};
 use crate::analysis::summarise;
 use crate::index::Index;
 use crate::northbound::rows::{Acl, Member, Pairs, RowId, key};
-use crate::northbound::{AclEdit, Difference, Edit, Owner, Replica, compare, everything};
+use crate::northbound::{AclEdit, Difference, Edit, Owner, Replica, all_rows_touched, compare};
 use crate::objects::Name;
 
 #[derive(Args)]
@@ -47,11 +47,12 @@ struct Finding {
 
 impl Verify {
     pub async fn execute(self) -> anyhow::Result<bool> {
+        // A missing --nb-db or a bad TLS file is reported before the API server is asked anything.
         self.live.database.database(self.live.rows.settings().cni)?;
         let Snapshot { cluster, settings, facts, replica, notes } = self.live.snapshot().await?;
         let (index, replica) = (Index::new(settings, facts, &cluster), replica.context("no database was read")?);
         warn(&[notes, summarise(index.shortfalls())].concat());
-        let rows = everything(index.desired(), &replica).0;
+        let rows = all_rows_touched(index.desired(), &replica).0;
         let mut differences = Vec::new();
         for (id, touched) in &rows {
             differences.extend(
@@ -69,7 +70,7 @@ impl Verify {
 fn finding(id: &RowId, difference: Difference, index: &Index, replica: &Replica) -> Finding {
     let (state, ids, details): (_, &Pairs, _) = match difference {
         Difference::Missing(shape) => ("missing", &shape.external_ids, Vec::new()),
-        Difference::Stale(stored, _) => ("stale", &stored.external_ids, Vec::new()),
+        Difference::Unwanted(stored, _) => ("stale", &stored.external_ids, Vec::new()),
         Difference::Changed(stored, edit) => {
             let unexpected = stored.unexpected.iter().map(|unexpected| format!("stale entry {unexpected}"));
             ("changed", &edit.shape.external_ids, unexpected.chain(details(&edit, index, replica)).collect())

@@ -6,8 +6,8 @@ use super::{Annotations, Cni, CniName, Hairpin, Priorities, RouterPortRole, RowK
 use crate::objects::{Cluster, Id, Kind, Name, NodeNetwork, parse_addresses};
 
 const IP_ADDRESS: &str = "ovn.kubernetes.io/ip_address";
-const MACHINE: &str = "ovn.kubernetes.io/virtualmachine";
-pub const ANNOTATIONS: [&str; 2] = [IP_ADDRESS, MACHINE];
+const VM_NAME: &str = "ovn.kubernetes.io/virtualmachine";
+pub const ANNOTATIONS: [&str; 2] = [IP_ADDRESS, VM_NAME];
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct KubeOvn {
@@ -28,7 +28,7 @@ impl Cni for KubeOvn {
     fn identify(&self, port_name: &str, row: RowKeys) -> Option<Id> {
         let owner = row("pod").and_then(|pod| pod.split_once('/'));
         if let (Some(node), None) = (port_name.strip_prefix("node-"), owner) {
-            return Some(Id::global(Kind::NodePort, node));
+            return Some(Id::global(Kind::NodeSwitchPort, node));
         }
         // A pod's name may hold dots, so only the recorded owner tells the
         // attachment `web.shop.net.ovn` from pod `web.shop.net` in namespace `ovn`.
@@ -36,7 +36,7 @@ impl Cni for KubeOvn {
         let main = owner.is_none_or(|(owner_namespace, owner)| {
             owner_namespace == namespace && !port_name.starts_with(&format!("{owner}.{namespace}."))
         });
-        main.then(|| Id::new(Kind::PodPort, namespace, pod))
+        main.then(|| Id::new(Kind::PodSwitchPort, namespace, pod))
     }
 
     /// Every subnet but the one that joins the nodes.
@@ -56,10 +56,10 @@ impl Cni for KubeOvn {
         parse_addresses(annotations.get(IP_ADDRESS).split(','))
     }
 
-    fn machine(&self, annotations: &Annotations, owner: Option<&Name>) -> Option<Name> {
-        match annotations.get(MACHINE) {
+    fn vm_name(&self, annotations: &Annotations, owner: Option<&Name>) -> Option<Name> {
+        match annotations.get(VM_NAME) {
             "" => owner.cloned(),
-            machine => Some(machine.into()),
+            vm_name => Some(vm_name.into()),
         }
     }
 
@@ -70,7 +70,7 @@ impl Cni for KubeOvn {
     /// The address of the node's port is a last resort, since masqueraded Service traffic comes from it too.
     fn probe_addresses(&self, cluster: &Cluster, node: &Name) -> Vec<IpAddr> {
         let object = cluster.node(&Id::global(Kind::Node, node.clone())).filter(|node| !node.internal.is_empty());
-        let port = || Some(cluster.port(&Id::global(Kind::NodePort, node.clone()))?.addresses.to_vec());
+        let port = || Some(cluster.port(&Id::global(Kind::NodeSwitchPort, node.clone()))?.addresses.to_vec());
         object.map(|node| node.internal.clone()).or_else(port).unwrap_or_default()
     }
 

@@ -37,8 +37,8 @@ pub trait Cni: fmt::Debug + Send + Sync {
     /// The addresses that the CNI has given a pod, before its status shows them.
     fn annotated_addresses(&self, annotations: &Annotations) -> Box<[IpAddr]>;
 
-    /// The KubeVirt machine that the pod's port is named after. `owner` is the instance that owns the pod.
-    fn machine(&self, annotations: &Annotations, owner: Option<&Name>) -> Option<Name>;
+    /// The KubeVirt VM that the pod's port is named after. `owner` is the instance that owns the pod.
+    fn vm_name(&self, annotations: &Annotations, owner: Option<&Name>) -> Option<Name>;
 
     fn node_network(&self, annotations: &Annotations) -> NodeNetwork;
 

@@ -45,10 +45,10 @@ impl Cni for OvnKubernetes {
         // network has one more than its counterpart on the default network.
         let node = port_name.strip_prefix("k8s-").filter(|_| row("pod").is_none());
         match (node, port_name.split_once('_')) {
-            (Some(node), None) => Some(Id::global(Kind::NodePort, node)),
+            (Some(node), None) => Some(Id::global(Kind::NodeSwitchPort, node)),
             (None, Some((namespace, pod))) => {
                 let main = !pod.contains('_') && row("namespace").is_none_or(|named| named == namespace);
-                main.then(|| Id::new(Kind::PodPort, namespace, pod))
+                main.then(|| Id::new(Kind::PodSwitchPort, namespace, pod))
             }
             _ => None,
         }
@@ -73,7 +73,7 @@ impl Cni for OvnKubernetes {
         parse_addresses(["ip_addresses", "ip_address"].into_iter().flat_map(|key| strings(&network[key])))
     }
 
-    fn machine(&self, _annotations: &Annotations, _owner: Option<&Name>) -> Option<Name> {
+    fn vm_name(&self, _annotations: &Annotations, _owner: Option<&Name>) -> Option<Name> {
         None
     }
 
@@ -91,7 +91,8 @@ impl Cni for OvnKubernetes {
     }
 
     fn probe_addresses(&self, cluster: &Cluster, node: &Name) -> Vec<IpAddr> {
-        let port = cluster.port(&Id::global(Kind::NodePort, node.clone())).filter(|port| !port.addresses.is_empty());
+        let port =
+            cluster.port(&Id::global(Kind::NodeSwitchPort, node.clone())).filter(|port| !port.addresses.is_empty());
         let annotated = || Some(cluster.node(&Id::global(Kind::Node, node.clone()))?.network.port.clone());
         port.map(|port| port.addresses.to_vec()).or_else(annotated).unwrap_or_default()
     }
@@ -124,7 +125,9 @@ impl Cni for OvnKubernetes {
     }
 
     fn note_on_node_address(&self) -> Option<&'static str> {
-        Some("Under ovn-kubernetes a node reaches its pods from address 2 of its pod subnet, not from this one.")
+        Some(
+            "Under ovn-kubernetes a node reaches its pods from its management port, such as 10.128.0.2, and not from this address.",
+        )
     }
 }
 

@@ -7,24 +7,25 @@ pub const GATE_DROP: u16 = 1;
 pub const RECHECK: u16 = 0;
 const HIGHEST: u32 = 32766;
 const LOWEST: u32 = 3;
-/// Room for a policy's 25 rules, with 1001 bands fitting between the two.
+/// The OVN priorities that are kept for each policy priority. A policy with more rules spills into the next band.
 const BAND: u32 = 32;
 
 /// Gives each policy the OVN priority of its first rule; the others count down from it.
 ///
 /// `policies` holds the priority and rule count of each, in the order of
-/// evaluation. A policy starts at its priority's own band unless policies that
-/// share a priority have spilled into it, so one edit seldom moves another
+/// evaluation. A policy starts at its priority's own band unless earlier
+/// policies have spilled into it, so one edit seldom moves another
 /// policy. The last policies get `None` if the tier cannot hold every rule.
 pub fn allocate(policies: &[(u16, usize)]) -> Vec<Option<u16>> {
-    let sizes = policies.iter().map(|(_, rules)| u32::try_from(*rules).unwrap_or(u32::MAX));
-    let mut remaining = 0u32;
-    let fitting = sizes.take_while(|size| {
-        let fits = remaining.saturating_add(*size) <= HIGHEST - LOWEST + 1;
-        remaining += if fits { *size } else { 0 };
-        fits
-    });
-    let sizes: Vec<_> = fitting.collect();
+    let (mut sizes, mut remaining) = (Vec::new(), 0u32);
+    for (_, rules) in policies {
+        let size = u32::try_from(*rules).unwrap_or(u32::MAX);
+        if remaining.saturating_add(size) > HIGHEST - LOWEST + 1 {
+            break;
+        }
+        remaining += size;
+        sizes.push(size);
+    }
     let mut next = HIGHEST;
     let mut first_priorities = vec![None; policies.len()];
     for ((first_priority, (priority, _)), size) in first_priorities.iter_mut().zip(policies).zip(sizes) {

@@ -19,8 +19,8 @@ use crate::reconcile::{Engine, Report};
 
 /// How often the gauges that take a walk over the cluster are brought up to date.
 const SURVEY_PERIOD: Duration = Duration::from_secs(1);
-/// The transaction id of a signature, whose outcome nobody needs. The engine counts up from 1.
-const SIGNATURE: u64 = u64::MAX >> 16;
+/// The transaction id for writing the identity row, whose outcome nobody needs. The engine counts up from 1.
+const IDENTITY_ROW: u64 = u64::MAX >> 16;
 
 pub struct Driver<'a> {
     engine: Engine,
@@ -55,7 +55,7 @@ impl<'a> Driver<'a> {
             self.write();
             let reports = self.engine.take_reports();
             if reports.iter().any(|report| matches!(report, Report::Contested(_))) {
-                self.send(SIGNATURE, self.rivals.sign());
+                self.send(IDENTITY_ROW, self.rivals.announce());
             }
             self.telemetry.publish(
                 &mut self.engine,
@@ -75,7 +75,7 @@ impl<'a> Driver<'a> {
             }
             Input::Watch(WatchEvent::Interrupted(kind)) => self.telemetry.watching(kind, false),
             Input::Watch(WatchEvent::Resumed(kind)) => self.telemetry.watching(kind, true),
-            Input::Watch(WatchEvent::Forbidden(kind)) => self.engine.do_without(kind),
+            Input::Watch(WatchEvent::Forbidden(kind)) => self.engine.note_forbidden_kind(kind),
             Input::Connected(replica, outbox) => {
                 self.rivals.connected(&replica);
                 self.engine.connect(*replica, now);
@@ -83,12 +83,12 @@ impl<'a> Driver<'a> {
             }
             Input::Disconnected => self.disconnect(),
             Input::Database(Event::Update(monitor, tables)) => {
-                if let Err(error) = self.engine.update(monitor, &tables, now) {
+                if let Err(error) = self.engine.apply_monitor_update(monitor, &tables, now) {
                     tracing::error!(%error, "cannot read an update from the northbound database");
                     self.disconnect();
                 }
                 if let Some(replica) = self.engine.replica() {
-                    self.rivals.look(replica);
+                    self.rivals.warn_of_new_rival(replica);
                 }
                 // What a successor writes after taking the fence is not drift.
                 if let Some(leadership) = &mut self.leadership {
@@ -115,7 +115,7 @@ impl<'a> Driver<'a> {
         if let Some((outbox, claim)) = self.outbox.as_ref().zip(claim) {
             let _ = outbox.send(claim);
         }
-        while let Some((id, operations)) = self.engine.next(Instant::now()) {
+        while let Some((id, operations)) = self.engine.next_transaction(Instant::now()) {
             self.send(id, operations);
         }
     }

@@ -21,11 +21,16 @@ use crate::reconcile::Engine;
 const CLAIM: u64 = 0;
 const CLAIM_PAUSE: Duration = Duration::from_millis(500);
 
+struct SeenFence {
+    holder: Option<Name>,
+    /// A claim goes ahead only once the Lease has been renewed after this moment.
+    since: Instant,
+}
+
 pub struct Leadership<'a> {
     role: watch::Receiver<Role>,
     candidate: &'a Candidate,
-    /// What the fence holds, and the moment that a renewal must follow for a claim to go ahead.
-    seen: Option<(Option<Name>, Instant)>,
+    seen: Option<SeenFence>,
     claiming: bool,
     /// Our token, while the fence holds it.
     token: Option<Name>,
@@ -52,16 +57,17 @@ impl<'a> Leadership<'a> {
 
     /// Tells the engine whether it may write. Returns a claim to send, if it is time for one.
     pub fn advance(&mut self, engine: &mut Engine) -> Option<(u64, Vec<Operation>)> {
-        if !self.candidate.fit.swap(engine.is_warm(), Ordering::Relaxed) && engine.is_warm() {
-            self.candidate.hurry.notify_one();
+        let was_warm = self.candidate.can_write.swap(engine.is_warm(), Ordering::Relaxed);
+        if engine.is_warm() && !was_warm {
+            self.candidate.renew_now.notify_one();
         }
         self.check_fence(engine);
         let Role::Leader { token, confirmed } = self.role() else { return None };
         let (fence, replica) = fence(engine).filter(|_| self.token.is_none() && !self.claiming)?;
-        let (_, since) = self.seen.as_ref()?;
+        let SeenFence { since, .. } = self.seen.as_ref()?;
         if confirmed <= *since {
             if *since <= Instant::now() {
-                self.candidate.hurry.notify_one();
+                self.candidate.renew_now.notify_one();
             }
             return None;
         }
@@ -84,7 +90,7 @@ impl<'a> Leadership<'a> {
             return engine.finish(id, outcome.map_err(unguarded), now);
         }
         self.claiming = false;
-        if let (Err(failure), Some((_, since))) = (outcome, &mut self.seen) {
+        if let (Err(failure), Some(SeenFence { since, .. })) = (outcome, &mut self.seen) {
             tracing::warn!(
                 reason = failure.reason,
                 "cannot claim the leader's row in the northbound database; retrying"
@@ -95,8 +101,8 @@ impl<'a> Leadership<'a> {
 
     pub fn check_fence(&mut self, engine: &mut Engine) {
         let holder = fence(engine).map(|(fence, replica)| fence.holder(replica));
-        if holder.as_ref() != self.seen.as_ref().map(|(holder, _)| holder) {
-            self.seen = holder.clone().map(|holder| (holder, Instant::now()));
+        if holder.as_ref() != self.seen.as_ref().map(|seen| &seen.holder) {
+            self.seen = holder.clone().map(|holder| SeenFence { holder, since: Instant::now() });
         }
         let token = holder
             .flatten()

@@ -7,14 +7,14 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-type By = Family<[(&'static str, String); 1], Gauge>;
+type LabelledGauge = Family<[(&'static str, String); 1], Gauge>;
 
 pub struct Metrics {
     registry: Registry,
     pub ready: Gauge,
     pub leader: Gauge,
     pub connected: Gauge,
-    pub watching: By,
+    pub watching: LabelledGauge,
     pub latency: Histogram,
     pub busy: Counter<f64, std::sync::atomic::AtomicU64>,
     pub queue_depth: Gauge,
@@ -23,14 +23,14 @@ pub struct Metrics {
     pub failures: Counter,
     pub retries: Counter,
     pub stuck: Gauge,
-    pub rows: By,
+    pub rows: LabelledGauge,
     pub drift: Counter,
     pub contested: Gauge,
     pub waiting_pods: Gauge,
     pub portless_pods: Gauge,
     pub wrong_cni: Gauge,
     pub unenforced: Gauge,
-    pub over_budget: By,
+    pub over_budget: LabelledGauge,
 }
 
 impl Metrics {
@@ -46,7 +46,7 @@ impl Metrics {
         let r = &mut registry;
         Self {
             ready: add(r, "ready", "1 while /readyz answers 200"),
-            leader: add(r, "leader", "1 while this replica is the one that writes"),
+            leader: add(r, "leader", "1 while this instance is the one that writes"),
             connected: add(r, "nb_connected", "1 while the northbound database is connected"),
             watching: add(r, "watch_up", "1 while a kind is listed and watched"),
             latency: with(
@@ -56,7 +56,11 @@ impl Metrics {
                 Histogram::new(exponential_buckets(0.000_25, 2.0, 18)),
             ),
             busy: add(r, "busy_seconds", "Time spent on handling, compiling and diffing"),
-            queue_depth: add(r, "queue_depth", "Keys that wait, are in flight or back off"),
+            queue_depth: add(
+                r,
+                "queue_depth",
+                "Namespaces and other units of work that are queued, in flight or backing off",
+            ),
             commits: add(r, "transactions", "Transactions committed"),
             operations: with(
                 r,
@@ -65,11 +69,11 @@ impl Metrics {
                 Histogram::new(exponential_buckets(1.0, 4.0, 9)),
             ),
             failures: add(r, "transaction_failures", "Transactions that the database refused"),
-            retries: add(r, "retries", "Keys queued again after a refusal"),
-            stuck: add(r, "failing_keys", "Keys that have been refused three times or more in a row"),
+            retries: add(r, "retries", "Units of work queued again after a refusal"),
+            stuck: add(r, "failing_keys", "Units of work that have been refused three times or more in a row"),
             rows: add(r, "rows_owned", "Our rows in the database"),
             drift: add(r, "drift_repairs", "Rows changed by someone else and queued for repair"),
-            contested: add(r, "contested_rows", "Rows that another writer keeps changing back"),
+            contested: add(r, "contested_rows", "Rows that another client keeps changing back"),
             waiting_pods: add(r, "pods_waiting_for_port", "Pods that have no switch port yet"),
             portless_pods: add(
                 r,

@@ -1,11 +1,11 @@
 //! Lets two controllers that fight over rows name each other.
 
-use crate::northbound::{Replica, Signature};
+use crate::northbound::{IdentityRow, Replica};
 use crate::ovsdb::protocol::Operation;
 
 pub struct Rivals {
     identity: String,
-    /// The signature as last seen. One that was there when we connected may be from a fight long over.
+    /// The identity last seen in the row. One that was there when we connected may be from a fight long over.
     seen: Option<String>,
     /// The rival that the log has already named.
     named: Option<String>,
@@ -26,21 +26,21 @@ impl Rivals {
     }
 
     pub fn connected(&mut self, replica: &Replica) {
-        self.seen = Signature::read(replica).map(str::to_owned);
+        self.seen = IdentityRow::read(replica).map(str::to_owned);
     }
 
-    pub fn sign(&self) -> Vec<Operation> {
-        Signature::write(&self.identity)
+    pub fn announce(&self) -> Vec<Operation> {
+        IdentityRow::write(&self.identity)
     }
 
-    /// Warns of a controller that has signed since the last look.
-    pub fn look(&mut self, replica: &Replica) {
-        let signature = Signature::read(replica);
-        if signature == self.seen.as_deref() {
+    /// Warns of a controller that has put its identity in the row since the last call.
+    pub fn warn_of_new_rival(&mut self, replica: &Replica) {
+        let identity_row = IdentityRow::read(replica);
+        if identity_row == self.seen.as_deref() {
             return;
         }
-        self.seen = signature.map(str::to_owned);
-        if let Some(other) = signature.filter(|other| *other != self.identity && self.seen != self.named) {
+        self.seen = identity_row.map(str::to_owned);
+        if let Some(other) = identity_row.filter(|other| *other != self.identity && self.seen != self.named) {
             tracing::warn!(other, "another controller wants different rows; stop one, or give both the same flags");
             self.named.clone_from(&self.seen);
         }

@@ -64,9 +64,10 @@ impl Telemetry {
         for report in reports {
             self.report(report);
         }
-        if let Some(verdicts) = engine.take_verdicts() {
+        if let Some(enforcement) = engine.take_enforcement() {
             let reporter = Reporter::new(self.node.as_ref(), engine.index().cluster());
-            self.statuses.send_replace(verdicts.iter().filter_map(|verdict| reporter.update(verdict)).collect());
+            self.statuses
+                .send_replace(enforcement.iter().filter_map(|enforcement| reporter.update(enforcement)).collect());
         }
         let ready = engine.is_synced() || (role == Some(Role::Standby) && engine.is_warm());
         if ready && self.metrics.ready.get() == 0 {
@@ -84,7 +85,8 @@ impl Telemetry {
     /// Brings up to date what takes a walk over the cluster to know.
     pub fn survey(&mut self, engine: &mut Engine) {
         set(&self.metrics.contested, engine.contested_rows(Instant::now()));
-        if std::mem::replace(&mut self.surveyed, engine.revision()) != engine.revision() {
+        if self.surveyed != engine.revision() {
+            self.surveyed = engine.revision();
             let rows = |table: &str| self.metrics.rows.get_or_create(&[("table", table.to_owned())]).clone();
             let replica = engine.replica();
             for table in Table::ALL {
@@ -138,7 +140,7 @@ impl Telemetry {
                 self.metrics.drift.inc_by(rows as u64);
             }
             Report::Contested(row) => {
-                tracing::warn!(%row, "another writer keeps changing our rows back; repairing them more slowly");
+                tracing::warn!(%row, "another client keeps changing our rows back; repairing them more slowly");
             }
             Report::Problem { object, uid, problem } => {
                 tracing::warn!(%object, "{problem}");

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::owners::Claim;
+use super::address_claims::Claim;
 use crate::cni::Cni;
 use crate::northbound::rows::Member;
 use crate::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, Port};
 
-/// A pod has one for each network that it is on.
+/// Names an endpoint. A pod can have one on each network, but only the default network is governed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EndpointId {
     pub kind: EndpointKind,
@@ -59,7 +59,8 @@ impl Endpoint {
         }
     }
 
-    /// What the cluster says of this endpoint, if it exists. A pod still has all that it claims, and no named ports.
+    /// What the cluster says of this endpoint, if it exists. For a pod, the caller must
+    /// still remove the addresses that it has lost, and fill in `named_ports`.
     pub(super) fn derive(id: &EndpointId, cluster: &Cluster, cni: &dyn Cni) -> Option<Self> {
         let object = |kind| Id::global(kind, id.name.clone());
         let endpoint = |labels, ports: &[Uuid], addresses: &[IpAddr]| Self::new(id.clone(), labels, ports, addresses);
@@ -119,7 +120,7 @@ impl Endpoint {
         self.addresses().chain(self.lost.iter().copied()).filter_map(|address| Some((address, self.claim?)))
     }
 
-    pub(super) fn concede(&mut self, lost: Box<[IpAddr]>) {
+    pub(super) fn remove_lost_addresses(&mut self, lost: Box<[IpAddr]>) {
         if !lost.is_empty() {
             let is_kept = |member: &Member| !matches!(member, Member::Address(address) if lost.contains(address));
             self.members = self.members.iter().copied().filter(is_kept).collect();
@@ -131,15 +132,16 @@ impl Endpoint {
         self.pod.as_ref().map(|pod| &pod.node).filter(|node| !node.is_empty())
     }
 
-    /// Whether both would put the same things into any feed that takes them.
+    /// Whether both would put the same things into any feed that selects them.
     pub fn has_same_members(&self, other: &Self) -> bool {
         self.members == other.members && self.named_ports() == other.named_ports() && self.node() == other.node()
     }
 }
 
-/// The pod's own name comes first, or a pod could leave its port open by posing as a machine.
+/// The pod's own name comes first, or a pod could leave its port open by posing as a KubeVirt VM.
 fn pod_port<'a>(cluster: &'a Cluster, id: &EndpointId, pod: &Pod) -> Option<&'a Arc<Port>> {
-    let mut names = [&id.name].into_iter().chain(&pod.machine);
-    let port = names.find_map(|name| cluster.port(&Id::new(Kind::PodPort, id.namespace.clone(), name.clone())))?;
+    let mut names = [&id.name].into_iter().chain(&pod.vm_name);
+    let port =
+        names.find_map(|name| cluster.port(&Id::new(Kind::PodSwitchPort, id.namespace.clone(), name.clone())))?;
     port.pod.as_ref().is_none_or(|uid| *uid == pod.uid).then_some(port)
 }

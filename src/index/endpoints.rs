@@ -6,9 +6,11 @@ use std::net::IpAddr;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use super::address_claims::{AddressClaims, Claim};
 use super::endpoint::{Endpoint, EndpointId};
-use super::owners::{Claim, Owners};
-use super::postings::{ANY, Postings, SAMPLE, Term, anchor, distinct, narrow, term, terms};
+use super::label_index::{
+    ANY, LabelHash, LabelIndex, MAX_COUNTED, distinct, label_hash, label_hashes, rarest_requirement, slot_as_u32,
+};
 use crate::northbound::rows::Member;
 use crate::objects::{Labels, Name, Network, Selection};
 
@@ -16,11 +18,11 @@ use crate::objects::{Labels, Name, Network, Selection};
 #[derive(Default)]
 pub struct Endpoints {
     namespaces: FxHashMap<Name, Labels>,
-    namespaces_by_label: BTreeSet<(Term, Name)>,
+    namespaces_by_label: BTreeSet<(LabelHash, Name)>,
     endpoints: Slab<Endpoint>,
     /// By id, label or member, then by namespace.
-    postings: Postings,
-    pub(super) owners: Owners,
+    label_index: LabelIndex,
+    pub(super) address_claims: AddressClaims,
 }
 
 /// What lives in no namespace is treated as living in one that always exists.
@@ -33,11 +35,11 @@ impl Endpoints {
     }
 
     pub fn set_namespace(&mut self, name: &Name, labels: Option<Labels>) {
-        for term in self.namespaces.remove(name).iter().flat_map(terms) {
-            self.namespaces_by_label.remove(&(term, name.clone()));
+        for label_hash in self.namespaces.remove(name).iter().flat_map(label_hashes) {
+            self.namespaces_by_label.remove(&(label_hash, name.clone()));
         }
         if let Some(labels) = labels {
-            self.namespaces_by_label.extend(terms(&labels).map(|term| (term, name.clone())));
+            self.namespaces_by_label.extend(label_hashes(&labels).map(|label_hash| (label_hash, name.clone())));
             self.namespaces.insert(name.clone(), labels);
         }
     }
@@ -52,52 +54,57 @@ impl Endpoints {
 
     pub fn insert(&mut self, endpoint: Endpoint) {
         let slot = self.endpoints.vacant_key();
-        self.postings.insert(Self::places(&endpoint), slot);
-        endpoint
-            .claimed()
-            .for_each(|(address, claim)| self.owners.insert(&endpoint.id.network, address, claim, narrow(slot)));
+        self.label_index.insert(Self::places(&endpoint), slot);
+        endpoint.claimed().for_each(|(address, claim)| {
+            self.address_claims.insert(&endpoint.id.network, address, claim, slot_as_u32(slot))
+        });
         self.endpoints.insert(endpoint);
     }
 
     pub fn remove(&mut self, id: &EndpointId) -> Option<Endpoint> {
         let slot = self.slot(id)?;
         let endpoint = self.endpoints.remove(slot);
-        self.postings.remove(Self::places(&endpoint), slot);
-        endpoint
-            .claimed()
-            .for_each(|(address, claim)| self.owners.remove(&endpoint.id.network, address, claim, narrow(slot)));
+        self.label_index.remove(Self::places(&endpoint), slot);
+        endpoint.claimed().for_each(|(address, claim)| {
+            self.address_claims.remove(&endpoint.id.network, address, claim, slot_as_u32(slot))
+        });
         Some(endpoint)
     }
 
     /// The pods that have this address and should not, or should have it and do not.
     pub(super) fn misjudged(&self, network: &Network, address: IpAddr) -> Vec<EndpointId> {
-        let best = self.owners.claimants(network, address).next().map(|(claim, _)| claim);
-        let winning = best.filter(|claim| self.owners.wins(network, address, *claim));
+        let best = self.address_claims.claimants(network, address).next().map(|(claim, _)| claim);
+        let winning = best.filter(|claim| self.address_claims.wins(network, address, *claim));
         let is_misjudged = |(claim, slot): &(Claim, u32)| {
-            self.endpoints[*slot as usize].lost.contains(&address) == (Some(*claim) == winning)
+            let holds = !self.endpoints[*slot as usize].lost.contains(&address);
+            let should_hold = Some(*claim) == winning;
+            holds != should_hold
         };
-        let misjudged = self.owners.claimants(network, address).filter(is_misjudged);
+        let misjudged = self.address_claims.claimants(network, address).filter(is_misjudged);
         misjudged.map(|(_, slot)| self.endpoints[slot as usize].id.clone()).collect()
     }
 
     fn slot(&self, id: &EndpointId) -> Option<usize> {
-        self.postings.under(term(id)).find(|slot| self.endpoints[*slot].id == *id)
+        self.label_index.under(label_hash(id)).find(|slot| self.endpoints[*slot].id == *id)
     }
 
-    fn places(endpoint: &Endpoint) -> impl Iterator<Item = (Term, Term)> {
-        let namespace = term(&endpoint.id.namespace);
-        let members = endpoint.members.iter().map(term);
-        terms(&endpoint.labels).chain(members).chain([term(&endpoint.id)]).map(move |term| (term, namespace))
+    fn places(endpoint: &Endpoint) -> impl Iterator<Item = (LabelHash, LabelHash)> {
+        let namespace = label_hash(&endpoint.id.namespace);
+        let members = endpoint.members.iter().map(label_hash);
+        label_hashes(&endpoint.labels)
+            .chain(members)
+            .chain([label_hash(&endpoint.id)])
+            .map(move |label_hash| (label_hash, namespace))
     }
 
     /// The endpoints that have this port or address.
     pub fn holders(&self, member: Member) -> impl Iterator<Item = &Endpoint> {
-        let candidates = self.postings.under(term(member)).map(|slot| &self.endpoints[slot]);
+        let candidates = self.label_index.under(label_hash(member)).map(|slot| &self.endpoints[slot]);
         candidates.filter(move |endpoint| endpoint.members.contains(&member))
     }
 
     pub fn selects(&self, selection: &Selection, endpoint: &Endpoint) -> bool {
-        selection.takes(endpoint.id.kind, &endpoint.id.network)
+        selection.includes_kind(endpoint.id.kind, &endpoint.id.network)
             && selection.labels.matches(&endpoint.labels)
             && self.namespace_labels(&endpoint.id.namespace).is_some_and(|labels| selection.namespaces.matches(labels))
     }
@@ -105,38 +112,42 @@ impl Endpoints {
     pub fn select(&self, selection: &Selection) -> impl Iterator<Item = &Endpoint> {
         let labels = self.label_anchor(selection);
         let named = |wanted| {
-            self.namespaces_by_label.range((wanted, Name::default())..).take_while(move |(term, _)| *term == wanted)
+            self.namespaces_by_label
+                .range((wanted, Name::default())..)
+                .take_while(move |(label_hash, _)| *label_hash == wanted)
         };
-        let namespaces = anchor(&selection.namespaces, |term| named(term).take(SAMPLE).count());
-        let slots =
-            if *namespaces == [ANY] {
-                distinct(labels.iter().flat_map(|label| self.postings.under(*label)))
-            } else {
-                let namespaces = namespaces.iter().flat_map(|term| named(*term)).map(|(_, name)| term(name));
-                distinct(namespaces.flat_map(|namespace| {
-                    labels.iter().flat_map(move |label| self.postings.under_both(*label, namespace))
-                }))
-            };
+        let namespaces =
+            rarest_requirement(&selection.namespaces, |label_hash| named(label_hash).take(MAX_COUNTED).count());
+        let slots = if *namespaces == [ANY] {
+            distinct(labels.iter().flat_map(|label| self.label_index.under(*label)))
+        } else {
+            let namespaces =
+                namespaces.iter().flat_map(|label_hash| named(*label_hash)).map(|(_, name)| label_hash(name));
+            distinct(namespaces.flat_map(|namespace| {
+                labels.iter().flat_map(move |label| self.label_index.under_both(*label, namespace))
+            }))
+        };
         slots.into_iter().map(|slot| &self.endpoints[slot]).filter(|endpoint| self.selects(selection, endpoint))
     }
 
-    /// What the selection would take from this namespace if it took the namespace.
+    /// The endpoints of this namespace that match the selection, whatever its namespace selector says.
     pub fn select_within<'a>(
         &'a self,
         selection: &'a Selection,
         namespace: &'a Name,
     ) -> impl Iterator<Item = &'a Endpoint> {
         let labels = self.label_anchor(selection);
-        let slots = distinct(labels.iter().flat_map(|label| self.postings.under_both(*label, term(namespace))));
+        let slots =
+            distinct(labels.iter().flat_map(|label| self.label_index.under_both(*label, label_hash(namespace))));
         slots.into_iter().map(|slot| &self.endpoints[slot]).filter(move |endpoint| {
             endpoint.id.namespace == *namespace
-                && selection.takes(endpoint.id.kind, &endpoint.id.network)
+                && selection.includes_kind(endpoint.id.kind, &endpoint.id.network)
                 && selection.labels.matches(&endpoint.labels)
         })
     }
 
-    fn label_anchor(&self, selection: &Selection) -> Box<[Term]> {
-        anchor(&selection.labels, |term| self.postings.under(term).take(SAMPLE).count())
+    fn label_anchor(&self, selection: &Selection) -> Box<[LabelHash]> {
+        rarest_requirement(&selection.labels, |label_hash| self.label_index.under(label_hash).take(MAX_COUNTED).count())
     }
 
     #[cfg(test)]
@@ -144,8 +155,8 @@ impl Endpoints {
         self.namespaces.len()
             + self.namespaces_by_label.len()
             + self.endpoints.len()
-            + self.postings.len()
-            + self.owners.footprint()
+            + self.label_index.len()
+            + self.address_claims.footprint()
     }
 }
 

@@ -172,7 +172,7 @@ impl Feeds {
         let mut slots = self.selections.for_endpoint(namespace, &endpoint.labels);
         slots.retain(|slot| {
             let selection = &self.running[*slot].feed.selection;
-            selection.takes(endpoint.id.kind, &endpoint.id.network)
+            selection.includes_kind(endpoint.id.kind, &endpoint.id.network)
                 && selection.labels.matches(&endpoint.labels)
                 && selection.namespaces.matches(namespace)
         });
@@ -186,9 +186,9 @@ impl Feeds {
             Sink::Group(group) | Sink::Isolate(group, _) => {
                 let node = endpoint.node().filter(|_| matches!(feed.sink, Sink::Isolate(_, Direction::Ingress)));
                 for port in endpoint.ports().map(Member::Port) {
-                    let counted = context.desired.count(group, port, step);
+                    let counted = context.desired.update_member(group, port, step);
                     if let Some(node) = node.filter(|_| counted != Counted::Unchanged)
-                        && context.desired.count(&context.names.node_group(node), port, step)
+                        && context.desired.update_member(&context.names.node_group(node), port, step)
                             == Counted::FirstOrLastMember
                     {
                         context.stale.insert(GroupKey::Node(node.clone()));
@@ -205,7 +205,9 @@ impl Feeds {
                     sets.insert(at, (variant, context.names.address_set(&feed.selection, port, variant).0));
                     at
                 });
-                if context.desired.count(&sets[at].1, Member::Address(address), step) == Counted::FirstOrLastMember {
+                if context.desired.update_member(&sets[at].1, Member::Address(address), step)
+                    == Counted::FirstOrLastMember
+                {
                     self.stale_sets.insert(slot);
                 }
             }

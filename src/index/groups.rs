@@ -3,7 +3,7 @@
 use internment::ArcIntern;
 use rustc_hash::FxHashMap;
 
-use super::members::Members;
+use super::membership::Membership;
 use super::state::{Stale, State};
 use crate::compile::{Feed, Group, GroupKey, SetRef, Sink};
 use crate::northbound::DesiredRows;
@@ -26,45 +26,50 @@ pub struct Groups {
 
 impl Groups {
     /// Every port group, with its matches still typed, for evaluation.
-    pub fn linked<'a>(&'a self, state: &'a State, members: &'a Members) -> impl Iterator<Item = Group<SetRef>> {
+    pub fn linked<'a>(&'a self, state: &'a State, membership: &'a Membership) -> impl Iterator<Item = Group<SetRef>> {
         self.compiled
             .keys()
-            .filter_map(|key| compile(key, state, members)?.link(|side, feed| members.feeds.resolve(side, &feed)))
+            .filter_map(|key| compile(key, state, membership)?.link(|side, feed| membership.feeds.resolve(side, &feed)))
     }
 
-    pub fn rebuild_stale(&mut self, state: &State, members: &mut Members, stale: &mut Stale) {
+    pub fn rebuild_stale(&mut self, state: &State, membership: &mut Membership, stale: &mut Stale) {
         while !stale.groups.is_empty() {
             while let Some(key) = stale.groups.pop_first() {
-                self.rebuild(key, state, members, stale);
+                self.rebuild(key, state, membership, stale);
             }
-            let (feeds, mut context) = members.feeds(state, stale);
+            let (feeds, mut context) = membership.feeds(state, stale);
             feeds.stop_unused(&mut context);
         }
     }
 
     /// Removes the groups of the policies that have just gone past the budget. New pods
     /// can be the cause, and would otherwise first be added to all of those policies' rows.
-    pub fn remove_doomed(&mut self, state: &State, members: &mut Members, stale: &mut Stale) {
-        let is_doomed = |key: &GroupKey| {
+    pub fn remove_over_budget(&mut self, state: &State, membership: &mut Membership, stale: &mut Stale) {
+        let is_over_budget = |key: &GroupKey| {
             matches!(key, GroupKey::Policy(policy) if state.budgets.over().contains_key(&policy.id()))
                 && self.compiled.get(key).is_some_and(|compiled| compiled.group.is_some())
         };
-        for key in stale.groups.extract_if(.., is_doomed).collect::<Vec<_>>() {
-            self.rebuild(key, state, members, stale);
+        for key in stale.groups.extract_if(.., is_over_budget).collect::<Vec<_>>() {
+            self.rebuild(key, state, membership, stale);
         }
-        let (feeds, mut context) = members.feeds(state, stale);
+        let (feeds, mut context) = membership.feeds(state, stale);
         feeds.stop_unused(&mut context);
     }
 
-    fn rebuild(&mut self, key: GroupKey, state: &State, members: &mut Members, stale: &mut Stale) {
-        let group = compile(&key, state, members);
+    fn rebuild(&mut self, key: GroupKey, state: &State, membership: &mut Membership, stale: &mut Stale) {
+        let group = compile(&key, state, membership);
         let isolating = match &key {
-            GroupKey::Policy(policy) => isolating_feeds(policy, state, stale),
+            GroupKey::Policy(policy) if !policy.namespace.is_empty() => {
+                // A namespace's default deny exists for as long as some policy isolates its pods.
+                let isolation = |direction| GroupKey::Isolation(policy.namespace.clone(), direction);
+                stale.groups.extend(Direction::BOTH.map(isolation));
+                isolating_feeds(policy, state)
+            }
             _ => Vec::new(),
         };
 
         // New feeds start before old ones stop, so what both need is never torn down.
-        let (feeds, mut context) = members.feeds(state, stale);
+        let (feeds, mut context) = membership.feeds(state, stale);
         let mut held = Vec::new();
         let group = group.and_then(|group| {
             group.link(|side, feed| {
@@ -86,9 +91,9 @@ impl Groups {
             (Some(group), _) => {
                 let acls = group.acls.iter().map(|acl| ArcIntern::new(state.compiler.row(group, acl))).collect();
                 let shape = Shape { external_ids: group.external_ids.clone(), acls, rate: 0 };
-                self.define(&group.id, Some(shape), state, &mut members.rows);
+                self.define(&group.id, Some(shape), state, &mut membership.desired);
             }
-            (None, Some(id)) => self.define(&id, None, state, &mut members.rows),
+            (None, Some(id)) => self.define(&id, None, state, &mut membership.desired),
             (None, None) => {}
         }
         if group.is_some() || !held.is_empty() {
@@ -122,7 +127,7 @@ fn in_force<'a>(source: &PolicyRef, state: &'a State) -> Option<&'a Policy> {
     (has_home && !policy.subject.is_impossible()).then_some(policy)
 }
 
-fn compile(key: &GroupKey, state: &State, members: &Members) -> Option<Group<Feed>> {
+fn compile(key: &GroupKey, state: &State, membership: &Membership) -> Option<Group<Feed>> {
     let State { compiler, cluster, settings, .. } = state;
     match key {
         GroupKey::Policy(source) => match in_force(source, state)? {
@@ -137,22 +142,18 @@ fn compile(key: &GroupKey, state: &State, members: &Members) -> Option<Group<Fee
         },
         GroupKey::Isolation(namespace, direction) => {
             let group = compiler.compile_isolation(namespace, *direction, cluster.namespace(namespace)?.log);
-            members.feeds.isolates(&group.id).then_some(group)
+            membership.feeds.isolates(&group.id).then_some(group)
         }
         GroupKey::Admission => settings.strict_admission.then(|| compiler.compile_admission()),
         GroupKey::Node(name) => {
             let group = compiler.compile_node(name, &settings.cni.probe_addresses(cluster, name));
-            (members.rows.size(&group.id) > 0).then_some(group)
+            (membership.desired.size(&group.id) > 0).then_some(group)
         }
     }
 }
 
 /// The feeds by which a policy isolates its pods. It has them even when it is over budget.
-fn isolating_feeds(source: &PolicyRef, state: &State, stale: &mut Stale) -> Vec<Feed> {
-    if source.namespace.is_empty() {
-        return Vec::new();
-    }
-    stale.groups.extend(Direction::BOTH.map(|direction| GroupKey::Isolation(source.namespace.clone(), direction)));
+fn isolating_feeds(source: &PolicyRef, state: &State) -> Vec<Feed> {
     let Some(policy) = in_force(source, state) else { return Vec::new() };
     let feed = |direction| Feed {
         selection: policy.subject.clone(),

@@ -10,15 +10,15 @@
 //!
 //! It has no I/O and no clock. The controller and the other commands use the same index.
 
+mod address_claims;
 mod budget;
 mod endpoint;
 mod endpoints;
 mod feeds;
 mod groups;
 mod handlers;
-mod members;
-mod owners;
-mod postings;
+mod label_index;
+mod membership;
 mod priorities;
 mod selections;
 mod settings;
@@ -34,15 +34,15 @@ pub use budget::Budget;
 pub use endpoint::{Endpoint, EndpointId};
 pub use endpoints::Endpoints;
 use groups::Groups;
-use members::Members;
-pub use members::TouchedClaims;
+use membership::Membership;
+pub use membership::TouchedClaims;
 pub use settings::Settings;
 use state::{Stale, State};
 
 pub struct Index {
     state: State,
     stale: Stale,
-    members: Members,
+    membership: Membership,
     groups: Groups,
 }
 
@@ -60,7 +60,7 @@ impl Index {
         let mut index = Self {
             state: State::new(settings, database),
             stale,
-            members: Members::default(),
+            membership: Membership::default(),
             groups: Groups::default(),
         };
         index.load(cluster.iter().map(|(id, object)| (id.clone(), Some(object.clone()))));
@@ -76,13 +76,13 @@ impl Index {
     }
 
     pub fn apply(&mut self, changes: impl IntoIterator<Item = Change>) -> Applied {
-        self.members.rows.track();
-        self.members.claims = Some(TouchedClaims::default());
+        self.membership.desired.track();
+        self.membership.claims = Some(TouchedClaims::default());
         let undo = changes.into_iter().map(|(id, object)| (id.clone(), self.handle(&id, object))).collect();
         self.update_rows();
         Applied {
-            touched: self.members.rows.take_touched(),
-            claims: self.members.claims.take().unwrap_or_default(),
+            touched: self.membership.desired.take_touched(),
+            claims: self.membership.claims.take().unwrap_or_default(),
             undo,
         }
     }
@@ -90,13 +90,13 @@ impl Index {
     /// Stores one change and runs its handler. Returns the version that it replaces.
     /// The rows follow at the next `update_rows`.
     pub fn handle(&mut self, id: &Id, new: Option<Object>) -> Option<Object> {
-        let Self { state, stale, members, .. } = self;
+        let Self { state, stale, membership, .. } = self;
         let replaced = state.cluster.set(id.clone(), new.clone());
         let (old, new) = (replaced.as_ref(), new.as_ref());
         if old == new {
             return replaced;
         }
-        let addresses = members.endpoints.owners.replace_object(old, new);
+        let addresses = membership.endpoints.address_claims.replace_object(old, new);
         stale.addresses.extend(addresses.into_iter().map(|address| (Network::DEFAULT, address)));
         match id.kind {
             Kind::Policy(_) => {
@@ -105,14 +105,14 @@ impl Index {
             }
             Kind::Namespace => {
                 let [old, new] = [old, new].map(|object| object?.as_namespace());
-                handlers::namespace::handle(id, old, new, state, members, stale);
+                handlers::namespace::handle(id, old, new, state, membership, stale);
             }
             Kind::Pod => {
                 let [old, new] = [old, new].map(|object| object?.as_pod().map(AsRef::as_ref));
                 handlers::pod::handle(id, old, new, state, stale);
             }
-            Kind::PodPort => handlers::pod::handle_port(id, old, new, state, stale),
-            Kind::Node | Kind::NodePort | Kind::RouterPort | Kind::Switch => {
+            Kind::PodSwitchPort => handlers::pod::handle_port(id, old, new, state, stale),
+            Kind::Node | Kind::NodeSwitchPort | Kind::RouterPort | Kind::Switch => {
                 handlers::node::handle(id, old, new, state, stale)
             }
         }
@@ -121,15 +121,15 @@ impl Index {
 
     /// Brings up to date all that the handlers have outdated.
     pub fn update_rows(&mut self) {
-        let Self { state, stale, members, groups } = self;
+        let Self { state, stale, membership, groups } = self;
         stale.groups.extend(state.priorities.reallocate().into_iter().map(GroupKey::Policy));
-        stale.endpoints.extend(state.budgets.readmit_ports(&state.cluster).iter().map(EndpointId::pod));
-        stale.groups.extend(state.budgets.readmit_policies(&state.cluster).into_iter().map(GroupKey::Policy));
+        stale.endpoints.extend(state.budgets.recheck_named_ports(&state.cluster).iter().map(EndpointId::pod));
+        stale.groups.extend(state.budgets.recharge_policies(&state.cluster).into_iter().map(GroupKey::Policy));
         if !stale.endpoints.is_empty() {
-            groups.remove_doomed(state, members, stale);
+            groups.remove_over_budget(state, membership, stale);
         }
-        members.refresh_stale(state, stale);
-        groups.rebuild_stale(state, members, stale);
+        membership.refresh_stale(state, stale);
+        groups.rebuild_stale(state, membership, stale);
     }
 
     pub fn settings(&self) -> &Settings {
@@ -149,16 +149,16 @@ impl Index {
     }
 
     pub fn endpoints(&self) -> &Endpoints {
-        &self.members.endpoints
+        &self.membership.endpoints
     }
 
     pub fn desired(&self) -> &DesiredRows {
-        &self.members.rows
+        &self.membership.desired
     }
 
     /// Every port group, with its matches still typed, for evaluation.
     pub fn groups(&self) -> impl Iterator<Item = Group<SetRef>> {
-        self.groups.linked(&self.state, &self.members)
+        self.groups.linked(&self.state, &self.membership)
     }
 
     /// The pods and policies that are past their namespace's budget.
@@ -198,12 +198,13 @@ impl Index {
     /// The number of entries in every collection, to show that nothing outlives its object.
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
-        let Self { state, stale, members, groups } = self;
+        let Self { state, stale, membership, groups } = self;
         let objects = state.cluster.iter().count()
-            + state.machines.len()
+            + state.vm_ports.len()
             + state.budgets.footprint()
             + state.priorities.footprint();
-        let members = members.endpoints.footprint() + members.feeds.footprint() + members.rows.footprint();
-        objects + members + groups.footprint() + stale.endpoints.len() + stale.addresses.len() + stale.groups.len()
+        let membership =
+            membership.endpoints.footprint() + membership.feeds.footprint() + membership.desired.footprint();
+        objects + membership + groups.footprint() + stale.endpoints.len() + stale.addresses.len() + stale.groups.len()
     }
 }

@@ -19,8 +19,8 @@ pub struct State {
     pub cluster: Cluster,
     pub budgets: Budgets,
     pub priorities: Priorities,
-    /// The pods that may use a port named after their machine, as (port, pod).
-    pub machines: BTreeSet<(Id, Name)>,
+    /// The pods that may use a port named after their KubeVirt VM, as (port, pod).
+    pub vm_ports: BTreeSet<(Id, Name)>,
 }
 
 /// What the handlers have outdated.
@@ -39,7 +39,7 @@ impl State {
             cluster: Cluster::default(),
             budgets: Budgets::new(settings.budget.clone()),
             priorities: Priorities::default(),
-            machines: BTreeSet::new(),
+            vm_ports: BTreeSet::new(),
             settings,
             database,
         }

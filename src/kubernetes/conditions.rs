@@ -1,20 +1,21 @@
 //! Decides which conditions a controller writes into a policy's status.
 //!
-//! With a database on each node, every node has its own verdict. If each wrote
-//! it, one edit would cause a write by every node and an event from each write
-//! to every node. So a status has only a few seats. A node keeps its seat up to
-//! date, and takes another's only if it has more to say.
+//! With a database on each node, each node has its own result. If all of them wrote
+//! it, one edit would cause a write by every node, and an event from each write to
+//! every node. So a status holds the conditions of only a few nodes. A node updates
+//! its own. It replaces another's only if that one is outdated, or reports success
+//! where this node has failed.
 
 use std::time::Duration;
 
-use crate::objects::{CONDITION, Cluster, Condition, Id, Kind, Name, Status, Verdict};
+use crate::objects::{CONDITION, Cluster, Condition, Enforcement, Id, Kind, Name, Status};
 
 /// How many nodes have a condition in one status.
-const SEATS: usize = 10;
-/// A node without a seat gives those with one this long to bring theirs up to date.
-const HOLDERS_FIRST: Duration = Duration::from_secs(2);
+const MAX_NODE_CONDITIONS: usize = 10;
+/// A node with no condition gives the others this long to bring theirs up to date.
+const REPLACEMENT_DELAY: Duration = Duration::from_secs(2);
 /// It then waits this long for each node before it by name, so that they do not all write at once.
-const TURN: Duration = Duration::from_millis(5);
+const DELAY_PER_NODE: Duration = Duration::from_millis(5);
 
 /// One edit of a status. It applies only to the version that it was worked out from.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,7 +32,7 @@ pub struct StatusUpdate {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Urgency {
     After(Duration),
-    /// It only removes conditions beyond the seats. An earlier version writes those again at once.
+    /// It only removes conditions beyond the limit. An earlier version writes those again at once.
     Tidying,
 }
 
@@ -49,7 +50,7 @@ impl<'a> Reporter<'a> {
     /// `None` if the status says all that this controller has to say.
     pub fn update(
         &self,
-        Verdict { policy, generation, status, enforced, reason, message }: &Verdict,
+        Enforcement { policy, generation, status, enforced, reason, message }: &Enforcement,
     ) -> Option<StatusUpdate> {
         let mut condition = Condition {
             r#type: self.node.map_or(CONDITION.into(), |node| format!("{CONDITION}-{node}").into()),
@@ -65,7 +66,7 @@ impl<'a> Reporter<'a> {
         }
         let is_current = old == Some(&condition);
         let (remove, urgency) = match self.node {
-            Some(node) => self.take_seat(node, &condition, old.is_some(), is_current, status)?,
+            Some(node) => self.make_room(node, &condition, old.is_some(), is_current, status)?,
             None if is_current => return None,
             None => (Vec::new(), Urgency::After(Duration::ZERO)),
         };
@@ -73,11 +74,11 @@ impl<'a> Reporter<'a> {
     }
 
     /// The conditions that must make room for ours, and when to write it.
-    fn take_seat(
+    fn make_room(
         &self,
         node: &Name,
         ours: &Condition,
-        has_seat: bool,
+        has_condition: bool,
         is_current: bool,
         status: &Status,
     ) -> Option<(Vec<usize>, Urgency)> {
@@ -93,12 +94,12 @@ impl<'a> Reporter<'a> {
             (condition.observed_generation >= ours.observed_generation, condition.status == "False")
         };
         present.sort_by_key(|(_, other)| std::cmp::Reverse(worth(other)));
-        let surplus = present.split_off(present.len().min(SEATS - 1));
+        let surplus = present.split_off(present.len().min(MAX_NODE_CONDITIONS - 1));
         let departed = if exists(node) { departed } else { Vec::new() };
         let urgency = match surplus.first() {
-            _ if has_seat && (!is_current || !departed.is_empty()) => Urgency::After(Duration::ZERO),
-            Some(_) if has_seat => Urgency::Tidying,
-            None if has_seat => return None,
+            _ if has_condition && (!is_current || !departed.is_empty()) => Urgency::After(Duration::ZERO),
+            Some(_) if has_condition => Urgency::Tidying,
+            None if has_condition => return None,
             Some((_, weakest)) if worth(weakest) >= worth(ours) => return None,
             weakest => Urgency::After(self.wait_for_turn(node, weakest.is_none())),
         };
@@ -107,9 +108,13 @@ impl<'a> Reporter<'a> {
         Some((remove, urgency))
     }
 
-    fn wait_for_turn(&self, node: &Name, is_seat_free: bool) -> Duration {
+    fn wait_for_turn(&self, node: &Name, has_room: bool) -> Duration {
         let before = self.cluster.of_kind(Kind::Node).take_while(|(id, _)| id.name < *node).count();
-        if is_seat_free && before < SEATS { Duration::ZERO } else { HOLDERS_FIRST + TURN * before as u32 }
+        if has_room && before < MAX_NODE_CONDITIONS {
+            Duration::ZERO
+        } else {
+            REPLACEMENT_DELAY + DELAY_PER_NODE * before as u32
+        }
     }
 }
 
@@ -144,7 +149,7 @@ mod tests {
             let mut writes = 0;
             for node in nodes.iter().rev().chain(&nodes) {
                 let ours = self.conditions.iter().cloned().enumerate().collect();
-                let verdict = Verdict {
+                let enforcement = Enforcement {
                     policy: PolicyRef { kind: KIND, namespace: Name::default(), name: "p".into() },
                     generation: self.generation,
                     status: Status { ours, ..Status::default() },
@@ -152,7 +157,7 @@ mod tests {
                     reason: String::new(),
                     message: String::new(),
                 };
-                let Some(update) = Reporter::new(Some(node), &self.cluster).update(&verdict) else { continue };
+                let Some(update) = Reporter::new(Some(node), &self.cluster).update(&enforcement) else { continue };
                 update.remove.iter().rev().for_each(|index| drop(self.conditions.remove(*index)));
                 self.conditions.retain(|old| old.r#type != update.condition.r#type);
                 self.conditions.push(update.condition);
@@ -169,22 +174,22 @@ mod tests {
     #[test]
     fn at_5000_nodes_a_change_costs_ten_writes_and_the_status_keeps_ten_conditions() {
         let mut fleet = Fleet::new(5000);
-        assert_eq!((fleet.settle(), fleet.conditions.len()), (SEATS, SEATS));
+        assert_eq!((fleet.settle(), fleet.conditions.len()), (MAX_NODE_CONDITIONS, MAX_NODE_CONDITIONS));
         assert_eq!(fleet.settle(), 0);
         fleet.generation += 1;
-        assert_eq!((fleet.settle(), fleet.conditions.len()), (SEATS, SEATS));
+        assert_eq!((fleet.settle(), fleet.conditions.len()), (MAX_NODE_CONDITIONS, MAX_NODE_CONDITIONS));
         assert!(fleet.conditions.iter().all(|condition| condition.observed_generation == 2));
     }
 
     #[test]
-    fn a_failing_node_takes_a_seat_and_a_departed_one_loses_it() {
+    fn a_failing_node_gets_a_condition_and_a_departed_one_loses_it() {
         let mut fleet = Fleet::new(100);
         fleet.settle();
         fleet.failing.push("n0050".into());
         assert_eq!((fleet.settle(), fleet.says("n0050")), (1, Some("False")));
         fleet.cluster.set(Id::global(Kind::Node, "n0050"), None);
         fleet.settle();
-        assert_eq!((fleet.says("n0050"), fleet.conditions.len()), (None, SEATS));
+        assert_eq!((fleet.says("n0050"), fleet.conditions.len()), (None, MAX_NODE_CONDITIONS));
     }
 
     #[test]
@@ -197,6 +202,6 @@ mod tests {
             ..Condition::default()
         };
         fleet.conditions = (0..100).map(condition).collect();
-        assert_eq!((fleet.settle(), fleet.conditions.len()), (1, SEATS));
+        assert_eq!((fleet.settle(), fleet.conditions.len()), (1, MAX_NODE_CONDITIONS));
     }
 }

@@ -41,7 +41,7 @@ pub async fn publish_events(client: kube::Client, mut notices: Receiver<Notice>)
 }
 
 impl Notice {
-    /// The name follows from the content, so neither a restart nor another replica can repeat an Event.
+    /// The name follows from the content, so neither a restart nor another instance can repeat an Event.
     fn event(&self) -> (&str, Value) {
         let Self { object, uid, reason, message } = self;
         let api = describe(object.kind).map(|descriptor| descriptor.api_version);

@@ -20,7 +20,7 @@ const POLL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Role {
-    /// The Lease cannot be read or renewed, or this replica is not fit to stand for it.
+    /// The Lease cannot be read or renewed, or this instance cannot write.
     #[default]
     Unknown,
     Standby,
@@ -36,9 +36,9 @@ pub enum Role {
 #[derive(Default)]
 pub struct Candidate {
     /// Whether it has its lists and its database, and so could write.
-    pub fit: AtomicBool,
-    /// Asks for a round at once: a leader renews.
-    pub hurry: Notify,
+    pub can_write: AtomicBool,
+    /// Asks for a look at the Lease at once, at which a leader renews it.
+    pub renew_now: Notify,
 }
 
 pub struct LeaseOptions {
@@ -46,6 +46,11 @@ pub struct LeaseOptions {
     pub namespace: Option<String>,
     pub name: String,
     pub duration: Duration,
+}
+
+enum Holder {
+    Us,
+    Another,
 }
 
 pub struct Election {
@@ -76,15 +81,15 @@ impl Election {
         candidate: &Candidate,
         is_stuck: impl Fn() -> bool,
     ) -> Infallible {
-        let (mut backoff, mut term, mut last_fit) = (Backoff::for_api_server(), 0, Instant::now());
+        let (mut backoff, mut term, mut last_able) = (Backoff::for_api_server(), 0, Instant::now());
         loop {
             let started = Instant::now();
             let current = role.borrow().clone();
             let leading = matches!(current, Role::Leader { .. });
-            if candidate.fit.load(Ordering::Relaxed) && !is_stuck() {
-                last_fit = started;
-            } else if !leading || last_fit.elapsed() > self.duration {
-                // A replica that cannot write must not keep the Lease from one that can.
+            if candidate.can_write.load(Ordering::Relaxed) && !is_stuck() {
+                last_able = started;
+            } else if !leading || last_able.elapsed() > self.duration {
+                // An instance that cannot write must not keep the Lease from one that can.
                 role.send_replace(Role::Unknown);
                 if leading {
                     tracing::warn!(
@@ -93,7 +98,7 @@ impl Election {
                     );
                     self.resign().await;
                 }
-                let _ = tokio::time::timeout(POLL, candidate.hurry.notified()).await;
+                let _ = tokio::time::timeout(POLL, candidate.renew_now.notified()).await;
                 continue;
             }
             let outcome = self.try_to_hold().await;
@@ -104,17 +109,17 @@ impl Election {
                 Err(error) => backoff.warn_once(&anyhow::anyhow!("{error}")),
             }
             let (next, pause) = match (outcome, current) {
-                (Ok(true), Role::Leader { token, .. }) => {
+                (Ok(Holder::Us), Role::Leader { token, .. }) => {
                     (Role::Leader { token, confirmed: started }, self.duration / 5)
                 }
-                (Ok(true), _) => {
+                (Ok(Holder::Us), _) => {
                     term += 1;
                     (
                         Role::Leader { token: format!("{}/{term}", self.identity).into(), confirmed: started },
                         self.duration / 5,
                     )
                 }
-                (Ok(false), _) => (Role::Standby, POLL),
+                (Ok(Holder::Another), _) => (Role::Standby, POLL),
                 (Err(_), Role::Leader { token, confirmed }) if confirmed.elapsed() < self.duration * 2 / 3 => {
                     (Role::Leader { token, confirmed }, POLL)
                 }
@@ -122,7 +127,7 @@ impl Election {
                 (Err(_), _) => (Role::Unknown, POLL),
             };
             role.send_replace(next);
-            let _ = tokio::time::timeout(pause, candidate.hurry.notified()).await;
+            let _ = tokio::time::timeout(pause, candidate.renew_now.notified()).await;
         }
     }
 
@@ -135,18 +140,14 @@ impl Election {
 
     async fn release(&self) -> Result<(), RequestError> {
         let Some(mut lease) = request("get", "leases", self.api.get_opt(&self.name)).await? else { return Ok(()) };
-        if lease
-            .spec
-            .as_mut()
-            .and_then(|spec| spec.holder_identity.take())
-            .is_some_and(|holder| holder == self.identity)
-        {
+        if let Some(spec) = lease.spec.as_mut().filter(|spec| spec.holder_identity.as_ref() == Some(&self.identity)) {
+            spec.holder_identity = None;
             request("update", "leases", self.api.replace(&self.name, &PostParams::default(), &lease)).await?;
         }
         Ok(())
     }
 
-    async fn try_to_hold(&mut self) -> Result<bool, RequestError> {
+    async fn try_to_hold(&mut self) -> Result<Holder, RequestError> {
         let found = request("get", "leases", self.api.get_opt(&self.name)).await?;
         let mut spec = found.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
         let since = self.seen.take().filter(|(seen, _)| *seen == spec).map_or_else(Instant::now, |(_, since)| since);
@@ -160,7 +161,7 @@ impl Election {
                 .and_then(|seconds| seconds.try_into().ok())
                 .map_or(self.duration, Duration::from_secs);
             if !holder.is_empty() && since.elapsed() < theirs {
-                return Ok(false);
+                return Ok(Holder::Another);
             }
             spec.acquire_time.clone_from(&now);
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
@@ -180,6 +181,6 @@ impl Election {
                 request("create", "leases", self.api.create(&params, &Lease { metadata, spec: Some(spec) })).await?
             }
         };
-        Ok(true)
+        Ok(Holder::Us)
     }
 }

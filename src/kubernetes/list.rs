@@ -147,7 +147,7 @@ impl Source {
     pub fn missing_rights(&self, error: &anyhow::Error) -> Option<String> {
         let is_forbidden = error.downcast_ref::<RequestError>().is_some_and(|error| error.code == 403);
         let Descriptor { kind, plural, installation, .. } = self.descriptor;
-        (is_forbidden && *installation == Installation::CrdWithNewRights).then(|| {
+        (is_forbidden && *installation == Installation::CrdWithOptionalRbac).then(|| {
             format!(
                 "the RBAC does not let us read {kind}; grant the verbs \"list\" and \"watch\" on \"{plural}\" and \
                  \"patch\" on \"{plural}/status\", as manifests/base/rbac.yaml does"

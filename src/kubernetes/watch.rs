@@ -176,7 +176,7 @@ impl<T: From<WatchEvent>> Watcher<T> {
                     self.send(WatchEvent::Forbidden(self.source.descriptor.kind)).await?;
                     self.backoff.warn_once(&anyhow!(
                         "{advice}, or leave the kind out of --enforce. Until then it is not enforced, \
-                         and if the database already holds its rows, a new process writes nothing"
+                         and if the database already has rows of that kind, a restarted controller writes nothing"
                     ));
                 }
                 None => self.backoff.warn_once(&error),

@@ -19,7 +19,7 @@ struct Row {
 #[derive(Default)]
 pub struct DesiredRows {
     rows: FxHashMap<RowId, Box<Row>>,
-    /// `None` while nobody is going to ask.
+    /// `Some` only between `track` and `take_touched`.
     touched: Option<TouchedRows>,
 }
 
@@ -58,7 +58,7 @@ impl DesiredRows {
         if let Some(touched) = self.touched.as_mut().filter(|_| row.shape != shape) {
             match row.shape {
                 Some(_) => touched.row(id).shape = true,
-                None => touched.whole(id),
+                None => touched.touch_whole_row(id),
             }
         }
         let old = std::mem::replace(&mut row.shape, shape);
@@ -69,7 +69,7 @@ impl DesiredRows {
     }
 
     /// Counts a member in or out.
-    pub fn count(&mut self, id: &RowId, member: Member, step: Step) -> Counted {
+    pub fn update_member(&mut self, id: &RowId, member: Member, step: Step) -> Counted {
         let row = match self.rows.get_mut(id) {
             Some(row) => row,
             None => self.rows.entry(id.clone()).or_default(),
@@ -90,7 +90,10 @@ impl DesiredRows {
         if let Some(touched) = self.touched.as_mut().filter(|_| row.shape.is_some()) {
             touched.row(id).members.insert(member);
         }
-        let is_first_or_last = row.members.len() == usize::from(step == Step::Join);
+        let is_first_or_last = match step {
+            Step::Join => row.members.len() == 1,
+            Step::Leave => row.members.is_empty(),
+        };
         if row.members.is_empty() && row.shape.is_none() {
             self.rows.remove(id);
         }

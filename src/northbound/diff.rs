@@ -9,8 +9,8 @@ use super::{DesiredRows, Replica, TouchedParts, TouchedRows};
 
 pub enum Difference<'a> {
     Missing(&'a Shape),
-    /// Not wanted. It may be deleted once no ACL names it; until then these members should leave.
-    Stale(&'a StoredRow, Vec<Member>),
+    /// It may be deleted once no ACL names it; until then these members should leave.
+    Unwanted(&'a StoredRow, Vec<Member>),
     Changed(&'a StoredRow, Edit<'a>),
 }
 
@@ -41,13 +41,13 @@ impl Edit<'_> {
     }
 }
 
-/// Dirt on every row that either side has.
-pub fn everything(desired: &DesiredRows, replica: &Replica) -> TouchedRows {
+/// Marks every desired row and every stored row as wholly touched.
+pub fn all_rows_touched(desired: &DesiredRows, replica: &Replica) -> TouchedRows {
     let ids = desired.shapes().map(|(id, _)| id).chain(replica.rows().map(|(id, _)| id));
     TouchedRows(ids.map(|id| (id.clone(), TouchedParts::WHOLE)).collect())
 }
 
-/// Compares the dirty parts of a row, at a cost that follows their size.
+/// Compares the touched parts of a row, in time proportional to their size.
 pub fn compare<'a>(
     id: &RowId,
     touched: &TouchedParts,
@@ -62,7 +62,7 @@ pub fn compare<'a>(
             return None;
         }
         (None, Some(stored)) => {
-            return Some(Difference::Stale(
+            return Some(Difference::Unwanted(
                 stored,
                 touched.members.iter().copied().filter(|member| stored.members.contains(member)).collect(),
             ));

@@ -5,20 +5,20 @@ mod columns;
 mod desired;
 mod diff;
 mod fence;
+mod identity_row;
 mod owner;
 mod replica;
 pub mod rows;
-mod signature;
 mod topology;
 mod touched;
 mod write;
 
 pub use desired::{Counted, DesiredRows, Step};
-pub use diff::{AclEdit, Difference, Edit, compare, everything};
+pub use diff::{AclEdit, Difference, Edit, all_rows_touched, compare};
 pub use fence::Fence;
+pub use identity_row::IdentityRow;
 pub use owner::{Owner, owner_pairs};
 pub use replica::{Changes, DatabaseFacts, Monitor, Replica};
-pub use signature::Signature;
 pub use touched::{TouchedParts, TouchedRows};
 pub use write::Transaction;
 

@@ -177,7 +177,7 @@ impl Replica {
         self.rows.reserve(arrivals.len());
         for (id, row) in arrivals {
             if let Some(touched) = &mut touched {
-                touched.whole(&id);
+                touched.touch_whole_row(&id);
             }
             self.ids.insert(row.uuid, id.clone());
             self.rows.insert(id, row);
@@ -222,7 +222,7 @@ impl Replica {
         }
         let old = self.ids.remove(&uuid).and_then(|id| {
             if let Some(touched) = touched {
-                touched.whole(&id);
+                touched.touch_whole_row(&id);
             }
             self.rows.remove(&id)
         });

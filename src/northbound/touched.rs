@@ -25,7 +25,7 @@ impl TouchedRows {
         self.0.entry(id.clone()).or_default()
     }
 
-    pub fn whole(&mut self, id: &RowId) {
+    pub fn touch_whole_row(&mut self, id: &RowId) {
         *self.row(id) = TouchedParts::WHOLE;
     }
 

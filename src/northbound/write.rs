@@ -22,33 +22,33 @@ pub struct Transaction {
 
 impl Transaction {
     pub fn new(touched: &TouchedRows, desired: &DesiredRows, replica: &Replica) -> Self {
-        let mut writer = Writer {
+        let mut builder = Builder {
             transaction: Self::default(),
             desired,
             replica,
-            naming: BTreeMap::new(),
+            reference_changes: BTreeMap::new(),
             created: BTreeSet::new(),
         };
         let mut stale = Vec::new();
         for (id, touched) in &touched.0 {
             match compare(id, touched, desired, replica) {
-                Some(Difference::Missing(shape)) => writer.create(id, shape),
-                Some(Difference::Changed(stored, edit)) => writer.edit(id, stored, edit),
-                Some(Difference::Stale(stored, leave)) => stale.push((id, stored, leave)),
+                Some(Difference::Missing(shape)) => builder.create(id, shape),
+                Some(Difference::Changed(stored, edit)) => builder.edit(id, stored, edit),
+                Some(Difference::Unwanted(stored, leave)) => stale.push((id, stored, leave)),
                 None => {}
             }
         }
         // Groups first: their ACLs go with them, which is what frees the sets.
         for (id, stored, leave) in stale.into_iter().rev() {
-            writer.retire(id, stored, leave);
+            builder.retire(id, stored, leave);
         }
-        writer.transaction
+        builder.transaction
     }
 
     /// Removes every row of ours, the fence and the signature too.
     pub fn cleanup(replica: &Replica) -> Self {
         let desired = DesiredRows::default();
-        let mut transaction = Self::new(&super::everything(&desired, replica), &desired, replica);
+        let mut transaction = Self::new(&super::all_rows_touched(&desired, replica), &desired, replica);
         for (id, row) in replica.rows().filter(|(_, row)| row.is_bookkeeping()) {
             transaction.push(id, id.table.as_str(), Verb::Delete { r#where: ours(row.uuid) });
         }
@@ -61,16 +61,16 @@ impl Transaction {
     }
 }
 
-struct Writer<'a> {
+struct Builder<'a> {
     transaction: Transaction,
     desired: &'a DesiredRows,
     replica: &'a Replica,
     /// By how many this transaction changes the number of ACLs that name each row.
-    naming: BTreeMap<RowId, isize>,
+    reference_changes: BTreeMap<RowId, isize>,
     created: BTreeSet<RowId>,
 }
 
-impl Writer<'_> {
+impl Builder<'_> {
     fn create(&mut self, id: &RowId, shape: &Shape) {
         if !self.created.insert(id.clone()) {
             return;
@@ -105,7 +105,8 @@ impl Writer<'_> {
                 AclEdit::Add(acl) => added.push(self.add_acl(id, acl)),
                 AclEdit::Update { uuid, old, new } => {
                     self.release(old);
-                    let row = self.acl(new);
+                    self.acquire(new);
+                    let row = acl_columns(new, self.replica.facts().tiers);
                     self.transaction.push(id, "ACL", Verb::Update { r#where: ours(uuid), row });
                 }
                 // The database deletes an ACL that nothing refers to.
@@ -130,7 +131,8 @@ impl Writer<'_> {
     }
 
     fn retire(&mut self, id: &RowId, stored: &StoredRow, leave: Vec<Member>) {
-        if self.replica.times_named(id).saturating_add_signed(self.naming.get(id).copied().unwrap_or(0)) > 0 {
+        if self.replica.times_named(id).saturating_add_signed(self.reference_changes.get(id).copied().unwrap_or(0)) > 0
+        {
             return self.mutate(id, stored, [(member_column(id), "delete", set(leave))]);
         }
         for acl in stored.children.iter().filter_map(|uuid| self.replica.acl(*uuid)) {
@@ -159,27 +161,27 @@ impl Writer<'_> {
     }
 
     fn add_acl(&mut self, group: &RowId, acl: &Acl) -> Atom {
-        let mut row = self.acl(acl);
+        self.acquire(acl);
+        let mut row = acl_columns(acl, self.replica.facts().tiers);
         // A new row has these defaults anyway, and the server's time goes by the column.
         let defaults = [Datum::Set(Vec::new()), Datum::Map(Vec::new()), Datum::one(false), Datum::one(0)];
         row.retain(|(_, datum)| !defaults.contains(datum));
         self.insert_child(group, "ACL", row)
     }
 
-    /// An ACL's columns, after making sure of what it names.
-    fn acl(&mut self, acl: &Acl) -> Row {
+    /// Counts an ACL among the users of the rows that it names, and creates those that are missing.
+    fn acquire(&mut self, acl: &Acl) {
         for id in acl.dependencies() {
             if let (None, Some(shape)) = (self.replica.row(&id), self.desired.shape(&id)) {
                 self.create(&id, shape);
             }
-            *self.naming.entry(id).or_default() += 1;
+            *self.reference_changes.entry(id).or_default() += 1;
         }
-        acl_columns(acl, self.replica.facts().tiers)
     }
 
     fn release(&mut self, acl: &Acl) {
         for id in acl.dependencies() {
-            *self.naming.entry(id).or_default() -= 1;
+            *self.reference_changes.entry(id).or_default() -= 1;
         }
     }
 

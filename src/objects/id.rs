@@ -59,24 +59,24 @@ impl Default for Created {
 pub enum Kind {
     Namespace,
     Node,
-    NodePort,
+    NodeSwitchPort,
     RouterPort,
     Switch,
-    PodPort,
+    PodSwitchPort,
     Pod,
     Policy(&'static PolicyKind),
 }
 
 impl Kind {
     /// The kinds that the northbound database holds.
-    pub const MONITORED: [Self; 4] = [Self::NodePort, Self::RouterPort, Self::Switch, Self::PodPort];
+    pub const MONITORED: [Self; 4] = [Self::NodeSwitchPort, Self::RouterPort, Self::Switch, Self::PodSwitchPort];
 
     pub fn is_policy(self) -> bool {
         matches!(self, Self::Policy(_))
     }
 
     pub fn is_namespaced(self) -> bool {
-        matches!(self, Self::Pod | Self::PodPort | Self::Policy(PolicyKind { scope: Scope::Namespace, .. }))
+        matches!(self, Self::Pod | Self::PodSwitchPort | Self::Policy(PolicyKind { scope: Scope::Namespace, .. }))
     }
 }
 

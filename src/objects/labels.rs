@@ -120,7 +120,7 @@ impl Selector {
     }
 }
 
-/// The shortest list of tests on one key that means the same as `operators`.
+/// The shortest list of operators on one key that means the same as `operators`.
 fn merge(operators: Vec<Operator>) -> Vec<Operator> {
     let mut allowed: Option<BTreeSet<Name>> = None;
     let mut refused = BTreeSet::new();

@@ -31,7 +31,7 @@ pub use names::{is_dns_label, is_dns_subdomain, is_label_text, is_port_name};
 pub use policy::{Action, Direction, Peer, Policy, Rule, Stage};
 pub use ports::{L4Port, NamedPort, PortRef, PortSet, Protocol};
 pub use selection::{EndpointKind, Network, Selection};
-pub use status::{CONDITION, Condition, Status, Verdict};
+pub use status::{CONDITION, Condition, Enforcement, Status};
 
 pub use cluster::{Change, Cluster};
 pub use id::{Created, Id, Kind, Name, PolicyKind, PolicyRef, Scope, Uid};

@@ -29,8 +29,8 @@ pub struct Pod {
     pub terminating: bool,
     /// Sorted and distinct.
     pub ports: Arc<[NamedPort]>,
-    /// The KubeVirt machine that the pod runs.
-    pub machine: Option<Name>,
+    /// The KubeVirt VM that the pod runs.
+    pub vm_name: Option<Name>,
     /// `kind/name` of the controller that made the pod.
     pub workload: Option<Name>,
     pub running: bool,

@@ -51,7 +51,7 @@ impl Selection {
         Self { namespaces, labels, ..Self::all(EndpointKind::Pod) }
     }
 
-    pub fn takes(&self, kind: EndpointKind, network: &Network) -> bool {
+    pub fn includes_kind(&self, kind: EndpointKind, network: &Network) -> bool {
         self.network == *network && (self.kind == kind || (self.kind, kind) == (EndpointKind::Host, EndpointKind::Pod))
     }
 

@@ -37,7 +37,7 @@ pub struct Status {
 }
 
 /// What a policy's status should say.
-pub struct Verdict {
+pub struct Enforcement {
     pub policy: PolicyRef,
     pub generation: i64,
     /// What it says now.

@@ -30,7 +30,7 @@ impl Barrier {
         }
     }
 
-    pub fn review(&mut self, replica: Option<&Replica>) {
+    pub fn check_for_forbidden_rows(&mut self, replica: Option<&Replica>) {
         let rows = || replica.into_iter().flat_map(Replica::rows).filter_map(|(_, row)| Owner::of(&row.external_ids));
         self.has_forbidden_rows = self.forbidden.iter().any(|kind| rows().any(|owner| owner.is_of_kind(*kind)));
     }

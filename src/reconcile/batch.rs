@@ -36,8 +36,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Whether another attempt would be wrong if this batch were refused, as
-    /// when an address passes from a pod of one namespace to a pod of another.
+    /// Whether an attempt touches a member or an address that this batch touches, as when an address
+    /// passes between pods of two namespaces. If so, it must wait until this batch is answered.
     pub fn conflicts_with(&self, touched: &TouchedRows, addresses: &BTreeSet<IpAddr>) -> bool {
         self.touched.shares_member(touched) || !self.addresses.is_disjoint(addresses)
     }

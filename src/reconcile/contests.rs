@@ -14,7 +14,7 @@ const PROMPT_REPAIRS: u32 = 30;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 /// A row that has been left alone for this long starts afresh.
-const TRUCE: Duration = Duration::from_secs(20);
+const RESET_AFTER: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Contests {
@@ -30,7 +30,7 @@ impl Contests {
         let mut first = None;
         for (id, touched) in std::mem::take(&mut drifted.0) {
             let (count, last) = self.drifts.entry(id.clone()).or_insert((0, now));
-            (*count, *last) = (if now - *last < TRUCE { *count + 1 } else { 1 }, now);
+            (*count, *last) = (if now - *last < RESET_AFTER { *count + 1 } else { 1 }, now);
             let Some(pauses) = count.checked_sub(PROMPT_REPAIRS + 1) else {
                 drifted.0.insert(id, touched);
                 continue;
@@ -54,8 +54,8 @@ impl Contests {
     }
 
     /// Forgets the rows that have been left alone, and returns how many are still contested.
-    pub fn count(&mut self, now: Instant) -> usize {
-        self.drifts.retain(|_, (_, last)| now - *last < TRUCE);
+    pub fn prune_and_count(&mut self, now: Instant) -> usize {
+        self.drifts.retain(|_, (_, last)| now - *last < RESET_AFTER);
         self.drifts.values().filter(|(count, _)| *count > PROMPT_REPAIRS).count()
     }
 }

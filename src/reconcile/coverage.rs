@@ -23,7 +23,7 @@ impl Coverage {
         let mut coverage = Self::default();
         let cni = &index.settings().cni;
         // A database that holds only some nodes has only their pods' ports.
-        let nodes: FxHashSet<_> = index.cluster().of_kind(Kind::NodePort).map(|(id, _)| &id.name).collect();
+        let nodes: FxHashSet<_> = index.cluster().of_kind(Kind::NodeSwitchPort).map(|(id, _)| &id.name).collect();
         let is_local = |node| !cni.has_per_node_databases() || nodes.is_empty() || nodes.contains(node);
         let mut running = FxHashSet::default();
         for (endpoint, pod) in index.endpoints().iter().filter_map(|endpoint| Some((endpoint, endpoint.pod.as_ref()?)))
@@ -32,16 +32,16 @@ impl Coverage {
                 coverage.with_port += 1;
             } else if is_local(&pod.node) {
                 coverage.waiting += 1;
-                running.extend(
-                    pod.running
-                        .then(|| Id::new(Kind::PodPort, endpoint.id.namespace.clone(), endpoint.id.name.clone())),
-                );
+                running
+                    .extend(pod.running.then(|| {
+                        Id::new(Kind::PodSwitchPort, endpoint.id.namespace.clone(), endpoint.id.name.clone())
+                    }));
             }
         }
         coverage.running_without_port = running.len();
         let other = cni.name().other();
         coverage.better_profile = (!running.is_empty()
-            && replica.topology.owners(&*other.bare()).any(|id| running.contains(&id)))
+            && replica.topology.port_ids(&*other.bare()).any(|id| running.contains(&id)))
         .then_some(other);
         coverage
     }

@@ -1,6 +1,6 @@
 //! Finds where the database differs from the index, and which lock key must repair it.
 //!
-//! Start-up, reconnection, garbage collection and the repair of someone's edit are all this.
+//! Start-up, reconnection, garbage collection and the repair of drift all use this comparison.
 
 use std::collections::BTreeMap;
 
@@ -21,14 +21,14 @@ impl<'a> Comparison<'a> {
         touched.0.retain(|id, parts| compare(id, parts, self.index.desired(), self.replica).is_some());
     }
 
-    /// The differences within the touched rows, under the keys that answer for them.
+    /// The differences within the touched rows, grouped by the lock key that must repair them.
     pub fn differences(self, touched: &TouchedRows) -> BTreeMap<LockKey, TouchedRows> {
         let mut work = BTreeMap::<LockKey, TouchedRows>::new();
         for (id, parts) in &touched.0 {
             let Some(difference) = compare(id, parts, self.index.desired(), self.replica) else { continue };
-            let Some(owner) = self.owner(id) else { continue };
+            let Some(owner) = self.lock_key_of(id) else { continue };
             let Difference::Changed(_, edit) = difference else {
-                work.entry(owner).or_default().whole(id);
+                work.entry(owner).or_default().touch_whole_row(id);
                 continue;
             };
             // A pod's place in a shared row commits with the rest of its namespace.
@@ -47,7 +47,8 @@ impl<'a> Comparison<'a> {
     pub fn is_covered_by(self, key: &LockKey, touched: &TouchedRows) -> bool {
         let is_covered = |id: &RowId| {
             let mut needs = self.index.desired().shape(id).into_iter().flat_map(|shape| shape.dependencies());
-            self.owner(id).is_none_or(|owner| owner == *key) && needs.all(|needed| self.replica.row(&needed).is_some())
+            self.lock_key_of(id).is_none_or(|owner| owner == *key)
+                && needs.all(|needed| self.replica.row(&needed).is_some())
         };
         let mut reshaped = touched.0.iter().filter(|(_, parts)| parts.shape).map(|(id, _)| id);
         matches!(key, LockKey::Namespace(_)) && reshaped.all(is_covered)
@@ -58,7 +59,7 @@ impl<'a> Comparison<'a> {
         self.index.desired().shape(id).map(|shape| &shape.external_ids).or_else(stored)
     }
 
-    pub fn owner(self, id: &RowId) -> Option<LockKey> {
+    pub fn lock_key_of(self, id: &RowId) -> Option<LockKey> {
         Some(LockKey::of_row(id, self.external_ids(id)?, &self.index.settings().kinds))
     }
 

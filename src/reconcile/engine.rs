@@ -7,12 +7,12 @@ use super::barrier::Barrier;
 use super::contests::Contests;
 use super::coverage::Coverage;
 use super::drift::Comparison;
+use super::enforcement;
 use super::reports::{Report, Reports, new_problems};
-use super::verdicts;
 use super::writer::{Context, Writer};
 use crate::index::{Index, Settings};
 use crate::northbound::{Changes, DatabaseFacts, Monitor, Replica, TouchedRows};
-use crate::objects::{Change, Cluster, Id, Kind, Object, Verdict};
+use crate::objects::{Change, Cluster, Enforcement, Id, Kind, Object};
 use crate::ovsdb::protocol::{Failure, Operation};
 
 pub struct Engine {
@@ -84,7 +84,7 @@ impl Engine {
     }
 
     /// Goes on without the list of a kind, provided that the database has no rows of that kind.
-    pub fn do_without(&mut self, kind: Kind) {
+    pub fn note_forbidden_kind(&mut self, kind: Kind) {
         self.barrier.note_forbidden(kind);
     }
 
@@ -108,7 +108,7 @@ impl Engine {
     }
 
     /// Takes in a monitor update. After an error the replica must be loaded again.
-    pub fn update(&mut self, monitor: Monitor, json: &[u8], now: Instant) -> serde_json::Result<()> {
+    pub fn apply_monitor_update(&mut self, monitor: Monitor, json: &[u8], now: Instant) -> serde_json::Result<()> {
         let Some(replica) = &mut self.replica else { return Ok(()) };
         let Changes { mut touched, objects } = replica.update(monitor, json)?;
         self.reports.revision += 1;
@@ -122,9 +122,9 @@ impl Engine {
     }
 
     /// The next transaction to send, and the id to `finish` it by.
-    pub fn next(&mut self, now: Instant) -> Option<(u64, Vec<Operation>)> {
+    pub fn next_transaction(&mut self, now: Instant) -> Option<(u64, Vec<Operation>)> {
         if self.writer.is_none() {
-            self.barrier.review(self.replica.as_ref());
+            self.barrier.check_for_forbidden_rows(self.replica.as_ref());
         }
         if !self.is_warm() || !self.leading {
             return None;
@@ -139,19 +139,19 @@ impl Engine {
             self.repair(&postponed);
         }
         let id = self.last_transaction + 1;
-        let (writer, mut context) = self.writing()?;
+        let (writer, mut context) = self.writer_and_context()?;
         let operations = writer.next(id, now, &mut context)?;
         self.last_transaction = id;
         Some((id, operations))
     }
 
     pub fn finish(&mut self, transaction: u64, outcome: Result<(), Failure>, now: Instant) {
-        if let Some((writer, mut context)) = self.writing() {
+        if let Some((writer, mut context)) = self.writer_and_context() {
             writer.finish(transaction, outcome, now, &mut context);
         }
     }
 
-    fn writing(&mut self) -> Option<(&mut Writer, Context<'_>)> {
+    fn writer_and_context(&mut self) -> Option<(&mut Writer, Context<'_>)> {
         let context = Context { index: &mut self.index, replica: self.replica.as_ref()?, reports: &mut self.reports };
         Some((self.writer.as_mut()?, context))
     }
@@ -204,7 +204,7 @@ impl Engine {
         self.barrier.is_open() && self.replica.is_some()
     }
 
-    /// Whether all that was wrong when this spell of writing began has been committed.
+    /// Whether every difference that the last resync found has been committed.
     pub fn is_synced(&self) -> bool {
         !self.must_resync() && self.writer.as_ref().is_some_and(Writer::is_synced)
     }
@@ -227,10 +227,10 @@ impl Engine {
     }
 
     pub fn contested_rows(&mut self, now: Instant) -> usize {
-        self.contests.count(now)
+        self.contests.prune_and_count(now)
     }
 
-    /// When `next` will have something to do without any further input.
+    /// When `next_transaction` will have something to do without any further input.
     pub fn next_retry(&self) -> Option<Instant> {
         let writer = self.writer.as_ref().filter(|_| !self.must_resync())?;
         writer.queue().next_retry().into_iter().chain(self.contests.due()).min()
@@ -245,14 +245,15 @@ impl Engine {
     }
 
     pub fn unenforced_policies(&self) -> usize {
-        verdicts::count_unenforced(&self.index, self.writer.as_ref())
+        enforcement::count_unenforced(&self.index, self.writer.as_ref())
     }
 
     /// What each policy's status should say, or `None` if no status can have fallen out of date.
-    pub fn take_verdicts(&mut self) -> Option<Vec<Verdict>> {
+    pub fn take_enforcement(&mut self) -> Option<Vec<Enforcement>> {
         // Only a writer knows what is committed.
-        let verdicts = || self.writer.as_ref().map(|writer| verdicts::all(&self.index, writer)).unwrap_or_default();
-        std::mem::take(&mut self.reports.statuses_are_stale).then(verdicts)
+        let enforcement =
+            || self.writer.as_ref().map(|writer| enforcement::all(&self.index, writer)).unwrap_or_default();
+        std::mem::take(&mut self.reports.statuses_are_stale).then(enforcement)
     }
 
     pub fn take_reports(&mut self) -> Vec<Report> {

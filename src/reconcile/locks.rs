@@ -2,8 +2,10 @@
 //!
 //! An attempt holds its key's lock until its transaction is answered. One that
 //! writes more than its namespace's own rows and its pods' memberships needs the
-//! exclusive lock as well, which it gets only while nothing is in flight. An
-//! attempt that cannot have a lock gives up what it holds, so none can deadlock.
+//! exclusive lock as well. So does one that moves an address between pods, or that
+//! touches a member or an address that a transaction in flight touches. It gets that
+//! lock only while nothing is in flight. An attempt that cannot have a lock gives
+//! up what it holds, so none can deadlock.
 //!
 //! One task owns the engine, so a lock is an entry in a set and nothing blocks on it.
 
@@ -82,7 +84,8 @@ impl Locks {
 
     /// The retry queue offers only keys that are not locked.
     pub fn lock(&mut self, key: LockKey) {
-        assert!(self.held.insert(key), "a lock was taken twice");
+        let is_new = self.held.insert(key);
+        assert!(is_new, "a lock was taken twice");
     }
 
     pub fn unlock(&mut self, key: &LockKey) {

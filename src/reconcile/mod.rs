@@ -6,23 +6,24 @@
 //!           drift   +---- put back ----+---- undo, if it is refused ------+
 //! ```
 //!
-//! An event waits in the retry queue and reaches the index only inside an
-//! attempt, and a refused attempt is undone. So the index is always what is
-//! committed plus what is in flight, and each transaction takes the database
-//! from the rows of one cluster state to the rows of another.
+//! While there is a writer, an event waits in the retry queue and reaches the
+//! index only inside an attempt, and a refused attempt is undone. So the index
+//! is what is committed plus what is in flight, and each transaction takes the
+//! database from the rows of one cluster state to the rows of another. With no
+//! writer, events go straight to the index, and the next writer begins with a resync.
 
 mod barrier;
 mod batch;
 mod contests;
 mod coverage;
 mod drift;
+mod enforcement;
 mod engine;
 mod locks;
 mod reports;
 mod retry_queue;
 #[cfg(test)]
 mod tests;
-mod verdicts;
 mod writer;
 
 pub use coverage::Coverage;

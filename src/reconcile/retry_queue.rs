@@ -66,8 +66,9 @@ impl RetryQueue {
         self.waiting.get(key)
     }
 
-    /// The work that waits under a key, to add to. A key that is locked gets its turn only once it is unlocked.
-    pub fn work(&mut self, key: LockKey, locks: &Locks) -> &mut Work {
+    /// Queues a key, and returns its work so that the caller can add to it.
+    /// A key that is locked gets its turn only once it is unlocked.
+    pub fn enqueue(&mut self, key: LockKey, locks: &Locks) -> &mut Work {
         self.waiting.entry(key).or_insert_with_key(|key| {
             if !locks.is_held(key) {
                 self.ready.push_back(key.clone());
@@ -117,7 +118,7 @@ impl RetryQueue {
         let work = self.waiting.entry(key.clone()).or_default();
         (work.since, work.history) = (since.or(work.since), history);
         for (id, object) in changes {
-            if still_exists_as_attempted(&id, work) {
+            if is_still_current(&id, work) {
                 work.changes.insert(id, object);
             }
         }
@@ -157,9 +158,9 @@ impl RetryQueue {
 
 /// The existence check, which keeps a retry from bringing back what was deleted.
 ///
-/// If an object was deleted or changed while its attempt was in flight, that event
-/// waits under the same key. The attempted version is then dropped. An event
-/// that arrives later replaces it, so a retry never uses an old object.
-fn still_exists_as_attempted(id: &Id, arrived_meanwhile: &Work) -> bool {
+/// It needs no request to the API server. If an object was deleted or changed while its
+/// attempt was in flight, that event waits under the same key, and the attempted version
+/// is dropped. An event that arrives after this check replaces the attempted version too.
+fn is_still_current(id: &Id, arrived_meanwhile: &Work) -> bool {
     !arrived_meanwhile.changes.contains_key(id)
 }

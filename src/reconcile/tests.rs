@@ -347,7 +347,7 @@ fn a_kind_that_may_not_be_listed_stops_the_writing_only_if_it_has_rows() {
         sim.crash();
         sim.connect();
         watched().into_iter().filter(|kind| *kind != ADMIN_NETWORK_POLICY).for_each(|kind| sim.list(kind));
-        sim.leader.engine.do_without(ADMIN_NETWORK_POLICY);
+        sim.leader.engine.note_forbidden_kind(ADMIN_NETWORK_POLICY);
         sim.flush();
         assert_eq!(sim.leader.engine.is_synced(), is_ready);
         assert_eq!(sim.picture(), before);

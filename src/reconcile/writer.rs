@@ -1,7 +1,7 @@
-//! Takes queued changes to the database: locks their keys, applies them, and settles each outcome.
+//! Takes queued changes to the database: locks their keys, applies them, and
+//! commits or undoes them when the database answers.
 //!
-//! A writer lives for one spell of writing. It begins with a resync, and ends
-//! when the connection or the leadership is lost.
+//! A writer exists while this controller leads and is connected. It begins with a resync.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
@@ -12,7 +12,7 @@ use super::locks::{LockKey, Locks};
 use super::reports::{FailureReport, LastingFailure, Report, Reports};
 use super::retry_queue::{History, RetryQueue, Work};
 use crate::index::{Applied, Index};
-use crate::northbound::{Owner, Replica, TouchedRows, Transaction, everything};
+use crate::northbound::{Owner, Replica, TouchedRows, Transaction, all_rows_touched};
 use crate::objects::{Change, Id, Kind, Object};
 use crate::ovsdb::protocol::{Failure, Operation};
 
@@ -54,7 +54,7 @@ impl Writer {
     /// Compares every row, and queues whatever differs.
     pub fn resync(comparison: Comparison, size_limit: usize) -> Self {
         let desired = comparison.index.desired();
-        let work = comparison.differences(&everything(desired, comparison.replica));
+        let work = comparison.differences(&all_rows_touched(desired, comparison.replica));
         let fits = work.values().map(|touched| estimate_size(touched, desired)).sum::<usize>() <= size_limit;
         let mut writer = Self {
             queue: RetryQueue::default(),
@@ -72,18 +72,18 @@ impl Writer {
     pub fn queue_change(&mut self, (id, object): Change, now: Instant) {
         let key = LockKey::of_object(&id);
         tracing::debug!(object = %id, lock = %key, "queued");
-        // An edit of a namespace or its policies may be the cure. Pod churn is not, and must not defeat the backoff.
+        // An edit of the namespace or a policy may fix a failure, so retry at once. A pod's event keeps the backoff.
         if id.kind == Kind::Namespace || (id.kind.is_policy() && id.kind.is_namespaced()) {
             self.queue.wake(&key);
         }
-        let work = self.queue.work(key, &self.locks);
+        let work = self.queue.enqueue(key, &self.locks);
         work.since.get_or_insert(now);
         work.changes.insert(id, object);
     }
 
     pub fn queue_repairs(&mut self, work: BTreeMap<LockKey, TouchedRows>) {
         for (key, touched) in work {
-            self.queue.work(key, &self.locks).touched.merge(touched);
+            self.queue.enqueue(key, &self.locks).touched.merge(touched);
         }
     }
 
@@ -165,19 +165,19 @@ impl Writer {
     fn defer_to_owners(&mut self, key: &LockKey, touched: &mut TouchedRows, comparison: Comparison) {
         let is_behind = |owner: &LockKey| self.failing.contains_key(owner) || self.unsynced.contains(owner);
         let reshaped = touched.0.iter().filter(|(_, parts)| parts.shape);
-        let owners = reshaped.filter_map(|(id, _)| Some((id.clone(), comparison.owner(id)?)));
+        let owners = reshaped.filter_map(|(id, _)| Some((id.clone(), comparison.lock_key_of(id)?)));
         let deferred: Vec<_> =
             owners.filter(|(_, owner)| owner != key && !matches!(owner, LockKey::Row(_)) && is_behind(owner)).collect();
         for (id, owner) in deferred {
             let row = TouchedRows(touched.0.remove_entry(&id).into_iter().collect());
-            self.queue.work(owner, &self.locks).touched.merge(row);
+            self.queue.enqueue(owner, &self.locks).touched.merge(row);
         }
     }
 
     fn commit(&mut self, batch: Batch, reports: &mut Reports) {
         reports.revision += 1;
         for Attempt { key, .. } in batch.attempts {
-            // A node that has gone takes its conditions with it.
+            // A change of nodes counts too, since a deleted node's condition must be removed.
             reports.statuses_are_stale |= matches!(key, LockKey::ClusterPolicy(_) | LockKey::Topology);
             self.unsynced.remove(&key);
             self.failing.remove(&key);

@@ -79,7 +79,7 @@ impl Controller {
                 if let Some(objects) = topology {
                     self.oracle.tell_list(&Kind::MONITORED, &objects);
                 }
-                self.engine.update(monitor, &json, now).unwrap();
+                self.engine.apply_monitor_update(monitor, &json, now).unwrap();
             }
             Some(Message::Reply(id, outcome)) => self.engine.finish(id, outcome, now),
             None => return false,

@@ -184,7 +184,7 @@ impl Sim {
             Promise::NoDanglingName | Promise::Nothing => {}
         }
         let mut sent = 0;
-        while let Some(transaction) = engine.next(self.now) {
+        while let Some(transaction) = engine.next_transaction(self.now) {
             assert_eq!(watches.len(), watched().len(), "a write before every kind was listed");
             connection.as_mut().expect("a write with no connection").to_server.push_back(transaction);
             sent += 1;
@@ -193,7 +193,7 @@ impl Sim {
             oracle.advance();
         }
         self.reports.extend(engine.take_reports());
-        assert!(self.standby.engine.next(self.now).is_none(), "the standby writes");
+        assert!(self.standby.engine.next_transaction(self.now).is_none(), "the standby writes");
         sent
     }
 

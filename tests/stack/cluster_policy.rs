@@ -180,10 +180,10 @@ fn the_status_holds_at_most_ten_nodes_and_forgets_those_that_leave() {
         1
     );
 
-    let seated = stored["status"]["conditions"][0]["type"].as_str().unwrap();
-    let leaving = names.iter().position(|name| seated.ends_with(name)).unwrap();
+    let reporting = stored["status"]["conditions"][0]["type"].as_str().unwrap();
+    let leaving = names.iter().position(|name| reporting.ends_with(name)).unwrap();
     nodes.remove(leaving);
     stack.api.delete(&node(&names[leaving], &[]));
-    wait_for_ten(2, seated);
+    wait_for_ten(2, reporting);
     assert_eq!(nodes.iter().flat_map(|(controller, _)| controller.warnings()).collect::<Vec<_>>(), [""; 0]);
 }

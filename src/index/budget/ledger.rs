@@ -89,7 +89,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// Charges a policy if it fits, and otherwise charges nothing.
-    pub fn admit(&mut self, policy: &'a Policy) -> Result<(), Excess> {
+    pub fn try_charge(&mut self, policy: &'a Policy) -> Result<(), Excess> {
         let rules = || Direction::BOTH.into_iter().flat_map(|direction| policy.rules(direction));
         if rules().next().is_none() {
             return Ok(());
@@ -110,12 +110,12 @@ impl<'a> Ledger<'a> {
         if terms > self.budget.terms {
             return Err(Excess::Terms);
         }
-        self.admit_overlap(&policy.subject, uses)?;
+        self.try_charge_overlap(&policy.subject, uses)?;
         (self.rules, self.terms) = (rule_count, terms);
         Ok(())
     }
 
-    fn admit_overlap(&mut self, subject: &Selection, uses: Vec<Use<'a>>) -> Result<(), Excess> {
+    fn try_charge_overlap(&mut self, subject: &Selection, uses: Vec<Use<'a>>) -> Result<(), Excess> {
         let mut newly_stored = FxHashSet::default();
         let weights = uses.into_iter().map(|(selection, port)| {
             let is_new = !self.stored.contains(selection) && newly_stored.insert(selection);

@@ -84,7 +84,7 @@ impl Budgets {
     }
 
     /// Returns the pods whose named ports may no longer count as they did.
-    pub fn readmit_ports(&mut self, cluster: &Cluster) -> Vec<Id> {
+    pub fn recheck_named_ports(&mut self, cluster: &Cluster) -> Vec<Id> {
         let mut changed = Vec::new();
         while let Some(namespace) = self.stale_ports.pop_first() {
             for (id, pod) in cluster.pods_in(&namespace) {
@@ -99,7 +99,7 @@ impl Budgets {
     }
 
     /// Returns the policies that have gone past the budget, or are back within it.
-    pub fn readmit_policies(&mut self, cluster: &Cluster) -> Vec<PolicyRef> {
+    pub fn recharge_policies(&mut self, cluster: &Cluster) -> Vec<PolicyRef> {
         let mut changed = Vec::new();
         while let Some(namespace) = self.stale_costs.pop_first() {
             // The oldest are charged first, so that a new policy never displaces one that is in force.
@@ -107,7 +107,7 @@ impl Budgets {
             policies.sort_by_key(|(_, policy)| policy.created);
             let no_pods = Tenant::default();
             let mut ledger = Ledger::new(&self.limits, &namespace, self.tenants.get(&namespace).unwrap_or(&no_pods));
-            let excesses: Vec<_> = policies.iter().map(|(_, policy)| ledger.admit(policy).err()).collect();
+            let excesses: Vec<_> = policies.iter().map(|(_, policy)| ledger.try_charge(policy).err()).collect();
             for ((id, policy), excess) in policies.into_iter().zip(excesses) {
                 if excess.is_some() != self.over.contains_key(id) {
                     changed.push(policy.source.clone());

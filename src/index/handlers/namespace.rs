@@ -2,7 +2,7 @@
 
 use super::announce;
 use crate::compile::GroupKey;
-use crate::index::members::Members;
+use crate::index::membership::Membership;
 use crate::index::state::{Stale, State};
 use crate::objects::{Id, Namespace};
 
@@ -11,7 +11,7 @@ pub fn handle(
     old: Option<&Namespace>,
     new: Option<&Namespace>,
     state: &State,
-    members: &mut Members,
+    membership: &mut Membership,
     stale: &mut Stale,
 ) {
     let _span = tracing::debug_span!("namespace", object = %id).entered();
@@ -21,5 +21,5 @@ pub fn handle(
         let policies = state.cluster.policies_in(&id.name);
         stale.groups.extend(policies.map(|(_, policy)| GroupKey::Policy(policy.source.clone())));
     }
-    members.relabel_namespace(&id.name, new.map(|new| &new.labels), state, stale);
+    membership.relabel_namespace(&id.name, new.map(|new| &new.labels), state, stale);
 }

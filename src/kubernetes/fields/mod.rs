@@ -12,9 +12,9 @@ macro_rules! api_type {
     )*};
 }
 
-mod admin_policy;
-mod admin_ports;
-mod admin_rules;
+mod cluster_policy;
+mod cluster_ports;
+mod cluster_rules;
 mod metadata;
 mod problems;
 mod selector;
@@ -22,8 +22,8 @@ mod unknown;
 
 use crate::objects::{PortRef, PortSet};
 
-pub use admin_policy::{AdminPolicy, AdminSpec, Place};
-pub use admin_rules::{Dialect, EgressRule, IngressRule, Subject};
+pub use cluster_policy::{ClusterPolicy, ClusterPolicySpec, Place};
+pub use cluster_rules::{Dialect, EgressRule, IngressRule, Subject};
 pub use metadata::Metadata;
 pub use problems::Problems;
 pub use selector::{LabelSelector, parse_selector};

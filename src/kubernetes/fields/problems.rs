@@ -30,12 +30,10 @@ impl Problems {
         }
     }
 
-    /// Returns whether there are none.
-    pub fn unknown_fields(&mut self, fields: &[String], effect: &str) -> bool {
+    pub fn add_unknown_fields(&mut self, fields: &[String], effect: &str) {
         for field in fields {
             self.add(ProblemKind::UnknownField, &format!("{field:.200}"), format!("unknown field; {effect}"));
         }
-        fields.is_empty()
     }
 
     /// Each one costs a log line and an Event, so an object keeps only its first few.

@@ -27,17 +27,17 @@ struct Expression {
 impl LabelSelector {
     pub fn convert(&self, field: &str, problems: &mut Problems) -> Option<Selector> {
         let mut requirements = Vec::new();
+        let mut add = |field: &str, checked| match checked {
+            Ok(requirement) => requirements.push(Some(requirement)),
+            Err(message) => requirements.push(problems.invalid(field, message)),
+        };
         for (key, value) in &self.match_labels {
-            let checked = requirement(key, "In", std::slice::from_ref(value));
-            requirements
-                .push(checked.map_err(|message| problems.invalid::<()>(&format!("{field}.matchLabels"), message)).ok());
+            add(&format!("{field}.matchLabels"), requirement(key, "In", std::slice::from_ref(value)));
         }
         for (field, Expression { key, operator, values }) in
             indexed(&format!("{field}.matchExpressions"), &self.match_expressions)
         {
-            requirements.push(
-                requirement(key, operator, values).map_err(|message| problems.invalid::<()>(&field, message)).ok(),
-            );
+            add(&field, requirement(key, operator, values));
         }
         Some(Selector::new(requirements.into_iter().collect::<Option<Vec<_>>>()?))
     }

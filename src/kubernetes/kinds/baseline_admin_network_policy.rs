@@ -3,23 +3,25 @@
 use serde::Deserialize;
 
 use super::descriptor::{Decoder, Descriptor, Installation};
-use crate::kubernetes::fields::{AdminPolicy, AdminSpec, Dialect, EgressRule, IngressRule, Place, Problems, Subject};
+use crate::kubernetes::fields::{
+    ClusterPolicy, ClusterPolicySpec, Dialect, EgressRule, IngressRule, Place, Problems, Subject,
+};
 use crate::objects::{Action, Kind, PolicyKind, Scope, Stage};
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     kind: Kind::Policy(Spec::KIND),
     api_version: "policy.networking.k8s.io/v1alpha1",
     plural: "baselineadminnetworkpolicies",
-    installation: Installation::CrdWithNewRights,
+    installation: Installation::CrdWithOptionalRbac,
     list_limits: &[("from", 100), ("to", 100), ("ports", 100), ("networks", 25)],
-    decoder: Decoder::of::<AdminPolicy<Spec>>(),
+    decoder: Decoder::of::<ClusterPolicy<Spec>>(),
 };
 
 api_type! {
     struct Spec { subject: Subject, ingress: Vec<IngressRule>, egress: Vec<EgressRule> }
 }
 
-impl AdminSpec for Spec {
+impl ClusterPolicySpec for Spec {
     const KIND: &PolicyKind =
         &PolicyKind { name: "BaselineAdminNetworkPolicy", scope: Scope::Cluster { tag: "baseline" }, rank: 3 };
     const DIALECT: Dialect = Dialect {

@@ -3,7 +3,9 @@
 use serde::Deserialize;
 
 use super::descriptor::{Decoder, Descriptor, Installation};
-use crate::kubernetes::fields::{AdminPolicy, AdminSpec, Dialect, EgressRule, IngressRule, Place, Problems, Subject};
+use crate::kubernetes::fields::{
+    ClusterPolicy, ClusterPolicySpec, Dialect, EgressRule, IngressRule, Place, Problems, Subject,
+};
 use crate::objects::{Action, Kind, PolicyKind, Scope, Stage};
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
@@ -12,14 +14,14 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     plural: "clusternetworkpolicies",
     installation: Installation::Crd,
     list_limits: &[("from", 25), ("to", 25), ("protocols", 25), ("ports", 25), ("networks", 25), ("domainNames", 25)],
-    decoder: Decoder::of::<AdminPolicy<Spec>>(),
+    decoder: Decoder::of::<ClusterPolicy<Spec>>(),
 };
 
 api_type! {
     struct Spec { tier: String, priority: Option<i32>, subject: Subject, ingress: Vec<IngressRule>, egress: Vec<EgressRule> }
 }
 
-impl AdminSpec for Spec {
+impl ClusterPolicySpec for Spec {
     const KIND: &PolicyKind =
         &PolicyKind { name: "ClusterNetworkPolicy", scope: Scope::Cluster { tag: "cluster" }, rank: 1 };
     const DIALECT: Dialect = Dialect {

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::cni::Cni;
-use crate::kubernetes::fields::{AdminPolicy, AdminSpec, Metadata, field_path};
+use crate::kubernetes::fields::{ClusterPolicy, ClusterPolicySpec, Metadata, field_path};
 use crate::objects::{Id, Kind, Name, Object};
 
 pub struct Descriptor {
@@ -24,7 +24,7 @@ pub enum Installation {
     /// It may be installed or removed at any time.
     Crd,
     /// The same, and the RBAC of an earlier release grants no rights to it. Their lack must not stop an upgrade.
-    CrdWithNewRights,
+    CrdWithOptionalRbac,
 }
 
 pub struct Decoded {
@@ -42,7 +42,7 @@ pub trait Resource: DeserializeOwned {
 /// An object's metadata and its record.
 pub type Converted = (Metadata, Option<Object>);
 
-impl<S: AdminSpec> Resource for AdminPolicy<S> {
+impl<S: ClusterPolicySpec> Resource for ClusterPolicy<S> {
     fn convert(self, _cni: &dyn Cni) -> Converted {
         let (metadata, record) = self.into_record();
         (metadata, Some(record))

@@ -1,7 +1,7 @@
 //! One file for each kind that we read, from the API server and from files alike.
 //!
 //! To add a kind of policy, write its file and add its descriptor to `POLICIES`.
-//! Nothing outside this folder names a kind of policy.
+//! The index, the compiler and the engine never name a kind of policy.
 
 mod admin_network_policy;
 mod baseline_admin_network_policy;

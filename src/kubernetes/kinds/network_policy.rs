@@ -82,10 +82,13 @@ impl Resource for NetworkPolicy {
         let Self { metadata, spec: checked } = self;
         let (spec, mut problems) = (&checked.known, Problems::default());
         let home = Selector::namespace(&metadata.namespace);
-        let is_understood = problems.unknown_fields(&checked.unknown_outside_rules(), "the policy allows nothing");
+        let unknown_outside_rules = checked.unknown_outside_rules();
+        problems.add_unknown_fields(&unknown_outside_rules, "the policy allows nothing");
         let mut convert = |field: String, peers_key, peers, ports| {
             let rule = rule(&field, peers_key, peers, ports, &home, &mut problems);
-            if problems.unknown_fields(checked.unknown_in(&field), "the rule allows nothing") && is_understood {
+            let unknown = checked.unknown_in(&field);
+            problems.add_unknown_fields(unknown, "the rule allows nothing");
+            if unknown.is_empty() && unknown_outside_rules.is_empty() {
                 rule
             } else {
                 Rule { peers: Box::default(), ..rule }

@@ -106,7 +106,7 @@ impl Resource for Pod {
             created: metadata.created(),
             terminating: metadata.deletion_timestamp.is_some(),
             ports: if ports.is_empty() { Arc::default() } else { ports.into_iter().collect() },
-            machine: cni.machine(&metadata.annotations, instance.map(|instance| &instance.name)),
+            vm_name: cni.vm_name(&metadata.annotations, instance.map(|instance| &instance.name)),
             workload: workload(&metadata),
             running: status.phase == "Running",
             labels: std::mem::take(&mut metadata.labels).into(),

@@ -68,12 +68,20 @@ struct SwitchRow {
     toggled: Vec<Uuid>,
 }
 
+/// Whether a port exists, and what it is for.
+#[derive(PartialEq)]
+enum PortState {
+    Absent,
+    Unidentified,
+    Of(Id),
+}
+
 pub struct Topology {
     cni: Arc<dyn Cni>,
     ports: FxHashMap<Uuid, Box<PortRow>>,
     switches: FxHashMap<Uuid, SwitchRow>,
-    /// Ports touched by the update under way. For those that existed, whom they belonged to.
-    touched_ports: BTreeMap<Uuid, Option<Option<Id>>>,
+    /// The ports that the update under way touches, and what each was before it.
+    touched_ports: BTreeMap<Uuid, PortState>,
     touched_switches: BTreeSet<Uuid>,
 }
 
@@ -97,7 +105,7 @@ impl Topology {
     }
 
     /// Whom the ports would belong to under a CNI profile.
-    pub fn owners(&self, cni: &dyn Cni) -> impl Iterator<Item = Id> {
+    pub fn port_ids(&self, cni: &dyn Cni) -> impl Iterator<Item = Id> {
         self.ports.values().filter_map(move |port| port.identify(cni))
     }
 
@@ -110,8 +118,8 @@ impl Topology {
         if table == "Logical_Switch" {
             return self.update_switch(uuid, columns);
         }
+        self.touched_ports.insert(uuid, self.port_state(uuid));
         let old = self.ports.remove(&uuid);
-        self.touched_ports.insert(uuid, old.as_ref().map(|old| old.identify(&*self.cni)));
         let Some(Columns(columns)) = columns else { return };
         let mut port = old.unwrap_or_default();
         port.on_router = table == "Logical_Router_Port";
@@ -127,6 +135,11 @@ impl Topology {
         }
         port.addresses.shrink_to_fit();
         self.ports.insert(uuid, port);
+    }
+
+    fn port_state(&self, uuid: Uuid) -> PortState {
+        let Some(port) = self.ports.get(&uuid) else { return PortState::Absent };
+        port.identify(&*self.cni).map_or(PortState::Unidentified, PortState::Of)
     }
 
     fn update_switch(&mut self, uuid: Uuid, columns: Option<Columns>) {
@@ -147,9 +160,11 @@ impl Topology {
     /// Ends an update, and lists the records that it may have changed.
     pub(super) fn finish_update(&mut self, changes: Option<&mut Vec<Change>>) {
         let touched = std::mem::take(&mut self.touched_ports);
-        let owner = |uuid: &Uuid| self.ports.get(uuid).map(|port| port.identify(&*self.cni));
         let reassigned: Vec<_> = (touched.iter())
-            .filter(|(uuid, before)| before.is_some() && owner(uuid).is_some_and(|now| Some(now) != **before))
+            .filter(|(uuid, before)| match (before, self.port_state(**uuid)) {
+                (PortState::Absent, _) | (_, PortState::Absent) => false,
+                (before, now) => **before != now,
+            })
             .map(|(uuid, _)| *uuid)
             .collect();
         if !reassigned.is_empty() {
@@ -165,7 +180,8 @@ impl Topology {
                 }
             }
             for port in toggled.iter().chain(&reassigned) {
-                if switch.ports.contains(port) && owner(port).flatten().is_none_or(|id| id.kind != Kind::PodPort) {
+                let id = self.ports.get(port).and_then(|port| port.identify(&*self.cni));
+                if switch.ports.contains(port) && id.is_none_or(|id| id.kind != Kind::PodSwitchPort) {
                     switch.others.insert(*port);
                 } else {
                     switch.others.remove(port);
@@ -175,7 +191,12 @@ impl Topology {
         let Some(changes) = changes else { return };
         // Switches go first, so that the gate never reaches one before its router port is admitted.
         changes.extend(switches.into_iter().map(|uuid| self.switch(uuid)));
-        let mut ports: BTreeMap<_, _> = touched.values().flatten().flatten().map(|id| (id.clone(), None)).collect();
+        let mut ports = BTreeMap::new();
+        for before in touched.values() {
+            if let PortState::Of(id) = before {
+                ports.insert(id.clone(), None);
+            }
+        }
         ports.extend(touched.keys().filter_map(|uuid| self.port(*uuid)).map(|(id, port)| (id, Some(port))));
         changes.extend(ports);
     }
@@ -195,7 +216,10 @@ impl Topology {
     /// A switch counts before its first pod arrives, or that pod would find no gate.
     fn is_for_pods(&self, switch: &SwitchRow) -> bool {
         let is_node_port = |port: &Uuid| {
-            self.ports.get(port).and_then(|port| port.identify(&*self.cni)).is_some_and(|id| id.kind == Kind::NodePort)
+            self.ports
+                .get(port)
+                .and_then(|port| port.identify(&*self.cni))
+                .is_some_and(|id| id.kind == Kind::NodeSwitchPort)
         };
         switch.ports.len() > switch.others.len()
             || self.cni.awaits_pods(&|key| switch.notes.get(key), switch.others.iter().any(is_node_port))

@@ -29,13 +29,13 @@ impl Topology {
     pub fn entry(&self, from: (IpAddr, Option<Uuid>), to: (IpAddr, Option<Uuid>)) -> Option<Entry<'_>> {
         let (address, pod) = [from, to].into_iter().find_map(|(address, port)| Some((address, port?)))?;
         let switch = self.switches.values().find(|switch| switch.ports.contains(&pod))?;
-        let (near, near_mac) = self.way(switch, from, address)?;
-        let (_, far_mac) = self.way(switch, to, address)?;
+        let (near, near_mac) = self.next_hop(switch, from, address)?;
+        let (_, far_mac) = self.next_hop(switch, to, address)?;
         Some(Entry { port: &near.name, source_mac: near_mac.unwrap_or(ANY_MAC), destination_mac: far_mac? })
     }
 
     /// The port and MAC by which the switch of the pod at `local` reaches one end.
-    fn way(
+    fn next_hop(
         &self,
         switch: &SwitchRow,
         (address, pod): (IpAddr, Option<Uuid>),

@@ -57,8 +57,9 @@ pub struct Connection {
     /// Updates that arrived while `call` waited for its reply.
     held: VecDeque<Message>,
     probe_after: Duration,
-    /// When silence next matters, and whether a probe is already out.
-    deadline: (Instant, bool),
+    /// When to send a probe or, if one is out, to give up.
+    deadline: Instant,
+    is_probing: bool,
 }
 
 impl Connection {
@@ -73,7 +74,8 @@ impl Connection {
             unflushed: false,
             held: VecDeque::new(),
             probe_after,
-            deadline: (Instant::now() + probe_after, false),
+            deadline: Instant::now() + probe_after,
+            is_probing: false,
         }
     }
 
@@ -126,12 +128,12 @@ impl Connection {
                 written = write, if writing => written?,
                 read = self.reader.read_buf(self.framer.buffer()) => {
                     ensure!(read? > 0, "the server closed the connection");
-                    self.deadline = (Instant::now() + self.probe_after, false);
+                    (self.deadline, self.is_probing) = (Instant::now() + self.probe_after, false);
                 }
-                () = sleep_until(self.deadline.0) => {
-                    ensure!(!self.deadline.1, "the server did not answer an inactivity probe within {:?}", self.probe_after);
+                () = sleep_until(self.deadline) => {
+                    ensure!(!self.is_probing, "the server did not answer an inactivity probe within {:?}", self.probe_after);
                     self.write(&Request { id: "probe", method: "echo", params: [(); 0] })?;
-                    self.deadline = (Instant::now() + self.probe_after, true);
+                    (self.deadline, self.is_probing) = (Instant::now() + self.probe_after, true);
                 }
             }
         }

@@ -5,18 +5,18 @@ use std::collections::BTreeSet;
 use super::locks::LockKey;
 use super::writer::Writer;
 use crate::index::Index;
-use crate::objects::{Id, Name, Policy, Verdict};
+use crate::objects::{Enforcement, Id, Name, Policy};
 
 /// How many problems a condition's message spells out.
 const SHOWN: usize = 5;
 
 /// The verdict on each cluster policy that is not on its way to the database.
-pub fn all(index: &Index, writer: &Writer) -> Vec<Verdict> {
+pub fn all(index: &Index, writer: &Writer) -> Vec<Enforcement> {
     let no_namespace = Name::default();
     let committed = index.cluster().policies_in(&no_namespace).map(|(id, _)| id.clone());
     // A policy that has never committed is only in the queue.
     let ids: BTreeSet<_> = committed.chain(writer.failing().keys().filter_map(LockKey::object)).collect();
-    ids.iter().filter_map(|id| verdict(id, writer.latest(id, index)?.as_policy()?, index, writer)).collect()
+    ids.iter().filter_map(|id| enforcement(id, writer.latest(id, index)?.as_policy()?, index, writer)).collect()
 }
 
 pub fn count_unenforced(index: &Index, writer: Option<&Writer>) -> usize {
@@ -30,11 +30,11 @@ pub fn count_unenforced(index: &Index, writer: Option<&Writer>) -> usize {
         .count()
 }
 
-fn verdict(id: &Id, policy: &Policy, index: &Index, writer: &Writer) -> Option<Verdict> {
+fn enforcement(id: &Id, policy: &Policy, index: &Index, writer: &Writer) -> Option<Enforcement> {
     let key = LockKey::of_object(id);
-    let verdict = |enforced, reason: &str, message: &str| {
+    let enforcement = |enforced, reason: &str, message: &str| {
         let (reason, message, status) = (reason.to_owned(), message.to_owned(), policy.status.as_deref()?.clone());
-        Some(Verdict {
+        Some(Enforcement {
             policy: policy.source.clone(),
             generation: policy.generation,
             status,
@@ -44,16 +44,16 @@ fn verdict(id: &Id, policy: &Policy, index: &Index, writer: &Writer) -> Option<V
         })
     };
     if let Some(message) = writer.failing().get(&key) {
-        return verdict(false, "TransactionFailed", message);
+        return enforcement(false, "TransactionFailed", message);
     }
     if writer.is_pending(&key) {
         return None;
     }
     let problems: Vec<_> = index.shortfalls_of(policy).take(SHOWN).collect();
     let Some(first) = problems.first() else {
-        return verdict(true, "Enforced", "Every rule is committed to the northbound database.");
+        return enforcement(true, "Enforced", "Every rule is committed to the northbound database.");
     };
-    verdict(
+    enforcement(
         false,
         &format!("{:?}", first.kind),
         &problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),

@@ -8,9 +8,9 @@ use crate::ovsdb::protocol::{Datum, Operation, Verb};
 /// Controllers with any flags must agree on it, so it has no hash.
 const ROW: RowId = RowId { table: Table::AddressSet, name: Name::new_inline("np_contested_by") };
 
-pub struct Signature;
+pub struct IdentityRow;
 
-impl Signature {
+impl IdentityRow {
     pub fn read(replica: &Replica) -> Option<&str> {
         replica.row(&ROW)?.external_ids.get(key::WRITER)
     }

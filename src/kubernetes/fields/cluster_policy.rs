@@ -5,14 +5,14 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::admin_rules::RuleReader;
+use super::cluster_rules::RuleReader;
 use super::{Checked, Dialect, EgressRule, IngressRule, Metadata, Problems, Subject, indexed};
 use crate::objects::{
     Action, CONDITION, Condition, Object, Policy, PolicyKind, Rule, Selection, Selector, Stage, Status,
 };
 
 /// The spec of one such kind.
-pub trait AdminSpec: DeserializeOwned + Default {
+pub trait ClusterPolicySpec: DeserializeOwned + Default {
     const KIND: &'static PolicyKind;
     const DIALECT: Dialect;
 
@@ -40,8 +40,8 @@ impl Place {
 }
 
 #[derive(Deserialize)]
-#[serde(bound = "S: AdminSpec")]
-pub struct AdminPolicy<S> {
+#[serde(bound = "S: ClusterPolicySpec")]
+pub struct ClusterPolicy<S> {
     metadata: Metadata,
     #[serde(default)]
     spec: Checked<S>,
@@ -55,12 +55,13 @@ struct Conditions {
     conditions: Vec<Condition>,
 }
 
-impl<S: AdminSpec> AdminPolicy<S> {
+impl<S: ClusterPolicySpec> ClusterPolicy<S> {
     pub fn into_record(self) -> (Metadata, Object) {
         let Self { metadata, spec, status } = self;
         let mut problems = Problems::default();
         let effect = "the rules of this policy that allow match nothing, and those that pass deny";
-        let is_understood = problems.unknown_fields(&spec.unknown_outside_rules(), effect);
+        let unknown_outside_rules = spec.unknown_outside_rules();
+        problems.add_unknown_fields(&unknown_outside_rules, effect);
         let place = spec.known.place(&metadata.name, &mut problems);
         let (subject, ingress, egress) = spec.known.parts();
         let subject = subject.convert("spec.subject", &mut problems);
@@ -69,7 +70,7 @@ impl<S: AdminSpec> AdminPolicy<S> {
             let unknown_fields = spec.unknown_in(&field);
             let rule =
                 convert(RuleReader { dialect: &S::DIALECT, field: &field, unknown_fields, problems: &mut problems });
-            if is_understood { rule } else { only_deny(rule) }
+            if unknown_outside_rules.is_empty() { rule } else { only_deny(rule) }
         };
         let ingress: Box<[_]> =
             indexed("spec.ingress", ingress).map(|(field, rule)| read(field, &|reader| reader.ingress(rule))).collect();

@@ -1,4 +1,4 @@
-//! Decides whose an address is when several objects name it.
+//! Decides who owns an address when several objects name it.
 //!
 //! A pod keeps its status after the CNI has handed its address on, and anyone
 //! may write an annotation. The address must not give a stranger that pod's
@@ -32,14 +32,14 @@ pub struct Claim {
     evidence: Evidence,
     age: u32,
     /// A hash of the pod's name, so that every run breaks a tie alike.
-    lot: u32,
+    tie_breaker: u32,
 }
 
 impl Claim {
     const BEST: Self = Self::by(Evidence::PortOfPod);
 
     const fn by(evidence: Evidence) -> Self {
-        Self { evidence, age: 0, lot: 0 }
+        Self { evidence, age: 0, tie_breaker: 0 }
     }
 
     /// Pods with ports tie, and then all own the address. The CNI gives it to
@@ -57,19 +57,19 @@ impl Claim {
             (true, false) => (Evidence::Annotation, pod.created.0),
             (true, true) => (Evidence::AnnotationOfTerminatingPod, pod.created.0),
         };
-        Self { evidence, age, lot: FxBuildHasher.hash_one(id) as u32 }
+        Self { evidence, age, tie_breaker: FxBuildHasher.hash_one(id) as u32 }
     }
 }
 
 #[derive(Default)]
-pub struct Owners {
+pub struct AddressClaims {
     /// Each pod's claims, with the pod's slot among the endpoints.
     claims: BTreeSet<(Network, IpAddr, Claim, u32)>,
     /// How many ports or nodes have each address of the default network.
     in_use: FxHashMap<(IpAddr, Evidence), u32>,
 }
 
-impl Owners {
+impl AddressClaims {
     pub fn insert(&mut self, network: &Network, address: IpAddr, claim: Claim, slot: u32) {
         self.claims.insert((network.clone(), address, claim, slot));
     }

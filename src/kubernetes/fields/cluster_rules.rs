@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::admin_ports::{PortSpec, ProtocolSpec};
+use super::cluster_ports::{PortSpec, ProtocolSpec};
 use super::{LabelSelector, NOT_UNDERSTOOD, Ports, Problems, indexed};
 use crate::objects::{Action, Block, EndpointKind, Name, Peer, PortSet, ProblemKind, Rule, Selection, Selector};
 

@@ -11,11 +11,11 @@ use crate::northbound::DesiredRows;
 use crate::objects::{Labels, Name, Network};
 
 #[derive(Default)]
-pub struct Members {
+pub struct Membership {
     pub endpoints: Endpoints,
     pub feeds: Feeds,
-    pub rows: DesiredRows,
-    /// `None` while nobody is going to ask.
+    pub desired: DesiredRows,
+    /// `Some` only during `Index::apply`, which reports what it touched.
     pub claims: Option<TouchedClaims>,
 }
 
@@ -27,11 +27,11 @@ pub struct TouchedClaims {
     pub changed_hands: bool,
 }
 
-impl Members {
+impl Membership {
     /// The feeds, with what they read from and write to.
     pub fn feeds<'a>(&'a mut self, state: &'a State, stale: &'a mut Stale) -> (&'a mut Feeds, Context<'a>) {
-        let Self { endpoints, feeds, rows, .. } = self;
-        (feeds, Context { names: &state.compiler.names, endpoints, desired: rows, stale: &mut stale.groups })
+        let Self { endpoints, feeds, desired, .. } = self;
+        (feeds, Context { names: &state.compiler.names, endpoints, desired, stale: &mut stale.groups })
     }
 
     /// `labels` is `None` for a namespace that does not exist.
@@ -57,7 +57,7 @@ impl Members {
         for (network, address) in addresses {
             self.reassign(&network, address, state, stale);
         }
-        // Handing an address over changes no claim, so what that has noted needs no second look.
+        // `reassign` has queued these addresses again, but it changed no claim, so discard them.
         stale.addresses = Vec::new();
         let (feeds, mut context) = self.feeds(state, stale);
         feeds.update_stale_sets(&mut context);
@@ -70,9 +70,10 @@ impl Members {
             && let Some(pod) = &new.pod
         {
             new.named_ports = state.budgets.named_ports(&id.namespace, pod);
-            let lost =
-                new.claimed().filter(|(address, claim)| !self.endpoints.owners.wins(&id.network, *address, *claim));
-            new.concede(lost.map(|(address, _)| address).collect());
+            let lost = new
+                .claimed()
+                .filter(|(address, claim)| !self.endpoints.address_claims.wins(&id.network, *address, *claim));
+            new.remove_lost_addresses(lost.map(|(address, _)| address).collect());
         }
         let claimed = old.iter().chain(&new).flat_map(Endpoint::claimed);
         stale.addresses.extend(claimed.map(|(address, _)| (id.network.clone(), address)));
