@@ -9,7 +9,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::summarise;
-use super::world::{ASSUMPTION, End, World, matching};
+use super::world::{ASSUMPTION, End, World, is_placeholder, matching};
 use crate::compile::Purpose;
 use crate::index::{Endpoint, EndpointId};
 use crate::northbound::rows::{Acl, Member, RowId};
@@ -212,6 +212,9 @@ impl Packet<'_> {
         } else if from.address.and(to.address).is_none() && self.world.blocks().next().is_some() {
             notes.push(ASSUMPTION.to_owned());
         }
+        notes.extend(
+            [self.from, self.to].into_iter().flat_map(|end| end.endpoint).flat_map(|pod| self.lost_addresses(pod)),
+        );
         notes.extend(self.shortfalls());
         if self.from.endpoint.is_some_and(|from| from.id.kind == EndpointKind::Node) {
             notes.extend(self.world.index.settings().cni.note_on_node_address().map(str::to_owned));
@@ -236,6 +239,22 @@ impl Packet<'_> {
         }
     }
 
+    fn lost_addresses(&self, pod: &Endpoint) -> Vec<String> {
+        let path = |pod: &Endpoint| format!("{}/{}", pod.id.namespace, pod.id.name);
+        let note = |address: &IpAddr| {
+            let owner =
+                self.world.index.endpoints().holders(Member::Address(*address)).find(|owner| owner.pod.is_some());
+            let owner = owner.map_or_else(|| "a node or another port".to_owned(), path);
+            format!(
+                "{} names the address {address}, but {owner} owns it, so no rule takes it for this pod's.",
+                path(pod)
+            )
+        };
+        // A pod that has lost all its addresses has been given a placeholder in their stead.
+        let record = pod.pod.as_ref().filter(|_| pod.addresses().any(is_placeholder));
+        record.map_or(&pod.lost[..], |record| &record.addresses).iter().map(note).collect()
+    }
+
     /// What applies to either end and is not enforced as written.
     fn shortfalls(&self) -> Vec<String> {
         let index = &self.world.index;
@@ -243,7 +262,7 @@ impl Packet<'_> {
         let bears_on_it = |id: &Id| match index.cluster().policy(id) {
             Some(policy) => ends.iter().any(|(end, direction)| {
                 policy.governs(*direction)
-                    && end.endpoint.is_some_and(|pod| index.endpoints().selects(&policy.subject, pod))
+                    && end.endpoint.is_some_and(|pod| index.endpoints().selects(&index.subject_of(policy), pod))
             }),
             None => self.to.endpoint.is_some_and(|pod| pod.id == EndpointId::pod(id)),
         };
@@ -271,9 +290,12 @@ impl Packet<'_> {
                 });
                 continue;
             };
-            let rule = if let Purpose::Rule(index) = acl.purpose { Some(index) } else { None };
+            let rule = acl.purpose.rule();
             let policy = rule.and(group.owner.clone());
             let reason = match (policy.as_ref().zip(rule), acl.purpose) {
+                (Some((id, index)), Purpose::OverBudget(_)) => {
+                    format!("{id}, {direction}[{index}], on every port, since the pod's named port is past the budget")
+                }
                 (Some((id, index)), _) => {
                     let name =
                         world.cluster().policy(id).and_then(|policy| policy.rules(direction).get(index)?.name.as_ref());
@@ -300,7 +322,9 @@ impl Packet<'_> {
         let denied_in = steps.last().filter(|step| step.action == Some(Action::Deny)).map(|step| step.tier);
         let governs = |policy: &Policy| {
             policy.governs(direction)
-                && subject.endpoint.is_some_and(|pod| world.index.endpoints().selects(&policy.subject, pod))
+                && subject
+                    .endpoint
+                    .is_some_and(|pod| world.index.endpoints().selects(&world.index.subject_of(policy), pod))
         };
         let isolating: Vec<_> = world
             .cluster()

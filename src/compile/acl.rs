@@ -20,6 +20,8 @@ pub fn ovn_tier(stage: Stage) -> u8 {
 pub enum Purpose {
     /// The policy's rule with this index.
     Rule(usize),
+    /// Stands in for that Deny or Pass on the pods whose named port is past their namespace's budget.
+    OverBudget(usize),
     DefaultDeny,
     /// What a pod needs even when all else is denied.
     Essential,
@@ -33,6 +35,14 @@ pub enum Purpose {
 }
 
 impl Purpose {
+    /// The index of the rule that the ACL is for.
+    pub fn rule(self) -> Option<usize> {
+        match self {
+            Self::Rule(index) | Self::OverBudget(index) => Some(index),
+            _ => None,
+        }
+    }
+
     /// Whether the ACL is there only for the sake of a drop beside it.
     pub fn serves_a_drop(self) -> bool {
         matches!(self, Self::Essential | Self::Recheck { .. })
@@ -41,6 +51,7 @@ impl Purpose {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Rule(_) => "rule",
+            Self::OverBudget(_) => "over-budget",
             Self::DefaultDeny => "default-deny",
             Self::Essential => "essential",
             Self::Recheck { .. } => "recheck",
@@ -72,10 +83,7 @@ impl<S> AclSpec<S> {
 impl AclSpec<SetRef> {
     /// The row for this ACL on a group of the given owner.
     pub(super) fn columns(&self, owner: Option<&Id>, names: &Names, tiers: bool) -> Acl {
-        let rule = match self.purpose {
-            Purpose::Rule(index) => Some(index.to_string()),
-            _ => None,
-        };
+        let rule = self.purpose.rule().map(|index| index.to_string());
         let (tier, tier_id) = match self.purpose {
             Purpose::Recheck { tier } => (tier, Some(tier.to_string())),
             _ => (ovn_tier(self.stage), None),

@@ -41,11 +41,11 @@ fn on(group: &RowId, direction: Direction, traffic: Match) -> Match {
     Expr::all([Expr::InGroup(sides(direction).0, group.name.clone()), traffic])
 }
 
-fn among(side: Side, selection: &Selection, port: Option<&PortRef>) -> Match {
+fn among(side: Side, selection: &Selection, sink: Sink) -> Match {
     if selection.is_impossible() {
         return Expr::FALSE;
     }
-    Expr::Among(side, Feed { selection: selection.clone(), sink: Sink::Addresses(port.cloned()) })
+    Expr::Among(side, Feed { selection: selection.clone(), sink })
 }
 
 fn hosts(side: Side, addresses: &[IpAddr]) -> Match {
@@ -84,20 +84,24 @@ impl Compiler {
         let group = self.names.policy_group(&policy.source);
         let mut acls = Vec::new();
         for direction in Direction::BOTH {
-            let rules = policy.rules(direction);
-            for (index, rule) in rules.iter().enumerate() {
-                acls.push(AclSpec {
-                    purpose: Purpose::Rule(index),
-                    direction,
-                    stage: policy.stage,
-                    priority: first_priority
-                        .map_or(self.cni.priorities().allow, |first_priority| first_priority - index as u16),
-                    action: rule.action,
-                    log,
-                    when: on(&group, direction, self.rule(policy, direction, rule)),
-                });
+            let mut may_drop = false;
+            for (index, rule) in policy.rules(direction).iter().enumerate() {
+                let priority = first_priority.map_or(self.cni.priorities().allow, |first| first - index as u16);
+                let mut add = |purpose, action, traffic| {
+                    let when = on(&group, direction, traffic);
+                    acls.push(AclSpec { purpose, direction, stage: policy.stage, priority, action, log, when });
+                    may_drop |= action == Action::Deny;
+                };
+                let by_number = |port| Sink::Addresses(Some(port));
+                let traffic = self.rule(policy, direction, rule, Expr::ports(&rule.ports), by_number);
+                add(Purpose::Rule(index), rule.action, traffic);
+                // To miss a port that the budget has taken would fail open, so drop on all of that pod's ports.
+                if rule.action != Action::Allow && !rule.named_ports.is_empty() {
+                    let traffic = self.rule(policy, direction, rule, Expr::FALSE, Sink::OverBudget);
+                    add(Purpose::OverBudget(index), Action::Deny, traffic);
+                }
             }
-            if rules.iter().any(|rule| rule.action == Action::Deny) {
+            if may_drop {
                 let when = on(&group, direction, self.essential(direction));
                 acls.push(unlogged(Purpose::Essential, direction, (policy.stage, ESSENTIAL), Action::Allow, when));
                 acls.extend(self.rechecks(&group, direction, policy.stage));
@@ -170,7 +174,15 @@ impl Compiler {
         Group { id, owner: None, external_ids: Pairs::marked("admission", []), members, acls }
     }
 
-    fn rule(&self, policy: &Policy, direction: Direction, rule: &Rule) -> Match {
+    /// The rule's peers, on the `numbered` ports and on whatever `sink` makes of its named ports.
+    fn rule(
+        &self,
+        policy: &Policy,
+        direction: Direction,
+        rule: &Rule,
+        numbered: Match,
+        sink: fn(PortRef) -> Sink,
+    ) -> Match {
         let side = sides(direction).1;
         let blocks = Expr::nets(side, rule.blocks().flat_map(Block::nets));
         let open = rule.peers.contains(&Peer::Any);
@@ -179,14 +191,13 @@ impl Compiler {
         } else {
             Expr::any(
                 rule.selections()
-                    .map(|selection| among(side, &self.widen(policy, selection), None))
+                    .map(|selection| among(side, &self.widen(policy, selection), Sink::Addresses(None)))
                     .chain([blocks.clone()]),
             )
         };
         let named = |pods: &Selection| {
-            Expr::any(rule.named_ports.iter().map(|port| among(Side::Destination, pods, Some(port))))
+            Expr::any(rule.named_ports.iter().map(|port| among(Side::Destination, pods, sink(port.clone()))))
         };
-        let numbered = Expr::ports(&rule.ports);
         if direction == Direction::Ingress {
             return Expr::all([peers, Expr::any([numbered, named(&policy.subject)])]);
         }
@@ -233,8 +244,10 @@ impl Compiler {
             Expr::any([SpecialTraffic::NeighbourDiscovery].into_iter().chain(health_checks).map(Expr::Special));
         let Some(outside_gateways) = self.cni.start_up_gateways() else { return always };
         let side = sides(direction).1;
-        let gateways =
-            Expr::any([among(side, &Selection::all(EndpointKind::Gateway), None), hosts(side, outside_gateways)]);
+        let gateways = Expr::any([
+            among(side, &Selection::all(EndpointKind::Gateway), Sink::Addresses(None)),
+            hosts(side, outside_gateways),
+        ]);
         let (echo, dhcp, servers) = match direction {
             Direction::Ingress => (SpecialTraffic::EchoReply, SpecialTraffic::DhcpReply, gateways.clone()),
             Direction::Egress => {

@@ -31,6 +31,22 @@ pub enum Sink {
     /// Its addresses join one set for each family and, if a port is named, for
     /// each number that the name has.
     Addresses(Option<PortRef>),
+    /// Its addresses join one set for each family, if the budget has taken numbers of this name from it.
+    OverBudget(PortRef),
+}
+
+impl Sink {
+    pub fn fills_address_sets(&self) -> bool {
+        matches!(self, Self::Addresses(_) | Self::OverBudget(_))
+    }
+
+    pub fn named_port(&self) -> Option<&PortRef> {
+        match self {
+            Self::Addresses(port) => port.as_ref(),
+            Self::OverBudget(port) => Some(port),
+            Self::Group(_) | Self::Isolate(..) => None,
+        }
+    }
 }
 
 /// A port group whose ACLs name addresses by `S`.

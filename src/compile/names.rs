@@ -68,7 +68,10 @@ impl Names {
     /// The name and `external_ids` of one of a selection's address sets.
     pub fn address_set(&self, selection: &Selection, port: Option<&PortRef>, variant: SetVariant) -> (RowId, Pairs) {
         let selects = selection.to_string();
-        let port = port.zip(variant.l4_port).map(|(port, l4_port)| format!("{port}={l4_port}"));
+        let port = port.map(|port| match variant.l4_port {
+            Some(l4_port) => format!("{port}={l4_port}"),
+            None => format!("{port}=over-budget"),
+        });
         let family = format!("v{}", variant.family.number());
         let scope = match selection.kind {
             EndpointKind::Pod | EndpointKind::Host => gist(&selection.namespaces),

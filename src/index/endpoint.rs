@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::address_claims::Claim;
 use crate::cni::Cni;
 use crate::northbound::rows::Member;
-use crate::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, Port};
+use crate::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, Port, PortRef};
 
 /// Names an endpoint. A pod can have one on each network, but only the default network is governed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -115,6 +115,15 @@ impl Endpoint {
         &self.named_ports
     }
 
+    /// The named ports in the pod's spec, whether or not they are within the budget.
+    fn declared_ports(&self) -> &[NamedPort] {
+        self.pod.as_ref().map_or(&[], |pod| &pod.ports)
+    }
+
+    pub fn has_lost_numbers_of(&self, port: &PortRef) -> bool {
+        port.resolve(self.declared_ports()).count() > port.resolve(&self.named_ports).count()
+    }
+
     /// A pod's addresses, whether or not it owns them.
     pub fn claimed(&self) -> impl Iterator<Item = (IpAddr, Claim)> {
         self.addresses().chain(self.lost.iter().copied()).filter_map(|address| Some((address, self.claim?)))
@@ -134,7 +143,10 @@ impl Endpoint {
 
     /// Whether both would put the same things into any feed that selects them.
     pub fn has_same_members(&self, other: &Self) -> bool {
-        self.members == other.members && self.named_ports() == other.named_ports() && self.node() == other.node()
+        self.members == other.members
+            && self.named_ports() == other.named_ports()
+            && self.declared_ports() == other.declared_ports()
+            && self.node() == other.node()
     }
 }
 

@@ -99,7 +99,7 @@ impl Feeds {
                 }
             }
         }
-        for slot in new.iter().filter(|slot| matches!(self.running[**slot].feed.sink, Sink::Addresses(_))) {
+        for slot in new.iter().filter(|slot| self.running[**slot].feed.sink.fills_address_sets()) {
             self.readers.entry(*slot).or_default().insert(key.clone());
         }
     }
@@ -181,8 +181,11 @@ impl Feeds {
 
     fn update_members(&mut self, slot: usize, endpoint: &Endpoint, step: Step, context: &mut Context) {
         let RunningFeed { feed, sets, .. } = &mut self.running[slot];
-        let port = match &feed.sink {
-            Sink::Addresses(port) => port.as_ref(),
+        // The endpoint joins a set for each number, or the one set that is for any port.
+        let (numbers, is_for_any_port) = match &feed.sink {
+            Sink::Addresses(Some(port)) => (Some(port.resolve(endpoint.named_ports())), false),
+            Sink::Addresses(None) => (None, true),
+            Sink::OverBudget(port) => (None, endpoint.has_lost_numbers_of(port)),
             Sink::Group(group) | Sink::Isolate(group, _) => {
                 let node = endpoint.node().filter(|_| matches!(feed.sink, Sink::Isolate(_, Direction::Ingress)));
                 for port in endpoint.ports().map(Member::Port) {
@@ -197,8 +200,8 @@ impl Feeds {
                 return;
             }
         };
-        let named = port.into_iter().flat_map(|port| port.resolve(endpoint.named_ports())).map(Some);
-        for l4_port in named.chain(port.is_none().then_some(None)) {
+        let port = feed.sink.named_port();
+        for l4_port in numbers.into_iter().flatten().map(Some).chain(is_for_any_port.then_some(None)) {
             for address in endpoint.addresses() {
                 let variant = SetVariant { l4_port, family: Family::of(address) };
                 let at = sets.binary_search_by_key(&variant, |set| set.0).unwrap_or_else(|at| {
@@ -219,8 +222,11 @@ impl Feeds {
     fn update_sets(&mut self, slot: usize, context: &mut Context) {
         self.stale_sets.remove(&slot);
         let RunningFeed { feed, sets, .. } = &mut self.running[slot];
-        let Sink::Addresses(port) = &feed.sink else { return };
-        let describe = |variant| context.names.address_set(&feed.selection, port.as_ref(), variant);
+        if !feed.sink.fills_address_sets() {
+            return;
+        }
+        let port = feed.sink.named_port();
+        let describe = |variant| context.names.address_set(&feed.selection, port, variant);
         let (mut kept, mut dropped): (Vec<_>, Vec<_>) =
             sets.drain(..).partition(|(_, set)| context.desired.size(set) > 0);
         if kept.is_empty() && port.is_none() {

@@ -42,12 +42,12 @@ impl Groups {
         }
     }
 
-    /// Removes the groups of the policies that have just gone past the budget. New pods
+    /// Removes the groups and feeds of the policies that have just gone past the budget. New pods
     /// can be the cause, and would otherwise first be added to all of those policies' rows.
     pub fn remove_over_budget(&mut self, state: &State, membership: &mut Membership, stale: &mut Stale) {
         let is_over_budget = |key: &GroupKey| {
             matches!(key, GroupKey::Policy(policy) if state.budgets.over().contains_key(&policy.id()))
-                && self.compiled.get(key).is_some_and(|compiled| compiled.group.is_some())
+                && self.compiled.contains_key(key)
         };
         for key in stale.groups.extract_if(.., is_over_budget).collect::<Vec<_>>() {
             self.rebuild(key, state, membership, stale);
@@ -156,7 +156,7 @@ fn compile(key: &GroupKey, state: &State, membership: &Membership) -> Option<Gro
 fn isolating_feeds(source: &PolicyRef, state: &State) -> Vec<Feed> {
     let Some(policy) = in_force(source, state) else { return Vec::new() };
     let feed = |direction| Feed {
-        selection: policy.subject.clone(),
+        selection: state.budgets.subject_of(policy),
         sink: Sink::Isolate(state.compiler.names.isolation_group(&source.namespace, direction), direction),
     };
     Direction::BOTH.into_iter().filter(|direction| policy.governs(*direction)).map(feed).collect()

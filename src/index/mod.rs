@@ -28,7 +28,7 @@ use std::collections::BTreeMap;
 
 use crate::compile::{Compiler, Group, GroupKey, SetRef};
 use crate::northbound::{DatabaseFacts, DesiredRows, TouchedRows};
-use crate::objects::{Change, Cluster, Id, Kind, Network, Object, Policy, Problem, Stage};
+use crate::objects::{Change, Cluster, Id, Kind, Network, Object, Policy, Problem, Selection, Stage};
 
 pub use budget::Budget;
 pub use endpoint::{Endpoint, EndpointId};
@@ -166,7 +166,12 @@ impl Index {
         self.state.budgets.over()
     }
 
-    /// Those that have gone past it since the last call.
+    /// The pods that a policy governs.
+    pub fn subject_of(&self, policy: &Policy) -> Selection {
+        self.state.budgets.subject_of(policy)
+    }
+
+    /// The pods and policies that have gone past the budget since the last call.
     pub fn take_newly_over_budget(&mut self) -> Vec<(Id, Problem)> {
         self.state.budgets.take_unreported()
     }

@@ -81,6 +81,30 @@ fn a_pod_that_gives_a_port_name_many_numbers_changes_no_other_namespaces_rules()
 }
 
 #[test]
+fn a_port_name_past_the_budget_does_not_escape_a_deny_or_a_pass() {
+    let stack = Stack::new(Ovn::New);
+    let ports = json!([{"name": "dns", "containerPort": 53}]);
+    let (web, server) =
+        (pod("shop/web", "web", 10), with(pod("shop/dns", "dns", 11), "/spec/containers/0/ports", ports));
+    let heavy = heavy::pod_with_numbers_for_dns(9, 12);
+    stack.api.install_crd();
+    stack.create([&namespace("heavy", json!({})), &web, &server, &heavy]);
+    let _controller = stack.controller(&[]);
+
+    for (direction, peers) in [("ingress", "from"), ("egress", "to")] {
+        for action in ["Deny", "Pass"] {
+            let rule =
+                json!({"action": action, peers: [{"namespaces": {}}], "protocols": [{"destinationNamedPort": "dns"}]});
+            stack.api.apply(&cluster_policy("guard", "Admin", 1, json!({direction: [rule]})));
+            stack.settle();
+            assert!(!stack.allows(&web, &heavy, 1000), "{direction} {action}");
+            assert_eq!(stack.allows(&web, &server, 53), action == "Pass", "{direction} {action}");
+            assert!(stack.allows(&web, &server, 1000), "{direction} {action}");
+        }
+    }
+}
+
+#[test]
 fn rules_on_the_same_ports_do_not_crowd_out_another_namespaces() {
     let stack = Stack::new(Ovn::New);
     let pods = [pod("shop/web", "web", 10), pod("shop/db", "db", 11), pod("heavy/target", "target", 12)];

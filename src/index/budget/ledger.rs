@@ -4,13 +4,13 @@
 //! namespace, before anything is compiled. It never depends on another
 //! namespace, or one tenant could push another past its budget.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::Budget;
+use super::overlap::Overlap;
 use super::tenant::{PODS_PER_POINT, Tenant};
 use crate::compile::names_ports_by_peer;
 use crate::objects::{
@@ -28,12 +28,17 @@ const NEW_SELECTION: usize = 40;
 const REPEATED_NARROW_SELECTION: usize = 4;
 const REPEATED_BROAD_SELECTION: usize = 20;
 
+/// Isolating a pod costs far less than giving it rules, so subjects alone may overlap this many times as much.
+const SUBJECT_ALLOWANCE: usize = 5;
+
 /// The limit that a policy would take its namespace past.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Excess {
     Rules,
     Terms,
     Overlap,
+    /// Even to find the pods that it isolates would cost too much.
+    Subjects,
 }
 
 impl Excess {
@@ -41,21 +46,20 @@ impl Excess {
         let (what, name, limit) = match self {
             Self::Rules => ("too many rules", "rules", budget.rules),
             Self::Terms => ("too many ports, CIDRs and selectors", "terms", budget.terms),
-            Self::Overlap => ("too many selectors that can match the same pod", "overlap", budget.overlap),
+            Self::Overlap | Self::Subjects => {
+                ("too many selectors that can match the same pod", "overlap", budget.overlap)
+            }
         };
+        let isolated = if self == Self::Subjects { "every pod of the namespace" } else { "its pods" };
         Problem::over_budget(format!(
             "with this policy the namespace has {what} for its budget (--namespace-budget {name}={limit}), \
-             so the policy isolates its pods and allows nothing"
+             so the policy isolates {isolated} and allows nothing"
         ))
     }
 }
 
 /// A selection, and the named port that it is asked for.
 type Use<'a> = (&'a Selection, Option<&'a PortRef>);
-
-/// Hashes of the label keys that a selection pins to one value each, and of those values.
-/// Selections with the same keys and other values have no pod in common.
-type Pin = (u64, u64);
 
 /// What the policies that were admitted so far have spent.
 pub struct Ledger<'a> {
@@ -65,10 +69,10 @@ pub struct Ledger<'a> {
     rules: usize,
     terms: usize,
     stored: FxHashSet<&'a Selection>,
-    overlap_by_pin: FxHashMap<Pin, usize>,
-    /// The greatest overlap for each set of keys. One pod can be in one of each.
-    overlap_by_keys: FxHashMap<u64, usize>,
-    overlap: usize,
+    overlap: Overlap,
+    /// The `podSelector`s that isolate pods. Those of policies past the budget count too.
+    subjects: FxHashSet<&'a Selection>,
+    subject_overlap: Overlap,
 }
 
 static EVERY_POD: LazyLock<Selection> = LazyLock::new(|| Selection::all(EndpointKind::Pod));
@@ -82,14 +86,15 @@ impl<'a> Ledger<'a> {
             rules: 0,
             terms: 0,
             stored: FxHashSet::default(),
-            overlap_by_pin: FxHashMap::default(),
-            overlap_by_keys: FxHashMap::default(),
-            overlap: 0,
+            overlap: Overlap::default(),
+            subjects: FxHashSet::default(),
+            subject_overlap: Overlap::default(),
         }
     }
 
-    /// Charges a policy if it fits, and otherwise charges nothing.
+    /// Charges a policy if it fits. Otherwise only its `podSelector` is charged, since that still isolates pods.
     pub fn try_charge(&mut self, policy: &'a Policy) -> Result<(), Excess> {
+        self.try_charge_subject(&policy.subject)?;
         let rules = || Direction::BOTH.into_iter().flat_map(|direction| policy.rules(direction));
         if rules().next().is_none() {
             return Ok(());
@@ -115,36 +120,35 @@ impl<'a> Ledger<'a> {
         Ok(())
     }
 
+    fn try_charge_subject(&mut self, subject: &'a Selection) -> Result<(), Excess> {
+        if subject.labels.requirements().is_empty() || self.subjects.contains(subject) {
+            return Ok(());
+        }
+        let charge = (subject, self.discounted(subject, NEW_SELECTION));
+        let limit = self.budget.overlap.saturating_mul(SUBJECT_ALLOWANCE);
+        self.subject_overlap.try_add([charge], limit).ok_or(Excess::Subjects)?;
+        self.subjects.insert(subject);
+        Ok(())
+    }
+
     fn try_charge_overlap(&mut self, subject: &Selection, uses: Vec<Use<'a>>) -> Result<(), Excess> {
+        // Every policy has a port group of its own, so its subject is always new.
+        let mut charges = vec![(subject, self.discounted(subject, NEW_SELECTION))];
         let mut newly_stored = FxHashSet::default();
-        let weights = uses.into_iter().map(|(selection, port)| {
-            let is_new = !self.stored.contains(selection) && newly_stored.insert(selection);
+        for (selection, port) in uses {
+            if !self.stored.contains(selection) && !newly_stored.contains(selection) {
+                newly_stored.insert(selection);
+                charges.push((selection, self.discounted(selection, NEW_SELECTION)));
+                continue;
+            }
+            // Its address set exists already. What it adds is flows, for the pods that this policy governs.
             let is_narrow =
                 port.is_some() || requirements(selection).any(|(_, operator)| matches!(operator, Operator::In(_)));
-            let weight = match (is_new, is_narrow) {
-                (true, _) => NEW_SELECTION,
-                (false, true) => REPEATED_NARROW_SELECTION,
-                (false, false) => REPEATED_BROAD_SELECTION,
-            };
-            (selection, weight)
-        });
-        // Every policy has a port group of its own, so its subject is always new.
-        let (mut by_pin, mut by_keys, mut overlap) = (FxHashMap::default(), FxHashMap::default(), self.overlap);
-        for (selection, weight) in weights.chain([(subject, NEW_SELECTION)]) {
-            let pin @ (keys, _) = pin(selection);
-            let sum = by_pin.entry(pin).or_insert_with(|| self.overlap_by_pin.get(&pin).copied().unwrap_or(0));
-            *sum += self.discounted(selection, weight);
-            let most = by_keys.entry(keys).or_insert_with(|| self.overlap_by_keys.get(&keys).copied().unwrap_or(0));
-            overlap += sum.saturating_sub(*most);
-            *most = (*most).max(*sum);
-            if overlap > self.budget.overlap {
-                return Err(Excess::Overlap);
-            }
+            let weight = if is_narrow { REPEATED_NARROW_SELECTION } else { REPEATED_BROAD_SELECTION };
+            charges.push((subject, self.discounted(selection, weight)));
         }
+        self.overlap.try_add(charges, self.budget.overlap).ok_or(Excess::Overlap)?;
         self.stored.extend(newly_stored);
-        self.overlap_by_pin.extend(by_pin);
-        self.overlap_by_keys.extend(by_keys);
-        self.overlap = overlap;
         Ok(())
     }
 
@@ -206,20 +210,4 @@ fn selection_terms(selection: &Selection) -> usize {
 fn requirements(selection: &Selection) -> impl Iterator<Item = (&Name, &Operator)> {
     let both = selection.namespaces.requirements().iter().chain(selection.labels.requirements());
     both.map(|requirement| (&requirement.key, &requirement.operator))
-}
-
-/// The hash is SipHash: a tenant who could make two sets of keys collide would be charged for one.
-fn pin(selection: &Selection) -> Pin {
-    let (mut keys, mut values) = (DefaultHasher::new(), DefaultHasher::new());
-    for (side, selector) in [&selection.namespaces, &selection.labels].into_iter().enumerate() {
-        for requirement in selector.requirements() {
-            if let Operator::In(allowed) = &requirement.operator
-                && let [value] = &allowed[..]
-            {
-                (side, &requirement.key).hash(&mut keys);
-                value.hash(&mut values);
-            }
-        }
-    }
-    (keys.finish(), values.finish())
 }

@@ -2,6 +2,7 @@
 
 mod ledger;
 mod limits;
+mod overlap;
 mod tenant;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,9 +10,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::objects::{Cluster, Id, Name, NamedPort, Pod, PolicyRef, Problem};
+use crate::objects::{Cluster, Id, Name, NamedPort, Pod, Policy, PolicyRef, Problem, Selection, Selector};
 
-use ledger::Ledger;
+use ledger::{Excess, Ledger};
 pub use limits::Budget;
 use tenant::Tenant;
 
@@ -24,6 +25,8 @@ pub struct Budgets {
     /// Namespaces whose pods' named ports must be admitted again.
     stale_ports: BTreeSet<Name>,
     over: BTreeMap<Id, Problem>,
+    /// Those of `over` that isolate their whole namespace.
+    widened: BTreeSet<Id>,
     /// Those of `over` that have not been reported.
     unreported: BTreeSet<Id>,
 }
@@ -36,6 +39,7 @@ impl Budgets {
             stale_costs: BTreeSet::new(),
             stale_ports: BTreeSet::new(),
             over: BTreeMap::new(),
+            widened: BTreeSet::new(),
             unreported: BTreeSet::new(),
         }
     }
@@ -48,6 +52,16 @@ impl Budgets {
     pub fn take_unreported(&mut self) -> Vec<(Id, Problem)> {
         let ids = std::mem::take(&mut self.unreported).into_iter();
         ids.filter_map(|id| Some((id.clone(), self.over.get(&id)?.clone()))).collect()
+    }
+
+    /// The pods that a policy governs, which past the budget can be more than it selects.
+    pub fn subject_of(&self, policy: &Policy) -> Selection {
+        let subject = policy.subject.clone();
+        if self.widened.contains(&policy.source.id()) {
+            Selection { labels: Selector::default(), ..subject }
+        } else {
+            subject
+        }
     }
 
     /// The named ports that count on a pod.
@@ -80,6 +94,7 @@ impl Budgets {
     /// For an object that is gone. Another of its name is judged and reported anew.
     pub fn forget(&mut self, id: &Id) {
         self.over.remove(id);
+        self.widened.remove(id);
         self.unreported.remove(id);
     }
 
@@ -109,8 +124,11 @@ impl Budgets {
             let mut ledger = Ledger::new(&self.limits, &namespace, self.tenants.get(&namespace).unwrap_or(&no_pods));
             let excesses: Vec<_> = policies.iter().map(|(_, policy)| ledger.try_charge(policy).err()).collect();
             for ((id, policy), excess) in policies.into_iter().zip(excesses) {
-                if excess.is_some() != self.over.contains_key(id) {
+                let is_widened = excess == Some(Excess::Subjects);
+                if excess.is_some() != self.over.contains_key(id) || is_widened != self.widened.contains(id) {
                     changed.push(policy.source.clone());
+                    self.forget(id);
+                    self.widened.extend(is_widened.then(|| id.clone()));
                 }
                 self.record(id, excess.map(|excess| excess.problem(&self.limits)));
             }
@@ -124,7 +142,8 @@ impl Budgets {
         let problem = refused.map(|port| {
             Problem::over_budget(format!(
                 "the port name {:?} has too many numbers for the budget (--namespace-budget \
-                 numbers-per-pod={},numbers-per-namespace={}), so rules that use the name miss this pod's ports",
+                 numbers-per-pod={},numbers-per-namespace={}), so rules that allow the name miss \
+                 this pod, and a Deny or Pass of the name drops on all its ports",
                 port.name, self.limits.numbers_per_pod, self.limits.numbers_per_namespace
             ))
         });
@@ -140,6 +159,6 @@ impl Budgets {
 
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
-        self.tenants.len() + self.over.len() + self.unreported.len()
+        self.tenants.len() + self.over.len() + self.widened.len() + self.unreported.len()
     }
 }

@@ -1,0 +1,58 @@
+//! What the default budget admits, and what becomes of the rest. `tests/stack/tenants.rs` shows it on real OVN.
+
+mod command;
+
+use command::{assert_has, run};
+use serde_json::{Value, json};
+
+fn pod(namespace: &str, name: &str, labels: Value) -> Value {
+    let metadata = json!({"namespace": namespace, "name": name, "labels": labels});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [{"name": "c"}]}})
+}
+
+fn policy(number: usize, spec: Value) -> Value {
+    let metadata = json!({"namespace": "shop", "name": format!("p{number:04}")});
+    json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec})
+}
+
+/// Asks about port 80 of `shop/db`.
+fn explain(flags: &str, objects: impl IntoIterator<Item = Value>) -> command::Answer {
+    let pods = [pod("lab", "client", json!({})), pod("shop", "db", json!({"app": "db"}))];
+    let list: Value = pods.into_iter().chain(objects).collect();
+    run(&format!("explain -f - --from lab/client --to shop/db --port 80{flags}"), list.to_string())
+}
+
+#[test]
+fn hundreds_of_applications_with_ordinary_policies_fit_one_namespace() {
+    let everyone = |_| json!({"namespaceSelector": {}});
+    let own_team = |n: usize| {
+        let names = json!([format!("team{n}-dev"), format!("team{n}-prod")]);
+        let expression = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": names});
+        json!({"namespaceSelector": {"matchExpressions": [expression]}})
+    };
+    for peer in [&everyone as &dyn Fn(usize) -> Value, &own_team] {
+        let policies = (0..700).map(|n| {
+            let dns = json!({"to": [{"namespaceSelector": {}}], "ports": [{"port": 53, "protocol": "UDP"}]});
+            let subject = json!({"matchLabels": {"app": format!("a{n}")}});
+            policy(n, json!({"podSelector": subject, "ingress": [{"from": [peer(n)]}], "egress": [dns]}))
+        });
+        let answer = run("render -f -", policies.collect::<Value>().to_string());
+        assert_eq!((answer.status, answer.err.as_str()), (0, ""));
+    }
+}
+
+#[test]
+fn too_many_pod_selectors_isolate_the_whole_namespace_even_without_rules() {
+    let policies = |count| {
+        (0..count).map(|n| {
+            let expression = json!({"key": format!("k{n}"), "operator": "Exists"});
+            policy(n, json!({"podSelector": {"matchExpressions": [expression]}}))
+        })
+    };
+    let flags = " --namespace-budget overlap=2";
+    assert_eq!(explain(flags, policies(10)).status, 0);
+
+    let answer = explain(flags, policies(11));
+    assert_eq!(answer.status, 1);
+    assert_has(&answer.out, &["Isolated by    shop/p0010", "isolates every pod of the namespace"]);
+}
