@@ -1,33 +1,9 @@
 //! The commands that work on files alone.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
+mod command;
 
+use command::{assert_has, run};
 use serde_json::{Value, json};
-
-struct Answer {
-    status: i32,
-    out: String,
-    err: String,
-}
-
-fn run(args: &str, input: impl AsRef<[u8]>) -> Answer {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ovn-netpol"));
-    command.args(args.split(' ')).env_clear().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().unwrap();
-    // A command that refuses its flags reads nothing.
-    let _ = child.stdin.take().unwrap().write_all(input.as_ref());
-    let output = child.wait_with_output().unwrap();
-    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Answer { status: output.status.code().unwrap(), out, err }
-}
-
-#[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in:\n{text}");
-    }
-}
 
 fn policy(spec: &str) -> String {
     format!(
@@ -370,4 +346,29 @@ fn the_worked_example_in_the_docs_is_what_render_prints() {
     let example = page.split("```text\n").find(|block| block.starts_with("Port_Group")).unwrap();
     let lines: Vec<_> = example.lines().take_while(|line| *line != "```").collect();
     assert_has(&run("render -f examples/shop", "").out, &lines);
+}
+
+#[test]
+fn a_terminating_pod_is_read_and_explain_says_who_has_its_address() {
+    let pod = |name: &str, deleted: Value| {
+        let metadata = json!({"namespace": "shop", "name": name, "deletionTimestamp": deleted});
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "status": {"podIPs": [{"ip": "10.0.0.5"}]}})
+    };
+    let pods = json!([pod("old", json!("2026-01-01T00:00:00Z")), pod("new", Value::Null)]);
+    let answer = run("explain -f - --from 192.0.2.1 --to shop/old --port 80", pods.to_string());
+    assert_eq!((answer.status, answer.err.as_str()), (0, ""));
+    assert_has(&answer.out, &["shop/old names the address 10.0.0.5, but shop/new owns it"]);
+}
+
+#[test]
+fn an_admin_policy_needs_both_selectors_unless_its_kind_is_left_to_the_cni() {
+    let document = "apiVersion: policy.networking.k8s.io/v1alpha1\nkind: AdminNetworkPolicy\nmetadata: {name: a}\n\
+                    spec: {priority: 1, subject: {pods: {podSelector: {}}}}\n";
+    let refused = run("render -f -", document);
+    assert_eq!(refused.status, 2);
+    assert_has(&refused.err, &["spec.subject.pods.namespaceSelector"]);
+
+    let left_out = run("render -f - --enforce np,cnp", document);
+    assert_eq!(left_out.status, 0);
+    assert_has(&left_out.err, &["AdminNetworkPolicy is left to the CNI"]);
 }

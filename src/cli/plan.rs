@@ -9,7 +9,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::output::{Flow, Output, green, plain, red, warn};
-use super::source::{FileOptions, LiveOptions, Snapshot, leave_to_cni};
+use super::source::{FileOptions, LiveOptions, Snapshot, left_to_cni};
 use crate::analysis::{Matrix, Party, PartyKind, World, lint, summarise};
 
 #[derive(Args)]
@@ -68,8 +68,9 @@ impl Plan {
             new.set(id.clone(), None);
         }
         manifests.apply_to(&mut new);
-        let unplanned = leave_to_cni(&mut new, &settings);
-        warnings.extend(unplanned.into_iter().filter(|note| !warnings.contains(note)).collect::<Vec<_>>());
+        warnings.extend(manifests.left_out.iter().copied().map(left_to_cni));
+        warnings.sort();
+        warnings.dedup();
 
         let families = [World::families(&old), World::families(&new)].concat();
         let [before, after] = [old, new].map(|cluster| World::new(cluster, settings.clone(), facts.clone(), &families));

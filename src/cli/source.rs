@@ -11,7 +11,7 @@ use crate::index::Settings;
 use crate::kubernetes::{self, Source, kinds};
 use crate::nb_client::History;
 use crate::northbound::{DatabaseFacts, Replica};
-use crate::objects::{Cluster, Id, Object};
+use crate::objects::{Cluster, Id, Kind, Object};
 
 pub struct Snapshot {
     pub cluster: Cluster,
@@ -31,17 +31,18 @@ pub struct FileOptions {
 
 impl FileOptions {
     pub fn read(&self, paths: &[PathBuf], rows: &RowOptions) -> anyhow::Result<Manifests> {
-        let manifests = files::read(paths, &*rows.settings().cni, &self.default_namespace)?;
+        let settings = rows.settings();
+        let manifests = files::read(paths, &settings.kinds, &*settings.cni, &self.default_namespace)?;
         warn(&manifests.warnings);
         Ok(manifests)
     }
 
     pub fn snapshot(&self, paths: &[PathBuf], rows: &RowOptions) -> anyhow::Result<Snapshot> {
         let mut cluster = Cluster::default();
-        self.read(paths, rows)?.apply_to(&mut cluster);
-        let settings = rows.settings();
-        let notes = leave_to_cni(&mut cluster, &settings);
-        Ok(Snapshot { cluster, settings, facts: DatabaseFacts::default(), replica: None, notes })
+        let manifests = self.read(paths, rows)?;
+        manifests.apply_to(&mut cluster);
+        let notes = manifests.left_out.into_iter().map(left_to_cni).collect();
+        Ok(Snapshot { cluster, settings: rows.settings(), facts: DatabaseFacts::default(), replica: None, notes })
     }
 }
 
@@ -70,16 +71,15 @@ impl LiveOptions {
         };
         let lists = futures::future::try_join_all(sources.iter().map(|source| list(source, &settings)));
         let (lists, replica) = futures::try_join!(lists, replica)?;
-        let (mut cluster, mut unread) = (Cluster::default(), Vec::new());
+        let (mut cluster, mut notes) = (Cluster::default(), Vec::new());
         for list in lists {
             match list {
                 List::Read(objects) => cluster.extend(objects),
-                List::Unread(note) => unread.push(note),
+                List::Unread(note) => notes.push(note),
             }
         }
         cluster.extend(replica.iter().flat_map(|replica| replica.topology.objects()));
         let facts = replica.as_ref().map(Replica::facts).cloned().unwrap_or_default();
-        let notes = [unread, leave_to_cni(&mut cluster, &settings)].concat();
         Ok(Snapshot { cluster, settings, facts, replica, notes })
     }
 }
@@ -93,7 +93,8 @@ enum List {
 async fn list(source: &Source, settings: &Settings) -> anyhow::Result<List> {
     let kind = source.descriptor.kind;
     match source.list().await {
-        Ok(list) => Ok(List::Read(list.objects)),
+        Ok(list) if list.objects.is_empty() || settings.kinds.contains(&kind) => Ok(List::Read(list.objects)),
+        Ok(_) => Ok(List::Unread(left_to_cni(kind))),
         Err(_) if !settings.kinds.contains(&kind) => {
             Ok(List::Unread(format!("{kind} is left to the CNI and cannot be listed, so this answer leaves it out.")))
         }
@@ -104,20 +105,9 @@ async fn list(source: &Source, settings: &Settings) -> anyhow::Result<List> {
     }
 }
 
-/// Removes the policies of the kinds that `--enforce` leaves out. Returns a note for each such kind that had any.
-pub fn leave_to_cni(cluster: &mut Cluster, settings: &Settings) -> Vec<String> {
-    let mut notes = Vec::new();
-    for kind in kinds::all().map(|descriptor| descriptor.kind).filter(|kind| !settings.kinds.contains(kind)) {
-        let ids: Vec<_> = cluster.of_kind(kind).map(|(id, _)| id.clone()).collect();
-        if !ids.is_empty() {
-            notes.push(format!(
-                "{kind} is left to the CNI by --enforce, so this answer ignores the policies of that kind ({} in all).",
-                ids.len()
-            ));
-        }
-        ids.into_iter().for_each(|id| drop(cluster.set(id, None)));
-    }
-    notes
+/// The note for a kind that `--enforce` leaves out, and of which there are policies.
+pub fn left_to_cni(kind: Kind) -> String {
+    format!("{kind} is left to the CNI by --enforce, so this answer ignores the policies of that kind.")
 }
 
 #[derive(Args)]

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use futures::future::OptionFuture;
 use tokio::sync::mpsc::Receiver;
+use tokio::sync::oneshot;
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
 
 use super::input::{INPUT_BACKLOG, Input, Outbox};
@@ -28,11 +29,18 @@ pub struct Driver<'a> {
     leadership: Option<Leadership<'a>>,
     telemetry: Telemetry,
     rivals: Rivals,
+    /// Told when this controller, as the writer, has first brought the database up to date.
+    first_sync: Option<oneshot::Sender<()>>,
 }
 
 impl<'a> Driver<'a> {
-    pub fn new(engine: Engine, leadership: Option<Leadership<'a>>, telemetry: Telemetry) -> Self {
-        Self { engine, outbox: None, leadership, telemetry, rivals: Rivals::new() }
+    pub fn new(
+        engine: Engine,
+        leadership: Option<Leadership<'a>>,
+        telemetry: Telemetry,
+        first_sync: oneshot::Sender<()>,
+    ) -> Self {
+        Self { engine, outbox: None, leadership, telemetry, rivals: Rivals::new(), first_sync: Some(first_sync) }
     }
 
     pub async fn run(mut self, mut inbox: Receiver<Input>) -> anyhow::Result<Infallible> {
@@ -53,6 +61,9 @@ impl<'a> Driver<'a> {
                 self.handle(input, started);
             }
             self.write();
+            if let Some(first_sync) = self.first_sync.take_if(|_| self.engine.is_synced()) {
+                let _ = first_sync.send(());
+            }
             let reports = self.engine.take_reports();
             if reports.iter().any(|report| matches!(report, Report::Contested(_))) {
                 self.send(IDENTITY_ROW, self.rivals.announce());

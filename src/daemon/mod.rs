@@ -26,10 +26,12 @@ use futures::future::{FutureExt, LocalBoxFuture};
 use futures::stream::{FuturesUnordered, StreamExt};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::index::Settings;
-use crate::kubernetes::{Candidate, LeaseOptions, Role, Source, publish_events, publish_statuses};
+use crate::kubernetes::{
+    Candidate, LeaseOptions, Role, Source, kinds, publish_events, publish_statuses, withdraw_statuses,
+};
 use crate::nb_client::Database;
 use crate::objects::Name;
 use crate::reconcile::Engine;
@@ -79,14 +81,23 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let leadership = lease.is_some().then(|| Leadership::new(role_inbox, &candidate));
     let candidacy = lease.map(|lease| Candidacy { cluster, lease, candidate: candidate.clone(), role });
     let liveness = Liveness::start(listener.into_std()?, metrics.clone(), heartbeat.clone(), candidacy)?;
-    let telemetry = Telemetry::new(metrics, heartbeat, notices, statuses, node, &settings.kinds);
+    let telemetry = Telemetry::new(metrics, heartbeat, notices, statuses, node.clone(), &settings.kinds);
 
     let mut tasks = FuturesUnordered::<LocalBoxFuture<anyhow::Result<Infallible>>>::new();
     for source in Source::each(&client, &settings.kinds, &settings.cni) {
         tasks.push(source.follow(inputs.clone()).boxed_local());
     }
+    let (first_sync, synced) = oneshot::channel();
+    let policy_kinds = kinds::POLICIES.iter().map(|descriptor| descriptor.kind);
+    let left_out: Vec<_> =
+        policy_kinds.filter(|kind| !kind.is_namespaced() && !settings.kinds.contains(kind)).collect();
+    tasks.push(withdraw_after(synced, Source::each(&client, &left_out, &settings.cni), node).boxed_local());
     tasks.push(database::run(database, settings.strict_admission, inputs).boxed_local());
-    tasks.push(Driver::new(Engine::new(settings, transaction_size), leadership, telemetry).run(inbox).boxed_local());
+    tasks.push(
+        Driver::new(Engine::new(settings, transaction_size), leadership, telemetry, first_sync)
+            .run(inbox)
+            .boxed_local(),
+    );
     tasks.push(publish_events(client.clone(), notice_inbox).boxed_local());
     tasks.push(publish_statuses(client, status_inbox).boxed_local());
 
@@ -98,6 +109,20 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     drop(tasks);
     liveness.stop().await;
     outcome.inspect(|()| tracing::info!("stopped; the rules stay in place"))
+}
+
+/// Once the rows of the kinds that `--enforce` leaves out are gone, their statuses must not say `Enforced`.
+async fn withdraw_after(
+    synced: oneshot::Receiver<()>,
+    sources: Vec<Source>,
+    node: Option<Name>,
+) -> anyhow::Result<Infallible> {
+    if synced.await.is_ok() {
+        for source in &sources {
+            withdraw_statuses(source, node.as_deref()).await;
+        }
+    }
+    std::future::pending().await
 }
 
 /// Makes a panic in any task or thread end the process, so that no controller

@@ -14,6 +14,8 @@ pub struct Manifests {
     pub(super) objects: BTreeMap<Id, Option<Object>>,
     /// The pods that each workload would make.
     pub(super) templates: BTreeMap<Workload, Vec<(Name, Arc<Pod>)>>,
+    /// The kinds of which the files have objects that were not read.
+    pub left_out: BTreeSet<Kind>,
     pub warnings: Vec<String>,
 }
 

@@ -12,9 +12,9 @@ use crate::cni::Cni;
 use crate::kubernetes::kinds::{Decoded, POD};
 use crate::objects::{Kind, Name, Object, Pod, is_dns_label, is_dns_subdomain};
 
-/// `namespace` is for the objects that name none.
-pub fn read(paths: &[PathBuf], cni: &dyn Cni, namespace: &str) -> anyhow::Result<Manifests> {
-    let mut reader = Reader { cni, namespace, manifests: Manifests::default() };
+/// Reads the objects of these `kinds`. `namespace` is for those that name none.
+pub fn read(paths: &[PathBuf], kinds: &[Kind], cni: &dyn Cni, namespace: &str) -> anyhow::Result<Manifests> {
+    let mut reader = Reader { kinds, cni, namespace, manifests: Manifests::default() };
     for path in paths {
         for file in documents::files(path)? {
             let name = if file == *"-" { "standard input".to_owned() } else { file.display().to_string() };
@@ -32,6 +32,7 @@ pub fn read(paths: &[PathBuf], cni: &dyn Cni, namespace: &str) -> anyhow::Result
 }
 
 struct Reader<'a> {
+    kinds: &'a [Kind],
     cni: &'a dyn Cni,
     namespace: &'a str,
     manifests: Manifests,
@@ -85,7 +86,11 @@ impl Reader<'_> {
         let group = api.split_once('/').map_or("", |(group, _)| group);
         let template = workloads::template_path(group, kind);
         let descriptor = match template.map_or_else(|| classify(&document, api, kind), |_| Ok(Class::Read(&POD)))? {
-            Class::Read(descriptor) => descriptor,
+            Class::Read(descriptor) if self.kinds.contains(&descriptor.kind) => descriptor,
+            Class::Read(descriptor) => {
+                self.manifests.left_out.insert(descriptor.kind);
+                return Ok(());
+            }
             Class::Unrelated => return Ok(()),
             Class::Skipped(reason) => {
                 self.manifests.warnings.push(format!("{origin}: skipped, since {reason}"));

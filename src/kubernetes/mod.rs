@@ -22,7 +22,7 @@ pub use conditions::{Reporter, StatusUpdate};
 pub use events::{Notice, publish_events};
 pub use lease::{Candidate, Election, LeaseOptions, Role};
 pub use list::Source;
-pub use status::publish_statuses;
+pub use status::{publish_statuses, withdraw_statuses};
 pub use watch::WatchEvent;
 
 const NAME: &str = "ovn-netpol";

@@ -10,10 +10,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::conditions::{StatusUpdate, Urgency};
-use super::{NAME, RequestError, request};
+use super::{NAME, RequestError, Source, request};
 use crate::backoff::Backoff;
 use crate::kubernetes::kinds::describe;
-use crate::objects::Id;
+use crate::objects::{Id, Status};
 
 /// The least time between two writes that only tidy a policy's status.
 const TIDYING_PAUSE: Duration = Duration::from_secs(600);
@@ -44,7 +44,7 @@ pub async fn publish_statuses(
             if due > now {
                 wake = wake.min(due);
             } else if !sent.contains(&update) && wanted.borrow().contains(&update) {
-                match write(&client, &update).await {
+                match write(&client, &update.policy, patch(&update)).await {
                     Ok(()) if update.urgency == Urgency::Tidying => drop(tidied.insert(update.policy.clone(), now)),
                     // The policy is gone or has changed, and the watch will show how.
                     Ok(()) | Err(RequestError { code: 404 | 409, .. }) => {}
@@ -73,13 +73,27 @@ pub async fn publish_statuses(
     }
 }
 
-async fn write(client: &kube::Client, update: &StatusUpdate) -> Result<(), RequestError> {
-    let Some(descriptor) = describe(update.policy.kind) else { return Ok(()) };
-    let path =
-        format!("{}/{}/{}/status?fieldManager={NAME}", descriptor.api_path(), descriptor.plural, update.policy.name);
+/// Removes this controller's condition from each policy of a kind that it does not enforce. It tries
+/// only once, since the CRD or the rights may be missing, and then there is no condition either.
+pub async fn withdraw_statuses(source: &Source, node: Option<&str>) {
+    let Ok(list) = source.list().await else { return };
+    for (id, object) in &list.objects {
+        let Some(status) = object.as_policy().and_then(|policy| policy.status.as_ref()) else { continue };
+        let Some((index, _)) = status.ours.iter().find(|(_, condition)| condition.node() == node) else { continue };
+        let path = format!("/status/conditions/{index}");
+        let removal = vec![require_version(status), json!({"op": "remove", "path": path})];
+        if let Err(error) = write(&source.client, id, removal).await {
+            tracing::warn!(policy = %id, %error, "this policy is not enforced, but its status may still say that it is");
+        }
+    }
+}
+
+async fn write(client: &kube::Client, policy: &Id, patch: Vec<Value>) -> Result<(), RequestError> {
+    let Some(descriptor) = describe(policy.kind) else { return Ok(()) };
+    let path = format!("{}/{}/{}/status?fieldManager={NAME}", descriptor.api_path(), descriptor.plural, policy.name);
     let patch = http::Request::patch(path)
         .header(http::header::CONTENT_TYPE, "application/json-patch+json")
-        .body(Value::from(patch(update)).to_string().into_bytes());
+        .body(Value::from(patch).to_string().into_bytes());
     let call = async { client.request_text(patch.map_err(kube::Error::HttpError)?).await };
     request("patch", &format!("{}/status", descriptor.plural), call).await.map(drop)
 }
@@ -96,8 +110,11 @@ fn patch(StatusUpdate { status, condition, remove, .. }: &StatusUpdate) -> Vec<V
         None if status.length > 0 => json!({"op": "add", "path": "/status/conditions/-", "value": condition}),
         None => json!({"op": "add", "path": "/status", "value": {"conditions": [condition]}}),
     };
-    let version = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": status.resource_version});
     let removals =
         remove.iter().rev().map(|index| json!({"op": "remove", "path": format!("/status/conditions/{index}")}));
-    [version, write].into_iter().chain(removals).collect()
+    [require_version(status), write].into_iter().chain(removals).collect()
+}
+
+fn require_version(status: &Status) -> Value {
+    json!({"op": "replace", "path": "/metadata/resourceVersion", "value": status.resource_version})
 }

@@ -175,8 +175,8 @@ impl<T: From<WatchEvent>> Watcher<T> {
                 Some(advice) => {
                     self.send(WatchEvent::Forbidden(self.source.descriptor.kind)).await?;
                     self.backoff.warn_once(&anyhow!(
-                        "{advice}, or leave the kind out of --enforce. Until then it is not enforced, \
-                         and if the database already has rows of that kind, a restarted controller writes nothing"
+                        "{advice}, or leave the kind out of --enforce. Until then, any rows of that kind stay \
+                         as they are, and no new policy or pod gets any"
                     ));
                 }
                 None => self.backoff.warn_once(&error),

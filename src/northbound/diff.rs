@@ -58,7 +58,7 @@ pub fn compare<'a>(
         (Some(shape), Some(stored)) => (shape, stored),
         (Some(shape), None) => return touched.shape.then_some(Difference::Missing(shape)),
         (None, None) => return None,
-        (None, Some(stored)) if stored.is_bookkeeping() => {
+        (None, Some(stored)) if stored.is_bookkeeping() || replica.is_frozen(stored) => {
             return None;
         }
         (None, Some(stored)) => {

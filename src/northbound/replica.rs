@@ -8,12 +8,12 @@ use internment::ArcIntern;
 use rustc_hash::{FxHashMap, FxHashSet};
 use uuid::Uuid;
 
-use super::TouchedRows;
 use super::columns::{patch, read_acl_column, toggle};
 use super::rows::{Acl, FENCE, Member, PREFIX, Pairs, RowId, SIGNATURE, Table, key};
 use super::topology::Topology;
+use super::{Owner, TouchedRows};
 use crate::cni::Cni;
-use crate::objects::{Change, Name};
+use crate::objects::{Change, Kind, Name};
 use crate::ovsdb::protocol::{Columns, Datum, for_each_row};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +86,7 @@ pub struct Replica {
     /// How many of our ACLs name each set and meter.
     named: FxHashMap<RowId, usize>,
     foreign: FxHashMap<Uuid, RowId>,
+    frozen: BTreeSet<Kind>,
 }
 
 impl Replica {
@@ -100,7 +101,17 @@ impl Replica {
             parents: BTreeSet::new(),
             named: FxHashMap::default(),
             foreign: FxHashMap::default(),
+            frozen: BTreeSet::new(),
         }
+    }
+
+    /// Keeps the rows of these kinds from being deleted, since we cannot see which of them are still wanted.
+    pub fn freeze(&mut self, kinds: BTreeSet<Kind>) {
+        self.frozen = kinds;
+    }
+
+    pub fn is_frozen(&self, row: &StoredRow) -> bool {
+        self.frozen.iter().any(|kind| Owner::of(&row.external_ids).is_some_and(|owner| owner.is_of_kind(*kind)))
     }
 
     pub fn row(&self, id: &RowId) -> Option<&StoredRow> {

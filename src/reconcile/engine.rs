@@ -69,6 +69,10 @@ impl Engine {
 
     /// Takes in a whole list. What it lacks has been deleted.
     pub fn relist(&mut self, kinds: &[Kind], objects: Vec<(Id, Object)>, now: Instant) {
+        if kinds.iter().any(|kind| self.barrier.forbidden().contains(kind)) {
+            // The rows of that kind have never been compared, so the next writer must resync.
+            self.stop_writing();
+        }
         let applied = kinds.iter().flat_map(|kind| self.index.cluster().of_kind(*kind)).map(|(id, _)| id);
         let waiting = self.writer.iter().flat_map(|writer| writer.queue().changes()).map(|(id, _)| id);
         let mut gone: BTreeSet<_> = applied.chain(waiting.filter(|id| kinds.contains(&id.kind))).collect();
@@ -83,7 +87,7 @@ impl Engine {
         kinds.iter().for_each(|kind| self.barrier.note_list(*kind));
     }
 
-    /// Goes on without the list of a kind, provided that the database has no rows of that kind.
+    /// Goes on without the list of a kind. Any rows of that kind stay as they are.
     pub fn note_forbidden_kind(&mut self, kind: Kind) {
         self.barrier.note_forbidden(kind);
     }
@@ -123,9 +127,6 @@ impl Engine {
 
     /// The next transaction to send, and the id to `finish` it by.
     pub fn next_transaction(&mut self, now: Instant) -> Option<(u64, Vec<Operation>)> {
-        if self.writer.is_none() {
-            self.barrier.check_for_forbidden_rows(self.replica.as_ref());
-        }
         if !self.is_warm() || !self.leading {
             return None;
         }
@@ -163,7 +164,8 @@ impl Engine {
 
     fn resync(&mut self) {
         self.stop_writing();
-        let Some(replica) = &self.replica else { return };
+        let Some(replica) = &mut self.replica else { return };
+        replica.freeze(self.barrier.forbidden().clone());
         if replica.facts() != self.index.database() {
             self.index = Index::new(self.index.settings().clone(), replica.facts().clone(), self.index.cluster());
         }

@@ -336,23 +336,24 @@ fn a_policy_created_and_deleted_within_one_batch_stays_deleted() {
 }
 
 #[test]
-fn a_kind_that_may_not_be_listed_stops_the_writing_only_if_it_has_rows() {
+fn a_kind_that_may_not_be_listed_keeps_its_rows_and_delays_no_other() {
     let rule = json!({"action": "Deny", "from": [{"namespaces": {}}]});
     let spec = json!({"priority": 1, "subject": {"namespaces": {}}, "ingress": [rule]});
-    for (existing, is_ready) in
-        [(None, true), (Some(object(ADMIN_NETWORK_POLICY, "guard", json!({"spec": spec}))), false)]
-    {
-        let mut sim = shop_with(existing);
-        let before = sim.picture();
-        sim.crash();
-        sim.connect();
-        watched().into_iter().filter(|kind| *kind != ADMIN_NETWORK_POLICY).for_each(|kind| sim.list(kind));
-        sim.leader.engine.note_forbidden_kind(ADMIN_NETWORK_POLICY);
-        sim.flush();
-        assert_eq!(sim.leader.engine.is_synced(), is_ready);
-        assert_eq!(sim.picture(), before);
-        sim.converge();
-    }
+    let mut sim = shop_with([object(ADMIN_NETWORK_POLICY, "guard", json!({"spec": spec}))]);
+    let before = sim.picture();
+    sim.crash();
+    sim.connect();
+    watched().into_iter().filter(|kind| *kind != ADMIN_NETWORK_POLICY).for_each(|kind| sim.list(kind));
+    sim.leader.engine.note_forbidden_kind(ADMIN_NETWORK_POLICY);
+    sim.flush();
+    assert!(sim.leader.engine.is_synced());
+    assert_eq!(sim.picture(), before);
+
+    // Once it can be listed, what was deleted meanwhile goes.
+    sim.change(gone(ADMIN_NETWORK_POLICY, "guard"));
+    sim.list(ADMIN_NETWORK_POLICY);
+    sim.flush();
+    assert_eq!(sim.picture(), shop_with([]).picture());
 }
 
 #[test]

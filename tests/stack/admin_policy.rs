@@ -106,18 +106,18 @@ fn only_the_chosen_kinds_are_enforced_and_commands_name_the_others() {
     stack.api.install_crd();
     stack.api.install_admin_crds();
     let ours = cluster_policy("ours", "Admin", 1, json!({"ingress": [rule("Deny", 80)]}));
-    stack.create([
-        &ours,
-        &admin_policy("theirs", 1, json!({"ingress": [rule("Deny", 81)]})),
-        &deny("shop/deny", &["Egress"]),
-    ]);
-    stack.controller(&[]).stop();
+    let theirs = admin_policy("theirs", 1, json!({"ingress": [rule("Deny", 81)]}));
+    stack.create([&ours, &theirs, &deny("shop/deny", &["Egress"])]);
+    let controller = stack.controller(&[]);
+    assert_eq!(condition(&stack, &theirs)["status"], "True");
+    controller.stop();
     assert!(!stack.allows(&web, &db, 82));
 
     stack.flags = vec!["--enforce=ClusterNetworkPolicy"];
     let controller = stack.controller(&[]);
     assert_eq!([80, 81, 82].map(|port| stack.allows(&web, &db, port)), [false, true, true]);
     assert!(!controller.metrics().contains("AdminNetworkPolicy"));
+    wait_until("its condition is gone", || stack.api.get(&api::path(&theirs))["status"]["conditions"] == json!([]));
 
     let file = stack.site.write("ours.json", ours.to_string());
     let explain = ["explain", "--from", "shop/web", "--to", "shop/db", "--port", "81"];
@@ -159,4 +159,13 @@ fn under_the_released_rbac_it_enforces_what_it_did_and_names_the_missing_verbs()
     stack.site.shell("kubectl create clusterrolebinding new --clusterrole=cluster-admin --serviceaccount=default:old");
     stack.settle();
     assert!(!stack.allows(&web, &db, 80));
+
+    // If the rights are taken away again, the rows of that kind stay, and the other kinds are still enforced.
+    controller.stop();
+    stack.site.shell("kubectl delete clusterrolebinding new");
+    let other = pod("shop/other", "db", 12);
+    stack.create([&other]);
+    let _restarted = stack.controller(&["--kubeconfig=old"]);
+    assert!(!stack.allows(&web, &db, 80));
+    assert_eq!([80, 81].map(|port| stack.allows(&web, &other, port)), [true, false]);
 }

@@ -64,7 +64,7 @@ impl<S: ClusterPolicySpec> ClusterPolicy<S> {
         problems.add_unknown_fields(&unknown_outside_rules, effect);
         let place = spec.known.place(&metadata.name, &mut problems);
         let (subject, ingress, egress) = spec.known.parts();
-        let subject = subject.convert("spec.subject", &mut problems);
+        let subject = subject.convert("spec.subject", &S::DIALECT, &mut problems);
 
         let mut read = |field: String, convert: &dyn Fn(RuleReader) -> Rule| {
             let unknown_fields = spec.unknown_in(&field);

@@ -12,12 +12,14 @@ pub struct Dialect {
     /// Whether a rule may list its ports in `protocols`. It always may in `ports`.
     pub has_protocols: bool,
     pub has_domain_names: bool,
+    /// Whether `pods` may leave out its `namespaceSelector`, and then means every namespace.
+    pub has_optional_namespace_selector: bool,
     pub max_rules: usize,
 }
 
 api_type! {
     struct Subject { namespaces: Option<LabelSelector>, pods: Option<Pods> }
-    struct Pods { namespace_selector: LabelSelector, pod_selector: Option<LabelSelector> }
+    struct Pods { namespace_selector: Option<LabelSelector>, pod_selector: Option<LabelSelector> }
     struct IngressRule { name: Option<String>, action: String, from: Vec<Subject>, protocols: Option<Vec<ProtocolSpec>>, ports: Option<Vec<PortSpec>> }
     struct EgressRule { name: Option<String>, action: String, to: Vec<EgressPeer>, protocols: Option<Vec<ProtocolSpec>>, ports: Option<Vec<PortSpec>> }
     struct EgressPeer {
@@ -41,7 +43,7 @@ pub struct RuleReader<'a> {
 impl RuleReader<'_> {
     pub fn ingress(mut self, rule: &IngressRule) -> Rule {
         let peers = every(&format!("{}.from", self.field), &rule.from, self.problems, |field, peer, problems| {
-            Some(vec![Peer::Selected(peer.convert(field, problems)?)])
+            Some(vec![Peer::Selected(peer.convert(field, self.dialect, problems)?)])
         });
         let ports = self.ports(&rule.protocols, &rule.ports);
         self.finish(&rule.name, &rule.action, peers.zip(ports))
@@ -114,8 +116,8 @@ fn every<T, U>(
 }
 
 impl Subject {
-    pub fn convert(&self, field: &str, problems: &mut Problems) -> Option<Selection> {
-        pods(field, &self.namespaces, &self.pods, problems)
+    pub fn convert(&self, field: &str, dialect: &Dialect, problems: &mut Problems) -> Option<Selection> {
+        pods(field, &self.namespaces, &self.pods, dialect, problems)
     }
 }
 
@@ -123,14 +125,21 @@ fn pods(
     field: &str,
     namespaces: &Option<LabelSelector>,
     pods: &Option<Pods>,
+    dialect: &Dialect,
     problems: &mut Problems,
 ) -> Option<Selection> {
     match (namespaces, pods) {
         (Some(namespaces), None) => {
             Some(Selection::pods(namespaces.convert(&format!("{field}.namespaces"), problems)?, Selector::default()))
         }
+        (None, Some(Pods { namespace_selector: None, .. })) if !dialect.has_optional_namespace_selector => {
+            problems.invalid(&format!("{field}.pods.namespaceSelector"), "a namespaceSelector is required")
+        }
         (None, Some(Pods { namespace_selector, pod_selector: Some(pod_selector) })) => Some(Selection::pods(
-            namespace_selector.convert(&format!("{field}.pods.namespaceSelector"), problems)?,
+            namespace_selector
+                .as_ref()
+                .unwrap_or(&LabelSelector::default())
+                .convert(&format!("{field}.pods.namespaceSelector"), problems)?,
             pod_selector.convert(&format!("{field}.pods.podSelector"), problems)?,
         )),
         (None, Some(_)) => problems.invalid(&format!("{field}.pods.podSelector"), "a podSelector is required"),
@@ -143,7 +152,7 @@ impl EgressPeer {
         let selects_pods = self.namespaces.is_some() || self.pods.is_some();
         match (selects_pods, &self.nodes, &self.networks, &self.domain_names) {
             (true, None, None, None) => {
-                Some(vec![Peer::Selected(pods(field, &self.namespaces, &self.pods, problems)?)])
+                Some(vec![Peer::Selected(pods(field, &self.namespaces, &self.pods, dialect, problems)?)])
             }
             (false, Some(nodes), None, None) => {
                 let labels = nodes.convert(&format!("{field}.nodes"), problems)?;

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::Problems;
 use crate::cni::Annotations;
@@ -19,7 +18,7 @@ pub struct Metadata {
     pub resource_version: Name,
     pub generation: i64,
     pub creation_timestamp: Option<Name>,
-    pub deletion_timestamp: Option<IgnoredAny>,
+    pub deletion_timestamp: Option<Name>,
     pub labels: BTreeMap<Name, Name>,
     pub annotations: Annotations,
     pub owner_references: Vec<Owner>,

@@ -28,6 +28,7 @@ impl ClusterPolicySpec for Spec {
         actions: &[("Allow", Action::Allow), ("Deny", Action::Deny), ("Pass", Action::Pass)],
         has_protocols: false,
         has_domain_names: true,
+        has_optional_namespace_selector: false,
         max_rules: 100,
     };
 

@@ -28,6 +28,7 @@ impl ClusterPolicySpec for Spec {
         actions: &[("Allow", Action::Allow), ("Deny", Action::Deny)],
         has_protocols: false,
         has_domain_names: false,
+        has_optional_namespace_selector: false,
         max_rules: 100,
     };
 

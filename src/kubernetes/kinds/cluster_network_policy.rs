@@ -28,6 +28,7 @@ impl ClusterPolicySpec for Spec {
         actions: &[("Accept", Action::Allow), ("Deny", Action::Deny), ("Pass", Action::Pass)],
         has_protocols: true,
         has_domain_names: true,
+        has_optional_namespace_selector: true,
         max_rules: 25,
     };
 
