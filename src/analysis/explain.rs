@@ -8,8 +8,9 @@ use anyhow::{Context, bail, ensure};
 use serde::Serialize;
 use uuid::Uuid;
 
+use super::evaluate::matching;
 use super::summarise;
-use super::world::{ASSUMPTION, End, World, is_placeholder, matching};
+use super::world::{ASSUMPTION, End, World, is_placeholder};
 use crate::compile::Purpose;
 use crate::index::{Endpoint, EndpointId};
 use crate::northbound::rows::{Acl, Member, RowId};

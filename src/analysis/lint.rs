@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::world::{ASSUMPTION, World, allowed, is_placeholder};
+use super::evaluate::allowed;
+use super::world::{ASSUMPTION, World, is_placeholder};
 use crate::index::{Endpoint, EndpointId};
 use crate::objects::{
     Cluster, Direction, EndpointKind, Family, Id, Kind, L4Port, Labels, NAMESPACE_LABEL, Name, NamedPort, Namespace,

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use super::evaluate::allowed;
 use super::parties::{Party, PartyKind, parties};
-use super::world::{End, World, allowed};
+use super::world::{End, World};
 use crate::compile::{Expr, Purpose, SetRef, Side};
 use crate::objects::{Direction, Family, Name, PortSet};
 

@@ -1,6 +1,7 @@
 //! Answers questions by evaluating the ACLs that the controller would write.
 //! The ACLs of other owners are not considered.
 
+mod evaluate;
 mod explain;
 mod lint;
 mod matrix;

@@ -1,4 +1,4 @@
-//! A cluster in which every pod has a port and an address, and the verdicts of its ACLs.
+//! A cluster in which every pod has a port and an address, with the ACLs that govern each.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -9,13 +9,11 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
-use crate::compile::{AclSpec, Expr, Group, Purpose, SetRef, Side};
+use crate::compile::{AclSpec, Group, Purpose, SetRef};
 use crate::index::{Endpoint, EndpointId, Index, Settings};
 use crate::northbound::DatabaseFacts;
 use crate::northbound::rows::Member;
-use crate::objects::{
-    Action, Block, Cluster, Direction, Family, Id, Kind, Name, Object, Policy, Port, PortSet, Stage, nth_address,
-};
+use crate::objects::{Block, Cluster, Direction, Family, Id, Kind, Name, Object, Policy, Port, nth_address};
 
 /// Reserved ranges, from which a pod that has no address yet borrows one.
 const PLACEHOLDERS: [IpNet; 2] = [
@@ -122,58 +120,8 @@ impl World {
         acls.sort_by_key(|(_, acl)| (acl.stage, Reverse(acl.priority)));
         acls
     }
-}
 
-/// The new connections that get through. `None` stands for an end that no ACL names.
-pub fn allowed(acls: &[Entry], family: Family, from: Option<End>, to: Option<End>) -> PortSet {
-    let (mut allowed, mut undecided) = (PortSet::default(), PortSet::all());
-    for stage in [Stage::Admin, Stage::Namespace, Stage::Baseline] {
-        let mut passed = PortSet::default();
-        for (_, acl) in acls.iter().filter(|(_, acl)| acl.stage == stage) {
-            let matched = matching(&acl.when, family, from, to);
-            if matched.is_empty() {
-                continue;
-            }
-            let decided = matched.intersection(&undecided);
-            undecided = undecided.difference(&decided);
-            match acl.action {
-                Action::Allow => allowed = allowed.union(&decided),
-                Action::Pass => passed = passed.union(&decided),
-                Action::Deny => {}
-            }
-        }
-        undecided = undecided.union(&passed);
-    }
-    allowed.union(&undecided)
-}
-
-/// The traffic between two ends that a match takes.
-pub fn matching(expr: &Expr<SetRef>, family: Family, from: Option<End>, to: Option<End>) -> PortSet {
-    let holds =
-        |side: &Side, test: &dyn Fn(End) -> bool| if *side == Side::Source { from } else { to }.is_some_and(test);
-    let everything = match expr {
-        Expr::All(terms) => {
-            let mut terms = terms.iter().map(|term| matching(term, family, from, to));
-            return terms
-                .try_fold(PortSet::all(), |all, term| (!term.is_empty()).then(|| all.intersection(&term)))
-                .unwrap_or_default();
-        }
-        Expr::Any(terms) => {
-            return terms.iter().map(|term| matching(term, family, from, to)).collect();
-        }
-        Expr::Ports(_, ports) => return ports.clone(),
-        Expr::Ip => true,
-        Expr::InGroup(side, group) => holds(side, &|end| end.groups.binary_search(group).is_ok()),
-        Expr::Among(side, set) => holds(side, &|end| end.sets.binary_search(&set.name).is_ok()),
-        Expr::Nets(_, of, nets) if nets.iter().any(|net| net.prefix_len() == 0) => *of == family,
-        Expr::Nets(side, _, nets) => holds(side, &|end| nets.iter().any(|net| net.contains(&end.address))),
-        Expr::Special(_) => false,
-    };
-    if everything { PortSet::all() } else { PortSet::default() }
-}
-
-impl World {
-    /// Those of the pods. With none to go by, IPv4 and those of the policies' blocks.
+    /// The address families of the pods. With none to go by, IPv4 and those of the policies' blocks.
     pub fn families(cluster: &Cluster) -> Vec<Family> {
         let mut families: BTreeSet<_> =
             cluster.pods().flat_map(|(_, pod)| &pod.addresses).copied().map(Family::of).collect();

@@ -6,7 +6,8 @@ use std::io::{self, Write};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
-use super::output::{Flow, bold, json, plain, print, warn};
+use super::connection_line::ConnectionLine;
+use super::output::{bold, json, plain, print, warn};
 use super::source::{Snapshot, SourceOptions};
 use crate::analysis::{self, Party, World};
 use crate::kubernetes::fields::parse_selector;
@@ -46,7 +47,7 @@ enum Format {
 struct Answer<'a> {
     #[serde(serialize_with = "values")]
     parties: BTreeMap<usize, &'a Party>,
-    connections: Vec<Flow<'a>>,
+    connections: Vec<ConnectionLine<'a>>,
 }
 
 fn values<S: serde::Serializer>(parties: &BTreeMap<usize, &Party>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -72,7 +73,7 @@ impl Matrix {
             shown[*index] || used.contains(index) || party.kind == analysis::PartyKind::Nodes
         };
         let parties = matrix.parties.iter().enumerate().filter(is_listed).collect();
-        let answer = Answer { parties, connections: Flow::list(&connections, &matrix.parties) };
+        let answer = Answer { parties, connections: ConnectionLine::list(&connections, &matrix.parties) };
         print(|out| match self.output {
             Format::Table => answer.table(out),
             Format::Json => json(out, &answer),
@@ -84,11 +85,11 @@ impl Matrix {
 
 impl Answer<'_> {
     fn table(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (from, to) = Flow::widths(self.connections.iter());
+        let (from, to) = ConnectionLine::widths(self.connections.iter());
         writeln!(out, "{}", bold(format!("{:from$}  {:to$}  PORTS", "FROM", "TO")))?;
         self.connections
             .iter()
-            .try_for_each(|flow| writeln!(out, "{:from$}  {:to$}  {}", plain(flow.from), plain(flow.to), flow.label()))
+            .try_for_each(|line| writeln!(out, "{:from$}  {:to$}  {}", plain(line.from), plain(line.to), line.label()))
     }
 
     fn dot(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -98,8 +99,8 @@ impl Answer<'_> {
             let style = if party.kind == analysis::PartyKind::Pods { "" } else { ", style=dashed" };
             writeln!(out, "  n{index} [label=\"{}\"{style}];", quoted(&party.name))?;
         }
-        for flow in &self.connections {
-            writeln!(out, "  n{} -> n{} [label=\"{}\"];", flow.connection.from, flow.connection.to, flow.label())?;
+        for line in &self.connections {
+            writeln!(out, "  n{} -> n{} [label=\"{}\"];", line.connection.from, line.connection.to, line.label())?;
         }
         writeln!(out, "}}")
     }
@@ -116,8 +117,8 @@ impl Answer<'_> {
         for (index, party) in &self.parties {
             writeln!(out, "  n{index}[\"{}\"]", party.name.chars().map(entity).collect::<String>())?;
         }
-        self.connections.iter().try_for_each(|flow| {
-            writeln!(out, "  n{} -->|\"{}\"| n{}", flow.connection.from, flow.label(), flow.connection.to)
+        self.connections.iter().try_for_each(|line| {
+            writeln!(out, "  n{} -->|\"{}\"| n{}", line.connection.from, line.label(), line.connection.to)
         })
     }
 }

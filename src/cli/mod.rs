@@ -1,6 +1,7 @@
 //! The command line: one file for each command.
 
 mod cleanup;
+mod connection_line;
 mod explain;
 mod matrix;
 mod options;

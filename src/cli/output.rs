@@ -7,7 +7,6 @@ use anstyle::{AnsiColor, Style};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
-use crate::analysis::{Connection, Party};
 use crate::northbound::rows::Acl;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -83,42 +82,4 @@ pub fn bold(text: impl Display) -> String {
 pub fn acl_line(acl: &Acl) -> String {
     let log = acl.severity.as_ref().filter(|_| acl.log).map(|severity| format!(" log({severity})")).unwrap_or_default();
     plain(&format!("{} tier {} {} ({}) {}{log}", acl.direction, acl.tier, acl.priority, acl.r#match, acl.action))
-}
-
-/// A connection as `matrix` and `plan` show it.
-#[derive(Serialize)]
-pub struct Flow<'a> {
-    pub from: &'a str,
-    pub to: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    family: Option<String>,
-    ports: Vec<String>,
-    #[serde(skip)]
-    pub connection: &'a Connection,
-}
-
-impl<'a> Flow<'a> {
-    pub fn list(connections: &'a [Connection], parties: &'a [Party]) -> Vec<Self> {
-        let flow = |connection: &'a Connection| Self {
-            from: &parties[connection.from].name,
-            to: &parties[connection.to].name,
-            family: connection.family.map(|family| format!("IPv{}", family.number())),
-            ports: connection.ports.parts(),
-            connection,
-        };
-        connections.iter().map(flow).collect()
-    }
-
-    pub fn label(&self) -> String {
-        format!(
-            "{}{}",
-            self.connection.ports,
-            self.family.as_ref().map(|family| format!(" ({family})")).unwrap_or_default()
-        )
-    }
-
-    /// The widths of the `from` and `to` columns.
-    pub fn widths<'b>(flows: impl Iterator<Item = &'b Flow<'b>>) -> (usize, usize) {
-        flows.fold((4, 2), |(from, to), flow| (from.max(flow.from.len()), to.max(flow.to.len())))
-    }
 }

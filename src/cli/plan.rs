@@ -8,7 +8,8 @@ use anyhow::ensure;
 use clap::Args;
 use serde::Serialize;
 
-use super::output::{Flow, Output, green, plain, red, warn};
+use super::connection_line::ConnectionLine;
+use super::output::{Output, green, plain, red, warn};
 use super::source::{FileOptions, LiveOptions, Snapshot, left_to_cni};
 use crate::analysis::{Matrix, Party, PartyKind, World, lint, summarise};
 
@@ -39,8 +40,8 @@ pub struct Plan {
 
 #[derive(Serialize)]
 struct Answer<'a> {
-    opened: Vec<Flow<'a>>,
-    closed: Vec<Flow<'a>>,
+    opened: Vec<ConnectionLine<'a>>,
+    closed: Vec<ConnectionLine<'a>>,
     parties: Vec<&'a Party>,
     warnings: Vec<String>,
 }
@@ -85,8 +86,8 @@ impl Plan {
         warnings.extend(lint(&before, &after, |id| manifests.defines(id)));
         warn(&warnings);
         let answer = Answer {
-            opened: Flow::list(&opened, &matrix.parties),
-            closed: Flow::list(&closed, &matrix.parties),
+            opened: ConnectionLine::list(&opened, &matrix.parties),
+            closed: ConnectionLine::list(&closed, &matrix.parties),
             parties: used.into_iter().map(|index| &matrix.parties[index]).collect(),
             warnings: [manifests.warnings, warnings].concat(),
         };
@@ -100,10 +101,10 @@ impl Answer<'_> {
         if self.opened.is_empty() && self.closed.is_empty() {
             return writeln!(out, "No connection changes.");
         }
-        let (from, to) = Flow::widths(self.opened.iter().chain(&self.closed));
-        for (sign, flows) in [(green("+"), &self.opened), (red("-"), &self.closed)] {
-            for flow in flows {
-                writeln!(out, "{sign} {:from$} -> {:to$}  {}", plain(flow.from), plain(flow.to), flow.label())?;
+        let (from, to) = ConnectionLine::widths(self.opened.iter().chain(&self.closed));
+        for (sign, lines) in [(green("+"), &self.opened), (red("-"), &self.closed)] {
+            for line in lines {
+                writeln!(out, "{sign} {:from$} -> {:to$}  {}", plain(line.from), plain(line.to), line.label())?;
             }
         }
         writeln!(out, "\n{} opened, {} closed.", self.opened.len(), self.closed.len())

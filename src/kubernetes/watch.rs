@@ -10,7 +10,8 @@ use serde_json::value::RawValue;
 use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, sleep};
 
-use super::list::{List, MAX_OBJECT};
+use super::list::List;
+use super::source::MAX_OBJECT;
 use super::{RequestError, Source};
 use crate::backoff::Backoff;
 use crate::json_stream::Framer;

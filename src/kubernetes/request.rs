@@ -1,0 +1,58 @@
+//! One request to the API server, and its error in an operator's words.
+
+use std::time::Duration;
+
+/// For everything but lists and watches.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+
+/// Bounds a request in time.
+pub async fn request<T>(
+    verb: &str,
+    resource: &str,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T, RequestError> {
+    let cause = match tokio::time::timeout(REQUEST_TIMEOUT, call).await {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(kube::Error::Api(status))) => {
+            return Err(RequestError::from_status(verb, resource, &serde_json::json!(status)));
+        }
+        Ok(Err(error)) => unreachable(error),
+        Err(_) => format!("the API server did not answer within {REQUEST_TIMEOUT:?}"),
+    };
+    Err(RequestError::new(verb, resource, 0, &cause))
+}
+
+pub fn unreachable(error: kube::Error) -> String {
+    format!("the API server is unreachable: {}", anyhow::Error::new(error).root_cause())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct RequestError {
+    /// The HTTP status, or 0 if there was none.
+    pub code: u16,
+    pub message: String,
+    /// How long the server has asked us to wait.
+    pub retry_after: Duration,
+}
+
+impl RequestError {
+    pub fn new(verb: &str, resource: &str, code: u16, cause: &str) -> Self {
+        let advice = match code {
+            401 => "; check the credentials in the kubeconfig or the ServiceAccount's token".to_owned(),
+            403 => format!("; grant the RBAC verb {verb:?} on {resource:?}, as manifests/base/rbac.yaml does"),
+            _ => String::new(),
+        };
+        Self { code, message: format!("cannot {verb} {resource}: {cause}{advice}"), retry_after: Duration::ZERO }
+    }
+
+    pub fn from_status(verb: &str, resource: &str, status: &serde_json::Value) -> Self {
+        let code = status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(0);
+        let seconds = status["details"]["retryAfterSeconds"].as_u64().unwrap_or(0);
+        Self {
+            retry_after: Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER),
+            ..Self::new(verb, resource, code, status["message"].as_str().unwrap_or("no reason given"))
+        }
+    }
+}
