@@ -26,7 +26,7 @@ pub fn start(rig: &Rig) -> (Controller, f64) {
     (controller, started.elapsed().as_secs_f64())
 }
 
-/// The median of three cold starts, each beside a measurement of the floor. Leaves a controller running.
+/// The median of three cold starts, each beside a measurement of the lower bound. Leaves a controller running.
 pub fn start_up(rig: &mut Rig, peer: Option<&Path>) -> Controller {
     let runs = [(); 3].map(|()| {
         rig.reset_database();
@@ -45,7 +45,7 @@ pub fn start_up(rig: &mut Rig, peer: Option<&Path>) -> Controller {
         "  cold start: {seconds:.2} s, {cpu:.2} s of CPU, {memory:.0} MiB at the peak ({code:.0} of them code), {commits} commits"
     );
     println!(
-        "  floor: {listed:.2} s to list + {stored:.2} s to store; we take {:.2}x that",
+        "  lower bound: {listed:.2} s to list + {stored:.2} s to store; we take {:.2}x that",
         seconds / (listed + stored)
     );
     println!("  ACLs, port groups, address sets: {}", rig.row_counts());
