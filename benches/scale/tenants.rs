@@ -28,13 +28,13 @@ fn cases() -> Vec<(&'static str, Vec<Value>)> {
         policy(&format!("heavy/s{n}"), json!({"podSelector": heavy::distinct_selector(n), "ingress": [rule]}))
     };
     let everywhere = |n| json!({"namespaceSelector": {}, "podSelector": heavy::distinct_selector(n)});
-    let wide = json!({"podSelector": {}, "ingress": [{"from": (0..99).map(everywhere).collect::<Value>()}]});
+    let wide = json!({"podSelector": {}, "ingress": [{"from": (0..49).map(everywhere).collect::<Value>()}]});
     let numbers = heavy::pod_with_numbers_for_dns(2000, 9000);
     vec![
         ("one rule with 60,000 ports", vec![heavy::many_ports(60_000)]),
         ("one rule with 16,000 peers", vec![heavy::many_peers(16_000)]),
         ("8,000 selectors in one policy", vec![heavy::many_selectors(8000)]),
-        ("the most selectors that the budget admits, in one policy", vec![heavy::many_selectors(99)]),
+        ("the most selectors that the budget admits, in one policy", vec![heavy::many_selectors(49)]),
         ("the same, each of every pod in the cluster", vec![policy("heavy/wide", wide)]),
         (
             "140,000 IPv6 excepts in two policies",

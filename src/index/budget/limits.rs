@@ -17,7 +17,7 @@ pub struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { rules: 1500, terms: 10_000, overlap: 4000, numbers_per_pod: 8, numbers_per_namespace: 64 }
+        Self { rules: 1500, terms: 10_000, overlap: 2000, numbers_per_pod: 8, numbers_per_namespace: 64 }
     }
 }
 
