@@ -110,9 +110,12 @@ mod tests {
 
     #[test]
     fn attachments_belong_to_nobody() {
-        assert_eq!(identify("a.b.shop", Some("shop/a.b")).unwrap(), "PodPort shop/a.b");
-        assert_eq!(identify("node-exporter.shop", Some("shop/node-exporter")).unwrap(), "PodPort shop/node-exporter");
-        assert_eq!(identify("node-n1.example", None).unwrap(), "NodePort n1.example");
+        assert_eq!(identify("a.b.shop", Some("shop/a.b")).unwrap(), "PodSwitchPort shop/a.b");
+        assert_eq!(
+            identify("node-exporter.shop", Some("shop/node-exporter")).unwrap(),
+            "PodSwitchPort shop/node-exporter"
+        );
+        assert_eq!(identify("node-n1.example", None).unwrap(), "NodeSwitchPort n1.example");
         assert_eq!(identify("web.shop.net.shop.ovn", Some("shop/web")), None);
         assert_eq!(identify("web.ovn.net.ovn.ovn", Some("ovn/web")), None);
     }

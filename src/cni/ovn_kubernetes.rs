@@ -158,10 +158,10 @@ mod tests {
 
     #[test]
     fn ports_of_other_networks_belong_to_nobody() {
-        assert_eq!(identify("shop_web", Some("shop")).unwrap(), "PodPort shop/web");
-        assert_eq!(identify("k8s-tools_web", Some("k8s-tools")).unwrap(), "PodPort k8s-tools/web");
+        assert_eq!(identify("shop_web", Some("shop")).unwrap(), "PodSwitchPort shop/web");
+        assert_eq!(identify("k8s-tools_web", Some("k8s-tools")).unwrap(), "PodSwitchPort k8s-tools/web");
         assert_eq!(identify("shop.blue_shop_web", Some("shop")), None);
-        assert_eq!(identify("k8s-n1", None).unwrap(), "NodePort n1");
+        assert_eq!(identify("k8s-n1", None).unwrap(), "NodeSwitchPort n1");
         assert_eq!(identify("k8s-blue_n1", None), None);
     }
 }
