@@ -3,7 +3,7 @@
 //! ```text
 //! Policy --subject, peers--> Selection --labels--> Namespace, Pod, Node
 //!                                                              |    |
-//!                           northbound database:         PodPort  NodePort
+//!                     northbound database:         PodSwitchPort  NodeSwitchPort
 //! ```
 //!
 //! A record holds only what policy depends on, so two versions of an object
