@@ -277,8 +277,9 @@ impl Packet<'_> {
         acls.retain(|(_, acl)| !matches!(acl.purpose, Purpose::Admitted | Purpose::NotAdmitted));
         let mut steps = Vec::new();
         for tier in acls.chunk_by(|a, b| a.1.stage == b.1.stage) {
-            let hit = tier.iter().find(|(_, acl)| {
-                matching(&acl.when, family, Some(self.from.end), Some(self.to.end)).contains(self.l4_port)
+            let hit = tier.iter().find(|(group, acl)| {
+                matching(&acl.when, &group.id.name, family, Some(self.from.end), Some(self.to.end))
+                    .contains(self.l4_port)
             });
             let Some((group, acl)) = hit else {
                 steps.push(Step {

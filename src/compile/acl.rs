@@ -1,6 +1,6 @@
 //! An ACL as the compiler means it, and its translation into columns.
 
-use super::{Expr, Names, SetRef};
+use super::{Expr, Group, Names, SetRef};
 use crate::northbound::owner_pairs;
 use crate::northbound::rows::{Acl, Pairs, key};
 use crate::objects::{Action, Direction, Id, Kind, LogLevels, Name, PolicyKind, Scope, Stage};
@@ -81,8 +81,9 @@ impl<S> AclSpec<S> {
 }
 
 impl AclSpec<SetRef> {
-    /// The row for this ACL on a group of the given owner.
-    pub(super) fn columns(&self, owner: Option<&Id>, names: &Names, tiers: bool) -> Acl {
+    /// The row for this ACL on its group.
+    pub(super) fn columns(&self, group: &Group<SetRef>, names: &Names, tiers: bool) -> Acl {
+        let owner = group.owner.as_ref();
         let rule = self.purpose.rule().map(|index| index.to_string());
         let (tier, tier_id) = match self.purpose {
             Purpose::Recheck { tier } => (tier, Some(tier.to_string())),
@@ -99,7 +100,7 @@ impl AclSpec<SetRef> {
             direction: if egress { "from-lport" } else { "to-lport" }.into(),
             tier: if tiers { tier } else { 0 },
             priority: self.priority,
-            r#match: self.when.to_string().into(),
+            r#match: self.when.text(&group.id.name).into(),
             action: match self.action {
                 Action::Allow => "allow-related",
                 Action::Deny => "drop",

@@ -11,7 +11,7 @@ use super::expr::SpecialTraffic;
 use super::priorities::{ESSENTIAL, GATE_DROP, GATE_PASS, RECHECK};
 use super::{AclSpec, Expr, Feed, Group, Names, Purpose, SetRef, Side, Sink};
 use crate::cni::{Cni, Hairpin};
-use crate::northbound::rows::{Acl, Pairs, RowId, key};
+use crate::northbound::rows::{Acl, Pairs, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
 use crate::objects::{
     Action, Block, Direction, EndpointKind, Id, Kind, LogLevels, Peer, Policy, PortRef, Rule, Selection, Stage,
@@ -36,9 +36,9 @@ fn sides(direction: Direction) -> (Side, Side) {
 }
 
 /// A group's ACLs apply to whole switches, so each must be narrowed to the group.
-fn on(group: &RowId, direction: Direction, traffic: Match) -> Match {
+fn in_group(direction: Direction, traffic: Match) -> Match {
     let traffic = if traffic == Expr::TRUE { Expr::Ip } else { traffic };
-    Expr::all([Expr::InGroup(sides(direction).0, group.name.clone()), traffic])
+    Expr::all([Expr::InGroup(sides(direction).0), traffic])
 }
 
 fn among(side: Side, selection: &Selection, sink: Sink) -> Match {
@@ -76,7 +76,7 @@ impl Compiler {
 
     /// The row for one of a group's ACLs.
     pub fn row(&self, group: &Group<SetRef>, acl: &AclSpec<SetRef>) -> Acl {
-        acl.columns(group.owner.as_ref(), &self.names, self.tiers)
+        acl.columns(group, &self.names, self.tiers)
     }
 
     /// A policy's rules. `first_priority` is the OVN priority of a cluster policy's first rule.
@@ -88,7 +88,7 @@ impl Compiler {
             for (index, rule) in policy.rules(direction).iter().enumerate() {
                 let priority = first_priority.map_or(self.cni.priorities().allow, |first| first - index as u16);
                 let mut add = |purpose, action, traffic| {
-                    let when = on(&group, direction, traffic);
+                    let when = in_group(direction, traffic);
                     acls.push(AclSpec { purpose, direction, stage: policy.stage, priority, action, log, when });
                     may_drop |= action == Action::Deny;
                 };
@@ -102,9 +102,9 @@ impl Compiler {
                 }
             }
             if may_drop {
-                let when = on(&group, direction, self.essential(direction));
+                let when = in_group(direction, self.essential(direction));
                 acls.push(unlogged(Purpose::Essential, direction, (policy.stage, ESSENTIAL), Action::Allow, when));
-                acls.extend(self.rechecks(&group, direction, policy.stage));
+                acls.extend(self.rechecks(direction, policy.stage));
             }
         }
         let owner = policy.source.id();
@@ -121,22 +121,22 @@ impl Compiler {
             (Direction::Egress, _) => Expr::FALSE,
             (Direction::Ingress, Hairpin::From(sources)) => hosts(Side::Source, sources),
             (Direction::Ingress, Hairpin::Loopback) => {
-                Expr::all([Expr::InGroup(Side::Source, id.name.clone()), Expr::Special(SpecialTraffic::Loopback)])
+                Expr::all([Expr::InGroup(Side::Source), Expr::Special(SpecialTraffic::Loopback)])
             }
         };
-        let essential = on(&id, direction, Expr::any([self.essential(direction), hairpin]));
+        let essential = in_group(direction, Expr::any([self.essential(direction), hairpin]));
         let deny = unlogged(
             Purpose::DefaultDeny,
             direction,
             (Stage::Namespace, priorities.deny),
             Action::Deny,
-            on(&id, direction, Expr::Ip),
+            in_group(direction, Expr::Ip),
         );
         let mut acls = vec![
             unlogged(Purpose::Essential, direction, (Stage::Namespace, priorities.allow), Action::Allow, essential),
             AclSpec { log, ..deny },
         ];
-        acls.extend(self.rechecks(&id, direction, Stage::Namespace));
+        acls.extend(self.rechecks(direction, Stage::Namespace));
         let external_ids =
             Pairs::marked("isolation", [(key::NAMESPACE, namespace), (key::DIRECTION, direction.as_str())]);
         Group { id, owner: Some(Id::global(Kind::Namespace, namespace)), external_ids, members: Vec::new(), acls }
@@ -145,7 +145,7 @@ impl Compiler {
     /// Lets a node reach the pods on it that are isolated for ingress.
     pub fn compile_node(&self, node: &str, addresses: &[IpAddr]) -> Group<Feed> {
         let id = self.names.node_group(node);
-        let when = on(&id, Direction::Ingress, hosts(Side::Source, addresses));
+        let when = in_group(Direction::Ingress, hosts(Side::Source, addresses));
         let rank = (Stage::Namespace, self.cni.priorities().allow);
         let acls = vec![unlogged(Purpose::OwnNode, Direction::Ingress, rank, Action::Allow, when)];
         Group {
@@ -161,14 +161,14 @@ impl Compiler {
     pub fn compile_admission(&self) -> Group<Feed> {
         let id = self.names.admission_group();
         let acls = Direction::BOTH.into_iter().flat_map(|direction| {
-            let admitted = Expr::any([Expr::InGroup(sides(direction).0, id.name.clone()), self.essential(direction)]);
+            let admitted = Expr::any([Expr::InGroup(sides(direction).0), self.essential(direction)]);
             [
                 unlogged(Purpose::Admitted, direction, (Stage::Admin, GATE_PASS), Action::Pass, admitted),
                 unlogged(Purpose::NotAdmitted, direction, (Stage::Admin, GATE_DROP), Action::Deny, Expr::Ip),
             ]
         });
         // The gate's drop is for the ports outside the group, so its recheck is for every port.
-        let rechecks = self.rechecks(&id, Direction::Ingress, Stage::Admin).into_iter();
+        let rechecks = self.rechecks(Direction::Ingress, Stage::Admin).into_iter();
         let acls = acls.chain(rechecks.map(|acl| acl.map(|_| Expr::Special(SpecialTraffic::Blocked)))).collect();
         let members = vec![Selection::all(EndpointKind::Pod), Selection::all(EndpointKind::NonPodPorts)];
         Group { id, owner: None, external_ids: Pairs::marked("admission", []), members, acls }
@@ -226,11 +226,11 @@ impl Compiler {
     /// current tier matches. A `pass` in each lower tier gets there first. There
     /// is none in the drop's own tier, so that the connection resumes when the
     /// drop no longer matches.
-    fn rechecks(&self, group: &RowId, direction: Direction, stage: Stage) -> Vec<AclSpec<Feed>> {
+    fn rechecks(&self, direction: Direction, stage: Stage) -> Vec<AclSpec<Feed>> {
         if direction == Direction::Egress || !self.tiers {
             return Vec::new();
         }
-        let when = on(group, direction, Expr::Special(SpecialTraffic::Blocked));
+        let when = in_group(direction, Expr::Special(SpecialTraffic::Blocked));
         let pass =
             |lower| unlogged(Purpose::Recheck { tier: lower }, direction, (stage, RECHECK), Action::Pass, when.clone());
         (0..ovn_tier(stage)).map(pass).collect()

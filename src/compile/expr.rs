@@ -43,8 +43,8 @@ pub enum SpecialTraffic {
 pub enum Expr<S> {
     All(Vec<Self>),
     Any(Vec<Self>),
-    /// The packet's port on that side is in the named group.
-    InGroup(Side, Name),
+    /// The packet's port on that side is in the group that the ACL hangs on. OVN lets it name no other.
+    InGroup(Side),
     Ip,
     /// CIDRs of one family, at least one.
     Nets(Side, Family, Vec<IpNet>),
@@ -127,7 +127,7 @@ impl<S: Eq + Hash> Expr<S> {
             }
             Self::Any(terms) => Expr::any(terms.into_iter().map(|term| term.link(resolve))),
             Self::Among(side, set) => resolve(side, set),
-            Self::InGroup(side, group) => Expr::InGroup(side, group),
+            Self::InGroup(side) => Expr::InGroup(side),
             Self::Ip => Expr::Ip,
             Self::Nets(side, family, nets) => Expr::Nets(side, family, nets),
             Self::Ports(protocol, ports) => Expr::Ports(protocol, ports),
@@ -136,15 +136,20 @@ impl<S: Eq + Hash> Expr<S> {
     }
 }
 
-impl fmt::Display for Expr<SetRef> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+impl Expr<SetRef> {
+    /// The match as OVN reads it, for an ACL that hangs on this group.
+    pub fn text(&self, group: &str) -> String {
+        fmt::from_fn(|f| self.write(f, group)).to_string()
+    }
+
+    fn write(&self, f: &mut fmt::Formatter, group: &str) -> fmt::Result {
         match self {
             Self::All(terms) if terms.is_empty() => f.write_char('1'),
             Self::Any(terms) if terms.is_empty() => f.write_char('0'),
-            Self::All(terms) => operands(f, terms, " && "),
-            Self::Any(terms) => operands(f, terms, " || "),
-            Self::InGroup(Side::Source, group) => write!(f, "inport == @{group}"),
-            Self::InGroup(Side::Destination, group) => write!(f, "outport == @{group}"),
+            Self::All(terms) => operands(f, terms, " && ", group),
+            Self::Any(terms) => operands(f, terms, " || ", group),
+            Self::InGroup(Side::Source) => write!(f, "inport == @{group}"),
+            Self::InGroup(Side::Destination) => write!(f, "outport == @{group}"),
             Self::Ip => f.write_str("ip"),
             Self::Nets(_, family, nets) if nets.iter().any(|net| net.prefix_len() == 0) => {
                 write!(f, "ip{}", family.number())
@@ -176,9 +181,9 @@ impl fmt::Display for Expr<SetRef> {
 }
 
 /// OVN gives `&&` and `||` no precedence, so mixing them takes parentheses.
-fn operands(f: &mut fmt::Formatter, terms: &[Expr<SetRef>], operator: &str) -> fmt::Result {
+fn operands(f: &mut fmt::Formatter, terms: &[Expr<SetRef>], operator: &str, group: &str) -> fmt::Result {
     for (i, term) in terms.iter().enumerate() {
-        let text = term.to_string();
+        let text = term.text(group);
         let separator = if i == 0 { "" } else { operator };
         if text.contains("&&") || text.contains("||") {
             write!(f, "{separator}({text})")?;
