@@ -128,7 +128,6 @@ impl Feeds {
         let [left, joined] =
             [old, new].map(|endpoint| endpoint.map(|e| self.matching_feeds(e, context.endpoints)).unwrap_or_default());
         let same = old.zip(new).is_some_and(|(old, new)| old.has_same_members(new));
-        // Leaving comes first, so that a port that stays isolated still moves from one node's group to another's.
         for (endpoint, slots, others, step) in [(old, &left, &joined, Step::Leave), (new, &joined, &left, Step::Join)] {
             let Some(endpoint) = endpoint else { continue };
             for slot in slots.iter().filter(|slot| !same || others.binary_search(slot).is_err()) {
@@ -189,8 +188,8 @@ impl Feeds {
             Sink::Group(group) | Sink::Isolate(group, _) => {
                 let node = endpoint.node().filter(|_| matches!(feed.sink, Sink::Isolate(_, Direction::Ingress)));
                 for port in endpoint.ports().map(Member::Port) {
-                    let counted = context.desired.update_member(group, port, step);
-                    if let Some(node) = node.filter(|_| counted != Counted::Unchanged)
+                    context.desired.update_member(group, port, step);
+                    if let Some(node) = node
                         && context.desired.update_member(&context.names.node_group(node), port, step)
                             == Counted::FirstOrLastMember
                     {

@@ -6,9 +6,11 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::Report;
+use crate::cni::CniName;
+use crate::index::Settings;
 use crate::kubernetes::kinds::known::*;
 use crate::objects::Change;
-use crate::objects::Kind::{Namespace, Pod};
+use crate::objects::Kind::{Namespace, Node, Pod};
 use crate::simulation::objects::*;
 use crate::simulation::{Answer, Sim, UNLIMITED};
 
@@ -392,6 +394,33 @@ fn what_waits_for_a_slow_database_is_bounded_by_the_cluster() {
         sim.send();
     }
     assert_eq!(sim.leader.engine.waiting_changes(), 1);
+}
+
+#[test]
+fn the_port_of_a_migrating_vm_follows_its_pods_from_node_to_node() {
+    let launcher = |path, node| {
+        let metadata = json!({"labels": {"app": "vm"}, "annotations": {"ovn.kubernetes.io/virtualmachine": "vm"}});
+        object_under(CniName::KubeOvn, Pod, path, json!({"metadata": metadata, "spec": {"nodeName": node}}))
+    };
+    let node = |name, ip| object(Node, name, json!({"status": {"addresses": [{"type": "InternalIP", "address": ip}]}}));
+    let mut sim = Sim::new(Settings { cni: CniName::KubeOvn.bare(), ..test_settings() }, UNLIMITED);
+    sim.create([
+        namespace("shop", "a", ""),
+        node("n1", "192.0.2.1"),
+        node("n2", "192.0.2.2"),
+        allow("shop/in", "web", "vm"),
+    ]);
+    sim.add_port("shop/vm", &["10.0.0.1"], None);
+    for (change, expected) in [
+        (launcher("shop/old", "n1"), [1, 0]),
+        (launcher("shop/new", "n2"), [1, 1]),
+        (gone(Pod, "shop/old"), [0, 1]),
+        (gone(Pod, "shop/new"), [0, 0]),
+    ] {
+        sim.change(change);
+        sim.converge();
+        assert_eq!(["np_node_n1_", "np_node_n2_"].map(|group| sim.groups_of("shop/vm", group)), expected);
+    }
 }
 
 #[test]
