@@ -1,6 +1,8 @@
 //! The benchmarks of docs/performance.md. Run them with `hack/bench`.
 
+mod chassis;
 mod measure;
+mod node;
 mod peer;
 mod rig;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the tests use the rest of their harness")]
@@ -17,9 +19,8 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use measure::{change, changes, relabel, slow_database, start, start_up, storm};
-use rig::{Rig, cpu_seconds, memory_mib};
-use support::datapath::Datapath;
-use support::{BINARY, Controller, Ovn, Site, allow, api, namespace, port_name, try_run, wait_until};
+use rig::{Rig, memory_mib};
+use support::{BINARY, Controller, Ovn, Site, allow, api, namespace, port_name, try_run};
 use workload::{Workload, cni_pod};
 
 #[derive(Parser)]
@@ -27,9 +28,12 @@ use workload::{Workload, cni_pod};
 struct Options {
     #[arg(default_values = ["small", "large"])]
     benchmarks: Vec<Benchmark>,
-    /// An ovnkube binary to measure beside `small` and `large`
+    /// An ovnkube binary to measure beside `small`, `large`, `node-small` and `node-large`
     #[arg(long)]
     peer: Option<PathBuf>,
+    /// Another build of ovn-netpol to measure beside `central`
+    #[arg(long)]
+    baseline: Option<PathBuf>,
     /// How long `churn` lasts
     #[arg(long, default_value_t = 30)]
     minutes: u64,
@@ -42,11 +46,13 @@ struct Options {
 enum Benchmark {
     Small,
     Large,
+    NodeSmall,
+    NodeLarge,
+    Central,
     OneNamespace,
     Selectors,
     RealPods,
     ClusterPolicies,
-    Flows,
     Commands,
     Failover,
     Churn,
@@ -61,11 +67,13 @@ fn main() {
         match benchmark {
             Benchmark::Small => standard(small(), options.peer.as_deref()),
             Benchmark::Large => standard(Workload::standard(2000), options.peer.as_deref()),
+            Benchmark::NodeSmall => node::per_node(200, options.peer.as_deref()),
+            Benchmark::NodeLarge => node::per_node(2000, options.peer.as_deref()),
+            Benchmark::Central => node::central(200, options.baseline.as_deref()),
             Benchmark::OneNamespace => drop(basics(Workload::one_namespace(), None)),
             Benchmark::Selectors => selectors(small().with_selectors()),
             Benchmark::RealPods => drop(basics(small().with_real_pods(), None)),
             Benchmark::ClusterPolicies => drop(basics(small().with_cluster_policies(), None)),
-            Benchmark::Flows => flows(),
             Benchmark::Commands => commands(&small()),
             Benchmark::Failover => failover(),
             Benchmark::Tenants => tenants::run(),
@@ -94,34 +102,6 @@ fn selectors(workload: Workload) {
     let (controller, rig) = &basics(workload, None);
     let watched = |sample| relabel(&rig.workload.namespaces[2], "watched", ["yes", "no"][sample as usize % 2]);
     change(rig, controller, "relabel of a namespace that 1,000 policies select", watched);
-}
-
-/// What our rows cost OVN, with every port bound to one chassis.
-fn flows() {
-    let mut rig = Rig::new(Workload::standard(20));
-    rig.reset_database();
-    let site = &rig.site;
-    let (_sb, northd) = (site.serve_database("ovnsb_db", &[]), site.serve("northd", &[]));
-    let _datapath = Datapath::start(site);
-    let ports = rig.workload.pods.iter().enumerate();
-    let ports = ports.map(|(n, pod)| {
-        format!(
-            "-- add-port br-int p{n} -- set Interface p{n} type=internal external_ids:iface-id={}\n",
-            port_name(pod)
-        )
-    });
-    site.shell(&format!("xargs ovs-vsctl < {}", site.write("ports", ports.collect::<String>())));
-    wait_until("every port is bound", || {
-        rig.select("Logical_Switch_Port", &["name", "up"]).iter().filter(|port| port["up"] == true).count() == 500
-    });
-    let count = || {
-        site.nbctl("--wait=hv sync");
-        site.shell("ovs-ofctl -O OpenFlow15 dump-aggregate br-int | grep -o 'flow_count=[0-9]*' | cut -d= -f2")
-    };
-    let (before, cpu) = (count(), cpu_seconds(northd.pid()));
-    let _controller = start(&rig);
-    println!("  500 pods, 200 policies: {before} OpenFlow flows without our rows and {} with", count());
-    println!("  ovn-northd: {:.2} s of CPU for them", cpu_seconds(northd.pid()) - cpu);
 }
 
 fn commands(workload: &Workload) {

@@ -15,10 +15,14 @@ const SAMPLES: u32 = 20;
 /// No commit for this long means that a change is complete.
 const QUIET: Duration = Duration::from_millis(120);
 
-/// Seconds from its start until it is ready, which follows its last commit.
 pub fn start(rig: &Rig) -> (Controller, f64) {
+    start_with(rig, BINARY.as_ref(), &[])
+}
+
+/// A controller, and the seconds from its start until it is ready, which follows its last commit.
+pub fn start_with(rig: &Rig, binary: &Path, flags: &[&str]) -> (Controller, f64) {
     let started = Instant::now();
-    let controller = Controller::spawn(&rig.site, &[]);
+    let controller = Controller::spawn_binary(&rig.site, binary, flags);
     while !controller.daemon.log().contains("INFO ready") {
         assert!(started.elapsed().as_secs() < 600, "{}", controller.daemon.log());
         std::thread::sleep(Duration::from_millis(5));
@@ -31,6 +35,7 @@ pub fn start_up(rig: &mut Rig, peer: Option<&Path>) -> Controller {
     let runs = [(); 3].map(|()| {
         rig.reset_database();
         rig.calm();
+        let _monitor = rig.commits();
         let (controller, seconds) = start(rig);
         let (pid, commits) = (controller.daemon.pid(), controller.metric("transactions_total"));
         let (cpu, memory) = (cpu_seconds(pid), memory_mib(pid, "VmHWM"));

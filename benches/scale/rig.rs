@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::api::{Api, collection, status_request};
+use crate::support::api::{Api, collection, path, status_request};
 use crate::support::process::Daemon;
 use crate::support::rpc::Rpc;
 use crate::support::{Ovn, Site, host, ips, mac, port_name, text, wait_until};
-use crate::workload::{Workload, the_node};
+use crate::workload::Workload;
 
 pub struct Rig {
     pub api: Api,
@@ -26,12 +26,20 @@ impl Rig {
         if workload.policies.iter().any(|policy| policy["kind"] == "ClusterNetworkPolicy") {
             api.install_crd();
         }
-        api.apply(&the_node());
+        workload.nodes.iter().for_each(|node| drop(api.apply(node)));
         for objects in [&workload.namespaces, &workload.pods, &workload.policies] {
             api.call_all(objects.iter().map(|object| ("POST", collection(object), object.clone())));
         }
         api.call_all(workload.pods.iter().filter_map(status_request));
         Self { api, nb: None, workload, site }
+    }
+
+    pub fn replace_policies(&mut self, policies: Vec<Value>) {
+        if policies != self.workload.policies {
+            self.api.call_all(self.workload.policies.iter().map(|policy| ("DELETE", path(policy), Value::Null)));
+            self.api.call_all(policies.iter().map(|policy| ("POST", collection(policy), policy.clone())));
+            self.workload.policies = policies;
+        }
     }
 
     pub fn rpc(&self) -> Rpc {
@@ -45,14 +53,17 @@ impl Rig {
         }
     }
 
-    /// A new database with the switch and its ports, whose UUIDs are the same each time.
     pub fn reset_database(&mut self) {
+        self.reset_database_with(|_| true, port_name);
+    }
+
+    /// A new database with one switch and the ports of some pods, whose UUIDs are the same each time.
+    pub fn reset_database_with(&mut self, has_port: impl Fn(&Value) -> bool, name: impl Fn(&Value) -> String) {
         self.drop_database();
         self.nb = Some(self.site.serve_database("ovnnb_db", &[]));
+        let pods = self.workload.pods.iter().filter(|pod| has_port(pod));
         let pods =
-            self.workload.pods.iter().map(|pod| {
-                (port_name(pod), host(pod), json!([["namespace", text(pod, "namespace")], ["pod", "true"]]))
-            });
+            pods.map(|pod| (name(pod), host(pod), json!([["namespace", text(pod, "namespace")], ["pod", "true"]])));
         let (mut uuids, mut operations) = (Vec::new(), Vec::new());
         for (name, n, ids) in pods.chain([("k8s-n1".to_owned(), 2, json!([]))]) {
             let uuid = uuid::Uuid::from_u128(u128::from(n).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835));
@@ -113,7 +124,7 @@ impl Rig {
             (json!({"id": 0, "method": "transact", "params": operations}).to_string(), self.row_counts());
         self.reset_database();
 
-        let start = Instant::now();
+        let (_monitor, start) = (self.commits(), Instant::now());
         self.api.drain(&["/api/v1/namespaces", "/api/v1/pods", "/apis/networking.k8s.io/v1/networkpolicies"]);
         let listed = start.elapsed();
         let mut stream = self.rpc().stream();

@@ -1,26 +1,41 @@
 //! The clusters that are measured.
 
+use std::net::Ipv4Addr;
+
 use serde_json::{Value, json};
 
-use crate::support::{app, cluster_policy, deny, ips, mac, namespace, node, pod, policy};
+use crate::support::{app, cluster_policy, deny, ips, mac, name, namespace, node, pod, policy};
 
 /// The first pod's number among the hosts of the pod network.
 const FIRST_HOST: u32 = 16;
+const PODS_PER_NODE: usize = 100;
 
 pub struct Workload {
+    pub nodes: Vec<Value>,
     pub namespaces: Vec<Value>,
     pub pods: Vec<Value>,
     pub policies: Vec<Value>,
 }
 
-/// An IPv4 pod, annotated as ovn-kubernetes would.
+/// An IPv4 pod on node n1, annotated as ovn-kubernetes would.
 pub fn cni_pod(path: &str, label: &str, index: u32) -> Value {
-    let n = FIRST_HOST + index;
+    pod_at(path, label, FIRST_HOST + index, 16)
+}
+
+/// At host `n` of the pod network, on the node whose subnet holds that.
+fn pod_at(path: &str, label: &str, n: u32, subnet_length: u32) -> Value {
+    let subnet = n >> (32 - subnet_length);
+    let gateway = (subnet << (32 - subnet_length)) + 1;
     let mut pod = pod(path, label, n);
+    pod["spec"]["nodeName"] = format!("n{}", subnet + 1).into();
     pod["status"]["podIPs"].as_array_mut().unwrap().pop();
-    let network = json!({"default": {"ip_addresses": [format!("{}/16", ips(n)[0])], "mac_address": mac(n), "gateway_ips": [ips(1)[0]], "role": "primary"}});
+    let network = json!({"default": {"ip_addresses": [format!("{}/{subnet_length}", ips(n)[0])], "mac_address": mac(n), "gateway_ips": [ips(gateway)[0]], "role": "primary"}});
     pod["metadata"]["annotations"] = json!({"k8s.ovn.org/pod-networks": network.to_string()});
     pod
+}
+
+pub fn is_local(pod: &Value) -> bool {
+    pod["spec"]["nodeName"] == "n1"
 }
 
 pub fn from_app(path: &str, to: &str, from: &str, port: u32) -> Value {
@@ -30,57 +45,123 @@ pub fn from_app(path: &str, to: &str, from: &str, port: u32) -> Value {
     )
 }
 
-pub fn the_node() -> Value {
-    let mut node = node("n1", &["192.0.2.1"]);
+/// The node with this number, counted from 1, in a zone of its own.
+fn cni_node(number: u32, subnet_length: u32) -> Value {
+    let name = format!("n{number}");
+    let address = Ipv4Addr::from(0xc000_0000 + number).to_string();
+    let subnet = format!("{}/{subnet_length}", ips((number - 1) << (32 - subnet_length))[0]);
+    let transit = Ipv4Addr::from(0x6458_0001 + number);
     let annotations = [
-        ("node-subnets", r#"{"default":["10.128.0.0/16"]}"#),
-        ("node-id", "2"),
-        ("zone-name", "n1"),
-        ("node-chassis-id", CHASSIS),
-        ("host-cidrs", r#"["192.0.2.1/24"]"#),
-        ("node-primary-ifaddr", r#"{"ipv4":"192.0.2.1/24"}"#),
-        ("node-transit-switch-port-ifaddr", r#"{"ipv4":"100.88.0.2/16"}"#),
-        ("node-encap-ips", r#"["192.0.2.1"]"#),
-        ("l3-gateway-config", r#"{"default":{"mode":""}}"#),
+        ("node-subnets", json!({"default": [subnet]}).to_string()),
+        ("node-id", (number + 1).to_string()),
+        ("zone-name", name.clone()),
+        ("node-chassis-id", chassis(number)),
+        ("host-cidrs", json!([format!("{address}/16")]).to_string()),
+        ("node-primary-ifaddr", json!({"ipv4": format!("{address}/16")}).to_string()),
+        ("node-transit-switch-port-ifaddr", json!({"ipv4": format!("{transit}/16")}).to_string()),
+        ("node-encap-ips", json!([address]).to_string()),
+        ("l3-gateway-config", json!({"default": {"mode": ""}}).to_string()),
     ];
+    let mut node = node(&name, &[&address]);
     node["metadata"]["annotations"] =
         annotations.into_iter().map(|(key, value)| (format!("k8s.ovn.org/{key}"), value)).collect();
     node
 }
 
-pub const CHASSIS: &str = "6c1f0a52-3d5e-4a7b-9c11-2f0e8d4b7a01";
+pub fn chassis(node: u32) -> String {
+    format!("6c1f0a52-3d5e-4a7b-9c11-{node:012x}")
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Policies {
+    /// Ten in each namespace, one of which names every pod.
+    Scale,
+    /// Four in each namespace, two of which name pods of half the namespaces.
+    LargePeers,
+}
+
+impl Policies {
+    pub fn for_namespaces(self, namespaces: u32) -> Vec<Value> {
+        (0..namespaces).flat_map(|i| self.for_namespace(i)).collect()
+    }
+
+    fn for_namespace(self, i: u32) -> Vec<Value> {
+        let named = |name, spec| policy(&format!("ns{i}/{name}"), spec);
+        let ingress =
+            |from, port: u32| json!({"podSelector": {}, "ingress": [{"from": from, "ports": [{"port": port}]}]});
+        let egress = |name, to, port| json!({"podSelector": app(name), "policyTypes": ["Egress"], "egress": [{"to": [to], "ports": [port]}]});
+        let monitoring = json!([{"namespaceSelector": {"matchLabels": {"role": "monitoring"}}}]);
+        let mut policies = vec![named("monitoring", ingress(monitoring, 9090))];
+        match self {
+            Self::Scale => {
+                let teammates =
+                    json!({"namespaceSelector": {"matchLabels": {"team": team(i)}}, "podSelector": app("a1")});
+                let public = json!({"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"]}});
+                let chain = |n| from_app(&format!("ns{i}/a{n}"), &format!("a{n}"), &format!("a{}", (n + 1) % 5), 8080);
+                policies.extend((0..5).map(chain));
+                policies.extend([
+                    deny(&format!("ns{i}/deny"), &["Ingress", "Egress"]),
+                    named("team", json!({"podSelector": app("a0"), "ingress": [{"from": [teammates]}]})),
+                    named(
+                        "dns",
+                        egress("a2", json!({"namespaceSelector": {}}), json!({"protocol": "UDP", "port": 53})),
+                    ),
+                    named("public", egress("a3", public, json!({"port": 443}))),
+                ]);
+            }
+            Self::LargePeers => {
+                let half = json!({"matchLabels": {"half": "0"}});
+                let of_half = |name| json!({"namespaceSelector": half, "podSelector": app(name)});
+                let callers = json!([{"podSelector": app("a1")}, of_half("a3"), of_half("a4")]);
+                policies.extend([
+                    named("own", json!({"podSelector": {}, "ingress": [{"from": [{"podSelector": {}}]}]})),
+                    named("callers", ingress(callers, 8080)),
+                    named("out", egress("a2", json!({"namespaceSelector": half}), json!({"port": 443}))),
+                ]);
+            }
+        }
+        policies
+    }
+}
+
+fn team(namespace: u32) -> String {
+    format!("t{}", namespace / 10)
+}
 
 impl Workload {
-    /// Each namespace has 25 pods and 10 policies.
+    /// Each namespace has 25 pods, all on node n1, and the policies of the scale workload.
     pub fn standard(namespaces: u32) -> Self {
-        let mut workload = Self { namespaces: Vec::new(), pods: Vec::new(), policies: Vec::new() };
-        for i in 0..namespaces {
-            let (home, team) = (format!("ns{i}"), format!("t{}", i / 10));
-            workload
-                .namespaces
-                .push(namespace(&home, json!({"team": team, "role": if i < 2 { "monitoring" } else { "app" }})));
-            workload.pods.extend((0..25).map(|p| cni_pod(&format!("{home}/p{p}"), &format!("a{}", p % 5), i * 25 + p)));
-            workload.policies.push(deny(&format!("{home}/deny"), &["Ingress", "Egress"]));
-            workload.policies.extend(
-                (0..5).map(|n| from_app(&format!("{home}/a{n}"), &format!("a{n}"), &format!("a{}", (n + 1) % 5), 8080)),
-            );
-            let egress = |name, to, port| json!({"podSelector": app(name), "policyTypes": ["Egress"], "egress": [{"to": [to], "ports": [port]}]});
-            let monitoring = json!({"namespaceSelector": {"matchLabels": {"role": "monitoring"}}});
-            let teammates = json!({"namespaceSelector": {"matchLabels": {"team": team}}, "podSelector": app("a1")});
-            let public =
-                json!({"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"]}});
-            let specs = [
-                (
-                    "monitoring",
-                    json!({"podSelector": {}, "ingress": [{"from": [monitoring], "ports": [{"port": 9090}]}]}),
-                ),
-                ("team", json!({"podSelector": app("a0"), "ingress": [{"from": [teammates]}]})),
-                ("dns", egress("a2", json!({"namespaceSelector": {}}), json!({"protocol": "UDP", "port": 53}))),
-                ("public", egress("a3", public, json!({"port": 443}))),
-            ];
-            workload.policies.extend(specs.map(|(name, spec)| policy(&format!("{home}/{name}"), spec)));
+        let labels = |i: u32| json!({"team": team(i), "half": (i % 2).to_string(), "role": if i < 2 { "monitoring" } else { "app" }});
+        let pod = |n: u32| cni_pod(&format!("ns{}/p{}", n / 25, n % 25), &format!("a{}", n % 5), n);
+        Self {
+            nodes: vec![cni_node(1, 16)],
+            namespaces: (0..namespaces).map(|i| namespace(&format!("ns{i}"), labels(i))).collect(),
+            pods: (0..namespaces * 25).map(pod).collect(),
+            policies: Policies::Scale.for_namespaces(namespaces),
         }
-        workload
+    }
+
+    /// Deals the pods at random to nodes that have a /24 each, at scattered
+    /// addresses. Every node gets as many pods of one app as of another.
+    pub fn spread(mut self) -> Self {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let nodes = self.pods.len().div_ceil(PODS_PER_NODE) as u32;
+        let mut hosts_by_app = [const { Vec::new() }; 5];
+        for node in 0..nodes {
+            let mut hosts: Vec<_> = ((node << 8) + 3..(node << 8) + 255).collect();
+            rng.shuffle(&mut hosts);
+            (0..PODS_PER_NODE).for_each(|n| hosts_by_app[n % 5].push(hosts[n]));
+        }
+        hosts_by_app.iter_mut().for_each(|hosts| rng.shuffle(hosts));
+        for (n, pod) in self.pods.iter_mut().enumerate() {
+            *pod = pod_at(&name(pod), &format!("a{}", n % 5), hosts_by_app[n % 5][n / 5], 24);
+        }
+        Self { nodes: (1..=nodes).map(|number| cni_node(number, 24)).collect(), ..self }
+    }
+
+    /// The prefix length of a node's subnet.
+    pub fn subnet_length(&self) -> u32 {
+        if self.nodes.len() == 1 { 16 } else { 24 }
     }
 
     /// One namespace, with 10,000 pods and 1,000 policies.
@@ -90,7 +171,7 @@ impl Workload {
             (0..999).map(|n| from_app(&format!("ns0/a{n}"), &label(n), &label(n + 1), 8080)).collect();
         policies.push(deny("ns0/deny", &["Ingress", "Egress"]));
         let pods = (0..10_000).map(|p| cni_pod(&format!("ns0/p{p}"), &label(p), p)).collect();
-        Self { namespaces: vec![namespace("ns0", json!({}))], pods, policies }
+        Self { nodes: vec![cni_node(1, 16)], namespaces: vec![namespace("ns0", json!({}))], pods, policies }
     }
 
     /// Adds 5,000 distinct selectors that cross namespaces, and 1,000 policies that select `ns2` by a label.

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 
@@ -29,11 +30,16 @@ pub fn http_get(port: u16, path: &str) -> Option<(u16, String)> {
 impl Controller {
     /// Does not wait for it.
     pub fn spawn(site: &Site, args: &[&str]) -> Self {
+        Self::spawn_binary(site, BINARY.as_ref(), args)
+    }
+
+    /// The same for another build, such as that of an earlier release.
+    pub fn spawn_binary(site: &Site, binary: &Path, args: &[&str]) -> Self {
         static NEXT_PORT: AtomicU16 = AtomicU16::new(20000);
         let port = NEXT_PORT.fetch_add(1, Ordering::Relaxed);
         Self::from_command(
             site,
-            site.command(BINARY).args(["run", "--listen", &format!("127.0.0.1:{port}")]).args(args),
+            site.command(binary).args(["run", "--listen", &format!("127.0.0.1:{port}")]).args(args),
             port,
         )
     }
