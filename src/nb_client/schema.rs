@@ -61,6 +61,19 @@ impl Supported {
         requests.collect::<Map<_, _>>().into()
     }
 
+    /// `main_request` in two steps: a request that selects only the port groups, and the change
+    /// of conditions that adds the rest. No message then holds much more than half of the rows.
+    pub fn main_request_in_steps(&self, switches: bool) -> (Value, Value) {
+        let (mut first, mut rest) = (self.main_request(switches), json!({}));
+        for (table, requests) in first.as_object_mut().into_iter().flatten() {
+            if table != Table::PortGroup.as_str() {
+                let condition = std::mem::replace(&mut requests[0]["where"], json!([false]));
+                rest[table] = json!([{"where": if condition.is_null() { json!([true]) } else { condition }}]);
+            }
+        }
+        (first, rest)
+    }
+
     /// Only the names of other owners' rows.
     pub fn foreign_request() -> Value {
         Table::ALL

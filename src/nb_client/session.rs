@@ -120,11 +120,16 @@ impl Database {
 
     async fn load(&self, Greeted { mut session, supported }: Greeted) -> anyhow::Result<(Session, Replica)> {
         let mut replica = Replica::new(self.cni.clone(), supported.tiers);
-        for (monitor, request) in
-            [(Monitor::Foreign, Supported::foreign_request()), (Monitor::Main, supported.main_request(self.switches))]
-        {
-            let rows = session.connection.call("monitor_cond", (DATABASE, monitor.name(), request)).await?;
+        let (connection, main) = (&mut session.connection, Monitor::Main.name());
+        let (groups, rest) = supported.main_request_in_steps(self.switches);
+        for (monitor, request) in [(Monitor::Foreign, Supported::foreign_request()), (Monitor::Main, groups)] {
+            let rows = connection.call("monitor_cond", (DATABASE, monitor.name(), request)).await?;
             replica.load(monitor, &rows)?;
+        }
+        // The rows that a change of conditions adds come as an update, before its reply.
+        connection.call("monitor_cond_change", (main, main, rest)).await?;
+        for rows in connection.take_updates(main) {
+            replica.load(Monitor::Main, &rows)?;
         }
         Ok((session, replica))
     }

@@ -97,6 +97,19 @@ impl Connection {
         }
     }
 
+    /// The updates of one monitor that arrived during `call`, in their order.
+    pub fn take_updates(&mut self, of: &str) -> Vec<Bytes> {
+        let mut updates = Vec::new();
+        self.held.retain(|message| match message {
+            Message::Update { monitor, tables } if monitor == of => {
+                updates.push(tables.clone());
+                false
+            }
+            _ => true,
+        });
+        updates
+    }
+
     /// Loses nothing if it is cancelled.
     pub async fn recv(&mut self) -> anyhow::Result<Message> {
         match self.held.pop_front() {
