@@ -16,7 +16,7 @@ fn sources(module: &str) -> Vec<(String, String)> {
         let text = std::fs::read_to_string(entry.path()).unwrap();
         (entry.path().display().to_string(), text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned())
     };
-    files.filter(|entry| entry.file_name() != "tests.rs").map(read).collect()
+    files.filter(|entry| !entry.path().iter().any(|part| part == "tests" || part == "tests.rs")).map(read).collect()
 }
 
 #[test]

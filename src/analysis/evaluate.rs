@@ -44,7 +44,9 @@ pub fn matching(expr: &Expr<SetRef>, group: &Name, family: Family, from: Option<
         Expr::Ports(_, ports) => return ports.clone(),
         Expr::Ip => true,
         Expr::InGroup(side) => holds(side, &|end| end.groups.binary_search(group).is_ok()),
-        Expr::Among(side, set) => holds(side, &|end| end.sets.binary_search(&set.name).is_ok()),
+        Expr::Among(side, set) => {
+            holds(side, &|end| end.sets.binary_search(&set.name).is_ok() || end.masked_sets.contains(&set.name))
+        }
         Expr::Nets(_, of, nets) if nets.iter().any(|net| net.prefix_len() == 0) => *of == family,
         Expr::Nets(side, _, nets) => holds(side, &|end| nets.iter().any(|net| net.contains(&end.address))),
         Expr::Special(_) => false,

@@ -11,12 +11,12 @@ use uuid::Uuid;
 use super::evaluate::matching;
 use super::summarise;
 use super::world::{ASSUMPTION, End, World, is_placeholder};
-use crate::compile::Purpose;
+use crate::compile::{Purpose, SharedRule, split};
 use crate::index::{Endpoint, EndpointId};
 use crate::northbound::rows::{Acl, Member, RowId};
 use crate::objects::{
-    Action, Direction, EndpointKind, Family, Id, Kind, L4Port, Labels, Name, Peer, Policy, Protocol, Rule, Selector,
-    Stage,
+    Action, Direction, EndpointKind, Family, Id, Kind, L4Port, Labels, LogLevels, Name, Peer, Policy, Protocol, Rule,
+    Selector, Stage,
 };
 
 /// How many of the rules that missed are shown.
@@ -216,6 +216,14 @@ impl Packet<'_> {
         notes.extend(
             [self.from, self.to].into_iter().flat_map(|end| end.endpoint).flat_map(|pod| self.lost_addresses(pod)),
         );
+        let unassigned =
+            [self.from, self.to].into_iter().filter(|it| it.endpoint.is_none() && !it.end.masked_sets.is_empty());
+        notes.extend(unassigned.map(|located| {
+            format!(
+                "No pod has {} now, but only a pod can get it. So a rule for all pods matches it.",
+                located.end.address
+            )
+        }));
         notes.extend(self.shortfalls());
         if self.from.endpoint.is_some_and(|from| from.id.kind == EndpointKind::Node) {
             notes.extend(self.world.index.settings().cni.note_on_node_address().map(str::to_owned));
@@ -292,8 +300,10 @@ impl Packet<'_> {
                 });
                 continue;
             };
-            let rule = acl.purpose.rule();
-            let policy = rule.and(group.owner.clone());
+            let (policy, rule) = match (&group.shared, acl.purpose.rule()) {
+                (Some(shared), _) => self.origin(shared, subject.end).unzip(),
+                (None, rule) => (rule.and(group.owner.clone()), rule),
+            };
             let reason = match (policy.as_ref().zip(rule), acl.purpose) {
                 (Some((id, index)), Purpose::OverBudget(_)) => {
                     format!("{id}, {direction}[{index}], on every port, since the pod's named port is past the budget")
@@ -351,6 +361,16 @@ impl Packet<'_> {
             isolated_by: isolating.into_iter().map(|(id, _)| id.clone()).collect(),
             nearest,
         }
+    }
+
+    /// The first of the pod's policies that has this shared rule, and the index of the rule that it comes from.
+    fn origin(&self, shared: &SharedRule, pod: End) -> Option<(Id, usize)> {
+        let groups = pod.groups.iter().filter_map(|name| self.world.group(name));
+        groups.filter(|group| group.shares(shared)).find_map(|group| {
+            let id = group.owner.clone()?;
+            let parts = split(self.world.cluster().policy(&id)?, LogLevels::default());
+            Some((id, parts.into_iter().find(|part| part.shared == *shared)?.index))
+        })
     }
 
     /// Why the rule's closest peer does not take this one.

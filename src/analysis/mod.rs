@@ -8,7 +8,7 @@ mod matrix;
 mod parties;
 mod world;
 
-pub use explain::{Explanation, Outcome, Query, Target, explain};
+pub use explain::{Explanation, Outcome, Place, Query, Target, explain};
 pub use lint::lint;
 pub use matrix::{Connection, Matrix};
 pub use parties::{Party, PartyKind};

@@ -53,6 +53,7 @@ impl Party {
                 assumed: false,
                 groups: &[],
                 sets: &[],
+                masked_sets: &[],
             }),
             Sample::Endpoint(id) => {
                 let endpoint = world.index.endpoints().get(id)?;
@@ -160,7 +161,7 @@ fn fingerprint<'a>(world: &'a World, endpoint: &Endpoint, cidrs: &BTreeSet<IpNet
 
 /// CIDRs nest or are disjoint, so each less those directly inside it is a region that no block cuts.
 fn networks(mut cidrs: BTreeSet<IpNet>, families: &BTreeSet<Family>) -> Vec<Party> {
-    cidrs.extend([IpNet::V4(Default::default()), IpNet::V6(Default::default())]);
+    cidrs.extend(Family::BOTH.map(Family::every_address));
     let mut inside: BTreeMap<_, Vec<_>> =
         cidrs.iter().filter(|net| families.contains(&Family::of(net.addr()))).map(|net| (*net, Vec::new())).collect();
     for net in &cidrs {

@@ -42,6 +42,8 @@ pub struct End<'a> {
     /// The port groups and the address sets that hold it, each sorted.
     pub groups: &'a [Name],
     pub sets: &'a [Name],
+    /// The address sets that hold it by a masked address.
+    pub masked_sets: &'a [Name],
 }
 
 /// An ACL and its group.
@@ -51,6 +53,8 @@ pub struct World {
     pub index: Index,
     groups: FxHashMap<Name, Group<SetRef>>,
     memberships: FxHashMap<Member, Vec<Name>>,
+    /// The sets that hold the pod subnets, by family.
+    masked_sets: [Vec<Name>; 2],
 }
 
 impl World {
@@ -78,7 +82,12 @@ impl World {
             index.desired().members(id).for_each(|member| memberships.entry(member).or_default().push(id.name.clone()));
         }
         let groups = index.groups().map(|group| (group.id.name.clone(), group)).collect();
-        Self { index, groups, memberships }
+        let masked_sets = Family::BOTH.map(|family| {
+            let masked = index.pod_subnets().masked_addresses(family);
+            let sets = index.desired().shapes().filter(|(_, shape)| shape.masked_addresses.as_ref() == Some(masked));
+            sets.map(|(id, _)| id.name.clone()).collect()
+        });
+        Self { index, groups, memberships, masked_sets }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -102,11 +111,13 @@ impl World {
         let rows = |member| self.memberships.get(&member).map_or(&[][..], Vec::as_slice);
         let port = endpoint.and_then(|endpoint| endpoint.ports().next());
         let assumed = endpoint.is_some() && is_placeholder(address);
+        let is_in_subnets = self.index.pod_subnets().contains(address);
         End {
             address: if assumed { ASSUMED_ADDRESSES[Family::of(address) as usize] } else { address },
             assumed,
             groups: port.map_or(&[], |port| rows(Member::Port(port))),
             sets: rows(Member::Address(address)),
+            masked_sets: if is_in_subnets { &self.masked_sets[Family::of(address) as usize] } else { &[] },
         }
     }
 

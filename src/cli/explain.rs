@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::output::{Output, acl_line, bold, green, plain, red};
 use super::source::{Snapshot, SourceOptions};
-use crate::analysis::{Explanation, Outcome, Query, Target, World, explain};
+use crate::analysis::{Explanation, Outcome, Place, Query, Target, World, explain};
 use crate::northbound::Replica;
 use crate::northbound::rows::Acl;
 use crate::objects::{Action, Direction, Family, L4Port, Name, Protocol};
@@ -54,6 +54,9 @@ struct Row<'a> {
     uuid: Option<Uuid>,
     #[serde(flatten)]
     acl: &'a Acl,
+    /// Whether the pod that it governs has its port in this database.
+    #[serde(skip)]
+    is_local: bool,
 }
 
 impl Explain {
@@ -93,16 +96,17 @@ impl Explain {
 }
 
 fn rows<'a>(explanation: &'a Explanation, replica: &Replica) -> Vec<Row<'a>> {
-    let acls = [&explanation.egress, &explanation.ingress]
+    let ends = [(&explanation.egress, &explanation.from), (&explanation.ingress, &explanation.to)];
+    let acls = ends
         .into_iter()
-        .flat_map(|outcome| &outcome.steps)
-        .filter_map(|step| step.acl.as_ref());
-    let row = |(group, acl): &'a (_, Acl)| {
+        .flat_map(|(outcome, pod)| outcome.steps.iter().filter_map(move |step| Some((step.acl.as_ref()?, pod))));
+    let row = |((group, acl), pod): (&'a (_, Acl), &Place)| {
         let mut stored = replica.row(group).into_iter().flat_map(|group| group.children.iter().copied());
         Row {
             port_group: &group.name,
             uuid: stored.find(|uuid| replica.acl(*uuid).is_some_and(|found| found == acl)),
             acl,
+            is_local: pod.port.is_some_and(|port| replica.topology.has_port(port)),
         }
     };
     acls.map(row).collect()
@@ -141,8 +145,12 @@ impl Answer<'_> {
         )?;
         write_outcome(out, Direction::Egress, from.pod.as_deref(), egress)?;
         write_outcome(out, Direction::Ingress, to.pod.as_deref(), ingress)?;
-        for (index, Row { port_group, uuid, acl }) in self.acls.iter().flatten().enumerate() {
-            let uuid = uuid.map_or_else(|| red("NOT IN THE DATABASE"), |uuid| uuid.to_string());
+        for (index, Row { port_group, uuid, acl, is_local }) in self.acls.iter().flatten().enumerate() {
+            let uuid = match uuid {
+                Some(uuid) => uuid.to_string(),
+                None if *is_local => red("NOT IN THE DATABASE"),
+                None => "of another database,".to_owned(),
+            };
             writeln!(out, "{}ACL {uuid} on {port_group}\n  {}", if index == 0 { "\n" } else { "" }, acl_line(acl))?;
         }
         if let Some(trace) = &self.trace {

@@ -10,6 +10,8 @@ use super::connection_line::ConnectionLine;
 use super::output::{bold, json, plain, print, warn};
 use super::source::{Snapshot, SourceOptions};
 use crate::analysis::{self, Party, World};
+use crate::compile::Form;
+use crate::index::Settings;
 use crate::kubernetes::fields::parse_selector;
 use crate::objects::Selector;
 
@@ -57,7 +59,7 @@ fn values<S: serde::Serializer>(parties: &BTreeMap<usize, &Party>, serializer: S
 impl Matrix {
     pub async fn execute(self) -> anyhow::Result<()> {
         let Snapshot { cluster, settings, facts, notes, .. } = self.source.snapshot().await?;
-        let world = World::new(cluster, settings, facts, &[]);
+        let world = World::new(cluster, Settings { form: Form::Plain, ..settings }, facts, &[]);
         warn(&[notes, analysis::summarise(world.index.shortfalls())].concat());
         let matrix = analysis::Matrix::new(&[&world]);
         let selector = self.selector.unwrap_or_default();

@@ -8,6 +8,7 @@ use anyhow::{Context, ensure};
 use clap::Args;
 
 use crate::cni::{Cni, CniOptions};
+use crate::compile::Form;
 use crate::index::{Budget, Settings};
 use crate::kubernetes::kinds;
 use crate::nb_client::Database;
@@ -95,6 +96,7 @@ impl RowOptions {
             strict_admission: self.strict_admission,
             budget: self.namespace_budget.clone().unwrap_or_default(),
             log_rate: self.acl_log_rate,
+            form: Form::Optimised,
         }
     }
 }

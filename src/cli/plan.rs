@@ -12,6 +12,8 @@ use super::connection_line::ConnectionLine;
 use super::output::{Output, green, plain, red, warn};
 use super::source::{FileOptions, LiveOptions, Snapshot, left_to_cni};
 use crate::analysis::{Matrix, Party, PartyKind, World, lint, summarise};
+use crate::compile::Form;
+use crate::index::Settings;
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 no change, 1 changes, 2 error.
@@ -74,6 +76,7 @@ impl Plan {
         warnings.dedup();
 
         let families = [World::families(&old), World::families(&new)].concat();
+        let settings = Settings { form: Form::Plain, ..settings };
         let [before, after] = [old, new].map(|cluster| World::new(cluster, settings.clone(), facts.clone(), &families));
         let matrix = Matrix::new(&[&before, &after]);
         let pods: Vec<_> = matrix.parties.iter().map(|party| party.kind == PartyKind::Pods).collect();

@@ -11,9 +11,10 @@ use super::options::RowOptions;
 use super::output::{Output, acl_line, bold, warn};
 use super::source::{FileOptions, Snapshot};
 use crate::analysis::{World, is_placeholder, summarise};
-use crate::index::Index;
+use crate::compile::Form;
+use crate::index::{Index, Settings};
 use crate::northbound::Owner;
-use crate::northbound::rows::{Acl, Member, Pairs, RowId, Table, key};
+use crate::northbound::rows::{Acl, Member, Pairs, RowId, Shape, Table, key};
 use crate::objects::Name;
 
 #[derive(Args)]
@@ -50,7 +51,7 @@ struct Row<'a> {
 impl Render {
     pub fn execute(self) -> anyhow::Result<()> {
         let Snapshot { cluster, settings, facts, notes, .. } = self.reading.snapshot(&self.files, &self.rows)?;
-        let index = World::new(cluster, settings, facts, &[]).index;
+        let index = World::new(cluster, Settings { form: Form::Preview, ..settings }, facts, &[]).index;
         warn(&[notes, summarise(index.shortfalls())].concat());
         let mut tables: BTreeMap<_, Vec<_>> = Table::ALL.map(|table| (table.as_str(), Vec::new())).into();
         for (id, shape) in index.desired().shapes().collect::<BTreeMap<_, _>>() {
@@ -81,6 +82,7 @@ fn members(index: &Index, id: &RowId) -> Vec<String> {
         (Member::Port(uuid), None) => uuid.to_string(),
     };
     let mut members: Vec<_> = index.desired().members(id).map(describe).collect();
+    members.extend(index.desired().shape(id).into_iter().flat_map(Shape::masked_addresses).map(Name::to_string));
     members.sort();
     members
 }
@@ -88,11 +90,12 @@ fn members(index: &Index, id: &RowId) -> Vec<String> {
 impl Row<'_> {
     fn write(&self, table: &str, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{table} {}", bold(self.name))?;
-        if let Some(about) = Owner::of(self.external_ids)
-            .map(|owner| owner.to_string())
-            .or(self.external_ids.get(key::SELECTS).map(str::to_owned))
-        {
+        let described = [key::SELECTS, key::ALLOWS].into_iter().find_map(|key| self.external_ids.get(key));
+        if let Some(about) = described.map(str::to_owned).or_else(|| Some(Owner::of(self.external_ids)?.to_string())) {
             writeln!(out, "  for {about}")?;
+        }
+        if let Some(rules) = self.external_ids.get(key::SHARES) {
+            writeln!(out, "  shares: [{}]", rules.replace(' ', ", "))?;
         }
         for (column, members) in [("ports", &self.ports), ("addresses", &self.addresses)] {
             members.iter().try_for_each(|members| writeln!(out, "  {column}: [{}]", members.join(", ")))?;

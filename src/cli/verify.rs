@@ -69,15 +69,14 @@ impl Verify {
 
 fn finding(id: &RowId, difference: Difference, index: &Index, replica: &Replica) -> Finding {
     let (state, ids, details): (_, &Pairs, _) = match difference {
-        Difference::Missing(shape) => ("missing", &shape.external_ids, Vec::new()),
-        Difference::Unwanted(stored, _) => ("stale", &stored.external_ids, Vec::new()),
-        Difference::Changed(stored, edit) => {
-            let unexpected = stored.unexpected.iter().map(|unexpected| format!("stale entry {unexpected}"));
-            ("changed", &edit.shape.external_ids, unexpected.chain(details(&edit, index, replica)).collect())
+        Difference::Missing { shape, .. } => ("missing", &shape.external_ids, Vec::new()),
+        Difference::Unwanted { stored, .. } | Difference::Dissolving { stored, .. } => {
+            ("stale", &stored.external_ids, Vec::new())
         }
+        Difference::Changed { edit, .. } => ("changed", &edit.shape.external_ids, details(&edit, index, replica)),
     };
-    let object = Owner::of(ids)
-        .map(|owner| owner.to_string())
+    let object = (ids.get(key::ALLOWS).map(|allows| format!("Shared rule: {allows}")))
+        .or_else(|| Owner::of(ids).map(|owner| owner.to_string()))
         .or_else(|| ids.get(key::SELECTS).map(|selects| format!("Peers: {selects}")));
     Finding {
         object: object.unwrap_or_else(|| "Cluster".to_owned()),
@@ -106,11 +105,15 @@ fn details(edit: &Edit, index: &Index, replica: &Replica) -> Vec<String> {
         AclEdit::Remove(uuid, Some(acl)) => format!("stale ACL {uuid}: {}", acl_line(acl)),
         AclEdit::Remove(uuid, None) => format!("stale ACL {uuid}, which is not ours"),
     });
-    let flags = [(edit.external_ids, "changed external_ids"), (edit.meter, "changed rate, unit or fairness")];
+    let flags =
+        [(edit.external_ids_differ, "changed external_ids"), (edit.rate_differs, "changed rate, unit or fairness")];
     let flags = flags.into_iter().filter(|(set, _)| *set).map(|(_, text)| text.to_owned());
     let [join, leave] = [("missing", &edit.join), ("stale", &edit.leave)]
         .map(|(state, members)| members.iter().map(move |m| format!("{state} {}", member(m))));
-    flags.chain(acls).chain(join).chain(leave).collect()
+    let masked = [("stale", &edit.extra_masked), ("missing", &edit.missing_masked)]
+        .into_iter()
+        .flat_map(|(state, entries)| entries.iter().map(move |entry| format!("{state} entry {entry}")));
+    masked.chain(flags).chain(acls).chain(join).chain(leave).collect()
 }
 
 fn changed_columns(old: &Acl, new: &Acl) -> String {

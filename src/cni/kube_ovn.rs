@@ -52,6 +52,10 @@ impl Cni for KubeOvn {
         false
     }
 
+    fn has_switch_per_node(&self) -> bool {
+        false
+    }
+
     fn annotated_addresses(&self, annotations: &Annotations) -> Box<[IpAddr]> {
         parse_addresses(annotations.get(IP_ADDRESS).split(','))
     }

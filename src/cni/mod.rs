@@ -34,6 +34,9 @@ pub trait Cni: fmt::Debug + Send + Sync {
     /// Whether a database may hold the ports of only some nodes.
     fn has_per_node_databases(&self) -> bool;
 
+    /// Whether each node has a switch of its own. Otherwise a switch spans the nodes.
+    fn has_switch_per_node(&self) -> bool;
+
     /// The addresses that the CNI has given a pod, before its status shows them.
     fn annotated_addresses(&self, annotations: &Annotations) -> Box<[IpAddr]>;
 

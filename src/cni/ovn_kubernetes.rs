@@ -13,7 +13,8 @@ const POD_NETWORKS: &str = "k8s.ovn.org/pod-networks";
 const NODE_SUBNETS: &str = "k8s.ovn.org/node-subnets";
 const NODE_ID: &str = "k8s.ovn.org/node-id";
 const GATEWAY_ROUTER: &str = "k8s.ovn.org/node-gateway-router-lrp-ifaddrs";
-pub const ANNOTATIONS: [&str; 4] = [POD_NETWORKS, NODE_SUBNETS, NODE_ID, GATEWAY_ROUTER];
+const HYBRID_OVERLAY: &str = "k8s.ovn.org/hybrid-overlay-distributed-router-gateway-ip";
+pub const ANNOTATIONS: [&str; 5] = [POD_NETWORKS, NODE_SUBNETS, NODE_ID, GATEWAY_ROUTER, HYBRID_OVERLAY];
 
 /// The prefix of the router port by which a node's gateway router joins the cluster router.
 const GATEWAY_ROUTER_PORT: &str = "rtoj-GR_";
@@ -68,6 +69,10 @@ impl Cni for OvnKubernetes {
         true
     }
 
+    fn has_switch_per_node(&self) -> bool {
+        true
+    }
+
     fn annotated_addresses(&self, annotations: &Annotations) -> Box<[IpAddr]> {
         let network = default_network(annotations.get(POD_NETWORKS));
         parse_addresses(["ip_addresses", "ip_address"].into_iter().flat_map(|key| strings(&network[key])))
@@ -87,7 +92,8 @@ impl Cni for OvnKubernetes {
             let is_in_use = |join: &&IpNet| subnets.iter().any(|net| net.addr().is_ipv4() == join.addr().is_ipv4());
             gateway_router.extend(self.join_subnet.iter().filter(is_in_use).filter_map(|join| nth_address(*join, id)));
         }
-        NodeNetwork { router: hosts(1), port: hosts(2), gateway_router }
+        let hybrid_overlay = parse_addresses(annotations.get(HYBRID_OVERLAY).split(',')).into();
+        NodeNetwork { router: hosts(1), port: hosts(2), gateway_router, hybrid_overlay, subnets }
     }
 
     fn probe_addresses(&self, cluster: &Cluster, node: &Name) -> Vec<IpAddr> {

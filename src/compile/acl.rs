@@ -1,6 +1,6 @@
 //! An ACL as the compiler means it, and its translation into columns.
 
-use super::{Expr, Group, Names, SetRef};
+use super::{Expr, Group, Names, SetRef, SharedRule};
 use crate::northbound::owner_pairs;
 use crate::northbound::rows::{Acl, Pairs, key};
 use crate::objects::{Action, Direction, Id, Kind, LogLevels, Name, PolicyKind, Scope, Stage};
@@ -16,12 +16,19 @@ pub fn ovn_tier(stage: Stage) -> u8 {
     }
 }
 
+/// The `external_ids` by which a shared rule's groups and ACLs are found and understood.
+pub(super) fn shared_pairs(rule: &SharedRule) -> [(&str, &str); 2] {
+    [(key::SHARED_RULE, rule.name()), (key::ALLOWS, rule.meaning())]
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// The policy's rule with this index.
     Rule(usize),
     /// Stands in for that Deny or Pass on the pods whose named port is past their namespace's budget.
     OverBudget(usize),
+    /// A part of the rules of one or more policies.
+    SharedRule,
     DefaultDeny,
     /// What a pod needs even when all else is denied.
     Essential,
@@ -52,6 +59,7 @@ impl Purpose {
         match self {
             Self::Rule(_) => "rule",
             Self::OverBudget(_) => "over-budget",
+            Self::SharedRule => "shared-rule",
             Self::DefaultDeny => "default-deny",
             Self::Essential => "essential",
             Self::Recheck { .. } => "recheck",
@@ -82,7 +90,7 @@ impl<S> AclSpec<S> {
 
 impl AclSpec<SetRef> {
     /// The row for this ACL on its group.
-    pub(super) fn columns(&self, group: &Group<SetRef>, names: &Names, tiers: bool) -> Acl {
+    pub(super) fn columns(&self, group: &Group<SetRef>, r#match: String, names: &Names, tiers: bool) -> Acl {
         let owner = group.owner.as_ref();
         let rule = self.purpose.rule().map(|index| index.to_string());
         let (tier, tier_id) = match self.purpose {
@@ -90,17 +98,18 @@ impl AclSpec<SetRef> {
             _ => (ovn_tier(self.stage), None),
         };
         let ids = (owner.into_iter().flat_map(owner_pairs))
+            .chain(group.shared.iter().flat_map(shared_pairs))
             .chain([(key::DIRECTION, self.direction.as_str())])
             .chain(rule.as_deref().map(|rule| (key::RULE, rule)))
             .chain(tier_id.as_deref().map(|tier| (key::TIER, tier)));
         let severity = self.log.of(self.action);
         let egress = self.direction == Direction::Egress;
         Acl {
-            name: Some(self.label(owner, rule.as_deref())),
+            name: Some(self.label(group, rule.as_deref())),
             direction: if egress { "from-lport" } else { "to-lport" }.into(),
             tier: if tiers { tier } else { 0 },
             priority: self.priority,
-            r#match: self.when.text(&group.id.name).into(),
+            r#match: r#match.into(),
             action: match self.action {
                 Action::Allow => "allow-related",
                 Action::Deny => "drop",
@@ -118,12 +127,13 @@ impl AclSpec<SetRef> {
     }
 
     /// What log lines call the ACL. A long name loses the end of its owner's, never the rule.
-    fn label(&self, owner: Option<&Id>, rule: Option<&str>) -> Name {
-        let owner = match owner {
+    fn label(&self, group: &Group<SetRef>, rule: Option<&str>) -> Name {
+        let owner = match &group.owner {
             Some(Id { kind: Kind::Policy(PolicyKind { scope: Scope::Cluster { tag }, .. }), name, .. }) => {
                 format!("{tag}:{name}")
             }
             Some(id) => id.path(),
+            None if group.shared.is_some() => "shared".to_owned(),
             None => "cluster".to_owned(),
         };
         let suffix = format!(":{}:{}", self.direction, rule.unwrap_or(self.purpose.as_str()));

@@ -1,17 +1,18 @@
-//! The four kinds of port group: a policy's, a namespace's default deny, a
-//! node's, and the admission gate.
+//! The five kinds of port group: a policy's, a namespace's default deny, a
+//! shared rule's, a node's, and the admission gate.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::acl::ovn_tier;
+use super::acl::{ovn_tier, shared_pairs};
 use super::expr::SpecialTraffic;
+use super::optimise::{Traffic, guard_fields};
 use super::priorities::{ESSENTIAL, GATE_DROP, GATE_PASS, RECHECK};
-use super::{AclSpec, Expr, Feed, Group, Names, Purpose, SetRef, Side, Sink};
+use super::{AclSpec, Expr, Feed, Form, Group, Names, Purpose, SetRef, SharedRule, Side, Sink};
 use crate::cni::{Cni, Hairpin};
-use crate::northbound::rows::{Acl, Pairs, key};
+use crate::northbound::rows::{Acl, Pairs, RowId, SHARED, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
 use crate::objects::{
     Action, Block, Direction, EndpointKind, Id, Kind, LogLevels, Peer, Policy, PortRef, Rule, Selection, Stage,
@@ -48,6 +49,10 @@ fn among(side: Side, selection: &Selection, sink: Sink) -> Match {
     Expr::Among(side, Feed { selection: selection.clone(), sink })
 }
 
+fn by_number(port: PortRef) -> Sink {
+    Sink::Addresses(Some(port))
+}
+
 fn hosts(side: Side, addresses: &[IpAddr]) -> Match {
     Expr::nets(side, addresses.iter().copied().map(IpNet::from))
 }
@@ -67,21 +72,39 @@ pub struct Compiler {
     cni: Arc<dyn Cni>,
     /// Whether the database has ACL tiers.
     tiers: bool,
+    form: Form,
+    /// By direction.
+    essential_rules: [SharedRule; 2],
 }
 
 impl Compiler {
-    pub fn new(cni: Arc<dyn Cni>, database: &DatabaseFacts) -> Self {
-        Self { names: Names::new(database), cni, tiers: database.tiers }
+    pub fn new(cni: Arc<dyn Cni>, form: Form, database: &DatabaseFacts) -> Self {
+        Self {
+            names: Names::new(database),
+            cni,
+            tiers: database.tiers,
+            form,
+            essential_rules: Direction::BOTH.map(SharedRule::essential),
+        }
     }
 
     /// The row for one of a group's ACLs.
     pub fn row(&self, group: &Group<SetRef>, acl: &AclSpec<SetRef>) -> Acl {
-        acl.columns(group, &self.names, self.tiers)
+        let when = match self.form {
+            Form::Plain => acl.when.text(&group.id.name),
+            Form::Optimised | Form::Preview => guard_fields(&acl.when).text(&group.id.name),
+        };
+        acl.columns(group, when, &self.names, self.tiers)
     }
 
     /// A policy's rules. `first_priority` is the OVN priority of a cluster policy's first rule.
-    pub fn compile_policy(&self, policy: &Policy, log: LogLevels, first_priority: Option<u16>) -> Group<Feed> {
-        let group = self.names.policy_group(&policy.source);
+    pub fn compile_policy(
+        &self,
+        id: &RowId,
+        policy: &Policy,
+        log: LogLevels,
+        first_priority: Option<u16>,
+    ) -> Group<Feed> {
         let mut acls = Vec::new();
         for direction in Direction::BOTH {
             let mut may_drop = false;
@@ -92,12 +115,13 @@ impl Compiler {
                     acls.push(AclSpec { purpose, direction, stage: policy.stage, priority, action, log, when });
                     may_drop |= action == Action::Deny;
                 };
-                let by_number = |port| Sink::Addresses(Some(port));
-                let traffic = self.rule(policy, direction, rule, Expr::ports(&rule.ports), by_number);
+                let traffic =
+                    self.rule(policy.stage, &policy.subject, direction, rule, Expr::ports(&rule.ports), by_number);
                 add(Purpose::Rule(index), rule.action, traffic);
                 // To miss a port that the budget has taken would fail open, so drop on all of that pod's ports.
                 if rule.action != Action::Allow && !rule.named_ports.is_empty() {
-                    let traffic = self.rule(policy, direction, rule, Expr::FALSE, Sink::OverBudget);
+                    let traffic =
+                        self.rule(policy.stage, &policy.subject, direction, rule, Expr::FALSE, Sink::OverBudget);
                     add(Purpose::OverBudget(index), Action::Deny, traffic);
                 }
             }
@@ -109,14 +133,21 @@ impl Compiler {
         }
         let owner = policy.source.id();
         let external_ids = Pairs::marked("policy", owner_pairs(&owner));
-        Group { id: group, owner: Some(owner), external_ids, members: vec![policy.subject.clone()], acls }
+        Group::new(id.clone(), Some(owner), external_ids, acls)
     }
 
-    /// The default deny for a namespace's isolated pods. Its allow also makes
-    /// their switches track connections, without which replies would be dropped.
-    pub fn compile_isolation(&self, namespace: &str, direction: Direction, log: LogLevels) -> Group<Feed> {
-        let id = self.names.isolation_group(namespace, direction);
-        let priorities = self.cni.priorities();
+    /// The default deny for a namespace's isolated pods. Their ports must get `essential_acls` too.
+    pub fn compile_isolation(&self, id: RowId, namespace: &str, direction: Direction, log: LogLevels) -> Group<Feed> {
+        let rank = (Stage::Namespace, self.cni.priorities().deny);
+        let deny = unlogged(Purpose::DefaultDeny, direction, rank, Action::Deny, in_group(direction, Expr::Ip));
+        let external_ids =
+            Pairs::marked("isolation", [(key::NAMESPACE, namespace), (key::DIRECTION, direction.as_str())]);
+        Group::new(id, Some(Id::global(Kind::Namespace, namespace)), external_ids, vec![AclSpec { log, ..deny }])
+    }
+
+    /// What an isolated pod needs beside its default deny. The allow also makes
+    /// its switch track connections, without which replies would be dropped.
+    pub fn essential_acls(&self, direction: Direction) -> Vec<AclSpec<Feed>> {
         let hairpin = match (direction, self.cni.hairpin()) {
             (Direction::Egress, _) => Expr::FALSE,
             (Direction::Ingress, Hairpin::From(sources)) => hosts(Side::Source, sources),
@@ -124,37 +155,39 @@ impl Compiler {
                 Expr::all([Expr::InGroup(Side::Source), Expr::Special(SpecialTraffic::Loopback)])
             }
         };
-        let essential = in_group(direction, Expr::any([self.essential(direction), hairpin]));
-        let deny = unlogged(
-            Purpose::DefaultDeny,
-            direction,
-            (Stage::Namespace, priorities.deny),
-            Action::Deny,
-            in_group(direction, Expr::Ip),
-        );
-        let mut acls = vec![
-            unlogged(Purpose::Essential, direction, (Stage::Namespace, priorities.allow), Action::Allow, essential),
-            AclSpec { log, ..deny },
-        ];
-        acls.extend(self.rechecks(direction, Stage::Namespace));
-        let external_ids =
-            Pairs::marked("isolation", [(key::NAMESPACE, namespace), (key::DIRECTION, direction.as_str())]);
-        Group { id, owner: Some(Id::global(Kind::Namespace, namespace)), external_ids, members: Vec::new(), acls }
+        let when = in_group(direction, Expr::any([self.essential(direction), hairpin]));
+        let allow = self.allow(Purpose::Essential, direction, when);
+        [allow].into_iter().chain(self.rechecks(direction, Stage::Namespace)).collect()
+    }
+
+    /// The shared rule that stands for `essential_acls`.
+    pub fn essential_rule(&self, direction: Direction) -> &SharedRule {
+        &self.essential_rules[direction as usize]
+    }
+
+    /// A shared rule's group. `node` is empty if one group serves all nodes.
+    pub fn compile_shared(&self, shared: &SharedRule, node: &str) -> Group<Feed> {
+        let direction = shared.direction();
+        let acls = match shared.traffic() {
+            Traffic::Essential => self.essential_acls(direction),
+            Traffic::Rule(rule) => {
+                // Only a named port of an ingress rule looks at the subject, and such a rule is never shared.
+                let (subject, numbered) = (Selection::all(EndpointKind::Pod), Expr::ports(&rule.ports));
+                let traffic = self.rule(Stage::Namespace, &subject, direction, rule, numbered, by_number);
+                vec![self.allow(Purpose::SharedRule, direction, in_group(direction, traffic))]
+            }
+        };
+        let pairs = shared_pairs(shared).into_iter().chain((!node.is_empty()).then_some((key::NODE, node)));
+        let group = Group::new(self.names.shared_group(shared, node), None, Pairs::marked(SHARED, pairs), acls);
+        Group { shared: Some(shared.clone()), ..group }
     }
 
     /// Lets a node reach the pods on it that are isolated for ingress.
     pub fn compile_node(&self, node: &str, addresses: &[IpAddr]) -> Group<Feed> {
         let id = self.names.node_group(node);
         let when = in_group(Direction::Ingress, hosts(Side::Source, addresses));
-        let rank = (Stage::Namespace, self.cni.priorities().allow);
-        let acls = vec![unlogged(Purpose::OwnNode, Direction::Ingress, rank, Action::Allow, when)];
-        Group {
-            id,
-            owner: Some(Id::global(Kind::Node, node)),
-            external_ids: Pairs::marked("node", [(key::NODE, node)]),
-            members: Vec::new(),
-            acls,
-        }
+        let acls = vec![self.allow(Purpose::OwnNode, Direction::Ingress, when)];
+        Group::new(id, Some(Id::global(Kind::Node, node)), Pairs::marked("node", [(key::NODE, node)]), acls)
     }
 
     /// Drops IP traffic of every port on a pod switch that is not yet in the group.
@@ -170,14 +203,19 @@ impl Compiler {
         // The gate's drop is for the ports outside the group, so its recheck is for every port.
         let rechecks = self.rechecks(Direction::Ingress, Stage::Admin).into_iter();
         let acls = acls.chain(rechecks.map(|acl| acl.map(|_| Expr::Special(SpecialTraffic::Blocked)))).collect();
-        let members = vec![Selection::all(EndpointKind::Pod), Selection::all(EndpointKind::NonPodPorts)];
-        Group { id, owner: None, external_ids: Pairs::marked("admission", []), members, acls }
+        Group::new(id, None, Pairs::marked("admission", []), acls)
+    }
+
+    /// An unlogged allow that ranks with NetworkPolicy rules.
+    fn allow(&self, purpose: Purpose, direction: Direction, when: Match) -> AclSpec<Feed> {
+        unlogged(purpose, direction, (Stage::Namespace, self.cni.priorities().allow), Action::Allow, when)
     }
 
     /// The rule's peers, on the `numbered` ports and on whatever `sink` makes of its named ports.
     fn rule(
         &self,
-        policy: &Policy,
+        stage: Stage,
+        subject: &Selection,
         direction: Direction,
         rule: &Rule,
         numbered: Match,
@@ -191,7 +229,7 @@ impl Compiler {
         } else {
             Expr::any(
                 rule.selections()
-                    .map(|selection| among(side, &self.widen(policy, selection), Sink::Addresses(None)))
+                    .map(|selection| among(side, &self.widen(stage, selection), Sink::Addresses(None)))
                     .chain([blocks.clone()]),
             )
         };
@@ -199,7 +237,7 @@ impl Compiler {
             Expr::any(rule.named_ports.iter().map(|port| among(Side::Destination, pods, sink(port.clone()))))
         };
         if direction == Direction::Ingress {
-            return Expr::all([peers, Expr::any([numbered, named(&policy.subject)])]);
+            return Expr::all([peers, Expr::any([numbered, named(subject)])]);
         }
         // For egress the peers are the pods that give a name its number.
         let every_pod = named(&Selection::all(EndpointKind::Pod));
@@ -213,9 +251,9 @@ impl Compiler {
 
     /// Under some CNIs, a NetworkPolicy peer that takes whole namespaces
     /// also takes the nodes if the host-network namespace is among them.
-    pub fn widen(&self, policy: &Policy, selection: &Selection) -> Selection {
+    pub fn widen(&self, stage: Stage, selection: &Selection) -> Selection {
         let hosts = self.cni.namespaces_stand_for_nodes()
-            && policy.stage == Stage::Namespace
+            && stage == Stage::Namespace
             && selection.labels.requirements().is_empty();
         Selection { kind: if hosts { EndpointKind::Host } else { selection.kind }, ..selection.clone() }
     }

@@ -1,9 +1,13 @@
 //! What the compiler puts out.
 
+use std::collections::BTreeSet;
+
+use super::SharedRule;
 use super::acl::AclSpec;
 use super::expr::{Expr, SetRef, Side};
-use crate::northbound::rows::{Pairs, RowId};
-use crate::objects::{Direction, Id, Name, PolicyRef, PortRef, Selection};
+use super::optimise::Traffic;
+use crate::northbound::rows::{Pairs, RowId, key};
+use crate::objects::{Direction, EndpointKind, Id, Name, PolicyRef, PortRef, Selection};
 
 /// What is compiled as one, into at most one port group. Compiling one can make later ones stale.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,6 +17,8 @@ pub enum GroupKey {
     Isolation(Name, Direction),
     Admission,
     Node(Name),
+    /// A shared rule on one node or, with an empty name, on all.
+    Shared(SharedRule, Name),
 }
 
 /// A selection, and what becomes of each endpoint in it.
@@ -24,8 +30,10 @@ pub struct Feed {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Sink {
-    /// Its ports join this group.
-    Group(RowId),
+    /// Its ports join this group, which is that key's.
+    Group(RowId, Box<GroupKey>),
+    /// Its ports join the group of this shared rule.
+    Shared(SharedRule),
     /// Its ports join this default-deny group and, for ingress, its node's group.
     Isolate(RowId, Direction),
     /// Its addresses join one set for each family and, if a port is named, for
@@ -33,6 +41,14 @@ pub enum Sink {
     Addresses(Option<PortRef>),
     /// Its addresses join one set for each family, if the budget has taken numbers of this name from it.
     OverBudget(PortRef),
+}
+
+impl Feed {
+    /// Whether it fills the address sets of every pod in the cluster.
+    pub fn is_of_all_pods(&self) -> bool {
+        self.sink == Sink::Addresses(None)
+            && [EndpointKind::Pod, EndpointKind::Host].into_iter().any(|kind| self.selection.is_all(kind))
+    }
 }
 
 impl Sink {
@@ -44,7 +60,7 @@ impl Sink {
         match self {
             Self::Addresses(port) => port.as_ref(),
             Self::OverBudget(port) => Some(port),
-            Self::Group(_) | Self::Isolate(..) => None,
+            Self::Group(..) | Self::Shared(_) | Self::Isolate(..) => None,
         }
     }
 }
@@ -55,24 +71,44 @@ pub struct Group<S> {
     /// The policy, namespace or node that the group is for.
     pub owner: Option<Id>,
     pub external_ids: Pairs,
-    /// What fills the group, unless it is filled by other groups' feeds.
-    pub members: Vec<Selection>,
+    /// The shared rule that the group is for.
+    pub shared: Option<SharedRule>,
     pub acls: Vec<AclSpec<S>>,
 }
 
+impl<S> Group<S> {
+    pub fn shares(&self, rule: &SharedRule) -> bool {
+        self.external_ids.get(key::SHARES).is_some_and(|names| names.split(' ').any(|name| name == rule.name()))
+    }
+}
+
 impl Group<Feed> {
+    pub(super) fn new(id: RowId, owner: Option<Id>, external_ids: Pairs, acls: Vec<AclSpec<Feed>>) -> Self {
+        Self { id, owner, external_ids, shared: None, acls }
+    }
+
+    /// Names the shared rules that act for this group, so that an operator can follow them.
+    pub fn sharing<'a>(mut self, rules: impl IntoIterator<Item = &'a SharedRule>) -> Self {
+        let names: BTreeSet<_> = rules.into_iter().map(|rule| rule.name().as_str()).collect();
+        if !names.is_empty() {
+            self.external_ids = self.external_ids.with(key::SHARES, &Vec::from_iter(names).join(" "));
+        }
+        self
+    }
+
     /// Replaces each feed by what `resolve` makes of it, and drops the ACLs that can then match nothing.
-    /// `None` if no ACL is left but those that serve a drop.
+    /// `None` if the group then has no reason to exist.
     pub fn link(self, mut resolve: impl FnMut(Side, Feed) -> Expr<SetRef>) -> Option<Group<SetRef>> {
-        let Self { id, owner, external_ids, members, acls } = self;
+        let Self { id, owner, external_ids, shared, acls } = self;
         let (serving, deciding): (Vec<_>, Vec<_>) = acls.into_iter().partition(|acl| acl.purpose.serves_a_drop());
         let mut link =
             |acl: AclSpec<Feed>| Some(acl.map(|when| when.link(&mut resolve))).filter(|acl| acl.when != Expr::FALSE);
         let mut acls: Vec<_> = deciding.into_iter().filter_map(&mut link).collect();
-        if acls.is_empty() {
+        let is_essential = shared.as_ref().is_some_and(|shared| matches!(shared.traffic(), Traffic::Essential));
+        if acls.is_empty() && !is_essential && external_ids.get(key::SHARES).is_none() {
             return None;
         }
         acls.extend(serving.into_iter().filter_map(link));
-        Some(Group { id, owner, external_ids, members, acls })
+        Some(Group { id, owner, external_ids, shared, acls })
     }
 }

@@ -8,6 +8,7 @@ mod compiler;
 mod expr;
 mod group;
 mod names;
+mod optimise;
 mod priorities;
 
 pub use acl::{AclSpec, Purpose};
@@ -15,4 +16,5 @@ pub use compiler::{Compiler, names_ports_by_peer};
 pub use expr::{Expr, SetRef, Side};
 pub use group::{Feed, Group, GroupKey, Sink};
 pub use names::{Names, SetVariant};
+pub use optimise::{Form, Part, PodSubnets, SharedRule, count_parts, remainder, split};
 pub use priorities::allocate;

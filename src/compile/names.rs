@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
 
+use super::SharedRule;
 use crate::northbound::rows::{PREFIX, Pairs, RowId, Table, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
 use crate::objects::{
@@ -52,6 +53,16 @@ impl Names {
         self.name(Table::PortGroup, &["node", node], &["node", node])
     }
 
+    /// The group of a shared rule. `node` is empty if one group serves all nodes.
+    pub fn shared_group(&self, rule: &SharedRule, node: &str) -> RowId {
+        let name = rule.name();
+        let suffix = || hashed_name(&[node], &[name, node]).split_off(PREFIX.len());
+        self.unclaimed(
+            Table::PortGroup,
+            if node.is_empty() { name.clone() } else { format!("{name}_{}", suffix()).into() },
+        )
+    }
+
     pub fn admission_group(&self) -> RowId {
         self.name(Table::PortGroup, &["admitted"], &["admission"])
     }
@@ -73,12 +84,7 @@ impl Names {
             None => format!("{port}=over-budget"),
         });
         let family = format!("v{}", variant.family.number());
-        let scope = match selection.kind {
-            EndpointKind::Pod | EndpointKind::Host => gist(&selection.namespaces),
-            EndpointKind::Node => "nodes".to_owned(),
-            EndpointKind::Gateway | EndpointKind::NonPodPorts => "gateways".to_owned(),
-        };
-        let labels = gist(&selection.labels);
+        let [scope, labels] = gist_of_selection(selection);
         let words: Vec<_> = [&scope, &labels].into_iter().chain(&port).chain([&family]).map(String::as_str).collect();
         // Selector text is unambiguous: keys and values are validated, and hold no punctuation of its syntax.
         let id = self.name(Table::AddressSet, &words, &["set", &selects, port.as_deref().unwrap_or(""), &family]);
@@ -89,20 +95,39 @@ impl Names {
     }
 
     fn name(&self, table: Table, words: &[&str], identity: &[&str]) -> RowId {
-        let mut text = PREFIX.to_owned();
-        for word in words {
-            text.extend(word.chars().take(WORD_LIMIT).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }));
-            text.push('_');
-        }
-        text.extend(hash(identity));
-        let mut id = RowId { table, name: Name::new(&text) };
+        self.unclaimed(table, hashed_name(words, identity).into())
+    }
+
+    /// The name, with a number after it if another owner has taken it.
+    fn unclaimed(&self, table: Table, name: Name) -> RowId {
+        let mut id = RowId { table, name: name.clone() };
         let mut attempt = 1;
         while self.taken.contains(&id) {
             attempt += 1;
-            id.name = format!("{text}_{attempt}").into();
+            id.name = format!("{name}_{attempt}").into();
         }
         id
     }
+}
+
+pub fn hashed_name(words: &[&str], identity: &[&str]) -> String {
+    let mut text = PREFIX.to_owned();
+    for word in words {
+        text.extend(word.chars().take(WORD_LIMIT).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }));
+        text.push('_');
+    }
+    text.extend(hash(identity));
+    text
+}
+
+/// A few words for where a selection looks, and a few for its labels.
+pub fn gist_of_selection(selection: &Selection) -> [String; 2] {
+    let scope = match selection.kind {
+        EndpointKind::Pod | EndpointKind::Host => gist(&selection.namespaces),
+        EndpointKind::Node => "nodes".to_owned(),
+        EndpointKind::Gateway | EndpointKind::NonPodPorts => "gateways".to_owned(),
+    };
+    [scope, gist(&selection.labels)]
 }
 
 /// A few words that remind a reader of a selector.

@@ -10,7 +10,7 @@ use std::net::IpAddr;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::objects::{Network, NodeNetwork, Object, Pod};
+use crate::objects::{Network, Object, Pod};
 
 /// What says that an address is someone's, from the strongest to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -78,6 +78,10 @@ impl AddressClaims {
         self.claims.remove(&(network.clone(), address, claim, slot));
     }
 
+    pub fn compact(&mut self) {
+        self.claims = std::mem::take(&mut self.claims).into_iter().collect();
+    }
+
     /// Takes in the change of a port or a node. Returns the addresses whose owner may have changed.
     pub fn replace_object(&mut self, old: Option<&Object>, new: Option<&Object>) -> Vec<IpAddr> {
         let [old, new] = [old, new].map(addresses_in_use);
@@ -123,9 +127,8 @@ fn addresses_in_use(object: Option<&Object>) -> Vec<(IpAddr, Evidence)> {
     match object {
         Some(Object::Port(port)) => port.addresses.iter().map(|address| (*address, Evidence::Port)).collect(),
         Some(Object::Node(node)) => {
-            let NodeNetwork { router, port, gateway_router } = &node.network;
-            let addresses = [&node.internal, &node.external, router, port, gateway_router].into_iter().flatten();
-            addresses.map(|address| (*address, Evidence::Node)).collect()
+            let addresses = node.internal.iter().chain(&node.external).copied().chain(node.network.addresses());
+            addresses.map(|address| (address, Evidence::Node)).collect()
         }
         _ => Vec::new(),
     }

@@ -71,6 +71,11 @@ impl Endpoints {
         Some(endpoint)
     }
 
+    pub(super) fn compact(&mut self) {
+        self.label_index.compact();
+        self.address_claims.compact();
+    }
+
     /// The pods that have this address and should not, or should have it and do not.
     pub(super) fn misjudged(&self, network: &Network, address: IpAddr) -> Vec<EndpointId> {
         let best = self.address_claims.claimants(network, address).next().map(|(claim, _)| claim);

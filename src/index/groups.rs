@@ -4,32 +4,45 @@ use internment::ArcIntern;
 use rustc_hash::FxHashMap;
 
 use super::membership::Membership;
+use super::recipe::Recipe;
+use super::sharers::Sharers;
 use super::state::{Stale, State};
-use crate::compile::{Feed, Group, GroupKey, SetRef, Sink};
+use crate::cni::Cni;
+use crate::compile::{Group, GroupKey, SetRef, SharedRule};
 use crate::northbound::DesiredRows;
 use crate::northbound::rows::{Pairs, RowId, Shape};
-use crate::objects::{Direction, Policy, PolicyRef, Stage};
+use crate::objects::{Direction, Kind};
 
 /// What one key holds on to.
 #[derive(Default)]
 struct Compiled {
     group: Option<RowId>,
     feeds: Box<[usize]>,
+    shareable_rules: Box<[SharedRule]>,
 }
 
-#[derive(Default)]
 pub struct Groups {
     compiled: FxHashMap<GroupKey, Compiled>,
+    sharers: Sharers,
     /// How many groups need the meter.
     logging: usize,
 }
 
 impl Groups {
+    pub fn new(cni: &dyn Cni) -> Self {
+        Self { compiled: FxHashMap::default(), sharers: Sharers::new(cni), logging: 0 }
+    }
+
     /// Every port group, with its matches still typed, for evaluation.
     pub fn linked<'a>(&'a self, state: &'a State, membership: &'a Membership) -> impl Iterator<Item = Group<SetRef>> {
-        self.compiled
-            .keys()
-            .filter_map(|key| compile(key, state, membership)?.link(|side, feed| membership.feeds.resolve(side, &feed)))
+        self.compiled.keys().filter_map(|key| {
+            let group = Recipe::new(key, state).group(&self.sharers, membership)?;
+            group.link(|side, feed| membership.feeds.resolve(side, &feed))
+        })
+    }
+
+    pub fn update_sharing_threshold(&mut self, state: &State, stale: &mut Stale) {
+        self.sharers.set_node_count(state.cluster.of_kind(Kind::Node).count(), &mut stale.groups);
     }
 
     pub fn rebuild_stale(&mut self, state: &State, membership: &mut Membership, stale: &mut Stale) {
@@ -57,48 +70,60 @@ impl Groups {
     }
 
     fn rebuild(&mut self, key: GroupKey, state: &State, membership: &mut Membership, stale: &mut Stale) {
-        let group = compile(&key, state, membership);
-        let isolating = match &key {
-            GroupKey::Policy(policy) if !policy.namespace.is_empty() => {
-                // A namespace's default deny exists for as long as some policy isolates its pods.
-                let isolation = |direction| GroupKey::Isolation(policy.namespace.clone(), direction);
-                stale.groups.extend(Direction::BOTH.map(isolation));
-                isolating_feeds(policy, state)
-            }
-            _ => Vec::new(),
-        };
+        let recipe = Recipe::new(&key, state);
+        let old = self.compiled.remove(&key).unwrap_or_default();
+        let shareable_rules: Box<[_]> = recipe.shareable_rules().collect();
+        if let GroupKey::Policy(policy) = &key
+            && !policy.namespace.is_empty()
+        {
+            self.sharers.set_rules_of(policy, &old.shareable_rules, &shareable_rules, &mut stale.groups);
+            // A namespace's default deny exists for as long as some policy isolates its pods.
+            let isolation = |direction| GroupKey::Isolation(policy.namespace.clone(), direction);
+            stale.groups.extend(Direction::BOTH.map(isolation));
+        }
 
         // New feeds start before old ones stop, so what both need is never torn down.
+        let (group, feeds) = self.start(&key, &recipe, state, membership, stale);
+        membership.feeds.replace_feeds_of(&key, &old.feeds, &feeds);
+        match (&group, old.group) {
+            (Some(group), _) => {
+                let acls = group.acls.iter().map(|acl| ArcIntern::new(state.compiler.row(group, acl))).collect();
+                let shape = Shape { external_ids: group.external_ids.clone(), acls, ..Shape::default() };
+                self.define(&group.id, Some(shape), state, &mut membership.desired);
+            }
+            (None, Some(id)) => self.define(&id, None, state, &mut membership.desired),
+            (None, None) => {}
+        }
+        if group.is_some() || !feeds.is_empty() {
+            let compiled = Compiled { group: group.map(|group| group.id), feeds: feeds.into(), shareable_rules };
+            self.compiled.insert(key, compiled);
+        }
+    }
+
+    /// Starts the feeds of a recipe's ports, compiles it, and starts the feeds of its addresses.
+    /// Ports come first, since the ACLs depend on whether there are any.
+    fn start(
+        &self,
+        key: &GroupKey,
+        recipe: &Recipe,
+        state: &State,
+        membership: &mut Membership,
+        stale: &mut Stale,
+    ) -> (Option<Group<SetRef>>, Vec<usize>) {
         let (feeds, mut context) = membership.feeds(state, stale);
-        let mut held = Vec::new();
+        let port_feeds = recipe.port_feeds(&self.sharers).into_iter();
+        let mut held: Vec<_> = port_feeds.map(|feed| feeds.acquire(feed, &mut context)).collect();
+        // The first port marks this group as stale, but it is about to be compiled.
+        stale.groups.remove(key);
+        let group = recipe.group(&self.sharers, membership);
+        let (feeds, mut context) = membership.feeds(state, stale);
         let group = group.and_then(|group| {
             group.link(|side, feed| {
                 held.push(feeds.acquire(feed.clone(), &mut context));
                 feeds.resolve(side, &feed)
             })
         });
-        let filling = group.iter().flat_map(|group| {
-            group
-                .members
-                .iter()
-                .map(|selection| Feed { selection: selection.clone(), sink: Sink::Group(group.id.clone()) })
-        });
-        held.extend(isolating.into_iter().chain(filling).map(|feed| feeds.acquire(feed, &mut context)));
-        let old = self.compiled.remove(&key).unwrap_or_default();
-        feeds.hand_over(&key, &old.feeds, &held);
-
-        match (&group, old.group) {
-            (Some(group), _) => {
-                let acls = group.acls.iter().map(|acl| ArcIntern::new(state.compiler.row(group, acl))).collect();
-                let shape = Shape { external_ids: group.external_ids.clone(), acls, rate: 0 };
-                self.define(&group.id, Some(shape), state, &mut membership.desired);
-            }
-            (None, Some(id)) => self.define(&id, None, state, &mut membership.desired),
-            (None, None) => {}
-        }
-        if group.is_some() || !held.is_empty() {
-            self.compiled.insert(key, Compiled { group: group.map(|group| group.id), feeds: held.into() });
-        }
+        (group, held)
     }
 
     /// Makes, changes or removes a group's row. The meter exists for as long as some ACL logs.
@@ -116,48 +141,6 @@ impl Groups {
 
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
-        self.compiled.len() + self.logging
+        self.compiled.len() + self.sharers.footprint() + self.logging
     }
-}
-
-/// `None` if the policy or its namespace is gone, or if it can select no pod.
-fn in_force<'a>(source: &PolicyRef, state: &'a State) -> Option<&'a Policy> {
-    let has_home = source.namespace.is_empty() || state.cluster.namespace(&source.namespace).is_some();
-    let policy = state.cluster.policy(&source.id())?;
-    (has_home && !policy.subject.is_impossible()).then_some(policy)
-}
-
-fn compile(key: &GroupKey, state: &State, membership: &Membership) -> Option<Group<Feed>> {
-    let State { compiler, cluster, settings, .. } = state;
-    match key {
-        GroupKey::Policy(source) => match in_force(source, state)? {
-            _ if state.budgets.over().contains_key(&source.id()) => None,
-            policy if policy.stage == Stage::Namespace => {
-                Some(compiler.compile_policy(policy, cluster.namespace(&source.namespace)?.log, None))
-            }
-            policy => {
-                let first_priority = state.priorities.first_of(source).filter(|_| state.database.tiers)?;
-                Some(compiler.compile_policy(policy, policy.log, Some(first_priority)))
-            }
-        },
-        GroupKey::Isolation(namespace, direction) => {
-            let group = compiler.compile_isolation(namespace, *direction, cluster.namespace(namespace)?.log);
-            membership.feeds.isolates(&group.id).then_some(group)
-        }
-        GroupKey::Admission => settings.strict_admission.then(|| compiler.compile_admission()),
-        GroupKey::Node(name) => {
-            let group = compiler.compile_node(name, &settings.cni.probe_addresses(cluster, name));
-            (membership.desired.size(&group.id) > 0).then_some(group)
-        }
-    }
-}
-
-/// The feeds by which a policy isolates its pods. It has them even when it is over budget.
-fn isolating_feeds(source: &PolicyRef, state: &State) -> Vec<Feed> {
-    let Some(policy) = in_force(source, state) else { return Vec::new() };
-    let feed = |direction| Feed {
-        selection: state.budgets.subject_of(policy),
-        sink: Sink::Isolate(state.compiler.names.isolation_group(&source.namespace, direction), direction),
-    };
-    Direction::BOTH.into_iter().filter(|direction| policy.governs(*direction)).map(feed).collect()
 }

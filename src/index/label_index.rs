@@ -60,6 +60,10 @@ impl LabelIndex {
         }
     }
 
+    pub fn compact(&mut self) {
+        self.0 = std::mem::take(&mut self.0).into_iter().collect();
+    }
+
     pub fn under(&self, first: LabelHash) -> impl Iterator<Item = usize> {
         self.0.range((first, 0, 0)..=(first, LabelHash::MAX, u32::MAX)).map(|entry| entry.2 as usize)
     }

@@ -31,7 +31,16 @@ impl Membership {
     /// The feeds, with what they read from and write to.
     pub fn feeds<'a>(&'a mut self, state: &'a State, stale: &'a mut Stale) -> (&'a mut Feeds, Context<'a>) {
         let Self { endpoints, feeds, desired, .. } = self;
-        (feeds, Context { names: &state.compiler.names, endpoints, desired, stale: &mut stale.groups })
+        (
+            feeds,
+            Context {
+                names: &state.compiler.names,
+                cni: &*state.settings.cni,
+                endpoints,
+                desired,
+                stale: &mut stale.groups,
+            },
+        )
     }
 
     /// `labels` is `None` for a namespace that does not exist.

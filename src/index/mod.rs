@@ -20,13 +20,15 @@ mod handlers;
 mod label_index;
 mod membership;
 mod priorities;
+mod recipe;
 mod selections;
 mod settings;
+mod sharers;
 mod state;
 
 use std::collections::BTreeMap;
 
-use crate::compile::{Compiler, Group, GroupKey, SetRef};
+use crate::compile::{Compiler, Group, GroupKey, PodSubnets, SetRef};
 use crate::northbound::{DatabaseFacts, DesiredRows, TouchedRows};
 use crate::objects::{Change, Cluster, Id, Kind, Network, Object, Policy, Problem, Selection, Stage};
 
@@ -56,13 +58,10 @@ pub struct Applied {
 
 impl Index {
     pub fn new(settings: Settings, database: DatabaseFacts, cluster: &Cluster) -> Self {
-        let stale = Stale { groups: [GroupKey::Admission].into(), ..Stale::default() };
-        let mut index = Self {
-            state: State::new(settings, database),
-            stale,
-            membership: Membership::default(),
-            groups: Groups::default(),
-        };
+        let stale = Stale { groups: [GroupKey::Admission].into(), nodes: true, ..Stale::default() };
+        let groups = Groups::new(&*settings.cni);
+        let mut index =
+            Self { state: State::new(settings, database), stale, membership: Membership::default(), groups };
         index.load(cluster.iter().map(|(id, object)| (id.clone(), Some(object.clone()))));
         index
     }
@@ -122,6 +121,11 @@ impl Index {
     /// Brings up to date all that the handlers have outdated.
     pub fn update_rows(&mut self) {
         let Self { state, stale, membership, groups } = self;
+        if std::mem::take(&mut stale.nodes) && state.settings.form.is_optimised() {
+            groups.update_sharing_threshold(state, stale);
+            let (feeds, mut context) = membership.feeds(state, stale);
+            feeds.set_subnets(PodSubnets::of(&state.cluster), &mut context);
+        }
         stale.groups.extend(state.priorities.reallocate().into_iter().map(GroupKey::Policy));
         stale.endpoints.extend(state.budgets.recheck_named_ports(&state.cluster).iter().map(EndpointId::pod));
         stale.groups.extend(state.budgets.recharge_policies(&state.cluster).into_iter().map(GroupKey::Policy));
@@ -130,6 +134,14 @@ impl Index {
         }
         membership.refresh_stale(state, stale);
         groups.rebuild_stale(state, membership, stale);
+    }
+
+    /// Gives back the memory that loading a whole list of this kind has left unused.
+    pub fn compact(&mut self, kind: Kind) {
+        self.state.cluster.compact(kind);
+        if matches!(kind, Kind::Pod | Kind::PodSwitchPort) {
+            self.membership.endpoints.compact();
+        }
     }
 
     pub fn settings(&self) -> &Settings {
@@ -154,6 +166,11 @@ impl Index {
 
     pub fn desired(&self) -> &DesiredRows {
         &self.membership.desired
+    }
+
+    /// The addresses that the sets of all pods hold as masked addresses.
+    pub fn pod_subnets(&self) -> &PodSubnets {
+        self.membership.feeds.subnets()
     }
 
     /// Every port group, with its matches still typed, for evaluation.

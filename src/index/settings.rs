@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::budget::Budget;
 use crate::cni::Cni;
+use crate::compile::Form;
 use crate::objects::Kind;
 
 #[derive(Clone, Debug)]
@@ -15,4 +16,12 @@ pub struct Settings {
     /// Logged packets a second, for each ACL.
     pub log_rate: u32,
     pub budget: Budget,
+    pub form: Form,
+}
+
+impl Settings {
+    /// A database that serves one node needs no rows for the pods of the others.
+    pub fn omits_empty_groups(&self) -> bool {
+        self.form == Form::Optimised && self.cni.has_per_node_databases()
+    }
 }

@@ -30,12 +30,14 @@ pub struct Stale {
     /// Addresses whose owner may have changed.
     pub addresses: Vec<(Network, IpAddr)>,
     pub groups: BTreeSet<GroupKey>,
+    /// Whether a node, or a port of a node or a router, has changed.
+    pub nodes: bool,
 }
 
 impl State {
     pub fn new(settings: Settings, database: DatabaseFacts) -> Self {
         Self {
-            compiler: Compiler::new(settings.cni.clone(), &database),
+            compiler: Compiler::new(settings.cni.clone(), settings.form, &database),
             cluster: Cluster::default(),
             budgets: Budgets::new(settings.budget.clone()),
             priorities: Priorities::default(),

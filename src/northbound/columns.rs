@@ -77,8 +77,12 @@ pub fn map(pairs: &Pairs) -> Datum {
 }
 
 pub fn set(members: impl IntoIterator<Item = Member>) -> Datum {
-    Datum::set(members.into_iter().map(|member| match member {
+    Datum::set(members.into_iter().map(member_atom))
+}
+
+pub fn member_atom(member: Member) -> Atom {
+    match member {
         Member::Port(uuid) => Atom::Uuid(uuid),
         Member::Address(address) => Atom::Text(address.to_smolstr()),
-    }))
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use super::TouchedRows;
-use super::rows::{Member, RowId, Shape};
+use super::rows::{Member, RowId, Shape, Table};
 
 #[derive(Default)]
 struct Row {
@@ -56,9 +56,10 @@ impl DesiredRows {
     pub fn define(&mut self, id: &RowId, shape: Option<Shape>) -> Option<Shape> {
         let row = self.rows.entry(id.clone()).or_default();
         if let Some(touched) = self.touched.as_mut().filter(|_| row.shape != shape) {
-            match row.shape {
-                Some(_) => touched.row(id).shape = true,
-                None => touched.touch_whole_row(id),
+            match (&row.shape, &shape) {
+                (Some(_), Some(_)) => touched.row(id).shape = true,
+                (Some(_), None) if id.table != Table::PortGroup => touched.row(id).shape = true,
+                _ => touched.touch_whole_row(id),
             }
         }
         let old = std::mem::replace(&mut row.shape, shape);

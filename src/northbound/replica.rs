@@ -8,7 +8,7 @@ use internment::ArcIntern;
 use rustc_hash::{FxHashMap, FxHashSet};
 use uuid::Uuid;
 
-use super::columns::{patch, read_acl_column, toggle};
+use super::columns::{patch, read_acl_column};
 use super::rows::{Acl, FENCE, Member, PREFIX, Pairs, RowId, SIGNATURE, Table, key};
 use super::topology::Topology;
 use super::{Owner, TouchedRows};
@@ -37,8 +37,8 @@ pub struct StoredRow {
     pub uuid: Uuid,
     pub external_ids: Pairs,
     pub members: FxHashSet<Member>,
-    /// Entries of an address set that we would never have written so.
-    pub unexpected: Vec<Name>,
+    /// The entries of an address set that are not single addresses as we write them.
+    pub masked_addresses: BTreeSet<Name>,
     /// A group's ACLs or a meter's bands.
     pub children: Vec<Uuid>,
     per_packet: bool,
@@ -135,6 +135,10 @@ impl Replica {
         }
     }
 
+    pub fn has_port_groups(&self) -> bool {
+        self.rows.keys().any(|id| id.table == Table::PortGroup)
+    }
+
     pub fn acl_count(&self) -> usize {
         self.acls.len()
     }
@@ -153,7 +157,7 @@ impl Replica {
         &self.facts
     }
 
-    /// Takes in a monitor's first reply.
+    /// Takes in rows that arrive before the replica is in use.
     pub fn load(&mut self, monitor: Monitor, json: &[u8]) -> serde_json::Result<()> {
         self.read(monitor, json, None)?;
         self.topology.finish_update(None);
@@ -223,9 +227,10 @@ impl Replica {
         if let (true, Some(id)) = (stays, self.ids.get(&uuid)) {
             let row = self.rows.get_mut(id)?;
             for (column, datum) in columns?.0 {
+                let had_masked = !row.masked_addresses.is_empty();
                 let toggled = row.apply(&column, datum, &mut self.parents);
                 if let Some(touched) = touched.as_deref_mut().map(|touched| touched.row(id)) {
-                    touched.shape |= toggled.is_empty() || !row.unexpected.is_empty();
+                    touched.shape |= toggled.is_empty() || had_masked || !row.masked_addresses.is_empty();
                     touched.members.extend(toggled);
                 }
             }
@@ -336,7 +341,8 @@ impl StoredRow {
                         Ok(address) if address.is_ipv4() || address.to_string() == text => {
                             toggled.push(Member::Address(address))
                         }
-                        _ => toggle(&mut self.unexpected, text),
+                        _ if self.masked_addresses.remove(&text) => {}
+                        _ => drop(self.masked_addresses.insert(text)),
                     }
                 }
             }

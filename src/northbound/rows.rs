@@ -1,8 +1,10 @@
 //! The rows we own, in the one form that both the compiler's output and the
 //! database's contents take. ACLs and maps are interned, so the two share them.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use internment::ArcIntern;
 use serde::Serialize;
@@ -13,7 +15,7 @@ use crate::objects::Name;
 /// The `external_ids` pair that makes a row ours.
 pub const MARK: (&str, &str) = ("ovn-netpol/managed", "true");
 /// The version of the row format.
-pub const FORMAT: (&str, &str) = ("ovn-netpol/format", "1");
+pub const FORMAT: (&str, &str) = ("ovn-netpol/format", "2");
 
 /// The other `external_ids` keys.
 pub mod key {
@@ -27,6 +29,10 @@ pub mod key {
     pub const NODE: &str = "ovn-netpol/node";
     pub const SELECTS: &str = "ovn-netpol/selects";
     pub const PORT: &str = "ovn-netpol/port";
+    /// On a policy's or a namespace's group: the shared rules that act for it, with spaces between.
+    pub const SHARES: &str = "ovn-netpol/shares";
+    pub const SHARED_RULE: &str = "ovn-netpol/shared-rule";
+    pub const ALLOWS: &str = "ovn-netpol/allows";
     pub const WRITER: &str = "ovn-netpol/writer";
     pub const LEADER: &str = "ovn-netpol/leader";
 }
@@ -37,6 +43,9 @@ pub const HEALTH_CHECK_MAC: &str = "svc_monitor_mac";
 /// The purposes of the rows that controllers keep for each other, and not for any policy.
 pub const FENCE: &str = "fence";
 pub const SIGNATURE: &str = "signature";
+
+/// The purpose of a shared rule's port group.
+pub const SHARED: &str = "shared";
 
 /// Every name we choose starts with this.
 pub const PREFIX: &str = "np_";
@@ -91,8 +100,18 @@ impl Pairs {
         [MARK, FORMAT, (key::PURPOSE, purpose)].into_iter().chain(more).collect()
     }
 
+    /// With one more pair.
+    pub fn with(&self, key: &str, value: &str) -> Self {
+        self.iter().chain([(key, value)]).collect()
+    }
+
     pub fn get(&self, key: &str) -> Option<&str> {
         self.iter().find(|(k, _)| *k == key).map(|(_, value)| value)
+    }
+
+    /// Whether these are the `external_ids` of a shared rule's port group.
+    pub fn is_of_shared_rule_group(&self) -> bool {
+        self.get(key::PURPOSE) == Some(SHARED)
     }
 
     pub fn to_vec(&self) -> Vec<(Name, Name)> {
@@ -155,11 +174,17 @@ pub struct Shape {
     pub external_ids: Pairs,
     /// For a port group.
     pub acls: Box<[ArcIntern<Acl>]>,
+    /// For an address set: the masked addresses that it holds beside its members.
+    pub masked_addresses: Option<Arc<BTreeSet<Name>>>,
     /// For a meter: packets a second.
     pub rate: u32,
 }
 
 impl Shape {
+    pub fn masked_addresses(&self) -> impl Iterator<Item = &Name> {
+        self.masked_addresses.iter().flat_map(|entries| entries.iter())
+    }
+
     pub fn dependencies(&self) -> impl Iterator<Item = RowId> {
         self.acls.iter().flat_map(|acl| acl.dependencies())
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use smol_str::format_smolstr;
 
-use super::columns::{Row, acl_columns, map, member_column, ours, set};
+use super::columns::{Row, acl_columns, map, member_atom, member_column, ours, set};
 use super::replica::StoredRow;
 use super::rows::{Acl, Member, Pairs, RowId, Shape, Table};
 use super::{AclEdit, DesiredRows, Difference, Edit, Replica, TouchedRows, compare};
@@ -29,17 +29,22 @@ impl Transaction {
             reference_changes: BTreeMap::new(),
             created: BTreeSet::new(),
         };
-        let mut stale = Vec::new();
+        let mut unwanted = Vec::new();
         for (id, touched) in &touched.0 {
             match compare(id, touched, desired, replica) {
-                Some(Difference::Missing(shape)) => builder.create(id, shape),
-                Some(Difference::Changed(stored, edit)) => builder.edit(id, stored, edit),
-                Some(Difference::Unwanted(stored, leave)) => stale.push((id, stored, leave)),
+                Some(Difference::Missing { shape, members }) => builder.create(id, shape, members),
+                Some(Difference::Changed { stored, edit }) => builder.edit(id, stored, edit),
+                Some(Difference::Dissolving { stored, leave }) if leave.len() < stored.members.len() => {
+                    builder.remove_members(id, stored, leave);
+                }
+                Some(Difference::Unwanted { stored, leave } | Difference::Dissolving { stored, leave }) => {
+                    unwanted.push((id, stored, leave));
+                }
                 None => {}
             }
         }
         // Groups first: their ACLs go with them, which is what frees the sets.
-        for (id, stored, leave) in stale.into_iter().rev() {
+        for (id, stored, leave) in unwanted.into_iter().rev() {
             builder.retire(id, stored, leave);
         }
         builder.transaction
@@ -71,15 +76,18 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn create(&mut self, id: &RowId, shape: &Shape) {
+    fn create(&mut self, id: &RowId, shape: &Shape, members: Vec<Member>) {
         if !self.created.insert(id.clone()) {
             return;
         }
         let mut row = vec![("name", Datum::one(&id.name)), ("external_ids", map(&shape.external_ids))];
-        let members = self.desired.members(id).filter(|member| self.replica.can_hold(*member));
+        let members = members.into_iter().filter(|member| self.replica.can_hold(*member));
         match id.table {
             Table::Meter => row.extend(self.meter(id, shape.rate)),
-            Table::AddressSet => row.push(("addresses", set(members))),
+            Table::AddressSet => row.push((
+                "addresses",
+                Datum::set(members.map(member_atom).chain(shape.masked_addresses().map(Atom::from))),
+            )),
             Table::PortGroup => {
                 row.push(("ports", set(members)));
                 row.push(("acls", Datum::set(shape.acls.iter().map(|acl| self.add_acl(id, acl)))));
@@ -90,10 +98,10 @@ impl Builder<'_> {
 
     fn edit(&mut self, id: &RowId, stored: &StoredRow, edit: Edit) {
         let mut row = Vec::new();
-        if edit.external_ids {
+        if edit.external_ids_differ {
             row.push(("external_ids", map(&edit.shape.external_ids)));
         }
-        if edit.meter {
+        if edit.rate_differs {
             row.extend(self.meter(id, edit.shape.rate));
         }
         if !row.is_empty() {
@@ -121,7 +129,8 @@ impl Builder<'_> {
             id,
             stored,
             [
-                (members, "delete", Datum::set(stored.unexpected.iter().filter(|_| edit.unexpected))),
+                (members, "delete", Datum::set(edit.extra_masked)),
+                (members, "insert", Datum::set(edit.missing_masked)),
                 (members, "delete", set(edit.leave)),
                 (members, "insert", set(edit.join)),
                 ("acls", "delete", Datum::set(removed)),
@@ -131,14 +140,19 @@ impl Builder<'_> {
     }
 
     fn retire(&mut self, id: &RowId, stored: &StoredRow, leave: Vec<Member>) {
-        if self.replica.times_named(id).saturating_add_signed(self.reference_changes.get(id).copied().unwrap_or(0)) > 0
-        {
-            return self.mutate(id, stored, [(member_column(id), "delete", set(leave))]);
+        let named =
+            self.replica.times_named(id).saturating_add_signed(self.reference_changes.get(id).copied().unwrap_or(0));
+        if named > 0 {
+            return self.remove_members(id, stored, leave);
         }
         for acl in stored.children.iter().filter_map(|uuid| self.replica.acl(*uuid)) {
             self.release(acl);
         }
         self.transaction.push(id, id.table.as_str(), Verb::Delete { r#where: ours(stored.uuid) });
+    }
+
+    fn remove_members(&mut self, id: &RowId, stored: &StoredRow, leave: Vec<Member>) {
+        self.mutate(id, stored, [(member_column(id), "delete", set(leave))]);
     }
 
     fn mutate<const N: usize>(
@@ -173,7 +187,7 @@ impl Builder<'_> {
     fn acquire(&mut self, acl: &Acl) {
         for id in acl.dependencies() {
             if let (None, Some(shape)) = (self.replica.row(&id), self.desired.shape(&id)) {
-                self.create(&id, shape);
+                self.create(&id, shape, self.desired.members(&id).collect());
             }
             *self.reference_changes.entry(id).or_default() += 1;
         }

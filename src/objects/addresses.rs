@@ -17,6 +17,13 @@ impl Family {
         if address.is_ipv4() { Self::V4 } else { Self::V6 }
     }
 
+    pub fn every_address(self) -> IpNet {
+        match self {
+            Self::V4 => IpNet::V4(Default::default()),
+            Self::V6 => IpNet::V6(Default::default()),
+        }
+    }
+
     pub fn number(self) -> u8 {
         match self {
             Self::V4 => 4,
@@ -56,7 +63,7 @@ impl Block {
                 self.net_at(start, fits.min(start.trailing_zeros()))
             };
             std::iter::successors(largest(first), move |net| {
-                Some(bits(net.broadcast())).filter(|end| *end < last).and_then(|end| largest(end + 1))
+                Some(address_bits(net.broadcast())).filter(|end| *end < last).and_then(|end| largest(end + 1))
             })
         })
     }
@@ -71,18 +78,19 @@ impl Block {
 
     /// The first and last address of each run between the holes.
     fn gaps(&self) -> impl Iterator<Item = (u128, u128)> {
-        let (mut next, last) = (Some(bits(self.cidr.network())), bits(self.cidr.broadcast()));
+        let (mut next, last) = (Some(address_bits(self.cidr.network())), address_bits(self.cidr.broadcast()));
         self.except.iter().map(Some).chain([None]).filter_map(move |hole| {
             let first = next.filter(|first| *first <= last)?;
             let Some(hole) = hole else { return Some((first, last)) };
-            next = bits(hole.broadcast()).checked_add(1).map(|after| after.max(first));
-            let start = bits(hole.network());
+            next = address_bits(hole.broadcast()).checked_add(1).map(|after| after.max(first));
+            let start = address_bits(hole.network());
             (first < start).then(|| (first, last.min(start - 1)))
         })
     }
 }
 
-fn bits(address: IpAddr) -> u128 {
+/// An address as a number.
+pub fn address_bits(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(address) => address.to_bits().into(),
         IpAddr::V6(address) => address.to_bits(),

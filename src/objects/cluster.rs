@@ -52,6 +52,13 @@ impl Cluster {
         old
     }
 
+    /// Objects that are added in order leave the tree's nodes half empty. This fills them.
+    pub fn compact(&mut self, kind: Kind) {
+        if let Some(objects) = self.0.get_mut(&kind) {
+            *objects = std::mem::take(objects).into_iter().collect();
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Id, &Object)> {
         self.0.values().flatten()
     }
@@ -66,6 +73,10 @@ impl Cluster {
 
     pub fn pods_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = (&'a Id, &'a Arc<Pod>)> {
         self.within(Kind::Pod, namespace).filter_map(|(id, object)| Some((id, object.as_pod()?)))
+    }
+
+    pub fn pod_ports_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Id> {
+        self.within(Kind::PodSwitchPort, namespace).map(|(id, _)| id)
     }
 
     /// The policies of every kind.

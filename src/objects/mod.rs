@@ -24,7 +24,7 @@ mod selection;
 mod status;
 
 pub use address_text::{Cidr, parse_addresses};
-pub use addresses::{Block, Family, nth_address};
+pub use addresses::{Block, Family, address_bits, nth_address};
 pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
 pub use logging::{LOG_ANNOTATION, LogLevels};
 pub use names::{is_dns_label, is_dns_subdomain, is_label_text, is_port_name};

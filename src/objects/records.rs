@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use ipnet::IpNet;
 use uuid::Uuid;
 
 use super::{Created, Labels, LogLevels, Name, NamedPort, Policy, Problem, Uid};
@@ -47,12 +48,23 @@ pub struct Node {
 /// A node's addresses on the pod network, as far as the CNI's annotations tell them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeNetwork {
+    /// The subnets from which only this node's pods get their addresses.
+    pub subnets: Vec<IpNet>,
     /// Those of the router that the node's pods use.
     pub router: Vec<IpAddr>,
     /// Those of the node's own switch port.
     pub port: Vec<IpAddr>,
     /// Those of the router through which outside traffic enters at this node.
     pub gateway_router: Vec<IpAddr>,
+    /// Those through which pods reach the nodes of a hybrid overlay.
+    pub hybrid_overlay: Vec<IpAddr>,
+}
+
+impl NodeNetwork {
+    /// Every address that is the node's, and so not a pod's.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        [&self.router, &self.port, &self.gateway_router, &self.hybrid_overlay].into_iter().flatten().copied()
+    }
 }
 
 /// A switch port or a router port.
@@ -84,6 +96,14 @@ pub enum Object {
 impl Object {
     pub fn as_namespace(&self) -> Option<&Namespace> {
         if let Self::Namespace(namespace) = self { Some(namespace) } else { None }
+    }
+
+    pub fn as_node(&self) -> Option<&Node> {
+        if let Self::Node(node) = self { Some(node) } else { None }
+    }
+
+    pub fn as_port(&self) -> Option<&Port> {
+        if let Self::Port(port) = self { Some(port) } else { None }
     }
 
     pub fn as_pod(&self) -> Option<&Arc<Pod>> {

@@ -55,6 +55,12 @@ impl Selection {
         self.network == *network && (self.kind == kind || (self.kind, kind) == (EndpointKind::Host, EndpointKind::Pod))
     }
 
+    /// Whether it equals `Selection::all(kind)`.
+    pub fn is_all(&self, kind: EndpointKind) -> bool {
+        let is_open = |selector: &Selector| selector.requirements().is_empty();
+        self.kind == kind && self.network == Network::DEFAULT && is_open(&self.namespaces) && is_open(&self.labels)
+    }
+
     pub fn is_impossible(&self) -> bool {
         self.namespaces.is_impossible() || self.labels.is_impossible()
     }

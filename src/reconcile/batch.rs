@@ -53,7 +53,8 @@ pub fn estimate_size(touched: &TouchedRows, desired: &DesiredRows) -> usize {
     let sizes = touched.0.iter().map(|(id, parts)| {
         let acls = desired.shape(id).filter(|_| parts.shape).into_iter().flat_map(|shape| &shape.acls);
         let members = if parts.every_member { desired.size(id) } else { parts.members.len() };
-        ROW_SIZE + members * MEMBER_SIZE + acls.map(|acl| ACL_SIZE + acl.r#match.len()).sum::<usize>()
+        let masked = desired.shape(id).filter(|_| parts.shape).map_or(0, |shape| shape.masked_addresses().count());
+        ROW_SIZE + (members + masked) * MEMBER_SIZE + acls.map(|acl| ACL_SIZE + acl.r#match.len()).sum::<usize>()
     });
     sizes.sum()
 }

@@ -27,16 +27,26 @@ impl<'a> Comparison<'a> {
         for (id, parts) in &touched.0 {
             let Some(difference) = compare(id, parts, self.index.desired(), self.replica) else { continue };
             let Some(owner) = self.lock_key_of(id) else { continue };
-            let Difference::Changed(_, edit) = difference else {
+            let (members, shape) = match difference {
+                // Masked addresses take the place of members, so both must change in one commit.
+                Difference::Changed { edit, .. } if edit.changes_masked_addresses() => (None, true),
+                Difference::Changed { edit, .. } => {
+                    (Some([&edit.join[..], &edit.leave].concat()), edit.changes_shape())
+                }
+                Difference::Missing { members, .. } if self.is_shared_rule_group(id) => (Some(members), false),
+                Difference::Dissolving { leave, .. } if !leave.is_empty() => (Some(leave), false),
+                _ => (None, true),
+            };
+            let Some(members) = members else {
                 work.entry(owner).or_default().touch_whole_row(id);
                 continue;
             };
-            // A pod's place in a shared row commits with the rest of its namespace.
-            for member in edit.join.iter().chain(&edit.leave) {
-                let key = if matches!(owner, LockKey::Namespace(_)) { None } else { self.namespace_of(*member) };
-                work.entry(key.unwrap_or_else(|| owner.clone())).or_default().row(id).members.insert(*member);
+            // A pod's place in a cluster-wide row commits with the rest of its namespace.
+            for member in members {
+                let key = if matches!(owner, LockKey::Namespace(_)) { None } else { self.namespace_of(member) };
+                work.entry(key.unwrap_or_else(|| owner.clone())).or_default().row(id).members.insert(member);
             }
-            if edit.changes_shape() {
+            if shape {
                 work.entry(owner).or_default().row(id).shape = true;
             }
         }
@@ -45,13 +55,21 @@ impl<'a> Comparison<'a> {
 
     /// Whether these rows can be written under the lock of this one namespace.
     pub fn is_covered_by(self, key: &LockKey, touched: &TouchedRows) -> bool {
+        let desired = self.index.desired();
         let is_covered = |id: &RowId| {
-            let mut needs = self.index.desired().shape(id).into_iter().flat_map(|shape| shape.dependencies());
+            let mut needs = desired.shape(id).into_iter().flat_map(|shape| shape.dependencies());
             self.lock_key_of(id).is_none_or(|owner| owner == *key)
                 && needs.all(|needed| self.replica.row(&needed).is_some())
         };
-        let mut reshaped = touched.0.iter().filter(|(_, parts)| parts.shape).map(|(id, _)| id);
+        // A port that joins or leaves a shared rule's group can also create or delete it.
+        let comes_or_goes =
+            |id: &RowId| desired.shape(id).is_some() != self.replica.row(id).is_some() && self.is_shared_rule_group(id);
+        let mut reshaped = touched.0.iter().filter(|(id, parts)| parts.shape || comes_or_goes(id)).map(|(id, _)| id);
         matches!(key, LockKey::Namespace(_)) && reshaped.all(is_covered)
+    }
+
+    pub fn is_shared_rule_group(self, id: &RowId) -> bool {
+        self.external_ids(id).is_some_and(Pairs::is_of_shared_rule_group)
     }
 
     pub fn external_ids(self, id: &RowId) -> Option<&'a Pairs> {

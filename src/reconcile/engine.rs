@@ -84,7 +84,10 @@ impl Engine {
         if !self.barrier.is_open() {
             self.reports.revision += 1;
         }
-        kinds.iter().for_each(|kind| self.barrier.note_list(*kind));
+        for kind in kinds {
+            self.barrier.note_list(*kind);
+            self.index.compact(*kind);
+        }
     }
 
     /// Goes on without the list of a kind. Any rows of that kind stay as they are.
@@ -117,8 +120,12 @@ impl Engine {
         let Changes { mut touched, objects } = replica.update(monitor, json)?;
         self.reports.revision += 1;
         self.observe(objects, now);
-        if let Some(replica) = self.replica.as_ref().filter(|_| self.writer.is_some() && !self.must_resync()) {
-            Comparison { index: &self.index, replica }.retain_differing(&mut touched);
+        if !self.must_resync()
+            && let (Some(writer), Some(replica)) = (&mut self.writer, &self.replica)
+        {
+            let comparison = Comparison { index: &self.index, replica };
+            writer.expect_missing_ports(&mut touched, comparison);
+            comparison.retain_differing(&mut touched);
             self.reports.list.extend(self.contests.postpone(&mut touched, now).map(Report::Contested));
             self.repair(&touched);
         }

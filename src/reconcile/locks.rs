@@ -20,7 +20,7 @@ use crate::objects::{Id, Kind, Name};
 /// What is locked, commits and fails as one. After a resync they go in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum LockKey {
-    /// A row that several namespaces share.
+    /// A cluster-wide row, which belongs to no namespace or policy.
     Row(RowId),
     /// Nodes, routers and switches.
     Topology,

@@ -16,6 +16,7 @@ mod barrier;
 mod batch;
 mod contests;
 mod coverage;
+mod deferral;
 mod drift;
 mod enforcement;
 mod engine;

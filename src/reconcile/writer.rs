@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::batch::{Attempt, Batch, estimate_size};
+use super::deferral::{Lag, defer_acls, defer_shared_ports};
 use super::drift::Comparison;
 use super::locks::{LockKey, Locks};
 use super::reports::{FailureReport, LastingFailure, Report, Reports};
@@ -45,6 +46,8 @@ pub struct Writer {
     unsynced: BTreeSet<LockKey>,
     /// The keys whose failure is a lasting one, each with what to tell its owner.
     failing: BTreeMap<LockKey, String>,
+    /// Each such key that fails on the rows of another key, with that other.
+    held_up: BTreeSet<(LockKey, LockKey)>,
     /// A transaction is closed once its estimated size passes this many bytes.
     size_limit: usize,
     resync_size_limit: usize,
@@ -54,7 +57,14 @@ impl Writer {
     /// Compares every row, and queues whatever differs.
     pub fn resync(comparison: Comparison, size_limit: usize) -> Self {
         let desired = comparison.index.desired();
-        let work = comparison.differences(&all_rows_touched(desired, comparison.replica));
+        let mut rows = all_rows_touched(desired, comparison.replica);
+        // With no group in the database every port is open, so an allow that comes early changes
+        // nothing. Shared rules can then be created whole, which is far quicker than port by port.
+        let is_first_start = !comparison.replica.has_port_groups();
+        let shared: Vec<_> =
+            rows.0.extract_if(.., |id, _| is_first_start && comparison.is_shared_rule_group(id)).collect();
+        let mut work = comparison.differences(&rows);
+        work.extend(shared.into_iter().map(|row| (LockKey::Row(row.0.clone()), TouchedRows([row].into()))));
         let fits = work.values().map(|touched| estimate_size(touched, desired)).sum::<usize>() <= size_limit;
         let mut writer = Self {
             queue: RetryQueue::default(),
@@ -62,6 +72,7 @@ impl Writer {
             in_flight: BTreeMap::new(),
             unsynced: work.keys().cloned().collect(),
             failing: BTreeMap::new(),
+            held_up: BTreeSet::new(),
             size_limit,
             resync_size_limit: if fits { size_limit } else { size_limit.div_ceil(RESYNC_PIECES) },
         };
@@ -134,7 +145,7 @@ impl Writer {
             let _span = tracing::debug_span!("attempt", lock = %key).entered();
             self.locks.lock(key.clone());
             let Applied { mut touched, claims, undo } = context.index.apply(changes);
-            self.defer_to_owners(&key, &mut touched, context.comparison());
+            self.defer(&key, &mut touched, context.comparison());
             touched.merge(known);
 
             let needs_exclusive_lock = claims.changed_hands
@@ -159,19 +170,28 @@ impl Writer {
         batch
     }
 
-    /// A pod can change another namespace's ACL, by being the first with a named port or an
-    /// address family. If that namespace is not synced or keeps failing, commit the pod's own
-    /// changes now, and queue the ACL edit under the namespace that owns it.
-    fn defer_to_owners(&mut self, key: &LockKey, touched: &mut TouchedRows, comparison: Comparison) {
-        let is_behind = |owner: &LockKey| self.failing.contains_key(owner) || self.unsynced.contains(owner);
-        let reshaped = touched.0.iter().filter(|(_, parts)| parts.shape);
-        let owners = reshaped.filter_map(|(id, _)| Some((id.clone(), comparison.lock_key_of(id)?)));
-        let deferred: Vec<_> =
-            owners.filter(|(_, owner)| owner != key && !matches!(owner, LockKey::Row(_)) && is_behind(owner)).collect();
-        for (id, owner) in deferred {
-            let row = TouchedRows(touched.0.remove_entry(&id).into_iter().collect());
-            self.queue.enqueue(owner, &self.locks).touched.merge(row);
+    /// Queues what an attempt for `key` would write for keys that are behind under those keys.
+    fn defer(&mut self, key: &LockKey, touched: &mut TouchedRows, comparison: Comparison) {
+        let lag = |owner: &LockKey| match self.lag(owner) {
+            _ if owner == key => None,
+            _ if self.held_up.contains(&(key.clone(), owner.clone())) => Some(Lag::UnwrittenRows),
+            lag => lag,
+        };
+        let deferred = [defer_acls(touched, comparison, lag), defer_shared_ports(touched, comparison, lag)];
+        deferred.into_iter().for_each(|work| self.queue_repairs(work));
+    }
+
+    /// A new shared group lacks the ports of the namespaces that are behind. That is no drift.
+    pub fn expect_missing_ports(&mut self, drifted: &mut TouchedRows, comparison: Comparison) {
+        let deferred = defer_shared_ports(drifted, comparison, |owner| self.lag(owner));
+        self.queue_repairs(deferred);
+    }
+
+    fn lag(&self, key: &LockKey) -> Option<Lag> {
+        if self.unsynced.contains(key) {
+            return Some(Lag::UnwrittenRows);
         }
+        self.failing.contains_key(key).then_some(Lag::RefusedChanges)
     }
 
     fn commit(&mut self, batch: Batch, reports: &mut Reports) {
@@ -181,6 +201,7 @@ impl Writer {
             reports.statuses_are_stale |= matches!(key, LockKey::ClusterPolicy(_) | LockKey::Topology);
             self.unsynced.remove(&key);
             self.failing.remove(&key);
+            self.held_up.retain(|(held, _)| *held != key);
             self.locks.unlock(&key);
             self.queue.resume(key);
         }
@@ -191,6 +212,7 @@ impl Writer {
         let row = index.and_then(|index| batch.rows.get(index)).cloned();
         let owner = row.as_ref().and_then(|row| Owner::of(context.comparison().external_ids(row)?));
         let culprit = owner.and_then(|owner| owner.id(&context.index.settings().kinds));
+        let key_of_row = row.as_ref().and_then(|row| context.comparison().lock_key_of(row));
         let keys = batch.attempts.len();
         let subject = match (&culprit, &batch.attempts[0].key) {
             (Some(culprit), _) => culprit.to_string(),
@@ -207,6 +229,7 @@ impl Writer {
             self.queue.retry_later(key.clone(), changes, since, history, now);
             context.reports.statuses_are_stale |= matches!(key, LockKey::ClusterPolicy(_));
             if history.failures >= LASTING {
+                self.held_up.extend(key_of_row.clone().map(|other| (key.clone(), other)));
                 lasting = self.note_lasting_failure(key, culprit.clone(), &reason, context.index);
             }
         }
@@ -297,5 +320,6 @@ impl Writer {
             + self.in_flight.len()
             + self.unsynced.len()
             + self.failing.len()
+            + self.held_up.len()
     }
 }

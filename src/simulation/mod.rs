@@ -60,7 +60,10 @@ pub struct Sim {
     pub commits: usize,
     /// How many commits were checked against a fresh compile.
     pub compared: usize,
-    settings: Settings,
+    /// How many commits left a rule that two namespaces share.
+    pub sharing: usize,
+    /// Those with which the leader starts after a crash.
+    pub settings: Settings,
     /// As of the last time that the simulation was at rest.
     facts: DatabaseFacts,
     size_limit: usize,
@@ -81,6 +84,7 @@ impl Sim {
             poison: None,
             commits: 0,
             compared: 0,
+            sharing: 0,
             settings,
             facts: DatabaseFacts::default(),
             size_limit,
@@ -206,9 +210,12 @@ impl Sim {
             return false;
         };
         let before = self.database.clone();
-        let poisoned = self.poison.as_ref().is_some_and(|text| format!("{operations:?}").contains(text));
+        let mentions_poison =
+            |operation: &Operation| self.poison.as_ref().is_some_and(|text| format!("{operation:?}").contains(text));
+        let culprit = operations.iter().position(mentions_poison);
+        let poisoned = culprit.is_some();
         let outcome = if refuse || poisoned {
-            Err(Failure { index: Some(0), reason: "refused: on purpose".to_owned() })
+            Err(Failure { index: culprit.or(Some(0)), reason: "refused: on purpose".to_owned() })
         } else {
             self.transact(&operations)
         };
@@ -303,7 +310,8 @@ impl Sim {
     }
 
     fn compiled(&self, cluster: &Cluster) -> Picture {
-        Picture::compiled(&Index::new(self.settings.clone(), self.facts.clone(), cluster), &self.database)
+        let index = Index::new(self.settings.clone(), self.facts.clone(), cluster);
+        Picture::of(&index, |port| self.database.rows.contains_key(&(PORTS, port)))
     }
 
     /// The reports that would be logged above debug.
@@ -370,5 +378,6 @@ impl Sim {
             stored.assert_is(&newest, "after a commit the rows match no state of the cluster; for the newest");
         }
         self.compared += 1;
+        self.sharing += usize::from(stored.has_a_rule_that_namespaces_share());
     }
 }

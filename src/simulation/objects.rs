@@ -5,6 +5,7 @@ use std::cell::Cell;
 use serde_json::{Value, json};
 
 use crate::cni::CniName;
+use crate::compile::Form;
 use crate::index::{Budget, Settings};
 use crate::kubernetes::kinds;
 use crate::kubernetes::kinds::known::*;
@@ -19,6 +20,7 @@ pub fn test_settings() -> Settings {
         strict_admission: false,
         log_rate: 20,
         budget: Budget::default(),
+        form: Form::Optimised,
     }
 }
 

@@ -5,6 +5,7 @@ use uuid::Uuid;
 use super::database::{PORTS, Row, is_ours, text};
 use super::{Promise, Sim};
 use crate::cni::CniName;
+use crate::northbound::Transaction;
 use crate::northbound::rows::Table;
 use crate::ovsdb::protocol::{Atom, Datum, Operation, Verb};
 
@@ -65,9 +66,13 @@ impl Sim {
         self.transact(&self.port_removal(&self.port_name(path))).unwrap();
     }
 
+    pub fn port(&self, path: &str) -> Option<Uuid> {
+        self.database.find(PORTS, &self.port_name(path)).map(|(port, _)| port)
+    }
+
     /// The groups of ours whose names hold this text, and that hold the pod's port.
     pub fn groups_of(&self, path: &str, text: &str) -> usize {
-        let Some((port, _)) = self.database.find(PORTS, &self.port_name(path)) else { return 0 };
+        let Some(port) = self.port(path) else { return 0 };
         self.picture()
             .0
             .iter()
@@ -82,6 +87,10 @@ impl Sim {
     pub fn refuse_changes_to(&mut self, group: &str) {
         let found = self.database.table("Port_Group").find(|(_, row)| text(row, "name").starts_with(group));
         self.poison = Some(found.unwrap().0.to_string());
+    }
+
+    pub fn remove_our_rows(&mut self) {
+        self.transact(&Transaction::cleanup(&self.load_replica()).operations).unwrap();
     }
 
     /// Spoils one of our rows, or takes its name or gives one back.

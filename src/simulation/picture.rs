@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::database::{Cell, Database, PORTS, Row, cell, is_ours, store, text, uuids};
+use uuid::Uuid;
+
+use super::database::{Cell, Database, Row, cell, is_ours, store, text, uuids};
 use crate::index::Index;
-use crate::northbound::rows::{Acl, HEALTH_CHECK_MAC, Member, Pairs, Table};
+use crate::northbound::rows::{Acl, HEALTH_CHECK_MAC, Member, Pairs, Table, key};
 use crate::objects::Name;
 use crate::ovsdb::protocol::{Atom, Datum};
 
@@ -69,13 +71,14 @@ impl Picture {
         Self(entries.collect())
     }
 
-    /// Leaves out the ports that the database no longer has.
-    pub fn compiled(index: &Index, database: &Database) -> Self {
+    /// The desired rows, less the ports that no longer exist.
+    pub fn of(index: &Index, port_exists: impl Fn(Uuid) -> bool) -> Self {
         let entries = index.desired().shapes().map(|(id, shape)| {
             let members = index.desired().members(id).filter_map(|member| match member {
-                Member::Port(uuid) => database.rows.contains_key(&(PORTS, uuid)).then_some(Atom::Uuid(uuid)),
+                Member::Port(uuid) => port_exists(uuid).then_some(Atom::Uuid(uuid)),
                 Member::Address(address) => Some(address.to_string().as_str().into()),
             });
+            let members = members.chain(shape.masked_addresses().map(Atom::from));
             let acls = shape.acls.iter().map(|acl| acl_row(acl)).collect();
             (id.name.clone(), Entry { external_ids: cell(&map(&shape.external_ids)), members: members.collect(), acls })
         });
@@ -86,6 +89,18 @@ impl Picture {
         let named =
             self.0.values().flat_map(|entry| &entry.acls).flat_map(|acl| sets_named(acl).chain([text(acl, "meter")]));
         named.filter(|name| !name.is_empty() && !self.0.contains_key(*name)).collect()
+    }
+
+    /// Essential traffic does not count, since nearly every namespace has it.
+    pub fn has_a_rule_that_namespaces_share(&self) -> bool {
+        let mut namespaces = BTreeMap::<_, BTreeSet<_>>::new();
+        for entry in self.0.values() {
+            let value = |key: &str| entry.external_ids.get(&key.into()).and_then(Option::as_deref);
+            for rule in value(key::SHARES).into_iter().flat_map(str::split_whitespace) {
+                namespaces.entry(rule).or_default().insert(value(key::NAMESPACE));
+            }
+        }
+        namespaces.iter().any(|(rule, namespaces)| !rule.contains("essential") && namespaces.len() > 1)
     }
 
     /// Who each ACL applies to and names, without the rows that are empty or unused.

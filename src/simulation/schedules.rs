@@ -8,7 +8,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::objects::{app, gone, namespace, object, object_under, pod_body, policy, test_settings, uid, watched};
+use super::objects::{
+    allow, app, gone, namespace, object, object_under, pod, pod_body, policy, test_settings, uid, watched,
+};
 use super::{Answer, Sim, UNLIMITED};
 use crate::cni::{CniName, CniOptions};
 use crate::index::{Budget, Settings};
@@ -61,6 +63,12 @@ impl Schedule {
     pub fn run(&mut self) {
         for name in NAMESPACES {
             self.sim.change(namespace(name, "a", ""));
+        }
+        if self.rng.u8(..4) > 0 {
+            for name in NAMESPACES {
+                let path = format!("{name}/x0");
+                self.sim.create([pod(&path, "a", ""), allow(&path, "a", "a")]);
+            }
         }
         (0..self.rng.u8(..16)).for_each(|_| self.change());
         (0..STEPS).for_each(|_| self.step());
@@ -163,7 +171,12 @@ impl Schedule {
                 return self.sim.add_port(&path, &addresses, pod.as_deref());
             }
             26..29 => gone(NETWORK_POLICY, &path),
-            29..37 => {
+            29..33 => {
+                // Any two of these have a rule in common.
+                let rule = json!({"from": [{"namespaceSelector": {}}, self.pods()], "ports": [{"port": 1}]});
+                policy(&path, json!({"podSelector": self.selector(), "ingress": [rule]}))
+            }
+            33..37 => {
                 let ports =
                     json!([{"port": if self.rng.u8(..3) == 0 { json!("web") } else { json!(self.rng.u8(1..3)) }}]);
                 let [from, to] = [(); 2].map(|()| {
@@ -231,13 +244,13 @@ fn every_schedule_keeps_the_invariants() {
         return Schedule::new(seed, true).run();
     }
     let (total, next, counts) =
-        (number("SIM_SCHEDULES").unwrap_or(1000), AtomicU64::new(0), [0; 2].map(AtomicUsize::new));
+        (number("SIM_SCHEDULES").unwrap_or(1000), AtomicU64::new(0), [0; 3].map(AtomicUsize::new));
     let work = || {
         while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|seed| *seed < total) {
             let outcome = std::panic::catch_unwind(|| {
                 let mut schedule = Schedule::new(seed, false);
                 schedule.run();
-                [schedule.sim.commits, schedule.sim.compared]
+                [schedule.sim.commits, schedule.sim.compared, schedule.sim.sharing]
             });
             let Ok(counted) = outcome else {
                 next.store(total, Relaxed);
@@ -252,9 +265,10 @@ fn every_schedule_keeps_the_invariants() {
     std::thread::scope(|scope| {
         (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| _ = scope.spawn(work))
     });
-    let [commits, compared] = counts.map(AtomicUsize::into_inner);
+    let [commits, compared, sharing] = counts.map(AtomicUsize::into_inner);
     println!("{total} schedules, {commits} commits, {compared} of them compared with a fresh compile");
     assert!(compared * 3 > commits, "too few commits were compared: {compared} of {commits}");
+    assert!(sharing * 10 > compared, "too few of them had a shared rule: {sharing} of {compared}");
 }
 
 #[test]

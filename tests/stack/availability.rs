@@ -72,7 +72,7 @@ fn a_standby_does_not_bring_back_policies_that_came_and_went_while_it_was_paused
     stack.settle();
     standby.daemon.signal(Signal::SIGCONT);
     // It has read what was waiting in its sockets once it has seen the leader's newest rows.
-    standby.wait_for_metric("rows_owned{table=\"Port_Group\"}", 3);
+    standby.wait_for_metric("rows_owned{table=\"Port_Group\"}", 5);
     leader.stop();
     standby.wait_for_metric("leader", 1);
     stack.api.apply(&allow("shop/last", "web", "db", 81));

@@ -307,7 +307,7 @@ fn a_wrong_profile_or_a_missing_feature_is_reported_and_cleanup_removes_only_our
     let commits = stack.commits();
     assert_has(
         &stdout(&stack.cli(&["cleanup", "--dry-run"])),
-        &["Port_Group np_shop_in_", "Meter np_acl_logging_", "Would remove 7 rows"],
+        &["Port_Group np_shop_in_", "Meter np_acl_logging_", "Would remove 9 rows"],
     );
     assert_eq!(stack.commits(), commits);
     assert!(stack.cli(&["cleanup"]).status.success());

@@ -77,7 +77,7 @@ fn explain_verify_and_plan_answer_from_the_live_cluster_and_write_nothing() {
     assert_eq!(stack.commits(), commits);
 
     stack.site.nbctl(
-        "set ACL $(ovn-nbctl --bare --columns=_uuid find ACL external_ids:ovn-netpol/policy=in) action=drop \
+        "set ACL $(ovn-nbctl --bare --columns=_uuid find ACL external_ids:ovn-netpol/purpose=shared-rule) action=drop \
          -- clear Port_Group $(ovn-nbctl --bare --columns=name find Port_Group external_ids:ovn-netpol/purpose=isolation) ports",
     );
     stack.api.delete(&pass);
@@ -87,6 +87,7 @@ fn explain_verify_and_plan_answer_from_the_live_cluster_and_write_nothing() {
         &[
             "ClusterNetworkPolicy first\n  stale",
             "missing port shop_db of Pod shop/db",
+            "Shared rule: ingress on 80/tcp from pods {app=web} in namespaces {}\n  changed",
             "action is \"drop\", not \"allow-related\"",
         ],
     );

@@ -133,13 +133,15 @@ fn edits_of_our_rows_are_repaired_and_a_name_that_is_taken_is_left_alone() {
     };
     let edits = [
         ("ACL", "default-deny", "set ACL {} action=allow"),
-        ("ACL", "rule", "set ACL {} match=ip priority=7 tier=0 label=3"),
-        ("ACL", "rule", "clear ACL {} external_ids"),
+        ("ACL", "shared-rule", "set ACL {} match=ip priority=7 tier=0 label=3"),
+        ("ACL", "shared-rule", "clear ACL {} external_ids"),
         ("Port_Group", "isolation", "clear Port_Group {} ports"),
         ("Port_Group", "isolation", "acl-del {}"),
         ("Port_Group", "isolation", "acl-add {} to-lport 3000 ip allow"),
         ("Port_Group", "policy", "pg-set-ports {} shop_web"),
         ("Port_Group", "policy", "set Port_Group {} name=renamed external_ids:extra=1"),
+        ("Port_Group", "shared", "pg-set-ports {} shop_web"),
+        ("Port_Group", "shared", "pg-del {}"),
         ("Port_Group", "node", "pg-del {}"),
         ("Address_Set", "peers", "add Address_Set {} addresses '\"10.0.0.0/8\"' 10.9.9.9"),
         ("Address_Set", "peers", "destroy Address_Set {}"),

@@ -42,10 +42,10 @@ fn a_bad_log_level_gets_one_warning_and_one_event_and_enforcement_goes_on() {
     let pods = [pod("shop/web", "web", 10), pod("shop/db", "db", 11)];
     stack.create(pods.iter().chain([&deny("shop/deny", &["Ingress"]), &allow("shop/in", "web", "db", 80)]));
     let controller = stack.controller(&[]);
-    let severities = || {
+    let severities = |purpose_of_rule| {
         let rows = stack.rows();
-        ["default-deny", "rule"]
-            .map(|purpose| rpc::atoms(&rows.with("ACL", "purpose", purpose)[0]["severity"]).concat())
+        let severity = |purpose| rpc::atoms(&rows.with("ACL", "purpose", purpose)[0]["severity"]).concat();
+        [severity("default-deny"), severity(purpose_of_rule)]
     };
 
     for round in 0..3 {
@@ -55,7 +55,7 @@ fn a_bad_log_level_gets_one_warning_and_one_event_and_enforcement_goes_on() {
         ));
         stack.settle();
     }
-    assert_eq!(severities(), ["", "info"]);
+    assert_eq!(severities("rule"), ["", "info"]);
     assert!(stack.allows(&pods[0], &pods[1], 80));
     assert!(!stack.allows(&pods[0], &pods[1], 81));
     assert_has(&stack.site.nbctl("meter-list"), &["np_acl_logging", "(fair)", "drop: 20 pktps"]);
@@ -75,7 +75,7 @@ fn a_bad_log_level_gets_one_warning_and_one_event_and_enforcement_goes_on() {
         ["InvalidLogAnnotation"; 2]
     );
     stack.settle();
-    assert_eq!(severities(), ["", ""]);
+    assert_eq!(severities("shared-rule"), ["", ""]);
     assert!(!stack.site.nbctl("meter-list").contains("np_"));
     assert_eq!(controller.warnings().len(), 2);
 }

@@ -47,7 +47,7 @@ fn a_policy_past_the_budget_isolates_its_pods_allows_nothing_and_says_so() {
     stack.controller(&[]).stop();
     assert_eq!(stack.commits(), commits);
     let _raised = stack.controller(&["--namespace-budget", "terms=40000"]);
-    assert_eq!(stack.rows().with("ACL", "policy", "excepts").len(), 1);
+    assert_eq!(stack.rows().with("Port_Group", "policy", "excepts").len(), 1);
 }
 
 #[test]
@@ -77,7 +77,8 @@ fn a_pod_that_gives_a_port_name_many_numbers_changes_no_other_namespaces_rules()
     }
     controller.wait_for_metric("over_budget{kind=\"Pod\"}", 1 + 100 - 64);
     stack.settle();
-    assert_eq!(stack.rows().with("ACL", "policy", "out")[0]["match"].as_str().unwrap().matches("_v4_").count(), 1 + 64);
+    let rule = stack.rows().with("ACL", "purpose", "shared-rule")[0]["match"].to_string();
+    assert_eq!(rule.matches("_v4_").count(), 1 + 64);
 }
 
 #[test]

@@ -53,10 +53,14 @@ fn assert_adopted(case: &str, ovn: Ovn, flags: &[&'static str]) {
     assert!(stack.commits() <= commits + 2, "{} commits", stack.commits() - commits);
     assert_verdicts(&stack, &objects, &ends);
     let after = stack.rows();
-    for table in &TABLES[1..] {
-        let kept: BTreeSet<_> = after.table(table).map(|(uuid, _)| uuid).collect();
-        let lost: Vec<_> = before.table(table).filter(|(uuid, _)| !kept.contains(uuid)).collect();
-        assert_eq!(lost, [], "rows of {table} were replaced");
+    for table in ["ACL", "Address_Set", "Port_Group", "Meter"] {
+        assert_eq!(after.with(table, "format", "1"), [&Value::Null; 0], "rows of {table} were left behind");
+    }
+    assert!(!after.with("Port_Group", "purpose", "shared").is_empty());
+    // A group that stays is the same row, and so keeps its ports throughout.
+    for (uuid, group) in after.table("Port_Group") {
+        let old = before.table("Port_Group").find(|(_, old)| old["name"] == group["name"]);
+        assert_eq!(old.map_or(uuid, |(uuid, _)| uuid), uuid, "{} was replaced", group["name"]);
     }
     assert_eq!(controller.metric("transaction_failures_total"), 0.0);
 }

@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 use super::Budget;
 use super::overlap::Overlap;
 use super::tenant::{PODS_PER_POINT, Tenant};
-use crate::compile::names_ports_by_peer;
+use crate::compile::{count_parts, names_ports_by_peer};
 use crate::objects::{
     Direction, EndpointKind, Name, Operator, Policy, PortRef, PortSet, Problem, Protocol, Rule, Selection,
 };
@@ -30,6 +30,16 @@ const REPEATED_BROAD_SELECTION: usize = 20;
 
 /// Isolating a pod costs far less than giving it rules, so subjects alone may overlap this many times as much.
 const SUBJECT_ALLOWANCE: usize = 5;
+
+/// The most shared rules that may hold any one pod. Each is one more port group for it to be in.
+const MAX_SHARED_PER_POD: usize = 64;
+
+/// Whether a policy that fits the budget may also share its rules. If not, it keeps its plain rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    Granted,
+    Refused,
+}
 
 /// The limit that a policy would take its namespace past.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +83,9 @@ pub struct Ledger<'a> {
     /// The `podSelector`s that isolate pods. Those of policies past the budget count too.
     subjects: FxHashSet<&'a Selection>,
     subject_overlap: Overlap,
+    /// The parts that rules are split into for sharing, counted as `rules` are.
+    shared_rules: usize,
+    shared_overlap: Overlap,
 }
 
 static EVERY_POD: LazyLock<Selection> = LazyLock::new(|| Selection::all(EndpointKind::Pod));
@@ -89,15 +102,17 @@ impl<'a> Ledger<'a> {
             overlap: Overlap::default(),
             subjects: FxHashSet::default(),
             subject_overlap: Overlap::default(),
+            shared_rules: 0,
+            shared_overlap: Overlap::default(),
         }
     }
 
     /// Charges a policy if it fits. Otherwise only its `podSelector` is charged, since that still isolates pods.
-    pub fn try_charge(&mut self, policy: &'a Policy) -> Result<(), Excess> {
+    pub fn try_charge(&mut self, policy: &'a Policy) -> Result<Sharing, Excess> {
         self.try_charge_subject(&policy.subject)?;
         let rules = || Direction::BOTH.into_iter().flat_map(|direction| policy.rules(direction));
         if rules().next().is_none() {
-            return Ok(());
+            return Ok(Sharing::Granted);
         }
         let rule_count = self.rules + rules().map(rule_cost).sum::<usize>();
         if rule_count > self.budget.rules {
@@ -117,7 +132,23 @@ impl<'a> Ledger<'a> {
         }
         self.try_charge_overlap(&policy.subject, uses)?;
         (self.rules, self.terms) = (rule_count, terms);
-        Ok(())
+        Ok(self.try_share(policy))
+    }
+
+    fn try_share(&mut self, policy: &Policy) -> Sharing {
+        let (mut parts, mut rules) = (0, self.shared_rules);
+        for direction in Direction::BOTH {
+            for rule in policy.rules(direction) {
+                let count = count_parts(policy, direction, rule);
+                (parts, rules) = (parts + count, rules + count * rule_cost(rule));
+            }
+        }
+        let charge = (parts > 0).then_some((&policy.subject, parts));
+        if rules > self.budget.rules || self.shared_overlap.try_add(charge, MAX_SHARED_PER_POD).is_none() {
+            return Sharing::Refused;
+        }
+        self.shared_rules = rules;
+        Sharing::Granted
     }
 
     fn try_charge_subject(&mut self, subject: &'a Selection) -> Result<(), Excess> {

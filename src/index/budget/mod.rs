@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::objects::{Cluster, Id, Name, NamedPort, Pod, Policy, PolicyRef, Problem, Selection, Selector};
 
-use ledger::{Excess, Ledger};
+use ledger::{Excess, Ledger, Sharing};
 pub use limits::Budget;
 use tenant::Tenant;
 
@@ -27,6 +27,8 @@ pub struct Budgets {
     over: BTreeMap<Id, Problem>,
     /// Those of `over` that isolate their whole namespace.
     widened: BTreeSet<Id>,
+    /// The policies that are within the budget, but whose namespace already shares as many rules as it may.
+    unshared: BTreeSet<Id>,
     /// Those of `over` that have not been reported.
     unreported: BTreeSet<Id>,
 }
@@ -40,6 +42,7 @@ impl Budgets {
             stale_ports: BTreeSet::new(),
             over: BTreeMap::new(),
             widened: BTreeSet::new(),
+            unshared: BTreeSet::new(),
             unreported: BTreeSet::new(),
         }
     }
@@ -62,6 +65,10 @@ impl Budgets {
         } else {
             subject
         }
+    }
+
+    pub fn may_share(&self, policy: &Id) -> bool {
+        !self.unshared.contains(policy)
     }
 
     /// The named ports that count on a pod.
@@ -93,6 +100,11 @@ impl Budgets {
 
     /// For an object that is gone. Another of its name is judged and reported anew.
     pub fn forget(&mut self, id: &Id) {
+        self.unshared.remove(id);
+        self.clear_excess(id);
+    }
+
+    fn clear_excess(&mut self, id: &Id) {
         self.over.remove(id);
         self.widened.remove(id);
         self.unreported.remove(id);
@@ -113,7 +125,7 @@ impl Budgets {
         changed
     }
 
-    /// Returns the policies that have gone past the budget, or are back within it.
+    /// Returns the policies that have gone past the budget or are back within it, or whose right to share has changed.
     pub fn recharge_policies(&mut self, cluster: &Cluster) -> Vec<PolicyRef> {
         let mut changed = Vec::new();
         while let Some(namespace) = self.stale_costs.pop_first() {
@@ -122,12 +134,18 @@ impl Budgets {
             policies.sort_by_key(|(_, policy)| policy.created);
             let no_pods = Tenant::default();
             let mut ledger = Ledger::new(&self.limits, &namespace, self.tenants.get(&namespace).unwrap_or(&no_pods));
-            let excesses: Vec<_> = policies.iter().map(|(_, policy)| ledger.try_charge(policy).err()).collect();
-            for ((id, policy), excess) in policies.into_iter().zip(excesses) {
+            let charges: Vec<_> = policies.iter().map(|(_, policy)| ledger.try_charge(policy)).collect();
+            for ((id, policy), charge) in policies.into_iter().zip(charges) {
+                let is_reshared = match charge {
+                    Ok(Sharing::Refused) => self.unshared.insert(id.clone()),
+                    _ => self.unshared.remove(id),
+                };
+                changed.extend(is_reshared.then(|| policy.source.clone()));
+                let excess = charge.err();
                 let is_widened = excess == Some(Excess::Subjects);
                 if excess.is_some() != self.over.contains_key(id) || is_widened != self.widened.contains(id) {
                     changed.push(policy.source.clone());
-                    self.forget(id);
+                    self.clear_excess(id);
                     self.widened.extend(is_widened.then(|| id.clone()));
                 }
                 self.record(id, excess.map(|excess| excess.problem(&self.limits)));
@@ -151,7 +169,7 @@ impl Budgets {
     }
 
     fn record(&mut self, id: &Id, problem: Option<Problem>) {
-        let Some(problem) = problem else { return self.forget(id) };
+        let Some(problem) = problem else { return self.clear_excess(id) };
         if self.over.insert(id.clone(), problem).is_none() {
             self.unreported.insert(id.clone());
         }
@@ -159,6 +177,6 @@ impl Budgets {
 
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
-        self.tenants.len() + self.over.len() + self.widened.len() + self.unreported.len()
+        self.tenants.len() + self.over.len() + self.widened.len() + self.unshared.len() + self.unreported.len()
     }
 }

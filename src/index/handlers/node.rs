@@ -10,6 +10,7 @@ use crate::objects::{EndpointKind, Id, Kind, Name, Object};
 pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &State, stale: &mut Stale) {
     let _span = tracing::debug_span!("node", object = %id).entered();
     announce(old, new);
+    stale.nodes |= id.kind != Kind::Switch;
     let endpoint = |kind| EndpointId::new(kind, "", id.name.clone());
     match id.kind {
         Kind::Switch => stale.endpoints.push(endpoint(EndpointKind::NonPodPorts)),

@@ -1,16 +1,15 @@
-//! Each race that policy controllers are known to lose, with its bad ordering
-//! forced. The simulation checks the invariants after every commit as well.
+//! Each race that policy controllers are known to lose, with its bad ordering forced.
 
 use std::time::Duration;
 
 use serde_json::json;
 
-use super::Report;
 use crate::cni::CniName;
 use crate::index::Settings;
 use crate::kubernetes::kinds::known::*;
 use crate::objects::Change;
 use crate::objects::Kind::{Namespace, Node, Pod};
+use crate::reconcile::Report;
 use crate::simulation::objects::*;
 use crate::simulation::{Answer, Sim, UNLIMITED};
 

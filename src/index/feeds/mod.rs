@@ -1,5 +1,8 @@
 //! Keeps the members of every row equal to what the feeds select.
 
+mod ports;
+mod sets;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -9,10 +12,11 @@ use slab::Slab;
 use super::endpoint::Endpoint;
 use super::endpoints::Endpoints;
 use super::selections::{Placement, Selections};
-use crate::compile::{Expr, Feed, GroupKey, Names, SetRef, SetVariant, Side, Sink};
-use crate::northbound::rows::{Member, RowId, Shape};
-use crate::northbound::{Counted, DesiredRows, Step};
-use crate::objects::{Direction, Family, Labels, Name};
+use crate::cni::Cni;
+use crate::compile::{Expr, Feed, GroupKey, Names, PodSubnets, SetRef, SetVariant, Side, Sink};
+use crate::northbound::rows::RowId;
+use crate::northbound::{DesiredRows, Step};
+use crate::objects::{Labels, Name};
 
 struct RunningFeed {
     feed: Arc<Feed>,
@@ -25,6 +29,7 @@ struct RunningFeed {
 /// What a feed writes to and reads from.
 pub struct Context<'a> {
     pub names: &'a Names,
+    pub cni: &'a dyn Cni,
     pub endpoints: &'a Endpoints,
     pub desired: &'a mut DesiredRows,
     /// Groups that must be compiled again.
@@ -44,6 +49,8 @@ pub struct Feeds {
     idle: BTreeSet<usize>,
     /// How many feeds fill each default-deny group.
     isolating: FxHashMap<RowId, usize>,
+    /// The sets of all pods hold these as masked addresses, and list only the addresses outside them.
+    subnets: PodSubnets,
 }
 
 impl Feeds {
@@ -80,8 +87,8 @@ impl Feeds {
         slot
     }
 
-    /// Moves a group from the feeds it had acquired to those it has acquired since.
-    pub fn hand_over(&mut self, key: &GroupKey, old: &[usize], new: &[usize]) {
+    /// Releases the feeds that a group had acquired, and notes it as a reader of those that it has acquired since.
+    pub fn replace_feeds_of(&mut self, key: &GroupKey, old: &[usize], new: &[usize]) {
         for slot in old {
             if let Some(readers) = self.readers.get_mut(slot) {
                 readers.remove(key);
@@ -157,13 +164,6 @@ impl Feeds {
         }
     }
 
-    /// Makes and removes address sets to follow their members.
-    pub fn update_stale_sets(&mut self, context: &mut Context) {
-        while let Some(slot) = self.stale_sets.pop_first() {
-            self.update_sets(slot, context);
-        }
-    }
-
     fn matching_feeds(&self, endpoint: &Endpoint, endpoints: &Endpoints) -> Vec<usize> {
         let Some(namespace) = endpoints.namespace_labels(&endpoint.id.namespace) else {
             return Vec::new();
@@ -179,73 +179,11 @@ impl Feeds {
     }
 
     fn update_members(&mut self, slot: usize, endpoint: &Endpoint, step: Step, context: &mut Context) {
-        let RunningFeed { feed, sets, .. } = &mut self.running[slot];
-        // The endpoint joins a set for each number, or the one set that is for any port.
-        let (numbers, is_for_any_port) = match &feed.sink {
-            Sink::Addresses(Some(port)) => (Some(port.resolve(endpoint.named_ports())), false),
-            Sink::Addresses(None) => (None, true),
-            Sink::OverBudget(port) => (None, endpoint.has_lost_numbers_of(port)),
-            Sink::Group(group) | Sink::Isolate(group, _) => {
-                let node = endpoint.node().filter(|_| matches!(feed.sink, Sink::Isolate(_, Direction::Ingress)));
-                for port in endpoint.ports().map(Member::Port) {
-                    context.desired.update_member(group, port, step);
-                    if let Some(node) = node
-                        && context.desired.update_member(&context.names.node_group(node), port, step)
-                            == Counted::FirstOrLastMember
-                    {
-                        context.stale.insert(GroupKey::Node(node.clone()));
-                    }
-                }
-                return;
-            }
-        };
-        let port = feed.sink.named_port();
-        for l4_port in numbers.into_iter().flatten().map(Some).chain(is_for_any_port.then_some(None)) {
-            for address in endpoint.addresses() {
-                let variant = SetVariant { l4_port, family: Family::of(address) };
-                let at = sets.binary_search_by_key(&variant, |set| set.0).unwrap_or_else(|at| {
-                    sets.insert(at, (variant, context.names.address_set(&feed.selection, port, variant).0));
-                    at
-                });
-                if context.desired.update_member(&sets[at].1, Member::Address(address), step)
-                    == Counted::FirstOrLastMember
-                {
-                    self.stale_sets.insert(slot);
-                }
-            }
-        }
-    }
-
-    /// A set exists while it has members. A plain selection with none keeps an
-    /// empty IPv4 set, so that its ACLs stay put while pods come and go.
-    fn update_sets(&mut self, slot: usize, context: &mut Context) {
-        self.stale_sets.remove(&slot);
-        let RunningFeed { feed, sets, .. } = &mut self.running[slot];
-        if !feed.sink.fills_address_sets() {
-            return;
-        }
-        let port = feed.sink.named_port();
-        let describe = |variant| context.names.address_set(&feed.selection, port, variant);
-        let (mut kept, mut dropped): (Vec<_>, Vec<_>) =
-            sets.drain(..).partition(|(_, set)| context.desired.size(set) > 0);
-        if kept.is_empty() && port.is_none() {
-            let variant = SetVariant { l4_port: None, family: Family::V4 };
-            dropped.retain(|set| set.0 != variant);
-            kept.push((variant, describe(variant).0));
-        }
-        let mut changed = false;
-        for (_, set) in &dropped {
-            changed |= context.desired.define(set, None).is_some();
-        }
-        for (variant, set) in &kept {
-            if context.desired.shape(set).is_none() {
-                context.desired.define(set, Some(Shape { external_ids: describe(*variant).1, ..Shape::default() }));
-                changed = true;
-            }
-        }
-        sets.append(&mut kept);
-        if changed {
-            context.stale.extend(self.readers.get(&slot).into_iter().flatten().cloned());
+        let sink = &self.running[slot].feed.sink;
+        if sink.fills_address_sets() {
+            self.update_addresses(slot, endpoint, step, context);
+        } else {
+            context.update_groups(sink, endpoint, step);
         }
     }
 

@@ -1,0 +1,35 @@
+//! Rewrites that make the rows cost OVN less. docs/rows.md describes them for operators.
+//!
+//! `ovn-controller` expands each ACL on its own, into flows for each address that
+//! it names. So a node pays for the number of ACLs times the size of their sets.
+//! `sharing` reduces the number of ACLs, and `subnets` the size of the sets. `guards`
+//! keeps the number of ports from multiplying both. All three are pure.
+//!
+//! `index/recipe.rs` applies them, and also leaves out the groups that have no port.
+//! `tests` compares the result with the plain rows, packet by packet.
+
+mod guards;
+mod sharing;
+mod subnets;
+
+pub use guards::guard_fields;
+pub use sharing::{Part, SharedRule, Traffic, count_parts, remainder, split};
+pub use subnets::PodSubnets;
+
+/// Which rows stand for the policies. All forms give the same verdicts,
+/// except for an address in a pod subnet that no pod has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// A port group for each policy, an ACL for each rule, and every address listed.
+    Plain,
+    /// What `run` writes.
+    Optimised,
+    /// Optimised, but a policy that selects no port keeps its plain rows, so that `render` can show them.
+    Preview,
+}
+
+impl Form {
+    pub fn is_optimised(self) -> bool {
+        self != Self::Plain
+    }
+}

@@ -1,0 +1,48 @@
+//! Fills port groups.
+
+use super::Context;
+use crate::compile::{GroupKey, Sink};
+use crate::index::endpoint::Endpoint;
+use crate::northbound::rows::{Member, RowId};
+use crate::northbound::{Counted, Step};
+use crate::objects::{Direction, Name};
+
+impl Context<'_> {
+    /// Counts an endpoint's ports in or out of the groups that a sink fills.
+    pub(super) fn update_groups(&mut self, sink: &Sink, endpoint: &Endpoint, step: Step) {
+        if endpoint.ports().next().is_none() {
+            return;
+        }
+        match sink {
+            Sink::Group(group, key) => self.update_group(group, endpoint, step, || (**key).clone()),
+            Sink::Isolate(group, direction) => {
+                self.update_group(group, endpoint, step, || {
+                    GroupKey::Isolation(endpoint.id.namespace.clone(), *direction)
+                });
+                if *direction == Direction::Ingress
+                    && let Some(node) = endpoint.node()
+                {
+                    self.update_group(&self.names.node_group(node), endpoint, step, || GroupKey::Node(node.clone()));
+                }
+            }
+            Sink::Shared(rule) => {
+                let node = match endpoint.node() {
+                    Some(node) if !self.cni.has_switch_per_node() => node.clone(),
+                    _ => Name::default(),
+                };
+                let group = self.names.shared_group(rule, &node);
+                self.update_group(&group, endpoint, step, || GroupKey::Shared(rule.clone(), node.clone()));
+            }
+            Sink::Addresses(_) | Sink::OverBudget(_) => {}
+        }
+    }
+
+    /// Marks the group as stale when it gains its first port or loses its last.
+    fn update_group(&mut self, group: &RowId, endpoint: &Endpoint, step: Step, key: impl Fn() -> GroupKey) {
+        for port in endpoint.ports() {
+            if self.desired.update_member(group, Member::Port(port), step) == Counted::FirstOrLastMember {
+                self.stale.insert(key());
+            }
+        }
+    }
+}

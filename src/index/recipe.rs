@@ -1,0 +1,165 @@
+//! What one group key stands for in the cluster as it is now: the feeds of its ports, and its ACLs.
+
+use super::membership::Membership;
+use super::sharers::Sharers;
+use super::state::State;
+use crate::compile::{Feed, Group, GroupKey, Part, SharedRule, Sink, remainder, split};
+use crate::northbound::rows::RowId;
+use crate::objects::{Direction, EndpointKind, LogLevels, Name, Policy, PolicyRef, Selection, Stage};
+
+pub struct Recipe<'a> {
+    key: &'a GroupKey,
+    state: &'a State,
+    /// For the key of a policy that is in force.
+    policy: Option<&'a Policy>,
+    /// For such a policy, if its rules count. One whose rules do not may still isolate its pods.
+    own_group: Option<PolicyGroup>,
+}
+
+struct PolicyGroup {
+    id: RowId,
+    log: LogLevels,
+    first_priority: Option<u16>,
+    /// The parts of its rules that can be shared.
+    parts: Vec<Part>,
+}
+
+impl<'a> Recipe<'a> {
+    pub fn new(key: &'a GroupKey, state: &'a State) -> Self {
+        let policy = if let GroupKey::Policy(source) = key { in_force(source, state) } else { None };
+        Self { key, state, policy, own_group: policy.and_then(|policy| PolicyGroup::of(policy, state)) }
+    }
+
+    /// What a policy can share: the parts of its rules, and the essential traffic of the pods that it isolates.
+    pub fn shareable_rules(&self) -> impl Iterator<Item = SharedRule> {
+        let isolated = if self.state.settings.form.is_optimised() { self.policy } else { None };
+        let essential =
+            isolated.into_iter().flat_map(isolated_directions).map(|d| self.state.compiler.essential_rule(d));
+        let parts = self.own_group.iter().flat_map(|group| &group.parts).map(|part| &part.shared);
+        essential.chain(parts).cloned()
+    }
+
+    /// The feeds that put ports into groups. A policy fills its own, its namespace's, and those that it shares.
+    pub fn port_feeds(&self, sharers: &Sharers) -> Vec<Feed> {
+        let State { compiler, settings, budgets, .. } = self.state;
+        let own = |group: &RowId| Sink::Group(group.clone(), self.key.clone().into());
+        if *self.key == GroupKey::Admission && settings.strict_admission {
+            let sink = own(&compiler.names.admission_group());
+            let feed = |kind| Feed { selection: Selection::all(kind), sink: sink.clone() };
+            return vec![feed(EndpointKind::Pod), feed(EndpointKind::NonPodPorts)];
+        }
+        let Some(policy) = self.policy else { return Vec::new() };
+        let isolate =
+            |direction| Sink::Isolate(compiler.names.isolation_group(&policy.source.namespace, direction), direction);
+        let sinks = isolated_directions(policy)
+            .map(isolate)
+            .chain(self.own_group.iter().map(|group| own(&group.id)))
+            .chain(self.shareable_rules().filter(|rule| sharers.is_shared(rule)).map(Sink::Shared));
+        let selection = budgets.subject_of(policy);
+        sinks.map(|sink| Feed { selection: selection.clone(), sink }).collect()
+    }
+
+    /// The group, once the feeds of its ports are running.
+    pub fn group(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
+        let State { compiler, cluster, settings, .. } = self.state;
+        let if_it_has_ports = |group: Group<Feed>| (membership.desired.size(&group.id) > 0).then_some(group);
+        match self.key {
+            GroupKey::Policy(_) => self.policy_group(sharers, membership),
+            GroupKey::Isolation(namespace, direction) => {
+                self.isolation_group(namespace, *direction, sharers, membership)
+            }
+            GroupKey::Shared(rule, node) => if_it_has_ports(compiler.compile_shared(rule, node)),
+            GroupKey::Node(name) => {
+                if_it_has_ports(compiler.compile_node(name, &settings.cni.probe_addresses(cluster, name)))
+            }
+            GroupKey::Admission => settings.strict_admission.then(|| compiler.compile_admission()),
+        }
+    }
+
+    fn policy_group(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
+        let (policy, PolicyGroup { id, log, first_priority, parts }) = (self.policy?, self.own_group.as_ref()?);
+        let shared: Vec<_> = match self.treatment(id, membership) {
+            Treatment::Omit => return None,
+            Treatment::KeepEveryAcl => Vec::new(),
+            Treatment::Share => parts.iter().filter(|part| sharers.is_shared(&part.shared)).collect(),
+        };
+        let group = self.state.compiler.compile_policy(id, &remainder(policy, &shared), *log, *first_priority);
+        Some(group.sharing(shared.iter().map(|part| &part.shared)))
+    }
+
+    fn isolation_group(
+        &self,
+        namespace: &Name,
+        direction: Direction,
+        sharers: &Sharers,
+        membership: &Membership,
+    ) -> Option<Group<Feed>> {
+        let State { compiler, cluster, .. } = self.state;
+        let id = compiler.names.isolation_group(namespace, direction);
+        let treatment = self.treatment(&id, membership);
+        if treatment == Treatment::Omit || !membership.feeds.isolates(&id) {
+            return None;
+        }
+        let mut group = compiler.compile_isolation(id, namespace, direction, cluster.namespace(namespace)?.log);
+        let essential = compiler.essential_rule(direction);
+        if treatment == Treatment::Share && sharers.is_shared(essential) {
+            return Some(group.sharing([essential]));
+        }
+        group.acls.extend(compiler.essential_acls(direction));
+        Some(group)
+    }
+
+    fn treatment(&self, group: &RowId, membership: &Membership) -> Treatment {
+        let settings = &self.state.settings;
+        match membership.desired.size(group) {
+            0 if settings.omits_empty_groups() => Treatment::Omit,
+            // With no port of its own, it cannot count on the groups of its shared rules to exist.
+            0 => Treatment::KeepEveryAcl,
+            _ if settings.form.is_optimised() => Treatment::Share,
+            _ => Treatment::KeepEveryAcl,
+        }
+    }
+}
+
+/// What becomes of the group of a policy or of a default deny.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Treatment {
+    Omit,
+    KeepEveryAcl,
+    Share,
+}
+
+impl PolicyGroup {
+    /// `None` if the policy has no rules or is past the budget, or is a cluster policy that has no tier to go in.
+    fn of(policy: &Policy, state: &State) -> Option<Self> {
+        let (source, budgets) = (&policy.source, &state.budgets);
+        let has_rules = Direction::BOTH.into_iter().any(|direction| !policy.rules(direction).is_empty());
+        if !has_rules || budgets.over().contains_key(&source.id()) {
+            return None;
+        }
+        let (log, first_priority) = match policy.stage {
+            Stage::Namespace => (state.cluster.namespace(&source.namespace)?.log, None),
+            _ if !state.database.tiers => return None,
+            _ => (policy.log, Some(state.priorities.first_of(source)?)),
+        };
+        let may_share = state.settings.form.is_optimised() && budgets.may_share(&source.id());
+        let parts = if may_share { split(policy, log) } else { Vec::new() };
+        Some(Self { id: state.compiler.names.policy_group(source), log, first_priority, parts })
+    }
+}
+
+/// `None` if the policy or its namespace is gone, or if it can select no port of this database.
+fn in_force<'a>(source: &PolicyRef, state: &'a State) -> Option<&'a Policy> {
+    let State { cluster, settings, .. } = state;
+    let policy = cluster.policy(&source.id()).filter(|policy| !policy.subject.is_impossible())?;
+    if source.namespace.is_empty() {
+        return Some(policy);
+    }
+    cluster.namespace(&source.namespace)?;
+    let is_elsewhere = settings.omits_empty_groups() && cluster.pod_ports_in(&source.namespace).next().is_none();
+    (!is_elsewhere).then_some(policy)
+}
+
+fn isolated_directions(policy: &Policy) -> impl Iterator<Item = Direction> {
+    Direction::BOTH.into_iter().filter(|direction| policy.stage == Stage::Namespace && policy.governs(*direction))
+}

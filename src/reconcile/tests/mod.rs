@@ -1,0 +1,3 @@
+//! Forced orderings on the real engine. The simulation checks the invariants after every commit as well.
+
+mod races;
