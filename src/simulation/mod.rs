@@ -8,6 +8,7 @@ mod database;
 pub mod objects;
 mod oracle;
 mod outsiders;
+mod packets;
 mod picture;
 mod schedules;
 
@@ -22,6 +23,7 @@ use crate::reconcile::Report;
 use controller::{Controller, Message};
 use database::{Database, PORTS, is_ours};
 use objects::{test_settings, watched};
+pub use packets::{End, MaskedAddress, Packet, Switch};
 pub use picture::Picture;
 
 /// A transaction size that nothing here reaches.

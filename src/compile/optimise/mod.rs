@@ -11,6 +11,8 @@
 mod guards;
 mod sharing;
 mod subnets;
+#[cfg(test)]
+mod tests;
 
 pub use guards::guard_fields;
 pub use sharing::{Part, SharedRule, Traffic, count_parts, remainder, split};
