@@ -1,3 +1,4 @@
 //! Forced orderings on the real engine. The simulation checks the invariants after every commit as well.
 
 mod races;
+mod sharing;
