@@ -13,6 +13,7 @@ mod commands;
 mod connections;
 mod deployment;
 mod faults;
+mod optimised;
 mod oracle;
 mod packets;
 mod probes;

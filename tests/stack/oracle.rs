@@ -6,8 +6,10 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
+use crate::support::audit::Rows;
 use crate::support::random::{OUTSIDE_ADDRESSES, PORTS, PROTOCOLS, Random};
 use crate::support::reference::{Probe, Reference, is_networked};
+use crate::support::rpc::lookup;
 use crate::support::trace::End;
 use crate::support::*;
 
@@ -39,9 +41,13 @@ fn ovn_agrees_with_kubernetes_and_with_the_commands(ovn: Ovn) {
     }
 
     let (mut verdicts, mut previous) = ([0; 2], None);
+    let (mut rounds_with_subnets, mut rounds_with_sharing) = (0, 0);
     for round in 0..ROUNDS {
         objects.iter().for_each(|object| drop(stack.api.apply(object)));
         stack.settle();
+        let rows = stack.rows();
+        rounds_with_subnets += usize::from(rows.mentions("10.128.0.20/30"));
+        rounds_with_sharing += usize::from(has_a_rule_that_policies_share(&rows));
         let file = stack.site.write(&format!("round{round}.json"), json!(annotated(&objects)).to_string());
         let matrix: Value = serde_json::from_slice(&stack.cli(&["matrix", "-o", "json"]).stdout).unwrap();
         let (reference, mut tracer) = (Reference(&objects), stack.tracer());
@@ -103,6 +109,17 @@ fn ovn_agrees_with_kubernetes_and_with_the_commands(ovn: Ovn) {
     }
     assert!(verdicts[0] + verdicts[1] >= 5000, "denied and allowed: {verdicts:?}");
     assert!(verdicts.iter().all(|count| *count > 1000), "denied and allowed: {verdicts:?}");
+    assert!(rounds_with_subnets > 2, "only {rounds_with_subnets} rounds had subnets");
+    assert!(rounds_with_sharing > 2, "only {rounds_with_sharing} rounds had a rule that policies share");
+}
+
+fn has_a_rule_that_policies_share(rows: &Rows) -> bool {
+    let groups = rows.with("Port_Group", "purpose", "policy").into_iter();
+    let rules: Vec<_> = groups
+        .filter_map(|group| lookup(&group["external_ids"], "ovn-netpol/shares"))
+        .flat_map(str::split_whitespace)
+        .collect();
+    BTreeSet::from_iter(&rules).len() < rules.len()
 }
 
 /// A plan opens and closes exactly what differs between the two matrices.
@@ -144,7 +161,7 @@ fn ends(objects: &[Value], family: usize) -> Vec<Probed<'_>> {
 /// Files have no switch ports, so there the nodes' addresses come from the CNI's annotation.
 fn annotated(objects: &[Value]) -> Vec<Value> {
     let annotate = |mut object: Value| {
-        if object["kind"] == "Node" {
+        if object["kind"] == "Node" && text(&object, "name") != "n3" {
             let first = if text(&object, "name") == "n1" { 0 } else { 4 };
             // Host 2 of each subnet is the node.
             let subnets = json!({"default": [format!("10.128.0.{first}/30"), format!("fd00:10::{first}/126")]});

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::objects::{admin_policy, baseline_policy, cluster_policy, ips, namespace, node, pod, policy};
+use super::objects::{admin_policy, baseline_policy, cluster_policy, ips, namespace, node, pod, policy, with};
 
 pub const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
 pub const PROTOCOLS: [&str; 3] = ["TCP", "UDP", "SCTP"];
@@ -27,6 +27,9 @@ impl Random {
     pub fn cluster(&mut self, tiers: bool) -> Vec<Value> {
         let mut objects: Vec<_> = NAMESPACES.map(|name| namespace(name, self.labels())).into();
         objects.extend([("n1", 2), ("n2", 6)].map(|(name, n)| node(name, &ips(n).each_ref().map(String::as_str))));
+        // Most pods are in its subnets.
+        let subnets = json!({"default": ["10.128.0.16/28", "fd00:10::10/124"]}).to_string();
+        objects.push(with(node("n3", &[]), "/metadata/annotations", json!({"k8s.ovn.org/node-subnets": subnets})));
         objects.extend((0..PODS).map(|index| self.pod(index)));
         objects.extend((0..6).map(|index| self.policy(index)));
         if tiers {
@@ -131,6 +134,15 @@ impl Random {
                 &[0, 1, 2, 3],
                 |random| json!({peers: random.some(&[0, 1, 1, 2, 3], peer), "ports": random.some(&[0, 1, 2, 3], port)}),
             );
+        }
+        // Policies that both get this rule share it.
+        if self.0.u8(..3) == 0 {
+            let peers = json!([{"namespaceSelector": {}}, {"ipBlock": {"cidr": BLOCKS[2].0}}]);
+            let (rules, side) = self.pick(&[("ingress", "from"), ("egress", "to")]);
+            spec[rules]
+                .as_array_mut()
+                .unwrap()
+                .push(json!({side: peers, "ports": [{"port": 80}, {"protocol": "UDP"}]}));
         }
         if let Some(types) = self.pick(&[None, Some(&["Ingress"][..]), Some(&["Egress"]), Some(&["Ingress", "Egress"])])
         {
