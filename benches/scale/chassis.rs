@@ -138,11 +138,18 @@ impl<'a> Chassis<'a> {
         };
         let (mut sum, mut count) = (Cpu::default(), 0);
         for number in 0..rounds {
-            let (busy, committed) = round(&|| change(number));
-            let (empty, late) = round(&|| ());
-            assert_eq!(late, 0, "a commit came after its round had ended");
-            sum = sum.combine(busy.combine(empty, |busy, empty| busy - empty), |sum, cost| sum + cost / rounds as f64);
-            count += committed;
+            // A commit that comes late belongs to the change too.
+            let mut busy = vec![round(&|| change(number))];
+            let empty = loop {
+                match round(&|| ()) {
+                    (empty, 0) => break empty,
+                    late => busy.push(late),
+                }
+            };
+            for (cpu, committed) in busy {
+                sum = sum.combine(cpu.combine(empty, |cpu, empty| cpu - empty), |sum, cost| sum + cost / rounds as f64);
+                count += committed;
+            }
         }
         (sum, count)
     }
@@ -151,14 +158,17 @@ impl<'a> Chassis<'a> {
     pub fn delay(&self, rounds: usize, change: Change) -> f64 {
         let commits = self.rig.commits();
         let delays = (0..rounds).map(|number| {
-            let (sent, mut delay) = (Instant::now(), None);
+            let sent = Instant::now();
             change(number);
-            while commits.recv_timeout(QUIET).is_ok() {
+            commits.recv_timeout(Duration::from_secs(60)).expect("the change made no commit");
+            loop {
                 commits.try_iter().for_each(drop);
                 self.sync();
-                delay = Some(millis(sent.elapsed()));
+                let delay = millis(sent.elapsed());
+                if commits.recv_timeout(QUIET).is_err() {
+                    break delay;
+                }
             }
-            delay.expect("the change made no commit")
         });
         quantile(delays.collect(), 0.5)
     }

@@ -41,6 +41,8 @@ pub fn per_node(namespaces: u32, peer: Option<&Path>) {
         let base = Chassis::start(rig, &sb, &ports);
         let base_flows = base.flows();
         println!("    no policy: {base_flows} flows, {:.0} MiB", base.memory());
+        let toggle_group = |number: usize| drop(rig.site.nbctl(["pg-add floor", "pg-del floor"][number % 2]));
+        println!("      an empty port group is added or deleted: {}", base.cost(ROUNDS, &toggle_group).0);
         drop(base);
 
         let (controller, _) = start_with(rig, BINARY.as_ref(), &[]);
