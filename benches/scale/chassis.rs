@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use crate::changes::Round;
 use crate::rig::{Rig, cpu_seconds, memory_mib, millis, quantile};
 use crate::support::process::Daemon;
 use crate::support::rpc::lookup;
@@ -12,6 +13,9 @@ use crate::workload::chassis;
 
 /// No commit for this long means that a change is complete.
 const QUIET: Duration = Duration::from_millis(400);
+
+/// Processes that together use less CPU than this in a second have nothing to do.
+const IDLE_MILLIS: f64 = 100.0;
 
 pub struct Chassis<'a> {
     rig: &'a Rig,
@@ -47,12 +51,12 @@ impl Cpu {
 
 impl fmt::Display for Cpu {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:.0} ms of CPU, {:.0} on the node and {:.0} in northd", self.total(), self.node, self.northd)
+        let Self { node, northd, databases } = self;
+        write!(f, "{:.1} ms of CPU (node {node:.1}, northd {northd:.1}, databases {databases:.1})", self.total())
     }
 }
 
-/// Makes the change with this number. Numbers count up from 0, and there is an even count of them.
-pub type Change<'a> = &'a dyn Fn(usize);
+pub type Change<'a> = &'a dyn Fn(Round);
 
 impl<'a> Chassis<'a> {
     /// Starts new processes, so that their memory is that of the rows now in NB.
@@ -99,7 +103,7 @@ impl<'a> Chassis<'a> {
         loop {
             let before = self.cpu().total();
             std::thread::sleep(Duration::from_secs(1));
-            if self.cpu().total() - before < 100.0 {
+            if self.cpu().total() - before < IDLE_MILLIS {
                 return;
             }
         }
@@ -127,39 +131,40 @@ impl<'a> Chassis<'a> {
     }
 
     /// The mean cost of a change, less that of a round with no change, and the commits of all the rounds.
-    pub fn cost(&self, rounds: usize, change: Change) -> (Cpu, usize) {
+    pub fn cost(&self, change: Change) -> (Cpu, usize) {
         let commits = self.rig.commits();
-        let round = |change: &dyn Fn()| {
+        let measure = |change: &dyn Fn()| {
             let before = self.cpu();
             change();
             let count = std::iter::from_fn(|| commits.recv_timeout(QUIET).ok()).count();
             self.sync();
             (self.cpu().combine(before, |now, before| now - before), count)
         };
-        let (mut sum, mut count) = (Cpu::default(), 0);
-        for number in 0..rounds {
+        let (mut mean, mut count) = (Cpu::default(), 0);
+        for round in Round::all() {
             // A commit that comes late belongs to the change too.
-            let mut busy = vec![round(&|| change(number))];
+            let mut busy = vec![measure(&|| change(round))];
             let empty = loop {
-                match round(&|| ()) {
+                match measure(&|| ()) {
                     (empty, 0) => break empty,
                     late => busy.push(late),
                 }
             };
             for (cpu, committed) in busy {
-                sum = sum.combine(cpu.combine(empty, |cpu, empty| cpu - empty), |sum, cost| sum + cost / rounds as f64);
+                let share = cpu.combine(empty, |cpu, empty| (cpu - empty) / Round::COUNT as f64);
+                mean = mean.combine(share, |mean, share| mean + share);
                 count += committed;
             }
         }
-        (sum, count)
+        (mean, count)
     }
 
     /// The median milliseconds from a change's request until its flows are installed.
-    pub fn delay(&self, rounds: usize, change: Change) -> f64 {
+    pub fn delay(&self, change: Change) -> f64 {
         let commits = self.rig.commits();
-        let delays = (0..rounds).map(|number| {
+        let delays = Round::all().map(|round| {
             let sent = Instant::now();
-            change(number);
+            change(round);
             commits.recv_timeout(Duration::from_secs(60)).expect("the change made no commit");
             loop {
                 commits.try_iter().for_each(drop);

@@ -1,5 +1,6 @@
 //! The benchmarks of docs/performance.md. Run them with `hack/bench`.
 
+mod changes;
 mod chassis;
 mod measure;
 mod node;
