@@ -133,15 +133,19 @@ impl Index {
             groups.remove_over_budget(state, membership, stale);
         }
         membership.refresh_stale(state, stale);
+        // This goes before the groups, which then reuse the memory that it frees.
+        for kind in stale.listed.drain(..) {
+            state.cluster.compact(kind);
+            if matches!(kind, Kind::Pod | Kind::PodSwitchPort) {
+                membership.endpoints.compact();
+            }
+        }
         groups.rebuild_stale(state, membership, stale);
     }
 
-    /// Gives back the memory that loading a whole list of this kind has left unused.
-    pub fn compact(&mut self, kind: Kind) {
-        self.state.cluster.compact(kind);
-        if matches!(kind, Kind::Pod | Kind::PodSwitchPort) {
-            self.membership.endpoints.compact();
-        }
+    /// Says that a whole list of this kind comes next, after which the trees are worth compacting.
+    pub fn expect_list(&mut self, kind: Kind) {
+        self.stale.listed.push(kind);
     }
 
     pub fn settings(&self) -> &Settings {

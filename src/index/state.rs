@@ -9,7 +9,7 @@ use super::priorities::Priorities;
 use super::settings::Settings;
 use crate::compile::{Compiler, GroupKey};
 use crate::northbound::DatabaseFacts;
-use crate::objects::{Cluster, Id, Name, Network};
+use crate::objects::{Cluster, Id, Kind, Name, Network};
 
 /// All that members and groups are worked out from.
 pub struct State {
@@ -32,6 +32,8 @@ pub struct Stale {
     pub groups: BTreeSet<GroupKey>,
     /// Whether a node, or a port of a node or a router, has changed.
     pub nodes: bool,
+    /// The kinds of which a whole list has been loaded.
+    pub listed: Vec<Kind>,
 }
 
 impl State {

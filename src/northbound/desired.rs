@@ -13,8 +13,13 @@ struct Row {
     shape: Option<Shape>,
     /// How many reasons each member has to be here. Two pods can claim one
     /// address, and two policies can isolate one pod.
-    members: FxHashMap<Member, u32>,
+    members: FxHashMap<Member, Count>,
 }
+
+/// A member has 17 bytes, which an aligned number would pad to 20.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed)]
+struct Count(u32);
 
 #[derive(Default)]
 pub struct DesiredRows {
@@ -77,14 +82,14 @@ impl DesiredRows {
         };
         match (row.members.entry(member), step) {
             (Entry::Occupied(mut entry), Step::Join) => {
-                *entry.get_mut() += 1;
+                entry.get_mut().0 += 1;
                 return Counted::Unchanged;
             }
-            (Entry::Occupied(mut entry), Step::Leave) if *entry.get() > 1 => {
-                *entry.get_mut() -= 1;
+            (Entry::Occupied(mut entry), Step::Leave) if { entry.get().0 } > 1 => {
+                entry.get_mut().0 -= 1;
                 return Counted::Unchanged;
             }
-            (Entry::Vacant(entry), Step::Join) => drop(entry.insert(1)),
+            (Entry::Vacant(entry), Step::Join) => drop(entry.insert(Count(1))),
             (Entry::Occupied(entry), Step::Leave) => drop(entry.remove()),
             (Entry::Vacant(_), Step::Leave) => unreachable!("{member:?} leaves {id} without having joined"),
         }

@@ -80,14 +80,14 @@ impl Engine {
             gone.remove(id);
         }
         let gone: Vec<_> = gone.into_iter().map(|id| (id.clone(), None)).collect();
+        if self.writer.is_none() {
+            kinds.iter().for_each(|kind| self.index.expect_list(*kind));
+        }
         self.observe(objects.into_iter().map(|(id, object)| (id, Some(object))).chain(gone), now);
         if !self.barrier.is_open() {
             self.reports.revision += 1;
         }
-        for kind in kinds {
-            self.barrier.note_list(*kind);
-            self.index.compact(*kind);
-        }
+        kinds.iter().for_each(|kind| self.barrier.note_list(*kind));
     }
 
     /// Goes on without the list of a kind. Any rows of that kind stay as they are.
