@@ -6,7 +6,7 @@ use crate::measure::relabel;
 use crate::rig::Rig;
 use crate::support::api::{collection, path};
 use crate::support::{app, policy, text};
-use crate::workload::is_local;
+use crate::workload::{from_app, is_local};
 
 const APPS: usize = 5;
 
@@ -66,15 +66,24 @@ impl<'a> Changes<'a> {
         self.rig.api.call_all([relabel(self.pods[round.app], "app", &format!("a{app}"))]);
     }
 
-    /// Adds a policy that lets one app reach every pod's DNS port.
+    /// Adds a policy that lets one app of the namespace reach another.
     pub fn add_policy(&self, round: Round) {
+        let path = format!("{}/added", text(self.pods[round.app], "namespace"));
+        self.create_or_delete(&from_app(&path, &format!("a{}", round.app), "a0", 81), round);
+    }
+
+    /// Adds a policy with a rule that every namespace has in the scale workload.
+    pub fn add_dns_policy(&self, round: Round) {
         let rule = json!({"to": [{"namespaceSelector": {}}], "ports": [{"protocol": "UDP", "port": 53}]});
         let spec = json!({"podSelector": app(&format!("a{}", round.app)), "policyTypes": ["Egress"], "egress": [rule]});
-        let added = policy(&format!("{}/added", text(self.pods[round.app], "namespace")), spec);
+        self.create_or_delete(&policy(&format!("{}/added", text(self.pods[round.app], "namespace")), spec), round);
+    }
+
+    fn create_or_delete(&self, object: &Value, round: Round) {
         if round.undo {
-            self.rig.api.delete(&added);
+            self.rig.api.delete(object);
         } else {
-            self.rig.api.call("POST", &collection(&added), &added);
+            self.rig.api.call("POST", &collection(object), object);
         }
     }
 

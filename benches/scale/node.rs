@@ -39,9 +39,13 @@ pub fn per_node(namespaces: u32, ovnkube: Option<&Path>) {
         let base = Chassis::start(rig, &sb, &ports);
         let base_flows = base.flows();
         println!("    no policy: {base_flows} flows, {:.0} MiB", base.memory());
-        let toggle_group =
-            |round: Round| drop(rig.site.nbctl(if round.undo { "pg-del floor" } else { "pg-add floor" }));
-        println!("      an empty port group is added or deleted: {}", base.cost(&toggle_group).0);
+        // A pod that is the first of its policy here needs at least this.
+        let add =
+            format!("pg-add floor {} -- acl-add floor to-lport 1 'outport == @floor && tcp' allow-related", ports[0]);
+        let add_group = |round: Round| drop(rig.site.nbctl(if round.undo { "pg-del floor" } else { &add }));
+        rig.site.nbctl(&add.replace("floor", "stateful"));
+        println!("      a group with one port and one ACL is added or deleted: {}", base.cost(&add_group).0);
+        rig.site.nbctl("pg-del stateful");
         drop(base);
 
         let (controller, _) = start_with(rig, BINARY.as_ref(), &[]);
@@ -142,9 +146,10 @@ pub fn central(namespaces: u32, baseline: Option<&Path>) {
             println!("      ACLs, port groups, address sets: {}", rig.row_counts());
             for place in [Place::Near, Place::Far] {
                 let changes = Changes::at(rig, place);
-                let kinds: [(_, Change); 3] = [
+                let kinds: [(_, Change); 4] = [
                     ("a pod relabelled", &|round| changes.relabel(round)),
                     ("a policy added or deleted", &|round| changes.add_policy(round)),
+                    ("the same with a rule for DNS", &|round| changes.add_dns_policy(round)),
                     ("a pod finished or running", &|round| changes.finish_pod(round)),
                 ];
                 for (what, change) in kinds {

@@ -301,7 +301,7 @@ impl Packet<'_> {
                 continue;
             };
             let (policy, rule) = match (&group.shared, acl.purpose.rule()) {
-                (Some(shared), _) => self.origin(shared, subject.end).unzip(),
+                (Some(shared), _) => subject.endpoint.and_then(|pod| self.origin(shared, pod)).unzip(),
                 (None, rule) => (rule.and(group.owner.clone()), rule),
             };
             let reason = match (policy.as_ref().zip(rule), acl.purpose) {
@@ -364,13 +364,15 @@ impl Packet<'_> {
     }
 
     /// The first of the pod's policies that has this shared rule, and the index of the rule that it comes from.
-    fn origin(&self, shared: &SharedRule, pod: End) -> Option<(Id, usize)> {
-        let groups = pod.groups.iter().filter_map(|name| self.world.group(name));
-        groups.filter(|group| group.shares(shared)).find_map(|group| {
-            let id = group.owner.clone()?;
-            let parts = split(self.world.cluster().policy(&id)?, LogLevels::default());
-            Some((id, parts.into_iter().find(|part| part.shared == *shared)?.index))
-        })
+    fn origin(&self, shared: &SharedRule, pod: &Endpoint) -> Option<(Id, usize)> {
+        let index = &self.world.index;
+        let shares_it = |policy: &Policy| {
+            let group = self.world.group(&index.compiler().names.policy_group(&policy.source).name);
+            index.endpoints().selects(&policy.subject, pod) && group.is_some_and(|group| group.shares(shared))
+        };
+        let (id, policy) = index.cluster().policies_in(&pod.id.namespace).find(|(_, policy)| shares_it(policy))?;
+        let part = split(policy, LogLevels::default()).into_iter().find(|part| part.shared == *shared)?;
+        Some((id.clone(), part.index))
     }
 
     /// Why the rule's closest peer does not take this one.

@@ -3,7 +3,7 @@
 use super::membership::Membership;
 use super::sharers::Sharers;
 use super::state::State;
-use crate::compile::{Feed, Group, GroupKey, Part, SharedRule, Sink, remainder, split};
+use crate::compile::{Feed, Form, Group, GroupKey, Part, SharedRule, Sink, remainder, split};
 use crate::northbound::rows::RowId;
 use crate::objects::{Direction, EndpointKind, LogLevels, Name, Policy, PolicyRef, Selection, Stage};
 
@@ -32,9 +32,9 @@ impl<'a> Recipe<'a> {
 
     /// What a policy can share: the parts of its rules, and the essential traffic of the pods that it isolates.
     pub fn shareable_rules(&self) -> impl Iterator<Item = SharedRule> {
-        let isolated = if self.state.settings.form.is_optimised() { self.policy } else { None };
+        let isolating = if self.state.settings.shares_essential_traffic() { self.policy } else { None };
         let essential =
-            isolated.into_iter().flat_map(isolated_directions).map(|d| self.state.compiler.essential_rule(d));
+            isolating.into_iter().flat_map(isolated_directions).map(|d| self.state.compiler.essential_rule(d));
         let parts = self.own_group.iter().flat_map(|group| &group.parts).map(|part| &part.shared);
         essential.chain(parts).cloned()
     }
@@ -51,9 +51,10 @@ impl<'a> Recipe<'a> {
         let Some(policy) = self.policy else { return Vec::new() };
         let isolate =
             |direction| Sink::Isolate(compiler.names.isolation_group(&policy.source.namespace, direction), direction);
+        let filled = if self.needs_no_ports(sharers) { None } else { self.own_group.as_ref() };
         let sinks = isolated_directions(policy)
             .map(isolate)
-            .chain(self.own_group.iter().map(|group| own(&group.id)))
+            .chain(filled.map(|group| own(&group.id)))
             .chain(self.shareable_rules().filter(|rule| sharers.is_shared(rule)).map(Sink::Shared));
         let selection = budgets.subject_of(policy);
         sinks.map(|sink| Feed { selection: selection.clone(), sink }).collect()
@@ -65,9 +66,7 @@ impl<'a> Recipe<'a> {
         let if_it_has_ports = |group: Group<Feed>| (membership.desired.size(&group.id) > 0).then_some(group);
         match self.key {
             GroupKey::Policy(_) => self.policy_group(sharers, membership),
-            GroupKey::Isolation(namespace, direction) => {
-                self.isolation_group(namespace, *direction, sharers, membership)
-            }
+            GroupKey::Isolation(namespace, direction) => self.isolation_group(namespace, *direction, membership),
             GroupKey::Shared(rule, node) => if_it_has_ports(compiler.compile_shared(rule, node)),
             GroupKey::Node(name) => {
                 if_it_has_ports(compiler.compile_node(name, &settings.cni.probe_addresses(cluster, name)))
@@ -78,7 +77,8 @@ impl<'a> Recipe<'a> {
 
     fn policy_group(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
         let (policy, PolicyGroup { id, log, first_priority, parts }) = (self.policy?, self.own_group.as_ref()?);
-        let shared: Vec<_> = match self.treatment(id, membership) {
+        let treatment = if self.needs_no_ports(sharers) { Treatment::Share } else { self.treatment(id, membership) };
+        let shared: Vec<_> = match treatment {
             Treatment::Omit => return None,
             Treatment::KeepEveryAcl => Vec::new(),
             Treatment::Share => parts.iter().filter(|part| sharers.is_shared(&part.shared)).collect(),
@@ -87,26 +87,32 @@ impl<'a> Recipe<'a> {
         Some(group.sharing(shared.iter().map(|part| &part.shared)))
     }
 
-    fn isolation_group(
-        &self,
-        namespace: &Name,
-        direction: Direction,
-        sharers: &Sharers,
-        membership: &Membership,
-    ) -> Option<Group<Feed>> {
-        let State { compiler, cluster, .. } = self.state;
+    fn isolation_group(&self, namespace: &Name, direction: Direction, membership: &Membership) -> Option<Group<Feed>> {
+        let State { compiler, cluster, settings, .. } = self.state;
         let id = compiler.names.isolation_group(namespace, direction);
         let treatment = self.treatment(&id, membership);
         if treatment == Treatment::Omit || !membership.feeds.isolates(&id) {
             return None;
         }
         let mut group = compiler.compile_isolation(id, namespace, direction, cluster.namespace(namespace)?.log);
-        let essential = compiler.essential_rule(direction);
-        if treatment == Treatment::Share && sharers.is_shared(essential) {
-            return Some(group.sharing([essential]));
+        if treatment == Treatment::Share && settings.shares_essential_traffic() {
+            return Some(group.sharing([compiler.essential_rule(direction)]));
         }
         group.acls.extend(compiler.essential_acls(direction));
         Some(group)
+    }
+
+    /// When one group on a switch changes, northd goes through the ports of all its groups. So where
+    /// a switch spans the nodes, a policy whose rules are all shared leaves its own group empty.
+    fn needs_no_ports(&self, sharers: &Sharers) -> bool {
+        let (Some(policy), Some(PolicyGroup { parts, .. })) = (self.policy, &self.own_group) else { return false };
+        let settings = &self.state.settings;
+        if settings.form != Form::Optimised || settings.cni.has_switch_per_node() {
+            return false;
+        }
+        let shared: Vec<_> = parts.iter().filter(|part| sharers.is_shared(&part.shared)).collect();
+        let own = remainder(policy, &shared);
+        Direction::BOTH.into_iter().flat_map(|direction| own.rules(direction)).all(|rule| rule.peers.is_empty())
     }
 
     fn treatment(&self, group: &RowId, membership: &Membership) -> Treatment {

@@ -196,6 +196,9 @@ fn under_kube_ovn_each_node_has_its_own_group_for_a_shared_rule() {
     };
     assert_eq!(stack.rows().with("ACL", "purpose", "shared-rule").len(), 2);
     assert_eq!(verdicts(), [true, true, false, false]);
+    let explained = stack.cli(&["explain", "--from", "lab/web", "--to", "shop/db", "--port", "80"]);
+    assert_has(&stdout(&explained), &["allow: NetworkPolicy shop/in, ingress[0]", "on np_shared_ingress_all_web_"]);
+    assert!(!stdout(&explained).contains("NOT IN THE DATABASE"));
 
     // One namespace is too few to share it, so the rule goes back to its policy's group.
     let commits = stack.commits();

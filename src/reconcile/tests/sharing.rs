@@ -139,7 +139,7 @@ fn across_nodes_a_rule_is_shared_while_it_is_in_as_many_namespaces_as_there_are_
 fn a_namespace_that_always_fails_keeps_a_shared_rule_that_the_others_have_left() {
     let mut sim = cluster(kube_ovn(), UNLIMITED);
     sim.refuse_changes_to("np_green_in_");
-    sim.change_and_deliver(pod("green/db", "other", "10.0.0.2"));
+    sim.change_and_deliver(allow("green/in", "other", "db"));
     for _ in 0..3 {
         sim.flush();
         sim.wait_for_retry();
