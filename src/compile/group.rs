@@ -12,13 +12,18 @@ use crate::objects::{Direction, EndpointKind, Id, Name, PolicyRef, PortRef, Sele
 /// What is compiled as one, into at most one port group. Compiling one can make later ones stale.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum GroupKey {
+    Admission,
     Policy(PolicyRef),
     /// A namespace's default deny.
     Isolation(Name, Direction),
-    Admission,
     Node(Name),
     /// A shared rule on one node or, with an empty name, on all.
     Shared(SharedRule, Name),
+}
+
+impl GroupKey {
+    /// No key sorts before this one.
+    pub const FIRST: Self = Self::Admission;
 }
 
 /// A selection, and what becomes of each endpoint in it.
@@ -34,7 +39,8 @@ pub enum Sink {
     Group(RowId, Box<GroupKey>),
     /// Its ports join the group of this shared rule.
     Shared(SharedRule),
-    /// Its ports join this default-deny group and, for ingress, its node's group.
+    /// Its ports join this default-deny group, the group of its essential traffic
+    /// if that is shared, and for ingress its node's group.
     Isolate(RowId, Direction),
     /// Its addresses join one set for each family and, if a port is named, for
     /// each number that the name has.

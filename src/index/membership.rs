@@ -34,8 +34,8 @@ impl Membership {
         (
             feeds,
             Context {
-                names: &state.compiler.names,
-                cni: &*state.settings.cni,
+                compiler: &state.compiler,
+                settings: &state.settings,
                 endpoints,
                 desired,
                 stale: &mut stale.groups,

@@ -30,13 +30,8 @@ impl<'a> Recipe<'a> {
         Self { key, state, policy, own_group: policy.and_then(|policy| PolicyGroup::of(policy, state)) }
     }
 
-    /// What a policy can share: the parts of its rules, and the essential traffic of the pods that it isolates.
     pub fn shareable_rules(&self) -> impl Iterator<Item = SharedRule> {
-        let isolating = if self.state.settings.shares_essential_traffic() { self.policy } else { None };
-        let essential =
-            isolating.into_iter().flat_map(isolated_directions).map(|d| self.state.compiler.essential_rule(d));
-        let parts = self.own_group.iter().flat_map(|group| &group.parts).map(|part| &part.shared);
-        essential.chain(parts).cloned()
+        self.own_group.iter().flat_map(|group| &group.parts).map(|part| part.shared.clone())
     }
 
     /// The feeds that put ports into groups. A policy fills its own, its namespace's, and those that it shares.

@@ -6,14 +6,14 @@ mod sets;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::endpoint::Endpoint;
 use super::endpoints::Endpoints;
 use super::selections::{Placement, Selections};
-use crate::cni::Cni;
-use crate::compile::{Expr, Feed, GroupKey, Names, PodSubnets, SetRef, SetVariant, Side, Sink};
+use super::settings::Settings;
+use crate::compile::{Compiler, Expr, Feed, GroupKey, PodSubnets, SetRef, SetVariant, Side, Sink};
 use crate::northbound::rows::RowId;
 use crate::northbound::{DesiredRows, Step};
 use crate::objects::{Labels, Name};
@@ -28,8 +28,8 @@ struct RunningFeed {
 
 /// What a feed writes to and reads from.
 pub struct Context<'a> {
-    pub names: &'a Names,
-    pub cni: &'a dyn Cni,
+    pub compiler: &'a Compiler,
+    pub settings: &'a Settings,
     pub endpoints: &'a Endpoints,
     pub desired: &'a mut DesiredRows,
     /// Groups that must be compiled again.
@@ -41,8 +41,8 @@ pub struct Feeds {
     slots: FxHashMap<Arc<Feed>, usize>,
     running: Slab<RunningFeed>,
     selections: Selections,
-    /// The groups that name each feed's address sets.
-    readers: FxHashMap<usize, FxHashSet<GroupKey>>,
+    /// Each feed of address sets with each group that names them.
+    readers: BTreeSet<(usize, GroupKey)>,
     /// Feeds in which a set gained its first member or lost its last.
     stale_sets: BTreeSet<usize>,
     /// Feeds that lost their last user, and go unless they get another first.
@@ -90,9 +90,7 @@ impl Feeds {
     /// Releases the feeds that a group had acquired, and notes it as a reader of those that it has acquired since.
     pub fn replace_feeds_of(&mut self, key: &GroupKey, old: &[usize], new: &[usize]) {
         for slot in old {
-            if let Some(readers) = self.readers.get_mut(slot) {
-                readers.remove(key);
-            }
+            self.readers.remove(&(*slot, key.clone()));
             let running = &mut self.running[*slot];
             running.users -= 1;
             if running.users > 0 {
@@ -107,7 +105,7 @@ impl Feeds {
             }
         }
         for slot in new.iter().filter(|slot| self.running[**slot].feed.sink.fills_address_sets()) {
-            self.readers.entry(*slot).or_default().insert(key.clone());
+            self.readers.insert((*slot, key.clone()));
         }
     }
 
@@ -126,7 +124,6 @@ impl Feeds {
             }
             self.selections.remove(&self.running.remove(slot).placement, slot);
             self.slots.remove(&feed);
-            self.readers.remove(&slot);
             self.stale_sets.remove(&slot);
         }
     }

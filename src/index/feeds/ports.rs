@@ -1,7 +1,7 @@
 //! Fills port groups.
 
 use super::Context;
-use crate::compile::{GroupKey, Sink};
+use crate::compile::{GroupKey, SharedRule, Sink};
 use crate::index::endpoint::Endpoint;
 use crate::northbound::rows::{Member, RowId};
 use crate::northbound::{Counted, Step};
@@ -19,22 +19,29 @@ impl Context<'_> {
                 self.update_group(group, endpoint, step, || {
                     GroupKey::Isolation(endpoint.id.namespace.clone(), *direction)
                 });
+                if self.settings.shares_essential_traffic() {
+                    self.update_shared_group(self.compiler.essential_rule(*direction), endpoint, step);
+                }
                 if *direction == Direction::Ingress
                     && let Some(node) = endpoint.node()
                 {
-                    self.update_group(&self.names.node_group(node), endpoint, step, || GroupKey::Node(node.clone()));
+                    self.update_group(&self.compiler.names.node_group(node), endpoint, step, || {
+                        GroupKey::Node(node.clone())
+                    });
                 }
             }
-            Sink::Shared(rule) => {
-                let node = match endpoint.node() {
-                    Some(node) if !self.cni.has_switch_per_node() => node.clone(),
-                    _ => Name::default(),
-                };
-                let group = self.names.shared_group(rule, &node);
-                self.update_group(&group, endpoint, step, || GroupKey::Shared(rule.clone(), node.clone()));
-            }
+            Sink::Shared(rule) => self.update_shared_group(rule, endpoint, step),
             Sink::Addresses(_) | Sink::OverBudget(_) => {}
         }
+    }
+
+    fn update_shared_group(&mut self, rule: &SharedRule, endpoint: &Endpoint, step: Step) {
+        let node = match endpoint.node() {
+            Some(node) if !self.settings.cni.has_switch_per_node() => node.clone(),
+            _ => Name::default(),
+        };
+        let group = self.compiler.names.shared_group(rule, &node);
+        self.update_group(&group, endpoint, step, || GroupKey::Shared(rule.clone(), node.clone()));
     }
 
     /// Marks the group as stale when it gains its first port or loses its last.

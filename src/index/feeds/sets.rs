@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::{Context, Feeds, RunningFeed};
-use crate::compile::{Feed, PodSubnets, SetVariant, Sink};
+use crate::compile::{Feed, GroupKey, PodSubnets, SetVariant, Sink};
 use crate::index::endpoint::Endpoint;
 use crate::northbound::rows::{Member, Shape};
 use crate::northbound::{Counted, Step};
@@ -69,7 +69,10 @@ impl Feeds {
         let RunningFeed { feed, sets, .. } = &mut self.running[slot];
         let variant = SetVariant { l4_port, family: Family::of(address) };
         let at = sets.binary_search_by_key(&variant, |set| set.0).unwrap_or_else(|at| {
-            sets.insert(at, (variant, context.names.address_set(&feed.selection, feed.sink.named_port(), variant).0));
+            sets.insert(
+                at,
+                (variant, context.compiler.names.address_set(&feed.selection, feed.sink.named_port(), variant).0),
+            );
             at
         });
         if context.desired.update_member(&sets[at].1, Member::Address(address), step) == Counted::FirstOrLastMember {
@@ -90,7 +93,8 @@ impl Feeds {
         }
         let mut sets = Vec::with_capacity(wanted.len());
         for variant in wanted {
-            let (set, external_ids) = context.names.address_set(&feed.selection, feed.sink.named_port(), variant);
+            let (set, external_ids) =
+                context.compiler.names.address_set(&feed.selection, feed.sink.named_port(), variant);
             let masked_addresses = self.masked_addresses(&feed, variant.family).cloned();
             changed |= context
                 .desired
@@ -100,7 +104,8 @@ impl Feeds {
         }
         self.running[slot].sets = sets;
         if changed {
-            context.stale.extend(self.readers.get(&slot).into_iter().flatten().cloned());
+            let readers = self.readers.range((slot, GroupKey::FIRST)..).take_while(|(read, _)| *read == slot);
+            context.stale.extend(readers.map(|(_, key)| key.clone()));
         }
     }
 
