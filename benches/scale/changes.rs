@@ -66,6 +66,13 @@ impl<'a> Changes<'a> {
         self.rig.api.call_all([relabel(self.pods[round.app], "app", &format!("a{app}"))]);
     }
 
+    /// Moves a pod to an app that no policy names. `relabel` can move an address between two
+    /// sets of one plain ACL, which crashes the `ovn-controller` of 25.03.0.
+    pub fn unlabel(&self, round: Round) {
+        let app = if round.undo { format!("a{}", round.app) } else { "none".to_owned() };
+        self.rig.api.call_all([relabel(self.pods[round.app], "app", &app)]);
+    }
+
     /// Adds a policy that lets one app of the namespace reach another.
     pub fn add_policy(&self, round: Round) {
         let path = format!("{}/added", text(self.pods[round.app], "namespace"));

@@ -95,7 +95,7 @@ impl<'a> Chassis<'a> {
 
     /// Waits until the switch enforces what NB holds.
     pub fn sync(&self) {
-        self.rig.site.shell("ovn-nbctl --wait=hv sync");
+        self.rig.site.shell("ovn-nbctl --timeout=900 --wait=hv sync");
     }
 
     fn wait_until_idle(&self) {

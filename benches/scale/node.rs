@@ -147,7 +147,7 @@ pub fn central(namespaces: u32, baseline: Option<&Path>) {
             for place in [Place::Near, Place::Far] {
                 let changes = Changes::at(rig, place);
                 let kinds: [(_, Change); 4] = [
-                    ("a pod relabelled", &|round| changes.relabel(round)),
+                    ("a pod relabelled", &|round| changes.unlabel(round)),
                     ("a policy added or deleted", &|round| changes.add_policy(round)),
                     ("the same with a rule for DNS", &|round| changes.add_dns_policy(round)),
                     ("a pod finished or running", &|round| changes.finish_pod(round)),
