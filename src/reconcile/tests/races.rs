@@ -197,7 +197,7 @@ fn race_10_nothing_outlives_its_object() {
         let home = format!("ns{cycle}");
         let (pod_path, policy_path) = (format!("{home}/pod"), format!("{home}/policy"));
         sim.create([namespace(&home, &home, ""), pod(&pod_path, &home, "10.0.0.9"), allow(&policy_path, &home, &home)]);
-        while watched().into_iter().any(|kind| sim.deliver(kind)) {}
+        while sim.receive() || watched().into_iter().any(|kind| sim.deliver(kind)) {}
         if cycle % 10 == 0 {
             fail_once(&mut sim);
             sim.wait(Duration::from_secs(1));
