@@ -135,14 +135,11 @@ impl Random {
                 |random| json!({peers: random.some(&[0, 1, 1, 2, 3], peer), "ports": random.some(&[0, 1, 2, 3], port)}),
             );
         }
-        // Policies that both get this rule share it.
-        if self.0.u8(..3) == 0 {
+        // Most policies have this rule, and so share it.
+        for (rules, side) in [("ingress", "from"), ("egress", "to")] {
             let peers = json!([{"namespaceSelector": {}}, {"ipBlock": {"cidr": BLOCKS[2].0}}]);
-            let (rules, side) = self.pick(&[("ingress", "from"), ("egress", "to")]);
-            spec[rules]
-                .as_array_mut()
-                .unwrap()
-                .push(json!({side: peers, "ports": [{"port": 80}, {"protocol": "UDP"}]}));
+            let common = json!({side: peers, "ports": [{"port": 80}, {"protocol": "UDP", "port": 53}]});
+            spec[rules].as_array_mut().unwrap().extend((self.0.u8(..3) > 0).then_some(common));
         }
         if let Some(types) = self.pick(&[None, Some(&["Ingress"][..]), Some(&["Egress"]), Some(&["Ingress", "Egress"])])
         {
