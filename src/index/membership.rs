@@ -39,6 +39,7 @@ impl Membership {
                 endpoints,
                 desired,
                 stale: &mut stale.groups,
+                node_groups: Default::default(),
             },
         )
     }

@@ -31,8 +31,10 @@ const REPEATED_BROAD_SELECTION: usize = 20;
 /// Isolating a pod costs far less than giving it rules, so subjects alone may overlap this many times as much.
 const SUBJECT_ALLOWANCE: usize = 5;
 
-/// The most shared rules that may hold any one pod. Each is one more port group for it to be in.
-const MAX_SHARED_PER_POD: usize = 64;
+/// How many shared rules may hold any one pod. Each is one more port group for it to be in, so a
+/// large namespace gets as many as keep it within `SHARED_PLACES` places in them.
+const SHARED_PER_POD: RangeInclusive<usize> = 8..=64;
+const SHARED_PLACES: usize = 16_000;
 
 /// Whether a policy that fits the budget may also share its rules. If not, it keeps its plain rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,8 +145,11 @@ impl<'a> Ledger<'a> {
                 (parts, rules) = (parts + count, rules + count * rule_cost(rule));
             }
         }
+        // Costs are worked out again only when the number of pods passes a multiple of `PODS_PER_POINT`.
+        let pods = self.tenant.pods / PODS_PER_POINT * PODS_PER_POINT;
+        let limit = (SHARED_PLACES / pods.max(1)).clamp(*SHARED_PER_POD.start(), *SHARED_PER_POD.end());
         let charge = (parts > 0).then_some((&policy.subject, parts));
-        if rules > self.budget.rules || self.shared_overlap.try_add(charge, MAX_SHARED_PER_POD).is_none() {
+        if rules > self.budget.rules || self.shared_overlap.try_add(charge, limit).is_none() {
             return Sharing::Refused;
         }
         self.shared_rules = rules;

@@ -25,9 +25,9 @@ impl Context<'_> {
                 if *direction == Direction::Ingress
                     && let Some(node) = endpoint.node()
                 {
-                    self.update_group(&self.compiler.names.node_group(node), endpoint, step, || {
-                        GroupKey::Node(node.clone())
-                    });
+                    let names = &self.compiler.names;
+                    let group = self.node_groups.entry(node.clone()).or_insert_with(|| names.node_group(node)).clone();
+                    self.update_group(&group, endpoint, step, || GroupKey::Node(node.clone()));
                 }
             }
             Sink::Shared(rule) => self.update_shared_group(rule, endpoint, step),

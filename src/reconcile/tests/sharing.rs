@@ -285,4 +285,10 @@ fn a_namespace_shares_only_so_many_rules_and_keeps_the_rest_plain() {
     sim.change(gone(NETWORK_POLICY, "red/x1"));
     sim.converge();
     assert_eq!(sim.groups_of("red/db", "_all_x2_"), 40);
+
+    // With 450 pods the limit is 35.
+    sim.unchecked();
+    (0..450).for_each(|n| sim.change(pod(&format!("red/p{n}"), "other", "")));
+    sim.converge();
+    assert_eq!(["_all_x2_", "np_red_x2_"].map(|group| sim.groups_of("red/db", group)), [0, 1]);
 }
