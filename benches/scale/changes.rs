@@ -9,6 +9,8 @@ use crate::support::{app, policy, text};
 use crate::workload::{from_app, is_local};
 
 const APPS: usize = 5;
+/// The app whose egress rule names all pods, or half of them.
+const CLIENT_APP: usize = 2;
 
 /// A change is made for one pod of each app in turn, and taken back in the round after.
 #[derive(Clone, Copy)]
@@ -64,6 +66,11 @@ impl<'a> Changes<'a> {
     pub fn relabel(&self, round: Round) {
         let app = if round.undo { round.app } else { (round.app + 1) % APPS };
         self.rig.api.call_all([relabel(self.pods[round.app], "app", &format!("a{app}"))]);
+    }
+
+    /// The same, always for a pod that leaves or joins the rule with the most peers.
+    pub fn relabel_client(&self, round: Round) {
+        self.relabel(Round { app: CLIENT_APP, ..round });
     }
 
     /// Moves a pod to an app that no policy names. `relabel` can move an address between two

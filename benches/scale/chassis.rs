@@ -68,7 +68,8 @@ impl<'a> Chassis<'a> {
         vswitchd.wait_until("the bridge exists", || site.path("br-int.mgmt").exists());
 
         let ids = format!("system-id={} external_ids:hostname=n1 external_ids:ovn-encap-ip=192.0.0.1", chassis(1));
-        let mut commands = format!("set Open_vSwitch . external_ids:{ids}\n");
+        // With millions of flows, `ovn-controller` pauses within a bundle for longer than the default 10 s.
+        let mut commands = format!("set Open_vSwitch . external_ids:{ids} other_config:bundle-idle-timeout=900\n");
         let is_local = |port: &&Value| local_ports.iter().any(|name| port["name"] == **name);
         for (n, port) in rig.select("Logical_Switch_Port", &["name", "options"]).iter().filter(is_local).enumerate() {
             commands +=

@@ -22,7 +22,7 @@ use serde_json::json;
 use measure::{change, changes, relabel, slow_database, start, start_up, storm};
 use rig::{Rig, memory_mib};
 use support::{BINARY, Controller, Ovn, Site, allow, api, namespace, port_name, try_run};
-use workload::{Workload, cni_pod};
+use workload::{Policies, Workload, cni_pod};
 
 #[derive(Parser)]
 #[command(name = "hack/bench", bin_name = "hack/bench")]
@@ -35,6 +35,9 @@ struct Options {
     /// Another build of ovn-netpol to measure beside `central`
     #[arg(long)]
     baseline: Option<PathBuf>,
+    /// The workloads of `node-small`, `node-large` and `central`
+    #[arg(long, value_delimiter = ',', default_values = ["scale", "large-peers"])]
+    workloads: Vec<Policies>,
     /// How long `churn` lasts
     #[arg(long, default_value_t = 30)]
     minutes: u64,
@@ -68,9 +71,9 @@ fn main() {
         match benchmark {
             Benchmark::Small => standard(small(), options.peer.as_deref()),
             Benchmark::Large => standard(Workload::standard(2000), options.peer.as_deref()),
-            Benchmark::NodeSmall => node::per_node(200, options.peer.as_deref()),
-            Benchmark::NodeLarge => node::per_node(2000, options.peer.as_deref()),
-            Benchmark::Central => node::central(200, options.baseline.as_deref()),
+            Benchmark::NodeSmall => node::per_node(200, &options.workloads, options.peer.as_deref()),
+            Benchmark::NodeLarge => node::per_node(2000, &options.workloads, options.peer.as_deref()),
+            Benchmark::Central => node::central(200, &options.workloads, options.baseline.as_deref()),
             Benchmark::OneNamespace => drop(basics(Workload::one_namespace(), None)),
             Benchmark::Selectors => selectors(small().with_selectors()),
             Benchmark::RealPods => drop(basics(small().with_real_pods(), None)),

@@ -14,9 +14,9 @@ use crate::support::{BINARY, port_name, run, text};
 use crate::workload::{Policies, Workload, is_local};
 
 /// Runs one comparison on each set of policies, in a cluster with 100 pods on each node.
-fn on_both_workloads(namespaces: u32, mut compare: impl FnMut(&mut Rig)) {
+fn on_each_workload(namespaces: u32, workloads: &[Policies], mut compare: impl FnMut(&mut Rig)) {
     let mut rig = Rig::new(Workload::standard(namespaces).spread());
-    for policies in [Policies::Scale, Policies::LargePeers] {
+    for policies in workloads {
         println!("  {policies:?}");
         rig.replace_policies(policies.for_namespaces(namespaces));
         compare(&mut rig);
@@ -25,8 +25,8 @@ fn on_both_workloads(namespaces: u32, mut compare: impl FnMut(&mut Rig)) {
 }
 
 /// With an NB on each node, as ovn-kubernetes has it. If `ovnkube` is given, that binary makes the switches and ports.
-pub fn per_node(namespaces: u32, ovnkube: Option<&Path>) {
-    on_both_workloads(namespaces, |rig| {
+pub fn per_node(namespaces: u32, workloads: &[Policies], ovnkube: Option<&Path>) {
+    on_each_workload(namespaces, workloads, |rig| {
         let sb = match ovnkube {
             Some(_) => peer::serve_databases(rig),
             None => {
@@ -54,9 +54,10 @@ pub fn per_node(namespaces: u32, ovnkube: Option<&Path>) {
         if let Some((theirs, flows_added_by_us)) = theirs {
             theirs.print("ovn-kubernetes", base_flows);
             println!(
-                "    its ratios to ours: flows {:.1}x, memory {:.1}x, CPU for a relabel {:.1}x; beside it we add {:.2}% flows",
+                "    its ratios to ours: flows {:.1}x, memory {:.1}x, CPU for a relabel of a client {:.1}x and of any app {:.1}x; beside it we add {:.2}% flows",
                 (theirs.flows - base_flows) / (ours.flows - base_flows),
                 theirs.memory / ours.memory,
+                theirs.client_relabel.total() / ours.client_relabel.total(),
                 theirs.relabel.total() / ours.relabel.total(),
                 100.0 * flows_added_by_us / (theirs.flows - base_flows)
             );
@@ -92,6 +93,7 @@ struct Costs {
     /// MiB.
     memory: f64,
     controller_mib: f64,
+    client_relabel: Cpu,
     relabel: Cpu,
     /// Milliseconds of OVN's CPU.
     far_policy: f64,
@@ -110,6 +112,7 @@ impl Costs {
             rows,
             flows,
             memory,
+            client_relabel: chassis.cost(&|round| near.relabel_client(round)).0,
             relabel: chassis.cost(&|round| near.relabel(round)).0,
             far_policy: far_policy.total(),
             far_policy_commits,
@@ -124,16 +127,17 @@ impl Costs {
         let Self { flows, relabel_delay, policy_delay, .. } = self;
         println!("    {who}: {} flows more, {memory:.0} MiB; {controller_mib:.0} MiB of its own", flows - base_flows);
         println!("      ACLs, port groups, address sets: {rows}");
-        println!("      a pod here is relabelled: {relabel}; installed after {relabel_delay:.0} ms");
+        println!("      a client here is relabelled: {}", self.client_relabel);
+        println!("      a pod of any app here is relabelled: {relabel}; installed after {relabel_delay:.0} ms");
         println!("      a policy for pods here: installed after {policy_delay:.0} ms");
         println!("      a policy for pods elsewhere: {far_policy:.0} ms of CPU, {far_policy_commits} commits in all");
     }
 }
 
 /// With one NB and one switch for all nodes, as Kube-OVN has it.
-pub fn central(namespaces: u32, baseline: Option<&Path>) {
+pub fn central(namespaces: u32, workloads: &[Policies], baseline: Option<&Path>) {
     let kube_ovn_port_name = |pod: &Value| format!("{}.{}", text(pod, "name"), text(pod, "namespace"));
-    on_both_workloads(namespaces, |rig| {
+    on_each_workload(namespaces, workloads, |rig| {
         rig.reset_database_with(|_| true, kube_ovn_port_name);
         let sb = rig.site.serve_database("ovnsb_db", &[]);
         let ports = local_ports(rig, kube_ovn_port_name);

@@ -95,7 +95,7 @@ fn slowest_probe(controller: &Controller, done: &AtomicBool) -> f64 {
     probes.fold(0.0, f64::max)
 }
 
-/// Milliseconds from the creation of a pod's port until the port is in its default-deny group.
+/// Milliseconds from the creation of a pod's port until the port is in its groups.
 fn isolate_new_pod(rig: &Rig, number: u32) -> f64 {
     let (pod, mut rpc) = (cni_pod(&format!("ns7/new{number}"), "a0", 10_000 + number), rig.rpc());
     rig.api.call("POST", &collection(&pod), &pod);
@@ -104,10 +104,8 @@ fn isolate_new_pod(rig: &Rig, number: u32) -> f64 {
         json!({"op": "insert", "table": "Logical_Switch_Port", "uuid-name": "port", "row": {"name": port_name(&pod)}});
     let attach = json!({"op": "mutate", "table": "Logical_Switch", "where": [], "mutations": [["ports", "insert", ["named-uuid", "port"]]]});
     let port = rpc.transact([insert, attach])[0]["uuid"].take();
-    let isolated = json!([
-        ["external_ids", "includes", ["map", [["ovn-netpol/purpose", "isolation"]]]],
-        ["ports", "includes", port]
-    ]);
+    // All of a pod's groups come in one commit.
+    let isolated = json!([["ports", "includes", port]]);
     rpc.transact([json!({"op": "wait", "table": "Port_Group", "where": isolated, "columns": ["name"], "until": "!=", "rows": [], "timeout": 300_000})]);
     millis(started.elapsed())
 }

@@ -72,7 +72,7 @@ pub fn chassis(node: u32) -> String {
     format!("6c1f0a52-3d5e-4a7b-9c11-{node:012x}")
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Policies {
     /// Ten in each namespace, one of which names every pod.
     Scale,

@@ -12,7 +12,7 @@ use super::optimise::{Traffic, guard_fields};
 use super::priorities::{ESSENTIAL, GATE_DROP, GATE_PASS, RECHECK};
 use super::{AclSpec, Expr, Feed, Form, Group, Names, Purpose, SetRef, SharedRule, Side, Sink};
 use crate::cni::{Cni, Hairpin};
-use crate::northbound::rows::{Acl, Pairs, RowId, SHARED, key};
+use crate::northbound::rows::{Acl, NODE, Pairs, RowId, SHARED, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
 use crate::objects::{
     Action, Block, Direction, EndpointKind, Id, Kind, LogLevels, Peer, Policy, PortRef, Rule, Selection, Stage,
@@ -74,7 +74,7 @@ pub struct Compiler {
     tiers: bool,
     form: Form,
     /// By direction.
-    essential_rules: [SharedRule; 2],
+    default_denies: [SharedRule; 2],
 }
 
 impl Compiler {
@@ -84,7 +84,7 @@ impl Compiler {
             cni,
             tiers: database.tiers,
             form,
-            essential_rules: Direction::BOTH.map(SharedRule::essential),
+            default_denies: Direction::BOTH.map(SharedRule::default_deny),
         }
     }
 
@@ -136,40 +136,27 @@ impl Compiler {
         Group::new(id.clone(), Some(owner), external_ids, acls)
     }
 
-    /// The default deny for a namespace's isolated pods. Their ports must get `essential_acls` too.
+    /// The default deny for a namespace's isolated pods.
     pub fn compile_isolation(&self, id: RowId, namespace: &str, direction: Direction, log: LogLevels) -> Group<Feed> {
-        let rank = (Stage::Namespace, self.cni.priorities().deny);
-        let deny = unlogged(Purpose::DefaultDeny, direction, rank, Action::Deny, in_group(direction, Expr::Ip));
         let external_ids =
             Pairs::marked("isolation", [(key::NAMESPACE, namespace), (key::DIRECTION, direction.as_str())]);
-        Group::new(id, Some(Id::global(Kind::Namespace, namespace)), external_ids, vec![AclSpec { log, ..deny }])
+        let owner = Id::global(Kind::Namespace, namespace);
+        Group::new(id, Some(owner), external_ids, self.default_deny(direction, log))
     }
 
-    /// What an isolated pod needs beside its default deny. The allow also makes
-    /// its switch track connections, without which replies would be dropped.
-    pub fn essential_acls(&self, direction: Direction) -> Vec<AclSpec<Feed>> {
-        let hairpin = match (direction, self.cni.hairpin()) {
-            (Direction::Egress, _) => Expr::FALSE,
-            (Direction::Ingress, Hairpin::From(sources)) => hosts(Side::Source, sources),
-            (Direction::Ingress, Hairpin::Loopback) => {
-                Expr::all([Expr::InGroup(Side::Source), Expr::Special(SpecialTraffic::Loopback)])
-            }
-        };
-        let when = in_group(direction, Expr::any([self.essential(direction), hairpin]));
-        let allow = self.allow(Purpose::Essential, direction, when);
-        [allow].into_iter().chain(self.rechecks(direction, Stage::Namespace)).collect()
-    }
-
-    /// The shared rule that stands for `essential_acls`.
-    pub fn essential_rule(&self, direction: Direction) -> &SharedRule {
-        &self.essential_rules[direction as usize]
+    /// The shared rule that can stand for a namespace's default deny and for its pods' place in `compile_node`.
+    pub fn shared_default_deny(&self, direction: Direction) -> &SharedRule {
+        &self.default_denies[direction as usize]
     }
 
     /// A shared rule's group. `node` is empty if one group serves all nodes.
-    pub fn compile_shared(&self, shared: &SharedRule, node: &str) -> Group<Feed> {
+    pub fn compile_shared(&self, shared: &SharedRule, node: &str, node_addresses: &[IpAddr]) -> Group<Feed> {
         let direction = shared.direction();
         let acls = match shared.traffic() {
-            Traffic::Essential => self.essential_acls(direction),
+            Traffic::DefaultDeny => {
+                let own_node = (direction == Direction::Ingress).then(|| self.own_node(node_addresses));
+                self.default_deny(direction, LogLevels::default()).into_iter().chain(own_node).collect()
+            }
             Traffic::Rule(rule) => {
                 // Only a named port of an ingress rule looks at the subject, and such a rule is never shared.
                 let (subject, numbered) = (Selection::all(EndpointKind::Pod), Expr::ports(&rule.ports));
@@ -182,12 +169,10 @@ impl Compiler {
         Group { shared: Some(shared.clone()), ..group }
     }
 
-    /// Lets a node reach the pods on it that are isolated for ingress.
+    /// Lets a node reach the pods on it that their namespace's own group isolates for ingress.
     pub fn compile_node(&self, node: &str, addresses: &[IpAddr]) -> Group<Feed> {
-        let id = self.names.node_group(node);
-        let when = in_group(Direction::Ingress, hosts(Side::Source, addresses));
-        let acls = vec![self.allow(Purpose::OwnNode, Direction::Ingress, when)];
-        Group::new(id, Some(Id::global(Kind::Node, node)), Pairs::marked("node", [(key::NODE, node)]), acls)
+        let (id, external_ids) = (self.names.node_group(node), Pairs::marked(NODE, [(key::NODE, node)]));
+        Group::new(id, Some(Id::global(Kind::Node, node)), external_ids, vec![self.own_node(addresses)])
     }
 
     /// Drops IP traffic of every port on a pod switch that is not yet in the group.
@@ -204,6 +189,27 @@ impl Compiler {
         let rechecks = self.rechecks(Direction::Ingress, Stage::Admin).into_iter();
         let acls = acls.chain(rechecks.map(|acl| acl.map(|_| Expr::Special(SpecialTraffic::Blocked)))).collect();
         Group::new(id, None, Pairs::marked("admission", []), acls)
+    }
+
+    /// The drop, and what an isolated pod needs beside it. The allow also makes
+    /// its switch track connections, without which replies would be dropped.
+    fn default_deny(&self, direction: Direction, log: LogLevels) -> Vec<AclSpec<Feed>> {
+        let rank = (Stage::Namespace, self.cni.priorities().deny);
+        let deny = unlogged(Purpose::DefaultDeny, direction, rank, Action::Deny, in_group(direction, Expr::Ip));
+        let hairpin = match (direction, self.cni.hairpin()) {
+            (Direction::Egress, _) => Expr::FALSE,
+            (Direction::Ingress, Hairpin::From(sources)) => hosts(Side::Source, sources),
+            (Direction::Ingress, Hairpin::Loopback) => {
+                Expr::all([Expr::InGroup(Side::Source), Expr::Special(SpecialTraffic::Loopback)])
+            }
+        };
+        let when = in_group(direction, Expr::any([self.essential(direction), hairpin]));
+        let allow = self.allow(Purpose::Essential, direction, when);
+        [AclSpec { log, ..deny }, allow].into_iter().chain(self.rechecks(direction, Stage::Namespace)).collect()
+    }
+
+    fn own_node(&self, addresses: &[IpAddr]) -> AclSpec<Feed> {
+        self.allow(Purpose::OwnNode, Direction::Ingress, in_group(Direction::Ingress, hosts(Side::Source, addresses)))
     }
 
     /// An unlogged allow that ranks with NetworkPolicy rules.

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use super::SharedRule;
 use super::acl::AclSpec;
 use super::expr::{Expr, SetRef, Side};
-use super::optimise::Traffic;
 use crate::northbound::rows::{Pairs, RowId, key};
 use crate::objects::{Direction, EndpointKind, Id, Name, PolicyRef, PortRef, Selection};
 
@@ -39,9 +38,10 @@ pub enum Sink {
     Group(RowId, Box<GroupKey>),
     /// Its ports join the group of this shared rule.
     Shared(SharedRule),
-    /// Its ports join this default-deny group, the group of its essential traffic
-    /// if that is shared, and for ingress its node's group.
+    /// Its ports join this default-deny group.
     Isolate(RowId, Direction),
+    /// Its ports join the group that lets their node reach them.
+    OwnNode,
     /// Its addresses join one set for each family and, if a port is named, for
     /// each number that the name has.
     Addresses(Option<PortRef>),
@@ -66,7 +66,7 @@ impl Sink {
         match self {
             Self::Addresses(port) => port.as_ref(),
             Self::OverBudget(port) => Some(port),
-            Self::Group(..) | Self::Shared(_) | Self::Isolate(..) => None,
+            Self::Group(..) | Self::Shared(_) | Self::Isolate(..) | Self::OwnNode => None,
         }
     }
 }
@@ -110,8 +110,7 @@ impl Group<Feed> {
         let mut link =
             |acl: AclSpec<Feed>| Some(acl.map(|when| when.link(&mut resolve))).filter(|acl| acl.when != Expr::FALSE);
         let mut acls: Vec<_> = deciding.into_iter().filter_map(&mut link).collect();
-        let is_essential = shared.as_ref().is_some_and(|shared| matches!(shared.traffic(), Traffic::Essential));
-        if acls.is_empty() && !is_essential && external_ids.get(key::SHARES).is_none() {
+        if acls.is_empty() && external_ids.get(key::SHARES).is_none() {
             return None;
         }
         acls.extend(serving.into_iter().filter_map(link));

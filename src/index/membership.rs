@@ -39,7 +39,7 @@ impl Membership {
                 endpoints,
                 desired,
                 stale: &mut stale.groups,
-                node_groups: Default::default(),
+                group_names: Default::default(),
             },
         )
     }

@@ -123,8 +123,10 @@ impl Index {
         let Self { state, stale, membership, groups } = self;
         if std::mem::take(&mut stale.nodes) && state.settings.form.is_optimised() {
             groups.update_sharing_threshold(state, stale);
-            let (feeds, mut context) = membership.feeds(state, stale);
-            feeds.set_subnets(PodSubnets::of(&state.cluster), &mut context);
+            if state.settings.cni.has_switch_per_node() {
+                let (feeds, mut context) = membership.feeds(state, stale);
+                feeds.set_subnets(PodSubnets::of(&state.cluster), &mut context);
+            }
         }
         stale.groups.extend(state.priorities.reallocate().into_iter().map(GroupKey::Policy));
         stale.endpoints.extend(state.budgets.recheck_named_ports(&state.cluster).iter().map(EndpointId::pod));

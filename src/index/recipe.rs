@@ -5,7 +5,7 @@ use super::sharers::Sharers;
 use super::state::State;
 use crate::compile::{Feed, Form, Group, GroupKey, Part, SharedRule, Sink, remainder, split};
 use crate::northbound::rows::RowId;
-use crate::objects::{Direction, EndpointKind, LogLevels, Name, Policy, PolicyRef, Selection, Stage};
+use crate::objects::{Action, Direction, EndpointKind, LogLevels, Name, Policy, PolicyRef, Selection, Stage};
 
 pub struct Recipe<'a> {
     key: &'a GroupKey,
@@ -31,7 +31,22 @@ impl<'a> Recipe<'a> {
     }
 
     pub fn shareable_rules(&self) -> impl Iterator<Item = SharedRule> {
-        self.own_group.iter().flat_map(|group| &group.parts).map(|part| part.shared.clone())
+        let parts = self.own_group.iter().flat_map(|group| &group.parts).map(|part| &part.shared);
+        let default_denies = self.policy.into_iter().flat_map(|policy| {
+            isolated_directions(policy).filter_map(|direction| self.shareable_deny(&policy.source.namespace, direction))
+        });
+        parts.chain(default_denies).cloned()
+    }
+
+    /// `None` if the namespace logs what it denies, since a log line names the namespace.
+    fn shareable_deny(&self, namespace: &Name, direction: Direction) -> Option<&SharedRule> {
+        let State { compiler, cluster, settings, .. } = self.state;
+        let is_unlogged = cluster.namespace(namespace)?.log.of(Action::Deny).is_none();
+        (is_unlogged && settings.form.is_optimised()).then(|| compiler.shared_default_deny(direction))
+    }
+
+    fn shared_deny(&self, namespace: &Name, direction: Direction, sharers: &Sharers) -> Option<&SharedRule> {
+        self.shareable_deny(namespace, direction).filter(|rule| sharers.is_shared(rule))
     }
 
     /// The feeds that put ports into groups. A policy fills its own, its namespace's, and those that it shares.
@@ -44,12 +59,14 @@ impl<'a> Recipe<'a> {
             return vec![feed(EndpointKind::Pod), feed(EndpointKind::NonPodPorts)];
         }
         let Some(policy) = self.policy else { return Vec::new() };
-        let isolate =
-            |direction| Sink::Isolate(compiler.names.isolation_group(&policy.source.namespace, direction), direction);
-        let filled = if self.needs_no_ports(sharers) { None } else { self.own_group.as_ref() };
+        let namespace = &policy.source.namespace;
+        let isolate = |direction| Sink::Isolate(compiler.names.isolation_group(namespace, direction), direction);
+        let needs_node_group = isolated_directions(policy).any(|direction| direction == Direction::Ingress)
+            && self.shared_deny(namespace, Direction::Ingress, sharers).is_none();
         let sinks = isolated_directions(policy)
             .map(isolate)
-            .chain(filled.map(|group| own(&group.id)))
+            .chain(needs_node_group.then_some(Sink::OwnNode))
+            .chain(self.own_group.as_ref().map(|group| own(&group.id)))
             .chain(self.shareable_rules().filter(|rule| sharers.is_shared(rule)).map(Sink::Shared));
         let selection = budgets.subject_of(policy);
         sinks.map(|sink| Feed { selection: selection.clone(), sink }).collect()
@@ -59,21 +76,21 @@ impl<'a> Recipe<'a> {
     pub fn group(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
         let State { compiler, cluster, settings, .. } = self.state;
         let if_it_has_ports = |group: Group<Feed>| (membership.desired.size(&group.id) > 0).then_some(group);
+        let addresses_of = |node| settings.cni.probe_addresses(cluster, node);
         match self.key {
             GroupKey::Policy(_) => self.policy_group(sharers, membership),
-            GroupKey::Isolation(namespace, direction) => self.isolation_group(namespace, *direction, membership),
-            GroupKey::Shared(rule, node) => if_it_has_ports(compiler.compile_shared(rule, node)),
-            GroupKey::Node(name) => {
-                if_it_has_ports(compiler.compile_node(name, &settings.cni.probe_addresses(cluster, name)))
+            GroupKey::Isolation(namespace, direction) => {
+                self.isolation_group(namespace, *direction, sharers, membership)
             }
+            GroupKey::Shared(rule, node) => if_it_has_ports(compiler.compile_shared(rule, node, &addresses_of(node))),
+            GroupKey::Node(node) => if_it_has_ports(compiler.compile_node(node, &addresses_of(node))),
             GroupKey::Admission => settings.strict_admission.then(|| compiler.compile_admission()),
         }
     }
 
     fn policy_group(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
         let (policy, PolicyGroup { id, log, first_priority, parts }) = (self.policy?, self.own_group.as_ref()?);
-        let treatment = if self.needs_no_ports(sharers) { Treatment::Share } else { self.treatment(id, membership) };
-        let shared: Vec<_> = match treatment {
+        let shared: Vec<_> = match self.treatment(id, membership) {
             Treatment::Omit => return None,
             Treatment::KeepEveryAcl => Vec::new(),
             Treatment::Share => parts.iter().filter(|part| sharers.is_shared(&part.shared)).collect(),
@@ -82,40 +99,32 @@ impl<'a> Recipe<'a> {
         Some(group.sharing(shared.iter().map(|part| &part.shared)))
     }
 
-    fn isolation_group(&self, namespace: &Name, direction: Direction, membership: &Membership) -> Option<Group<Feed>> {
-        let State { compiler, cluster, settings, .. } = self.state;
+    fn isolation_group(
+        &self,
+        namespace: &Name,
+        direction: Direction,
+        sharers: &Sharers,
+        membership: &Membership,
+    ) -> Option<Group<Feed>> {
+        let State { compiler, cluster, .. } = self.state;
         let id = compiler.names.isolation_group(namespace, direction);
         let treatment = self.treatment(&id, membership);
         if treatment == Treatment::Omit || !membership.feeds.isolates(&id) {
             return None;
         }
-        let mut group = compiler.compile_isolation(id, namespace, direction, cluster.namespace(namespace)?.log);
-        if treatment == Treatment::Share && settings.shares_essential_traffic() {
-            return Some(group.sharing([compiler.essential_rule(direction)]));
-        }
-        group.acls.extend(compiler.essential_acls(direction));
-        Some(group)
-    }
-
-    /// When one group on a switch changes, northd goes through the ports of all its groups. So where
-    /// a switch spans the nodes, a policy whose rules are all shared leaves its own group empty.
-    fn needs_no_ports(&self, sharers: &Sharers) -> bool {
-        let (Some(policy), Some(PolicyGroup { parts, .. })) = (self.policy, &self.own_group) else { return false };
-        let settings = &self.state.settings;
-        if settings.form != Form::Optimised || settings.cni.has_switch_per_node() {
-            return false;
-        }
-        let shared: Vec<_> = parts.iter().filter(|part| sharers.is_shared(&part.shared)).collect();
-        let own = remainder(policy, &shared);
-        Direction::BOTH.into_iter().flat_map(|direction| own.rules(direction)).all(|rule| rule.peers.is_empty())
+        let group = compiler.compile_isolation(id, namespace, direction, cluster.namespace(namespace)?.log);
+        Some(match self.shared_deny(namespace, direction, sharers).filter(|_| treatment == Treatment::Share) {
+            Some(rule) => Group { acls: Vec::new(), ..group }.sharing([rule]),
+            None => group,
+        })
     }
 
     fn treatment(&self, group: &RowId, membership: &Membership) -> Treatment {
         let settings = &self.state.settings;
         match membership.desired.size(group) {
             0 if settings.omits_empty_groups() => Treatment::Omit,
-            // With no port of its own, it cannot count on the groups of its shared rules to exist.
-            0 => Treatment::KeepEveryAcl,
+            // With no port, the groups of its shared rules may not exist, and `render` would show nothing.
+            0 if settings.form == Form::Preview => Treatment::KeepEveryAcl,
             _ if settings.form.is_optimised() => Treatment::Share,
             _ => Treatment::KeepEveryAcl,
         }

@@ -20,11 +20,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Sharing it saves ACLs but no flows. Where a switch spans the nodes, its groups would cost northd more than that saves.
-    pub fn shares_essential_traffic(&self) -> bool {
-        self.form.is_optimised() && self.cni.has_switch_per_node()
-    }
-
     /// A database that serves one node needs no rows for the pods of the others.
     pub fn omits_empty_groups(&self) -> bool {
         self.form == Form::Optimised && self.cni.has_per_node_databases()

@@ -36,6 +36,12 @@ pub struct Stale {
     pub listed: Vec<Kind>,
 }
 
+impl Stale {
+    pub fn outdate_policies_in(&mut self, namespace: &Name, cluster: &Cluster) {
+        self.groups.extend(cluster.policies_in(namespace).map(|(_, policy)| GroupKey::Policy(policy.source.clone())));
+    }
+}
+
 impl State {
     pub fn new(settings: Settings, database: DatabaseFacts) -> Self {
         Self {

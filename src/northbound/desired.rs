@@ -16,6 +16,14 @@ struct Row {
     members: FxHashMap<Member, Count>,
 }
 
+impl Row {
+    /// A port group with no ACL only names the shared rules that act for it. Its ports
+    /// are counted, but not written, since northd goes through every port of every group.
+    fn lists_members(&self, id: &RowId) -> bool {
+        self.shape.as_ref().is_some_and(|shape| id.table != Table::PortGroup || !shape.acls.is_empty())
+    }
+}
+
 /// A member has 17 bytes, which an aligned number would pad to 20.
 #[derive(Clone, Copy)]
 #[repr(Rust, packed)]
@@ -37,16 +45,18 @@ impl DesiredRows {
         self.rows.iter().filter_map(|(id, row)| Some((id, row.shape.as_ref()?)))
     }
 
+    /// The members that the database should hold.
     pub fn members(&self, id: &RowId) -> impl Iterator<Item = Member> + use<'_> {
-        self.rows.get(id).into_iter().flat_map(|row| row.members.keys().copied())
+        self.rows.get(id).filter(|row| row.lists_members(id)).into_iter().flat_map(|row| row.members.keys().copied())
     }
 
+    /// How many members are counted, whether or not they are written.
     pub fn size(&self, id: &RowId) -> usize {
         self.rows.get(id).map_or(0, |row| row.members.len())
     }
 
     pub fn has(&self, id: &RowId, member: Member) -> bool {
-        self.rows.get(id).is_some_and(|row| row.members.contains_key(&member))
+        self.rows.get(id).is_some_and(|row| row.lists_members(id) && row.members.contains_key(&member))
     }
 
     pub fn track(&mut self) {
@@ -62,7 +72,7 @@ impl DesiredRows {
         let row = self.rows.entry(id.clone()).or_default();
         if let Some(touched) = self.touched.as_mut().filter(|_| row.shape != shape) {
             match (&row.shape, &shape) {
-                (Some(_), Some(_)) => touched.row(id).shape = true,
+                (Some(old), Some(new)) if old.acls.is_empty() == new.acls.is_empty() => touched.row(id).shape = true,
                 (Some(_), None) if id.table != Table::PortGroup => touched.row(id).shape = true,
                 _ => touched.touch_whole_row(id),
             }
@@ -74,8 +84,8 @@ impl DesiredRows {
         old
     }
 
-    /// Counts a member in or out.
-    pub fn update_member(&mut self, id: &RowId, member: Member, step: Step) -> Counted {
+    /// Counts a member in or out. Returns whether it was the row's first or last.
+    pub fn update_member(&mut self, id: &RowId, member: Member, step: Step) -> bool {
         let row = match self.rows.get_mut(id) {
             Some(row) => row,
             None => self.rows.entry(id.clone()).or_default(),
@@ -83,17 +93,17 @@ impl DesiredRows {
         match (row.members.entry(member), step) {
             (Entry::Occupied(mut entry), Step::Join) => {
                 entry.get_mut().0 += 1;
-                return Counted::Unchanged;
+                return false;
             }
             (Entry::Occupied(mut entry), Step::Leave) if { entry.get().0 } > 1 => {
                 entry.get_mut().0 -= 1;
-                return Counted::Unchanged;
+                return false;
             }
             (Entry::Vacant(entry), Step::Join) => drop(entry.insert(Count(1))),
             (Entry::Occupied(entry), Step::Leave) => drop(entry.remove()),
             (Entry::Vacant(_), Step::Leave) => unreachable!("{member:?} leaves {id} without having joined"),
         }
-        if let Some(touched) = self.touched.as_mut().filter(|_| row.shape.is_some()) {
+        if let Some(touched) = self.touched.as_mut().filter(|_| row.lists_members(id)) {
             touched.row(id).members.insert(member);
         }
         let is_first_or_last = match step {
@@ -103,7 +113,7 @@ impl DesiredRows {
         if row.members.is_empty() && row.shape.is_none() {
             self.rows.remove(id);
         }
-        if is_first_or_last { Counted::FirstOrLastMember } else { Counted::Member }
+        is_first_or_last
     }
 
     #[cfg(test)]
@@ -116,13 +126,4 @@ impl DesiredRows {
 pub enum Step {
     Join,
     Leave,
-}
-
-/// What counting a member did to its row.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Counted {
-    /// The member has another reason to be there.
-    Unchanged,
-    Member,
-    FirstOrLastMember,
 }

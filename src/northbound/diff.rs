@@ -21,7 +21,7 @@ pub enum Difference<'a> {
         stored: &'a StoredRow,
         leave: Vec<Member>,
     },
-    /// The group of a shared rule that is no longer wanted. Each namespace takes its
+    /// A shared group that is no longer wanted. Each namespace takes its
     /// ports out in the commit that gives it a replacement, and the last deletes the row.
     Dissolving {
         stored: &'a StoredRow,
@@ -125,8 +125,8 @@ pub fn compare<'a>(
 }
 
 fn missing<'a>(id: &RowId, shape: &'a Shape, touched: &TouchedParts, desired: &DesiredRows) -> Option<Difference<'a>> {
-    if shape.external_ids.is_of_shared_rule_group() && !touched.every_member {
-        // The first namespace that needs a shared rule creates its group, with only its own ports.
+    if shape.external_ids.is_of_shared_group() && !touched.every_member {
+        // The first namespace that needs a shared group creates it, with only its own ports.
         let members: Vec<_> = touched.members.iter().copied().filter(|member| desired.has(id, *member)).collect();
         return (!members.is_empty()).then_some(Difference::Missing { shape, members });
     }
@@ -135,7 +135,7 @@ fn missing<'a>(id: &RowId, shape: &'a Shape, touched: &TouchedParts, desired: &D
 
 fn unwanted<'a>(stored: &'a StoredRow, touched: &TouchedParts) -> Option<Difference<'a>> {
     let leave: Vec<_> = touched.members.iter().copied().filter(|member| stored.members.contains(member)).collect();
-    if !stored.external_ids.is_of_shared_rule_group() {
+    if !stored.external_ids.is_of_shared_group() {
         return Some(Difference::Unwanted { stored, leave });
     }
     let leave = if touched.every_member { stored.members.iter().copied().collect() } else { leave };

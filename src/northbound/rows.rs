@@ -44,8 +44,9 @@ pub const HEALTH_CHECK_MAC: &str = "svc_monitor_mac";
 pub const FENCE: &str = "fence";
 pub const SIGNATURE: &str = "signature";
 
-/// The purpose of a shared rule's port group.
+/// The purposes of a shared rule's port group and of a node's.
 pub const SHARED: &str = "shared";
+pub const NODE: &str = "node";
 
 /// Every name we choose starts with this.
 pub const PREFIX: &str = "np_";
@@ -109,9 +110,9 @@ impl Pairs {
         self.iter().find(|(k, _)| *k == key).map(|(_, value)| value)
     }
 
-    /// Whether these are the `external_ids` of a shared rule's port group.
-    pub fn is_of_shared_rule_group(&self) -> bool {
-        self.get(key::PURPOSE) == Some(SHARED)
+    /// Whether these are the `external_ids` of a port group that does a part of several namespaces' work.
+    pub fn is_of_shared_group(&self) -> bool {
+        matches!(self.get(key::PURPOSE), Some(SHARED | NODE))
     }
 
     pub fn to_vec(&self) -> Vec<(Name, Name)> {
@@ -183,6 +184,10 @@ pub struct Shape {
 impl Shape {
     pub fn masked_addresses(&self) -> impl Iterator<Item = &Name> {
         self.masked_addresses.iter().flat_map(|entries| entries.iter())
+    }
+
+    pub fn only_allows(&self) -> bool {
+        self.acls.iter().all(|acl| acl.action != "drop")
     }
 
     pub fn dependencies(&self) -> impl Iterator<Item = RowId> {

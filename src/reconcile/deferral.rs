@@ -50,16 +50,16 @@ pub fn defer_acls(
     deferred
 }
 
-/// Where all of a shared rule's group is touched, takes out the ports of the namespaces that are behind.
-/// They join or leave it in the commit that changes their namespace's own ACLs.
+/// Takes the ports of the namespaces that are behind out of the shared groups in `touched`.
+/// They join or leave in the commit that changes their namespace's own ACLs.
 pub fn defer_shared_ports(
     touched: &mut TouchedRows,
     comparison: Comparison,
     lag: impl Fn(&LockKey) -> Option<Lag>,
 ) -> Deferred {
-    let whole = touched.0.extract_if(.., |id, parts| parts.every_member && comparison.is_shared_rule_group(id));
+    let shared = touched.0.extract_if(.., |id, _| comparison.is_shared_group(id));
     let mut deferred = Deferred::new();
-    for (owner, rows) in comparison.differences(&TouchedRows(whole.collect())) {
+    for (owner, rows) in comparison.differences(&TouchedRows(shared.collect())) {
         if matches!(owner, LockKey::Namespace(_)) && lag(&owner).is_some() {
             deferred.insert(owner, rows);
         } else {

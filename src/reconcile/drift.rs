@@ -33,7 +33,7 @@ impl<'a> Comparison<'a> {
                 Difference::Changed { edit, .. } => {
                     (Some([&edit.join[..], &edit.leave].concat()), edit.changes_shape())
                 }
-                Difference::Missing { members, .. } if self.is_shared_rule_group(id) => (Some(members), false),
+                Difference::Missing { members, .. } if self.is_shared_group(id) => (Some(members), false),
                 Difference::Dissolving { leave, .. } if !leave.is_empty() => (Some(leave), false),
                 _ => (None, true),
             };
@@ -61,15 +61,15 @@ impl<'a> Comparison<'a> {
             self.lock_key_of(id).is_none_or(|owner| owner == *key)
                 && needs.all(|needed| self.replica.row(&needed).is_some())
         };
-        // A port that joins or leaves a shared rule's group can also create or delete it.
+        // A port that joins or leaves a shared group can also create or delete it.
         let comes_or_goes =
-            |id: &RowId| desired.shape(id).is_some() != self.replica.row(id).is_some() && self.is_shared_rule_group(id);
+            |id: &RowId| desired.shape(id).is_some() != self.replica.row(id).is_some() && self.is_shared_group(id);
         let mut reshaped = touched.0.iter().filter(|(id, parts)| parts.shape || comes_or_goes(id)).map(|(id, _)| id);
         matches!(key, LockKey::Namespace(_)) && reshaped.all(is_covered)
     }
 
-    pub fn is_shared_rule_group(self, id: &RowId) -> bool {
-        self.external_ids(id).is_some_and(Pairs::is_of_shared_rule_group)
+    pub fn is_shared_group(self, id: &RowId) -> bool {
+        self.external_ids(id).is_some_and(Pairs::is_of_shared_group)
     }
 
     pub fn external_ids(self, id: &RowId) -> Option<&'a Pairs> {

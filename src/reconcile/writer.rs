@@ -13,6 +13,7 @@ use super::locks::{LockKey, Locks};
 use super::reports::{FailureReport, LastingFailure, Report, Reports};
 use super::retry_queue::{History, RetryQueue, Work};
 use crate::index::{Applied, Index};
+use crate::northbound::rows::{RowId, Shape};
 use crate::northbound::{Owner, Replica, TouchedRows, Transaction, all_rows_touched};
 use crate::objects::{Change, Id, Kind, Object};
 use crate::ovsdb::protocol::{Failure, Operation};
@@ -59,10 +60,11 @@ impl Writer {
         let desired = comparison.index.desired();
         let mut rows = all_rows_touched(desired, comparison.replica);
         // With no group in the database every port is open, so an allow that comes early changes
-        // nothing. Shared rules can then be created whole, which is far quicker than port by port.
+        // nothing. Shared groups that only allow can then be created whole, which is far quicker than port by port.
         let is_first_start = !comparison.replica.has_port_groups();
-        let shared: Vec<_> =
-            rows.0.extract_if(.., |id, _| is_first_start && comparison.is_shared_rule_group(id)).collect();
+        let may_go_first =
+            |id: &RowId| comparison.is_shared_group(id) && desired.shape(id).is_some_and(Shape::only_allows);
+        let shared: Vec<_> = rows.0.extract_if(.., |id, _| is_first_start && may_go_first(id)).collect();
         let mut work = comparison.differences(&rows);
         work.extend(shared.into_iter().map(|row| (LockKey::Row(row.0.clone()), TouchedRows([row].into()))));
         let fits = work.values().map(|touched| estimate_size(touched, desired)).sum::<usize>() <= size_limit;
@@ -172,6 +174,9 @@ impl Writer {
 
     /// Queues what an attempt for `key` would write for keys that are behind under those keys.
     fn defer(&mut self, key: &LockKey, touched: &mut TouchedRows, comparison: Comparison) {
+        if self.unsynced.is_empty() && self.failing.is_empty() {
+            return;
+        }
         let lag = |owner: &LockKey| match self.lag(owner) {
             _ if owner == key => None,
             _ if self.held_up.contains(&(key.clone(), owner.clone())) => Some(Lag::UnwrittenRows),

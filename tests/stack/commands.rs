@@ -78,7 +78,7 @@ fn explain_verify_and_plan_answer_from_the_live_cluster_and_write_nothing() {
 
     stack.site.nbctl(
         "set ACL $(ovn-nbctl --bare --columns=_uuid find ACL external_ids:ovn-netpol/purpose=shared-rule) action=drop \
-         -- clear Port_Group $(ovn-nbctl --bare --columns=name find Port_Group external_ids:ovn-netpol/purpose=isolation) ports",
+         -- clear Port_Group $(ovn-nbctl --bare --columns=name find Port_Group external_ids:ovn-netpol/purpose=shared external_ids:ovn-netpol/node=n1) ports",
     );
     stack.api.delete(&pass);
     let (_, text) = status(&["verify"]);

@@ -35,16 +35,17 @@ struct SharedRuleData {
 /// What a shared rule allows.
 #[derive(Debug)]
 pub enum Traffic {
-    Essential,
+    /// Essential traffic and, for ingress, the pod's own node. It drops all that no other rule allows.
+    DefaultDeny,
     /// One part of a policy's rule.
     Rule(Rule),
 }
 
 impl SharedRule {
-    /// What every pod that is isolated in this direction needs beside its default deny.
-    pub fn essential(direction: Direction) -> Self {
-        let meaning = format!("the {direction} that an isolated pod needs in order to work");
-        Self::new(direction, &["essential"], meaning, Traffic::Essential)
+    /// The default deny of the namespaces that do not log it.
+    pub fn default_deny(direction: Direction) -> Self {
+        let meaning = format!("only the {direction} that an isolated pod needs in order to work");
+        Self::new(direction, &["deny"], meaning, Traffic::DefaultDeny)
     }
 
     fn allowing(direction: Direction, whole: &Rule, peers: &PartPeers) -> Self {
@@ -93,6 +94,10 @@ impl SharedRule {
 
     pub fn direction(&self) -> Direction {
         self.0.direction
+    }
+
+    pub fn is_default_deny(&self) -> bool {
+        matches!(self.0.traffic, Traffic::DefaultDeny)
     }
 
     pub fn traffic(&self) -> &Traffic {

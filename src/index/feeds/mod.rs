@@ -34,8 +34,8 @@ pub struct Context<'a> {
     pub desired: &'a mut DesiredRows,
     /// Groups that must be compiled again.
     pub stale: &'a mut BTreeSet<GroupKey>,
-    /// The groups of the nodes met so far, since each name takes a hash to make.
-    pub node_groups: FxHashMap<Name, RowId>,
+    /// The groups met so far, since each name takes a hash to make.
+    pub group_names: FxHashMap<GroupKey, RowId>,
 }
 
 #[derive(Default)]

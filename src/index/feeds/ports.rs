@@ -1,11 +1,11 @@
 //! Fills port groups.
 
 use super::Context;
-use crate::compile::{GroupKey, SharedRule, Sink};
+use crate::compile::{GroupKey, Names, Sink};
 use crate::index::endpoint::Endpoint;
+use crate::northbound::Step;
 use crate::northbound::rows::{Member, RowId};
-use crate::northbound::{Counted, Step};
-use crate::objects::{Direction, Name};
+use crate::objects::Name;
 
 impl Context<'_> {
     /// Counts an endpoint's ports in or out of the groups that a sink fills.
@@ -16,38 +16,35 @@ impl Context<'_> {
         match sink {
             Sink::Group(group, key) => self.update_group(group, endpoint, step, || (**key).clone()),
             Sink::Isolate(group, direction) => {
-                self.update_group(group, endpoint, step, || {
-                    GroupKey::Isolation(endpoint.id.namespace.clone(), *direction)
-                });
-                if self.settings.shares_essential_traffic() {
-                    self.update_shared_group(self.compiler.essential_rule(*direction), endpoint, step);
-                }
-                if *direction == Direction::Ingress
-                    && let Some(node) = endpoint.node()
-                {
-                    let names = &self.compiler.names;
-                    let group = self.node_groups.entry(node.clone()).or_insert_with(|| names.node_group(node)).clone();
-                    self.update_group(&group, endpoint, step, || GroupKey::Node(node.clone()));
-                }
+                let key = || GroupKey::Isolation(endpoint.id.namespace.clone(), *direction);
+                self.update_group(group, endpoint, step, key);
             }
-            Sink::Shared(rule) => self.update_shared_group(rule, endpoint, step),
+            Sink::OwnNode => {
+                let Some(node) = endpoint.node() else { return };
+                let key = GroupKey::Node(node.clone());
+                self.update_group_of(key, endpoint, step, |names| names.node_group(node));
+            }
+            Sink::Shared(rule) => {
+                // A default deny's group lets in its own node, so each node needs one.
+                let is_by_node = rule.is_default_deny() || !self.settings.cni.has_switch_per_node();
+                let node = endpoint.node().filter(|_| is_by_node).map_or_else(Name::default, Name::clone);
+                let key = GroupKey::Shared(rule.clone(), node.clone());
+                self.update_group_of(key, endpoint, step, |names| names.shared_group(rule, &node));
+            }
             Sink::Addresses(_) | Sink::OverBudget(_) => {}
         }
     }
 
-    fn update_shared_group(&mut self, rule: &SharedRule, endpoint: &Endpoint, step: Step) {
-        let node = match endpoint.node() {
-            Some(node) if !self.settings.cni.has_switch_per_node() => node.clone(),
-            _ => Name::default(),
-        };
-        let group = self.compiler.names.shared_group(rule, &node);
-        self.update_group(&group, endpoint, step, || GroupKey::Shared(rule.clone(), node.clone()));
+    fn update_group_of(&mut self, key: GroupKey, endpoint: &Endpoint, step: Step, name: impl Fn(&Names) -> RowId) {
+        let group = self.group_names.entry(key.clone()).or_insert_with(|| name(&self.compiler.names)).clone();
+        self.update_group(&group, endpoint, step, || key.clone());
     }
 
     /// Marks the group as stale when it gains its first port or loses its last.
     fn update_group(&mut self, group: &RowId, endpoint: &Endpoint, step: Step, key: impl Fn() -> GroupKey) {
         for port in endpoint.ports() {
-            if self.desired.update_member(group, Member::Port(port), step) == Counted::FirstOrLastMember {
+            let is_first_or_last = self.desired.update_member(group, Member::Port(port), step);
+            if is_first_or_last {
                 self.stale.insert(key());
             }
         }

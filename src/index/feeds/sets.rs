@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::{Context, Feeds, RunningFeed};
 use crate::compile::{Feed, GroupKey, PodSubnets, SetVariant, Sink};
 use crate::index::endpoint::Endpoint;
+use crate::northbound::Step;
 use crate::northbound::rows::{Member, Shape};
-use crate::northbound::{Counted, Step};
 use crate::objects::{EndpointKind, Family, L4Port, Name, Selection};
 
 impl Feeds {
@@ -75,7 +75,8 @@ impl Feeds {
             );
             at
         });
-        if context.desired.update_member(&sets[at].1, Member::Address(address), step) == Counted::FirstOrLastMember {
+        let is_first_or_last = context.desired.update_member(&sets[at].1, Member::Address(address), step);
+        if is_first_or_last {
             self.stale_sets.insert(slot);
         }
     }

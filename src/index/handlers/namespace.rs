@@ -1,7 +1,6 @@
 //! The namespace handler.
 
 use super::announce;
-use crate::compile::GroupKey;
 use crate::index::membership::Membership;
 use crate::index::state::{Stale, State};
 use crate::objects::{Id, Namespace};
@@ -18,8 +17,7 @@ pub fn handle(
     announce(old, new);
     // Its policies take their log levels from it, and have no rows without it.
     if old.map(|old| old.log) != new.map(|new| new.log) {
-        let policies = state.cluster.policies_in(&id.name);
-        stale.groups.extend(policies.map(|(_, policy)| GroupKey::Policy(policy.source.clone())));
+        stale.outdate_policies_in(&id.name, &state.cluster);
     }
     membership.relabel_namespace(&id.name, new.map(|new| &new.labels), state, stale);
 }

@@ -5,7 +5,7 @@ use crate::cni::RouterPortRole;
 use crate::compile::GroupKey;
 use crate::index::endpoint::EndpointId;
 use crate::index::state::{Stale, State};
-use crate::objects::{EndpointKind, Id, Kind, Name, Object};
+use crate::objects::{Direction, EndpointKind, Id, Kind, Name, Object};
 
 pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &State, stale: &mut Stale) {
     let _span = tracing::debug_span!("node", object = %id).entered();
@@ -25,6 +25,7 @@ pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &State
 
 fn outdate_node(node: &Name, state: &State, stale: &mut Stale) {
     stale.groups.insert(GroupKey::Node(node.clone()));
+    stale.groups.insert(GroupKey::Shared(state.compiler.shared_default_deny(Direction::Ingress).clone(), node.clone()));
     stale.endpoints.push(EndpointId::new(EndpointKind::Node, "", node.clone()));
     if let Some((namespace, _)) = state.settings.cni.host_network(&state.cluster, node) {
         stale.endpoints.push(EndpointId::new(EndpointKind::Host, namespace, node.clone()));

@@ -1,7 +1,6 @@
 //! The pod handler. A pod is described twice: by the API server, and by its port in the database.
 
 use super::announce;
-use crate::compile::GroupKey;
 use crate::index::endpoint::EndpointId;
 use crate::index::state::{Stale, State};
 use crate::objects::{Id, Kind, Name, Object, Pod};
@@ -26,8 +25,7 @@ pub fn handle_port(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &
     // A namespace's policies are compiled only while it has a port here.
     let is_first_or_last = state.cluster.pod_ports_in(&id.namespace).all(|port| port == id);
     if is_first_or_last && state.settings.omits_empty_groups() {
-        let policies = state.cluster.policies_in(&id.namespace);
-        stale.groups.extend(policies.map(|(_, policy)| GroupKey::Policy(policy.source.clone())));
+        stale.outdate_policies_in(&id.namespace, &state.cluster);
     }
     let of_vm = state.vm_ports.range((id.clone(), Name::default())..).take_while(|(port, _)| port == id);
     let pods = of_vm.map(|(_, pod)| pod).chain([&id.name]);

@@ -79,7 +79,7 @@ fn race_03_a_port_that_comes_late_or_anew_gets_its_policies() {
         sim.add_port("shop/late", &[], None);
         assert_eq!(sim.groups_of("shop/late", "np_"), 0);
         sim.flush();
-        assert_eq!([sim.groups_of("shop/late", DENY), sim.groups_of("shop/late", "np_shop_in_")], [1, 1]);
+        assert_eq!([sim.groups_of("shop/late", DENY), sim.groups_of("shop/late", "_all_web_")], [1, 1]);
     }
     assert!(sim.complaints().is_empty());
 }

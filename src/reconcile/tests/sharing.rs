@@ -79,7 +79,7 @@ fn one_acl_serves_every_namespace_and_a_rule_joins_or_leaves_it_in_one_commit() 
         sim.change_and_deliver(namespace("blue", "a", logging));
         flush_with_no_gap(&mut sim, &["red", "green"]);
         assert_eq!((shared(&sim), sim.commits), (vec![expected], commits + 1));
-        assert_eq!(sim.groups_of("blue/db", "np_blue_in_"), 1);
+        assert_eq!(sim.groups_of("blue/db", "np_blue_in_"), 3 - expected);
     }
     assert!(sim.complaints().is_empty());
 }
@@ -87,7 +87,9 @@ fn one_acl_serves_every_namespace_and_a_rule_joins_or_leaves_it_in_one_commit() 
 #[test]
 fn a_namespace_that_always_fails_delays_none_that_shares_its_rule() {
     let mut sim = cluster(test_settings(), UNLIMITED);
-    sim.refuse_changes_to("np_blue_in_");
+    sim.change(policy("blue/own", json!({"podSelector": app("db"), "egress": [{}], "policyTypes": ["Egress"]})));
+    sim.converge();
+    sim.refuse_changes_to("np_blue_own_");
     for name in ["blue", "green"] {
         sim.create([pod(&format!("{name}/new"), "db", "")]);
     }
@@ -113,8 +115,8 @@ fn a_policy_with_no_port_here_costs_no_commit_and_its_first_pod_gets_all_its_gro
         let path = format!("{name}/api");
         sim.add_port(&path, &[], None);
         sim.flush();
-        let groups = ["ingress_deny", "ingress_essential", "_api_", "shared_ingress_all_admin"];
-        assert_eq!((groups.map(|group| sim.groups_of(&path, group)), sim.commits), ([1; 4], expected));
+        let groups = ["shared_ingress_deny", "shared_ingress_all_admin"];
+        assert_eq!((groups.map(|group| sim.groups_of(&path, group)), sim.commits), ([1; 2], expected));
     }
 }
 
@@ -165,6 +167,40 @@ fn a_start_up_in_many_commits_leaves_no_gap_as_sharing_begins_or_ends() {
         }
         assert!(sim.complaints().is_empty(), "{:?}", sim.complaints());
     }
+}
+
+#[test]
+fn a_first_start_in_many_commits_isolates_no_pod_before_its_own_rules_are_in() {
+    let mut sim = cluster(test_settings(), 1);
+    for name in NAMESPACES {
+        sim.change(policy(&format!("{name}/own"), json!({"podSelector": {}, "ingress": [{"ports": [{"port": 1}]}]})));
+    }
+    sim.converge();
+    sim.remove_our_rows();
+    restart(&mut sim);
+    while sim.receive() || sim.send() > 0 || sim.serve(Answer::Commit) {
+        for pod in NAMESPACES.map(|name| format!("{name}/db")) {
+            assert_eq!(sim.groups_of(&pod, "ingress_deny"), sim.groups_of(&pod, "_own_"), "{pod}");
+        }
+    }
+    assert_eq!(sim.groups_of("blue/db", "ingress_deny"), 1);
+}
+
+#[test]
+fn a_namespace_that_always_fails_is_still_reached_by_its_node_when_the_default_deny_becomes_shared() {
+    let mut sim = cluster(kube_ovn(), UNLIMITED);
+    let status = json!({"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]});
+    sim.create([object(Node, "n1", json!({"status": status})), node("n4")]);
+    sim.converge();
+    sim.refuse_changes_to("np_green_ingress_deny");
+    sim.change_and_deliver(gone(Node, "n4"));
+    for _ in 0..5 {
+        flush_with_no_gap(&mut sim, &NAMESPACES);
+        sim.wait_for_retry();
+    }
+    let groups = |pod| ["np_node_n1_", "shared_ingress_deny"].map(|group| sim.groups_of(pod, group));
+    assert_eq!([groups("red/db"), groups("green/db")], [[0, 1], [1, 0]]);
+    sim.converge();
 }
 
 #[test]
