@@ -141,7 +141,10 @@ fn locate<'a>(world: &'a World, target: &Target) -> anyhow::Result<Vec<Located<'
     let located = |endpoint, address| Located { endpoint, end: world.end(endpoint, address), is_sample: false };
     let (namespace, name) = match target {
         Target::Address(address) => {
-            let holder = endpoints.holders(Member::Address(*address)).min_by_key(|endpoint| endpoint.id.kind);
+            let holders = endpoints.holders(Member::Address(*address));
+            // Any number of host-network pods have their node's address, and it stands for them all.
+            let holders = holders.filter(|endpoint| endpoint.id.kind != EndpointKind::HostNetworkPod);
+            let holder = holders.min_by_key(|endpoint| endpoint.id.kind);
             return Ok(vec![located(holder, *address)]);
         }
         Target::Named { namespace, name } => (namespace, name.strip_prefix("pod/").unwrap_or(name)),

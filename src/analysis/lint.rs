@@ -70,8 +70,7 @@ fn unmatched(world: &World, policy: &Policy) -> Vec<String> {
             let mut destinations = Vec::from_iter((direction == Direction::Ingress).then_some(&policy.subject));
             for peer in &rule.peers {
                 let selection = if let Peer::Selected(selection) = peer { selection } else { &every_pod };
-                if matches!(peer, Peer::Selected(_)) && is_empty(&world.index.compiler().widen(policy.stage, selection))
-                {
+                if matches!(peer, Peer::Selected(_)) && is_empty(selection) {
                     found.push(format!("{direction}[{index}] has a selector that matches nothing: {selection}"));
                 }
                 destinations.extend((direction == Direction::Egress).then_some(selection));

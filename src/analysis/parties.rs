@@ -17,7 +17,7 @@ pub enum PartyKind {
     Pods,
     /// Nodes that a cluster policy names. They appear as destinations only.
     Nodes,
-    /// The nodes as ovn-kubernetes' host-network namespace stands for them.
+    /// Under ovn-kubernetes: host-network pods that a peer selects, and the nodes as its host-network namespace stands for them.
     Hosts,
     /// Addresses outside the cluster.
     Network,
@@ -89,7 +89,7 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
     let mut families = BTreeSet::new();
     let is_party = |id: &EndpointId| match id.kind {
         EndpointKind::Host => worlds.iter().any(|world| world.cluster().namespace(&id.namespace).is_some()),
-        endpoint_kind => matches!(endpoint_kind, EndpointKind::Pod | EndpointKind::Node),
+        endpoint_kind => matches!(endpoint_kind, EndpointKind::Pod | EndpointKind::HostNetworkPod | EndpointKind::Node),
     };
     for (id, endpoint) in endpoints.into_iter().filter(|(id, _)| is_party(id)) {
         let fingerprints: Vec<_> =
@@ -131,6 +131,7 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
             let (kind, name) = match (endpoint_kind, workload) {
                 (EndpointKind::Node, _) => (PartyKind::Nodes, format!("node {some}")),
                 (EndpointKind::Host, _) => (PartyKind::Hosts, format!("{namespace}/node {some}")),
+                (EndpointKind::HostNetworkPod, _) => (PartyKind::Hosts, format!("{namespace}/{some} (host network)")),
                 (_, None) => (PartyKind::Pods, format!("{namespace}/{some}")),
                 (_, Some(workload)) if is_split => (PartyKind::Pods, format!("{namespace}/{workload}: {some}")),
                 (_, Some(workload)) => (PartyKind::Pods, format!("{namespace}/{workload}")),

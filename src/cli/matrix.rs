@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::connection_line::ConnectionLine;
 use super::output::{bold, json, plain, print, warn};
 use super::source::{Snapshot, SourceOptions};
-use crate::analysis::{self, Party, World};
+use crate::analysis::{self, Party, PartyKind, World};
 use crate::compile::Form;
 use crate::index::Settings;
 use crate::kubernetes::fields::parse_selector;
@@ -70,9 +70,9 @@ impl Matrix {
         }
         let connections = matrix.allowed(&shown);
         let used: BTreeSet<_> = connections.iter().flat_map(|connection| [connection.from, connection.to]).collect();
-        // A node that nobody reaches is listed too, or it would seem part of the network around it.
+        // A node or host that nobody reaches is listed too, or it would seem part of the network around it.
         let is_listed = |(index, party): &(usize, &Party)| {
-            shown[*index] || used.contains(index) || party.kind == analysis::PartyKind::Nodes
+            shown[*index] || used.contains(index) || matches!(party.kind, PartyKind::Nodes | PartyKind::Hosts)
         };
         let parties = matrix.parties.iter().enumerate().filter(is_listed).collect();
         let answer = Answer { parties, connections: ConnectionLine::list(&connections, &matrix.parties) };
@@ -98,7 +98,7 @@ impl Answer<'_> {
         let quoted = |text: &str| plain(text).replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;");
         writeln!(out, "digraph connections {{\n  rankdir=LR;\n  node [shape=box];")?;
         for (index, party) in &self.parties {
-            let style = if party.kind == analysis::PartyKind::Pods { "" } else { ", style=dashed" };
+            let style = if party.kind == PartyKind::Pods { "" } else { ", style=dashed" };
             writeln!(out, "  n{index} [label=\"{}\"{style}];", quoted(&party.name))?;
         }
         for line in &self.connections {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::{Annotations, Cni, CniName, Hairpin, Priorities, RouterPortRole, RowKeys};
-use crate::objects::{Cluster, Id, Kind, Name, NodeNetwork, parse_addresses};
+use crate::objects::{Cluster, EndpointKind, Id, Kind, Name, NodeNetwork, parse_addresses};
 
 const IP_ADDRESS: &str = "ovn.kubernetes.io/ip_address";
 const VM_NAME: &str = "ovn.kubernetes.io/virtualmachine";
@@ -82,8 +82,8 @@ impl Cni for KubeOvn {
         None
     }
 
-    fn namespaces_stand_for_nodes(&self) -> bool {
-        false
+    fn peer_kind(&self, _has_pod_selector: bool) -> EndpointKind {
+        EndpointKind::Pod
     }
 
     fn priorities(&self) -> Priorities {

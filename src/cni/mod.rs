@@ -8,7 +8,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::objects::{Cluster, Id, Name, NodeNetwork};
+use crate::objects::{Cluster, EndpointKind, Id, Name, NodeNetwork};
 
 pub use annotations::Annotations;
 use kube_ovn::KubeOvn;
@@ -51,8 +51,8 @@ pub trait Cni: fmt::Debug + Send + Sync {
     /// The namespace that stands for the nodes, and the addresses that this node has in it.
     fn host_network(&self, cluster: &Cluster, node: &Name) -> Option<(Name, Vec<IpAddr>)>;
 
-    /// Whether a peer that takes whole namespaces also takes the nodes that one stands for.
-    fn namespaces_stand_for_nodes(&self) -> bool;
+    /// What a NetworkPolicy's peer chooses from, which can depend on whether it has a `podSelector`.
+    fn peer_kind(&self, has_pod_selector: bool) -> EndpointKind;
 
     fn priorities(&self) -> Priorities;
 

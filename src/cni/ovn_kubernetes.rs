@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::{Annotations, Cni, CniName, Hairpin, Priorities, RouterPortRole, RowKeys};
-use crate::objects::{Cluster, Id, Kind, Name, NodeNetwork, nth_address, parse_addresses};
+use crate::objects::{Cluster, EndpointKind, Id, Kind, Name, NodeNetwork, nth_address, parse_addresses};
 
 const POD_NETWORKS: &str = "k8s.ovn.org/pod-networks";
 const NODE_SUBNETS: &str = "k8s.ovn.org/node-subnets";
@@ -113,8 +113,9 @@ impl Cni for OvnKubernetes {
         Some((self.host_network_namespace.as_str().into(), [self.probe_addresses(cluster, node), router].concat()))
     }
 
-    fn namespaces_stand_for_nodes(&self) -> bool {
-        true
+    /// Even an empty `podSelector` takes host-network pods and leaves out the nodes.
+    fn peer_kind(&self, has_pod_selector: bool) -> EndpointKind {
+        if has_pod_selector { EndpointKind::HostNetworkPod } else { EndpointKind::Host }
     }
 
     /// Above its own policy rows at 1000 and 1001, and below multicast at 1011.

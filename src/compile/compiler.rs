@@ -115,13 +115,11 @@ impl Compiler {
                     acls.push(AclSpec { purpose, direction, stage: policy.stage, priority, action, log, when });
                     may_drop |= action == Action::Deny;
                 };
-                let traffic =
-                    self.rule(policy.stage, &policy.subject, direction, rule, Expr::ports(&rule.ports), by_number);
+                let traffic = self.rule(&policy.subject, direction, rule, Expr::ports(&rule.ports), by_number);
                 add(Purpose::Rule(index), rule.action, traffic);
                 // To miss a port that the budget has taken would fail open, so drop on all of that pod's ports.
                 if rule.action != Action::Allow && !rule.named_ports.is_empty() {
-                    let traffic =
-                        self.rule(policy.stage, &policy.subject, direction, rule, Expr::FALSE, Sink::OverBudget);
+                    let traffic = self.rule(&policy.subject, direction, rule, Expr::FALSE, Sink::OverBudget);
                     add(Purpose::OverBudget(index), Action::Deny, traffic);
                 }
             }
@@ -160,7 +158,7 @@ impl Compiler {
             Traffic::Rule(rule) => {
                 // Only a named port of an ingress rule looks at the subject, and such a rule is never shared.
                 let (subject, numbered) = (Selection::all(EndpointKind::Pod), Expr::ports(&rule.ports));
-                let traffic = self.rule(Stage::Namespace, &subject, direction, rule, numbered, by_number);
+                let traffic = self.rule(&subject, direction, rule, numbered, by_number);
                 vec![self.allow(Purpose::SharedRule, direction, in_group(direction, traffic))]
             }
         };
@@ -220,7 +218,6 @@ impl Compiler {
     /// The rule's peers, on the `numbered` ports and on whatever `sink` makes of its named ports.
     fn rule(
         &self,
-        stage: Stage,
         subject: &Selection,
         direction: Direction,
         rule: &Rule,
@@ -235,12 +232,15 @@ impl Compiler {
         } else {
             Expr::any(
                 rule.selections()
-                    .map(|selection| among(side, &self.widen(stage, selection), Sink::Addresses(None)))
+                    .map(|selection| among(side, selection, Sink::Addresses(None)))
                     .chain([blocks.clone()]),
             )
         };
         let named = |pods: &Selection| {
-            Expr::any(rule.named_ports.iter().map(|port| among(Side::Destination, pods, sink(port.clone()))))
+            // Only a pod on the pod network gives a name a number.
+            let kind = if pods.kind.includes_pods() { EndpointKind::Pod } else { pods.kind };
+            let pods = Selection { kind, ..pods.clone() };
+            Expr::any(rule.named_ports.iter().map(|port| among(Side::Destination, &pods, sink(port.clone()))))
         };
         if direction == Direction::Ingress {
             return Expr::all([peers, Expr::any([numbered, named(subject)])]);
@@ -253,15 +253,6 @@ impl Compiler {
             Expr::any(rule.selections().map(named).chain([Expr::all([blocks, every_pod])]))
         };
         Expr::any([Expr::all([peers, numbered]), named])
-    }
-
-    /// Under some CNIs, a NetworkPolicy peer that takes whole namespaces
-    /// also takes the nodes if the host-network namespace is among them.
-    pub fn widen(&self, stage: Stage, selection: &Selection) -> Selection {
-        let hosts = self.cni.namespaces_stand_for_nodes()
-            && stage == Stage::Namespace
-            && selection.labels.requirements().is_empty();
-        Selection { kind: if hosts { EndpointKind::Host } else { selection.kind }, ..selection.clone() }
     }
 
     /// Keeps an open connection cut once an ingress drop in `stage` has blocked it.

@@ -6,7 +6,7 @@ use super::SharedRule;
 use super::acl::AclSpec;
 use super::expr::{Expr, SetRef, Side};
 use crate::northbound::rows::{Pairs, RowId, key};
-use crate::objects::{Direction, EndpointKind, Id, Name, PolicyRef, PortRef, Selection};
+use crate::objects::{Direction, Id, Name, PolicyRef, PortRef, Selection};
 
 /// What is compiled as one, into at most one port group. Compiling one can make later ones stale.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,8 +52,7 @@ pub enum Sink {
 impl Feed {
     /// Whether it fills the address sets of every pod in the cluster.
     pub fn is_of_all_pods(&self) -> bool {
-        self.sink == Sink::Addresses(None)
-            && [EndpointKind::Pod, EndpointKind::Host].into_iter().any(|kind| self.selection.is_all(kind))
+        self.sink == Sink::Addresses(None) && self.selection.kind.includes_pods() && self.selection.is_all()
     }
 }
 

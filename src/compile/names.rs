@@ -78,7 +78,8 @@ impl Names {
 
     /// The name and `external_ids` of one of a selection's address sets.
     pub fn address_set(&self, selection: &Selection, port: Option<&PortRef>, variant: SetVariant) -> (RowId, Pairs) {
-        let selects = selection.to_string();
+        let more = if selection.kind == EndpointKind::HostNetworkPod { ", on the host network too" } else { "" };
+        let selects = format!("{selection}{more}");
         let port = port.map(|port| match variant.l4_port {
             Some(l4_port) => format!("{port}={l4_port}"),
             None => format!("{port}=over-budget"),
@@ -123,7 +124,7 @@ pub fn hashed_name(words: &[&str], identity: &[&str]) -> String {
 /// A few words for where a selection looks, and a few for its labels.
 pub fn gist_of_selection(selection: &Selection) -> [String; 2] {
     let scope = match selection.kind {
-        EndpointKind::Pod | EndpointKind::Host => gist(&selection.namespaces),
+        EndpointKind::Pod | EndpointKind::HostNetworkPod | EndpointKind::Host => gist(&selection.namespaces),
         EndpointKind::Node => "nodes".to_owned(),
         EndpointKind::Gateway | EndpointKind::NonPodPorts => "gateways".to_owned(),
     };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::objects::{Cluster, Id, Kind, NAMESPACE_LABEL, Name, Namespace, Object, Pod, Policy};
+use crate::objects::{Cluster, HostNetworkPod, Id, Kind, NAMESPACE_LABEL, Name, Namespace, Object, Pod, Policy};
 
 /// A workload: its namespace, and `kind/name`.
 type Workload = (Name, Name);
@@ -29,6 +29,11 @@ impl Manifests {
         for (id, object) in &self.objects {
             let object = match object {
                 Some(Object::Pod(pod)) => Some(placed(pod, cluster.pod(id))),
+                // A manifest has no status, so the pod keeps its node's addresses.
+                Some(Object::HostNetworkPod(pod)) if pod.addresses.is_empty() => {
+                    let addresses = cluster.host_network_pod(id).map(|old| old.addresses.clone()).unwrap_or_default();
+                    Some(Object::HostNetworkPod(Arc::new(HostNetworkPod { addresses, labels: pod.labels.clone() })))
+                }
                 // An edit does not cost a policy its place in the namespace's budget.
                 Some(Object::Policy(policy)) => {
                     let created = cluster.policy(id).map_or(policy.created, |old| old.created);

@@ -80,6 +80,10 @@ impl Endpoint {
                     ..endpoint(pod.labels.clone(), port.as_slice(), addresses)
                 }
             }
+            EndpointKind::HostNetworkPod => {
+                let pod = cluster.host_network_pod(&Id::new(Kind::Pod, id.namespace.clone(), id.name.clone()))?;
+                endpoint(pod.labels.clone(), &[], &pod.addresses)
+            }
             EndpointKind::Node => {
                 let node = cluster.node(&object(Kind::Node))?;
                 endpoint(node.labels.clone(), &[], &[&node.internal[..], &node.external].concat())

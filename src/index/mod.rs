@@ -106,10 +106,7 @@ impl Index {
                 let [old, new] = [old, new].map(|object| object?.as_namespace());
                 handlers::namespace::handle(id, old, new, state, membership, stale);
             }
-            Kind::Pod => {
-                let [old, new] = [old, new].map(|object| object?.as_pod().map(AsRef::as_ref));
-                handlers::pod::handle(id, old, new, state, stale);
-            }
+            Kind::Pod => handlers::pod::handle(id, old, new, state, stale),
             Kind::PodSwitchPort => handlers::pod::handle_port(id, old, new, state, stale),
             Kind::Node | Kind::NodeSwitchPort | Kind::RouterPort | Kind::Switch => {
                 handlers::node::handle(id, old, new, state, stale)

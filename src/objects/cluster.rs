@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Id, Kind, Name, Namespace, Node, Object, Pod, Policy, Port, Switch};
+use super::{HostNetworkPod, Id, Kind, Name, Namespace, Node, Object, Pod, Policy, Port, Switch};
 
 /// An object's new version, or its deletion.
 pub type Change = (Id, Option<Object>);
@@ -26,6 +26,7 @@ macro_rules! getter {
 impl Cluster {
     getter!(node, Node);
     getter!(pod, Pod);
+    getter!(host_network_pod, HostNetworkPod);
     getter!(policy, Policy);
     getter!(port, Port);
     getter!(switch, Switch);

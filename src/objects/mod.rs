@@ -36,4 +36,4 @@ pub use status::{CONDITION, Condition, Enforcement, Status};
 pub use cluster::{Change, Cluster};
 pub use id::{Created, Id, Kind, Name, PolicyKind, PolicyRef, Scope, Uid};
 pub use problem::{Problem, ProblemKind};
-pub use records::{Namespace, Node, NodeNetwork, Object, Pod, Port, Switch};
+pub use records::{HostNetworkPod, Namespace, Node, NodeNetwork, Object, Pod, Port, Switch};

@@ -16,7 +16,7 @@ pub struct Namespace {
     pub problems: Vec<Problem>,
 }
 
-/// A pod on the pod network that has not finished. No other pod has a record.
+/// A pod on the pod network that has not finished.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub uid: Uid,
@@ -35,6 +35,13 @@ pub struct Pod {
     /// `kind/name` of the controller that made the pod.
     pub workload: Option<Name>,
     pub running: bool,
+}
+
+/// No policy governs such a pod. It has a record only under a CNI that takes it as a peer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostNetworkPod {
+    pub labels: Labels,
+    pub addresses: Box<[IpAddr]>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -88,6 +95,7 @@ pub enum Object {
     Namespace(Arc<Namespace>),
     Node(Arc<Node>),
     Pod(Arc<Pod>),
+    HostNetworkPod(Arc<HostNetworkPod>),
     Policy(Arc<Policy>),
     Port(Arc<Port>),
     Switch(Arc<Switch>),

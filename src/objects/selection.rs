@@ -24,6 +24,8 @@ impl Network {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum EndpointKind {
     Pod,
+    /// A pod that has its node's addresses. A selection of this kind takes the other pods as well.
+    HostNetworkPod,
     /// A node's addresses on the pod network, standing in the host-network
     /// namespace. A selection of this kind takes pods as well.
     Host,
@@ -32,6 +34,15 @@ pub enum EndpointKind {
     Gateway,
     /// The ports of a pod switch that are not pods.
     NonPodPorts,
+}
+
+impl EndpointKind {
+    /// The kinds of selection that take the pods on the pod network.
+    pub const WITH_PODS: [Self; 3] = [Self::Pod, Self::HostNetworkPod, Self::Host];
+
+    pub fn includes_pods(self) -> bool {
+        Self::WITH_PODS.contains(&self)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,13 +63,13 @@ impl Selection {
     }
 
     pub fn includes_kind(&self, kind: EndpointKind, network: &Network) -> bool {
-        self.network == *network && (self.kind == kind || (self.kind, kind) == (EndpointKind::Host, EndpointKind::Pod))
+        self.network == *network && (self.kind == kind || (kind == EndpointKind::Pod && self.kind.includes_pods()))
     }
 
-    /// Whether it equals `Selection::all(kind)`.
-    pub fn is_all(&self, kind: EndpointKind) -> bool {
+    /// Whether it equals `Selection::all` of its kind.
+    pub fn is_all(&self) -> bool {
         let is_open = |selector: &Selector| selector.requirements().is_empty();
-        self.kind == kind && self.network == Network::DEFAULT && is_open(&self.namespaces) && is_open(&self.labels)
+        self.network == Network::DEFAULT && is_open(&self.namespaces) && is_open(&self.labels)
     }
 
     pub fn is_impossible(&self) -> bool {
@@ -70,7 +81,9 @@ impl fmt::Display for Selection {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { kind, network, namespaces, labels } = self;
         match kind {
-            EndpointKind::Pod => write!(f, "pods {{{labels}}} in namespaces {{{namespaces}}}"),
+            EndpointKind::Pod | EndpointKind::HostNetworkPod => {
+                write!(f, "pods {{{labels}}} in namespaces {{{namespaces}}}")
+            }
             EndpointKind::Host => write!(f, "everything in namespaces {{{namespaces}}}"),
             EndpointKind::Node => write!(f, "nodes {{{labels}}}"),
             EndpointKind::Gateway => f.write_str("gateways"),

@@ -52,9 +52,8 @@ pub fn object_under(cni: CniName, kind: Kind, path: &str, mut body: Value) -> Ch
     (id, kinds::describe(kind).unwrap().decode(body.to_string().as_bytes(), &*cni.bare()).unwrap().object)
 }
 
-pub fn uid(object: &Object) -> String {
-    let Object::Pod(pod) = object else { panic!("not a pod") };
-    pod.uid.to_string()
+pub fn uid(object: &Object) -> Option<String> {
+    Some(object.as_pod()?.uid.to_string())
 }
 
 pub fn namespace(name: &str, team: &str, logging: &str) -> Change {

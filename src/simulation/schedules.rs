@@ -157,6 +157,7 @@ impl Schedule {
                 body["metadata"]["creationTimestamp"] = self.pick(&TIMES).into();
                 body["metadata"]["deletionTimestamp"] = self.pick(&[None, None, Some(TIMES[1])]).into();
                 body["spec"]["nodeName"] = node.into();
+                body["spec"]["hostNetwork"] = (self.rng.u8(..12) == 0).into();
                 let annotated = self.pick(&ADDRESSES);
                 body["metadata"]["annotations"] = json!({
                     "k8s.ovn.org/pod-networks": json!({"default": {"ip_address": annotated}}).to_string(),
@@ -166,8 +167,12 @@ impl Schedule {
             }
             20 => return self.sim.remove_port(&path),
             21..26 => {
-                let pod =
-                    self.sim.api.get(&super::objects::id(Kind::Pod, &path)).filter(|_| self.rng.u8(..4) == 0).map(uid);
+                let pod = self
+                    .sim
+                    .api
+                    .get(&super::objects::id(Kind::Pod, &path))
+                    .filter(|_| self.rng.u8(..4) == 0)
+                    .and_then(uid);
                 return self.sim.add_port(&path, &addresses, pod.as_deref());
             }
             26..29 => gone(NETWORK_POLICY, &path),

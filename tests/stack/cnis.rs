@@ -239,11 +239,14 @@ fn beside_ovn_kubernetes_own_rows_our_verdict_counts() {
     let annotations =
         json!({"k8s.ovn.org/node-subnets": r#"{"default": ["10.129.0.0/24"]}"#, "k8s.ovn.org/node-id": "7"});
     let from_hosts = json!({"podSelector": app("db"), "ingress": [{"from": [{"namespaceSelector": {"matchLabels": {"ingress": "host"}}}], "ports": [{"port": 443}]}]});
+    let from_all_pods = json!({"from": [{"namespaceSelector": {}, "podSelector": {}}], "ports": [{"port": 82}]});
     for object in [
         &remote,
         &with(node("n3", &["192.0.2.3"]), "/metadata/annotations", annotations),
         &allow("shop/in", "web", "db", 80),
         &policy("shop/hosts", from_hosts),
+        &policy("shop/all", json!({"podSelector": app("db"), "ingress": [from_all_pods]})),
+        &with(pod("shop/agent", "web", 0x10_0003), "/spec/hostNetwork", true.into()),
     ] {
         stack.api.apply(object);
     }
@@ -260,6 +263,12 @@ fn beside_ovn_kubernetes_own_rows_our_verdict_counts() {
         ("100.64.0.7", 443, true),
         ("10.128.0.6", 443, true),
         ("10.129.0.2", 80, false),
+        // A `podSelector`, even an empty one, takes host-network pods by their labels, and takes no node.
+        ("10.129.0.2", 82, false),
+        ("100.64.0.7", 82, false),
+        ("10.144.0.3", 82, true),
+        ("10.144.0.3", 80, true),
+        ("10.144.0.3", 443, false),
         ("169.254.0.5", 1, true),
         ("169.254.169.5", 1, false),
     ];

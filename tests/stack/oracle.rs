@@ -17,6 +17,8 @@ const ROUNDS: u64 = 12;
 const PROBES_PER_ROUND: usize = 420;
 /// This pod has no port, as a pod of another node has none in a per-node database.
 const REMOTE: &str = "p3";
+/// It has host 17 of the pod network.
+const HOST_NETWORK_POD: &str = "p1";
 
 on_both_versions!(ovn_agrees_with_kubernetes_and_with_the_commands);
 
@@ -184,6 +186,7 @@ fn services(answer: &Value, list: &str, ends: [&Probed; 2], probe: &Probe) -> BT
                 match (pod, party["kind"].as_str().unwrap()) {
                     (Some(pod), kind) => kind == "pods" && member == text(pod, "name"),
                     (None, "nodes") => end.port == format!("k8s-{member}"),
+                    (None, "hosts") => member == HOST_NETWORK_POD && ips(17).contains(&end.ip),
                     (None, kind) => {
                         kind == "network"
                             && member.parse::<ipnet::IpNet>().unwrap().contains(&end.ip.parse::<IpAddr>().unwrap())

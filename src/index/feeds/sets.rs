@@ -21,7 +21,7 @@ impl Feeds {
             return;
         }
         let old = std::mem::replace(&mut self.subnets, subnets);
-        for kind in [EndpointKind::Pod, EndpointKind::Host] {
+        for kind in EndpointKind::WITH_PODS {
             let feed = Feed { selection: Selection::all(kind), sink: Sink::Addresses(None) };
             let Some(&slot) = self.slots.get(&feed) else { continue };
             for address in context.endpoints.select(&feed.selection).flat_map(Endpoint::addresses) {

@@ -3,11 +3,15 @@
 use super::announce;
 use crate::index::endpoint::EndpointId;
 use crate::index::state::{Stale, State};
-use crate::objects::{Id, Kind, Name, Object, Pod};
+use crate::objects::{EndpointKind, Id, Kind, Name, Object, Pod};
 
-pub fn handle(id: &Id, old: Option<&Pod>, new: Option<&Pod>, state: &mut State, stale: &mut Stale) {
+pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &mut State, stale: &mut Stale) {
     let _span = tracing::debug_span!("pod", object = %id).entered();
     announce(old, new);
+    if old.into_iter().chain(new).any(|object| matches!(object, Object::HostNetworkPod(_))) {
+        stale.endpoints.push(EndpointId { kind: EndpointKind::HostNetworkPod, ..EndpointId::pod(id) });
+    }
+    let [old, new] = [old, new].map(|object| object?.as_pod().map(AsRef::as_ref));
     let vm_port =
         |pod: &Pod| Some((Id::new(Kind::PodSwitchPort, id.namespace.clone(), pod.vm_name.clone()?), id.name.clone()));
     if let Some(port) = old.and_then(vm_port) {

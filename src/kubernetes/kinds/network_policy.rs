@@ -78,14 +78,14 @@ struct PortSpec {
 }
 
 impl Resource for NetworkPolicy {
-    fn convert(self, _cni: &dyn Cni) -> Converted {
+    fn convert(self, cni: &dyn Cni) -> Converted {
         let Self { metadata, spec: checked } = self;
         let (spec, mut problems) = (&checked.known, Problems::default());
         let home = Selector::namespace(&metadata.namespace);
         let unknown_outside_rules = checked.unknown_outside_rules();
         problems.add_unknown_fields(&unknown_outside_rules, "the policy allows nothing");
         let mut convert = |field: String, peers_key, peers, ports| {
-            let rule = rule(&field, peers_key, peers, ports, &home, &mut problems);
+            let rule = rule(&field, peers_key, peers, ports, &home, cni, &mut problems);
             let unknown = checked.unknown_in(&field);
             problems.add_unknown_fields(unknown, "the rule allows nothing");
             if unknown.is_empty() && unknown_outside_rules.is_empty() {
@@ -141,12 +141,13 @@ fn rule(
     peers: &[PeerSpec],
     ports: &[PortSpec],
     home: &Selector,
+    cni: &dyn Cni,
     problems: &mut Problems,
 ) -> Rule {
     let peers = match peers {
         [] => [Peer::Any].into(),
         peers => indexed(&format!("{field}.{peers_key}"), peers)
-            .filter_map(|(field, peer)| peer.convert(&field, home, problems))
+            .filter_map(|(field, peer)| peer.convert(&field, home, cni, problems))
             .collect(),
     };
     let (ports, named_ports) = match ports {
@@ -159,7 +160,7 @@ fn rule(
 }
 
 impl PeerSpec {
-    fn convert(&self, field: &str, home: &Selector, problems: &mut Problems) -> Option<Peer> {
+    fn convert(&self, field: &str, home: &Selector, cni: &dyn Cni, problems: &mut Problems) -> Option<Peer> {
         match (&self.ip_block, self.pod_selector.is_some() || self.namespace_selector.is_some()) {
             (Some(block), false) => block.convert(&format!("{field}.ipBlock"), problems).map(Peer::Block),
             (Some(_), true) => problems.invalid(field, "an ipBlock cannot share a peer with a selector"),
@@ -172,7 +173,8 @@ impl PeerSpec {
                 };
                 let namespaces = convert(&self.namespace_selector, "namespaceSelector", home.clone());
                 let pods = convert(&self.pod_selector, "podSelector", Selector::default());
-                Some(Peer::Selected(Selection::pods(namespaces?, pods?)))
+                let kind = cni.peer_kind(self.pod_selector.is_some());
+                Some(Peer::Selected(Selection { kind, ..Selection::pods(namespaces?, pods?) }))
             }
         }
     }

@@ -9,7 +9,7 @@ use smol_str::format_smolstr;
 use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
 use crate::cni::Cni;
 use crate::kubernetes::fields::Metadata;
-use crate::objects::{self, Family, Kind, L4Port, Name, NamedPort, Object, Protocol, parse_addresses};
+use crate::objects::{self, EndpointKind, Family, Kind, L4Port, Name, NamedPort, Object, Protocol, parse_addresses};
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     kind: Kind::Pod,
@@ -73,10 +73,15 @@ impl Resource for Pod {
     fn convert(self, cni: &dyn Cni) -> Converted {
         let Self { mut metadata, spec, status } = self;
         // A finished pod no longer owns the address that its status still shows.
-        if spec.host_network || matches!(status.phase.as_str(), "Succeeded" | "Failed") {
+        if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
             return (metadata, None);
         }
         let mut own = parse_addresses(status.ips.iter().map(|entry| &entry.ip).chain([&status.ip]).map(Name::as_str));
+        if spec.host_network {
+            let is_peer = cni.peer_kind(true) == EndpointKind::HostNetworkPod;
+            let pod = objects::HostNetworkPod { labels: std::mem::take(&mut metadata.labels).into(), addresses: own };
+            return (metadata, is_peer.then(|| Object::HostNetworkPod(Arc::new(pod))));
+        }
         // Before a pod has a node, the annotation is only its author's wish.
         let annotated = own.is_empty() && !spec.node_name.is_empty();
         if annotated {

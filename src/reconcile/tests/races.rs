@@ -301,13 +301,13 @@ fn race_14_a_reused_address_or_name_belongs_to_the_new_pod() {
 
     // The port of a pod that is gone is not the port of the next pod of that name.
     let (first, second) = (pod("shop/again", "web", "10.0.0.7"), pod("shop/again", "db", "10.0.0.8"));
-    sim.add_port("shop/again", &["10.0.0.7"], Some(&uid(first.1.as_ref().unwrap())));
+    sim.add_port("shop/again", &["10.0.0.7"], uid(first.1.as_ref().unwrap()).as_deref());
     for (change, expected) in [(first, true), (second.clone(), false)] {
         sim.change(change);
         sim.converge();
         assert_eq!((sim.has_address("10.0.0.7"), sim.groups_of("shop/again", "np_")), (expected, 0));
     }
-    sim.add_port("shop/again", &["10.0.0.8"], Some(&uid(second.1.as_ref().unwrap())));
+    sim.add_port("shop/again", &["10.0.0.8"], uid(second.1.as_ref().unwrap()).as_deref());
     sim.converge();
     assert_eq!(sim.groups_of("shop/again", DENY), 1);
 }

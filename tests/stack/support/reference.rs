@@ -124,9 +124,7 @@ impl Reference<'_> {
     }
 
     fn pod(&self, address: IpAddr) -> Option<&Value> {
-        self.0.iter().find(|pod| {
-            is_networked(pod) && list(&pod["status"]["podIPs"]).iter().any(|entry| entry["ip"] == address.to_string())
-        })
+        self.0.iter().find(|pod| is_networked(pod) && has_pod_address(pod, address))
     }
 
     fn namespace_labels(&self, pod: &Value) -> Value {
@@ -142,7 +140,11 @@ impl Reference<'_> {
             return in_cidr(&block["cidr"], address)
                 && !list(&block["except"]).iter().any(|hole| in_cidr(hole, address));
         }
-        self.pod(address).is_some_and(|pod| {
+        // Under ovn-kubernetes, a NetworkPolicy's peer with a `podSelector` takes host-network pods too.
+        let takes_host_network = !home.is_empty() && peer.get("podSelector").is_some();
+        let is_on_host_network = |pod: &&Value| pod["spec"]["hostNetwork"] == true && has_pod_address(pod, address);
+        let on_host_network = self.0.iter().filter(is_on_host_network).filter(|_| takes_host_network);
+        self.pod(address).into_iter().chain(on_host_network).any(|pod| {
             let in_namespace = peer
                 .get("namespaceSelector")
                 .map_or(text(pod, "namespace") == home, |selector| selects(selector, &self.namespace_labels(pod)));
@@ -207,6 +209,10 @@ impl Reference<'_> {
             })
         })
     }
+}
+
+fn has_pod_address(pod: &Value, address: IpAddr) -> bool {
+    list(&pod["status"]["podIPs"]).iter().any(|entry| entry["ip"] == address.to_string())
 }
 
 fn has_address(node: &Value, address: IpAddr) -> bool {
