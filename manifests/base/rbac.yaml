@@ -20,6 +20,14 @@ rules:
   - apiGroups: [policy.networking.k8s.io]
     resources: [adminnetworkpolicies/status, baselineadminnetworkpolicies/status, clusternetworkpolicies/status]
     verbs: [patch]
+  # Under ovn-kubernetes, for its user-defined networks.
+  - apiGroups: [k8s.cni.cncf.io]
+    resources: [network-attachment-definitions]
+    verbs: [list, watch]
+  # Under Kube-OVN, for strict admission.
+  - apiGroups: [kubeovn.io]
+    resources: [vips]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -1,55 +1,32 @@
 //! The verdict on one connection, and the reasons for it.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::str::FromStr;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::Context;
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::evaluate::matching;
+use super::locate::{Located, Target, locate};
 use super::summarise;
-use super::world::{ASSUMPTION, End, World, is_placeholder};
+use super::world::{ASSUMPTION, World, is_placeholder};
 use crate::compile::{Purpose, SharedRule, split};
-use crate::index::{Endpoint, EndpointId};
+use crate::index::Endpoint;
 use crate::northbound::rows::{Acl, Member, RowId};
 use crate::objects::{
-    Action, Direction, EndpointKind, Family, Id, Kind, L4Port, Labels, LogLevels, Name, Peer, Policy, Protocol, Rule,
+    Action, Direction, EndpointKind, Family, Id, L4Port, Labels, LogLevels, Network, Peer, Policy, Protocol, Rule,
     Selector, Stage,
 };
 
 /// How many of the rules that missed are shown.
 const NEAREST: usize = 5;
 
-#[derive(Clone, Debug)]
-pub enum Target {
-    /// A pod's name, a workload's, or `kind/name`.
-    Named {
-        namespace: Name,
-        name: Name,
-    },
-    Address(IpAddr),
-}
-
-impl FromStr for Target {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let named = text
-            .split_once('/')
-            .filter(|(namespace, name)| crate::objects::is_dns_label(namespace) && !name.is_empty());
-        let named = named.map(|(namespace, name)| Self::Named { namespace: namespace.into(), name: name.into() });
-        let address = text.parse().ok().map(|address: IpAddr| Self::Address(address.to_canonical()));
-        address.or(named).ok_or("expected NAMESPACE/POD, NAMESPACE/WORKLOAD or an IP address")
-    }
-}
-
 pub struct Query {
     pub from: Target,
     pub to: Target,
     pub l4_port: L4Port,
     pub family: Option<Family>,
+    pub network: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -69,6 +46,9 @@ pub struct Place {
     pub pod: Option<String>,
     /// `None` for a pod that has none yet.
     pub address: Option<IpAddr>,
+    /// The pod's network, unless it is the default one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<String>,
     #[serde(skip)]
     pub port: Option<Uuid>,
 }
@@ -110,17 +90,8 @@ pub struct Miss {
     pub detail: String,
 }
 
-#[derive(Clone, Copy)]
-struct Located<'a> {
-    endpoint: Option<&'a Endpoint>,
-    end: End<'a>,
-    /// Whether the pod is one replica, standing for its workload.
-    is_sample: bool,
-}
-
 pub fn explain(world: &World, query: &Query) -> anyhow::Result<Explanation> {
-    let [from, to] = [&query.from, &query.to].map(|target| locate(world, target));
-    let (from, to) = (from?, to?);
+    let [from, to] = locate(world, [&query.from, &query.to], query.network.as_deref())?;
     let of_family =
         |ends: &[Located<'_>], family| ends.iter().position(|located| Family::of(located.end.address) == family);
     let families = Family::BOTH.into_iter().filter(|family| query.family.is_none_or(|asked| asked == *family));
@@ -133,50 +104,6 @@ pub fn explain(world: &World, query: &Query) -> anyhow::Result<Explanation> {
         explanation.notes.push("Over IPv6 the verdict is the opposite; see it with --ipv6.".to_owned());
     }
     Ok(explanation)
-}
-
-/// The target once for each of its addresses.
-fn locate<'a>(world: &'a World, target: &Target) -> anyhow::Result<Vec<Located<'a>>> {
-    let endpoints = world.index.endpoints();
-    let located = |endpoint, address| Located { endpoint, end: world.end(endpoint, address), is_sample: false };
-    let (namespace, name) = match target {
-        Target::Address(address) => {
-            let holders = endpoints.holders(Member::Address(*address));
-            // Any number of host-network pods have their node's address, and it stands for them all.
-            let holders = holders.filter(|endpoint| endpoint.id.kind != EndpointKind::HostNetworkPod);
-            let holder = holders.min_by_key(|endpoint| endpoint.id.kind);
-            return Ok(vec![located(holder, *address)]);
-        }
-        Target::Named { namespace, name } => (namespace, name.strip_prefix("pod/").unwrap_or(name)),
-    };
-    let has_short_name = |workload: &str| workload.split_once('/').is_some_and(|(_, short)| short == name);
-    let mut workloads = BTreeMap::new();
-    for (id, pod) in world.cluster().pods_in(namespace) {
-        if let Some(workload) = pod.workload.as_deref()
-            && (workload.eq_ignore_ascii_case(name) || has_short_name(workload))
-        {
-            workloads.entry(workload).or_insert(id);
-        }
-    }
-    ensure!(
-        workloads.len() < 2,
-        "several workloads have this name; give one of {}",
-        workloads
-            .keys()
-            .map(|workload| format!("{namespace}/{}", workload.escape_debug()))
-            .collect::<Vec<_>>()
-            .join(", ")
-    );
-    let exact = endpoints.get(&EndpointId::pod(&Id::new(Kind::Pod, namespace.clone(), name)));
-    let Some(pod) = exact.or_else(|| endpoints.get(&EndpointId::pod(workloads.values().next()?))) else {
-        bail!(
-            "there is no pod or workload {namespace}/{} on the pod network; for a host-network pod, give its node's address",
-            name.escape_debug()
-        );
-    };
-    let is_sample =
-        exact.is_none() || pod.pod.as_ref().and_then(|pod| pod.workload.as_deref()).is_some_and(has_short_name);
-    Ok(pod.addresses().map(|address| Located { is_sample, ..located(Some(pod), address) }).collect())
 }
 
 struct Packet<'a> {
@@ -193,6 +120,7 @@ impl Packet<'_> {
                 .filter(|endpoint| endpoint.pod.is_some())
                 .map(|pod| format!("{}/{}", pod.id.namespace, pod.id.name)),
             address: (!end.assumed).then_some(end.address),
+            network: endpoint.and_then(|endpoint| endpoint.id.network.name()).map(str::to_owned),
             port: endpoint.and_then(|endpoint| endpoint.ports().next()),
         };
         let (from, to) = (place(self.from), place(self.to));
@@ -228,12 +156,24 @@ impl Packet<'_> {
             )
         }));
         notes.extend(self.shortfalls());
+        let is_of_an_end =
+            |namespace| [self.from, self.to].iter().flat_map(|it| it.endpoint).any(|it| it.id.namespace == namespace);
+        notes.extend(
+            self.world
+                .unknown_networks()
+                .filter(|(namespace, _)| is_of_an_end(namespace.as_str()))
+                .map(|(_, note)| note),
+        );
+        let separated = self.from.address_space().zip(self.to.address_space()).filter(|(from, to)| from != to);
+        notes.extend(separated.map(|(from, to)| {
+            format!("The pods are on the separate networks {from} and {to}. No policy can connect them.")
+        }));
         if self.from.endpoint.is_some_and(|from| from.id.kind == EndpointKind::Node) {
             notes.extend(self.world.index.settings().cni.note_on_node_address().map(str::to_owned));
         }
         let [ingress, egress] = Direction::BOTH.map(|direction| {
-            if to_itself {
-                Outcome { allowed: true, steps: Vec::new(), isolated_by: Vec::new(), nearest: Vec::new() }
+            if to_itself || separated.is_some() {
+                Outcome { allowed: to_itself, steps: Vec::new(), isolated_by: Vec::new(), nearest: Vec::new() }
             } else {
                 self.outcome(direction)
             }
@@ -254,8 +194,10 @@ impl Packet<'_> {
     fn lost_addresses(&self, pod: &Endpoint) -> Vec<String> {
         let path = |pod: &Endpoint| format!("{}/{}", pod.id.namespace, pod.id.name);
         let note = |address: &IpAddr| {
-            let owner =
-                self.world.index.endpoints().holders(Member::Address(*address)).find(|owner| owner.pod.is_some());
+            let is_rival = |owner: &&Endpoint| {
+                owner.pod.is_some() && owner.id.network.address_space() == pod.id.network.address_space()
+            };
+            let owner = self.world.index.endpoints().holders(Member::Address(*address)).find(is_rival);
             let owner = owner.map_or_else(|| "a node or another port".to_owned(), path);
             format!(
                 "{} names the address {address}, but {owner} owns it, so no rule takes it for this pod's.",
@@ -263,7 +205,8 @@ impl Packet<'_> {
             )
         };
         // A pod that has lost all its addresses has been given a placeholder in their stead.
-        let record = pod.pod.as_ref().filter(|_| pod.addresses().any(is_placeholder));
+        let record =
+            pod.pod.as_ref().filter(|_| pod.id.network == Network::DEFAULT && pod.addresses().any(is_placeholder));
         record.map_or(&pod.lost[..], |record| &record.addresses).iter().map(note).collect()
     }
 
@@ -273,10 +216,9 @@ impl Packet<'_> {
         let ends = [(self.from, Direction::Egress), (self.to, Direction::Ingress)];
         let bears_on_it = |id: &Id| match index.cluster().policy(id) {
             Some(policy) => ends.iter().any(|(end, direction)| {
-                policy.governs(*direction)
-                    && end.endpoint.is_some_and(|pod| index.endpoints().selects(&index.subject_of(policy), pod))
+                policy.governs(*direction) && end.endpoint.is_some_and(|pod| index.policy_for(policy, pod).is_some())
             }),
-            None => self.to.endpoint.is_some_and(|pod| pod.id == EndpointId::pod(id)),
+            None => self.to.endpoint.is_some_and(|pod| pod.id.pod_id() == *id),
         };
         summarise(index.shortfalls().filter(|(id, _)| bears_on_it(id)))
     }
@@ -337,9 +279,7 @@ impl Packet<'_> {
         let denied_in = steps.last().filter(|step| step.action == Some(Action::Deny)).map(|step| step.tier);
         let governs = |policy: &Policy| {
             policy.governs(direction)
-                && subject
-                    .endpoint
-                    .is_some_and(|pod| world.index.endpoints().selects(&world.index.subject_of(policy), pod))
+                && subject.endpoint.is_some_and(|pod| world.index.policy_for(policy, pod).is_some())
         };
         let isolating: Vec<_> = world
             .cluster()
@@ -370,11 +310,12 @@ impl Packet<'_> {
     fn origin(&self, shared: &SharedRule, pod: &Endpoint) -> Option<(Id, usize)> {
         let index = &self.world.index;
         let shares_it = |policy: &Policy| {
-            let group = self.world.group(&index.compiler().names.policy_group(&policy.source).name);
-            index.endpoints().selects(&policy.subject, pod) && group.is_some_and(|group| group.shares(shared))
+            let group = self.world.group(&index.compiler().names.policy_group(&policy.source, &Network::DEFAULT).name);
+            group.is_some_and(|group| group.shares(shared))
         };
-        let (id, policy) = index.cluster().policies_in(&pod.id.namespace).find(|(_, policy)| shares_it(policy))?;
-        let part = split(policy, LogLevels::default()).into_iter().find(|part| part.shared == *shared)?;
+        let mut policies = index.cluster().policies_in(&pod.id.namespace).filter(|(_, policy)| shares_it(policy));
+        let (id, policy) = policies.find_map(|(id, policy)| Some((id, index.policy_for(policy, pod)?)))?;
+        let part = split(&policy, LogLevels::default()).into_iter().find(|part| part.shared == *shared)?;
         Some((id.clone(), part.index))
     }
 
@@ -399,6 +340,12 @@ impl Packet<'_> {
             }
             (Peer::Selected(_), None) => {
                 vec![Miss { on: "address", detail: format!("wants pods, and {address} is not a pod's") }]
+            }
+            (Peer::Selected(selection), Some(pod))
+                if !pod.id.network.is_separate() && !selection.networks.contains(&pod.id.network) =>
+            {
+                let detail = format!("wants pods{}, and this address is on {}", selection.networks, pod.id.network);
+                vec![Miss { on: "address", detail }]
             }
             (Peer::Selected(selection), Some(pod)) => {
                 let namespace = &pod.id.namespace;

@@ -8,7 +8,7 @@ use super::world::{ASSUMPTION, World, is_placeholder};
 use crate::index::{Endpoint, EndpointId};
 use crate::objects::{
     Cluster, Direction, EndpointKind, Family, Id, Kind, L4Port, Labels, NAMESPACE_LABEL, Name, NamedPort, Namespace,
-    Object, Peer, Pod, Policy, Protocol, Selection,
+    Network, Object, Peer, Pod, Policy, Protocol, Selection,
 };
 
 const DNS: L4Port = L4Port { protocol: Protocol::Udp, port: 53 };
@@ -117,7 +117,13 @@ fn with_dns(cluster: &Cluster) -> Option<Cluster> {
 
 /// Whether each pod's egress rules let it reach a DNS pod.
 fn resolvers(world: &World) -> rustc_hash::FxHashMap<&EndpointId, bool> {
-    let pods = || world.index.endpoints().iter().filter(|endpoint| endpoint.pod.is_some());
+    let pods = || {
+        world
+            .index
+            .endpoints()
+            .iter()
+            .filter(|endpoint| endpoint.pod.is_some() && endpoint.id.network == Network::DEFAULT)
+    };
     let ends = |pod: &Endpoint| pod.addresses().map(|address| world.end(Some(pod), address)).collect::<Vec<_>>();
     let servers: Vec<_> = pods().filter(|pod| is_dns(&pod.id.namespace, &pod.labels)).flat_map(ends).collect();
     let resolves = |pod: &Endpoint| {

@@ -56,7 +56,7 @@ impl Matrix {
         let few: Vec<_> = every.iter().copied().filter(|index| shown[*index]).collect();
         for (from, source) in self.parties.iter().enumerate().filter(|(_, party)| party.kind != PartyKind::Nodes) {
             for &to in if shown[from] { &every } else { &few } {
-                if from == to && !source.replicated {
+                if (from == to && !source.replicated) || source.is_separated_from(&self.parties[to]) {
                     continue;
                 }
                 let ports = Family::BOTH.map(|family| {

@@ -4,12 +4,14 @@
 mod evaluate;
 mod explain;
 mod lint;
+mod locate;
 mod matrix;
 mod parties;
 mod world;
 
-pub use explain::{Explanation, Outcome, Place, Query, Target, explain};
+pub use explain::{Explanation, Outcome, Place, Query, explain};
 pub use lint::lint;
+pub use locate::Target;
 pub use matrix::{Connection, Matrix};
 pub use parties::{Party, PartyKind};
 pub use world::{World, is_placeholder};

@@ -29,6 +29,9 @@ pub struct Party {
     pub kind: PartyKind,
     #[serde(skip_serializing_if = "Name::is_empty")]
     pub namespace: Name,
+    /// That of pods, unless it is the default network.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    network: Option<String>,
     /// Pods, nodes or CIDRs.
     pub members: Vec<Name>,
     #[serde(skip)]
@@ -56,17 +59,26 @@ impl Party {
                 masked_sets: &[],
             }),
             Sample::Endpoint(id) => {
-                let endpoint = world.index.endpoints().get(id)?;
+                let endpoint = world.usable_endpoint(id)?;
                 Some(world.end(Some(endpoint), endpoint.addresses().find(|address| Family::of(*address) == family)?))
             }
         }
     }
 
+    /// Whether no packet can pass between the two, whatever the policies say.
+    pub(super) fn is_separated_from(&self, other: &Self) -> bool {
+        self.address_space().zip(other.address_space()).is_some_and(|(ours, theirs)| ours != theirs)
+    }
+
+    /// `None` for what lies outside the pod networks, and so can be reached from each.
+    fn address_space(&self) -> Option<&Network> {
+        let Sample::Endpoint(id) = &self.sample else { return None };
+        matches!(id.kind, EndpointKind::Pod | EndpointKind::Host).then(|| id.network.address_space())
+    }
+
     /// Whether it is pods of one of these namespaces, if any are given, and some match the selector.
     pub fn is_in(&self, world: &World, namespaces: &[String], selector: &Selector) -> bool {
-        let pod = |name: &Name| {
-            world.index.endpoints().get(&EndpointId::pod(&Id::new(Kind::Pod, self.namespace.clone(), name.clone())))
-        };
+        let pod = |name: &Name| world.cluster().pod(&Id::new(Kind::Pod, self.namespace.clone(), name.clone()));
         self.kind == PartyKind::Pods
             && (namespaces.is_empty() || namespaces.iter().any(|namespace| self.namespace == namespace))
             && self.members.iter().filter_map(pod).any(|pod| selector.matches(&pod.labels))
@@ -93,13 +105,16 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
     };
     for (id, endpoint) in endpoints.into_iter().filter(|(id, _)| is_party(id)) {
         let fingerprints: Vec<_> =
-            worlds.iter().map(|world| Some(fingerprint(world, world.index.endpoints().get(id)?, &cidrs))).collect();
+            worlds.iter().map(|world| Some(fingerprint(world, world.usable_endpoint(id)?, &cidrs))).collect();
+        if fingerprints.iter().all(Option::is_none) {
+            continue;
+        }
         let is_named =
             fingerprints.iter().flatten().flat_map(|fingerprint| &fingerprint.1).any(|(_, sets, _)| !sets.is_empty());
         let Some(pod) = &endpoint.pod else {
             if is_named {
                 classes
-                    .entry((id.kind, &id.namespace, None, Vec::new()))
+                    .entry((id.kind, &id.network, &id.namespace, None, Vec::new()))
                     .or_default()
                     .entry(fingerprints)
                     .or_default()
@@ -111,7 +126,7 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
         // Pods that nothing owns count as one workload if their labels are the same.
         let labels = endpoint.labels.iter().filter(|_| pod.workload.is_none()).collect();
         classes
-            .entry((id.kind, &id.namespace, pod.workload.as_ref(), labels))
+            .entry((id.kind, &id.network, &id.namespace, pod.workload.as_ref(), labels))
             .or_default()
             .entry(fingerprints)
             .or_default()
@@ -119,7 +134,7 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
     }
 
     let mut parties = Vec::new();
-    for ((endpoint_kind, namespace, workload, _), groups) in classes {
+    for ((endpoint_kind, network, namespace, workload, _), groups) in classes {
         let is_split = groups.len() > 1;
         for members in groups.into_values() {
             let members: Vec<Name> = members.into_iter().cloned().collect();
@@ -138,12 +153,14 @@ pub fn parties(worlds: &[&World]) -> Vec<Party> {
             };
             let sample = Sample::Endpoint(EndpointId {
                 kind: endpoint_kind,
-                network: Network::DEFAULT,
+                network: network.clone(),
                 namespace: namespace.clone(),
                 name: members[0].clone(),
             });
             let replicated = members.len() > 1 || (workload.is_some() && !is_split);
-            parties.push(Party { name, kind, namespace: namespace.clone(), members, sample, replicated });
+            let network = network.name().map(str::to_owned);
+            let name = network.iter().fold(name, |name, network| format!("{name} on {network}"));
+            parties.push(Party { name, kind, namespace: namespace.clone(), network, members, sample, replicated });
         }
     }
     parties.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
@@ -180,7 +197,15 @@ fn networks(mut cidrs: BTreeSet<IpNet>, families: &BTreeSet<Family>) -> Vec<Part
         let nets: Vec<_> = Block::new(cidr, except).nets().collect();
         let sample = Sample::Address(nets.first()?.addr());
         let members = nets.iter().map(|net| net.to_string().into()).collect();
-        Some(Party { name, kind: PartyKind::Network, namespace: Name::default(), members, sample, replicated: false })
+        Some(Party {
+            name,
+            kind: PartyKind::Network,
+            namespace: Name::default(),
+            network: None,
+            members,
+            sample,
+            replicated: false,
+        })
     });
     regions.collect()
 }

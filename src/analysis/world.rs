@@ -1,7 +1,7 @@
 //! A cluster in which every pod has a port and an address, with the ACLs that govern each.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
@@ -9,11 +9,14 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
+use crate::cni::PrimaryNetwork;
 use crate::compile::{AclSpec, Group, Purpose, SetRef};
 use crate::index::{Endpoint, EndpointId, Index, Settings};
 use crate::northbound::DatabaseFacts;
 use crate::northbound::rows::Member;
-use crate::objects::{Block, Cluster, Direction, Family, Id, Kind, Name, Object, Policy, Port, nth_address};
+use crate::objects::{
+    Block, Change, Cluster, Direction, Family, Id, Kind, Name, Network, Object, Pod, Policy, Port, nth_address,
+};
 
 /// Reserved ranges, from which a pod that has no address yet borrows one.
 const PLACEHOLDERS: [IpNet; 2] = [
@@ -62,20 +65,7 @@ impl World {
     pub fn new(cluster: Cluster, settings: Settings, facts: DatabaseFacts, asked: &[Family]) -> Self {
         let families: BTreeSet<_> = Self::families(&cluster).into_iter().chain(asked.iter().copied()).collect();
         let mut index = Index::new(settings, facts, &cluster);
-        let stand_in_ports = cluster.pods().zip(1..).filter_map(|((id, pod), number)| {
-            let endpoint = index.endpoints().get(&EndpointId::pod(id))?;
-            let (port, has_address) = (endpoint.ports().next(), endpoint.addresses().next().is_some());
-            if port.is_some() && has_address {
-                return None;
-            }
-            // A port with no address leaves the pod those that it has, and no better claim to them.
-            let lacking = families.iter().filter(|_| !has_address);
-            let addresses = lacking.filter_map(|family| nth_address(PLACEHOLDERS[*family as usize], number)).collect();
-            let port =
-                Port { uuid: port.unwrap_or(Uuid::from_u128(number.into())), addresses, pod: Some(pod.uid.clone()) };
-            Some((Id { kind: Kind::PodSwitchPort, ..id.clone() }, Some(Object::Port(Arc::new(port)))))
-        });
-        index.load(stand_in_ports.collect::<Vec<_>>());
+        index.load(stand_in_ports(&index, &families));
 
         let mut memberships = FxHashMap::<_, Vec<_>>::default();
         for id in index.desired().shapes().map(|(id, _)| id).collect::<BTreeSet<_>>() {
@@ -105,6 +95,34 @@ impl World {
 
     pub fn group(&self, name: &str) -> Option<&Group<SetRef>> {
         self.groups.get(name)
+    }
+
+    /// `None` too for the default network's endpoint of a pod on a separate network. The CNI locks that port.
+    pub fn usable_endpoint(&self, id: &EndpointId) -> Option<&Endpoint> {
+        self.usable_endpoints(id).into_iter().find(|endpoint| endpoint.id == *id)
+    }
+
+    /// Those of a pod, with the one on its primary network first.
+    pub fn usable_endpoints(&self, id: &EndpointId) -> Vec<&Endpoint> {
+        let mut endpoints: Vec<_> = self.index.endpoints().on_every_network(id).collect();
+        if endpoints.iter().any(|endpoint| endpoint.id.network.is_separate()) {
+            endpoints.retain(|endpoint| endpoint.id.network.is_separate());
+        }
+        endpoints.sort_by_key(|endpoint| &endpoint.id);
+        endpoints
+    }
+
+    /// A warning for each namespace that should have a network of its own, but whose network is not defined.
+    pub fn unknown_networks(&self) -> impl Iterator<Item = (&Name, String)> {
+        let (cluster, cni) = (self.cluster(), &self.index.settings().cni);
+        let names = cluster.of_kind(Kind::Namespace).map(|(id, _)| &id.name);
+        names.filter(|name| matches!(cni.primary_network(cluster, name), PrimaryNetwork::Unknown)).map(|name| {
+            let warning = format!(
+                "Namespace {name} has a primary network of its own, but no NetworkAttachmentDefinition for it was \
+                 found. This answer takes its pods to be on the default network."
+            );
+            (name, warning)
+        })
     }
 
     pub fn end(&self, endpoint: Option<&Endpoint>, address: IpAddr) -> End<'_> {
@@ -147,4 +165,44 @@ impl World {
         }
         families.into_iter().collect()
     }
+}
+
+/// A port for each pod on each of its networks, where it lacks a port or an address.
+fn stand_in_ports(index: &Index, families: &BTreeSet<Family>) -> Vec<Change> {
+    let pods = index.cluster().pods();
+    let places = pods.flat_map(|(id, pod)| places_of(id, pod, index).into_iter().map(move |place| (id, pod, place)));
+    let ports = places.zip(1..).filter_map(|((id, pod, (network, (attachment, annotated))), number)| {
+        let address_space = network.address_space().clone();
+        let endpoint = index.endpoints().get(&EndpointId { network, ..EndpointId::pod(id) });
+        let port = endpoint.and_then(|endpoint| endpoint.ports().next());
+        let has_address = endpoint.is_some_and(|endpoint| endpoint.addresses().next().is_some());
+        let addresses = match endpoint {
+            _ if has_address && port.is_some() => return None,
+            // A port with no address leaves the pod those that it has, and no better claim to them.
+            _ if has_address => Box::default(),
+            None if !annotated.is_empty() => annotated.into(),
+            _ => families.iter().filter_map(|family| nth_address(PLACEHOLDERS[*family as usize], number)).collect(),
+        };
+        let uuid = port.unwrap_or(Uuid::from_u128(number.into()));
+        let port = Port { uuid, addresses, pod: Some(pod.uid.clone()), address_space };
+        Some((Id::pod_port(&id.namespace, &id.name, attachment.as_deref()), Some(Object::Port(Arc::new(port)))))
+    });
+    ports.collect()
+}
+
+/// The networks on which a pod should have a port, each with its attachment and that attachment's annotated addresses.
+fn places_of<'a>(id: &Id, pod: &'a Pod, index: &Index) -> BTreeMap<Network, (Option<Name>, &'a [IpAddr])> {
+    let (cluster, cni) = (index.cluster(), &index.settings().cni);
+    let mut places = BTreeMap::new();
+    if !pod.has_only_attachments {
+        places.insert(Network::DEFAULT, (None, &[][..]));
+    }
+    if let PrimaryNetwork::Separate(network, attachment) = cni.primary_network(cluster, &id.namespace) {
+        places.insert(network, (Some(attachment), &[]));
+    }
+    for attachment in &pod.attachments {
+        let network = cni.network_of(cluster, &id.namespace, &attachment.name);
+        places.extend(network.map(|network| (network, (Some(attachment.name.clone()), &attachment.addresses[..]))));
+    }
+    places
 }

@@ -32,6 +32,9 @@ pub struct Explain {
     /// Use the pods' IPv6 addresses
     #[arg(short = '6', long)]
     ipv6: bool,
+    /// Take the pods on this network, as `matrix` names it [default: each pod's primary network]
+    #[arg(long, value_name = "NAME")]
+    network: Option<String>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -68,7 +71,10 @@ impl Explain {
         });
         let family = self.ipv6.then_some(Family::V6).or(given);
         let world = World::new(cluster, settings, facts, family.as_slice());
-        let mut explanation = explain(&world, &Query { from: self.from, to: self.to, l4_port: self.port, family })?;
+        let mut explanation = explain(
+            &world,
+            &Query { from: self.from, to: self.to, l4_port: self.port, family, network: self.network },
+        )?;
         explanation.notes.extend(notes);
         if let Some(replica) = &replica {
             let portless = [&explanation.from, &explanation.to]
@@ -134,9 +140,12 @@ fn trace(explanation: &Explanation, replica: &Replica) -> Option<String> {
 impl Answer<'_> {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let Explanation { allowed, from, to, port, protocol, egress, ingress, notes } = self.explanation;
-        let [source, destination] = [from, to].map(|place| match (&place.pod, place.address) {
-            (Some(pod), Some(address)) => format!("{pod} ({address})"),
-            (pod, address) => pod.clone().or(address.map(|address| address.to_string())).unwrap_or_default(),
+        let [source, destination] = [from, to].map(|place| {
+            let name = match (&place.pod, place.address) {
+                (Some(pod), Some(address)) => format!("{pod} ({address})"),
+                (pod, address) => pod.clone().or(address.map(|address| address.to_string())).unwrap_or_default(),
+            };
+            place.network.iter().fold(name, |name, network| format!("{name} on {}", plain(network)))
         });
         writeln!(
             out,
@@ -156,7 +165,7 @@ impl Answer<'_> {
         if let Some(trace) = &self.trace {
             writeln!(out, "\nAsk OVN itself:\n  {}", plain(trace))?;
         }
-        notes.iter().try_for_each(|note| writeln!(out, "\nNote: {note}"))
+        notes.iter().try_for_each(|note| writeln!(out, "\nNote: {}", plain(note)))
     }
 }
 
@@ -172,7 +181,9 @@ fn write_outcome(out: &mut dyn Write, direction: Direction, pod: Option<&str>, o
         };
         writeln!(out, "  {:<14} {verb}{}", step.tier.to_string(), step.reason)?;
     }
-    if outcome.steps.last().is_none_or(|step| step.action.is_none_or(|action| action == Action::Pass)) {
+    if outcome.allowed
+        && outcome.steps.last().is_none_or(|step| step.action.is_none_or(|action| action == Action::Pass))
+    {
         let why =
             pod.map_or("this end is not a pod".to_owned(), |pod| format!("no policy decides {direction} for {pod}"));
         writeln!(out, "  {:<14} allow: {why}", "Default")?;

@@ -89,10 +89,17 @@ pub struct RowOptions {
 
 impl RowOptions {
     pub fn settings(&self) -> Settings {
-        let is_used = |kind: &Kind| !kind.is_policy() || self.enforce.is_empty() || self.enforce.contains(kind);
+        let cni = self.cni.profile();
+        let is_used = |kind: &Kind| match kind {
+            Kind::Policy(_) => self.enforce.is_empty() || self.enforce.contains(kind),
+            _ if kinds::OF_CNIS.iter().any(|descriptor| descriptor.kind == *kind) => {
+                cni.kinds(self.strict_admission).contains(kind)
+            }
+            _ => true,
+        };
         Settings {
-            cni: self.cni.profile(),
             kinds: kinds::all().map(|descriptor| descriptor.kind).filter(is_used).collect(),
+            cni,
             strict_admission: self.strict_admission,
             budget: self.namespace_budget.clone().unwrap_or_default(),
             log_rate: self.acl_log_rate,

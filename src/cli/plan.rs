@@ -86,6 +86,7 @@ impl Plan {
         // The objects in the files come first, so that the summary never leaves them out for others.
         let (ours, others): (Vec<_>, Vec<_>) = after.index.shortfalls().partition(|(id, _)| manifests.defines(id));
         warnings.extend(summarise(ours.into_iter().chain(others)));
+        warnings.extend(after.unknown_networks().map(|(_, warning)| warning));
         warnings.extend(lint(&before, &after, |id| manifests.defines(id)));
         warn(&warnings);
         let answer = Answer {

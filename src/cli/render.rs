@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde::Serialize;
+use uuid::Uuid;
 
 use super::options::RowOptions;
 use super::output::{Output, acl_line, bold, warn};
@@ -15,7 +16,7 @@ use crate::compile::Form;
 use crate::index::{Index, Settings};
 use crate::northbound::Owner;
 use crate::northbound::rows::{Acl, Member, Pairs, RowId, Shape, Table, key};
-use crate::objects::Name;
+use crate::objects::{Id, Kind, Name};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -53,13 +54,15 @@ impl Render {
         let Snapshot { cluster, settings, facts, notes, .. } = self.reading.snapshot(&self.files, &self.rows)?;
         let index = World::new(cluster, Settings { form: Form::Preview, ..settings }, facts, &[]).index;
         warn(&[notes, summarise(index.shortfalls())].concat());
+        let ports = index.cluster().of_kind(Kind::PodSwitchPort);
+        let ports = ports.filter_map(|(id, port)| Some((port.as_port()?.uuid, id))).collect();
         let mut tables: BTreeMap<_, Vec<_>> = Table::ALL.map(|table| (table.as_str(), Vec::new())).into();
         for (id, shape) in index.desired().shapes().collect::<BTreeMap<_, _>>() {
             tables.entry(id.table.as_str()).or_default().push(Row {
                 name: &id.name,
                 external_ids: &shape.external_ids,
-                ports: (id.table == Table::PortGroup).then(|| members(&index, id)),
-                addresses: (id.table == Table::AddressSet).then(|| members(&index, id)),
+                ports: (id.table == Table::PortGroup).then(|| members(&index, &ports, id)),
+                addresses: (id.table == Table::AddressSet).then(|| members(&index, &ports, id)),
                 rate: (id.table == Table::Meter).then_some(shape.rate),
                 acls: shape.acls.iter().map(|acl| &**acl).collect(),
             });
@@ -74,12 +77,13 @@ impl Render {
 }
 
 /// Ports by name, and the address of a pod that has none as `<namespace/pod>`.
-fn members(index: &Index, id: &RowId) -> Vec<String> {
+fn members(index: &Index, ports: &BTreeMap<Uuid, &Id>, id: &RowId) -> Vec<String> {
     let describe = |member| match (member, index.endpoints().holders(member).next().map(|holder| &holder.id)) {
-        (Member::Port(_), Some(pod)) => index.settings().cni.port_name(&pod.namespace, &pod.name),
         (Member::Address(address), Some(pod)) if is_placeholder(address) => format!("<{}/{}>", pod.namespace, pod.name),
         (Member::Address(address), _) => address.to_string(),
-        (Member::Port(uuid), None) => uuid.to_string(),
+        (Member::Port(uuid), _) => {
+            ports.get(&uuid).map_or_else(|| uuid.to_string(), |id| index.settings().cni.port_name(id))
+        }
     };
     let mut members: Vec<_> = index.desired().members(id).map(describe).collect();
     members.extend(index.desired().shape(id).into_iter().flat_map(Shape::masked_addresses).map(Name::to_string));

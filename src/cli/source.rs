@@ -61,8 +61,10 @@ impl LiveOptions {
     pub async fn snapshot(&self) -> anyhow::Result<Snapshot> {
         let settings = self.rows.settings();
         let client = kube::Client::try_from(kubernetes::config(self.cluster.kubeconfig.as_deref()).await?)?;
-        let every_kind: Vec<_> = kinds::all().map(|descriptor| descriptor.kind).collect();
-        let sources = Source::each(&client, &every_kind, &settings.cni);
+        // The policies that are left to the CNI are listed too, in order to say so.
+        let is_listed = |kind: &Kind| kind.is_policy() || settings.kinds.contains(kind);
+        let listed: Vec<_> = kinds::all().map(|descriptor| descriptor.kind).filter(is_listed).collect();
+        let sources = Source::each(&client, &listed, &settings.cni);
         let replica = async {
             if !self.database.is_given() {
                 return Ok(None);

@@ -8,12 +8,17 @@ use super::{kube_ovn, ovn_kubernetes};
 use crate::objects::LOG_ANNOTATION;
 
 #[derive(Default)]
-pub struct Annotations(Vec<(&'static str, String)>);
+pub struct Annotations(Vec<(String, String)>);
 
 impl Annotations {
     /// Empty if the object has no such annotation.
     pub fn get(&self, key: &str) -> &str {
         self.0.iter().find(|(found, _)| *found == key).map_or("", |(_, value)| value)
+    }
+
+    /// The annotations whose keys end so, each with the start of its key.
+    pub fn ending_in(&self, suffix: &str) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(move |(key, value)| Some((key.strip_suffix(suffix)?, value.as_str())))
     }
 }
 
@@ -32,11 +37,10 @@ impl<'de> Visitor<'de> for Annotations {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(key) = map.next_key::<String>()? {
-            let mut wanted =
-                ovn_kubernetes::ANNOTATIONS.into_iter().chain(kube_ovn::ANNOTATIONS).chain([LOG_ANNOTATION]);
-            match wanted.find(|wanted| *wanted == key) {
-                Some(key) => self.0.push((key, map.next_value()?)),
-                None => drop(map.next_value::<IgnoredAny>()?),
+            if key == LOG_ANNOTATION || ovn_kubernetes::reads_annotation(&key) || kube_ovn::reads_annotation(&key) {
+                self.0.push((key, map.next_value()?));
+            } else {
+                map.next_value::<IgnoredAny>()?;
             }
         }
         Ok(self)

@@ -2,12 +2,23 @@
 
 use std::net::IpAddr;
 
-use super::{Annotations, Cni, CniName, Hairpin, Priorities, RouterPortRole, RowKeys};
-use crate::objects::{Cluster, EndpointKind, Id, Kind, Name, NodeNetwork, parse_addresses};
+use super::{Annotations, Cni, CniName, Fault, Hairpin, PrimaryNetwork, Priorities, RouterPortRole, RowKeys};
+use crate::objects::{
+    Attachment, Cluster, EndpointKind, Family, Id, Kind, Name, Namespace, Network, Networks, NodeNetwork, is_dns_label,
+    is_dns_subdomain, parse_addresses,
+};
 
 const IP_ADDRESS: &str = "ovn.kubernetes.io/ip_address";
 const VM_NAME: &str = "ovn.kubernetes.io/virtualmachine";
-pub const ANNOTATIONS: [&str; 2] = [IP_ADDRESS, VM_NAME];
+const POLICY_FOR: &str = "ovn.kubernetes.io/network_policy_for";
+/// A pod has such an annotation for each network. The network's provider comes before this.
+const ADDRESS_SUFFIX: &str = ".kubernetes.io/ip_address";
+/// The provider of the default network. That of an attachment is `<name>.<namespace>.ovn`.
+const DEFAULT_PROVIDER: &str = "ovn";
+
+pub fn reads_annotation(key: &str) -> bool {
+    key.ends_with(ADDRESS_SUFFIX) || [VM_NAME, POLICY_FOR].contains(&key)
+}
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct KubeOvn {
@@ -21,8 +32,15 @@ impl Cni for KubeOvn {
         CniName::KubeOvn
     }
 
-    fn port_name(&self, namespace: &str, pod: &str) -> String {
-        format!("{pod}.{namespace}")
+    /// Only strict admission must tell the port of a virtual IP from that of a pod.
+    fn kinds(&self, strict_admission: bool) -> &'static [Kind] {
+        if strict_admission { &[Kind::Vip] } else { &[] }
+    }
+
+    fn port_name(&self, port: &Id) -> String {
+        let (pod, attachment) = port.pod_and_attachment();
+        let suffix = attachment.map(|attachment| format!(".{}", provider_of(attachment))).unwrap_or_default();
+        format!("{pod}.{}{suffix}", port.namespace)
     }
 
     fn identify(&self, port_name: &str, row: RowKeys) -> Option<Id> {
@@ -32,11 +50,59 @@ impl Cni for KubeOvn {
         }
         // A pod's name may hold dots, so only the recorded owner tells the
         // attachment `web.shop.net.ovn` from pod `web.shop.net` in namespace `ovn`.
+        if let Some((namespace, pod)) = owner
+            && let Some(provider) = port_name.strip_prefix(&format!("{pod}.{namespace}."))
+        {
+            return Some(Id::pod_port(namespace, pod, Some(&attachment_of(provider))));
+        }
         let (pod, namespace) = port_name.rsplit_once('.')?;
-        let main = owner.is_none_or(|(owner_namespace, owner)| {
-            owner_namespace == namespace && !port_name.starts_with(&format!("{owner}.{namespace}."))
-        });
-        main.then(|| Id::new(Kind::PodSwitchPort, namespace, pod))
+        let is_main = owner.is_none_or(|(owner_namespace, _)| owner_namespace == namespace);
+        is_main.then(|| Id::pod_port(namespace, pod, None))
+    }
+
+    fn node_of<'a>(&self, port: &'a Id) -> &'a str {
+        &port.name
+    }
+
+    fn address_space(&self, _row: RowKeys) -> Network {
+        Network::DEFAULT
+    }
+
+    fn asks_for_own_network(&self, _namespace: &Namespace) -> bool {
+        false
+    }
+
+    fn primary_network(&self, _cluster: &Cluster, _namespace: &Name) -> PrimaryNetwork {
+        PrimaryNetwork::Default
+    }
+
+    fn network_of(&self, _cluster: &Cluster, _namespace: &Name, attachment: &str) -> Option<Network> {
+        Some(Network::attachment(attachment))
+    }
+
+    fn policy_networks(&self, annotations: &Annotations, faults: &mut Vec<Fault>) -> Networks {
+        let list = annotations.get(POLICY_FOR).trim();
+        if list.is_empty() {
+            return Networks::default();
+        }
+        let (mut networks, mut invalid) = (Vec::new(), None);
+        for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
+            match entry.split_once('/') {
+                None if entry.eq_ignore_ascii_case(DEFAULT_PROVIDER) => networks.push(Network::DEFAULT),
+                Some((namespace, name)) if is_dns_label(namespace) && is_dns_subdomain(name) => {
+                    networks.push(Network::attachment(entry));
+                }
+                _ => invalid = invalid.or(Some(entry)),
+            }
+        }
+        let message = match (networks.is_empty(), invalid) {
+            (true, _) => Some("no entry is ovn or NAMESPACE/NAME, so the policy selects nothing".to_owned()),
+            (false, entry) => {
+                entry.map(|entry| format!("{entry:.60?} is neither ovn nor NAMESPACE/NAME, and is ignored"))
+            }
+        };
+        faults.extend(message.map(|message| Fault { annotation: POLICY_FOR, message }));
+        Networks::only(networks)
     }
 
     /// Every subnet but the one that joins the nodes.
@@ -60,6 +126,16 @@ impl Cni for KubeOvn {
         parse_addresses(annotations.get(IP_ADDRESS).split(','))
     }
 
+    /// A provider without `.ovn` is not an OVN network: Kube-OVN only assigns its addresses.
+    fn attachments(&self, annotations: &Annotations) -> Box<[Attachment]> {
+        let on_ovn = annotations.ending_in(ADDRESS_SUFFIX).filter(|(provider, _)| provider.contains(".ovn"));
+        let attachment = |(provider, addresses): (&str, &str)| Attachment {
+            name: attachment_of(provider),
+            addresses: parse_addresses(addresses.split(',')),
+        };
+        on_ovn.map(attachment).collect()
+    }
+
     fn vm_name(&self, annotations: &Annotations, owner: Option<&Name>) -> Option<Name> {
         match annotations.get(VM_NAME) {
             "" => owner.cloned(),
@@ -71,11 +147,14 @@ impl Cni for KubeOvn {
         NodeNetwork::default()
     }
 
-    /// The address of the node's port is a last resort, since masqueraded Service traffic comes from it too.
-    fn probe_addresses(&self, cluster: &Cluster, node: &Name) -> Vec<IpAddr> {
-        let object = cluster.node(&Id::global(Kind::Node, node.clone())).filter(|node| !node.internal.is_empty());
-        let port = || Some(cluster.port(&Id::global(Kind::NodeSwitchPort, node.clone()))?.addresses.to_vec());
-        object.map(|node| node.internal.clone()).or_else(port).unwrap_or_default()
+    /// The address of the node's port counts only in a family that has no InternalIP,
+    /// since masqueraded Service traffic comes from it too.
+    fn probe_addresses(&self, cluster: &Cluster, node: &Name, _space: &Network) -> Vec<IpAddr> {
+        let internal = cluster.node(&Id::global(Kind::Node, node.clone())).map_or(&[][..], |node| &node.internal);
+        let port =
+            cluster.port(&Id::global(Kind::NodeSwitchPort, node.clone())).map_or(&[][..], |port| &port.addresses);
+        let lacks_family = |address: &&IpAddr| internal.iter().all(|own| Family::of(*own) != Family::of(**address));
+        internal.iter().chain(port.iter().filter(lacks_family)).copied().collect()
     }
 
     fn host_network(&self, _cluster: &Cluster, _node: &Name) -> Option<(Name, Vec<IpAddr>)> {
@@ -104,6 +183,18 @@ impl Cni for KubeOvn {
     }
 }
 
+/// `namespace/name`. A pod that is twice on one network has providers that end in its interfaces, which stay as they are.
+fn attachment_of(provider: &str) -> Name {
+    let definition = provider.strip_suffix(".ovn").and_then(|rest| rest.rsplit_once('.'));
+    definition.map_or_else(|| provider.into(), |(name, namespace)| format!("{namespace}/{name}").into())
+}
+
+fn provider_of(attachment: &str) -> String {
+    attachment
+        .split_once('/')
+        .map_or_else(|| attachment.to_owned(), |(namespace, name)| format!("{name}.{namespace}.ovn"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -113,14 +204,15 @@ mod tests {
     }
 
     #[test]
-    fn attachments_belong_to_nobody() {
+    fn the_recorded_owner_tells_an_attachment_from_a_pod_with_dots_in_its_name() {
         assert_eq!(identify("a.b.shop", Some("shop/a.b")).unwrap(), "PodSwitchPort shop/a.b");
         assert_eq!(
             identify("node-exporter.shop", Some("shop/node-exporter")).unwrap(),
             "PodSwitchPort shop/node-exporter"
         );
         assert_eq!(identify("node-n1.example", None).unwrap(), "NodeSwitchPort n1.example");
-        assert_eq!(identify("web.shop.net.shop.ovn", Some("shop/web")), None);
-        assert_eq!(identify("web.ovn.net.ovn.ovn", Some("ovn/web")), None);
+        assert_eq!(identify("web.shop.a.b.lab.ovn", Some("shop/web")).unwrap(), "PodSwitchPort shop/web/lab/a.b");
+        assert_eq!(identify("web.ovn.net.ovn.ovn", Some("ovn/web")).unwrap(), "PodSwitchPort ovn/web/ovn/net");
+        assert_eq!(identify("web.shop.net.ovn", Some("ovn/web.shop.net")).unwrap(), "PodSwitchPort ovn/web.shop.net");
     }
 }

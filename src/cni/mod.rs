@@ -8,23 +8,44 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::objects::{Cluster, EndpointKind, Id, Name, NodeNetwork};
+use crate::objects::{Attachment, Cluster, EndpointKind, Id, Kind, Name, Namespace, Network, Networks, NodeNetwork};
 
 pub use annotations::Annotations;
 use kube_ovn::KubeOvn;
 use ovn_kubernetes::OvnKubernetes;
 
 /// The keys of a port's or a switch's map columns that some CNI gives a meaning.
-pub const ROW_KEYS: [&str; 5] = ["pod", "namespace", "iface-id-ver", "vendor", "subnet"];
+pub const ROW_KEYS: [&str; 7] =
+    ["pod", "namespace", "iface-id-ver", "vendor", "subnet", "k8s.ovn.org/network", "k8s.ovn.org/nad"];
 
 pub trait Cni: fmt::Debug + Send + Sync {
     fn name(&self) -> CniName;
 
-    /// The name of a pod's main port.
-    fn port_name(&self, namespace: &str, pod: &str) -> String;
+    /// The kinds of its own that we must watch.
+    fn kinds(&self, strict_admission: bool) -> &'static [Kind];
 
-    /// The pod or node whose main port this is.
+    /// The name of a pod's port in the database.
+    fn port_name(&self, port: &Id) -> String;
+
+    /// The pod or node whose port this is.
     fn identify(&self, port_name: &str, row: RowKeys) -> Option<Id>;
+
+    /// The node of a port that `identify` took for a node's.
+    fn node_of<'a>(&self, port: &'a Id) -> &'a str;
+
+    /// That of a port or a switch.
+    fn address_space(&self, row: RowKeys) -> Network;
+
+    fn asks_for_own_network(&self, namespace: &Namespace) -> bool;
+
+    /// The network on which a namespace's NetworkPolicies apply.
+    fn primary_network(&self, cluster: &Cluster, namespace: &Name) -> PrimaryNetwork;
+
+    /// The network of a pod's attachment. `None` if we do not govern it.
+    fn network_of(&self, cluster: &Cluster, namespace: &Name, attachment: &str) -> Option<Network>;
+
+    /// The networks to which a NetworkPolicy's annotations narrow it.
+    fn policy_networks(&self, annotations: &Annotations, faults: &mut Vec<Fault>) -> Networks;
 
     /// Whether a switch that has no pod yet is going to get some.
     fn awaits_pods(&self, switch: RowKeys, has_node_port: bool) -> bool;
@@ -40,13 +61,16 @@ pub trait Cni: fmt::Debug + Send + Sync {
     /// The addresses that the CNI has given a pod, before its status shows them.
     fn annotated_addresses(&self, annotations: &Annotations) -> Box<[IpAddr]>;
 
+    /// The pod's other networks that policy should govern.
+    fn attachments(&self, annotations: &Annotations) -> Box<[Attachment]>;
+
     /// The KubeVirt VM that the pod's port is named after. `owner` is the instance that owns the pod.
     fn vm_name(&self, annotations: &Annotations, owner: Option<&Name>) -> Option<Name>;
 
     fn node_network(&self, annotations: &Annotations) -> NodeNetwork;
 
-    /// The addresses from which a node reaches its own pods.
-    fn probe_addresses(&self, cluster: &Cluster, node: &Name) -> Vec<IpAddr>;
+    /// The addresses from which a node reaches its own pods in this address space.
+    fn probe_addresses(&self, cluster: &Cluster, node: &Name, space: &Network) -> Vec<IpAddr>;
 
     /// The namespace that stands for the nodes, and the addresses that this node has in it.
     fn host_network(&self, cluster: &Cluster, node: &Name) -> Option<(Name, Vec<IpAddr>)>;
@@ -67,6 +91,27 @@ pub trait Cni: fmt::Debug + Send + Sync {
 
 /// Looks up one of `ROW_KEYS` in a row.
 pub type RowKeys<'a> = &'a dyn Fn(&str) -> Option<&'a str>;
+
+pub enum PrimaryNetwork {
+    Default,
+    /// With the name of the attachment by which the namespace's pods are on it.
+    Separate(Network, Name),
+    /// The namespace is labelled as having one of its own, but we have not seen its definition.
+    Unknown,
+}
+
+impl PrimaryNetwork {
+    /// An unknown one counts as the default network.
+    pub fn address_space(self) -> Network {
+        if let Self::Separate(network, _) = self { network } else { Network::DEFAULT }
+    }
+}
+
+/// An annotation that cannot be used as written, and why.
+pub struct Fault {
+    pub annotation: &'static str,
+    pub message: String,
+}
 
 /// ACL priorities in the NetworkPolicy tier.
 pub struct Priorities {

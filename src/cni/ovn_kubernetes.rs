@@ -6,15 +6,26 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::{Annotations, Cni, CniName, Hairpin, Priorities, RouterPortRole, RowKeys};
-use crate::objects::{Cluster, EndpointKind, Id, Kind, Name, NodeNetwork, nth_address, parse_addresses};
+use super::{Annotations, Cni, CniName, Fault, Hairpin, PrimaryNetwork, Priorities, RouterPortRole, RowKeys};
+use crate::objects::{
+    Attachment, Cluster, EndpointKind, Id, Kind, Name, Namespace, Network, Networks, NodeNetwork, nth_address,
+    parse_addresses,
+};
 
 const POD_NETWORKS: &str = "k8s.ovn.org/pod-networks";
 const NODE_SUBNETS: &str = "k8s.ovn.org/node-subnets";
 const NODE_ID: &str = "k8s.ovn.org/node-id";
 const GATEWAY_ROUTER: &str = "k8s.ovn.org/node-gateway-router-lrp-ifaddrs";
 const HYBRID_OVERLAY: &str = "k8s.ovn.org/hybrid-overlay-distributed-router-gateway-ip";
-pub const ANNOTATIONS: [&str; 5] = [POD_NETWORKS, NODE_SUBNETS, NODE_ID, GATEWAY_ROUTER, HYBRID_OVERLAY];
+
+pub fn reads_annotation(key: &str) -> bool {
+    [POD_NETWORKS, NODE_SUBNETS, NODE_ID, GATEWAY_ROUTER, HYBRID_OVERLAY].contains(&key)
+}
+
+/// A namespace with this label has a primary user-defined network.
+const PRIMARY_NETWORK_LABEL: &str = "k8s.ovn.org/primary-user-defined-network";
+/// The role of the default network for the pods of such a namespace.
+const LOCKED: &str = "infrastructure-locked";
 
 /// The prefix of the router port by which a node's gateway router joins the cluster router.
 const GATEWAY_ROUTER_PORT: &str = "rtoj-GR_";
@@ -37,22 +48,62 @@ impl Cni for OvnKubernetes {
         CniName::OvnKubernetes
     }
 
-    fn port_name(&self, namespace: &str, pod: &str) -> String {
-        format!("{namespace}_{pod}")
+    fn kinds(&self, _strict_admission: bool) -> &'static [Kind] {
+        &[Kind::NetworkAttachmentDefinition]
+    }
+
+    fn port_name(&self, port: &Id) -> String {
+        let (pod, attachment) = port.pod_and_attachment();
+        format!("{}{}_{pod}", attachment.map(prefix).unwrap_or_default(), port.namespace)
     }
 
     fn identify(&self, port_name: &str, row: RowKeys) -> Option<Id> {
-        // No Kubernetes name holds an underscore, and every port of a user-defined
-        // network has one more than its counterpart on the default network.
-        let node = port_name.strip_prefix("k8s-").filter(|_| row("pod").is_none());
-        match (node, port_name.split_once('_')) {
-            (Some(node), None) => Some(Id::global(Kind::NodeSwitchPort, node)),
-            (None, Some((namespace, pod))) => {
-                let main = !pod.contains('_') && row("namespace").is_none_or(|named| named == namespace);
-                main.then(|| Id::new(Kind::PodSwitchPort, namespace, pod))
-            }
+        if let Some(node) = port_name.strip_prefix("k8s-").filter(|_| row("pod").is_none()) {
+            return Some(Id::global(Kind::NodeSwitchPort, node));
+        }
+        let attachment = row("k8s.ovn.org/nad");
+        let name = attachment.map_or(Some(port_name), |attachment| port_name.strip_prefix(&prefix(attachment)))?;
+        // No Kubernetes name holds an underscore.
+        let (namespace, pod) = name.split_once('_')?;
+        let is_pod = !pod.contains('_') && row("namespace").is_none_or(|named| named == namespace);
+        is_pod.then(|| Id::pod_port(namespace, pod, attachment))
+    }
+
+    /// On a user-defined network, the network's prefix comes before the node's name.
+    fn node_of<'a>(&self, port: &'a Id) -> &'a str {
+        port.name.rsplit_once('_').map_or(&port.name, |(_, node)| node)
+    }
+
+    fn address_space(&self, row: RowKeys) -> Network {
+        row("k8s.ovn.org/network").filter(|name| *name != "default").map_or(Network::DEFAULT, Network::separate)
+    }
+
+    fn asks_for_own_network(&self, namespace: &Namespace) -> bool {
+        namespace.labels.get(PRIMARY_NETWORK_LABEL).is_some()
+    }
+
+    /// Of two definitions, the CNI keeps the one that came first.
+    fn primary_network(&self, cluster: &Cluster, namespace: &Name) -> PrimaryNetwork {
+        if !cluster.namespace(namespace).is_some_and(|namespace| self.asks_for_own_network(namespace)) {
+            return PrimaryNetwork::Default;
+        }
+        let definitions = cluster.within(Kind::NetworkAttachmentDefinition, namespace);
+        let definitions = definitions.filter_map(|(id, object)| Some((id, object.as_network_definition()?)));
+        match definitions.min_by_key(|(_, definition)| definition.created) {
+            Some((id, definition)) => PrimaryNetwork::Separate(definition.network.clone(), id.path().into()),
+            None => PrimaryNetwork::Unknown,
+        }
+    }
+
+    fn network_of(&self, cluster: &Cluster, namespace: &Name, attachment: &str) -> Option<Network> {
+        match self.primary_network(cluster, namespace) {
+            PrimaryNetwork::Separate(network, primary) if primary == attachment => Some(network),
             _ => None,
         }
+    }
+
+    fn policy_networks(&self, _annotations: &Annotations, _faults: &mut Vec<Fault>) -> Networks {
+        Networks::default()
     }
 
     fn awaits_pods(&self, _switch: RowKeys, has_node_port: bool) -> bool {
@@ -74,8 +125,18 @@ impl Cni for OvnKubernetes {
     }
 
     fn annotated_addresses(&self, annotations: &Annotations) -> Box<[IpAddr]> {
-        let network = default_network(annotations.get(POD_NETWORKS));
-        parse_addresses(["ip_addresses", "ip_address"].into_iter().flat_map(|key| strings(&network[key])))
+        pod_addresses(&default_network(annotations.get(POD_NETWORKS)))
+    }
+
+    /// Secondary networks are left out, since MultiNetworkPolicy governs them.
+    fn attachments(&self, annotations: &Annotations) -> Box<[Attachment]> {
+        // Most pods have no other network, and this spares them the parsing.
+        let annotation = Some(annotations.get(POD_NETWORKS)).filter(|annotation| annotation.contains(LOCKED));
+        let primary = annotation.into_iter().flat_map(by_network).find(|(_, entry)| entry["role"] == "primary");
+        primary
+            .map(|(name, entry)| Attachment { name: name.into(), addresses: pod_addresses(&entry) })
+            .into_iter()
+            .collect()
     }
 
     fn vm_name(&self, _annotations: &Annotations, _owner: Option<&Name>) -> Option<Name> {
@@ -96,10 +157,11 @@ impl Cni for OvnKubernetes {
         NodeNetwork { router: hosts(1), port: hosts(2), gateway_router, hybrid_overlay, subnets }
     }
 
-    fn probe_addresses(&self, cluster: &Cluster, node: &Name) -> Vec<IpAddr> {
-        let port =
-            cluster.port(&Id::global(Kind::NodeSwitchPort, node.clone())).filter(|port| !port.addresses.is_empty());
-        let annotated = || Some(cluster.node(&Id::global(Kind::Node, node.clone()))?.network.port.clone());
+    fn probe_addresses(&self, cluster: &Cluster, node: &Name, space: &Network) -> Vec<IpAddr> {
+        let name = format!("{}{node}", space.name().map(prefix).unwrap_or_default());
+        let port = cluster.port(&Id::global(Kind::NodeSwitchPort, name)).filter(|port| !port.addresses.is_empty());
+        let object = cluster.node(&Id::global(Kind::Node, node.clone())).filter(|_| !space.is_separate());
+        let annotated = || Some(object?.network.port.clone());
         port.map(|port| port.addresses.to_vec()).or_else(annotated).unwrap_or_default()
     }
 
@@ -110,7 +172,10 @@ impl Cni for OvnKubernetes {
         let port = cluster.port(&Id::global(Kind::RouterPort, format!("{GATEWAY_ROUTER_PORT}{node}")));
         let annotated = || Some(cluster.node(&Id::global(Kind::Node, node.clone()))?.network.gateway_router.clone());
         let router = port.map(|port| port.addresses.to_vec()).or_else(annotated).unwrap_or_default();
-        Some((self.host_network_namespace.as_str().into(), [self.probe_addresses(cluster, node), router].concat()))
+        Some((
+            self.host_network_namespace.as_str().into(),
+            [self.probe_addresses(cluster, node, &Network::DEFAULT), router].concat(),
+        ))
     }
 
     /// Even an empty `podSelector` takes host-network pods and leaves out the nodes.
@@ -138,10 +203,22 @@ impl Cni for OvnKubernetes {
     }
 }
 
+/// What the names of a network's or an attachment's rows start with.
+fn prefix(name: &str) -> String {
+    name.replace(['-', '/'], ".") + "_"
+}
+
 /// Its annotations are JSON objects with one entry for each network.
+fn by_network(annotation: &str) -> BTreeMap<String, Value> {
+    serde_json::from_str(annotation).unwrap_or_default()
+}
+
 fn default_network(annotation: &str) -> Value {
-    let networks = serde_json::from_str::<BTreeMap<String, Value>>(annotation);
-    networks.ok().and_then(|mut networks| networks.remove("default")).unwrap_or_default()
+    by_network(annotation).remove("default").unwrap_or_default()
+}
+
+fn pod_addresses(entry: &Value) -> Box<[IpAddr]> {
+    parse_addresses(["ip_addresses", "ip_address"].into_iter().flat_map(|key| strings(&entry[key])))
 }
 
 /// A string, or the strings in a list or an object.
@@ -157,18 +234,19 @@ fn strings(value: &Value) -> Vec<&str> {
 mod tests {
     use super::*;
 
-    /// A pod's port has its namespace, and a node's has none.
-    fn identify(name: &str, namespace: Option<&str>) -> Option<String> {
-        let row = |key: &str| if key == "pod" { namespace.and(Some("true")) } else { namespace };
+    fn identify(name: &str, keys: &[(&str, &'static str)]) -> Option<String> {
+        let row = |wanted: &str| keys.iter().find(|(key, _)| *key == wanted).map(|(_, value)| *value);
         OvnKubernetes::default().identify(name, &row).map(|id| id.to_string())
     }
 
     #[test]
-    fn ports_of_other_networks_belong_to_nobody() {
-        assert_eq!(identify("shop_web", Some("shop")).unwrap(), "PodSwitchPort shop/web");
-        assert_eq!(identify("k8s-tools_web", Some("k8s-tools")).unwrap(), "PodSwitchPort k8s-tools/web");
-        assert_eq!(identify("shop.blue_shop_web", Some("shop")), None);
-        assert_eq!(identify("k8s-n1", None).unwrap(), "NodeSwitchPort n1");
-        assert_eq!(identify("k8s-blue_n1", None), None);
+    fn a_port_is_known_by_its_name_and_its_keys() {
+        let of_pod = |namespace| [("pod", "true"), ("namespace", namespace)];
+        let attached = [("pod", "true"), ("namespace", "my-ns"), ("k8s.ovn.org/nad", "my-ns/blue")];
+        assert_eq!(identify("shop_web", &of_pod("shop")).unwrap(), "PodSwitchPort shop/web");
+        assert_eq!(identify("k8s-tools_web", &of_pod("k8s-tools")).unwrap(), "PodSwitchPort k8s-tools/web");
+        assert_eq!(identify("my.ns.blue_my-ns_web", &attached).unwrap(), "PodSwitchPort my-ns/web/my-ns/blue");
+        assert_eq!(identify("shop.blue_shop_web", &of_pod("shop")), None);
+        assert_eq!(identify("k8s-n1", &[]).unwrap(), "NodeSwitchPort n1");
     }
 }

@@ -15,7 +15,8 @@ use crate::cni::{Cni, Hairpin};
 use crate::northbound::rows::{Acl, NODE, Pairs, RowId, SHARED, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
 use crate::objects::{
-    Action, Block, Direction, EndpointKind, Id, Kind, LogLevels, Peer, Policy, PortRef, Rule, Selection, Stage,
+    Action, Block, Direction, EndpointKind, Id, Kind, LogLevels, Network, Networks, Peer, Policy, PortRef, Rule,
+    Selection, Stage,
 };
 
 type Match = Expr<Feed>;
@@ -49,6 +50,15 @@ fn among(side: Side, selection: &Selection, sink: Sink) -> Match {
     Expr::Among(side, Feed { selection: selection.clone(), sink })
 }
 
+fn all_pods_on(networks: &Networks) -> Selection {
+    Selection::all(EndpointKind::Pod).on(networks)
+}
+
+/// The `external_ids` pair that names a separate network.
+fn network_pair(space: &Network) -> Option<(&'static str, &str)> {
+    Some((key::NETWORK, space.name()?))
+}
+
 fn by_number(port: PortRef) -> Sink {
     Sink::Addresses(Some(port))
 }
@@ -73,7 +83,7 @@ pub struct Compiler {
     /// Whether the database has ACL tiers.
     tiers: bool,
     form: Form,
-    /// By direction.
+    /// Those of the default network, by direction.
     default_denies: [SharedRule; 2],
 }
 
@@ -84,7 +94,7 @@ impl Compiler {
             cni,
             tiers: database.tiers,
             form,
-            default_denies: Direction::BOTH.map(SharedRule::default_deny),
+            default_denies: Direction::BOTH.map(|direction| SharedRule::default_deny(direction, &Network::DEFAULT)),
         }
     }
 
@@ -130,7 +140,10 @@ impl Compiler {
             }
         }
         let owner = policy.source.id();
-        let external_ids = Pairs::marked("policy", owner_pairs(&owner));
+        let external_ids = Pairs::marked(
+            "policy",
+            owner_pairs(&owner).into_iter().chain(network_pair(policy.subject.networks.address_space())),
+        );
         Group::new(id.clone(), Some(owner), external_ids, acls)
     }
 
@@ -143,8 +156,12 @@ impl Compiler {
     }
 
     /// The shared rule that can stand for a namespace's default deny and for its pods' place in `compile_node`.
-    pub fn shared_default_deny(&self, direction: Direction) -> &SharedRule {
-        &self.default_denies[direction as usize]
+    pub fn shared_default_deny(&self, direction: Direction, space: &Network) -> SharedRule {
+        if space.is_separate() {
+            SharedRule::default_deny(direction, space)
+        } else {
+            self.default_denies[direction as usize].clone()
+        }
     }
 
     /// A shared rule's group. `node` is empty if one group serves all nodes.
@@ -156,8 +173,8 @@ impl Compiler {
                 self.default_deny(direction, LogLevels::default()).into_iter().chain(own_node).collect()
             }
             Traffic::Rule(rule) => {
-                // Only a named port of an ingress rule looks at the subject, and such a rule is never shared.
-                let (subject, numbered) = (Selection::all(EndpointKind::Pod), Expr::ports(&rule.ports));
+                // Only a named port of an ingress rule looks at the subject's labels, and such a rule is never shared.
+                let (subject, numbered) = (all_pods_on(shared.networks()), Expr::ports(&rule.ports));
                 let traffic = self.rule(&subject, direction, rule, numbered, by_number);
                 vec![self.allow(Purpose::SharedRule, direction, in_group(direction, traffic))]
             }
@@ -168,8 +185,9 @@ impl Compiler {
     }
 
     /// Lets a node reach the pods on it that their namespace's own group isolates for ingress.
-    pub fn compile_node(&self, node: &str, addresses: &[IpAddr]) -> Group<Feed> {
-        let (id, external_ids) = (self.names.node_group(node), Pairs::marked(NODE, [(key::NODE, node)]));
+    pub fn compile_node(&self, node: &str, space: &Network, addresses: &[IpAddr]) -> Group<Feed> {
+        let id = self.names.node_group(node, space);
+        let external_ids = Pairs::marked(NODE, [(key::NODE, node)].into_iter().chain(network_pair(space)));
         Group::new(id, Some(Id::global(Kind::Node, node)), external_ids, vec![self.own_node(addresses)])
     }
 
@@ -238,15 +256,14 @@ impl Compiler {
         };
         let named = |pods: &Selection| {
             // Only a pod on the pod network gives a name a number.
-            let kind = if pods.kind.includes_pods() { EndpointKind::Pod } else { pods.kind };
-            let pods = Selection { kind, ..pods.clone() };
+            let pods = pods.on(&pods.networks);
             Expr::any(rule.named_ports.iter().map(|port| among(Side::Destination, &pods, sink(port.clone()))))
         };
         if direction == Direction::Ingress {
             return Expr::all([peers, Expr::any([numbered, named(subject)])]);
         }
         // For egress the peers are the pods that give a name its number.
-        let every_pod = named(&Selection::all(EndpointKind::Pod));
+        let every_pod = named(&all_pods_on(&subject.networks));
         let named = if !names_ports_by_peer(rule) {
             Expr::all([peers.clone(), every_pod])
         } else {

@@ -6,16 +6,19 @@ use super::SharedRule;
 use super::acl::AclSpec;
 use super::expr::{Expr, SetRef, Side};
 use crate::northbound::rows::{Pairs, RowId, key};
-use crate::objects::{Direction, Id, Name, PolicyRef, PortRef, Selection};
+use crate::objects::{Direction, Id, Name, Network, PolicyRef, PortRef, Selection};
 
 /// What is compiled as one, into at most one port group. Compiling one can make later ones stale.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum GroupKey {
     Admission,
     Policy(PolicyRef),
+    /// A cluster policy on a separate network. Its peers differ on each, and so it has a group for each.
+    PolicyOn(PolicyRef, Network),
     /// A namespace's default deny.
     Isolation(Name, Direction),
-    Node(Name),
+    /// A node, in one address space.
+    Node(Name, Network),
     /// A shared rule on one node or, with an empty name, on all.
     Shared(SharedRule, Name),
 }

@@ -8,7 +8,7 @@ use super::SharedRule;
 use crate::northbound::rows::{PREFIX, Pairs, RowId, Table, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
 use crate::objects::{
-    Direction, EndpointKind, Family, L4Port, Name, Operator, PolicyRef, PortRef, Scope, Selection, Selector,
+    Direction, EndpointKind, Family, L4Port, Name, Network, Operator, PolicyRef, PortRef, Scope, Selection, Selector,
 };
 
 const WORD_LIMIT: usize = 24;
@@ -33,7 +33,8 @@ impl Names {
         Self { taken: database.taken.clone() }
     }
 
-    pub fn policy_group(&self, policy: &PolicyRef) -> RowId {
+    /// Only a cluster policy has a group for each address space. That of any other is named for the default.
+    pub fn policy_group(&self, policy: &PolicyRef, space: &Network) -> RowId {
         let scope = match policy.kind.scope {
             Scope::Namespace => &policy.namespace,
             Scope::Cluster { tag } => tag,
@@ -41,7 +42,7 @@ impl Names {
         let id = policy.id();
         let kind = owner_pairs(&id).into_iter().filter(|(key, _)| *key == key::KIND).map(|(_, kind)| kind);
         let identity: Vec<_> = ["policy", &policy.namespace, &policy.name].into_iter().chain(kind).collect();
-        self.name(Table::PortGroup, &[scope, &policy.name], &identity)
+        self.group_in(space, &[scope, &policy.name], &identity)
     }
 
     pub fn isolation_group(&self, namespace: &str, direction: Direction) -> RowId {
@@ -49,8 +50,8 @@ impl Names {
         self.name(Table::PortGroup, &[namespace, direction, "deny"], &["isolation", namespace, direction])
     }
 
-    pub fn node_group(&self, node: &str) -> RowId {
-        self.name(Table::PortGroup, &["node", node], &["node", node])
+    pub fn node_group(&self, node: &str, space: &Network) -> RowId {
+        self.group_in(space, &["node", node], &["node", node])
     }
 
     /// The group of a shared rule. `node` is empty if one group serves all nodes.
@@ -95,6 +96,15 @@ impl Names {
         (id, Pairs::marked("peers", ids))
     }
 
+    fn group_in(&self, space: &Network, words: &[&str], identity: &[&str]) -> RowId {
+        match space.name() {
+            Some(network) => {
+                self.name(Table::PortGroup, &[words, &[network]].concat(), &[identity, &["", network]].concat())
+            }
+            None => self.name(Table::PortGroup, words, identity),
+        }
+    }
+
     fn name(&self, table: Table, words: &[&str], identity: &[&str]) -> RowId {
         self.unclaimed(table, hashed_name(words, identity).into())
     }
@@ -126,7 +136,7 @@ pub fn gist_of_selection(selection: &Selection) -> [String; 2] {
     let scope = match selection.kind {
         EndpointKind::Pod | EndpointKind::HostNetworkPod | EndpointKind::Host => gist(&selection.namespaces),
         EndpointKind::Node => "nodes".to_owned(),
-        EndpointKind::Gateway | EndpointKind::NonPodPorts => "gateways".to_owned(),
+        EndpointKind::Gateway | EndpointKind::NonPodPorts | EndpointKind::Vip => "gateways".to_owned(),
     };
     [scope, gist(&selection.labels)]
 }
@@ -158,7 +168,7 @@ mod tests {
     fn group(namespace: &str, name: &str) -> Name {
         let kind = &crate::objects::PolicyKind { name: "NetworkPolicy", scope: Scope::Namespace, rank: 0 };
         Names::new(&DatabaseFacts::default())
-            .policy_group(&PolicyRef { kind, namespace: namespace.into(), name: name.into() })
+            .policy_group(&PolicyRef { kind, namespace: namespace.into(), name: name.into() }, &Network::DEFAULT)
             .name
     }
 

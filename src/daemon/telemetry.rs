@@ -100,7 +100,8 @@ impl Telemetry {
             set(&self.metrics.waiting_pods, self.coverage.waiting);
             set(&self.metrics.portless_pods, self.coverage.running_without_port);
             set(&self.metrics.unenforced, engine.unenforced_policies());
-            for kind in engine.index().settings().kinds.iter().copied().filter(|kind| kind.is_namespaced()) {
+            let has_budget = |kind: &Kind| *kind == Kind::Pod || (kind.is_policy() && kind.is_namespaced());
+            for kind in engine.index().settings().kinds.iter().copied().filter(has_budget) {
                 let count = engine.index().over_budget().keys().filter(|id| id.kind == kind).count();
                 set(&self.metrics.over_budget.get_or_create(&[("kind", kind.to_string())]), count);
             }

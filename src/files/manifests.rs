@@ -106,6 +106,8 @@ fn placed(pod: &Arc<Pod>, old: Option<&Arc<Pod>>) -> Object {
             node: old.node.clone(),
             addresses: old.addresses.clone(),
             annotated: old.annotated,
+            attachments: old.attachments.clone(),
+            has_only_attachments: old.has_only_attachments,
             created: old.created,
             terminating: old.terminating,
             ..Pod::clone(pod)

@@ -88,7 +88,7 @@ impl Reader<'_> {
         let descriptor = match template.map_or_else(|| classify(&document, api, kind), |_| Ok(Class::Read(&POD)))? {
             Class::Read(descriptor) if self.kinds.contains(&descriptor.kind) => descriptor,
             Class::Read(descriptor) => {
-                self.manifests.left_out.insert(descriptor.kind);
+                self.manifests.left_out.extend(Some(descriptor.kind).filter(|kind| kind.is_policy()));
                 return Ok(());
             }
             Class::Unrelated => return Ok(()),

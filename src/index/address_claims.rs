@@ -5,12 +5,12 @@
 //! access, so only the best claim counts.
 
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, Hash};
+use std::hash::BuildHasher;
 use std::net::IpAddr;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::objects::{Network, Object, Pod};
+use crate::objects::{Id, Network, Object, Pod};
 
 /// What says that an address is someone's, from the strongest to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -50,8 +50,8 @@ impl Claim {
 
     /// Of two statuses the younger pod's wins, since an address is handed on.
     /// Of two annotations the older pod's wins, since the CNI refuses an address that is in use.
-    pub fn by_record(id: &impl Hash, pod: &Pod) -> Self {
-        let (evidence, age) = match (pod.annotated, pod.terminating) {
+    pub fn by_record(id: &Id, pod: &Pod, is_annotated: bool) -> Self {
+        let (evidence, age) = match (is_annotated, pod.terminating) {
             (false, false) => (Evidence::Status, u32::MAX - pod.created.0),
             (false, true) => (Evidence::StatusOfTerminatingPod, u32::MAX - pod.created.0),
             (true, false) => (Evidence::Annotation, pod.created.0),
@@ -63,19 +63,19 @@ impl Claim {
 
 #[derive(Default)]
 pub struct AddressClaims {
-    /// Each pod's claims, with the pod's slot among the endpoints.
+    /// Each pod's claims by address space, with the pod's slot among the endpoints.
     claims: BTreeSet<(Network, IpAddr, Claim, u32)>,
-    /// How many ports or nodes have each address of the default network.
-    in_use: FxHashMap<(IpAddr, Evidence), u32>,
+    /// How many ports or nodes have each address.
+    in_use: FxHashMap<(Network, IpAddr, Evidence), u32>,
 }
 
 impl AddressClaims {
-    pub fn insert(&mut self, network: &Network, address: IpAddr, claim: Claim, slot: u32) {
-        self.claims.insert((network.clone(), address, claim, slot));
+    pub fn insert(&mut self, space: &Network, address: IpAddr, claim: Claim, slot: u32) {
+        self.claims.insert((space.clone(), address, claim, slot));
     }
 
-    pub fn remove(&mut self, network: &Network, address: IpAddr, claim: Claim, slot: u32) {
-        self.claims.remove(&(network.clone(), address, claim, slot));
+    pub fn remove(&mut self, space: &Network, address: IpAddr, claim: Claim, slot: u32) {
+        self.claims.remove(&(space.clone(), address, claim, slot));
     }
 
     pub fn compact(&mut self) {
@@ -83,13 +83,13 @@ impl AddressClaims {
     }
 
     /// Takes in the change of a port or a node. Returns the addresses whose owner may have changed.
-    pub fn replace_object(&mut self, old: Option<&Object>, new: Option<&Object>) -> Vec<IpAddr> {
+    pub fn replace_object(&mut self, old: Option<&Object>, new: Option<&Object>) -> Vec<(Network, IpAddr)> {
         let [old, new] = [old, new].map(addresses_in_use);
         if old == new {
             return Vec::new();
         }
         for key in &new {
-            *self.in_use.entry(*key).or_default() += 1;
+            *self.in_use.entry(key.clone()).or_default() += 1;
         }
         for key in &old {
             match self.in_use.get_mut(key) {
@@ -97,24 +97,21 @@ impl AddressClaims {
                 _ => drop(self.in_use.remove(key)),
             }
         }
-        old.into_iter().chain(new).map(|(address, _)| address).collect()
+        old.into_iter().chain(new).map(|(space, address, _)| (space, address)).collect()
     }
 
     /// The slots of the pods that claim an address, with the best claim first.
-    pub fn claimants(&self, network: &Network, address: IpAddr) -> impl Iterator<Item = (Claim, u32)> {
-        let claims = self.claims.range((network.clone(), address, Claim::BEST, 0)..);
-        claims
-            .take_while(move |entry| entry.0 == *network && entry.1 == address)
-            .map(|(.., claim, slot)| (*claim, *slot))
+    pub fn claimants(&self, space: &Network, address: IpAddr) -> impl Iterator<Item = (Claim, u32)> {
+        let claims = self.claims.range((space.clone(), address, Claim::BEST, 0)..);
+        claims.take_while(move |entry| entry.0 == *space && entry.1 == address).map(|(.., claim, slot)| (*claim, *slot))
     }
 
-    pub fn wins(&self, network: &Network, address: IpAddr, claim: Claim) -> bool {
-        let is_in_use = |evidence| {
-            *network == Network::DEFAULT && evidence < claim.evidence && self.in_use.contains_key(&(address, evidence))
-        };
+    pub fn wins(&self, space: &Network, address: IpAddr, claim: Claim) -> bool {
+        let is_in_use =
+            |evidence| evidence < claim.evidence && self.in_use.contains_key(&(space.clone(), address, evidence));
         !is_in_use(Evidence::Port)
             && !is_in_use(Evidence::Node)
-            && self.claimants(network, address).next().is_none_or(|(best, _)| claim <= best)
+            && self.claimants(space, address).next().is_none_or(|(best, _)| claim <= best)
     }
 
     #[cfg(test)]
@@ -123,12 +120,14 @@ impl AddressClaims {
     }
 }
 
-fn addresses_in_use(object: Option<&Object>) -> Vec<(IpAddr, Evidence)> {
+fn addresses_in_use(object: Option<&Object>) -> Vec<(Network, IpAddr, Evidence)> {
     match object {
-        Some(Object::Port(port)) => port.addresses.iter().map(|address| (*address, Evidence::Port)).collect(),
+        Some(Object::Port(port)) => {
+            port.addresses.iter().map(|address| (port.address_space.clone(), *address, Evidence::Port)).collect()
+        }
         Some(Object::Node(node)) => {
             let addresses = node.internal.iter().chain(&node.external).copied().chain(node.network.addresses());
-            addresses.map(|address| (address, Evidence::Node)).collect()
+            addresses.map(|address| (Network::DEFAULT, address, Evidence::Node)).collect()
         }
         _ => Vec::new(),
     }

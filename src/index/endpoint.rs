@@ -6,11 +6,10 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::address_claims::Claim;
-use crate::cni::Cni;
 use crate::northbound::rows::Member;
-use crate::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, Port, PortRef};
+use crate::objects::{EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, PortRef};
 
-/// Names an endpoint. A pod can have one on each network, but only the default network is governed.
+/// Names an endpoint. A pod has one on each network that we govern.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EndpointId {
     pub kind: EndpointKind,
@@ -27,6 +26,16 @@ impl EndpointId {
 
     pub fn pod(id: &Id) -> Self {
         Self::new(EndpointKind::Pod, id.namespace.clone(), id.name.clone())
+    }
+
+    /// The reverse of `pod`.
+    pub fn pod_id(&self) -> Id {
+        Id::new(Kind::Pod, self.namespace.clone(), self.name.clone())
+    }
+
+    /// All but the network.
+    pub(super) fn name_parts(&self) -> (EndpointKind, &Name, &Name) {
+        (self.kind, &self.namespace, &self.name)
     }
 }
 
@@ -57,48 +66,6 @@ impl Endpoint {
             lost: Box::default(),
             named_ports: Arc::default(),
         }
-    }
-
-    /// What the cluster says of this endpoint, if it exists. For a pod, the caller must
-    /// still remove the addresses that it has lost, and fill in `named_ports`.
-    pub(super) fn derive(id: &EndpointId, cluster: &Cluster, cni: &dyn Cni) -> Option<Self> {
-        let object = |kind| Id::global(kind, id.name.clone());
-        let endpoint = |labels, ports: &[Uuid], addresses: &[IpAddr]| Self::new(id.clone(), labels, ports, addresses);
-        Some(match id.kind {
-            EndpointKind::Pod => {
-                let pod = cluster.pod(&Id::new(Kind::Pod, id.namespace.clone(), id.name.clone()))?;
-                let port = pod_port(cluster, id, pod);
-                // The port has its addresses before the pod's status does.
-                let (addresses, claim) = match port.filter(|port| !port.addresses.is_empty()) {
-                    Some(port) => (&port.addresses, Claim::by_port(pod)),
-                    None => (&pod.addresses, Claim::by_record(id, pod)),
-                };
-                let port = port.map(|port| port.uuid);
-                Self {
-                    pod: Some(pod.clone()),
-                    claim: Some(claim),
-                    ..endpoint(pod.labels.clone(), port.as_slice(), addresses)
-                }
-            }
-            EndpointKind::HostNetworkPod => {
-                let pod = cluster.host_network_pod(&Id::new(Kind::Pod, id.namespace.clone(), id.name.clone()))?;
-                endpoint(pod.labels.clone(), &[], &pod.addresses)
-            }
-            EndpointKind::Node => {
-                let node = cluster.node(&object(Kind::Node))?;
-                endpoint(node.labels.clone(), &[], &[&node.internal[..], &node.external].concat())
-            }
-            EndpointKind::Host => {
-                let (_, addresses) = cni.host_network(cluster, &id.name)?;
-                Some(endpoint(Labels::default(), &[], &addresses)).filter(|_| !addresses.is_empty())?
-            }
-            EndpointKind::Gateway => {
-                endpoint(Labels::default(), &[], &cluster.port(&object(Kind::RouterPort))?.addresses)
-            }
-            EndpointKind::NonPodPorts => {
-                endpoint(Labels::default(), &cluster.switch(&object(Kind::Switch))?.other_ports, &[])
-            }
-        })
     }
 
     pub fn ports(&self) -> impl Iterator<Item = Uuid> {
@@ -152,12 +119,4 @@ impl Endpoint {
             && self.declared_ports() == other.declared_ports()
             && self.node() == other.node()
     }
-}
-
-/// The pod's own name comes first, or a pod could leave its port open by posing as a KubeVirt VM.
-fn pod_port<'a>(cluster: &'a Cluster, id: &EndpointId, pod: &Pod) -> Option<&'a Arc<Port>> {
-    let mut names = [&id.name].into_iter().chain(&pod.vm_name);
-    let port =
-        names.find_map(|name| cluster.port(&Id::new(Kind::PodSwitchPort, id.namespace.clone(), name.clone())))?;
-    port.pod.as_ref().is_none_or(|uid| *uid == pod.uid).then_some(port)
 }

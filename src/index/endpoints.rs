@@ -48,6 +48,12 @@ impl Endpoints {
         self.slot(id).map(|slot| &self.endpoints[slot])
     }
 
+    /// The endpoints that differ from this one at most in their network.
+    pub fn on_every_network(&self, id: &EndpointId) -> impl Iterator<Item = &Endpoint> + use<'_> {
+        let (candidates, id) = (self.label_index.under(name_hash(id)), id.clone());
+        candidates.map(|slot| &self.endpoints[slot]).filter(move |endpoint| endpoint.id.name_parts() == id.name_parts())
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Endpoint> {
         self.endpoints.iter().map(|(_, endpoint)| endpoint)
     }
@@ -56,7 +62,7 @@ impl Endpoints {
         let slot = self.endpoints.vacant_key();
         self.label_index.insert(Self::places(&endpoint), slot);
         endpoint.claimed().for_each(|(address, claim)| {
-            self.address_claims.insert(&endpoint.id.network, address, claim, slot_as_u32(slot))
+            self.address_claims.insert(endpoint.id.network.address_space(), address, claim, slot_as_u32(slot))
         });
         self.endpoints.insert(endpoint);
     }
@@ -66,7 +72,7 @@ impl Endpoints {
         let endpoint = self.endpoints.remove(slot);
         self.label_index.remove(Self::places(&endpoint), slot);
         endpoint.claimed().for_each(|(address, claim)| {
-            self.address_claims.remove(&endpoint.id.network, address, claim, slot_as_u32(slot))
+            self.address_claims.remove(endpoint.id.network.address_space(), address, claim, slot_as_u32(slot))
         });
         Some(endpoint)
     }
@@ -77,20 +83,20 @@ impl Endpoints {
     }
 
     /// The pods that have this address and should not, or should have it and do not.
-    pub(super) fn misjudged(&self, network: &Network, address: IpAddr) -> Vec<EndpointId> {
-        let best = self.address_claims.claimants(network, address).next().map(|(claim, _)| claim);
-        let winning = best.filter(|claim| self.address_claims.wins(network, address, *claim));
+    pub(super) fn misjudged(&self, space: &Network, address: IpAddr) -> Vec<EndpointId> {
+        let best = self.address_claims.claimants(space, address).next().map(|(claim, _)| claim);
+        let winning = best.filter(|claim| self.address_claims.wins(space, address, *claim));
         let is_misjudged = |(claim, slot): &(Claim, u32)| {
             let holds = !self.endpoints[*slot as usize].lost.contains(&address);
             let should_hold = Some(*claim) == winning;
             holds != should_hold
         };
-        let misjudged = self.address_claims.claimants(network, address).filter(is_misjudged);
+        let misjudged = self.address_claims.claimants(space, address).filter(is_misjudged);
         misjudged.map(|(_, slot)| self.endpoints[slot as usize].id.clone()).collect()
     }
 
     fn slot(&self, id: &EndpointId) -> Option<usize> {
-        self.label_index.under(label_hash(id)).find(|slot| self.endpoints[*slot].id == *id)
+        self.label_index.under(name_hash(id)).find(|slot| self.endpoints[*slot].id == *id)
     }
 
     fn places(endpoint: &Endpoint) -> impl Iterator<Item = (LabelHash, LabelHash)> {
@@ -98,7 +104,7 @@ impl Endpoints {
         let members = endpoint.members.iter().map(label_hash);
         label_hashes(&endpoint.labels)
             .chain(members)
-            .chain([label_hash(&endpoint.id)])
+            .chain([name_hash(&endpoint.id)])
             .map(move |label_hash| (label_hash, namespace))
     }
 
@@ -165,27 +171,31 @@ impl Endpoints {
     }
 }
 
+fn name_hash(id: &EndpointId) -> LabelHash {
+    label_hash(id.name_parts())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::objects::{EndpointKind, Pod};
+    use crate::objects::{EndpointKind, Networks, Pod};
 
     #[test]
     fn a_pod_is_one_endpoint_on_each_network_and_networks_may_share_addresses() {
-        let (address, blue) = (IpAddr::from([10, 0, 0, 1]), Network::named("blue"));
+        let (address, blue) = (IpAddr::from([10, 0, 0, 1]), Network::separate("blue"));
         let mut endpoints = Endpoints::default();
-        for (name, network) in [("web", &Network::DEFAULT), ("web", &blue), ("db", &Network::named("red"))] {
+        for (name, network) in [("web", &Network::DEFAULT), ("web", &blue), ("db", &Network::separate("red"))] {
             let id = EndpointId {
                 kind: EndpointKind::Pod,
                 network: network.clone(),
                 namespace: "".into(),
                 name: name.into(),
             };
-            let claim = Some(Claim::by_record(&id, &Pod::default()));
+            let claim = Some(Claim::by_record(&id.pod_id(), &Pod::default(), false));
             endpoints.insert(Endpoint { claim, ..Endpoint::new(id, Labels::default(), &[], &[address]) });
         }
 
-        let on_blue = Selection { network: blue.clone(), ..Selection::all(EndpointKind::Pod) };
+        let on_blue = Selection::all(EndpointKind::Pod).on(&Networks::within(&blue));
         assert_eq!(endpoints.select(&on_blue).map(|endpoint| &endpoint.id.network).collect::<Vec<_>>(), [&blue]);
         assert!(endpoints.iter().all(|endpoint| endpoints.misjudged(&endpoint.id.network, address).is_empty()));
     }

@@ -73,13 +73,18 @@ impl Groups {
         let recipe = Recipe::new(&key, state);
         let old = self.compiled.remove(&key).unwrap_or_default();
         let shareable_rules: Box<[_]> = recipe.shareable_rules().collect();
-        if let GroupKey::Policy(policy) = &key
-            && !policy.namespace.is_empty()
-        {
-            self.sharers.set_rules_of(policy, &old.shareable_rules, &shareable_rules, &mut stale.groups);
-            // A namespace's default deny exists for as long as some policy isolates its pods.
-            let isolation = |direction| GroupKey::Isolation(policy.namespace.clone(), direction);
-            stale.groups.extend(Direction::BOTH.map(isolation));
+        match &key {
+            GroupKey::Policy(policy) if policy.namespace.is_empty() => {
+                let networks = state.separate_networks.keys();
+                stale.groups.extend(networks.map(|network| GroupKey::PolicyOn(policy.clone(), network.clone())));
+            }
+            GroupKey::Policy(policy) => {
+                self.sharers.set_rules_of(policy, &old.shareable_rules, &shareable_rules, &mut stale.groups);
+                // A namespace's default deny exists for as long as some policy isolates its pods.
+                let isolation = |direction| GroupKey::Isolation(policy.namespace.clone(), direction);
+                stale.groups.extend(Direction::BOTH.map(isolation));
+            }
+            _ => {}
         }
 
         // New feeds start before old ones stop, so what both need is never torn down.

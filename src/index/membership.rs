@@ -1,20 +1,23 @@
 //! Keeps the endpoints, and through the feeds the members of every row, equal to what the cluster says.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use super::derive;
 use super::endpoint::{Endpoint, EndpointId};
 use super::endpoints::Endpoints;
 use super::feeds::{Context, Feeds};
 use super::state::{Stale, State};
 use crate::northbound::DesiredRows;
-use crate::objects::{Labels, Name, Network};
+use crate::objects::{EndpointKind, Id, Labels, Name, Network};
 
 #[derive(Default)]
 pub struct Membership {
     pub endpoints: Endpoints,
     pub feeds: Feeds,
     pub desired: DesiredRows,
+    /// The pods that are on a primary network whose definition is missing, by namespace.
+    pub ungoverned: BTreeMap<Name, BTreeSet<Name>>,
     /// `Some` only during `Index::apply`, which reports what it touched.
     pub claims: Option<TouchedClaims>,
 }
@@ -64,8 +67,8 @@ impl Membership {
         let mut addresses = std::mem::take(&mut stale.addresses);
         addresses.sort_unstable();
         addresses.dedup();
-        for (network, address) in addresses {
-            self.reassign(&network, address, state, stale);
+        for (space, address) in addresses {
+            self.reassign(&space, address, state, stale);
         }
         // `reassign` has queued these addresses again, but it changed no claim, so discard them.
         stale.addresses = Vec::new();
@@ -73,20 +76,33 @@ impl Membership {
         feeds.update_stale_sets(&mut context);
     }
 
+    /// Brings an endpoint up to date, and with it those of the same name on other networks.
     fn refresh(&mut self, id: &EndpointId, state: &State, stale: &mut Stale) {
-        let old = self.endpoints.remove(id);
-        let mut new = Endpoint::derive(id, &state.cluster, &*state.settings.cni);
+        let new = derive::endpoints(id, state);
+        let ids = self.endpoints.on_every_network(id).map(|endpoint| &endpoint.id);
+        for gone in ids.filter(|id| new.iter().all(|endpoint| endpoint.id != **id)).cloned().collect::<Vec<_>>() {
+            self.replace(&gone, None, state, stale);
+        }
+        for endpoint in new {
+            self.replace(&endpoint.id.clone(), Some(endpoint), state, stale);
+        }
+        if id.kind == EndpointKind::Pod {
+            self.note_ungoverned(&id.pod_id(), state);
+        }
+    }
+
+    fn replace(&mut self, id: &EndpointId, mut new: Option<Endpoint>, state: &State, stale: &mut Stale) {
+        let (old, space) = (self.endpoints.remove(id), id.network.address_space());
         if let Some(new) = &mut new
             && let Some(pod) = &new.pod
         {
             new.named_ports = state.budgets.named_ports(&id.namespace, pod);
-            let lost = new
-                .claimed()
-                .filter(|(address, claim)| !self.endpoints.address_claims.wins(&id.network, *address, *claim));
+            let lost =
+                new.claimed().filter(|(address, claim)| !self.endpoints.address_claims.wins(space, *address, *claim));
             new.remove_lost_addresses(lost.map(|(address, _)| address).collect());
         }
         let claimed = old.iter().chain(&new).flat_map(Endpoint::claimed);
-        stale.addresses.extend(claimed.map(|(address, _)| (id.network.clone(), address)));
+        stale.addresses.extend(claimed.map(|(address, _)| (space.clone(), address)));
         let (feeds, mut context) = self.feeds(state, stale);
         feeds.replace_endpoint(old.as_ref(), new.as_ref(), &mut context);
         if let Some(new) = new {
@@ -94,9 +110,21 @@ impl Membership {
         }
     }
 
+    fn note_ungoverned(&mut self, id: &Id, State { cluster, settings, .. }: &State) {
+        let mut attachments = cluster.pod(id).into_iter().flat_map(|pod| &pod.attachments);
+        if attachments.any(|attachment| settings.cni.network_of(cluster, &id.namespace, &attachment.name).is_none()) {
+            self.ungoverned.entry(id.namespace.clone()).or_default().insert(id.name.clone());
+        } else if let Some(pods) = self.ungoverned.get_mut(&id.namespace) {
+            pods.remove(&id.name);
+            if pods.is_empty() {
+                self.ungoverned.remove(&id.namespace);
+            }
+        }
+    }
+
     /// Gives an address to the pod with the best claim to it.
-    fn reassign(&mut self, network: &Network, address: IpAddr, state: &State, stale: &mut Stale) {
-        let pods = self.endpoints.misjudged(network, address);
+    fn reassign(&mut self, space: &Network, address: IpAddr, state: &State, stale: &mut Stale) {
+        let pods = self.endpoints.misjudged(space, address);
         if let Some(claims) = &mut self.claims {
             claims.addresses.insert(address);
             claims.changed_hands |= !pods.is_empty();

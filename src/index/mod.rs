@@ -12,6 +12,7 @@
 
 mod address_claims;
 mod budget;
+mod derive;
 mod endpoint;
 mod endpoints;
 mod feeds;
@@ -26,11 +27,12 @@ mod settings;
 mod sharers;
 mod state;
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::compile::{Compiler, Group, GroupKey, PodSubnets, SetRef};
 use crate::northbound::{DatabaseFacts, DesiredRows, TouchedRows};
-use crate::objects::{Change, Cluster, Id, Kind, Network, Object, Policy, Problem, Selection, Stage};
+use crate::objects::{Change, Cluster, Id, Kind, Name, Object, Policy, Problem, Stage};
 
 pub use budget::Budget;
 pub use endpoint::{Endpoint, EndpointId};
@@ -96,7 +98,7 @@ impl Index {
             return replaced;
         }
         let addresses = membership.endpoints.address_claims.replace_object(old, new);
-        stale.addresses.extend(addresses.into_iter().map(|address| (Network::DEFAULT, address)));
+        stale.addresses.extend(addresses);
         match id.kind {
             Kind::Policy(_) => {
                 let [old, new] = [old, new].map(|object| object?.as_policy().map(AsRef::as_ref));
@@ -108,6 +110,8 @@ impl Index {
             }
             Kind::Pod => handlers::pod::handle(id, old, new, state, stale),
             Kind::PodSwitchPort => handlers::pod::handle_port(id, old, new, state, stale),
+            Kind::NetworkAttachmentDefinition => handlers::network::handle_definition(id, old, new, state, stale),
+            Kind::Vip => handlers::network::handle_vip(id, old, new, stale),
             Kind::Node | Kind::NodeSwitchPort | Kind::RouterPort | Kind::Switch => {
                 handlers::node::handle(id, old, new, state, stale)
             }
@@ -186,9 +190,15 @@ impl Index {
         self.state.budgets.over()
     }
 
-    /// The pods that a policy governs.
-    pub fn subject_of(&self, policy: &Policy) -> Selection {
-        self.state.budgets.subject_of(policy)
+    /// The policy as it applies to this endpoint, if it governs it.
+    pub fn policy_for<'a>(&self, policy: &'a Policy, endpoint: &Endpoint) -> Option<Cow<'a, Policy>> {
+        let policy = self.state.policy_in(policy, endpoint.id.network.address_space())?;
+        self.endpoints().selects(&self.state.budgets.subject_of(&policy), endpoint).then_some(policy)
+    }
+
+    /// The pods that are on a primary network whose definition is missing, by namespace.
+    pub fn ungoverned_pods(&self) -> &BTreeMap<Name, BTreeSet<Name>> {
+        &self.membership.ungoverned
     }
 
     /// The pods and policies that have gone past the budget since the last call.
@@ -217,7 +227,15 @@ impl Index {
             _ if self.state.priorities.first_of(&policy.source).is_none() => Some(Problem::tier_full()),
             _ => None,
         };
-        whole.into_iter().chain(policy.problems.iter().filter(|problem| problem.affects_enforcement()).cloned())
+        let is_in_subject = |namespace: &&Name| {
+            self.endpoints().namespace_labels(namespace).is_some_and(|labels| policy.subject.namespaces.matches(labels))
+        };
+        let ungoverned = match &policy.source.namespace {
+            own if own.is_empty() => self.ungoverned_pods().keys().find(is_in_subject),
+            own => Some(own).filter(|own| self.ungoverned_pods().contains_key(*own)),
+        };
+        let whole = whole.into_iter().chain(ungoverned.map(|namespace| Problem::unknown_network(namespace)));
+        whole.chain(policy.problems.iter().filter(|problem| problem.affects_enforcement()).cloned())
     }
 
     /// The number of entries in every collection, to show that nothing outlives its object.
@@ -226,6 +244,8 @@ impl Index {
         let Self { state, stale, membership, groups } = self;
         let objects = state.cluster.iter().count()
             + state.vm_ports.len()
+            + state.separate_networks.len()
+            + membership.ungoverned.len()
             + state.budgets.footprint()
             + state.priorities.footprint();
         let membership =

@@ -1,17 +1,21 @@
 //! What one group key stands for in the cluster as it is now: the feeds of its ports, and its ACLs.
 
+use std::borrow::Cow;
+
 use super::membership::Membership;
 use super::sharers::Sharers;
 use super::state::State;
 use crate::compile::{Feed, Form, Group, GroupKey, Part, SharedRule, Sink, remainder, split};
 use crate::northbound::rows::RowId;
-use crate::objects::{Action, Direction, EndpointKind, LogLevels, Name, Policy, PolicyRef, Selection, Stage};
+use crate::objects::{
+    Action, Direction, EndpointKind, LogLevels, Name, Network, Networks, Policy, PolicyRef, Selection, Stage,
+};
 
 pub struct Recipe<'a> {
     key: &'a GroupKey,
     state: &'a State,
     /// For the key of a policy that is in force.
-    policy: Option<&'a Policy>,
+    policy: Option<Cow<'a, Policy>>,
     /// For such a policy, if its rules count. One whose rules do not may still isolate its pods.
     own_group: Option<PolicyGroup>,
 }
@@ -26,26 +30,34 @@ struct PolicyGroup {
 
 impl<'a> Recipe<'a> {
     pub fn new(key: &'a GroupKey, state: &'a State) -> Self {
-        let policy = if let GroupKey::Policy(source) = key { in_force(source, state) } else { None };
-        Self { key, state, policy, own_group: policy.and_then(|policy| PolicyGroup::of(policy, state)) }
+        let (policy, space) = match key {
+            GroupKey::Policy(source) => {
+                (in_force(source, &state.address_space_of(&source.namespace), state), &Network::DEFAULT)
+            }
+            GroupKey::PolicyOn(source, space) => (in_force(source, space, state), space),
+            _ => (None, &Network::DEFAULT),
+        };
+        let own_group = policy.as_ref().and_then(|policy| PolicyGroup::of(policy, space, state));
+        Self { key, state, policy, own_group }
     }
 
     pub fn shareable_rules(&self) -> impl Iterator<Item = SharedRule> {
-        let parts = self.own_group.iter().flat_map(|group| &group.parts).map(|part| &part.shared);
-        let default_denies = self.policy.into_iter().flat_map(|policy| {
+        let parts = self.own_group.iter().flat_map(|group| &group.parts).map(|part| part.shared.clone());
+        let default_denies = self.policy.iter().flat_map(|policy| {
             isolated_directions(policy).filter_map(|direction| self.shareable_deny(&policy.source.namespace, direction))
         });
-        parts.chain(default_denies).cloned()
+        parts.chain(default_denies)
     }
 
     /// `None` if the namespace logs what it denies, since a log line names the namespace.
-    fn shareable_deny(&self, namespace: &Name, direction: Direction) -> Option<&SharedRule> {
+    fn shareable_deny(&self, namespace: &Name, direction: Direction) -> Option<SharedRule> {
         let State { compiler, cluster, settings, .. } = self.state;
         let is_unlogged = cluster.namespace(namespace)?.log.of(Action::Deny).is_none();
-        (is_unlogged && settings.form.is_optimised()).then(|| compiler.shared_default_deny(direction))
+        (is_unlogged && settings.form.is_optimised())
+            .then(|| compiler.shared_default_deny(direction, &self.state.address_space_of(namespace)))
     }
 
-    fn shared_deny(&self, namespace: &Name, direction: Direction, sharers: &Sharers) -> Option<&SharedRule> {
+    fn shared_deny(&self, namespace: &Name, direction: Direction, sharers: &Sharers) -> Option<SharedRule> {
         self.shareable_deny(namespace, direction).filter(|rule| sharers.is_shared(rule))
     }
 
@@ -55,10 +67,13 @@ impl<'a> Recipe<'a> {
         let own = |group: &RowId| Sink::Group(group.clone(), self.key.clone().into());
         if *self.key == GroupKey::Admission && settings.strict_admission {
             let sink = own(&compiler.names.admission_group());
-            let feed = |kind| Feed { selection: Selection::all(kind), sink: sink.clone() };
-            return vec![feed(EndpointKind::Pod), feed(EndpointKind::NonPodPorts)];
+            let feed = |kind| Feed {
+                selection: Selection { networks: Networks::All, ..Selection::all(kind) },
+                sink: sink.clone(),
+            };
+            return [EndpointKind::Pod, EndpointKind::NonPodPorts, EndpointKind::Vip].map(feed).into();
         }
-        let Some(policy) = self.policy else { return Vec::new() };
+        let Some(policy) = &self.policy else { return Vec::new() };
         let namespace = &policy.source.namespace;
         let isolate = |direction| Sink::Isolate(compiler.names.isolation_group(namespace, direction), direction);
         let needs_node_group = isolated_directions(policy).any(|direction| direction == Direction::Ingress)
@@ -76,20 +91,27 @@ impl<'a> Recipe<'a> {
     pub fn group(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
         let State { compiler, cluster, settings, .. } = self.state;
         let if_it_has_ports = |group: Group<Feed>| (membership.desired.size(&group.id) > 0).then_some(group);
-        let addresses_of = |node| settings.cni.probe_addresses(cluster, node);
+        let addresses_of = |node, space| settings.cni.probe_addresses(cluster, node, space);
         match self.key {
-            GroupKey::Policy(_) => self.policy_group(sharers, membership),
+            GroupKey::Policy(_) | GroupKey::PolicyOn(..) => self.policy_group(sharers, membership),
             GroupKey::Isolation(namespace, direction) => {
                 self.isolation_group(namespace, *direction, sharers, membership)
             }
-            GroupKey::Shared(rule, node) => if_it_has_ports(compiler.compile_shared(rule, node, &addresses_of(node))),
-            GroupKey::Node(node) => if_it_has_ports(compiler.compile_node(node, &addresses_of(node))),
+            GroupKey::Shared(rule, node) => if_it_has_ports(compiler.compile_shared(
+                rule,
+                node,
+                &addresses_of(node, rule.networks().address_space()),
+            )),
+            GroupKey::Node(node, space) => {
+                if_it_has_ports(compiler.compile_node(node, space, &addresses_of(node, space)))
+            }
             GroupKey::Admission => settings.strict_admission.then(|| compiler.compile_admission()),
         }
     }
 
     fn policy_group(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
-        let (policy, PolicyGroup { id, log, first_priority, parts }) = (self.policy?, self.own_group.as_ref()?);
+        let (policy, PolicyGroup { id, log, first_priority, parts }) =
+            (self.policy.as_ref()?, self.own_group.as_ref()?);
         let shared: Vec<_> = match self.treatment(id, membership) {
             Treatment::Omit => return None,
             Treatment::KeepEveryAcl => Vec::new(),
@@ -114,7 +136,7 @@ impl<'a> Recipe<'a> {
         }
         let group = compiler.compile_isolation(id, namespace, direction, cluster.namespace(namespace)?.log);
         Some(match self.shared_deny(namespace, direction, sharers).filter(|_| treatment == Treatment::Share) {
-            Some(rule) => Group { acls: Vec::new(), ..group }.sharing([rule]),
+            Some(rule) => Group { acls: Vec::new(), ..group }.sharing([&rule]),
             None => group,
         })
     }
@@ -141,7 +163,7 @@ enum Treatment {
 
 impl PolicyGroup {
     /// `None` if the policy has no rules or is past the budget, or is a cluster policy that has no tier to go in.
-    fn of(policy: &Policy, state: &State) -> Option<Self> {
+    fn of(policy: &Policy, space: &Network, state: &State) -> Option<Self> {
         let (source, budgets) = (&policy.source, &state.budgets);
         let has_rules = Direction::BOTH.into_iter().any(|direction| !policy.rules(direction).is_empty());
         if !has_rules || budgets.over().contains_key(&source.id()) {
@@ -154,20 +176,21 @@ impl PolicyGroup {
         };
         let may_share = state.settings.form.is_optimised() && budgets.may_share(&source.id());
         let parts = if may_share { split(policy, log) } else { Vec::new() };
-        Some(Self { id: state.compiler.names.policy_group(source), log, first_priority, parts })
+        Some(Self { id: state.compiler.names.policy_group(source, space), log, first_priority, parts })
     }
 }
 
 /// `None` if the policy or its namespace is gone, or if it can select no port of this database.
-fn in_force<'a>(source: &PolicyRef, state: &'a State) -> Option<&'a Policy> {
+fn in_force<'a>(source: &PolicyRef, space: &Network, state: &'a State) -> Option<Cow<'a, Policy>> {
     let State { cluster, settings, .. } = state;
     let policy = cluster.policy(&source.id()).filter(|policy| !policy.subject.is_impossible())?;
-    if source.namespace.is_empty() {
-        return Some(policy);
-    }
-    cluster.namespace(&source.namespace)?;
-    let is_elsewhere = settings.omits_empty_groups() && cluster.pod_ports_in(&source.namespace).next().is_none();
-    (!is_elsewhere).then_some(policy)
+    let is_elsewhere = if source.namespace.is_empty() {
+        space.is_separate() && !state.separate_networks.contains_key(space)
+    } else {
+        cluster.namespace(&source.namespace)?;
+        settings.omits_empty_groups() && cluster.pod_ports_in(&source.namespace).next().is_none()
+    };
+    (!is_elsewhere).then(|| policy.on(&Networks::within(space)))
 }
 
 fn isolated_directions(policy: &Policy) -> impl Iterator<Item = Direction> {

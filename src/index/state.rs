@@ -1,6 +1,7 @@
 //! What the handlers keep current: the objects, and the little that is derived from them at once.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::budget::Budgets;
@@ -9,7 +10,7 @@ use super::priorities::Priorities;
 use super::settings::Settings;
 use crate::compile::{Compiler, GroupKey};
 use crate::northbound::DatabaseFacts;
-use crate::objects::{Cluster, Id, Kind, Name, Network};
+use crate::objects::{Cluster, Id, Kind, Name, Network, Networks, Policy};
 
 /// All that members and groups are worked out from.
 pub struct State {
@@ -21,6 +22,8 @@ pub struct State {
     pub priorities: Priorities,
     /// The pods that may use a port named after their KubeVirt VM, as (port, pod).
     pub vm_ports: BTreeSet<(Id, Name)>,
+    /// How many ports of pods each separate network has in this database.
+    pub separate_networks: BTreeMap<Network, usize>,
 }
 
 /// What the handlers have outdated.
@@ -43,6 +46,17 @@ impl Stale {
 }
 
 impl State {
+    /// The policy as it applies in an address space. `None` for a namespace's policy outside that of its namespace.
+    pub fn policy_in<'a>(&self, policy: &'a Policy, space: &Network) -> Option<Cow<'a, Policy>> {
+        let namespace = &policy.source.namespace;
+        (namespace.is_empty() || self.address_space_of(namespace) == *space)
+            .then(|| policy.on(&Networks::within(space)))
+    }
+
+    pub fn address_space_of(&self, namespace: &Name) -> Network {
+        self.settings.cni.primary_network(&self.cluster, namespace).address_space()
+    }
+
     pub fn new(settings: Settings, database: DatabaseFacts) -> Self {
         Self {
             compiler: Compiler::new(settings.cni.clone(), settings.form, &database),
@@ -50,6 +64,7 @@ impl State {
             budgets: Budgets::new(settings.budget.clone()),
             priorities: Priorities::default(),
             vm_ports: BTreeSet::new(),
+            separate_networks: BTreeMap::new(),
             settings,
             database,
         }

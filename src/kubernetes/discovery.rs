@@ -32,9 +32,11 @@ impl Source {
         let is_forbidden = error.downcast_ref::<RequestError>().is_some_and(|error| error.code == 403);
         let Descriptor { kind, plural, installation, .. } = self.descriptor;
         (is_forbidden && *installation == Installation::CrdWithOptionalRbac).then(|| {
+            let status =
+                if kind.is_policy() { format!(" and \"patch\" on \"{plural}/status\"") } else { String::new() };
             format!(
-                "the RBAC does not let us read {kind}; grant the verbs \"list\" and \"watch\" on \"{plural}\" and \
-                 \"patch\" on \"{plural}/status\", as manifests/base/rbac.yaml does"
+                "the RBAC does not let us read {kind}; grant the verbs \"list\" and \"watch\" on \"{plural}\"{status}, \
+                 as manifests/base/rbac.yaml does"
             )
         })
     }

@@ -174,16 +174,26 @@ impl<T: From<WatchEvent>> Watcher<T> {
             self.send(WatchEvent::Interrupted(self.source.descriptor.kind)).await?;
             match self.source.missing_rights(&error) {
                 Some(advice) => {
-                    self.send(WatchEvent::Forbidden(self.source.descriptor.kind)).await?;
-                    self.backoff.warn_once(&anyhow!(
-                        "{advice}, or leave the kind out of --enforce. Until then, any rows of that kind stay \
-                         as they are, and no new policy or pod gets any"
-                    ));
+                    let kind = self.source.descriptor.kind;
+                    self.send(WatchEvent::Forbidden(kind)).await?;
+                    self.backoff.warn_once(&anyhow!("{advice}{}", effect_of_missing(kind)));
                 }
                 None => self.backoff.warn_once(&error),
             }
         }
         self.backoff.back_off(refusal.map_or(Duration::ZERO, |refusal| refusal.retry_after)).await;
         Ok(())
+    }
+}
+
+/// What follows the advice on missing rights.
+fn effect_of_missing(kind: Kind) -> &'static str {
+    match kind {
+        Kind::NetworkAttachmentDefinition => ". Until then, no user-defined network is governed",
+        Kind::Vip => ". Until then, strict admission holds the ports of virtual IPs",
+        _ => {
+            ", or leave the kind out of --enforce. Until then, any rows of that kind stay as they are, \
+             and no new policy or pod gets any"
+        }
     }
 }

@@ -27,6 +27,7 @@ pub mod key {
     pub const RULE: &str = "ovn-netpol/rule";
     pub const TIER: &str = "ovn-netpol/tier";
     pub const NODE: &str = "ovn-netpol/node";
+    pub const NETWORK: &str = "ovn-netpol/network";
     pub const SELECTS: &str = "ovn-netpol/selects";
     pub const PORT: &str = "ovn-netpol/port";
     /// On a policy's or a namespace's group: the shared rules that act for it, with spaces between.

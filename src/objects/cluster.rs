@@ -80,6 +80,21 @@ impl Cluster {
         self.within(Kind::PodSwitchPort, namespace).map(|(id, _)| id)
     }
 
+    /// The ports that are named after this pod or VM, each with its attachment. The main port comes first.
+    pub fn ports_of<'a>(
+        &'a self,
+        namespace: &Name,
+        pod: &str,
+    ) -> impl Iterator<Item = (Option<&'a str>, &'a Port)> + use<'a> {
+        let ports = self.0.get(&Kind::PodSwitchPort);
+        let main = ports.and_then(|ports| ports.get_key_value(&Id::pod_port(namespace, pod, None)));
+        let prefix = Id::pod_port(namespace, pod, Some(""));
+        let later = ports.map(|ports| ports.range(prefix.clone()..)).into_iter().flatten();
+        let attached =
+            later.take_while(move |(id, _)| id.namespace == prefix.namespace && id.name.starts_with(&*prefix.name));
+        main.into_iter().chain(attached).filter_map(|(id, port)| Some((id.pod_and_attachment().1, port.as_port()?)))
+    }
+
     /// The policies of every kind.
     pub fn policies(&self) -> impl Iterator<Item = (&Id, &Arc<Policy>)> {
         let objects = self.policy_kinds().flat_map(|kind| self.of_kind(kind));
@@ -96,7 +111,7 @@ impl Cluster {
         self.0.keys().copied().filter(|kind| kind.is_policy())
     }
 
-    fn within<'a>(&'a self, kind: Kind, namespace: &'a Name) -> impl Iterator<Item = (&'a Id, &'a Object)> {
+    pub fn within<'a>(&'a self, kind: Kind, namespace: &'a Name) -> impl Iterator<Item = (&'a Id, &'a Object)> {
         let objects =
             self.0.get(&kind).into_iter().flat_map(move |all| all.range(Id::new(kind, namespace.clone(), "")..));
         objects.take_while(move |(id, _)| id.namespace == *namespace)

@@ -5,6 +5,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use serde::Serialize;
+use smol_str::format_smolstr;
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
@@ -62,6 +63,9 @@ pub enum Kind {
     NodeSwitchPort,
     RouterPort,
     Switch,
+    NetworkAttachmentDefinition,
+    /// A virtual IP of Kube-OVN.
+    Vip,
     PodSwitchPort,
     Pod,
     Policy(&'static PolicyKind),
@@ -76,7 +80,13 @@ impl Kind {
     }
 
     pub fn is_namespaced(self) -> bool {
-        matches!(self, Self::Pod | Self::PodSwitchPort | Self::Policy(PolicyKind { scope: Scope::Namespace, .. }))
+        matches!(
+            self,
+            Self::Pod
+                | Self::PodSwitchPort
+                | Self::NetworkAttachmentDefinition
+                | Self::Policy(PolicyKind { scope: Scope::Namespace, .. })
+        )
     }
 }
 
@@ -104,6 +114,17 @@ impl Id {
 
     pub fn global(kind: Kind, name: impl Into<Name>) -> Self {
         Self::new(kind, "", name)
+    }
+
+    /// A pod's main port, or the port of one of its attachments. No pod's name holds a slash.
+    pub fn pod_port(namespace: &str, pod: &str, attachment: Option<&str>) -> Self {
+        let name = attachment.map_or_else(|| pod.into(), |attachment| format_smolstr!("{pod}/{attachment}"));
+        Self::new(Kind::PodSwitchPort, namespace, name)
+    }
+
+    /// The pod and the attachment that `pod_port` was given.
+    pub fn pod_and_attachment(&self) -> (&str, Option<&str>) {
+        self.name.split_once('/').map_or((&self.name, None), |(pod, attachment)| (pod, Some(attachment)))
     }
 
     /// `namespace/name`, or the name alone.

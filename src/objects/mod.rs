@@ -16,6 +16,7 @@ mod id;
 mod labels;
 mod logging;
 mod names;
+mod network;
 mod policy;
 mod ports;
 mod problem;
@@ -28,12 +29,15 @@ pub use addresses::{Block, Family, address_bits, nth_address};
 pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
 pub use logging::{LOG_ANNOTATION, LogLevels};
 pub use names::{is_dns_label, is_dns_subdomain, is_label_text, is_port_name};
+pub use network::{Network, Networks};
 pub use policy::{Action, Direction, Peer, Policy, Rule, Stage};
 pub use ports::{L4Port, NamedPort, PortRef, PortSet, Protocol};
-pub use selection::{EndpointKind, Network, Selection};
+pub use selection::{EndpointKind, Selection};
 pub use status::{CONDITION, Condition, Enforcement, Status};
 
 pub use cluster::{Change, Cluster};
 pub use id::{Created, Id, Kind, Name, PolicyKind, PolicyRef, Scope, Uid};
 pub use problem::{Problem, ProblemKind};
-pub use records::{HostNetworkPod, Namespace, Node, NodeNetwork, Object, Pod, Port, Switch};
+pub use records::{
+    Attachment, HostNetworkPod, Namespace, NetworkDefinition, Node, NodeNetwork, Object, Pod, Port, Switch,
+};

@@ -1,10 +1,11 @@
 //! The one record that every kind of policy is read into.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::Serialize;
 
-use super::{Block, Created, LogLevels, Name, PolicyRef, PortRef, PortSet, Problem, Selection, Status, Uid};
+use super::{Block, Created, LogLevels, Name, Networks, PolicyRef, PortRef, PortSet, Problem, Selection, Status, Uid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -104,6 +105,20 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// The same policy, with its subject and its peers on these networks alone.
+    pub fn on(&self, networks: &Networks) -> Cow<'_, Self> {
+        if *networks == Networks::default() {
+            return Cow::Borrowed(self);
+        }
+        let mut policy = Self { subject: self.subject.on(networks), ..self.clone() };
+        for peer in policy.rules.iter_mut().flatten().flatten().flat_map(|rule| &mut rule.peers) {
+            if let Peer::Selected(selection) = peer {
+                *selection = selection.on(networks);
+            }
+        }
+        Cow::Owned(policy)
+    }
+
     pub fn governs(&self, direction: Direction) -> bool {
         self.rules[direction as usize].is_some()
     }

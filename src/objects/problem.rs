@@ -15,12 +15,14 @@ pub struct Problem {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProblemKind {
+    InvalidAnnotation,
     InvalidLogAnnotation,
     InvalidPolicy,
     OverBudget,
     TierFull,
     TiersUnsupported,
     UnknownField,
+    UnknownNetwork,
     UnsupportedPeer,
 }
 
@@ -37,6 +39,14 @@ impl Problem {
     pub fn tier_full() -> Self {
         let message = "The policies before this one use up the tier's 32,764 ACL priorities.".to_owned();
         Self { kind: ProblemKind::TierFull, field: String::new(), message }
+    }
+
+    pub fn unknown_network(namespace: &str) -> Self {
+        let message = format!(
+            "The pods of namespace {namespace} are on a user-defined network, which is not governed, since its \
+             NetworkAttachmentDefinition is missing or cannot be read."
+        );
+        Self { kind: ProblemKind::UnknownNetwork, field: String::new(), message }
     }
 
     pub fn affects_enforcement(&self) -> bool {

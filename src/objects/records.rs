@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use uuid::Uuid;
 
-use super::{Created, Labels, LogLevels, Name, NamedPort, Policy, Problem, Uid};
+use super::{Created, Labels, LogLevels, Name, NamedPort, Network, Policy, Problem, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Namespace {
@@ -26,6 +26,10 @@ pub struct Pod {
     pub addresses: Box<[IpAddr]>,
     /// Whether the addresses are from the annotation.
     pub annotated: bool,
+    /// Its other networks that policy can govern, as the CNI's annotations tell them.
+    pub attachments: Box<[Attachment]>,
+    /// Whether those are all that the CNI gives it.
+    pub has_only_attachments: bool,
     pub created: Created,
     pub terminating: bool,
     /// Sorted and distinct.
@@ -35,6 +39,20 @@ pub struct Pod {
     /// `kind/name` of the controller that made the pod.
     pub workload: Option<Name>,
     pub running: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attachment {
+    /// `namespace/name` of its NetworkAttachmentDefinition.
+    pub name: Name,
+    pub addresses: Box<[IpAddr]>,
+}
+
+/// A NetworkAttachmentDefinition that gives its namespace a primary network. No other has a record.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NetworkDefinition {
+    pub network: Network,
+    pub created: Created,
 }
 
 /// No policy governs such a pod. It has a record only under a CNI that takes it as a peer.
@@ -81,13 +99,15 @@ pub struct Port {
     pub addresses: Box<[IpAddr]>,
     /// The pod that the port was made for, where the CNI records it.
     pub pod: Option<Uid>,
+    pub address_space: Network,
 }
 
 /// A switch that pods attach to.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Switch {
-    /// Every port on it that is not a pod's main port.
+    /// Every port on it that is not a pod's.
     pub other_ports: Box<[Uuid]>,
+    pub address_space: Network,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,6 +119,9 @@ pub enum Object {
     Policy(Arc<Policy>),
     Port(Arc<Port>),
     Switch(Arc<Switch>),
+    NetworkDefinition(Arc<NetworkDefinition>),
+    /// A virtual IP that has a port, by the namespace that is in the port's name.
+    Vip(Arc<Name>),
 }
 
 impl Object {
@@ -112,6 +135,10 @@ impl Object {
 
     pub fn as_port(&self) -> Option<&Port> {
         if let Self::Port(port) = self { Some(port) } else { None }
+    }
+
+    pub fn as_network_definition(&self) -> Option<&NetworkDefinition> {
+        if let Self::NetworkDefinition(definition) = self { Some(definition) } else { None }
     }
 
     pub fn as_pod(&self) -> Option<&Arc<Pod>> {

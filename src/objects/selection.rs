@@ -2,23 +2,7 @@
 
 use std::fmt;
 
-use internment::ArcIntern;
-
-use super::Selector;
-
-/// A network that pods attach to. Two networks may use the same addresses.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Network(Option<ArcIntern<String>>);
-
-impl Network {
-    /// The cluster's own pod network.
-    pub const DEFAULT: Self = Self(None);
-
-    #[cfg(test)]
-    pub fn named(name: &str) -> Self {
-        Self(Some(ArcIntern::new(name.to_owned())))
-    }
-}
+use super::{Network, Networks, Selector};
 
 /// What a selection chooses from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,6 +18,8 @@ pub enum EndpointKind {
     Gateway,
     /// The ports of a pod switch that are not pods.
     NonPodPorts,
+    /// A port that looks like a pod's, but that Kube-OVN made for a virtual IP.
+    Vip,
 }
 
 impl EndpointKind {
@@ -48,38 +34,47 @@ impl EndpointKind {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Selection {
     pub kind: EndpointKind,
-    pub network: Network,
+    pub networks: Networks,
     pub namespaces: Selector,
     pub labels: Selector,
 }
 
 impl Selection {
     pub fn all(kind: EndpointKind) -> Self {
-        Self { kind, network: Network::DEFAULT, namespaces: Selector::default(), labels: Selector::default() }
+        Self { kind, networks: Networks::default(), namespaces: Selector::default(), labels: Selector::default() }
     }
 
     pub fn pods(namespaces: Selector, labels: Selector) -> Self {
         Self { namespaces, labels, ..Self::all(EndpointKind::Pod) }
     }
 
+    /// The same pods on these networks. Nodes are the same on every network.
+    pub fn on(&self, networks: &Networks) -> Self {
+        if !self.kind.includes_pods() {
+            return self.clone();
+        }
+        Self { kind: EndpointKind::Pod, networks: networks.clone(), ..self.clone() }
+    }
+
     pub fn includes_kind(&self, kind: EndpointKind, network: &Network) -> bool {
-        self.network == *network && (self.kind == kind || (kind == EndpointKind::Pod && self.kind.includes_pods()))
+        (self.kind == kind || (kind == EndpointKind::Pod && self.kind.includes_pods()))
+            && self.networks.contains(network)
     }
 
     /// Whether it equals `Selection::all` of its kind.
     pub fn is_all(&self) -> bool {
         let is_open = |selector: &Selector| selector.requirements().is_empty();
-        self.network == Network::DEFAULT && is_open(&self.namespaces) && is_open(&self.labels)
+        self.networks == Networks::default() && is_open(&self.namespaces) && is_open(&self.labels)
     }
 
     pub fn is_impossible(&self) -> bool {
-        self.namespaces.is_impossible() || self.labels.is_impossible()
+        self.namespaces.is_impossible() || self.labels.is_impossible() || self.networks.is_empty()
     }
 }
 
 impl fmt::Display for Selection {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { kind, network, namespaces, labels } = self;
+        let Self { kind, networks, namespaces, labels } = self;
         match kind {
             EndpointKind::Pod | EndpointKind::HostNetworkPod => {
                 write!(f, "pods {{{labels}}} in namespaces {{{namespaces}}}")
@@ -88,7 +83,8 @@ impl fmt::Display for Selection {
             EndpointKind::Node => write!(f, "nodes {{{labels}}}"),
             EndpointKind::Gateway => f.write_str("gateways"),
             EndpointKind::NonPodPorts => f.write_str("ports that are not pods"),
+            EndpointKind::Vip => f.write_str("virtual IPs"),
         }?;
-        network.0.iter().try_for_each(|name| write!(f, " on network {name}"))
+        networks.fmt(f)
     }
 }

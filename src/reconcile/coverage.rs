@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use crate::cni::CniName;
 use crate::index::Index;
 use crate::northbound::Replica;
-use crate::objects::{Id, Kind};
+use crate::objects::{Id, Kind, Network};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Coverage {
@@ -30,7 +30,7 @@ impl Coverage {
         {
             if endpoint.ports().next().is_some() {
                 coverage.with_port += 1;
-            } else if is_local(&pod.node) {
+            } else if endpoint.id.network == Network::DEFAULT && is_local(&pod.node) {
                 coverage.waiting += 1;
                 running
                     .extend(pod.running.then(|| {

@@ -12,7 +12,7 @@ use super::reports::{Report, Reports, new_problems};
 use super::writer::{Context, Writer};
 use crate::index::{Index, Settings};
 use crate::northbound::{Changes, DatabaseFacts, Monitor, Replica, TouchedRows};
-use crate::objects::{Change, Cluster, Enforcement, Id, Kind, Object};
+use crate::objects::{Change, Cluster, Enforcement, Id, Kind, Name, Object};
 use crate::ovsdb::protocol::{Failure, Operation};
 
 pub struct Engine {
@@ -24,6 +24,8 @@ pub struct Engine {
     writer: Option<Writer>,
     contests: Contests,
     reports: Reports,
+    /// Those that the statuses last told of.
+    ungoverned_namespaces: Vec<Name>,
     size_limit: usize,
     last_transaction: u64,
 }
@@ -39,6 +41,7 @@ impl Engine {
             writer: None,
             contests: Contests::default(),
             reports: Reports::default(),
+            ungoverned_namespaces: Vec::new(),
             size_limit,
             last_transaction: 0,
         }
@@ -259,6 +262,10 @@ impl Engine {
 
     /// What each policy's status should say, or `None` if no status can have fallen out of date.
     pub fn take_enforcement(&mut self) -> Option<Vec<Enforcement>> {
+        if !self.index.ungoverned_pods().keys().eq(&self.ungoverned_namespaces) {
+            self.ungoverned_namespaces = self.index.ungoverned_pods().keys().cloned().collect();
+            self.reports.statuses_are_stale = true;
+        }
         // Only a writer knows what is committed.
         let enforcement =
             || self.writer.as_ref().map(|writer| enforcement::all(&self.index, writer)).unwrap_or_default();

@@ -12,7 +12,9 @@ use internment::ArcIntern;
 use ipnet::IpNet;
 
 use crate::compile::names::{gist_of_selection, hashed_name};
-use crate::objects::{Action, Block, Direction, LogLevels, Name, Peer, Policy, Protocol, Rule, Selection, Stage};
+use crate::objects::{
+    Action, Block, Direction, LogLevels, Name, Network, Networks, Peer, Policy, Protocol, Rule, Selection, Stage,
+};
 
 /// Each part repeats its rule's ports. A rule is left whole if its parts times its ports exceed this.
 const MAX_REPEATED_PORTS: usize = 64;
@@ -29,6 +31,8 @@ struct SharedRuleData {
     name: Name,
     meaning: String,
     direction: Direction,
+    /// Those of the pods that it governs.
+    networks: Networks,
     traffic: Traffic,
 }
 
@@ -43,12 +47,13 @@ pub enum Traffic {
 
 impl SharedRule {
     /// The default deny of the namespaces that do not log it.
-    pub fn default_deny(direction: Direction) -> Self {
-        let meaning = format!("only the {direction} that an isolated pod needs in order to work");
-        Self::new(direction, &["deny"], meaning, Traffic::DefaultDeny)
+    pub fn default_deny(direction: Direction, space: &Network) -> Self {
+        let networks = Networks::within(space);
+        let meaning = format!("only the {direction} that an isolated pod needs in order to work{networks}");
+        Self::new(direction, &networks, &["deny"], meaning, Traffic::DefaultDeny)
     }
 
-    fn allowing(direction: Direction, whole: &Rule, peers: &PartPeers) -> Self {
+    fn allowing(direction: Direction, networks: &Networks, whole: &Rule, peers: &PartPeers) -> Self {
         let (words, described, peers) = match peers {
             PartPeers::Selected(selection) => {
                 (gist_of_selection(selection).into(), selection.to_string(), [Peer::Selected(selection.clone())].into())
@@ -56,6 +61,7 @@ impl SharedRule {
             PartPeers::Blocks => {
                 let nets = IpNet::aggregate(&whole.blocks().flat_map(Block::nets).collect());
                 let described = nets.iter().map(IpNet::to_string).collect::<Vec<_>>().join(", ");
+                let described = format!("{described}{networks}");
                 (vec!["cidrs".to_owned()], described, whole.blocks().cloned().map(Peer::Block).collect())
             }
         };
@@ -73,14 +79,20 @@ impl SharedRule {
             ports: whole.ports.clone(),
             named_ports: whole.named_ports.clone(),
         };
-        Self::new(direction, &words.iter().map(String::as_str).collect::<Vec<_>>(), meaning, Traffic::Rule(rule))
+        Self::new(
+            direction,
+            networks,
+            &words.iter().map(String::as_str).collect::<Vec<_>>(),
+            meaning,
+            Traffic::Rule(rule),
+        )
     }
 
-    fn new(direction: Direction, words: &[&str], mut meaning: String, traffic: Traffic) -> Self {
+    fn new(direction: Direction, networks: &Networks, words: &[&str], mut meaning: String, traffic: Traffic) -> Self {
         let name = hashed_name(&[&["shared", direction.as_str()], words].concat(), &["shared", &meaning]).into();
         meaning.truncate(meaning.floor_char_boundary(MEANING_LIMIT));
         meaning.shrink_to_fit();
-        Self(ArcIntern::new(SharedRuleData { name, meaning, direction, traffic }))
+        Self(ArcIntern::new(SharedRuleData { name, meaning, direction, networks: networks.clone(), traffic }))
     }
 
     pub fn name(&self) -> &Name {
@@ -94,6 +106,10 @@ impl SharedRule {
 
     pub fn direction(&self) -> Direction {
         self.0.direction
+    }
+
+    pub fn networks(&self) -> &Networks {
+        &self.0.networks
     }
 
     pub fn is_default_deny(&self) -> bool {
@@ -129,7 +145,11 @@ pub fn split(policy: &Policy, log: LogLevels) -> Vec<Part> {
     for direction in Direction::BOTH {
         for (index, rule) in policy.rules(direction).iter().enumerate() {
             for peers in shareable_peers(policy, direction, rule) {
-                parts.push(Part { index, shared: SharedRule::allowing(direction, rule, &peers), peers });
+                parts.push(Part {
+                    index,
+                    shared: SharedRule::allowing(direction, &policy.subject.networks, rule, &peers),
+                    peers,
+                });
             }
         }
     }

@@ -94,7 +94,8 @@ impl Draw {
 
     fn add_port(&mut self, kind: Kind, path: &str, addresses: &[String]) -> Uuid {
         let uuid = Uuid::from_u128(self.objects.len() as u128);
-        let port = Port { uuid, addresses: addresses.iter().map(|text| text.parse().unwrap()).collect(), pod: None };
+        let port =
+            Port { uuid, addresses: addresses.iter().map(|text| text.parse().unwrap()).collect(), ..Port::default() };
         self.objects.push((id(kind, path), Some(Object::Port(Arc::new(port)))));
         uuid
     }

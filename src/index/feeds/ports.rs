@@ -21,8 +21,9 @@ impl Context<'_> {
             }
             Sink::OwnNode => {
                 let Some(node) = endpoint.node() else { return };
-                let key = GroupKey::Node(node.clone());
-                self.update_group_of(key, endpoint, step, |names| names.node_group(node));
+                let space = endpoint.id.network.address_space();
+                let key = GroupKey::Node(node.clone(), space.clone());
+                self.update_group_of(key, endpoint, step, |names| names.node_group(node, space));
             }
             Sink::Shared(rule) => {
                 // A default deny's group lets in its own node, so each node needs one.

@@ -6,6 +6,7 @@
 //! span for its object.
 
 pub mod namespace;
+pub mod network;
 pub mod node;
 pub mod pod;
 pub mod policy;

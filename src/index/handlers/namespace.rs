@@ -1,6 +1,7 @@
 //! The namespace handler.
 
 use super::announce;
+use super::network::outdate_primary_network;
 use crate::index::membership::Membership;
 use crate::index::state::{Stale, State};
 use crate::objects::{Id, Namespace};
@@ -18,6 +19,11 @@ pub fn handle(
     // Its policies take their log levels from it, and have no rows without it.
     if old.map(|old| old.log) != new.map(|new| new.log) {
         stale.outdate_policies_in(&id.name, &state.cluster);
+    }
+    let [had_own_network, has_own_network] =
+        [old, new].map(|namespace| namespace.is_some_and(|it| state.settings.cni.asks_for_own_network(it)));
+    if had_own_network != has_own_network {
+        outdate_primary_network(&id.name, state, stale);
     }
     membership.relabel_namespace(&id.name, new.map(|new| &new.labels), state, stale);
 }

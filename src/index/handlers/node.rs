@@ -5,7 +5,7 @@ use crate::cni::RouterPortRole;
 use crate::compile::GroupKey;
 use crate::index::endpoint::EndpointId;
 use crate::index::state::{Stale, State};
-use crate::objects::{Direction, EndpointKind, Id, Kind, Name, Object};
+use crate::objects::{Direction, EndpointKind, Id, Kind, Name, Network, Object};
 
 pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &State, stale: &mut Stale) {
     let _span = tracing::debug_span!("node", object = %id).entered();
@@ -19,13 +19,23 @@ pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &State
             RouterPortRole::Node(node) => outdate_node(&node, state, stale),
             RouterPortRole::None => {}
         },
+        Kind::NodeSwitchPort if state.settings.cni.node_of(id) != id.name => {
+            // The port is on some separate network, which its name does not tell for sure.
+            let node = state.settings.cni.node_of(id).into();
+            state.separate_networks.keys().for_each(|network| outdate_groups_of(&node, network, state, stale));
+        }
         _ => outdate_node(&id.name, state, stale),
     }
 }
 
+/// These are the groups that let the node reach its pods.
+fn outdate_groups_of(node: &Name, space: &Network, state: &State, stale: &mut Stale) {
+    stale.groups.insert(GroupKey::Node(node.clone(), space.clone()));
+    stale.groups.insert(GroupKey::Shared(state.compiler.shared_default_deny(Direction::Ingress, space), node.clone()));
+}
+
 fn outdate_node(node: &Name, state: &State, stale: &mut Stale) {
-    stale.groups.insert(GroupKey::Node(node.clone()));
-    stale.groups.insert(GroupKey::Shared(state.compiler.shared_default_deny(Direction::Ingress).clone(), node.clone()));
+    outdate_groups_of(node, &Network::DEFAULT, state, stale);
     stale.endpoints.push(EndpointId::new(EndpointKind::Node, "", node.clone()));
     if let Some((namespace, _)) = state.settings.cni.host_network(&state.cluster, node) {
         stale.endpoints.push(EndpointId::new(EndpointKind::Host, namespace, node.clone()));

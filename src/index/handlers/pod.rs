@@ -1,9 +1,11 @@
 //! The pod handler. A pod is described twice: by the API server, and by its port in the database.
 
 use super::announce;
+use crate::compile::GroupKey;
 use crate::index::endpoint::EndpointId;
 use crate::index::state::{Stale, State};
-use crate::objects::{EndpointKind, Id, Kind, Name, Object, Pod};
+use crate::northbound::Step;
+use crate::objects::{EndpointKind, Id, Kind, Name, Network, Object, Pod};
 
 pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &mut State, stale: &mut Stale) {
     let _span = tracing::debug_span!("pod", object = %id).entered();
@@ -23,7 +25,7 @@ pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &mut S
 }
 
 /// A port is named after its pod, or after the KubeVirt VM that some pods run.
-pub fn handle_port(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &State, stale: &mut Stale) {
+pub fn handle_port(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &mut State, stale: &mut Stale) {
     let _span = tracing::debug_span!("pod", object = %id).entered();
     announce(old, new);
     // A namespace's policies are compiled only while it has a port here.
@@ -31,7 +33,33 @@ pub fn handle_port(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &
     if is_first_or_last && state.settings.omits_empty_groups() {
         stale.outdate_policies_in(&id.namespace, &state.cluster);
     }
-    let of_vm = state.vm_ports.range((id.clone(), Name::default())..).take_while(|(port, _)| port == id);
-    let pods = of_vm.map(|(_, pod)| pod).chain([&id.name]);
+    let [left, joined] =
+        [old, new].map(|port| Some(&port?.as_port()?.address_space).filter(|space| space.is_separate()));
+    if left != joined {
+        left.into_iter().for_each(|network| count_port(network, Step::Leave, state, stale));
+        joined.into_iter().for_each(|network| count_port(network, Step::Join, state, stale));
+    }
+    let main = Id::pod_port(&id.namespace, id.pod_and_attachment().0, None);
+    let of_vm = state.vm_ports.range((main.clone(), Name::default())..).take_while(|(port, _)| *port == main);
+    let pods = of_vm.map(|(_, pod)| pod).chain([&main.name]);
     stale.endpoints.extend(pods.map(|name| EndpointId { name: name.clone(), ..EndpointId::pod(id) }));
+    if state.cluster.get(&Id::global(Kind::Vip, main.name.clone())).is_some() {
+        stale.endpoints.push(EndpointId::new(EndpointKind::Vip, "", main.name));
+    }
+}
+
+/// The cluster policies are compiled for a separate network only while it has a port here.
+fn count_port(network: &Network, step: Step, state: &mut State, stale: &mut Stale) {
+    let count = state.separate_networks.entry(network.clone()).or_default();
+    let was_empty = *count == 0;
+    *count = if step == Step::Join { *count + 1 } else { *count - 1 };
+    let is_empty = *count == 0;
+    if is_empty {
+        state.separate_networks.remove(network);
+    }
+    if was_empty || is_empty {
+        let no_namespace = Name::default();
+        let policies = state.cluster.policies_in(&no_namespace);
+        stale.groups.extend(policies.map(|(_, policy)| GroupKey::PolicyOn(policy.source.clone(), network.clone())));
+    }
 }

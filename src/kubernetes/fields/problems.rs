@@ -1,5 +1,6 @@
 //! Checks single fields, and notes what is wrong with them.
 
+use crate::cni::Fault;
 use crate::objects::{Cidr, Problem, ProblemKind, Protocol};
 
 const MAX_PROBLEMS: usize = 10;
@@ -8,6 +9,12 @@ const MAX_PROBLEMS: usize = 10;
 pub struct Problems(Vec<Problem>);
 
 impl Problems {
+    pub fn add_faults(&mut self, kind: ProblemKind, faults: Vec<Fault>) {
+        for Fault { annotation, message } in faults {
+            self.add(kind, &format!("annotation {annotation}"), message);
+        }
+    }
+
     pub fn add(&mut self, kind: ProblemKind, field: &str, message: impl Into<String>) {
         self.0.push(Problem { kind, field: field.to_owned(), message: message.into() });
     }

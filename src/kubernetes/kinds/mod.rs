@@ -8,11 +8,13 @@ mod baseline_admin_network_policy;
 mod cluster_network_policy;
 mod descriptor;
 mod namespace;
+mod network_attachment_definition;
 mod network_policy;
 mod node;
 mod pod;
 #[cfg(test)]
 mod tests;
+mod vip;
 
 use crate::objects::Kind;
 
@@ -27,9 +29,12 @@ pub const POLICIES: &[&Descriptor] = &[
     &baseline_admin_network_policy::DESCRIPTOR,
 ];
 
-/// The kinds that policies select from, and then the policies.
+/// The kinds that are watched only under the CNI that has them.
+pub const OF_CNIS: [&Descriptor; 2] = [&network_attachment_definition::DESCRIPTOR, &vip::DESCRIPTOR];
+
+/// The kinds that policies select from, those of the CNIs, and then the policies.
 pub fn all() -> impl Iterator<Item = &'static Descriptor> {
-    [&NAMESPACE, &node::DESCRIPTOR, &POD].into_iter().chain(POLICIES.iter().copied())
+    [&NAMESPACE, &node::DESCRIPTOR, &POD].into_iter().chain(OF_CNIS).chain(POLICIES.iter().copied())
 }
 
 /// Finds a kind of policy by its name, its plural or its initials, in any case.

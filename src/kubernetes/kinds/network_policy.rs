@@ -9,8 +9,8 @@ use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
 use crate::cni::Cni;
 use crate::kubernetes::fields::{Checked, LabelSelector, Metadata, Ports, Problems, indexed};
 use crate::objects::{
-    Action, Block, Kind, LogLevels, Name, Object, Peer, Policy, PolicyKind, PortRef, PortSet, Rule, Scope, Selection,
-    Selector, Stage, is_port_name,
+    Action, Block, Kind, LogLevels, Name, Networks, Object, Peer, Policy, PolicyKind, PortRef, PortSet, ProblemKind,
+    Rule, Scope, Selection, Selector, Stage, is_port_name,
 };
 
 const KIND: &PolicyKind = &PolicyKind { name: "NetworkPolicy", scope: Scope::Namespace, rank: 0 };
@@ -118,6 +118,9 @@ impl Resource for NetworkPolicy {
             rules.iter_mut().flatten().for_each(|rules| *rules = Box::default());
             Selector::default()
         });
+        let mut faults = Vec::new();
+        let networks = cni.policy_networks(&metadata.annotations, &mut faults);
+        problems.add_faults(ProblemKind::InvalidAnnotation, faults);
         let policy = Policy {
             source: metadata.source(KIND),
             uid: metadata.uid(),
@@ -131,6 +134,7 @@ impl Resource for NetworkPolicy {
             generation: 0,
             status: None,
         };
+        let policy = if networks == Networks::default() { policy } else { policy.on(&networks).into_owned() };
         (metadata, Some(Object::Policy(Arc::new(policy))))
     }
 }

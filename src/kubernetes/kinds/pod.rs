@@ -90,6 +90,9 @@ impl Resource for Pod {
             let first = |family| named.iter().copied().find(|address| Family::of(*address) == family);
             own = Family::BOTH.into_iter().filter_map(first).collect();
         }
+        let attachments =
+            if spec.node_name.is_empty() { Box::default() } else { cni.attachments(&metadata.annotations) };
+        let has_only_attachments = !attachments.is_empty() && cni.annotated_addresses(&metadata.annotations).is_empty();
         let sidecars = spec.init_containers.iter().filter(|container| container.restart_policy == "Always");
         let ports = spec
             .containers
@@ -108,6 +111,8 @@ impl Resource for Pod {
             node: spec.node_name.clone(),
             addresses: own,
             annotated,
+            attachments,
+            has_only_attachments,
             created: metadata.created(),
             terminating: metadata.deletion_timestamp.is_some(),
             ports: if ports.is_empty() { Arc::default() } else { ports.into_iter().collect() },

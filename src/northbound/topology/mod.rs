@@ -51,10 +51,11 @@ impl PortRow {
         self.words().filter_map(|word| word.split('/').next()?.parse().ok())
     }
 
-    fn record(&self, uuid: Uuid) -> Object {
+    fn record(&self, uuid: Uuid, cni: &dyn Cni) -> Object {
         let addresses: BTreeSet<_> = self.ips().collect();
         let pod = self.notes.get("iface-id-ver").filter(|uid| !uid.is_empty()).map(Uid::from);
-        Object::Port(Arc::new(Port { uuid, addresses: addresses.into_iter().collect(), pod }))
+        let address_space = cni.address_space(&|key| self.notes.get(key));
+        Object::Port(Arc::new(Port { uuid, addresses: addresses.into_iter().collect(), pod, address_space }))
     }
 }
 
@@ -62,7 +63,7 @@ impl PortRow {
 struct SwitchRow {
     notes: Pairs,
     ports: FxHashSet<Uuid>,
-    /// The ports that are not a pod's main port.
+    /// The ports that are not a pod's.
     others: BTreeSet<Uuid>,
     /// Ports that came or went in the update under way.
     toggled: Vec<Uuid>,
@@ -203,26 +204,26 @@ impl Topology {
 
     fn port(&self, uuid: Uuid) -> Option<(Id, Object)> {
         let port = self.ports.get(&uuid)?;
-        Some((port.identify(&*self.cni)?, port.record(uuid)))
+        Some((port.identify(&*self.cni)?, port.record(uuid, &*self.cni)))
     }
 
     fn switch(&self, uuid: Uuid) -> Change {
         let switch = self.switches.get(&uuid).filter(|switch| self.is_for_pods(switch));
-        let record = switch
-            .map(|switch| Object::Switch(Arc::new(Switch { other_ports: switch.others.iter().copied().collect() })));
+        let record = switch.map(|switch| {
+            let address_space = self.cni.address_space(&|key| switch.notes.get(key));
+            Object::Switch(Arc::new(Switch { other_ports: switch.others.iter().copied().collect(), address_space }))
+        });
         (Id::global(Kind::Switch, uuid.to_string()), record)
     }
 
     /// A switch counts before its first pod arrives, or that pod would find no gate.
     fn is_for_pods(&self, switch: &SwitchRow) -> bool {
-        let is_node_port = |port: &Uuid| {
-            self.ports
-                .get(port)
-                .and_then(|port| port.identify(&*self.cni))
-                .is_some_and(|id| id.kind == Kind::NodeSwitchPort)
-        };
-        switch.ports.len() > switch.others.len()
-            || self.cni.awaits_pods(&|key| switch.notes.get(key), switch.others.iter().any(is_node_port))
+        let identify = |port: &Uuid| self.ports.get(port)?.identify(&*self.cni);
+        let has_node_port = switch.others.iter().filter_map(identify).any(|id| id.kind == Kind::NodeSwitchPort);
+        // An attachment alone does not count, since it may be of a network that we do not govern.
+        let is_main_port = |id: Id| id.kind == Kind::PodSwitchPort && id.pod_and_attachment().1.is_none();
+        self.cni.awaits_pods(&|key| switch.notes.get(key), has_node_port)
+            || switch.ports.iter().filter_map(identify).any(is_main_port)
     }
 
     #[cfg(test)]
