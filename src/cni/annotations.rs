@@ -13,7 +13,11 @@ pub struct Annotations(Vec<(String, String)>);
 impl Annotations {
     /// Empty if the object has no such annotation.
     pub fn get(&self, key: &str) -> &str {
-        self.0.iter().find(|(found, _)| *found == key).map_or("", |(_, value)| value)
+        self.find(key).unwrap_or_default()
+    }
+
+    pub fn find(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|(found, _)| *found == key).map(|(_, value)| value.as_str())
     }
 
     /// The annotations whose keys end so, each with the start of its key.

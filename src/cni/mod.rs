@@ -4,11 +4,15 @@ mod annotations;
 mod kube_ovn;
 mod ovn_kubernetes;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::objects::{Attachment, Cluster, EndpointKind, Id, Kind, Name, Namespace, Network, Networks, NodeNetwork};
+use crate::objects::{
+    Attachment, Cluster, EndpointKind, Id, Kind, LogLevels, Name, Namespace, Network, Networks, NodeNetwork, Problem,
+    Scope,
+};
 
 pub use annotations::Annotations;
 use kube_ovn::KubeOvn;
@@ -44,8 +48,14 @@ pub trait Cni: fmt::Debug + Send + Sync {
     /// The network of a pod's attachment. `None` if we do not govern it.
     fn network_of(&self, cluster: &Cluster, namespace: &Name, attachment: &str) -> Option<Network>;
 
-    /// The networks to which a NetworkPolicy's annotations narrow it.
-    fn policy_networks(&self, annotations: &Annotations, faults: &mut Vec<Fault>) -> Networks;
+    /// What the CNI's annotations on a policy ask for.
+    fn policy_options(&self, annotations: &Annotations, scope: &Scope) -> PolicyOptions;
+
+    /// The rows of its own by which the database shows how the CNI is set up. No two are in one table.
+    fn signs(&self) -> &'static [Sign];
+
+    /// Whether an isolated pod still passes ICMP.
+    fn allows_icmp(&self, shown: &ShownSettings) -> bool;
 
     /// Whether a switch that has no pod yet is going to get some.
     fn awaits_pods(&self, switch: RowKeys, has_node_port: bool) -> bool;
@@ -72,8 +82,11 @@ pub trait Cni: fmt::Debug + Send + Sync {
     /// The addresses from which a node reaches its own pods in this address space.
     fn probe_addresses(&self, cluster: &Cluster, node: &Name, space: &Network) -> Vec<IpAddr>;
 
-    /// The namespace that stands for the nodes, and the addresses that this node has in it.
-    fn host_network(&self, cluster: &Cluster, node: &Name) -> Option<(Name, Vec<IpAddr>)>;
+    /// The namespaces that stand for the nodes, if they exist.
+    fn host_network_namespaces(&self) -> &[String];
+
+    /// The addresses that a node has in those namespaces.
+    fn host_addresses(&self, cluster: &Cluster, node: &Name, shown: &ShownSettings) -> Vec<IpAddr>;
 
     /// What a NetworkPolicy's peer chooses from, which can depend on whether it has a `podSelector`.
     fn peer_kind(&self, has_pod_selector: bool) -> EndpointKind;
@@ -82,8 +95,8 @@ pub trait Cni: fmt::Debug + Send + Sync {
 
     fn hairpin(&self) -> Hairpin<'_>;
 
-    /// `Some` if a pod must reach its gateway and DHCP in order to start. It holds the gateways that are outside OVN.
-    fn start_up_gateways(&self) -> Option<&[IpAddr]>;
+    /// `Some` if a pod must reach its gateway and DHCP in order to start.
+    fn start_up(&self) -> Option<StartUp<'_>>;
 
     /// What to tell someone who asks about traffic from a node's own address.
     fn note_on_node_address(&self) -> Option<&'static str>;
@@ -107,16 +120,49 @@ impl PrimaryNetwork {
     }
 }
 
-/// An annotation that cannot be used as written, and why.
-pub struct Fault {
-    pub annotation: &'static str,
-    pub message: String,
+#[derive(Default)]
+pub struct PolicyOptions {
+    pub networks: Networks,
+    pub is_lax: bool,
+    pub log: LogLevels,
+    pub problems: Vec<Problem>,
 }
 
-/// ACL priorities in the NetworkPolicy tier.
+/// A setting of the CNI that changes what a policy means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Setting {
+    AllowsIcmp,
+    NoOverlay,
+}
+
+/// The settings that a database shows to be on.
+pub type ShownSettings = BTreeSet<Setting>;
+
+/// The setting is on if this table has a row with these `external_ids`.
+pub struct Sign {
+    pub table: &'static str,
+    pub external_ids: &'static [(&'static str, &'static str)],
+    pub setting: Setting,
+}
+
+/// The highest priority that an ACL can have.
+pub const TOP_OF_TIER: u16 = 32767;
+
 pub struct Priorities {
+    /// These three are in the NetworkPolicy tier.
     pub deny: u16,
+    /// For the default deny of a policy that logs it under its own name.
+    pub logged_deny: u16,
     pub allow: u16,
+    /// The highest that we may use in the Baseline tier.
+    pub top_of_baseline: u16,
+}
+
+pub struct StartUp<'a> {
+    /// The gateways and DHCP servers that are outside OVN.
+    pub outside_gateways: &'a [IpAddr],
+    /// Whether the check of an IPv4 gateway is a ping. That of an IPv6 one always is.
+    pub pings_over_ipv4: bool,
 }
 
 /// How to know a pod's call to itself through a Service.

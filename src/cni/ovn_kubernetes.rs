@@ -6,10 +6,14 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::{Annotations, Cni, CniName, Fault, Hairpin, PrimaryNetwork, Priorities, RouterPortRole, RowKeys};
+use super::kube_ovn::POLICY_ANNOTATIONS;
+use super::{
+    Annotations, Cni, CniName, Hairpin, PolicyOptions, PrimaryNetwork, Priorities, RouterPortRole, RowKeys, Setting,
+    ShownSettings, Sign, StartUp, TOP_OF_TIER,
+};
 use crate::objects::{
-    Attachment, Cluster, EndpointKind, Id, Kind, Name, Namespace, Network, Networks, NodeNetwork, nth_address,
-    parse_addresses,
+    Attachment, Cluster, EndpointKind, Id, Kind, Name, Namespace, Network, NodeNetwork, Problem, ProblemKind, Scope,
+    nth_address, parse_addresses,
 };
 
 const POD_NETWORKS: &str = "k8s.ovn.org/pod-networks";
@@ -17,9 +21,11 @@ const NODE_SUBNETS: &str = "k8s.ovn.org/node-subnets";
 const NODE_ID: &str = "k8s.ovn.org/node-id";
 const GATEWAY_ROUTER: &str = "k8s.ovn.org/node-gateway-router-lrp-ifaddrs";
 const HYBRID_OVERLAY: &str = "k8s.ovn.org/hybrid-overlay-distributed-router-gateway-ip";
+const PRIMARY_INTERFACE: &str = "k8s.ovn.org/node-primary-ifaddr";
+const STATELESS: &str = "k8s.ovn.org/acl-stateless";
 
 pub fn reads_annotation(key: &str) -> bool {
-    [POD_NETWORKS, NODE_SUBNETS, NODE_ID, GATEWAY_ROUTER, HYBRID_OVERLAY].contains(&key)
+    [POD_NETWORKS, NODE_SUBNETS, NODE_ID, GATEWAY_ROUTER, HYBRID_OVERLAY, PRIMARY_INTERFACE, STATELESS].contains(&key)
 }
 
 /// A namespace with this label has a primary user-defined network.
@@ -35,12 +41,18 @@ pub struct OvnKubernetes {
     /// ovn-kubernetes: the source of a pod's call to itself through a Service
     #[arg(long, value_name = "IP", value_delimiter = ',', default_value = "169.254.169.5,169.254.0.5,fd69::5")]
     pub hairpin_address: Vec<IpAddr>,
-    /// ovn-kubernetes: the namespace that stands for the nodes; empty for none
-    #[arg(long, value_name = "NAME", default_value = "ovn-host-network")]
-    pub host_network_namespace: String,
+    /// ovn-kubernetes: each of these namespaces that exists stands for the nodes; empty for none
+    #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "ovn-host-network,openshift-host-network")]
+    pub host_network_namespace: Vec<String>,
     /// ovn-kubernetes: the subnets of the join switch
     #[arg(long, value_name = "CIDR", value_delimiter = ',', default_value = "100.64.0.0/16,fd98::/64")]
     pub join_subnet: Vec<IpNet>,
+    /// ovn-kubernetes: isolated pods still pass ICMP [default: if the CNI's own rows say so]
+    #[arg(long)]
+    pub allow_icmp: bool,
+    /// ovn-kubernetes: the default network has no overlay [default: if the CNI's own rows say so]
+    #[arg(long)]
+    pub no_overlay: bool,
 }
 
 impl Cni for OvnKubernetes {
@@ -102,8 +114,34 @@ impl Cni for OvnKubernetes {
         }
     }
 
-    fn policy_networks(&self, _annotations: &Annotations, _faults: &mut Vec<Fault>) -> Networks {
-        Networks::default()
+    fn policy_options(&self, annotations: &Annotations, _scope: &Scope) -> PolicyOptions {
+        let of_kube_ovn =
+            POLICY_ANNOTATIONS.map(|key| (key, "it is Kube-OVN's, and has no effect under ovn-kubernetes"));
+        let stateless = (STATELESS, "it has no effect, since our rules always track connections");
+        let ignored = of_kube_ovn.into_iter().chain([stateless]).filter(|(key, _)| annotations.find(key).is_some());
+        let problem =
+            |(key, why): (_, &str)| Problem::of_annotation(ProblemKind::IgnoredAnnotation, key, why.to_owned());
+        PolicyOptions { problems: ignored.map(problem).collect(), ..PolicyOptions::default() }
+    }
+
+    /// No-overlay mode shows only if it has outbound SNAT.
+    fn signs(&self) -> &'static [Sign] {
+        &[
+            Sign {
+                table: "ACL",
+                external_ids: &[("k8s.ovn.org/owner-type", "NetpolNamespace"), ("type", "icmpAllow")],
+                setting: Setting::AllowsIcmp,
+            },
+            Sign {
+                table: "Address_Set",
+                external_ids: &[("k8s.ovn.org/name", "no-overlay-snat-exemption"), ("network", "default")],
+                setting: Setting::NoOverlay,
+            },
+        ]
+    }
+
+    fn allows_icmp(&self, shown: &ShownSettings) -> bool {
+        self.allow_icmp || shown.contains(&Setting::AllowsIcmp)
     }
 
     fn awaits_pods(&self, _switch: RowKeys, has_node_port: bool) -> bool {
@@ -154,7 +192,9 @@ impl Cni for OvnKubernetes {
             gateway_router.extend(self.join_subnet.iter().filter(is_in_use).filter_map(|join| nth_address(*join, id)));
         }
         let hybrid_overlay = parse_addresses(annotations.get(HYBRID_OVERLAY).split(',')).into();
-        NodeNetwork { router: hosts(1), port: hosts(2), gateway_router, hybrid_overlay, subnets }
+        let primary = serde_json::from_str(annotations.get(PRIMARY_INTERFACE)).unwrap_or_default();
+        let primary = parse_addresses(strings(&primary)).into();
+        NodeNetwork { router: hosts(1), port: hosts(2), gateway_router, hybrid_overlay, primary, subnets }
     }
 
     fn probe_addresses(&self, cluster: &Cluster, node: &Name, space: &Network) -> Vec<IpAddr> {
@@ -165,17 +205,19 @@ impl Cni for OvnKubernetes {
         port.map(|port| port.addresses.to_vec()).or_else(annotated).unwrap_or_default()
     }
 
-    fn host_network(&self, cluster: &Cluster, node: &Name) -> Option<(Name, Vec<IpAddr>)> {
-        if self.host_network_namespace.is_empty() {
-            return None;
-        }
+    fn host_network_namespaces(&self) -> &[String] {
+        if self.host_network_namespace == [""] { &[] } else { &self.host_network_namespace }
+    }
+
+    fn host_addresses(&self, cluster: &Cluster, node: &Name, shown: &ShownSettings) -> Vec<IpAddr> {
+        let annotated = cluster.node(&Id::global(Kind::Node, node.clone())).map(|node| &node.network);
         let port = cluster.port(&Id::global(Kind::RouterPort, format!("{GATEWAY_ROUTER_PORT}{node}")));
-        let annotated = || Some(cluster.node(&Id::global(Kind::Node, node.clone()))?.network.gateway_router.clone());
-        let router = port.map(|port| port.addresses.to_vec()).or_else(annotated).unwrap_or_default();
-        Some((
-            self.host_network_namespace.as_str().into(),
-            [self.probe_addresses(cluster, node, &Network::DEFAULT), router].concat(),
-        ))
+        let router = port.map(|port| &port.addresses[..]).or(annotated.map(|network| &network.gateway_router[..]));
+        // With no overlay, what a node sends to another node's pods comes from its own interface.
+        let has_no_overlay = self.no_overlay || shown.contains(&Setting::NoOverlay);
+        let primary = annotated.filter(|_| has_no_overlay).map(|network| &network.primary[..]);
+        let management = self.probe_addresses(cluster, node, &Network::DEFAULT);
+        [&management, router.unwrap_or_default(), primary.unwrap_or_default()].concat()
     }
 
     /// Even an empty `podSelector` takes host-network pods and leaves out the nodes.
@@ -185,14 +227,14 @@ impl Cni for OvnKubernetes {
 
     /// Above its own policy rows at 1000 and 1001, and below multicast at 1011.
     fn priorities(&self) -> Priorities {
-        Priorities { deny: 1002, allow: 1003 }
+        Priorities { deny: 1002, logged_deny: 1002, allow: 1003, top_of_baseline: TOP_OF_TIER }
     }
 
     fn hairpin(&self) -> Hairpin<'_> {
         Hairpin::From(&self.hairpin_address)
     }
 
-    fn start_up_gateways(&self) -> Option<&[IpAddr]> {
+    fn start_up(&self) -> Option<StartUp<'_>> {
         None
     }
 

@@ -118,7 +118,7 @@ impl AclSpec<SetRef> {
             .into(),
             log: severity.is_some(),
             severity: severity.map(|severity| severity.as_str().into()),
-            meter: severity.map(|_| names.meter().name),
+            meter: severity.map(|_| names.meter(self.log.rate).name),
             label: 0,
             // So that an egress rule sees a Service's backend and not its VIP.
             options: egress.then_some(("apply-after-lb", "true")).into_iter().collect(),

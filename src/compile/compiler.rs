@@ -1,6 +1,7 @@
 //! The five kinds of port group: a policy's, a namespace's default deny, a
 //! shared rule's, a node's, and the admission gate.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -9,14 +10,14 @@ use ipnet::IpNet;
 use super::acl::{ovn_tier, shared_pairs};
 use super::expr::SpecialTraffic;
 use super::optimise::{Traffic, guard_fields};
-use super::priorities::{ESSENTIAL, GATE_DROP, GATE_PASS, RECHECK};
-use super::{AclSpec, Expr, Feed, Form, Group, Names, Purpose, SetRef, SharedRule, Side, Sink};
-use crate::cni::{Cni, Hairpin};
+use super::priorities::{GATE_DROP, GATE_PASS, RECHECK};
+use super::{AclSpec, Expr, Feed, Form, Group, Isolation, Names, Purpose, SetRef, SharedRule, Side, Sink};
+use crate::cni::{Cni, Hairpin, StartUp, TOP_OF_TIER};
 use crate::northbound::rows::{Acl, NODE, Pairs, RowId, SHARED, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
 use crate::objects::{
-    Action, Block, Direction, EndpointKind, Id, Kind, LogLevels, Network, Networks, Peer, Policy, PortRef, Rule,
-    Selection, Stage,
+    Action, Block, Direction, EndpointKind, Family, Id, Kind, LogLevels, Network, Networks, Peer, Policy, PortRef,
+    PortSet, Protocol, Rule, Selection, Stage,
 };
 
 type Match = Expr<Feed>;
@@ -77,24 +78,39 @@ fn unlogged(
     AclSpec { purpose, direction, stage, priority, action, log: LogLevels::default(), when }
 }
 
+fn drop_for(Isolation { direction, is_lax }: Isolation, priority: u16, log: LogLevels) -> AclSpec<Feed> {
+    let with_ports = Protocol::ALL.into_iter().map(|protocol| PortSet::range(protocol, PortSet::EVERY_PORT));
+    let when = in_group(direction, if is_lax { Expr::ports(&with_ports.collect()) } else { Expr::Ip });
+    AclSpec { log, ..unlogged(Purpose::DefaultDeny, direction, (Stage::Namespace, priority), Action::Deny, when) }
+}
+
+/// What a DHCP client receives or sends.
+fn dhcp(direction: Direction) -> Match {
+    Expr::Special(if direction == Direction::Ingress { SpecialTraffic::DhcpReply } else { SpecialTraffic::DhcpRequest })
+}
+
 pub struct Compiler {
     pub names: Names,
     cni: Arc<dyn Cni>,
     /// Whether the database has ACL tiers.
     tiers: bool,
+    allows_icmp: bool,
     form: Form,
-    /// Those of the default network, by direction.
-    default_denies: [SharedRule; 2],
+    /// Those of the default network, which nearly every policy needs.
+    default_denies: BTreeMap<Isolation, SharedRule>,
 }
 
 impl Compiler {
     pub fn new(cni: Arc<dyn Cni>, form: Form, database: &DatabaseFacts) -> Self {
         Self {
             names: Names::new(database),
+            allows_icmp: cni.allows_icmp(&database.cni_settings),
             cni,
             tiers: database.tiers,
             form,
-            default_denies: Direction::BOTH.map(|direction| SharedRule::default_deny(direction, &Network::DEFAULT)),
+            default_denies: Isolation::all()
+                .map(|isolation| (isolation, SharedRule::default_deny(isolation, &Network::DEFAULT)))
+                .collect(),
         }
     }
 
@@ -105,6 +121,11 @@ impl Compiler {
             Form::Optimised | Form::Preview => guard_fields(&acl.when).text(&group.id.name),
         };
         acl.columns(group, when, &self.names, self.tiers)
+    }
+
+    /// The highest OVN priority that we use in the tier of an ordered stage.
+    pub fn top_of(&self, stage: Stage) -> u16 {
+        if stage == Stage::Baseline { self.cni.priorities().top_of_baseline } else { TOP_OF_TIER }
     }
 
     /// A policy's rules. `first_priority` is the OVN priority of a cluster policy's first rule.
@@ -135,9 +156,19 @@ impl Compiler {
             }
             if may_drop {
                 let when = in_group(direction, self.essential(direction));
-                acls.push(unlogged(Purpose::Essential, direction, (policy.stage, ESSENTIAL), Action::Allow, when));
+                acls.push(unlogged(
+                    Purpose::Essential,
+                    direction,
+                    (policy.stage, self.top_of(policy.stage)),
+                    Action::Allow,
+                    when,
+                ));
                 acls.extend(self.rechecks(direction, policy.stage));
             }
+        }
+        if policy.log.of(Action::Deny).is_some() {
+            let priority = self.cni.priorities().logged_deny;
+            acls.extend(Isolation::by(policy).map(|isolation| drop_for(isolation, priority, policy.log)));
         }
         let owner = policy.source.id();
         let external_ids = Pairs::marked(
@@ -148,19 +179,19 @@ impl Compiler {
     }
 
     /// The default deny for a namespace's isolated pods.
-    pub fn compile_isolation(&self, id: RowId, namespace: &str, direction: Direction, log: LogLevels) -> Group<Feed> {
+    pub fn compile_isolation(&self, id: RowId, namespace: &str, isolation: Isolation, log: LogLevels) -> Group<Feed> {
         let external_ids =
-            Pairs::marked("isolation", [(key::NAMESPACE, namespace), (key::DIRECTION, direction.as_str())]);
+            Pairs::marked("isolation", [(key::NAMESPACE, namespace), (key::DIRECTION, isolation.direction.as_str())]);
         let owner = Id::global(Kind::Namespace, namespace);
-        Group::new(id, Some(owner), external_ids, self.default_deny(direction, log))
+        Group::new(id, Some(owner), external_ids, self.default_deny(isolation, log))
     }
 
     /// The shared rule that can stand for a namespace's default deny and for its pods' place in `compile_node`.
-    pub fn shared_default_deny(&self, direction: Direction, space: &Network) -> SharedRule {
+    pub fn shared_default_deny(&self, isolation: Isolation, space: &Network) -> SharedRule {
         if space.is_separate() {
-            SharedRule::default_deny(direction, space)
+            SharedRule::default_deny(isolation, space)
         } else {
-            self.default_denies[direction as usize].clone()
+            self.default_denies[&isolation].clone()
         }
     }
 
@@ -168,9 +199,9 @@ impl Compiler {
     pub fn compile_shared(&self, shared: &SharedRule, node: &str, node_addresses: &[IpAddr]) -> Group<Feed> {
         let direction = shared.direction();
         let acls = match shared.traffic() {
-            Traffic::DefaultDeny => {
+            Traffic::DefaultDeny(isolation) => {
                 let own_node = (direction == Direction::Ingress).then(|| self.own_node(node_addresses));
-                self.default_deny(direction, LogLevels::default()).into_iter().chain(own_node).collect()
+                self.default_deny(*isolation, LogLevels::default()).into_iter().chain(own_node).collect()
             }
             Traffic::Rule(rule) => {
                 // Only a named port of an ingress rule looks at the subject's labels, and such a rule is never shared.
@@ -209,9 +240,9 @@ impl Compiler {
 
     /// The drop, and what an isolated pod needs beside it. The allow also makes
     /// its switch track connections, without which replies would be dropped.
-    fn default_deny(&self, direction: Direction, log: LogLevels) -> Vec<AclSpec<Feed>> {
-        let rank = (Stage::Namespace, self.cni.priorities().deny);
-        let deny = unlogged(Purpose::DefaultDeny, direction, rank, Action::Deny, in_group(direction, Expr::Ip));
+    fn default_deny(&self, isolation: Isolation, log: LogLevels) -> Vec<AclSpec<Feed>> {
+        let Isolation { direction, is_lax } = isolation;
+        let exempt = [is_lax.then(|| dhcp(direction)), self.allows_icmp.then_some(Expr::Special(SpecialTraffic::Icmp))];
         let hairpin = match (direction, self.cni.hairpin()) {
             (Direction::Egress, _) => Expr::FALSE,
             (Direction::Ingress, Hairpin::From(sources)) => hosts(Side::Source, sources),
@@ -219,9 +250,15 @@ impl Compiler {
                 Expr::all([Expr::InGroup(Side::Source), Expr::Special(SpecialTraffic::Loopback)])
             }
         };
-        let when = in_group(direction, Expr::any([self.essential(direction), hairpin]));
+        let when = in_group(
+            direction,
+            Expr::any([self.essential(direction), hairpin].into_iter().chain(exempt.into_iter().flatten())),
+        );
         let allow = self.allow(Purpose::Essential, direction, when);
-        [AclSpec { log, ..deny }, allow].into_iter().chain(self.rechecks(direction, Stage::Namespace)).collect()
+        [drop_for(isolation, self.cni.priorities().deny, log), allow]
+            .into_iter()
+            .chain(self.rechecks(direction, Stage::Namespace))
+            .collect()
     }
 
     fn own_node(&self, addresses: &[IpAddr]) -> AclSpec<Feed> {
@@ -294,19 +331,19 @@ impl Compiler {
         let health_checks = (direction == Direction::Egress).then_some(SpecialTraffic::HealthCheckReply);
         let always =
             Expr::any([SpecialTraffic::NeighbourDiscovery].into_iter().chain(health_checks).map(Expr::Special));
-        let Some(outside_gateways) = self.cni.start_up_gateways() else { return always };
+        let Some(StartUp { outside_gateways, pings_over_ipv4 }) = self.cni.start_up() else { return always };
         let side = sides(direction).1;
         let gateways = Expr::any([
             among(side, &Selection::all(EndpointKind::Gateway), Sink::Addresses(None)),
             hosts(side, outside_gateways),
         ]);
-        let (echo, dhcp, servers) = match direction {
-            Direction::Ingress => (SpecialTraffic::EchoReply, SpecialTraffic::DhcpReply, gateways.clone()),
-            Direction::Egress => {
-                let broadcast = hosts(side, &[[255; 4].into(), [0xff02, 0, 0, 0, 0, 0, 1, 2].into()]);
-                (SpecialTraffic::EchoRequest, SpecialTraffic::DhcpRequest, Expr::any([gateways.clone(), broadcast]))
-            }
+        let broadcast = hosts(side, &[[255; 4].into(), [0xff02, 0, 0, 0, 0, 0, 1, 2].into()]);
+        let (echo, servers): (fn(_) -> _, _) = match direction {
+            Direction::Ingress => (SpecialTraffic::EchoReply, gateways.clone()),
+            Direction::Egress => (SpecialTraffic::EchoRequest, Expr::any([gateways.clone(), broadcast])),
         };
-        Expr::any([always, Expr::all([gateways, Expr::Special(echo)]), Expr::all([servers, Expr::Special(dhcp)])])
+        let families = [Family::V6].into_iter().chain(pings_over_ipv4.then_some(Family::V4));
+        let pings = families.map(|family| Expr::all([gateways.clone(), Expr::Special(echo(family))]));
+        Expr::any([always].into_iter().chain(pings).chain([Expr::all([servers, dhcp(direction)])]))
     }
 }

@@ -27,9 +27,9 @@ pub enum SpecialTraffic {
     NeighbourDiscovery,
     /// A packet that the switch turned back to the port it came from.
     Loopback,
-    /// ICMPv6 only: for IPv4, Kube-OVN checks the gateway with ARP.
-    EchoRequest,
-    EchoReply,
+    Icmp,
+    EchoRequest(Family),
+    EchoReply(Family),
     DhcpRequest,
     DhcpReply,
     /// A pod's answer to a load balancer's health check. OVN consumes these, so they reach no other port.
@@ -167,8 +167,11 @@ impl Expr<SetRef> {
                 SpecialTraffic::HealthCheckReply => "eth.dst == $svc_monitor_mac && (tcp || icmp)",
                 SpecialTraffic::Blocked => "ip && ct.est && ct_mark.blocked == 1",
                 SpecialTraffic::Loopback => "flags.loopback",
-                SpecialTraffic::EchoRequest => "icmp6.type == 128",
-                SpecialTraffic::EchoReply => "icmp6.type == 129",
+                SpecialTraffic::Icmp => "icmp",
+                SpecialTraffic::EchoRequest(Family::V4) => "icmp4.type == 8",
+                SpecialTraffic::EchoRequest(Family::V6) => "icmp6.type == 128",
+                SpecialTraffic::EchoReply(Family::V4) => "icmp4.type == 0",
+                SpecialTraffic::EchoReply(Family::V6) => "icmp6.type == 129",
                 SpecialTraffic::DhcpRequest => {
                     "(ip4 && udp.src == 68 && udp.dst == 67) || (ip6 && udp.src == 546 && udp.dst == 547)"
                 }

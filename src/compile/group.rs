@@ -6,7 +6,7 @@ use super::SharedRule;
 use super::acl::AclSpec;
 use super::expr::{Expr, SetRef, Side};
 use crate::northbound::rows::{Pairs, RowId, key};
-use crate::objects::{Direction, Id, Name, Network, PolicyRef, PortRef, Selection};
+use crate::objects::{Direction, Id, LogLevels, Name, Network, Policy, PolicyRef, PortRef, Selection, Stage};
 
 /// What is compiled as one, into at most one port group. Compiling one can make later ones stale.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,7 +16,7 @@ pub enum GroupKey {
     /// A cluster policy on a separate network. Its peers differ on each, and so it has a group for each.
     PolicyOn(PolicyRef, Network),
     /// A namespace's default deny.
-    Isolation(Name, Direction),
+    Isolation(Name, Isolation),
     /// A node, in one address space.
     Node(Name, Network),
     /// A shared rule on one node or, with an empty name, on all.
@@ -26,6 +26,31 @@ pub enum GroupKey {
 impl GroupKey {
     /// No key sorts before this one.
     pub const FIRST: Self = Self::Admission;
+}
+
+/// What a default deny drops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Isolation {
+    pub direction: Direction,
+    /// Whether that is only TCP, UDP and SCTP, less DHCP.
+    pub is_lax: bool,
+}
+
+impl Isolation {
+    pub fn all() -> impl Iterator<Item = Self> {
+        [false, true].into_iter().flat_map(|is_lax| Direction::BOTH.map(|direction| Self { direction, is_lax }))
+    }
+
+    /// Those that a policy puts its pods under.
+    pub fn by(policy: &Policy) -> impl Iterator<Item = Self> {
+        let isolates = |direction: &Direction| policy.stage == Stage::Namespace && policy.governs(*direction);
+        Direction::BOTH.into_iter().filter(isolates).map(|direction| Self { direction, is_lax: policy.is_lax })
+    }
+
+    /// The words for it in a row's name.
+    pub(super) fn words(self) -> &'static [&'static str] {
+        if self.is_lax { &["lax", "deny"] } else { &["deny"] }
+    }
 }
 
 /// A selection, and what becomes of each endpoint in it.
@@ -42,7 +67,7 @@ pub enum Sink {
     /// Its ports join the group of this shared rule.
     Shared(SharedRule),
     /// Its ports join this default-deny group.
-    Isolate(RowId, Direction),
+    Isolate(RowId, Isolation),
     /// Its ports join the group that lets their node reach them.
     OwnNode,
     /// Its addresses join one set for each family and, if a port is named, for
@@ -85,6 +110,11 @@ pub struct Group<S> {
 }
 
 impl<S> Group<S> {
+    /// The levels of an ACL that logs, if one does. All in a group log at the same rate.
+    pub fn logging(&self) -> Option<LogLevels> {
+        self.acls.iter().find(|acl| acl.log.of(acl.action).is_some()).map(|acl| acl.log)
+    }
+
     pub fn shares(&self, rule: &SharedRule) -> bool {
         self.external_ids.get(key::SHARES).is_some_and(|names| names.split(' ').any(|name| name == rule.name()))
     }

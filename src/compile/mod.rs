@@ -14,7 +14,7 @@ mod priorities;
 pub use acl::{AclSpec, Purpose};
 pub use compiler::{Compiler, names_ports_by_peer};
 pub use expr::{Expr, SetRef, Side};
-pub use group::{Feed, Group, GroupKey, Sink};
+pub use group::{Feed, Group, GroupKey, Isolation, Sink};
 pub use names::{Names, SetVariant};
 pub use optimise::{Form, Part, PodSubnets, SharedRule, count_parts, remainder, split};
 pub use priorities::allocate;

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
 
-use super::SharedRule;
+use super::{Isolation, SharedRule};
 use crate::northbound::rows::{PREFIX, Pairs, RowId, Table, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
 use crate::objects::{
-    Direction, EndpointKind, Family, L4Port, Name, Network, Operator, PolicyRef, PortRef, Scope, Selection, Selector,
+    EndpointKind, Family, L4Port, Name, Network, Operator, PolicyRef, PortRef, Scope, Selection, Selector,
 };
 
 const WORD_LIMIT: usize = 24;
@@ -45,9 +45,14 @@ impl Names {
         self.group_in(space, &[scope, &policy.name], &identity)
     }
 
-    pub fn isolation_group(&self, namespace: &str, direction: Direction) -> RowId {
-        let direction = direction.as_str();
-        self.name(Table::PortGroup, &[namespace, direction, "deny"], &["isolation", namespace, direction])
+    pub fn isolation_group(&self, namespace: &str, isolation: Isolation) -> RowId {
+        let (kind, direction) =
+            (if isolation.is_lax { "lax isolation" } else { "isolation" }, isolation.direction.as_str());
+        self.name(
+            Table::PortGroup,
+            &[&[namespace, direction], isolation.words()].concat(),
+            &[kind, namespace, direction],
+        )
     }
 
     pub fn node_group(&self, node: &str, space: &Network) -> RowId {
@@ -68,8 +73,12 @@ impl Names {
         self.name(Table::PortGroup, &["admitted"], &["admission"])
     }
 
-    pub fn meter(&self) -> RowId {
-        self.name(Table::Meter, &["acl_logging"], &["meter"])
+    /// `None` stands for the rate of `--acl-log-rate`.
+    pub fn meter(&self, rate: Option<u16>) -> RowId {
+        match rate.map(|rate| rate.to_string()) {
+            Some(rate) => self.name(Table::Meter, &["acl_logging", &rate], &["meter", &rate]),
+            None => self.name(Table::Meter, &["acl_logging"], &["meter"]),
+        }
     }
 
     /// The row in which the leader writes its token.

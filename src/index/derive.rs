@@ -59,7 +59,7 @@ fn ports_of<'a>(id: &Id, pod: &Pod, cluster: &'a Cluster) -> BTreeMap<Option<&'a
     ports.map(|(attachment, port)| (attachment, Some(port).filter(is_its_own))).collect()
 }
 
-fn other(id: &EndpointId, State { cluster, settings, .. }: &State) -> Option<Endpoint> {
+fn other(id: &EndpointId, State { cluster, settings, database, .. }: &State) -> Option<Endpoint> {
     let object = |kind| Id::global(kind, id.name.clone());
     let with_addresses = |labels, addresses: &[IpAddr]| Endpoint::new(id.clone(), labels, &[], addresses);
     let with_ports = |ports: &[Uuid]| Endpoint::new(id.clone(), Labels::default(), ports, &[]);
@@ -74,7 +74,7 @@ fn other(id: &EndpointId, State { cluster, settings, .. }: &State) -> Option<End
             Some(with_addresses(node.labels.clone(), &[&node.internal[..], &node.external].concat()))
         }
         EndpointKind::Host => {
-            let (_, addresses) = settings.cni.host_network(cluster, &id.name)?;
+            let addresses = settings.cni.host_addresses(cluster, &id.name, &database.cni_settings);
             (!addresses.is_empty()).then(|| with_addresses(Labels::default(), &addresses))
         }
         EndpointKind::Gateway => {

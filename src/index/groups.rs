@@ -8,15 +8,16 @@ use super::recipe::Recipe;
 use super::sharers::Sharers;
 use super::state::{Stale, State};
 use crate::cni::Cni;
-use crate::compile::{Group, GroupKey, SetRef, SharedRule};
+use crate::compile::{Group, GroupKey, Isolation, SetRef, SharedRule};
 use crate::northbound::DesiredRows;
 use crate::northbound::rows::{Pairs, RowId, Shape};
-use crate::objects::{Direction, Kind};
+use crate::objects::{Kind, LogLevels};
 
 /// What one key holds on to.
 #[derive(Default)]
 struct Compiled {
     group: Option<RowId>,
+    logging: Option<LogLevels>,
     feeds: Box<[usize]>,
     shareable_rules: Box<[SharedRule]>,
 }
@@ -24,13 +25,13 @@ struct Compiled {
 pub struct Groups {
     compiled: FxHashMap<GroupKey, Compiled>,
     sharers: Sharers,
-    /// How many groups need the meter.
-    logging: usize,
+    /// How many groups need the meter of each rate. `None` is the rate of `--acl-log-rate`.
+    meters: FxHashMap<Option<u16>, usize>,
 }
 
 impl Groups {
     pub fn new(cni: &dyn Cni) -> Self {
-        Self { compiled: FxHashMap::default(), sharers: Sharers::new(cni), logging: 0 }
+        Self { compiled: FxHashMap::default(), sharers: Sharers::new(cni), meters: FxHashMap::default() }
     }
 
     /// Every port group, with its matches still typed, for evaluation.
@@ -81,8 +82,8 @@ impl Groups {
             GroupKey::Policy(policy) => {
                 self.sharers.set_rules_of(policy, &old.shareable_rules, &shareable_rules, &mut stale.groups);
                 // A namespace's default deny exists for as long as some policy isolates its pods.
-                let isolation = |direction| GroupKey::Isolation(policy.namespace.clone(), direction);
-                stale.groups.extend(Direction::BOTH.map(isolation));
+                let key = |isolation| GroupKey::Isolation(policy.namespace.clone(), isolation);
+                stale.groups.extend(Isolation::all().map(key));
             }
             _ => {}
         }
@@ -94,13 +95,16 @@ impl Groups {
             (Some(group), _) => {
                 let acls = group.acls.iter().map(|acl| ArcIntern::new(state.compiler.row(group, acl))).collect();
                 let shape = Shape { external_ids: group.external_ids.clone(), acls, ..Shape::default() };
-                self.define(&group.id, Some(shape), state, &mut membership.desired);
+                membership.desired.define(&group.id, Some(shape));
             }
-            (None, Some(id)) => self.define(&id, None, state, &mut membership.desired),
+            (None, Some(id)) => drop(membership.desired.define(&id, None)),
             (None, None) => {}
         }
+        let logging = group.as_ref().and_then(Group::logging);
+        self.replace_meter_user(old.logging, logging, state, &mut membership.desired);
         if group.is_some() || !feeds.is_empty() {
-            let compiled = Compiled { group: group.map(|group| group.id), feeds: feeds.into(), shareable_rules };
+            let compiled =
+                Compiled { group: group.map(|group| group.id), logging, feeds: feeds.into(), shareable_rules };
             self.compiled.insert(key, compiled);
         }
     }
@@ -131,21 +135,34 @@ impl Groups {
         (group, held)
     }
 
-    /// Makes, changes or removes a group's row. The meter exists for as long as some ACL logs.
-    fn define(&mut self, id: &RowId, shape: Option<Shape>, state: &State, rows: &mut DesiredRows) {
-        let logs = |shape: Option<&Shape>| usize::from(shape.is_some_and(|shape| shape.acls.iter().any(|acl| acl.log)));
-        let now = logs(shape.as_ref());
-        let before = logs(rows.define(id, shape).as_ref());
-        if now != before {
-            self.logging = self.logging + now - before;
+    /// A meter exists for as long as some ACL logs at its rate.
+    fn replace_meter_user(
+        &mut self,
+        old: Option<LogLevels>,
+        new: Option<LogLevels>,
+        state: &State,
+        rows: &mut DesiredRows,
+    ) {
+        let names = &state.compiler.names;
+        if let Some(LogLevels { rate, .. }) = new {
+            *self.meters.entry(rate).or_default() += 1;
+            let external_ids = Pairs::marked("logging", []);
             let meter =
-                Shape { external_ids: Pairs::marked("logging", []), rate: state.settings.log_rate, ..Shape::default() };
-            rows.define(&state.compiler.names.meter(), (self.logging > 0).then_some(meter));
+                Shape { external_ids, rate: rate.map_or(state.settings.log_rate, u32::from), ..Shape::default() };
+            rows.define(&names.meter(rate), Some(meter));
+        }
+        let Some(LogLevels { rate, .. }) = old else { return };
+        match self.meters.get_mut(&rate) {
+            Some(users) if *users > 1 => *users -= 1,
+            _ => {
+                self.meters.remove(&rate);
+                rows.define(&names.meter(rate), None);
+            }
         }
     }
 
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
-        self.compiled.len() + self.sharers.footprint() + self.logging
+        self.compiled.len() + self.sharers.footprint() + self.meters.len()
     }
 }

@@ -129,7 +129,7 @@ impl Index {
                 feeds.set_subnets(PodSubnets::of(&state.cluster), &mut context);
             }
         }
-        stale.groups.extend(state.priorities.reallocate().into_iter().map(GroupKey::Policy));
+        stale.groups.extend(state.priorities.reallocate(&state.compiler).into_iter().map(GroupKey::Policy));
         stale.endpoints.extend(state.budgets.recheck_named_ports(&state.cluster).iter().map(EndpointId::pod));
         stale.groups.extend(state.budgets.recharge_policies(&state.cluster).into_iter().map(GroupKey::Policy));
         if !stale.endpoints.is_empty() {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::compile::allocate;
+use crate::compile::{Compiler, allocate};
 use crate::objects::{Direction, Policy, PolicyRef, Stage};
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ impl Priorities {
     }
 
     /// Returns the policies that have moved.
-    pub fn reallocate(&mut self) -> Vec<PolicyRef> {
+    pub fn reallocate(&mut self, compiler: &Compiler) -> Vec<PolicyRef> {
         if !std::mem::take(&mut self.is_stale) {
             return Vec::new();
         }
@@ -41,7 +41,7 @@ impl Priorities {
         let policies: Vec<_> = self.needs.iter().collect();
         for stage in policies.chunk_by(|(a, _), (b, _)| a.0 == b.0) {
             let needs: Vec<_> = stage.iter().map(|((_, priority, _), rules)| (*priority, **rules)).collect();
-            for (((.., policy), _), first) in stage.iter().zip(allocate(&needs)) {
+            for (((.., policy), _), first) in stage.iter().zip(allocate(&needs, compiler.top_of(stage[0].0.0))) {
                 if old.get(policy) != first.as_ref() {
                     moved.push(policy.clone());
                 }

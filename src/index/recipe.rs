@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::membership::Membership;
 use super::sharers::Sharers;
 use super::state::State;
-use crate::compile::{Feed, Form, Group, GroupKey, Part, SharedRule, Sink, remainder, split};
+use crate::compile::{Feed, Form, Group, GroupKey, Isolation, Part, SharedRule, Sink, remainder, split};
 use crate::northbound::rows::RowId;
 use crate::objects::{
     Action, Direction, EndpointKind, LogLevels, Name, Network, Networks, Policy, PolicyRef, Selection, Stage,
@@ -44,21 +44,21 @@ impl<'a> Recipe<'a> {
     pub fn shareable_rules(&self) -> impl Iterator<Item = SharedRule> {
         let parts = self.own_group.iter().flat_map(|group| &group.parts).map(|part| part.shared.clone());
         let default_denies = self.policy.iter().flat_map(|policy| {
-            isolated_directions(policy).filter_map(|direction| self.shareable_deny(&policy.source.namespace, direction))
+            Isolation::by(policy).filter_map(|isolation| self.shareable_deny(&policy.source.namespace, isolation))
         });
         parts.chain(default_denies)
     }
 
     /// `None` if the namespace logs what it denies, since a log line names the namespace.
-    fn shareable_deny(&self, namespace: &Name, direction: Direction) -> Option<SharedRule> {
+    fn shareable_deny(&self, namespace: &Name, isolation: Isolation) -> Option<SharedRule> {
         let State { compiler, cluster, settings, .. } = self.state;
         let is_unlogged = cluster.namespace(namespace)?.log.of(Action::Deny).is_none();
         (is_unlogged && settings.form.is_optimised())
-            .then(|| compiler.shared_default_deny(direction, &self.state.address_space_of(namespace)))
+            .then(|| compiler.shared_default_deny(isolation, &self.state.address_space_of(namespace)))
     }
 
-    fn shared_deny(&self, namespace: &Name, direction: Direction, sharers: &Sharers) -> Option<SharedRule> {
-        self.shareable_deny(namespace, direction).filter(|rule| sharers.is_shared(rule))
+    fn shared_deny(&self, namespace: &Name, isolation: Isolation, sharers: &Sharers) -> Option<SharedRule> {
+        self.shareable_deny(namespace, isolation).filter(|rule| sharers.is_shared(rule))
     }
 
     /// The feeds that put ports into groups. A policy fills its own, its namespace's, and those that it shares.
@@ -75,10 +75,11 @@ impl<'a> Recipe<'a> {
         }
         let Some(policy) = &self.policy else { return Vec::new() };
         let namespace = &policy.source.namespace;
-        let isolate = |direction| Sink::Isolate(compiler.names.isolation_group(namespace, direction), direction);
-        let needs_node_group = isolated_directions(policy).any(|direction| direction == Direction::Ingress)
-            && self.shared_deny(namespace, Direction::Ingress, sharers).is_none();
-        let sinks = isolated_directions(policy)
+        let isolate = |isolation| Sink::Isolate(compiler.names.isolation_group(namespace, isolation), isolation);
+        let needs_node_group = Isolation::by(policy).any(|isolation| {
+            isolation.direction == Direction::Ingress && self.shared_deny(namespace, isolation, sharers).is_none()
+        });
+        let sinks = Isolation::by(policy)
             .map(isolate)
             .chain(needs_node_group.then_some(Sink::OwnNode))
             .chain(self.own_group.as_ref().map(|group| own(&group.id)))
@@ -94,8 +95,8 @@ impl<'a> Recipe<'a> {
         let addresses_of = |node, space| settings.cni.probe_addresses(cluster, node, space);
         match self.key {
             GroupKey::Policy(_) | GroupKey::PolicyOn(..) => self.policy_group(sharers, membership),
-            GroupKey::Isolation(namespace, direction) => {
-                self.isolation_group(namespace, *direction, sharers, membership)
+            GroupKey::Isolation(namespace, isolation) => {
+                self.isolation_group(namespace, *isolation, sharers, membership)
             }
             GroupKey::Shared(rule, node) => if_it_has_ports(compiler.compile_shared(
                 rule,
@@ -124,18 +125,18 @@ impl<'a> Recipe<'a> {
     fn isolation_group(
         &self,
         namespace: &Name,
-        direction: Direction,
+        isolation: Isolation,
         sharers: &Sharers,
         membership: &Membership,
     ) -> Option<Group<Feed>> {
         let State { compiler, cluster, .. } = self.state;
-        let id = compiler.names.isolation_group(namespace, direction);
+        let id = compiler.names.isolation_group(namespace, isolation);
         let treatment = self.treatment(&id, membership);
         if treatment == Treatment::Omit || !membership.feeds.isolates(&id) {
             return None;
         }
-        let group = compiler.compile_isolation(id, namespace, direction, cluster.namespace(namespace)?.log);
-        Some(match self.shared_deny(namespace, direction, sharers).filter(|_| treatment == Treatment::Share) {
+        let group = compiler.compile_isolation(id, namespace, isolation, cluster.namespace(namespace)?.log);
+        Some(match self.shared_deny(namespace, isolation, sharers).filter(|_| treatment == Treatment::Share) {
             Some(rule) => Group { acls: Vec::new(), ..group }.sharing([&rule]),
             None => group,
         })
@@ -162,15 +163,16 @@ enum Treatment {
 }
 
 impl PolicyGroup {
-    /// `None` if the policy has no rules or is past the budget, or is a cluster policy that has no tier to go in.
+    /// `None` if the policy has no ACL of its own or is past the budget, or is a cluster policy that has no tier to go in.
     fn of(policy: &Policy, space: &Network, state: &State) -> Option<Self> {
         let (source, budgets) = (&policy.source, &state.budgets);
         let has_rules = Direction::BOTH.into_iter().any(|direction| !policy.rules(direction).is_empty());
-        if !has_rules || budgets.over().contains_key(&source.id()) {
+        let logs_its_deny = policy.stage == Stage::Namespace && policy.log.of(Action::Deny).is_some();
+        if !(has_rules || logs_its_deny) || budgets.over().contains_key(&source.id()) {
             return None;
         }
         let (log, first_priority) = match policy.stage {
-            Stage::Namespace => (state.cluster.namespace(&source.namespace)?.log, None),
+            Stage::Namespace => (policy.log.or(state.cluster.namespace(&source.namespace)?.log), None),
             _ if !state.database.tiers => return None,
             _ => (policy.log, Some(state.priorities.first_of(source)?)),
         };
@@ -191,8 +193,4 @@ fn in_force<'a>(source: &PolicyRef, space: &Network, state: &'a State) -> Option
         settings.omits_empty_groups() && cluster.pod_ports_in(&source.namespace).next().is_none()
     };
     (!is_elsewhere).then(|| policy.on(&Networks::within(space)))
-}
-
-fn isolated_directions(policy: &Policy) -> impl Iterator<Item = Direction> {
-    Direction::BOTH.into_iter().filter(|direction| policy.stage == Stage::Namespace && policy.governs(*direction))
 }

@@ -122,7 +122,10 @@ impl Database {
         let mut replica = Replica::new(self.cni.clone(), supported.tiers);
         let (connection, main) = (&mut session.connection, Monitor::Main.name());
         let (groups, rest) = supported.main_request_in_steps(self.switches);
-        for (monitor, request) in [(Monitor::Foreign, Supported::foreign_request()), (Monitor::Main, groups)] {
+        let signs = Supported::signs_request(self.cni.signs());
+        let requests =
+            [(Monitor::Foreign, Supported::foreign_request()), (Monitor::Signs, signs), (Monitor::Main, groups)];
+        for (monitor, request) in requests {
             let rows = connection.call("monitor_cond", (DATABASE, monitor.name(), request)).await?;
             replica.load(monitor, &rows)?;
         }
@@ -170,10 +173,7 @@ impl Session {
                     self.server.update(&tables)?;
                     self.server.check(&mut self.progress, self.writes)?;
                 }
-                Message::Update { monitor, tables } => {
-                    let monitor = if monitor == Monitor::Foreign.name() { Monitor::Foreign } else { Monitor::Main };
-                    return Ok(Event::Update(monitor, tables));
-                }
+                Message::Update { monitor, tables } => return Ok(Event::Update(Monitor::named(&monitor), tables)),
                 Message::Reply { id, result } => {
                     let outcome = outcome(result.as_deref())?;
                     if let Err(Failure { reason, .. }) = &outcome {

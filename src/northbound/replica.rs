@@ -12,21 +12,30 @@ use super::columns::{patch, read_acl_column};
 use super::rows::{Acl, FENCE, Member, PREFIX, Pairs, RowId, SIGNATURE, Table, key};
 use super::topology::Topology;
 use super::{Owner, TouchedRows};
-use crate::cni::Cni;
+use crate::cni::{Cni, Setting, ShownSettings, Sign};
 use crate::objects::{Change, Kind, Name};
 use crate::ovsdb::protocol::{Columns, Datum, for_each_row};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Monitor {
+    /// Our rows, and the ports.
     Main,
+    /// The names of other owners' rows.
     Foreign,
+    /// The rows that show the CNI's settings.
+    Signs,
 }
 
 impl Monitor {
+    pub fn named(name: &str) -> Self {
+        [Self::Foreign, Self::Signs].into_iter().find(|monitor| monitor.name() == name).unwrap_or(Self::Main)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Main => "main",
             Self::Foreign => "foreign",
+            Self::Signs => "signs",
         }
     }
 }
@@ -58,12 +67,13 @@ pub struct DatabaseFacts {
     pub tiers: bool,
     /// Other owners' rows with names that we might want.
     pub taken: BTreeSet<RowId>,
+    pub cni_settings: ShownSettings,
 }
 
 /// What to assume without a database.
 impl Default for DatabaseFacts {
     fn default() -> Self {
-        Self { tiers: true, taken: BTreeSet::new() }
+        Self { tiers: true, taken: BTreeSet::new(), cni_settings: ShownSettings::new() }
     }
 }
 
@@ -86,13 +96,18 @@ pub struct Replica {
     /// How many of our ACLs name each set and meter.
     named: FxHashMap<RowId, usize>,
     foreign: FxHashMap<Uuid, RowId>,
+    known_signs: &'static [Sign],
+    /// The rows that are such signs.
+    signs: FxHashMap<Uuid, Setting>,
     frozen: BTreeSet<Kind>,
 }
 
 impl Replica {
     pub fn new(cni: Arc<dyn Cni>, tiers: bool) -> Self {
         Self {
-            facts: DatabaseFacts { tiers, taken: BTreeSet::new() },
+            facts: DatabaseFacts { tiers, ..DatabaseFacts::default() },
+            known_signs: cni.signs(),
+            signs: FxHashMap::default(),
             topology: Topology::new(cni),
             rows: FxHashMap::default(),
             ids: FxHashMap::default(),
@@ -180,14 +195,17 @@ impl Replica {
             match (monitor, Table::ALL.into_iter().find(|named| named.as_str() == table)) {
                 (Monitor::Foreign, Some(table)) => self.update_foreign(table, uuid, columns),
                 (Monitor::Foreign, None) => {}
+                (Monitor::Signs, _) => self.update_sign(table, uuid, columns.is_some()),
                 (Monitor::Main, Some(table)) => arrivals.extend(self.update_row(table, uuid, columns, touched)),
                 (Monitor::Main, None) if table == "ACL" => self.update_acl(uuid, columns, touched),
                 (Monitor::Main, None) if table == "Meter_Band" => self.update_band(uuid, columns, touched),
                 (Monitor::Main, None) => self.topology.update(table, uuid, columns),
             }
         })?;
-        if monitor == Monitor::Foreign {
-            self.facts.taken = self.foreign.values().cloned().collect();
+        match monitor {
+            Monitor::Foreign => self.facts.taken = self.foreign.values().cloned().collect(),
+            Monitor::Signs => self.facts.cni_settings = self.signs.values().copied().collect(),
+            Monitor::Main => {}
         }
         self.rows.reserve(arrivals.len());
         for (id, row) in arrivals {
@@ -198,6 +216,13 @@ impl Replica {
             self.rows.insert(id, row);
         }
         Ok(())
+    }
+
+    fn update_sign(&mut self, table: &str, uuid: Uuid, exists: bool) {
+        match self.known_signs.iter().find(|sign| exists && sign.table == table) {
+            Some(sign) => drop(self.signs.insert(uuid, sign.setting)),
+            None => drop(self.signs.remove(&uuid)),
+        }
     }
 
     fn update_foreign(&mut self, table: Table, uuid: Uuid, columns: Option<Columns>) {

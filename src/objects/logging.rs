@@ -13,17 +13,39 @@ const LEVELS: [&str; 5] = ["alert", "warning", "notice", "info", "debug"];
 pub struct Severity(u8);
 
 impl Severity {
+    pub const WARNING: Self = Self(1);
+    pub const INFO: Self = Self(3);
+
     pub fn as_str(self) -> &'static str {
         LEVELS[usize::from(self.0)]
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct LogLevels([Option<Severity>; 3]);
+pub struct LogLevels {
+    /// By action.
+    levels: [Option<Severity>; 3],
+    /// Packets a second, where an annotation takes the place of `--acl-log-rate`.
+    pub rate: Option<u16>,
+}
 
 impl LogLevels {
     pub fn of(self, action: Action) -> Option<Severity> {
-        self.0[action as usize]
+        self.levels[action as usize]
+    }
+
+    pub fn with(mut self, action: Action, severity: Severity) -> Self {
+        self.levels[action as usize] = Some(severity);
+        self
+    }
+
+    pub fn at_rate(self, rate: Option<u16>) -> Self {
+        Self { rate, ..self }
+    }
+
+    /// These levels, and where they are off, the other's.
+    pub fn or(self, other: Self) -> Self {
+        Self { levels: std::array::from_fn(|action| self.levels[action].or(other.levels[action])), rate: self.rate }
     }
 
     /// A bad value turns off its own key, and bad JSON turns off all of them. Also returns what was wrong.
@@ -48,7 +70,7 @@ impl LogLevels {
                 }
             };
             let level = (0..).zip(LEVELS).find_map(|(at, level)| (value == level).then_some(at));
-            levels.0[action as usize] = level.map(Severity);
+            levels.levels[action as usize] = level.map(Severity);
             if level.is_none() && value != "" && !value.is_null() {
                 faults.push(format!("{:.40} is not a level for {key}", value.to_string()));
             }

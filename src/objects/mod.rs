@@ -27,7 +27,7 @@ mod status;
 pub use address_text::{Cidr, parse_addresses};
 pub use addresses::{Block, Family, address_bits, nth_address};
 pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
-pub use logging::{LOG_ANNOTATION, LogLevels};
+pub use logging::{LOG_ANNOTATION, LogLevels, Severity};
 pub use names::{is_dns_label, is_dns_subdomain, is_label_text, is_port_name};
 pub use network::{Network, Networks};
 pub use policy::{Action, Direction, Peer, Policy, Rule, Stage};

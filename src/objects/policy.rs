@@ -97,8 +97,12 @@ pub struct Policy {
     pub subject: Selection,
     /// By direction. `None` where the policy does not govern that direction.
     pub rules: [Option<Box<[Rule]>>; 2],
-    /// In the namespace stage, the namespace's levels count instead.
+    /// In the namespace stage, the namespace's levels count where these are off.
     pub log: LogLevels,
+    /// Whether it isolates its pods only for TCP, UDP and SCTP.
+    pub is_lax: bool,
+    /// Whether it has rules for a direction that its `policyTypes` leave out. They have no effect.
+    pub has_unlisted_rules: bool,
     pub problems: Vec<Problem>,
     /// `None` if its kind has no conditions.
     pub status: Option<Box<Status>>,

@@ -15,6 +15,7 @@ pub struct Problem {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProblemKind {
+    IgnoredAnnotation,
     InvalidAnnotation,
     InvalidLogAnnotation,
     InvalidPolicy,
@@ -27,6 +28,10 @@ pub enum ProblemKind {
 }
 
 impl Problem {
+    pub fn of_annotation(kind: ProblemKind, key: &str, message: String) -> Self {
+        Self { kind, field: format!("annotation {key}"), message }
+    }
+
     pub fn over_budget(message: String) -> Self {
         Self { kind: ProblemKind::OverBudget, field: String::new(), message }
     }
@@ -37,7 +42,7 @@ impl Problem {
     }
 
     pub fn tier_full() -> Self {
-        let message = "The policies before this one use up the tier's 32,764 ACL priorities.".to_owned();
+        let message = "The policies before this one use up the tier's ACL priorities.".to_owned();
         Self { kind: ProblemKind::TierFull, field: String::new(), message }
     }
 
@@ -50,7 +55,7 @@ impl Problem {
     }
 
     pub fn affects_enforcement(&self) -> bool {
-        self.kind != ProblemKind::InvalidLogAnnotation
+        !matches!(self.kind, ProblemKind::IgnoredAnnotation | ProblemKind::InvalidLogAnnotation)
     }
 }
 

@@ -83,10 +83,12 @@ pub struct NodeNetwork {
     pub gateway_router: Vec<IpAddr>,
     /// Those through which pods reach the nodes of a hybrid overlay.
     pub hybrid_overlay: Vec<IpAddr>,
+    /// Those of the node's primary interface, which are outside the pod network.
+    pub primary: Vec<IpAddr>,
 }
 
 impl NodeNetwork {
-    /// Every address that is the node's, and so not a pod's.
+    /// Every address on the pod network that is the node's, and so not a pod's.
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         [&self.router, &self.port, &self.gateway_router, &self.hybrid_overlay].into_iter().flatten().copied()
     }

@@ -167,7 +167,7 @@ impl Engine {
         Some((self.writer.as_mut()?, context))
     }
 
-    /// Another owner may take or give up one of our rows' names at any time, which changes what the rows are.
+    /// At any time another owner may take one of our rows' names, or the CNI may show a new setting. That changes what the rows are.
     fn must_resync(&self) -> bool {
         self.writer.is_none() || self.replica.as_ref().is_some_and(|replica| replica.facts() != self.index.database())
     }

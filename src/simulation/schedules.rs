@@ -49,7 +49,7 @@ impl Schedule {
             cni: if rng.bool() { CniName::OvnKubernetes } else { CniName::KubeOvn },
             ..CniOptions::default()
         };
-        cni.ovn_kubernetes.host_network_namespace = NAMESPACES[2].to_owned();
+        cni.ovn_kubernetes.host_network_namespace = vec![NAMESPACES[2].to_owned()];
         let settings = Settings {
             cni: cni.profile(),
             strict_admission: rng.u8(..4) == 0,

@@ -56,8 +56,7 @@ fn assert_adopted(case: &str, ovn: Ovn, flags: &[&'static str]) {
     for table in ["ACL", "Address_Set", "Port_Group", "Meter"] {
         assert_eq!(after.with(table, "format", "1"), [&Value::Null; 0], "rows of {table} were left behind");
     }
-    // Under Kube-OVN, no rule of this cluster is in enough namespaces to be shared.
-    assert_eq!(after.with("Port_Group", "purpose", "shared").is_empty(), case == "kube-ovn");
+    assert!(!after.with("Port_Group", "purpose", "shared").is_empty());
     // A group that stays is the same row, and so keeps its ports throughout.
     for (uuid, group) in after.table("Port_Group") {
         let old = before.table("Port_Group").find(|(_, old)| old["name"] == group["name"]);

@@ -11,6 +11,7 @@ use std::hash::{Hash, Hasher};
 use internment::ArcIntern;
 use ipnet::IpNet;
 
+use crate::compile::Isolation;
 use crate::compile::names::{gist_of_selection, hashed_name};
 use crate::objects::{
     Action, Block, Direction, LogLevels, Name, Network, Networks, Peer, Policy, Protocol, Rule, Selection, Stage,
@@ -40,17 +41,18 @@ struct SharedRuleData {
 #[derive(Debug)]
 pub enum Traffic {
     /// Essential traffic and, for ingress, the pod's own node. It drops all that no other rule allows.
-    DefaultDeny,
+    DefaultDeny(Isolation),
     /// One part of a policy's rule.
     Rule(Rule),
 }
 
 impl SharedRule {
     /// The default deny of the namespaces that do not log it.
-    pub fn default_deny(direction: Direction, space: &Network) -> Self {
-        let networks = Networks::within(space);
-        let meaning = format!("only the {direction} that an isolated pod needs in order to work{networks}");
-        Self::new(direction, &networks, &["deny"], meaning, Traffic::DefaultDeny)
+    pub fn default_deny(isolation: Isolation, space: &Network) -> Self {
+        let (direction, networks) = (isolation.direction, Networks::within(space));
+        let more = if isolation.is_lax { ", DHCP, and what is not TCP, UDP or SCTP" } else { "" };
+        let meaning = format!("only the {direction} that an isolated pod needs in order to work{networks}{more}");
+        Self::new(direction, &networks, isolation.words(), meaning, Traffic::DefaultDeny(isolation))
     }
 
     fn allowing(direction: Direction, networks: &Networks, whole: &Rule, peers: &PartPeers) -> Self {
@@ -113,7 +115,7 @@ impl SharedRule {
     }
 
     pub fn is_default_deny(&self) -> bool {
-        matches!(self.0.traffic, Traffic::DefaultDeny)
+        matches!(self.0.traffic, Traffic::DefaultDeny(_))
     }
 
     pub fn traffic(&self) -> &Traffic {

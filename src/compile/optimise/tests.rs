@@ -66,7 +66,7 @@ impl Draw {
         let mut rng = Rng::with_seed(seed);
         let name = if rng.bool() { CniName::OvnKubernetes } else { CniName::KubeOvn };
         let mut cni = CniOptions { cni: name, ..CniOptions::default() };
-        cni.ovn_kubernetes.host_network_namespace = NAMESPACES[3].to_owned();
+        cni.ovn_kubernetes.host_network_namespace = vec![NAMESPACES[3].to_owned()];
         cni.ovn_kubernetes.hairpin_address = vec![OUTSIDE[3].parse().unwrap()];
         let settings = Settings { cni: cni.profile(), strict_admission: rng.u8(..8) == 0, ..test_settings() };
         let ends = OUTSIDE.map(|address| (address.parse().unwrap(), None)).into();

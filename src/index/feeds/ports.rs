@@ -15,8 +15,8 @@ impl Context<'_> {
         }
         match sink {
             Sink::Group(group, key) => self.update_group(group, endpoint, step, || (**key).clone()),
-            Sink::Isolate(group, direction) => {
-                let key = || GroupKey::Isolation(endpoint.id.namespace.clone(), *direction);
+            Sink::Isolate(group, isolation) => {
+                let key = || GroupKey::Isolation(endpoint.id.namespace.clone(), *isolation);
                 self.update_group(group, endpoint, step, key);
             }
             Sink::OwnNode => {

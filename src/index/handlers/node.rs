@@ -2,7 +2,7 @@
 
 use super::announce;
 use crate::cni::RouterPortRole;
-use crate::compile::GroupKey;
+use crate::compile::{GroupKey, Isolation};
 use crate::index::endpoint::EndpointId;
 use crate::index::state::{Stale, State};
 use crate::objects::{Direction, EndpointKind, Id, Kind, Name, Network, Object};
@@ -31,13 +31,15 @@ pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &State
 /// These are the groups that let the node reach its pods.
 fn outdate_groups_of(node: &Name, space: &Network, state: &State, stale: &mut Stale) {
     stale.groups.insert(GroupKey::Node(node.clone(), space.clone()));
-    stale.groups.insert(GroupKey::Shared(state.compiler.shared_default_deny(Direction::Ingress, space), node.clone()));
+    for isolation in Isolation::all().filter(|isolation| isolation.direction == Direction::Ingress) {
+        stale.groups.insert(GroupKey::Shared(state.compiler.shared_default_deny(isolation, space), node.clone()));
+    }
 }
 
 fn outdate_node(node: &Name, state: &State, stale: &mut Stale) {
     outdate_groups_of(node, &Network::DEFAULT, state, stale);
     stale.endpoints.push(EndpointId::new(EndpointKind::Node, "", node.clone()));
-    if let Some((namespace, _)) = state.settings.cni.host_network(&state.cluster, node) {
+    for namespace in state.settings.cni.host_network_namespaces() {
         stale.endpoints.push(EndpointId::new(EndpointKind::Host, namespace, node.clone()));
     }
 }

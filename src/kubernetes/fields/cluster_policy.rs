@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::cluster_rules::RuleReader;
 use super::{Checked, Dialect, EgressRule, IngressRule, Metadata, Problems, Subject, indexed};
+use crate::cni::Cni;
 use crate::objects::{
     Action, CONDITION, Condition, Object, Policy, PolicyKind, Rule, Selection, Selector, Stage, Status,
 };
@@ -56,7 +57,7 @@ struct Conditions {
 }
 
 impl<S: ClusterPolicySpec> ClusterPolicy<S> {
-    pub fn into_record(self) -> (Metadata, Object) {
+    pub fn into_record(self, cni: &dyn Cni) -> (Metadata, Object) {
         let Self { metadata, spec, status } = self;
         let mut problems = Problems::default();
         let effect = "the rules of this policy that allow match nothing, and those that pass deny";
@@ -86,6 +87,8 @@ impl<S: ClusterPolicySpec> ClusterPolicy<S> {
         // With no place in the order, or no known subject, a policy applies to nothing.
         let subject = place.and(subject).unwrap_or_else(|| Selection::pods(Selector::nothing(), Selector::default()));
         let Place { stage, priority } = place.unwrap_or(Place { stage: Stage::Admin, priority: Place::MAX_PRIORITY });
+        let options = cni.policy_options(&metadata.annotations, &S::KIND.scope);
+        problems.extend(options.problems);
         let policy = Policy {
             source: metadata.source(S::KIND),
             uid: metadata.uid(),
@@ -95,7 +98,9 @@ impl<S: ClusterPolicySpec> ClusterPolicy<S> {
             priority,
             subject,
             rules: [Some(ingress), Some(egress)],
-            log: metadata.log_levels(&mut problems),
+            log: metadata.log_levels(&mut problems).or(options.log),
+            is_lax: false,
+            has_unlisted_rules: false,
             problems: problems.into_first_few(),
             status: Some(Box::new(status.convert(&metadata))),
         };

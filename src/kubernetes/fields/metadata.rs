@@ -7,7 +7,9 @@ use serde::Deserialize;
 
 use super::Problems;
 use crate::cni::Annotations;
-use crate::objects::{Created, LOG_ANNOTATION, LogLevels, Name, PolicyKind, PolicyRef, ProblemKind, Scope, Uid};
+use crate::objects::{
+    Created, LOG_ANNOTATION, LogLevels, Name, PolicyKind, PolicyRef, Problem, ProblemKind, Scope, Uid,
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -49,9 +51,9 @@ impl Metadata {
 
     pub fn log_levels(&self, problems: &mut Problems) -> LogLevels {
         let (levels, fault) = LogLevels::parse(self.annotations.get(LOG_ANNOTATION));
-        if let Some(fault) = fault {
-            problems.add(ProblemKind::InvalidLogAnnotation, &format!("annotation {LOG_ANNOTATION}"), fault);
-        }
+        problems.extend(
+            fault.map(|fault| Problem::of_annotation(ProblemKind::InvalidLogAnnotation, LOG_ANNOTATION, fault)),
+        );
         levels
     }
 }

@@ -1,6 +1,5 @@
 //! Checks single fields, and notes what is wrong with them.
 
-use crate::cni::Fault;
 use crate::objects::{Cidr, Problem, ProblemKind, Protocol};
 
 const MAX_PROBLEMS: usize = 10;
@@ -9,10 +8,8 @@ const MAX_PROBLEMS: usize = 10;
 pub struct Problems(Vec<Problem>);
 
 impl Problems {
-    pub fn add_faults(&mut self, kind: ProblemKind, faults: Vec<Fault>) {
-        for Fault { annotation, message } in faults {
-            self.add(kind, &format!("annotation {annotation}"), message);
-        }
+    pub fn extend(&mut self, problems: impl IntoIterator<Item = Problem>) {
+        self.0.extend(problems);
     }
 
     pub fn add(&mut self, kind: ProblemKind, field: &str, message: impl Into<String>) {

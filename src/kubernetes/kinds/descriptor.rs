@@ -43,8 +43,8 @@ pub trait Resource: DeserializeOwned {
 pub type Converted = (Metadata, Option<Object>);
 
 impl<S: ClusterPolicySpec> Resource for ClusterPolicy<S> {
-    fn convert(self, _cni: &dyn Cni) -> Converted {
-        let (metadata, record) = self.into_record();
+    fn convert(self, cni: &dyn Cni) -> Converted {
+        let (metadata, record) = self.into_record(cni);
         (metadata, Some(record))
     }
 }

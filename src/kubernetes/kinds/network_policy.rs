@@ -6,11 +6,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
-use crate::cni::Cni;
+use crate::cni::{Cni, PolicyOptions};
 use crate::kubernetes::fields::{Checked, LabelSelector, Metadata, Ports, Problems, indexed};
 use crate::objects::{
-    Action, Block, Kind, LogLevels, Name, Networks, Object, Peer, Policy, PolicyKind, PortRef, PortSet, ProblemKind,
-    Rule, Scope, Selection, Selector, Stage, is_port_name,
+    Action, Block, Kind, Name, Networks, Object, Peer, Policy, PolicyKind, PortRef, PortSet, Rule, Scope, Selection,
+    Selector, Stage, is_port_name,
 };
 
 const KIND: &PolicyKind = &PolicyKind { name: "NetworkPolicy", scope: Scope::Namespace, rank: 0 };
@@ -118,9 +118,11 @@ impl Resource for NetworkPolicy {
             rules.iter_mut().flatten().for_each(|rules| *rules = Box::default());
             Selector::default()
         });
-        let mut faults = Vec::new();
-        let networks = cni.policy_networks(&metadata.annotations, &mut faults);
-        problems.add_faults(ProblemKind::InvalidAnnotation, faults);
+        let PolicyOptions { networks, is_lax, log, problems: of_annotations } =
+            cni.policy_options(&metadata.annotations, &KIND.scope);
+        problems.extend(of_annotations);
+        let has_unlisted_rules =
+            (rules[0].is_none() && !spec.ingress.is_empty()) || (rules[1].is_none() && !spec.egress.is_empty());
         let policy = Policy {
             source: metadata.source(KIND),
             uid: metadata.uid(),
@@ -130,7 +132,9 @@ impl Resource for NetworkPolicy {
             problems: problems.into_first_few(),
             created: metadata.created(),
             priority: 0,
-            log: LogLevels::default(),
+            log,
+            is_lax,
+            has_unlisted_rules,
             generation: 0,
             status: None,
         };

@@ -1,23 +1,28 @@
 //! Kube-OVN: a switch for each subnet, across nodes, in one central database.
 
+mod policy_annotations;
+
 use std::net::IpAddr;
 
-use super::{Annotations, Cni, CniName, Fault, Hairpin, PrimaryNetwork, Priorities, RouterPortRole, RowKeys};
-use crate::objects::{
-    Attachment, Cluster, EndpointKind, Family, Id, Kind, Name, Namespace, Network, Networks, NodeNetwork, is_dns_label,
-    is_dns_subdomain, parse_addresses,
+use super::{
+    Annotations, Cni, CniName, Hairpin, PolicyOptions, PrimaryNetwork, Priorities, RouterPortRole, RowKeys,
+    ShownSettings, Sign, StartUp,
 };
+use crate::objects::{
+    Attachment, Cluster, EndpointKind, Family, Id, Kind, Name, Namespace, Network, NodeNetwork, Scope, parse_addresses,
+};
+
+pub use policy_annotations::POLICY_ANNOTATIONS;
 
 const IP_ADDRESS: &str = "ovn.kubernetes.io/ip_address";
 const VM_NAME: &str = "ovn.kubernetes.io/virtualmachine";
-const POLICY_FOR: &str = "ovn.kubernetes.io/network_policy_for";
 /// A pod has such an annotation for each network. The network's provider comes before this.
 const ADDRESS_SUFFIX: &str = ".kubernetes.io/ip_address";
 /// The provider of the default network. That of an attachment is `<name>.<namespace>.ovn`.
 const DEFAULT_PROVIDER: &str = "ovn";
 
 pub fn reads_annotation(key: &str) -> bool {
-    key.ends_with(ADDRESS_SUFFIX) || [VM_NAME, POLICY_FOR].contains(&key)
+    key.ends_with(ADDRESS_SUFFIX) || key == VM_NAME || POLICY_ANNOTATIONS.contains(&key)
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -25,6 +30,26 @@ pub struct KubeOvn {
     /// kube-ovn: a gateway or DHCP server outside OVN, as underlay subnets have
     #[arg(long, value_name = "IP", value_delimiter = ',')]
     gateway_address: Vec<IpAddr>,
+    /// kube-ovn: how a starting pod checks its IPv4 gateway; up to Kube-OVN 1.14.0 it is a ping
+    #[arg(long, value_enum, value_name = "FORM", default_value_t)]
+    gateway_check: GatewayCheck,
+    /// kube-ovn: as its flag of this name; lax isolation drops only TCP, UDP and SCTP
+    #[arg(long, value_enum, value_name = "MODE", default_value_t)]
+    np_enforcement: Mode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+enum GatewayCheck {
+    #[default]
+    Arp,
+    Ping,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+enum Mode {
+    #[default]
+    Standard,
+    Lax,
 }
 
 impl Cni for KubeOvn {
@@ -80,29 +105,19 @@ impl Cni for KubeOvn {
         Some(Network::attachment(attachment))
     }
 
-    fn policy_networks(&self, annotations: &Annotations, faults: &mut Vec<Fault>) -> Networks {
-        let list = annotations.get(POLICY_FOR).trim();
-        if list.is_empty() {
-            return Networks::default();
+    fn policy_options(&self, annotations: &Annotations, scope: &Scope) -> PolicyOptions {
+        match scope {
+            Scope::Namespace => policy_annotations::of_network_policy(annotations, self.np_enforcement == Mode::Lax),
+            Scope::Cluster { .. } => policy_annotations::of_cluster_policy(annotations),
         }
-        let (mut networks, mut invalid) = (Vec::new(), None);
-        for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
-            match entry.split_once('/') {
-                None if entry.eq_ignore_ascii_case(DEFAULT_PROVIDER) => networks.push(Network::DEFAULT),
-                Some((namespace, name)) if is_dns_label(namespace) && is_dns_subdomain(name) => {
-                    networks.push(Network::attachment(entry));
-                }
-                _ => invalid = invalid.or(Some(entry)),
-            }
-        }
-        let message = match (networks.is_empty(), invalid) {
-            (true, _) => Some("no entry is ovn or NAMESPACE/NAME, so the policy selects nothing".to_owned()),
-            (false, entry) => {
-                entry.map(|entry| format!("{entry:.60?} is neither ovn nor NAMESPACE/NAME, and is ignored"))
-            }
-        };
-        faults.extend(message.map(|message| Fault { annotation: POLICY_FOR, message }));
-        Networks::only(networks)
+    }
+
+    fn signs(&self) -> &'static [Sign] {
+        &[]
+    }
+
+    fn allows_icmp(&self, _shown: &ShownSettings) -> bool {
+        false
     }
 
     /// Every subnet but the one that joins the nodes.
@@ -157,16 +172,21 @@ impl Cni for KubeOvn {
         internal.iter().chain(port.iter().filter(lacks_family)).copied().collect()
     }
 
-    fn host_network(&self, _cluster: &Cluster, _node: &Name) -> Option<(Name, Vec<IpAddr>)> {
-        None
+    fn host_network_namespaces(&self) -> &[String] {
+        &[]
+    }
+
+    fn host_addresses(&self, _cluster: &Cluster, _node: &Name, _shown: &ShownSettings) -> Vec<IpAddr> {
+        Vec::new()
     }
 
     fn peer_kind(&self, _has_pod_selector: bool) -> EndpointKind {
         EndpointKind::Pod
     }
 
+    /// Its security groups have the priorities from 2003 up in both tiers, and must go first.
     fn priorities(&self) -> Priorities {
-        Priorities { deny: 2000, allow: 2001 }
+        Priorities { deny: 1999, logged_deny: 2000, allow: 2001, top_of_baseline: 2002 }
     }
 
     /// The source is the Service's VIP, which any pod could forge. The switch's own mark cannot be.
@@ -174,8 +194,9 @@ impl Cni for KubeOvn {
         Hairpin::Loopback
     }
 
-    fn start_up_gateways(&self) -> Option<&[IpAddr]> {
-        Some(&self.gateway_address)
+    fn start_up(&self) -> Option<StartUp<'_>> {
+        let pings_over_ipv4 = self.gateway_check == GatewayCheck::Ping;
+        Some(StartUp { outside_gateways: &self.gateway_address, pings_over_ipv4 })
     }
 
     fn note_on_node_address(&self) -> Option<&'static str> {
