@@ -4,10 +4,12 @@
 
 mod analysis;
 mod backoff;
+mod check;
 mod cli;
 mod cni;
 mod compile;
 mod daemon;
+mod evidence;
 mod files;
 mod index;
 mod json_stream;

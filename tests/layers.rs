@@ -3,9 +3,20 @@
 use std::path::Path;
 
 /// A module may import those before it. docs/architecture.md says what each is for.
-const WITHOUT_IO: [&str; 9] =
-    ["json_stream", "objects", "cni", "ovsdb::protocol", "northbound", "compile", "index", "reconcile", "analysis"];
-const WITH_IO: [&str; 7] = ["backoff", "ovsdb::client", "nb_client", "kubernetes", "files", "daemon", "cli"];
+const WITHOUT_IO: [&str; 10] = [
+    "json_stream",
+    "objects",
+    "cni",
+    "ovsdb::protocol",
+    "northbound",
+    "compile",
+    "index",
+    "reconcile",
+    "analysis",
+    "check",
+];
+const WITH_IO: [&str; 8] =
+    ["backoff", "ovsdb::client", "nb_client", "kubernetes", "files", "evidence", "daemon", "cli"];
 
 /// Each file of a module, without its tests.
 fn sources(module: &str) -> Vec<(String, String)> {

@@ -24,6 +24,10 @@ rules:
   - apiGroups: [k8s.cni.cncf.io]
     resources: [network-attachment-definitions]
     verbs: [list, watch]
+  # Under ovn-kubernetes, so that commands run in the pod can say where the CNI has a further say.
+  - apiGroups: [k8s.ovn.org, k8s.cni.cncf.io]
+    resources: [egressfirewalls, multi-networkpolicies]
+    verbs: [list]
   # Under Kube-OVN, for strict admission.
   - apiGroups: [kubeovn.io]
     resources: [vips]

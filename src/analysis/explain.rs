@@ -8,8 +8,8 @@ use uuid::Uuid;
 
 use super::evaluate::matching;
 use super::locate::{Located, Target, locate};
-use super::summarise;
 use super::world::{ASSUMPTION, World, is_placeholder};
+use super::{caveats, summarise};
 use crate::compile::{Purpose, SharedRule, split};
 use crate::index::Endpoint;
 use crate::northbound::rows::{Acl, Member, RowId};
@@ -156,14 +156,8 @@ impl Packet<'_> {
             )
         }));
         notes.extend(self.shortfalls());
-        let is_of_an_end =
-            |namespace| [self.from, self.to].iter().flat_map(|it| it.endpoint).any(|it| it.id.namespace == namespace);
-        notes.extend(
-            self.world
-                .unknown_networks()
-                .filter(|(namespace, _)| is_of_an_end(namespace.as_str()))
-                .map(|(_, note)| note),
-        );
+        let endpoints = [self.from.endpoint, self.to.endpoint];
+        notes.extend(caveats(self.world, |name| endpoints.iter().flatten().any(|end| end.id.namespace == *name)));
         let separated = self.from.address_space().zip(self.to.address_space()).filter(|(from, to)| from != to);
         notes.extend(separated.map(|(from, to)| {
             format!("The pods are on the separate networks {from} and {to}. No policy can connect them.")

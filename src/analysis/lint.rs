@@ -8,7 +8,7 @@ use super::world::{ASSUMPTION, World, is_placeholder};
 use crate::index::{Endpoint, EndpointId};
 use crate::objects::{
     Cluster, Direction, EndpointKind, Family, Id, Kind, L4Port, Labels, NAMESPACE_LABEL, Name, NamedPort, Namespace,
-    Network, Object, Peer, Pod, Policy, Protocol, Selection,
+    Network, Object, Peer, Pod, Policy, Protocol, Selection, first_few,
 };
 
 const DNS: L4Port = L4Port { protocol: Protocol::Udp, port: 53 };
@@ -50,9 +50,11 @@ pub fn lint(before: &World, after: &World, applied: impl Fn(&Id) -> bool) -> Vec
         cut_off.entry(&id.namespace).or_default().insert(workload.unwrap_or(&id.name));
     }
     warnings.extend(cut_off.into_iter().map(|(namespace, pods)| {
-        let some = pods.iter().take(3).map(|name| name.as_str()).collect::<Vec<_>>().join(", ");
-        let more = if pods.len() > 3 { format!(" and {} more", pods.len() - 3) } else { String::new() };
-        format!("Namespace {namespace}: egress isolation cuts off DNS for {some}{more}; allow {DNS} to {}={} in {DNS_NAMESPACE}", DNS_LABEL.0, DNS_LABEL.1)
+        let some = first_few(&Vec::from_iter(pods));
+        format!(
+            "Namespace {namespace}: egress isolation cuts off DNS for {some}; allow {DNS} to {}={} in {DNS_NAMESPACE}",
+            DNS_LABEL.0, DNS_LABEL.1
+        )
     }));
     warnings
 }

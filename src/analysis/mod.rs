@@ -1,6 +1,7 @@
 //! Answers questions by evaluating the ACLs that the controller would write.
 //! The ACLs of other owners are not considered.
 
+mod caveats;
 mod evaluate;
 mod explain;
 mod lint;
@@ -9,6 +10,7 @@ mod matrix;
 mod parties;
 mod world;
 
+pub use caveats::caveats;
 pub use explain::{Explanation, Outcome, Place, Query, explain};
 pub use lint::lint;
 pub use locate::Target;

@@ -15,7 +15,7 @@ use crate::index::{Endpoint, EndpointId, Index, Settings};
 use crate::northbound::DatabaseFacts;
 use crate::northbound::rows::Member;
 use crate::objects::{
-    Block, Change, Cluster, Direction, Family, Id, Kind, Name, Network, Object, Pod, Policy, Port, nth_address,
+    Block, Change, Cluster, Direction, Family, Id, Name, Network, Object, Pod, Policy, Port, nth_address,
 };
 
 /// Reserved ranges, from which a pod that has no address yet borrows one.
@@ -110,19 +110,6 @@ impl World {
         }
         endpoints.sort_by_key(|endpoint| &endpoint.id);
         endpoints
-    }
-
-    /// A warning for each namespace that should have a network of its own, but whose network is not defined.
-    pub fn unknown_networks(&self) -> impl Iterator<Item = (&Name, String)> {
-        let (cluster, cni) = (self.cluster(), &self.index.settings().cni);
-        let names = cluster.of_kind(Kind::Namespace).map(|(id, _)| &id.name);
-        names.filter(|name| matches!(cni.primary_network(cluster, name), PrimaryNetwork::Unknown)).map(|name| {
-            let warning = format!(
-                "Namespace {name} has a primary network of its own, but no NetworkAttachmentDefinition for it was \
-                 found. This answer takes its pods to be on the default network."
-            );
-            (name, warning)
-        })
     }
 
     pub fn end(&self, endpoint: Option<&Endpoint>, address: IpAddr) -> End<'_> {

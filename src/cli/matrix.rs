@@ -60,8 +60,8 @@ impl Matrix {
     pub async fn execute(self) -> anyhow::Result<()> {
         let Snapshot { cluster, settings, facts, notes, .. } = self.source.snapshot().await?;
         let world = World::new(cluster, Settings { form: Form::Plain, ..settings }, facts, &[]);
-        let unknown_networks = world.unknown_networks().map(|(_, warning)| warning).collect();
-        warn(&[notes, unknown_networks, analysis::summarise(world.index.shortfalls())].concat());
+        let caveats = analysis::caveats(&world, |_| true);
+        warn(&[notes, caveats, analysis::summarise(world.index.shortfalls())].concat());
         let matrix = analysis::Matrix::new(&[&world]);
         let selector = self.selector.unwrap_or_default();
         let shown: Vec<_> =

@@ -1,5 +1,6 @@
 //! The command line: one file for each command.
 
+mod check;
 mod cleanup;
 mod connection_line;
 mod explain;
@@ -17,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-/// The answer is no: denied, changed or drifted.
+/// The answer is no: findings, denied, changed or drifted.
 const NO: u8 = 1;
 /// The question could not be answered. Clap uses the same for a bad flag.
 const ERROR: u8 = 2;
@@ -35,6 +36,8 @@ const ERROR: u8 = 2;
 enum Command {
     /// Run the controller
     Run(run::Run),
+    /// Find what is unsafe, left out or about to change, before or after an install
+    Check(check::Check),
     /// Say whether one connection is allowed, and why
     Explain(explain::Explain),
     /// Show who can reach whom, on which ports
@@ -71,9 +74,10 @@ pub fn main() -> ExitCode {
 
 impl Command {
     async fn execute(self) -> anyhow::Result<ExitCode> {
-        // Whether the connection is allowed, the plan changes nothing, or the database matches.
+        // Whether the cluster is clean, the connection is allowed, the plan changes nothing, or the database matches.
         let is_success = match self {
             Self::Run(command) => return command.execute().await,
+            Self::Check(command) => command.execute().await?,
             Self::Explain(command) => command.execute().await?,
             Self::Plan(command) => command.execute().await?,
             Self::Verify(command) => command.execute().await?,

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::connection_line::ConnectionLine;
 use super::output::{Output, green, plain, red, warn};
 use super::source::{FileOptions, LiveOptions, Snapshot, left_to_cni};
-use crate::analysis::{Matrix, Party, PartyKind, World, lint, summarise};
+use crate::analysis::{Matrix, Party, PartyKind, World, caveats, lint, summarise};
 use crate::compile::Form;
 use crate::index::Settings;
 
@@ -86,7 +86,7 @@ impl Plan {
         // The objects in the files come first, so that the summary never leaves them out for others.
         let (ours, others): (Vec<_>, Vec<_>) = after.index.shortfalls().partition(|(id, _)| manifests.defines(id));
         warnings.extend(summarise(ours.into_iter().chain(others)));
-        warnings.extend(after.unknown_networks().map(|(_, warning)| warning));
+        warnings.extend(caveats(&after, |_| true));
         warnings.extend(lint(&before, &after, |id| manifests.defines(id)));
         warn(&warnings);
         let answer = Answer {

@@ -32,7 +32,7 @@ pub struct FileOptions {
 impl FileOptions {
     pub fn read(&self, paths: &[PathBuf], rows: &RowOptions) -> anyhow::Result<Manifests> {
         let settings = rows.settings();
-        let manifests = files::read(paths, &settings.kinds, &*settings.cni, &self.default_namespace)?;
+        let manifests = files::read(paths, &kinds_to_read(&settings), &*settings.cni, &self.default_namespace)?;
         warn(&manifests.warnings);
         Ok(manifests)
     }
@@ -57,12 +57,16 @@ pub struct LiveOptions {
 }
 
 impl LiveOptions {
+    pub async fn client(&self) -> anyhow::Result<kube::Client> {
+        Ok(kubernetes::config(self.cluster.kubeconfig.as_deref()).await?.try_into()?)
+    }
+
     /// Reads the database too, if one is given.
     pub async fn snapshot(&self) -> anyhow::Result<Snapshot> {
         let settings = self.rows.settings();
-        let client = kube::Client::try_from(kubernetes::config(self.cluster.kubeconfig.as_deref()).await?)?;
+        let client = self.client().await?;
         // The policies that are left to the CNI are listed too, in order to say so.
-        let is_listed = |kind: &Kind| kind.is_policy() || settings.kinds.contains(kind);
+        let is_listed = |kind: &Kind| kind.is_policy() || kinds_to_read(&settings).contains(kind);
         let listed: Vec<_> = kinds::all().map(|descriptor| descriptor.kind).filter(is_listed).collect();
         let sources = Source::each(&client, &listed, &settings.cni);
         let replica = async {
@@ -86,6 +90,11 @@ impl LiveOptions {
     }
 }
 
+/// Those that the controller watches, and the CNI's own policies.
+fn kinds_to_read(settings: &Settings) -> Vec<Kind> {
+    [&settings.kinds, settings.cni.own_policy_kinds()].concat()
+}
+
 enum List {
     Read(Vec<(Id, Object)>),
     /// With a note that says so.
@@ -94,10 +103,11 @@ enum List {
 
 async fn list(source: &Source, settings: &Settings) -> anyhow::Result<List> {
     let kind = source.descriptor.kind;
+    let is_left_out = kind.is_policy() && !settings.kinds.contains(&kind);
     match source.list().await {
-        Ok(list) if list.objects.is_empty() || settings.kinds.contains(&kind) => Ok(List::Read(list.objects)),
+        Ok(list) if list.objects.is_empty() || !is_left_out => Ok(List::Read(list.objects)),
         Ok(_) => Ok(List::Unread(left_to_cni(kind))),
-        Err(_) if !settings.kinds.contains(&kind) => {
+        Err(_) if is_left_out => {
             Ok(List::Unread(format!("{kind} is left to the CNI and cannot be listed, so this answer leaves it out.")))
         }
         Err(error) => match source.missing_rights(&error) {

@@ -3,6 +3,7 @@
 mod annotations;
 mod kube_ovn;
 mod ovn_kubernetes;
+mod survey;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -17,16 +18,20 @@ use crate::objects::{
 pub use annotations::Annotations;
 use kube_ovn::KubeOvn;
 use ovn_kubernetes::OvnKubernetes;
+pub use survey::{Answers, ForeignRow, PolicyGroup, Query, Remark, Survey, Surveyor};
 
 /// The keys of a port's or a switch's map columns that some CNI gives a meaning.
 pub const ROW_KEYS: [&str; 7] =
     ["pod", "namespace", "iface-id-ver", "vendor", "subnet", "k8s.ovn.org/network", "k8s.ovn.org/nad"];
 
-pub trait Cni: fmt::Debug + Send + Sync {
+pub trait Cni: Surveyor + fmt::Debug + Send + Sync {
     fn name(&self) -> CniName;
 
     /// The kinds of its own that we must watch.
     fn kinds(&self, strict_admission: bool) -> &'static [Kind];
+
+    /// The kinds of policy that only the CNI enforces, and that can drop what ours allow.
+    fn own_policy_kinds(&self) -> &'static [Kind];
 
     /// The name of a pod's port in the database.
     fn port_name(&self, port: &Id) -> String;

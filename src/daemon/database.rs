@@ -12,7 +12,7 @@ use crate::nb_client::{Database, History, Session};
 use crate::ovsdb::protocol::Operation;
 
 pub async fn run(database: Database, needs_tiers: bool, inputs: Sender<Input>) -> anyhow::Result<Infallible> {
-    let (mut backoff, mut history, mut known_hazards) = (Backoff::for_database(), History::default(), Vec::new());
+    let (mut backoff, mut history) = (Backoff::for_database(), History::default());
     let send = async |input| inputs.send(input).await.ok().context("the controller has stopped");
     loop {
         let (mut session, replica) = match database.open(&mut history).await {
@@ -29,10 +29,6 @@ pub async fn run(database: Database, needs_tiers: bool, inputs: Sender<Input>) -
         );
         backoff.succeed();
         tracing::info!(remote = %session.remote, tiers = replica.facts().tiers, "connected to the northbound database");
-        for hazard in session.hazards.iter().filter(|hazard| !known_hazards.contains(*hazard)) {
-            tracing::warn!("{hazard}");
-        }
-        known_hazards.clone_from(&session.hazards);
         let (outbox, transactions) = mpsc::unbounded_channel();
         send(Input::Connected(Box::new(replica), outbox)).await?;
         let Err(error) = relay(&mut session, transactions, &send).await;

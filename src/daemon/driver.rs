@@ -13,6 +13,8 @@ use super::input::{INPUT_BACKLOG, Input, Outbox};
 use super::leadership::Leadership;
 use super::rivals::Rivals;
 use super::telemetry::Telemetry;
+use crate::check::findings;
+use crate::cni::Query;
 use crate::kubernetes::WatchEvent;
 use crate::nb_client::Event;
 use crate::ovsdb::protocol::Operation;
@@ -31,6 +33,7 @@ pub struct Driver<'a> {
     rivals: Rivals,
     /// Told when this controller, as the writer, has first brought the database up to date.
     first_sync: Option<oneshot::Sender<()>>,
+    waiting_checkup: Option<oneshot::Sender<Vec<Query>>>,
 }
 
 impl<'a> Driver<'a> {
@@ -40,7 +43,15 @@ impl<'a> Driver<'a> {
         telemetry: Telemetry,
         first_sync: oneshot::Sender<()>,
     ) -> Self {
-        Self { engine, outbox: None, leadership, telemetry, rivals: Rivals::new(), first_sync: Some(first_sync) }
+        Self {
+            engine,
+            outbox: None,
+            leadership,
+            telemetry,
+            rivals: Rivals::new(),
+            first_sync: Some(first_sync),
+            waiting_checkup: None,
+        }
     }
 
     pub async fn run(mut self, mut inbox: Receiver<Input>) -> anyhow::Result<Infallible> {
@@ -74,6 +85,10 @@ impl<'a> Driver<'a> {
                 self.leadership.as_ref().map(Leadership::role),
                 started.elapsed(),
             );
+            if let Some(checkup) = self.waiting_checkup.take_if(|_| self.telemetry.is_ready()) {
+                let index = self.engine.index();
+                let _ = checkup.send(index.settings().cni.queries(index.cluster()));
+            }
         }
     }
 
@@ -93,6 +108,12 @@ impl<'a> Driver<'a> {
                 self.outbox = Some(outbox);
             }
             Input::Disconnected => self.disconnect(),
+            Input::WantsQueries(reply) => self.waiting_checkup = Some(reply),
+            Input::Evidence(evidence) => {
+                if let Some(replica) = self.engine.replica() {
+                    self.telemetry.note_findings(&findings(self.engine.index(), replica, &evidence));
+                }
+            }
             Input::Database(Event::Update(monitor, tables)) => {
                 if let Err(error) = self.engine.apply_monitor_update(monitor, &tables, now) {
                     tracing::error!(%error, "cannot read an update from the northbound database");

@@ -1,7 +1,10 @@
 //! What the tasks that do I/O tell the driver.
 
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
 
+use crate::check::Evidence;
+use crate::cni::Query;
 use crate::kubernetes::WatchEvent;
 use crate::nb_client::Event;
 use crate::northbound::Replica;
@@ -18,6 +21,9 @@ pub enum Input {
     Connected(Box<Replica>, Outbox),
     Database(Event),
     Disconnected,
+    /// The checkup asks what to select from the database. It is answered once the controller is ready.
+    WantsQueries(oneshot::Sender<Vec<Query>>),
+    Evidence(Box<Evidence>),
 }
 
 impl From<WatchEvent> for Input {

@@ -31,6 +31,7 @@ pub struct Metrics {
     pub wrong_cni: Gauge,
     pub unenforced: Gauge,
     pub over_budget: LabelledGauge,
+    pub findings: LabelledGauge,
 }
 
 impl Metrics {
@@ -87,6 +88,7 @@ impl Metrics {
             ),
             unenforced: add(r, "policies_not_enforced", "Policies that are not enforced as written"),
             over_budget: add(r, "over_budget", "Policies and pods that are past their namespace's budget"),
+            findings: add(r, "findings", "What `ovn-netpol check` would report, as of the last ten minutes"),
             registry,
         }
     }

@@ -6,6 +6,7 @@
 //! election --+              (engine)  +--> metrics --> HTTP
 //! ```
 
+mod checkup;
 mod database;
 mod driver;
 mod http;
@@ -92,6 +93,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let left_out: Vec<_> =
         policy_kinds.filter(|kind| !kind.is_namespaced() && !settings.kinds.contains(kind)).collect();
     tasks.push(withdraw_after(synced, Source::each(&client, &left_out, &settings.cni), node).boxed_local());
+    tasks.push(checkup::run(client.clone(), database.clone(), settings.clone(), inputs.clone()).boxed_local());
     tasks.push(database::run(database, settings.strict_admission, inputs).boxed_local());
     tasks.push(
         Driver::new(Engine::new(settings, transaction_size), leadership, telemetry, first_sync)

@@ -1,5 +1,6 @@
 //! Tells the outside what the engine is doing: logs, metrics, Events and statuses.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::Metrics;
 use super::liveness::Heartbeat;
+use crate::check::{Finding, Topic};
 use crate::kubernetes::{Notice, Reporter, Role, StatusUpdate};
 use crate::northbound::rows::Table;
 use crate::objects::{Kind, Name};
@@ -28,6 +30,8 @@ pub struct Telemetry {
     coverage: Coverage,
     portless_since: Option<Instant>,
     warned: bool,
+    /// The messages of the findings that stand, each of which has been logged.
+    findings: BTreeSet<String>,
 }
 
 impl Telemetry {
@@ -39,7 +43,7 @@ impl Telemetry {
         node: Option<Name>,
         kinds: &[Kind],
     ) -> Self {
-        let telemetry = Self {
+        let mut telemetry = Self {
             metrics,
             heartbeat,
             node,
@@ -49,8 +53,10 @@ impl Telemetry {
             coverage: Coverage::default(),
             portless_since: None,
             warned: false,
+            findings: BTreeSet::new(),
         };
         kinds.iter().for_each(|kind| telemetry.watching(*kind, false));
+        telemetry.note_findings(&[]);
         telemetry
     }
 
@@ -98,7 +104,7 @@ impl Telemetry {
             set(&rows("ACL"), replica.map_or(0, |replica| replica.acl_count()));
             self.coverage = engine.coverage();
             set(&self.metrics.waiting_pods, self.coverage.waiting);
-            set(&self.metrics.portless_pods, self.coverage.running_without_port);
+            set(&self.metrics.portless_pods, self.coverage.running_without_port.len());
             set(&self.metrics.unenforced, engine.unenforced_policies());
             let has_budget = |kind: &Kind| *kind == Kind::Pod || (kind.is_policy() && kind.is_namespaced());
             for kind in engine.index().settings().kinds.iter().copied().filter(has_budget) {
@@ -110,8 +116,24 @@ impl Telemetry {
         self.warn_of_portless_pods(engine);
     }
 
+    pub fn note_findings(&mut self, findings: &[Finding]) {
+        for topic in Topic::ALL {
+            let count = findings.iter().filter(|finding| finding.topic == topic).count();
+            set(&self.metrics.findings.get_or_create(&[("topic", topic.to_string())]), count);
+        }
+        for finding in findings.iter().filter(|it| !it.has_own_warning && !self.findings.contains(&it.message)) {
+            tracing::warn!(topic = %finding.topic, "{finding}");
+        }
+        self.findings = findings.iter().map(|finding| finding.message.clone()).collect();
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.metrics.ready.get() == 1
+    }
+
     fn warn_of_portless_pods(&mut self, engine: &Engine) {
-        let Coverage { with_port, running_without_port: pods, better_profile, .. } = self.coverage;
+        let Coverage { with_port, better_profile, .. } = self.coverage;
+        let pods = self.coverage.running_without_port.len();
         self.portless_since = (pods > 0 && with_port == 0).then(|| self.portless_since.unwrap_or_else(Instant::now));
         let advice = match better_profile {
             Some(other) => Some(format!("their ports match --cni {other}")),

@@ -34,7 +34,7 @@ use crate::compile::{Compiler, Group, GroupKey, PodSubnets, SetRef};
 use crate::northbound::{DatabaseFacts, DesiredRows, TouchedRows};
 use crate::objects::{Change, Cluster, Id, Kind, Name, Object, Policy, Problem, Stage};
 
-pub use budget::Budget;
+pub use budget::{Budget, Usage};
 pub use endpoint::{Endpoint, EndpointId};
 pub use endpoints::Endpoints;
 use groups::Groups;
@@ -111,6 +111,7 @@ impl Index {
             Kind::Pod => handlers::pod::handle(id, old, new, state, stale),
             Kind::PodSwitchPort => handlers::pod::handle_port(id, old, new, state, stale),
             Kind::NetworkAttachmentDefinition => handlers::network::handle_definition(id, old, new, state, stale),
+            Kind::EgressFirewall | Kind::MultiNetworkPolicy => {}
             Kind::Vip => handlers::network::handle_vip(id, old, new, stale),
             Kind::Node | Kind::NodeSwitchPort | Kind::RouterPort | Kind::Switch => {
                 handlers::node::handle(id, old, new, state, stale)
@@ -199,6 +200,11 @@ impl Index {
     /// The pods that are on a primary network whose definition is missing, by namespace.
     pub fn ungoverned_pods(&self) -> &BTreeMap<Name, BTreeSet<Name>> {
         &self.membership.ungoverned
+    }
+
+    /// How much of its budget a namespace's policies use.
+    pub fn budget_usage(&self, namespace: &Name) -> [Usage; 3] {
+        self.state.budgets.usage(namespace, self.cluster())
     }
 
     /// The pods and policies that have gone past the budget since the last call.

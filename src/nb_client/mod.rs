@@ -1,8 +1,8 @@
 //! Connects to the northbound database, loads a replica of it, and sends transactions.
 
-mod hazards;
 mod schema;
 mod session;
+mod survey;
 
 #[cfg(test)]
 pub use schema::Supported;

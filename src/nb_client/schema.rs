@@ -92,7 +92,7 @@ impl Supported {
     }
 }
 
-fn marked(function: &str) -> Value {
+pub(super) fn marked(function: &str) -> Value {
     json!([["external_ids", function, ["map", [MARK]]]])
 }
 

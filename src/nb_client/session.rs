@@ -3,21 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use futures::stream::{FuturesUnordered, StreamExt};
-use serde::Deserialize;
 use serde::ser::{Serialize, SerializeSeq, Serializer};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::hazards::hazards;
 use super::schema::Supported;
-use crate::cni::Cni;
+use super::survey;
+use crate::cni::{Answers, Cni, Query};
 use crate::northbound::{DATABASE, Monitor, Replica};
 use crate::ovsdb::client::{Connection, Message, Progress, Remote, Remotes, SERVER_MONITOR, ServerState, TlsFiles};
-use crate::ovsdb::protocol::{Datum, Failure, Operation, outcome};
+use crate::ovsdb::protocol::{Failure, Operation, outcome};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const HEAD_START: Duration = Duration::from_secs(1);
@@ -43,8 +42,6 @@ pub enum Event {
 
 pub struct Session {
     pub remote: Remote,
-    /// For a writer: what is unsafe in this database, in words.
-    pub hazards: Vec<String>,
     progress: Progress,
     connection: Connection,
     server: ServerState,
@@ -66,11 +63,26 @@ struct Greeted {
 }
 
 impl Database {
-    /// Loads a replica from the first remote that will serve. The error tells of each.
+    pub async fn open(&self, history: &mut History) -> anyhow::Result<(Session, Replica)> {
+        self.with_first_server(history, async |greeted| self.load(greeted).await).await
+    }
+
+    /// Selects other owners' rows, in a session of its own.
+    pub async fn answer(&self, queries: &[Query]) -> anyhow::Result<Answers> {
+        let reader = Self { writes: false, ..self.clone() };
+        let ask = async |mut greeted: Greeted| survey::answer(&mut greeted.session.connection, queries).await;
+        reader.with_first_server(&mut History::default(), ask).await
+    }
+
+    /// Does a task with the first remote that will serve. The error tells of each.
     ///
     /// A server that is frozen accepts connections and then says nothing, so the
     /// next remote is tried beside any that has not answered within a second.
-    pub async fn open(&self, history: &mut History) -> anyhow::Result<(Session, Replica)> {
+    async fn with_first_server<T>(
+        &self,
+        history: &mut History,
+        task: impl AsyncFn(Greeted) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
         let (count, seen) = (self.remotes.iter().len(), history.progress);
         let mut untried = self.remotes.iter().enumerate().cycle().skip(history.next_remote).take(count);
         let (mut greetings, mut errors) = (FuturesUnordered::new(), Vec::new());
@@ -78,10 +90,10 @@ impl Database {
             greetings
                 .extend(untried.next().map(async |(index, remote)| (index, remote, self.greet(remote, seen).await)));
             let Ok(Some((index, remote, greeted))) = timeout(HEAD_START, greetings.next()).await else { continue };
-            match async { self.load(greeted?).await }.await {
-                Ok(opened) => {
+            match async { task(greeted?).await }.await {
+                Ok(done) => {
                     history.next_remote = (index + 1) % count;
-                    return Ok(opened);
+                    return Ok(done);
                 }
                 Err(error) => errors.push((index, format!("{remote}: {error:#}"))),
             }
@@ -113,8 +125,10 @@ impl Database {
         server.check_cluster(self.remotes.cluster)?;
         server.check(&mut progress, self.writes)?;
         let supported = Supported::check(&connection.call("get_schema", [DATABASE]).await?)?;
-        let hazards = if self.writes { try_writing(&mut connection).await? } else { Vec::new() };
-        let session = Session { remote: remote.clone(), hazards, progress, connection, server, writes: self.writes };
+        if self.writes {
+            try_writing(&mut connection).await?;
+        }
+        let session = Session { remote: remote.clone(), progress, connection, server, writes: self.writes };
         Ok(Greeted { session, supported })
     }
 
@@ -139,20 +153,10 @@ impl Database {
 }
 
 /// Deletes a row that cannot exist, which a read-only server refuses all the same.
-/// Returns the hazards that the database's global options show.
-async fn try_writing(connection: &mut Connection) -> anyhow::Result<Vec<String>> {
-    let select = json!({"op": "select", "table": "NB_Global", "where": [], "columns": ["options"]});
+async fn try_writing(connection: &mut Connection) -> anyhow::Result<()> {
     let delete = json!({"op": "delete", "table": "Address_Set", "where": [["_uuid", "==", ["uuid", Uuid::nil()]]]});
-    let results = connection.call("transact", (DATABASE, select, delete)).await?;
-    if let Err(failure) = outcome(Ok(&results))? {
-        bail!("{READ_ONLY}: {}", failure.reason);
-    }
-    // A database that northd has not yet seen has no such row.
-    let results: Value = serde_json::from_slice(&results)?;
-    Ok(match Datum::deserialize(&results[0]["rows"][0]["options"]) {
-        Ok(Datum::Map(options)) => hazards(&options.into_iter().collect()),
-        _ => Vec::new(),
-    })
+    let results = connection.call("transact", (DATABASE, delete)).await?;
+    outcome(Ok(&results))?.map_err(|failure| anyhow!("{READ_ONLY}: {}", failure.reason))
 }
 
 impl Session {

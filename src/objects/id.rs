@@ -69,6 +69,9 @@ pub enum Kind {
     PodSwitchPort,
     Pod,
     Policy(&'static PolicyKind),
+    /// These two are enforced by ovn-kubernetes alone.
+    EgressFirewall,
+    MultiNetworkPolicy,
 }
 
 impl Kind {
@@ -80,13 +83,12 @@ impl Kind {
     }
 
     pub fn is_namespaced(self) -> bool {
-        matches!(
-            self,
-            Self::Pod
-                | Self::PodSwitchPort
-                | Self::NetworkAttachmentDefinition
-                | Self::Policy(PolicyKind { scope: Scope::Namespace, .. })
-        )
+        match self {
+            Self::Policy(kind) => matches!(kind.scope, Scope::Namespace),
+            Self::Pod | Self::PodSwitchPort | Self::NetworkAttachmentDefinition => true,
+            Self::EgressFirewall | Self::MultiNetworkPolicy => true,
+            Self::Namespace | Self::Node | Self::NodeSwitchPort | Self::RouterPort | Self::Switch | Self::Vip => false,
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Kubernetes' rules for names.
+//! Kubernetes' rules for names, and lists of names in messages.
 
 fn is_word(text: &str, edge: fn(u8) -> bool, inner: &[u8]) -> bool {
     let bytes = text.as_bytes();
@@ -24,4 +24,10 @@ pub fn is_dns_subdomain(text: &str) -> bool {
 
 pub fn is_port_name(text: &str) -> bool {
     text.len() <= 15 && is_lowercase_word(text) && !text.contains("--") && text.bytes().any(|b| b.is_ascii_lowercase())
+}
+
+/// The first three names, with commas between, and how many more there are.
+pub fn first_few(names: &[impl std::fmt::Display]) -> String {
+    let some = names.iter().take(3).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    if names.len() > 3 { format!("{some} and {} more", names.len() - 3) } else { some }
 }

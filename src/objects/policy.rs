@@ -85,6 +85,15 @@ impl Rule {
     }
 }
 
+/// Ways of writing a NetworkPolicy that mean nothing to the API, but that some CNI reads differently.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Wording {
+    /// It has rules for a direction that its `policyTypes` leave out.
+    pub has_unlisted_rules: bool,
+    /// One rule lists a whole protocol, and also a port of that protocol.
+    pub has_port_beside_protocol: bool,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub source: PolicyRef,
@@ -101,8 +110,7 @@ pub struct Policy {
     pub log: LogLevels,
     /// Whether it isolates its pods only for TCP, UDP and SCTP.
     pub is_lax: bool,
-    /// Whether it has rules for a direction that its `policyTypes` leave out. They have no effect.
-    pub has_unlisted_rules: bool,
+    pub wording: Wording,
     pub problems: Vec<Problem>,
     /// `None` if its kind has no conditions.
     pub status: Option<Box<Status>>,

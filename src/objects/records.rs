@@ -124,6 +124,8 @@ pub enum Object {
     NetworkDefinition(Arc<NetworkDefinition>),
     /// A virtual IP that has a port, by the namespace that is in the port's name.
     Vip(Arc<Name>),
+    /// A policy that only the CNI enforces.
+    CniPolicy,
 }
 
 impl Object {

@@ -25,7 +25,8 @@ pub fn test_settings() -> Settings {
 }
 
 pub fn watched() -> Vec<Kind> {
-    kinds::all().map(|descriptor| descriptor.kind).collect()
+    let kinds = kinds::all().map(|descriptor| descriptor.kind);
+    kinds.filter(|kind| !matches!(kind, Kind::EgressFirewall | Kind::MultiNetworkPolicy)).collect()
 }
 
 pub fn id(kind: Kind, path: &str) -> Id {

@@ -1,6 +1,7 @@
 //! Kube-OVN: a switch for each subnet, across nodes, in one central database.
 
 mod policy_annotations;
+mod survey;
 
 use std::net::IpAddr;
 
@@ -60,6 +61,10 @@ impl Cni for KubeOvn {
     /// Only strict admission must tell the port of a virtual IP from that of a pod.
     fn kinds(&self, strict_admission: bool) -> &'static [Kind] {
         if strict_admission { &[Kind::Vip] } else { &[] }
+    }
+
+    fn own_policy_kinds(&self) -> &'static [Kind] {
+        &[]
     }
 
     fn port_name(&self, port: &Id) -> String {

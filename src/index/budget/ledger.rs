@@ -70,6 +70,14 @@ impl Excess {
     }
 }
 
+/// How much of one limit a namespace uses.
+pub struct Usage {
+    /// As `--namespace-budget` calls it.
+    pub name: &'static str,
+    pub used: usize,
+    pub limit: usize,
+}
+
 /// A selection, and the named port that it is asked for.
 type Use<'a> = (&'a Selection, Option<&'a PortRef>);
 
@@ -135,6 +143,12 @@ impl<'a> Ledger<'a> {
         self.try_charge_overlap(&policy.subject, uses)?;
         (self.rules, self.terms) = (rule_count, terms);
         Ok(self.try_share(policy))
+    }
+
+    pub fn usage(&self) -> [Usage; 3] {
+        let Budget { rules, terms, overlap, .. } = *self.budget;
+        [("rules", self.rules, rules), ("terms", self.terms, terms), ("overlap", self.overlap.total(), overlap)]
+            .map(|(name, used, limit)| Usage { name, used, limit })
     }
 
     fn try_share(&mut self, policy: &Policy) -> Sharing {

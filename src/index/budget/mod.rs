@@ -12,9 +12,12 @@ use rustc_hash::FxHashMap;
 
 use crate::objects::{Cluster, Id, Name, NamedPort, Pod, Policy, PolicyRef, Problem, Selection, Selector};
 
+pub use ledger::Usage;
 use ledger::{Excess, Ledger, Sharing};
 pub use limits::Budget;
 use tenant::Tenant;
+
+type Charged<'a> = (&'a Id, &'a Policy, Result<Sharing, Excess>);
 
 pub struct Budgets {
     limits: Budget,
@@ -129,13 +132,7 @@ impl Budgets {
     pub fn recharge_policies(&mut self, cluster: &Cluster) -> Vec<PolicyRef> {
         let mut changed = Vec::new();
         while let Some(namespace) = self.stale_costs.pop_first() {
-            // The oldest are charged first, so that a new policy never displaces one that is in force.
-            let mut policies: Vec<_> = cluster.policies_in(&namespace).collect();
-            policies.sort_by_key(|(_, policy)| policy.created);
-            let no_pods = Tenant::default();
-            let mut ledger = Ledger::new(&self.limits, &namespace, self.tenants.get(&namespace).unwrap_or(&no_pods));
-            let charges: Vec<_> = policies.iter().map(|(_, policy)| ledger.try_charge(policy)).collect();
-            for ((id, policy), charge) in policies.into_iter().zip(charges) {
+            for (id, policy, charge) in self.charge(&namespace, cluster).0 {
                 let is_reshared = match charge {
                     Ok(Sharing::Refused) => self.unshared.insert(id.clone()),
                     _ => self.unshared.remove(id),
@@ -152,6 +149,20 @@ impl Budgets {
             }
         }
         changed
+    }
+
+    pub fn usage(&self, namespace: &Name, cluster: &Cluster) -> [Usage; 3] {
+        self.charge(namespace, cluster).1
+    }
+
+    fn charge<'a>(&self, namespace: &'a Name, cluster: &'a Cluster) -> (Vec<Charged<'a>>, [Usage; 3]) {
+        // The oldest are charged first, so that a new policy never displaces one that is in force.
+        let mut policies: Vec<_> = cluster.policies_in(namespace).collect();
+        policies.sort_by_key(|(_, policy)| policy.created);
+        let no_pods = Tenant::default();
+        let mut ledger = Ledger::new(&self.limits, namespace, self.tenants.get(namespace).unwrap_or(&no_pods));
+        let charged = policies.into_iter().map(|(id, policy)| (id, &**policy, ledger.try_charge(policy))).collect();
+        (charged, ledger.usage())
     }
 
     fn judge_pod(&mut self, id: &Id, pod: &Pod) {

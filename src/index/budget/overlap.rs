@@ -27,6 +27,10 @@ pub struct Overlap {
 }
 
 impl Overlap {
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
     /// Adds each selection with its weight. If that would pass the limit, adds none and returns `None`.
     pub fn try_add<'a>(
         &mut self,

@@ -9,7 +9,7 @@ use super::cluster_rules::RuleReader;
 use super::{Checked, Dialect, EgressRule, IngressRule, Metadata, Problems, Subject, indexed};
 use crate::cni::Cni;
 use crate::objects::{
-    Action, CONDITION, Condition, Object, Policy, PolicyKind, Rule, Selection, Selector, Stage, Status,
+    Action, CONDITION, Condition, Object, Policy, PolicyKind, Rule, Selection, Selector, Stage, Status, Wording,
 };
 
 /// The spec of one such kind.
@@ -100,7 +100,7 @@ impl<S: ClusterPolicySpec> ClusterPolicy<S> {
             rules: [Some(ingress), Some(egress)],
             log: metadata.log_levels(&mut problems).or(options.log),
             is_lax: false,
-            has_unlisted_rules: false,
+            wording: Wording::default(),
             problems: problems.into_first_few(),
             status: Some(Box::new(status.convert(&metadata))),
         };

@@ -6,6 +6,7 @@
 mod admin_network_policy;
 mod baseline_admin_network_policy;
 mod cluster_network_policy;
+mod cni_policies;
 mod descriptor;
 mod namespace;
 mod network_attachment_definition;
@@ -29,8 +30,13 @@ pub const POLICIES: &[&Descriptor] = &[
     &baseline_admin_network_policy::DESCRIPTOR,
 ];
 
-/// The kinds that are watched only under the CNI that has them.
-pub const OF_CNIS: [&Descriptor; 2] = [&network_attachment_definition::DESCRIPTOR, &vip::DESCRIPTOR];
+/// The kinds that are read only under the CNI that has them.
+pub const OF_CNIS: [&Descriptor; 4] = [
+    &network_attachment_definition::DESCRIPTOR,
+    &vip::DESCRIPTOR,
+    &cni_policies::EGRESS_FIREWALL,
+    &cni_policies::MULTI_NETWORK_POLICY,
+];
 
 /// The kinds that policies select from, those of the CNIs, and then the policies.
 pub fn all() -> impl Iterator<Item = &'static Descriptor> {

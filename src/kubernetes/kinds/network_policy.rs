@@ -9,8 +9,8 @@ use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
 use crate::cni::{Cni, PolicyOptions};
 use crate::kubernetes::fields::{Checked, LabelSelector, Metadata, Ports, Problems, indexed};
 use crate::objects::{
-    Action, Block, Kind, Name, Networks, Object, Peer, Policy, PolicyKind, PortRef, PortSet, Rule, Scope, Selection,
-    Selector, Stage, is_port_name,
+    Action, Block, Kind, Name, Networks, Object, Peer, Policy, PolicyKind, PortRef, PortSet, Protocol, Rule, Scope,
+    Selection, Selector, Stage, Wording, is_port_name,
 };
 
 const KIND: &PolicyKind = &PolicyKind { name: "NetworkPolicy", scope: Scope::Namespace, rank: 0 };
@@ -121,8 +121,12 @@ impl Resource for NetworkPolicy {
         let PolicyOptions { networks, is_lax, log, problems: of_annotations } =
             cni.policy_options(&metadata.annotations, &KIND.scope);
         problems.extend(of_annotations);
-        let has_unlisted_rules =
-            (rules[0].is_none() && !spec.ingress.is_empty()) || (rules[1].is_none() && !spec.egress.is_empty());
+        let mut port_lists = spec.ingress.iter().map(|r| &r.ports).chain(spec.egress.iter().map(|r| &r.ports));
+        let wording = Wording {
+            has_unlisted_rules: (rules[0].is_none() && !spec.ingress.is_empty())
+                || (rules[1].is_none() && !spec.egress.is_empty()),
+            has_port_beside_protocol: port_lists.any(|ports| has_port_beside_protocol(ports)),
+        };
         let policy = Policy {
             source: metadata.source(KIND),
             uid: metadata.uid(),
@@ -134,7 +138,7 @@ impl Resource for NetworkPolicy {
             priority: 0,
             log,
             is_lax,
-            has_unlisted_rules,
+            wording,
             generation: 0,
             status: None,
         };
@@ -165,6 +169,13 @@ fn rule(
         ),
     };
     Rule { action: Action::Allow, name: None, peers, ports, named_ports }
+}
+
+fn has_port_beside_protocol(ports: &[PortSpec]) -> bool {
+    Protocol::ALL.into_iter().any(|protocol| {
+        let of_protocol = || ports.iter().filter(|port| Protocol::from_api(port.protocol.as_deref()) == Some(protocol));
+        of_protocol().any(|port| port.port.is_none()) && of_protocol().any(|port| port.port.is_some())
+    })
 }
 
 impl PeerSpec {

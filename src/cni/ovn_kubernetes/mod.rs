@@ -1,5 +1,7 @@
 //! ovn-kubernetes: a switch for each node, and often a database for each node too.
 
+mod survey;
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
@@ -62,6 +64,10 @@ impl Cni for OvnKubernetes {
 
     fn kinds(&self, _strict_admission: bool) -> &'static [Kind] {
         &[Kind::NetworkAttachmentDefinition]
+    }
+
+    fn own_policy_kinds(&self) -> &'static [Kind] {
+        &[Kind::EgressFirewall, Kind::MultiNetworkPolicy]
     }
 
     fn port_name(&self, port: &Id) -> String {

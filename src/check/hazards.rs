@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use super::{Finding, Topic};
+use crate::cni::Remark;
 use crate::objects::Name;
 
 /// Year, month and patch.
@@ -18,21 +20,22 @@ const UNSAFE_RELEASES: [(RangeInclusive<Release>, &str, &str); 3] = [
     ((26, 3, 0)..=(26, 3, 1), LOST_GROUP, "26.03.2"),
 ];
 
-pub fn hazards(options: &BTreeMap<Name, Name>) -> Vec<String> {
-    let mut hazards = Vec::new();
-    if options.get("default_acl_drop").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
-        hazards.push(
-            "NB_Global has options:default_acl_drop=true, so OVN drops the traffic that no policy governs; \
-             remove it with `ovn-nbctl remove NB_Global . options default_acl_drop`"
-                .to_owned(),
-        );
-    }
+pub fn findings(options: &BTreeMap<Name, Name>) -> Vec<Finding> {
+    let drops_by_default = options.get("default_acl_drop").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    let option = Remark::about(
+        drops_by_default.then_some("NB_Global"),
+        "With options:default_acl_drop=true, OVN drops the traffic that no policy governs.",
+        "Remove it with `ovn-nbctl remove NB_Global . options default_acl_drop`.",
+    );
+    let mut findings = Vec::from_iter(option.map(|remark| Topic::UnsafeOption.finding(remark)));
     let version = options.get("northd_internal_version").and_then(|version| version.split('-').next());
     if let Some((version, release)) = version.and_then(|version| Some((version, parse_release(version)?))) {
-        let bugs = UNSAFE_RELEASES.iter().filter(|(releases, ..)| releases.contains(&release));
-        hazards.extend(bugs.map(|(_, bug, fixed)| format!("OVN {version} {bug}; upgrade to {fixed} or later")));
+        for (_, bug, fixed) in UNSAFE_RELEASES.iter().filter(|(releases, ..)| releases.contains(&release)) {
+            let (message, fix) = (format!("OVN {version} {bug}."), format!("Upgrade to {fixed} or later."));
+            findings.push(Topic::UnsafeRelease.finding(Remark::new(message, vec!["ovn-northd".to_owned()], fix)));
+        }
     }
-    hazards
+    findings
 }
 
 fn parse_release(version: &str) -> Option<Release> {
@@ -47,7 +50,7 @@ mod tests {
     #[test]
     fn only_the_releases_with_a_known_bug_are_hazards() {
         let is_unsafe = |release: &&str| {
-            !hazards(&[("northd_internal_version".into(), format!("{release}-20.41.0-77.6").into())].into()).is_empty()
+            !findings(&[("northd_internal_version".into(), format!("{release}-20.41.0-77.6").into())].into()).is_empty()
         };
         let releases =
             ["23.03.1", "23.06.0", "24.09.2", "24.09.3", "25.03.0", "25.09.3", "25.09.4", "26.03.1", "26.03.2", "x"];

@@ -1,0 +1,45 @@
+//! Who enforces each kind of policy, and what changes when we take one over.
+
+use std::collections::BTreeMap;
+
+use super::{Finding, Topic};
+use crate::cni::{PolicyGroup, Remark, Survey};
+use crate::index::Index;
+use crate::northbound::Replica;
+use crate::objects::Id;
+
+pub fn findings(survey: Survey, index: &Index, replica: &Replica, left_out: &[Id]) -> Vec<Finding> {
+    let Survey { policy_groups, always_enforced, wrong_flags, unsafe_release, departures } = survey;
+    let is_ours = |kind: &str| index.settings().kinds.iter().any(|enforced| enforced.to_string() == kind);
+    let mut by_switch = BTreeMap::<_, Vec<_>>::new();
+    for PolicyGroup { kind, name, off_switch } in &policy_groups {
+        if is_ours(kind) {
+            by_switch.entry(*off_switch).or_default().push(format!("Port_Group {name}"));
+        }
+    }
+    // The departures are of interest only until the move is over.
+    let is_moving = !by_switch.is_empty() || (!always_enforced.is_empty() && !replica.has_port_groups());
+
+    let still_there = by_switch.into_iter().map(|(off_switch, groups)| {
+        let message = "The CNI has rows of its own for policies that we enforce. They are in force even if its \
+                       controller no longer updates them, so what they allow is allowed.";
+        let fix = format!(
+            "Once ovn-netpol is ready, run the CNI with {off_switch}. Delete any of these groups that stay, with \
+             `ovn-nbctl pg-del NAME`."
+        );
+        Topic::CniRows.finding(Remark::new(message, groups, fix))
+    });
+    let cni_enforces =
+        |kind: &str| always_enforced.contains(&kind) || policy_groups.iter().any(|group| group.kind == kind);
+    let orphans = Remark::about(
+        left_out.iter().filter(|policy| !cni_enforces(&policy.kind.to_string())),
+        "Nobody enforces these policies: --enforce leaves their kind out, and the CNI has no rows for it.",
+        "Add the kind to --enforce, or turn on the CNI's support for it.",
+    );
+    still_there
+        .chain(orphans.map(|remark| Topic::NotEnforced.finding(remark)))
+        .chain(wrong_flags.into_iter().map(|remark| Topic::WrongFlag.finding(remark)))
+        .chain(unsafe_release.map(|remark| Topic::UnsafeRelease.finding(remark)))
+        .chain(departures.into_iter().filter(|_| is_moving).map(|remark| Topic::VerdictChange.finding(remark)))
+        .collect()
+}

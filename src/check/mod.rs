@@ -1,0 +1,118 @@
+//! Finds what is unsafe or left out in a cluster, before or after an install. It has no I/O.
+//!
+//! `ovn-netpol check` prints the findings, and the controller logs and counts them.
+
+mod cni_rows;
+mod coverage;
+mod hazards;
+mod policies;
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::cni::{Answers, Remark};
+use crate::index::Index;
+use crate::northbound::Replica;
+use crate::objects::{Id, first_few};
+
+/// What must be asked for beside the index and the replica.
+#[derive(Default)]
+pub struct Evidence {
+    /// The answers to the CNI profile's queries.
+    pub rows: Answers,
+    /// The policies of the kinds that `--enforce` leaves out.
+    pub left_out: Vec<Id>,
+    pub missing_rights: Option<MissingRights>,
+}
+
+pub struct MissingRights {
+    pub user: String,
+    /// Each is a verb and a resource.
+    pub rights: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Topic {
+    WrongFlag,
+    UnsafeRelease,
+    UnsafeOption,
+    MissingRights,
+    CniRows,
+    NotEnforced,
+    UngovernedPort,
+    NearBudget,
+    VerdictChange,
+}
+
+impl Topic {
+    pub const ALL: [Self; 9] = [
+        Self::WrongFlag,
+        Self::UnsafeRelease,
+        Self::UnsafeOption,
+        Self::MissingRights,
+        Self::CniRows,
+        Self::NotEnforced,
+        Self::UngovernedPort,
+        Self::NearBudget,
+        Self::VerdictChange,
+    ];
+
+    fn finding(self, Remark { message, objects, fix }: Remark) -> Finding {
+        Finding { topic: self, message, objects, fix, has_own_warning: false }
+    }
+}
+
+impl fmt::Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub topic: Topic,
+    pub message: String,
+    pub objects: Vec<String>,
+    pub fix: String,
+    /// Whether the controller warns of it anyway, as soon as it comes about.
+    #[serde(skip)]
+    pub has_own_warning: bool,
+}
+
+impl Finding {
+    fn with_own_warning(self) -> Self {
+        Self { has_own_warning: true, ..self }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} ({}) {}", self.message, first_few(&self.objects), self.fix)
+    }
+}
+
+/// The findings, sorted by topic.
+pub fn findings(index: &Index, replica: &Replica, evidence: &Evidence) -> Vec<Finding> {
+    let settings = index.settings();
+    let survey = settings.cni.survey(index.cluster(), &index.database().cni_settings, &evidence.rows);
+    let mut findings = hazards::findings(&evidence.rows.global.options);
+    findings.extend(coverage::findings(index, replica));
+    findings.extend(policies::findings(index));
+    findings.extend(cni_rows::findings(survey, index, replica, &evidence.left_out));
+    findings.extend(evidence.missing_rights.iter().map(|MissingRights { user, rights }| {
+        let message = format!("RBAC does not give {user} every right that the controller needs.");
+        Topic::MissingRights.finding(Remark::new(
+            message,
+            rights.clone(),
+            "Apply manifests/base/rbac.yaml of this version.",
+        ))
+    }));
+    if settings.strict_admission && !index.database().tiers {
+        let (message, fix) = ("This OVN has no ACL tiers.", "Upgrade to OVN 23.06 or later, or drop the flag.");
+        findings.push(Topic::WrongFlag.finding(Remark::new(message, vec!["--strict-admission".to_owned()], fix)));
+    }
+    findings.sort_by_key(|finding| finding.topic);
+    findings
+}

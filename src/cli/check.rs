@@ -1,0 +1,94 @@
+//! `ovn-netpol check`
+
+use std::io::{self, Write};
+
+use anyhow::Context;
+use clap::Args;
+use serde::Serialize;
+
+use super::output::{Output, bold, green, plain, red};
+use super::source::{LiveOptions, Snapshot};
+use crate::check::{Finding, findings};
+use crate::evidence::gather;
+use crate::index::Index;
+use crate::kubernetes::{Asked, missing_rights, service_account_exists};
+use crate::objects::{is_dns_label, is_dns_subdomain};
+
+/// How many of a finding's objects the text lists. JSON has them all.
+const SHOWN: usize = 10;
+
+#[derive(Args)]
+#[command(after_help = "Exit status: 0 clean, 1 findings, 2 error.
+
+Examples:
+  ovn-netpol check --nb-db unix:/var/run/ovn/ovnnb_db.sock
+  ovn-netpol check --cni kube-ovn --nb-db tcp:10.0.0.1:6641 -o json")]
+pub struct Check {
+    /// The controller's account, whose rights are checked once it exists
+    #[arg(long, value_name = "NAMESPACE/NAME", default_value = "ovn-netpol/ovn-netpol", value_parser = account)]
+    service_account: (String, String),
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    live: LiveOptions,
+}
+
+#[derive(Serialize)]
+struct Answer {
+    clean: bool,
+    findings: Vec<Finding>,
+    /// What could not be checked.
+    notes: Vec<String>,
+}
+
+impl Check {
+    pub async fn execute(self) -> anyhow::Result<bool> {
+        let database = self.live.database.database(self.live.rows.settings().cni)?;
+        let Snapshot { cluster, settings, facts, replica, mut notes } = self.live.snapshot().await?;
+        let (client, replica) = (self.live.client().await?, replica.context("no database was read")?);
+        let mut evidence = gather(&client, &database, &settings, &settings.cni.queries(&cluster)).await?;
+
+        let (namespace, name) = &self.service_account;
+        let of_account = async {
+            if !service_account_exists(&client, namespace, name).await? {
+                notes.push(format!("RBAC was not checked, since there is no ServiceAccount {namespace}/{name} yet."));
+                return Ok(None);
+            }
+            missing_rights(&client, &settings, Asked::ServiceAccount { namespace, name }).await
+        };
+        evidence.missing_rights = match of_account.await {
+            // Inside the controller's pod we may not ask about an account, but we are that account.
+            Err(error) if error.code == 403 => missing_rights(&client, &settings, Asked::Ourselves).await?,
+            outcome => outcome?,
+        };
+
+        let findings = findings(&Index::new(settings, facts, &cluster), &replica, &evidence);
+        let answer = Answer { clean: findings.is_empty(), findings, notes };
+        self.output.show(&answer, |out| answer.write(out))?;
+        Ok(answer.clean)
+    }
+}
+
+impl Answer {
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        for Finding { topic, message, objects, fix, .. } in &self.findings {
+            writeln!(out, "{} {}", bold(red(format!("{topic}:"))), plain(message))?;
+            objects.iter().take(SHOWN).try_for_each(|object| writeln!(out, "  {}", plain(object)))?;
+            if objects.len() > SHOWN {
+                writeln!(out, "  and {} more, which -o json lists", objects.len() - SHOWN)?;
+            }
+            writeln!(out, "  Fix: {}\n", plain(fix))?;
+        }
+        self.notes.iter().try_for_each(|note| writeln!(out, "Note: {}", plain(note)))?;
+        match self.findings.len() {
+            0 => writeln!(out, "{} nothing was found.", green("Clean:")),
+            1 => writeln!(out, "1 finding."),
+            count => writeln!(out, "{count} findings."),
+        }
+    }
+}
+
+fn account(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('/').filter(|(namespace, name)| is_dns_label(namespace) && is_dns_subdomain(name));
+    parts.map(|(namespace, name)| (namespace.to_owned(), name.to_owned())).ok_or("expected NAMESPACE/NAME")
+}

@@ -1,0 +1,128 @@
+//! What the rows of Kube-OVN tell `check`, and where it departs from the Kubernetes API.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::json;
+
+use super::{KubeOvn, Mode};
+use crate::cni::survey::{has_rule, policies_where};
+use crate::cni::{Answers, PolicyGroup, Query, Remark, ShownSettings, Survey, Surveyor};
+use crate::objects::{Cluster, Direction, EndpointKind, Kind, Policy, Stage};
+
+/// The key in `external_ids` that marks the port group of each kind of cluster policy.
+const CLUSTER_KINDS: [(&str, &str); 3] =
+    [("anp", "AdminNetworkPolicy"), ("banp", "BaselineAdminNetworkPolicy"), ("cnp", "ClusterNetworkPolicy")];
+/// Earlier releases delete the port groups and ACLs of other owners. They also do not record their version.
+const FIRST_SAFE_RELEASE: (u32, u32) = (1, 15);
+
+const GROUPS: &str = "port groups";
+/// The key `np` is on the groups of nodes and subnets too, so only this ACL marks that of a NetworkPolicy.
+const DEFAULT_DENIES: &str = "default denies";
+
+impl Surveyor for KubeOvn {
+    fn queries(&self, _cluster: &Cluster) -> Vec<Query> {
+        let drops = json!([["priority", "==", 2000], ["action", "==", "drop"]]);
+        vec![
+            Query { name: GROUPS, table: "Port_Group", columns: &["name", "external_ids"], conditions: json!([]) },
+            Query {
+                name: DEFAULT_DENIES,
+                table: "ACL",
+                columns: &["name", "match", "external_ids"],
+                conditions: drops,
+            },
+        ]
+    }
+
+    fn survey(&self, cluster: &Cluster, _shown: &ShownSettings, rows: &Answers) -> Survey {
+        let mut policy_groups = Vec::new();
+        let denying: BTreeSet<_> =
+            rows.to(DEFAULT_DENIES).iter().filter_map(|acl| acl.external_ids.get("parent")).collect();
+        for group in rows.to(GROUPS) {
+            let has = |key| group.external_ids.contains_key(key);
+            let (kind, off_switch) = match CLUSTER_KINDS.into_iter().find(|(key, _)| has(*key)) {
+                Some((_, kind)) => (kind, "--enable-anp=false"),
+                None if has("np") && denying.contains(&group.name) => ("NetworkPolicy", "--enable-np=false"),
+                None => continue,
+            };
+            policy_groups.push(PolicyGroup { kind, name: group.name.clone(), off_switch });
+        }
+        Survey {
+            policy_groups,
+            always_enforced: &[],
+            wrong_flags: self.enforcement_flag(cluster, rows).into_iter().collect(),
+            unsafe_release: unsafe_release(rows),
+            departures: departures(cluster).into_iter().flatten().collect(),
+        }
+    }
+}
+
+impl KubeOvn {
+    /// A default deny is named after its policy, and its match shows whether it is lax.
+    fn enforcement_flag(&self, cluster: &Cluster, rows: &Answers) -> Option<Remark> {
+        let theirs: BTreeMap<_, _> =
+            rows.to(DEFAULT_DENIES).iter().map(|acl| (acl.name.as_str(), acl.r#match.contains("sctp"))).collect();
+        let differs =
+            |policy: &Policy| theirs.get(&*policy.source.id().path()).is_some_and(|is_lax| *is_lax != policy.is_lax);
+        let other_mode = if self.np_enforcement == Mode::Lax { "standard" } else { "lax" };
+        Remark::about(
+            policies_where(cluster, differs),
+            &format!("Kube-OVN's enforcement of these policies is {other_mode}, and ours would not be."),
+            &format!("Pass --np-enforcement {other_mode}."),
+        )
+    }
+}
+
+fn unsafe_release(rows: &Answers) -> Option<Remark> {
+    let version = rows.global.external_ids.get("kube-ovn-version");
+    let is_unsafe = match version {
+        Some(version) => release(version).is_some_and(|release| release < FIRST_SAFE_RELEASE),
+        None => rows.to(GROUPS).iter().any(|group| group.external_ids.contains_key("np")),
+    };
+    Remark::about(
+        is_unsafe.then(|| format!("Kube-OVN {}", version.map_or("1.14 or earlier", |version| version))),
+        "Each start of this release's controller deletes our rows, which opens every pod until we have put them back.",
+        "Upgrade Kube-OVN to 1.15 or later.",
+    )
+}
+
+fn release(version: &str) -> Option<(u32, u32)> {
+    let mut numbers = version.trim_start_matches('v').split('.').map(|number| number.parse().ok());
+    Some((numbers.next()??, numbers.next()??))
+}
+
+fn departures(cluster: &Cluster) -> [Option<Remark>; 5] {
+    let isolating =
+        |test: &dyn Fn(&Policy) -> bool| policies_where(cluster, |it| it.stage == Stage::Namespace && test(it));
+    let mut ports = cluster.of_kind(Kind::PodSwitchPort).filter_map(|(_, port)| port.as_port());
+    let has_ipv6 = ports.any(|port| port.addresses.iter().any(|address| address.is_ipv6()));
+    let names_nodes =
+        |policy: &Policy| has_rule(policy, |rule| rule.selections().any(|it| it.kind == EndpointKind::Node));
+    [
+        Remark::about(
+            isolating(&|policy| policy.governs(Direction::Egress)),
+            "Kube-OVN lets an isolated pod reach its own node. We do so only if a rule allows it.",
+            "Where pods call their node, as for node-local DNS or the API server, add an ipBlock for the nodes.",
+        ),
+        Remark::about(
+            isolating(&|policy| has_ipv6 && !policy.is_lax),
+            "Kube-OVN lets all ICMPv6 through. We let through only neighbour discovery and pings of the gateway.",
+            "Where pods ping each other, add a rule with no ports, or make the policy lax.",
+        ),
+        Remark::about(
+            policies_where(cluster, |policy| has_rule(policy, |rule| !rule.named_ports.is_empty())),
+            "Kube-OVN gives a port's name one number in a namespace, and none in a cluster policy. We look it up on \
+             each destination pod.",
+            "Look at `ovn-netpol matrix`, or write the port's number.",
+        ),
+        Remark::about(
+            isolating(&|policy| policy.wording.has_unlisted_rules),
+            "Kube-OVN enforces the rules of a direction that policyTypes leaves out. We ignore them, as the API says.",
+            "List that direction in policyTypes.",
+        ),
+        Remark::about(
+            policies_where(cluster, names_nodes),
+            "Kube-OVN does not support a peer of nodes. We enforce it.",
+            "Look at `ovn-netpol matrix`.",
+        ),
+    ]
+}

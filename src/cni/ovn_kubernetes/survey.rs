@@ -1,0 +1,141 @@
+//! What the rows of ovn-kubernetes tell `check`, and where it departs from the Kubernetes API.
+
+use std::net::IpAddr;
+
+use serde_json::json;
+
+use super::{GATEWAY_ROUTER_PORT, OvnKubernetes};
+use crate::cni::survey::{has_rule, policies_where};
+use crate::cni::{Answers, Cni, PolicyGroup, Query, Remark, Setting, ShownSettings, Survey, Surveyor};
+use crate::objects::{Cluster, Id, Kind, Network, Policy, Stage};
+
+const ADMIN_KINDS: [&str; 2] = ["AdminNetworkPolicy", "BaselineAdminNetworkPolicy"];
+const HAIRPIN_ACLS: &str = "hairpin ACLs";
+const SETS_WITH_NODE: &str = "sets with a node's management address";
+const SETS_WITH_INTERFACE: &str = "sets with its primary address too";
+
+impl Surveyor for OvnKubernetes {
+    fn queries(&self, cluster: &Cluster) -> Vec<Query> {
+        let owned_by = |owner| json!(["external_ids", "includes", ["map", [["k8s.ovn.org/owner-type", owner]]]]);
+        let groups =
+            |kind| Query { name: kind, table: "Port_Group", columns: &["name"], conditions: json!([owned_by(kind)]) };
+        let sets = |name, addresses: &[IpAddr]| Query {
+            name,
+            table: "Address_Set",
+            columns: &["name"],
+            conditions: json!([owned_by("PodSelector"), ["addresses", "includes", ["set", addresses]]]),
+        };
+        let mut queries = Vec::from(ADMIN_KINDS.map(groups));
+        let conditions = json!([owned_by("NetpolDefault")]);
+        queries.push(Query { name: HAIRPIN_ACLS, table: "ACL", columns: &["match"], conditions });
+        // Any one node shows what the CNI puts into the sets that stand for the nodes.
+        let mut nodes = cluster.of_kind(Kind::Node).filter_map(|(id, node)| Some((id, node.as_node()?)));
+        let sample = nodes.find_map(|(id, node)| {
+            Some((*self.probe_addresses(cluster, &id.name, &Network::DEFAULT).first()?, node.network.primary.first()))
+        });
+        if let Some((management, primary)) = sample {
+            queries.push(sets(SETS_WITH_NODE, &[management]));
+            queries.extend(primary.map(|primary| sets(SETS_WITH_INTERFACE, &[management, *primary])));
+        }
+        queries
+    }
+
+    fn survey(&self, cluster: &Cluster, shown: &ShownSettings, rows: &Answers) -> Survey {
+        let off_switch = "--enable-admin-network-policy=false";
+        let groups = ADMIN_KINDS.into_iter().flat_map(|kind| {
+            rows.to(kind).iter().map(move |row| PolicyGroup { kind, name: row.name.clone(), off_switch })
+        });
+        let flags = [
+            self.hairpin_flag(rows),
+            self.join_flag(cluster),
+            self.host_flag(cluster, rows),
+            self.overlay_flag(shown, rows),
+        ];
+        Survey {
+            policy_groups: groups.collect(),
+            always_enforced: &["NetworkPolicy"],
+            wrong_flags: flags.into_iter().flatten().collect(),
+            unsafe_release: None,
+            departures: self.departures(cluster).into_iter().flatten().collect(),
+        }
+    }
+}
+
+impl OvnKubernetes {
+    fn hairpin_flag(&self, rows: &Answers) -> Option<Remark> {
+        let words = rows.to(HAIRPIN_ACLS).iter().flat_map(|acl| acl.r#match.split([' ', '(', ')']));
+        let mut theirs: Vec<IpAddr> = words.filter_map(|word| word.parse().ok()).collect();
+        theirs.sort();
+        theirs.dedup();
+        let list = theirs.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(",");
+        Remark::about(
+            theirs.iter().filter(|address| !self.hairpin_address.contains(address)),
+            "A pod's call to itself through a Service comes from an address that we do not allow.",
+            &format!("Pass --hairpin-address {list}."),
+        )
+    }
+
+    /// The addresses of other nodes' routers are worked out as those of this database's would be.
+    fn join_flag(&self, cluster: &Cluster) -> Option<Remark> {
+        let is_misplaced = |id: &&Id| {
+            let port = cluster.port(&Id::global(Kind::RouterPort, format!("{GATEWAY_ROUTER_PORT}{}", id.name)));
+            let assumed = cluster.node(id).map_or(&[][..], |node| &node.network.gateway_router);
+            port.is_some_and(|port| assumed.iter().any(|address| !port.addresses.contains(address)))
+        };
+        Remark::about(
+            cluster.of_kind(Kind::Node).map(|(id, _)| id).filter(is_misplaced),
+            "The gateway routers are not in the subnet that --join-subnet names.",
+            "Pass the CNI's join subnets to --join-subnet.",
+        )
+    }
+
+    fn host_flag(&self, cluster: &Cluster, rows: &Answers) -> Option<Remark> {
+        let is_known = self.host_network_namespaces().iter().any(|name| cluster.namespace(&name.into()).is_some());
+        Remark::about(
+            set_names(rows, SETS_WITH_NODE).filter(|_| !is_known),
+            "The CNI has a namespace that stands for the nodes, but --host-network-namespace names none that exists.",
+            "Pass the value of the CNI's own --host-network-namespace.",
+        )
+    }
+
+    fn overlay_flag(&self, shown: &ShownSettings, rows: &Answers) -> Option<Remark> {
+        let is_known = self.no_overlay || shown.contains(&Setting::NoOverlay);
+        Remark::about(
+            set_names(rows, SETS_WITH_INTERFACE).filter(|_| !is_known),
+            "The CNI counts the nodes' primary addresses as part of its host-network namespace.",
+            "Pass --no-overlay.",
+        )
+    }
+
+    fn departures(&self, cluster: &Cluster) -> [Option<Remark>; 3] {
+        let names_a_port = |policy: &Policy| has_rule(policy, |rule| !rule.named_ports.is_empty());
+        let namespaces = cluster.of_kind(Kind::Namespace).filter_map(|(_, namespace)| namespace.as_namespace());
+        let on_own_network: Vec<_> = namespaces.filter(|namespace| self.asks_for_own_network(namespace)).collect();
+        let reaches_one = |policy: &Policy| {
+            on_own_network.iter().any(|namespace| policy.subject.namespaces.matches(&namespace.labels))
+        };
+        [
+            Remark::about(
+                policies_where(cluster, |policy| policy.stage == Stage::Namespace && names_a_port(policy)),
+                "ovn-kubernetes takes a named port for every port of its protocol, or for none if the rule has a number \
+                 too. We look the name up on each destination pod.",
+                "Look at `ovn-netpol matrix`, and list any other port that these pods need.",
+            ),
+            Remark::about(
+                policies_where(cluster, |policy| policy.wording.has_port_beside_protocol),
+                "Where a rule lists a whole protocol and a port of it, ovn-kubernetes allows only that port. We allow \
+                 the whole protocol, as the API says.",
+                "Remove whichever of the two entries is not meant.",
+            ),
+            Remark::about(
+                policies_where(cluster, |policy| policy.stage != Stage::Namespace && reaches_one(policy)),
+                "ovn-kubernetes does not apply cluster policies on user-defined networks. We do.",
+                "Look at `ovn-netpol matrix`, or leave those namespaces out of the subject.",
+            ),
+        ]
+    }
+}
+
+fn set_names<'a>(rows: &'a Answers, query: &str) -> impl Iterator<Item = String> + use<'a> {
+    rows.to(query).iter().map(|set| format!("Address_Set {}", set.name))
+}

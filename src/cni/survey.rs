@@ -1,0 +1,92 @@
+//! What `check` asks a CNI profile, and what the profile answers.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::ShownSettings;
+use crate::objects::{Cluster, Direction, Id, Name, Policy, Rule};
+
+pub trait Surveyor {
+    /// The CNI's rows that tell how it is set up and which policies it enforces.
+    fn queries(&self, cluster: &Cluster) -> Vec<Query>;
+
+    fn survey(&self, cluster: &Cluster, shown: &ShownSettings, rows: &Answers) -> Survey;
+}
+
+/// Selects rows of other owners.
+pub struct Query {
+    /// What its answer is filed under.
+    pub name: &'static str,
+    pub table: &'static str,
+    pub columns: &'static [&'static str],
+    /// A list of OVSDB conditions.
+    pub conditions: Value,
+}
+
+/// The columns that a query may ask for. The others are empty.
+#[derive(Default)]
+pub struct ForeignRow {
+    pub name: Name,
+    pub r#match: Name,
+    pub options: BTreeMap<Name, Name>,
+    pub external_ids: BTreeMap<Name, Name>,
+}
+
+#[derive(Default)]
+pub struct Answers {
+    /// The one row of `NB_Global`.
+    pub global: ForeignRow,
+    pub by_query: BTreeMap<&'static str, Vec<ForeignRow>>,
+}
+
+impl Answers {
+    pub fn to(&self, query: &str) -> &[ForeignRow] {
+        self.by_query.get(query).map_or(&[], Vec::as_slice)
+    }
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub policy_groups: Vec<PolicyGroup>,
+    /// The kinds that the CNI enforces whatever its flags. Our ACLs outrank its ACLs for those.
+    pub always_enforced: &'static [&'static str],
+    pub wrong_flags: Vec<Remark>,
+    pub unsafe_release: Option<Remark>,
+    /// Where the CNI's verdicts differ from ours.
+    pub departures: Vec<Remark>,
+}
+
+/// A port group by which the CNI enforces a policy.
+pub struct PolicyGroup {
+    pub kind: &'static str,
+    pub name: Name,
+    /// The CNI's flag for that kind, with the value that turns it off.
+    pub off_switch: &'static str,
+}
+
+pub struct Remark {
+    pub message: String,
+    pub objects: Vec<String>,
+    pub fix: String,
+}
+
+impl Remark {
+    pub fn new(message: impl Into<String>, objects: Vec<String>, fix: impl Into<String>) -> Self {
+        Self { message: message.into(), objects, fix: fix.into() }
+    }
+
+    /// `None` if there is no such object.
+    pub fn about<T: ToString>(objects: impl IntoIterator<Item = T>, message: &str, fix: &str) -> Option<Self> {
+        let objects: Vec<_> = objects.into_iter().map(|object| object.to_string()).collect();
+        (!objects.is_empty()).then(|| Self::new(message, objects, fix))
+    }
+}
+
+pub(super) fn policies_where(cluster: &Cluster, test: impl Fn(&Policy) -> bool) -> Vec<&Id> {
+    cluster.policies().filter(|(_, policy)| test(policy)).map(|(id, _)| id).collect()
+}
+
+pub(super) fn has_rule(policy: &Policy, test: impl Fn(&Rule) -> bool) -> bool {
+    Direction::BOTH.into_iter().flat_map(|direction| policy.rules(direction)).any(test)
+}

@@ -1,0 +1,26 @@
+//! Asks the servers for what `check` needs beside the index and the replica.
+
+use kube::Client;
+
+use crate::check::Evidence;
+use crate::cni::Query;
+use crate::index::Settings;
+use crate::kubernetes::{Source, kinds};
+use crate::nb_client::Database;
+
+/// The caller fills in `missing_rights`, since it knows whose rights count.
+pub async fn gather(
+    client: &Client,
+    database: &Database,
+    settings: &Settings,
+    queries: &[Query],
+) -> anyhow::Result<Evidence> {
+    let policy_kinds = kinds::POLICIES.iter().map(|descriptor| descriptor.kind);
+    let kinds: Vec<_> = policy_kinds.filter(|kind| !settings.kinds.contains(kind)).collect();
+    let mut left_out = Vec::new();
+    for source in Source::each(client, &kinds, &settings.cni) {
+        // We need no right to a kind that we do not enforce.
+        left_out.extend(source.list().await.into_iter().flat_map(|list| list.objects).map(|(id, _)| id));
+    }
+    Ok(Evidence { rows: database.answer(queries).await?, left_out, missing_rights: None })
+}
