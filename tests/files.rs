@@ -372,3 +372,35 @@ fn an_admin_policy_needs_both_selectors_unless_its_kind_is_left_to_the_cni() {
     assert_eq!(left_out.status, 0);
     assert_has(&left_out.err, &["AdminNetworkPolicy is left to the CNI"]);
 }
+
+#[test]
+fn each_answer_says_where_the_cni_has_a_further_say() {
+    let theirs = "apiVersion: k8s.ovn.org/v1\nkind: EgressFirewall\nmetadata: {namespace: shop, name: default}\n---\n\
+                  apiVersion: k8s.cni.cncf.io/v1beta1\nkind: MultiNetworkPolicy\nmetadata: {namespace: shop, name: m}\n";
+    let notes = ["In namespace shop, the CNI has a further say, since an EgressFirewall", "since a MultiNetworkPolicy"];
+    assert_has(&run("explain -f examples/shop - --from shop/web --to 203.0.113.9 --port 443", theirs).out, &notes);
+    assert_has(&run("matrix -f examples/shop -", theirs).err, &notes);
+    assert_has(&run("plan --base examples/shop -f -", theirs).err, &notes);
+    let elsewhere = run("explain -f examples/shop - --from monitoring/prometheus --to 203.0.113.9 --port 443", theirs);
+    assert!(!elsewhere.out.contains("further say"), "{}", elsewhere.out);
+}
+
+#[test]
+fn namespaces_on_separate_networks_are_not_connected() {
+    let on_network = |namespace: &str, network: &str| {
+        let config = json!({"type": "ovn-k8s-cni-overlay", "role": "primary", "name": network}).to_string();
+        let labels = json!({"k8s.ovn.org/primary-user-defined-network": ""});
+        let metadata = json!({"namespace": namespace, "name": "web"});
+        [
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": labels}}),
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}),
+            json!({"apiVersion": "k8s.cni.cncf.io/v1", "kind": "NetworkAttachmentDefinition", "metadata": metadata, "spec": {"config": config}}),
+        ]
+    };
+    let files = json!([on_network("a", "one"), on_network("b", "one"), on_network("c", "two")].concat()).to_string();
+    let matrix: Value = serde_json::from_str(&run("matrix -f - -n a -o json", &files).out).unwrap();
+    let from_a = matrix["connections"].as_array().unwrap().iter().filter(|it| it["from"] == "a/web on one");
+    assert_eq!(from_a.map(|it| it["to"].as_str().unwrap()).collect::<Vec<_>>(), ["b/web on one", "0.0.0.0/0"]);
+    assert_has(&run("explain -f - --from a/web --to b/web --port 80", &files).out, &["ALLOWED"]);
+    assert_has(&run("explain -f - --from a/web --to c/web --port 80", &files).out, &["DENIED", "networks one and two"]);
+}

@@ -65,6 +65,16 @@ pub fn namespace(name: &str, team: &str, logging: &str) -> Change {
     )
 }
 
+pub fn namespace_with_own_network(name: &str, team: &str, logging: &str) -> Change {
+    let labels = json!({"team": team, "k8s.ovn.org/primary-user-defined-network": ""});
+    object(Kind::Namespace, name, json!({"metadata": {"labels": labels, "annotations": {LOG_ANNOTATION: logging}}}))
+}
+
+pub fn primary_network(path: &str, network: &str) -> Change {
+    let config = json!({"type": "ovn-k8s-cni-overlay", "role": "primary", "name": network});
+    object(Kind::NetworkAttachmentDefinition, path, json!({"spec": {"config": config.to_string()}}))
+}
+
 pub fn pod_body(app: &str, addresses: &[&str]) -> Value {
     let addresses: Vec<_> = addresses.iter().map(|ip| json!({"ip": ip})).collect();
     json!({"metadata": {"labels": {"app": app}}, "spec": {"nodeName": "n1"}, "status": {"phase": "Running", "podIPs": addresses}})

@@ -40,18 +40,33 @@ impl Sim {
 
     pub(super) fn add_node_port(&mut self, node: &str, address: &str) {
         let prefix = if self.settings.cni.name() == CniName::KubeOvn { "node" } else { "k8s" };
-        self.replace_port(&format!("{prefix}-{node}"), &[address], None);
+        self.replace_port(&format!("{prefix}-{node}"), &[address], None, &[]);
     }
 
     /// Makes the port of `namespace/pod`, with a new UUID if it had one.
     pub fn add_port(&mut self, path: &str, addresses: &[&str], pod: Option<&str>) {
-        self.replace_port(&self.port_name(path), addresses, pod);
+        self.replace_port(&self.port_name(path), addresses, pod, &[]);
     }
 
-    fn replace_port(&mut self, name: &str, addresses: &[&str], pod: Option<&str>) {
+    /// Makes the pod's port for the attachment `net` of its namespace.
+    pub(super) fn add_attachment_port(&mut self, path: &str, network: &str, addresses: &[&str]) {
+        let (namespace, main) = (path.split_once('/').unwrap().0, self.port_name(path));
+        let attachment = format!("{namespace}/net");
+        let (name, ids) = match self.settings.cni.name() {
+            CniName::OvnKubernetes => (
+                format!("{namespace}.net_{main}"),
+                vec![("k8s.ovn.org/nad", &*attachment), ("k8s.ovn.org/network", network)],
+            ),
+            CniName::KubeOvn => (format!("{main}.net.{namespace}.ovn"), vec![("pod", path)]),
+        };
+        self.replace_port(&name, addresses, None, &ids);
+    }
+
+    fn replace_port(&mut self, name: &str, addresses: &[&str], pod: Option<&str>, ids: &[(&str, &str)]) {
         let row = vec![
             ("name", Datum::one(name)),
             ("addresses", Datum::one(format!("0a:00:00:00:00:01 {}", addresses.join(" ")).as_str())),
+            ("external_ids", Datum::Map(ids.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect())),
             ("options", Datum::Map(pod.map(|uid| ("iface-id-ver".into(), uid.into())).into_iter().collect())),
         ];
         let mut operations = self.port_removal(name);

@@ -9,7 +9,8 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::objects::{
-    allow, app, gone, namespace, object, object_under, pod, pod_body, policy, test_settings, uid, watched,
+    allow, app, gone, namespace, namespace_with_own_network, object, object_under, pod, pod_body, policy,
+    primary_network, test_settings, uid, watched,
 };
 use super::{Answer, Sim, UNLIMITED};
 use crate::cni::{CniName, CniOptions};
@@ -31,6 +32,15 @@ const ADMIN_POLICIES: [(Kind, &str); 4] = [
     (CLUSTER_NETWORK_POLICY, "other"),
     (ADMIN_NETWORK_POLICY, "default"),
     (BASELINE_ADMIN_NETWORK_POLICY, "default"),
+];
+const NETWORKS: [&str; 2] = ["one", "two"];
+const POLICY_OPTIONS: [(&str, &str); 6] = [
+    ("none", ""),
+    ("none", ""),
+    ("none", ""),
+    ("network_policy_for", "HOME/net"),
+    ("network_policy_enforcement", "lax"),
+    ("enable_log", "true"),
 ];
 const STEPS: usize = 220;
 
@@ -142,10 +152,12 @@ impl Schedule {
         let (admin_kind, admin_name) = self.pick(&ADMIN_POLICIES);
         let addresses: Vec<_> = (0..self.rng.u8(..3)).map(|_| self.pick(&ADDRESSES)).collect();
         let node = self.pick(&NODES);
-        let change = match self.rng.u8(..46) {
+        let change = match self.rng.u8(..52) {
             0 => gone(Kind::Namespace, home),
             1..6 => {
-                namespace(home, self.pick(&APPS), self.pick(&["", "", r#"{"deny": "alert"}"#, r#"{"allow": "info"}"#]))
+                let logging = self.pick(&["", "", r#"{"deny": "alert"}"#, r#"{"allow": "info"}"#]);
+                let of_namespace = if self.rng.u8(..3) == 0 { namespace_with_own_network } else { namespace };
+                of_namespace(home, self.pick(&APPS), logging)
             }
             6..9 => gone(Kind::Pod, &path),
             9..20 => {
@@ -159,8 +171,13 @@ impl Schedule {
                 body["spec"]["nodeName"] = node.into();
                 body["spec"]["hostNetwork"] = (self.rng.u8(..12) == 0).into();
                 let annotated = self.pick(&ADDRESSES);
+                let mut networks = json!({"default": {"ip_address": annotated}});
+                if self.rng.u8(..3) == 0 {
+                    networks["default"]["role"] = "infrastructure-locked".into();
+                    networks[format!("{home}/net")] = json!({"role": "primary", "ip_address": self.pick(&ADDRESSES)});
+                }
                 body["metadata"]["annotations"] = json!({
-                    "k8s.ovn.org/pod-networks": json!({"default": {"ip_address": annotated}}).to_string(),
+                    "k8s.ovn.org/pod-networks": networks.to_string(),
                     "ovn.kubernetes.io/ip_address": annotated,
                 });
                 object_under(self.sim.settings.cni.name(), Kind::Pod, &path, body)
@@ -179,7 +196,14 @@ impl Schedule {
             29..33 => {
                 // Any two of these have a rule in common.
                 let rule = json!({"from": [{"namespaceSelector": {}}, self.pods()], "ports": [{"port": 1}]});
-                policy(&path, json!({"podSelector": self.selector(), "ingress": [rule]}))
+                let spec = json!({"podSelector": self.selector(), "ingress": [rule]});
+                let (key, value) = self.pick(&POLICY_OPTIONS);
+                let metadata =
+                    json!({"annotations": {format!("ovn.kubernetes.io/{key}"): value.replace("HOME", home)}});
+                let cni = self.sim.settings.cni.name();
+                // Under ovn-kubernetes these would only bring a warning.
+                let metadata = if cni == CniName::KubeOvn { metadata } else { json!({}) };
+                object_under(cni, NETWORK_POLICY, &path, json!({"metadata": metadata, "spec": spec}))
             }
             33..37 => {
                 let ports =
@@ -207,6 +231,12 @@ impl Schedule {
                 return self.sim.add_node_port(node, address);
             }
             41 => gone(admin_kind, admin_name),
+            42 => gone(Kind::NetworkAttachmentDefinition, &format!("{home}/net")),
+            43..45 => primary_network(&format!("{home}/net"), self.pick(&NETWORKS)),
+            45..48 => {
+                let network = self.pick(&NETWORKS);
+                return self.sim.add_attachment_port(&path, network, &addresses);
+            }
             _ => {
                 let is_newer_api = admin_kind == CLUSTER_NETWORK_POLICY;
                 let action = self.pick(&[if is_newer_api { "Accept" } else { "Allow" }, "Deny", "Pass"]);

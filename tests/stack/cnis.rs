@@ -8,8 +8,11 @@ use crate::packets::{VIPS, add_router, add_service, attach_router, parsed};
 use crate::support::datapath::{Datapath, Host};
 use crate::support::*;
 
+/// The provider of the attachment `shop/blue`.
+pub const BLUE: Option<&str> = Some("blue.shop.ovn");
+
 /// A private subnet with its ACLs and DHCP, and the join subnet with two nodes, on one router.
-fn kube_ovn(ovn: Ovn) -> Stack {
+pub fn kube_ovn(ovn: Ovn) -> Stack {
     let mut stack = Stack::bare(ovn);
     stack.flags = vec!["--cni=kube-ovn"];
     let (site, tier) = (&stack.site, if ovn == Ovn::New { "--tier=2" } else { "" });
@@ -35,14 +38,22 @@ fn kube_ovn(ovn: Ovn) -> Stack {
 }
 
 /// Makes the port that Kube-OVN would, and plugs a host into it.
-fn kube_ovn_host<'a>(stack: &Stack, datapath: &Datapath<'a>, port: &str, owner: &str, n: u32) -> Host<'a> {
-    stack.site.nbctl(&format!(
-        "lsp-add subnet {port} -- lsp-set-addresses {port} '{} {}' -- set Logical_Switch_Port {port} external_ids:vendor=kube-ovn external_ids:pod=shop/{owner} \
-         dhcpv4_options=$(ovn-nbctl --bare --columns=_uuid list DHCP_Options)",
-        mac(n),
-        ips(n).join(" ")
-    ));
-    datapath.plug(port, n)
+pub fn kube_ovn_host<'a>(
+    stack: &Stack,
+    datapath: &Datapath<'a>,
+    owner: &str,
+    provider: Option<&str>,
+    n: u32,
+) -> Host<'a> {
+    datapath.plug(&add_kube_ovn_port(stack, owner, provider, n).port, n)
+}
+
+/// The owner is in the namespace `shop`. Returns the port's IPv4 end.
+pub fn add_kube_ovn_port(stack: &Stack, owner: &str, provider: Option<&str>, n: u32) -> trace::End {
+    let port = StandInPort::of_kube_ovn(&format!("shop/{owner}"), provider, "subnet");
+    let dhcp = "dhcpv4_options=$(ovn-nbctl --bare --columns=_uuid list DHCP_Options)";
+    stack.site.nbctl(&format!("{} {dhcp}", port.add_to("subnet", n)));
+    trace::End { port: port.name, mac: mac(n), ip: ips(n)[0].clone() }
 }
 
 /// What Kube-OVN's pods need in order to start: the gateway's answer to a ping, and for a VM, DHCP.
@@ -96,14 +107,9 @@ fn kube_ovn_pods_are_isolated_and_still_work(ovn: Ovn) {
     }
     add_service(&stack.site, "subnet", 11);
     let datapath = Datapath::start(&stack.site);
-    let ports = [
-        ("web.shop", "web", 10),
-        ("api.shop", "api", 11),
-        ("vm.shop", "vm", 12),
-        ("web.shop.blue.shop.ovn", "web", 13),
-    ];
+    let ports = [("web", None, 10), ("api", None, 11), ("vm", None, 12), ("web", BLUE, 13)];
     let [web_host, api, vm, attachment] =
-        ports.map(|(port, owner, n)| kube_ovn_host(&stack, &datapath, port, owner, n));
+        ports.map(|(owner, provider, n)| kube_ovn_host(&stack, &datapath, owner, provider, n));
     let [own_node, other_node] = [2, 3].map(|n| {
         let addresses = [format!("100.64.0.{n}/16"), format!("fd00:64::{n}/64")];
         datapath.plug_at(
@@ -123,7 +129,10 @@ fn kube_ovn_pods_are_isolated_and_still_work(ovn: Ovn) {
     web_host.misses(api.addresses, 9090);
     web_host.misses(vm.addresses, 80);
     web_host.pings(&ips(11)[1], false);
-    attachment.misses(api.addresses, 8080);
+    // An attachment is governed as its pod's main port is, and its addresses are the pod's.
+    attachment.reaches(api.addresses, 8080);
+    attachment.misses(other_node.addresses, 80);
+    other_node.misses(attachment.addresses, 80);
     own_node.reaches(attachment.addresses, 80);
 
     // The node's port counts only until the node has an InternalIP.
@@ -166,8 +175,11 @@ fn strict_admission_holds_a_new_pod_until_its_policies_are_in() {
     stack.api.install_crd();
     stack.api.apply(&pod("shop/old", "old", 10));
     let datapath = Datapath::start(&stack.site);
-    let old = kube_ovn_host(&stack, &datapath, "old.shop", "old", 10);
-    let attachment = kube_ovn_host(&stack, &datapath, "old.shop.blue.shop.ovn", "old", 13);
+    let old = kube_ovn_host(&stack, &datapath, "old", None, 10);
+    stack.api.install_open_crd("kubeovn.io/v1", "Vip", "Cluster");
+    let spec = json!({"type": "kube_host_vm_vip", "namespace": "shop", "subnet": "subnet"});
+    stack.api.apply(&json!({"apiVersion": "kubeovn.io/v1", "kind": "Vip", "metadata": {"name": "vip"}, "spec": spec}));
+    let vip = kube_ovn_host(&stack, &datapath, "vip", None, 14);
     let node = datapath.plug_at(
         "node-n1",
         "0a:00:00:00:00:02",
@@ -178,13 +190,15 @@ fn strict_admission_holds_a_new_pod_until_its_policies_are_in() {
 
     stack.api.apply(&pod("shop/new", "new", 11));
     stack.api.apply(&allow("shop/in", "old", "new", 80));
-    let new = kube_ovn_host(&stack, &datapath, "new.shop", "new", 11);
+    let new = kube_ovn_host(&stack, &datapath, "new", None, 11);
+    let attachment = kube_ovn_host(&stack, &datapath, "new", BLUE, 13);
     datapath.sync();
     old.misses(new.addresses, 80);
     new.misses(old.addresses, 80);
     assert_can_start(&stack, &new, 11);
     node.reaches(old.addresses, 80);
-    attachment.reaches(node.addresses, 80);
+    attachment.misses(node.addresses, 80);
+    vip.reaches(node.addresses, 80);
 
     // The pod is admitted by the very commit that isolates it.
     let commits = stack.commits();
@@ -194,6 +208,8 @@ fn strict_admission_holds_a_new_pod_until_its_policies_are_in() {
     old.reaches(new.addresses, 80);
     new.reaches(old.addresses, 80);
     old.misses(new.addresses, 8080);
+    attachment.reaches(node.addresses, 80);
+    old.misses(attachment.addresses, 8080);
 
     // Nor does a broad Admin Deny stop a pod from starting.
     stack.api.apply(&cluster_policy(
@@ -208,7 +224,7 @@ fn strict_admission_holds_a_new_pod_until_its_policies_are_in() {
     assert_can_start(&stack, &old, 10);
 
     controller.stop();
-    let stranger = kube_ovn_host(&stack, &datapath, "stranger.shop", "stranger", 12);
+    let stranger = kube_ovn_host(&stack, &datapath, "stranger", None, 12);
     datapath.sync();
     stranger.misses(node.addresses, 80);
     let _relaxed = Controller::spawn(&stack.site, &["--cni=kube-ovn"]).ready();
@@ -227,11 +243,7 @@ fn beside_ovn_kubernetes_own_rows_our_verdict_counts() {
         "pg-add its_deny shop_db -- --tier=2 acl-add its_deny to-lport 1000 'outport == @its_deny' drop \
          -- --tier=2 acl-add its_deny to-lport 1001 'outport == @its_deny && tcp.dst == 81' allow-related",
     );
-    // A port of a user-defined network, and a pod and a node whose ports are in another node's database.
-    stack.site.nbctl(&format!(
-        "lsp-add n1 shop.blue_shop_web -- lsp-set-addresses shop.blue_shop_web '{} 10.200.0.10' -- set Logical_Switch_Port shop.blue_shop_web external_ids:pod=true external_ids:namespace=shop",
-        mac(99)
-    ));
+    // A pod and a node whose ports are in another node's database.
     let mut remote = with(pod("shop/remote", "web", 12), "/spec/nodeName", "n3".into());
     remote["metadata"]["annotations"] =
         json!({"k8s.ovn.org/pod-networks": r#"{"default": {"ip_addresses": ["10.129.0.12/24"]}}"#});
@@ -246,7 +258,7 @@ fn beside_ovn_kubernetes_own_rows_our_verdict_counts() {
         &allow("shop/in", "web", "db", 80),
         &policy("shop/hosts", from_hosts),
         &policy("shop/all", json!({"podSelector": app("db"), "ingress": [from_all_pods]})),
-        &with(pod("shop/agent", "web", 0x10_0003), "/spec/hostNetwork", true.into()),
+        &with(pod("shop/agent", "web", 0x7003), "/spec/hostNetwork", true.into()),
     ] {
         stack.api.apply(object);
     }
@@ -258,7 +270,6 @@ fn beside_ovn_kubernetes_own_rows_our_verdict_counts() {
     let mut tracer = stack.tracer();
     let cases = [
         ("10.129.0.12", 80, true),
-        ("10.200.0.10", 80, false),
         ("10.129.0.2", 443, true),
         ("100.64.0.7", 443, true),
         ("10.128.0.6", 443, true),
@@ -266,9 +277,9 @@ fn beside_ovn_kubernetes_own_rows_our_verdict_counts() {
         // A `podSelector`, even an empty one, takes host-network pods by their labels, and takes no node.
         ("10.129.0.2", 82, false),
         ("100.64.0.7", 82, false),
-        ("10.144.0.3", 82, true),
-        ("10.144.0.3", 80, true),
-        ("10.144.0.3", 443, false),
+        ("10.128.112.3", 82, true),
+        ("10.128.112.3", 80, true),
+        ("10.128.112.3", 443, false),
         ("169.254.0.5", 1, true),
         ("169.254.169.5", 1, false),
     ];
@@ -316,7 +327,7 @@ fn a_wrong_profile_or_a_missing_feature_is_reported_and_cleanup_removes_only_our
     let commits = stack.commits();
     assert_has(
         &stdout(&stack.cli(&["cleanup", "--dry-run"])),
-        &["Port_Group np_shop_in_", "Meter np_acl_logging_", "Would remove 9 rows"],
+        &["Port_Group np_shop_in_", "Meter np_acl_logging_", "Would remove 8 rows"],
     );
     assert_eq!(stack.commits(), commits);
     assert!(stack.cli(&["cleanup"]).status.success());

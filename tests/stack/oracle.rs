@@ -50,7 +50,7 @@ fn ovn_agrees_with_kubernetes_and_with_the_commands(ovn: Ovn) {
         let rows = stack.rows();
         rounds_with_subnets += usize::from(rows.mentions("10.128.0.20/30"));
         rounds_with_sharing += usize::from(has_a_rule_that_policies_share(&rows));
-        let file = stack.site.write(&format!("round{round}.json"), json!(annotated(&objects)).to_string());
+        let file = stack.site.write(&format!("round{round}.json"), json!(with_subnets(&objects)).to_string());
         let matrix: Value = serde_json::from_slice(&stack.cli(&["matrix", "-o", "json"]).stdout).unwrap();
         let (reference, mut tracer) = (Reference(&objects), stack.tracer());
         let mut probes = 0;
@@ -161,7 +161,7 @@ fn ends(objects: &[Value], family: usize) -> Vec<Probed<'_>> {
 }
 
 /// Files have no switch ports, so there the nodes' addresses come from the CNI's annotation.
-fn annotated(objects: &[Value]) -> Vec<Value> {
+fn with_subnets(objects: &[Value]) -> Vec<Value> {
     let annotate = |mut object: Value| {
         if object["kind"] == "Node" && text(&object, "name") != "n3" {
             let first = if text(&object, "name") == "n1" { 0 } else { 4 };

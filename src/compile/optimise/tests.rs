@@ -16,7 +16,7 @@ use crate::index::{Index, Settings};
 use crate::kubernetes::kinds::known::*;
 use crate::northbound::DatabaseFacts;
 use crate::objects::{Change, Cluster, Family, Kind, Object, Port, nth_address};
-use crate::simulation::objects::{app, id, namespace, object, policy, test_settings};
+use crate::simulation::objects::{app, id, namespace, object, object_under, test_settings};
 use crate::simulation::{End, MaskedAddress, Packet, Picture, Switch};
 
 const NAMESPACES: [&str; 4] = ["red", "green", "blue", "hosts"];
@@ -167,7 +167,10 @@ impl Draw {
             spec[direction] = rules.map(|[peers, ports]| json!({side: peers, "ports": ports})).collect();
         }
         let path = format!("{}/x{number}", self.pick(&NAMESPACES));
-        self.objects.push(policy(&path, spec));
+        let options = [("none", ""), ("none", ""), ("network_policy_enforcement", "lax"), ("enable_log", "true")];
+        let (key, value) = self.pick(&options);
+        let body = json!({"metadata": {"annotations": {format!("ovn.kubernetes.io/{key}"): value}}, "spec": spec});
+        self.objects.push(object_under(self.settings.cni.name(), NETWORK_POLICY, &path, body));
     }
 
     fn add_cluster_policy(&mut self) {

@@ -18,10 +18,17 @@ pub struct Api {
 /// A method, a path and a body.
 pub type Request = (&'static str, String, Value);
 
+fn plural(kind: &str) -> String {
+    match &kind.to_lowercase()[..] {
+        "networkattachmentdefinition" => "network-attachment-definitions".to_owned(),
+        "multinetworkpolicy" => "multi-networkpolicies".to_owned(),
+        kind => kind.strip_suffix('y').map_or(format!("{kind}s"), |stem| format!("{stem}ies")),
+    }
+}
+
 pub fn collection(object: &Value) -> String {
     let api = object["apiVersion"].as_str().unwrap();
-    let kind = object["kind"].as_str().unwrap().to_lowercase();
-    let plural = kind.strip_suffix('y').map_or(format!("{kind}s"), |stem| format!("{stem}ies"));
+    let plural = plural(object["kind"].as_str().unwrap());
     let scope = object["metadata"]["namespace"]
         .as_str()
         .map(|namespace| format!("namespaces/{namespace}/"))
@@ -143,7 +150,26 @@ impl Api {
     }
 
     pub fn install_crd_from(&self, file: &std::path::Path) -> Value {
-        let crd: Value = serde_saphyr::from_str(&std::fs::read_to_string(file).unwrap()).unwrap();
+        self.install(serde_saphyr::from_str(&std::fs::read_to_string(file).unwrap()).unwrap())
+    }
+
+    /// Installs a CRD that takes any fields, for a kind of a CNI. The scope is `Namespaced` or `Cluster`.
+    pub fn install_open_crd(&self, api_version: &str, kind: &str, scope: &str) {
+        let ((group, version), plural) = (api_version.split_once('/').unwrap(), plural(kind));
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema}]);
+        self.install(json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{plural}.{group}")},
+            "spec": {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": versions},
+        }));
+    }
+
+    pub fn install_attachment_crd(&self) {
+        self.install_open_crd("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "Namespaced");
+    }
+
+    fn install(&self, crd: Value) -> Value {
         self.call("POST", &collection(&crd), &crd);
         let [group, version, plural] = ["/spec/group", "/spec/versions/0/name", "/spec/names/plural"]
             .map(|at| crd.pointer(at).unwrap().as_str().unwrap());

@@ -14,6 +14,7 @@ pub mod random;
 pub mod reference;
 pub mod rpc;
 pub mod site;
+pub mod stand_ins;
 pub mod trace;
 
 use std::cell::RefCell;
@@ -25,6 +26,7 @@ pub use controller::{BINARY, Controller};
 pub use objects::*;
 pub use process::{root, run, try_run, wait_for, wait_until};
 pub use site::{Ovn, Site};
+pub use stand_ins::{StandInPort, UserNetwork};
 
 use api::Api;
 use audit::{Audit, Rows};
@@ -130,13 +132,7 @@ impl Stack {
     }
 
     pub fn add_port(&self, pod: &Value) {
-        let (name, n) = (port_name(pod), host(pod));
-        let ids = format!("external_ids:pod=true external_ids:namespace='\"{}\"'", text(pod, "namespace"));
-        self.site.nbctl(&format!(
-            "--may-exist lsp-add n1 {name} -- lsp-set-addresses {name} '{} {}' -- set Logical_Switch_Port {name} {ids}",
-            mac(n),
-            ips(n).join(" ")
-        ));
+        self.site.nbctl(&StandInPort::of_ovn_kubernetes(&name(pod), None).add_to("n1", host(pod)));
     }
 
     pub fn cli(&self, args: &[&str]) -> Output {

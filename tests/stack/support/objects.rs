@@ -2,13 +2,36 @@
 
 use serde_json::{Value, json};
 
+use super::UserNetwork;
+
 pub fn namespace(name: &str, labels: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
 }
 
-pub fn logging(mut object: Value, levels: &str) -> Value {
-    object["metadata"]["annotations"]["k8s.ovn.org/acl-logging"] = levels.into();
+pub fn logging(object: Value, levels: &str) -> Value {
+    annotated(object, "k8s.ovn.org/acl-logging", levels)
+}
+
+pub fn annotated(mut object: Value, key: &str, value: impl Into<Value>) -> Value {
+    object["metadata"]["annotations"][key] = value.into();
     object
+}
+
+/// The label of a namespace that has a primary network of its own under ovn-kubernetes.
+pub const OWN_NETWORK: &str = "k8s.ovn.org/primary-user-defined-network";
+
+pub fn attachment_definition(path: &str, config: Value) -> Value {
+    let spec = json!({"config": config.to_string()});
+    json!({"apiVersion": "k8s.cni.cncf.io/v1", "kind": "NetworkAttachmentDefinition", "metadata": metadata(path), "spec": spec})
+}
+
+/// Makes a user-defined network of ovn-kubernetes the primary one of a namespace.
+pub fn primary_network(UserNetwork { attachment, name, topology }: UserNetwork, subnets: &str) -> Value {
+    let config = json!({
+        "cniVersion": "1.0.0", "type": "ovn-k8s-cni-overlay", "name": name, "netAttachDefName": attachment,
+        "role": "primary", "topology": topology, "subnets": subnets,
+    });
+    attachment_definition(attachment, config)
 }
 
 pub fn node(name: &str, addresses: &[&str]) -> Value {

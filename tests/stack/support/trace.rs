@@ -29,17 +29,23 @@ impl Tracer {
         Self(Rpc::connect(&socket))
     }
 
+    /// The protocol `icmp` is an echo request, and has no port.
     #[track_caller]
     pub fn delivers(&mut self, from: &End, to: &End, protocol: &str, port: u16) -> bool {
         let ip = if from.ip.contains(':') { "ip6" } else { "ip4" };
+        let traffic = match (protocol, ip) {
+            ("icmp", "ip4") => "icmp4.type == 8".to_owned(),
+            ("icmp", _) => "icmp6.type == 128".to_owned(),
+            _ => format!("{protocol}.src == 40000 && {protocol}.dst == {port}"),
+        };
         let flow = format!(
-            "inport == {:?} && eth.src == {} && eth.dst == {} && {ip}.src == {} && {ip}.dst == {} && ip.ttl == 64 && {protocol}.src == 40000 && {protocol}.dst == {port}",
+            "inport == {:?} && eth.src == {} && eth.dst == {} && {ip}.src == {} && {ip}.dst == {} && ip.ttl == 64 && {traffic}",
             from.port, from.mac, to.mac, from.ip, to.ip
         );
-        let trace = self.0.call("trace", json!(["--minimal", "n1", flow]));
+        let trace = self.0.call("trace", json!(["--summary", flow]));
         let trace = trace.as_str().unwrap();
         assert!(trace.starts_with('#'), "{flow}: {trace}");
-        trace.contains(&format!("output({:?})", to.port))
+        trace.contains(&format!("/* output to {:?}", to.port))
     }
 }
 

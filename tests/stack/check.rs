@@ -1,0 +1,112 @@
+//! `ovn-netpol check`, and the same findings from `run`.
+
+use serde_json::{Value, json};
+
+use crate::cnis::{add_kube_ovn_port, kube_ovn};
+use crate::support::*;
+
+/// Each finding as its topic, its objects and its fix.
+fn check(stack: &Stack, flags: &[&str]) -> Vec<String> {
+    let output = stack.cli(&[&["check", "-o", "json"], flags].concat());
+    let answer: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", stderr(&output)));
+    let findings = answer["findings"].as_array().unwrap();
+    assert_eq!(output.status.code(), Some(i32::from(!findings.is_empty())));
+    assert_eq!(answer["clean"], findings.is_empty());
+    findings.iter().map(|it| format!("{} {} {}", it["topic"].as_str().unwrap(), it["objects"], it["fix"])).collect()
+}
+
+#[track_caller]
+fn assert_findings(findings: &[String], expected: &[(&str, &str)]) {
+    assert_eq!(findings.len(), expected.len(), "{findings:#?}");
+    for (finding, (start, part)) in findings.iter().zip(expected) {
+        assert!(finding.starts_with(start), "{finding} does not start with {start}");
+        assert_has(finding, &[part]);
+    }
+}
+
+#[test]
+fn under_ovn_kubernetes_it_names_each_fault_with_its_objects_and_its_fix() {
+    let stack = Stack::new(Ovn::New);
+    stack.api.install_crd();
+    stack.api.install_admin_crds();
+    stack.create([&pod("shop/db", "db", 11), &allow("shop/in", "web", "db", 80), &node("n1", &["192.0.2.1"])]);
+    assert_has(&stdout(&stack.cli(&["check"])), &["Clean:", "no ServiceAccount ovn-netpol/ovn-netpol yet"]);
+    assert_eq!(stack.cli(&["check", "--nb-db", "unix:nowhere"]).status.code(), Some(2));
+    assert_findings(&check(&stack, &["--cni=kube-ovn"]), &[(r#"wrong-flag ["Pod shop/db"]"#, "--cni ovn-kubernetes")]);
+    let near_budget = check(&stack, &["--namespace-budget=rules=1"]);
+    assert_findings(&near_budget, &[(r#"near-budget ["Namespace shop: rules 1 of 1"]"#, "--namespace-budget")]);
+
+    let owned_by = |owner| format!("'external_ids:\"k8s.ovn.org/owner-type\"={owner}'");
+    stack.add_foreign(&format!(
+        "create Port_Group name=frozen {} -- create Address_Set name=hosts addresses=10.128.0.2 {} \
+         -- --id=@acl create ACL direction=to-lport priority=1001 action=allow 'match=\"ip4.src == 169.254.7.5\"' {} \
+         -- add Port_Group theirs acls @acl",
+        owned_by("AdminNetworkPolicy"),
+        owned_by("PodSelector"),
+        owned_by("NetpolDefault")
+    ));
+    stack.site.nbctl("set NB_Global . options:default_acl_drop=true");
+    stack.create([
+        &annotated(allow("shop/named", "web", "db", "http"), "ovn.kubernetes.io/enable_log", "true"),
+        &cluster_policy("orphan", "Admin", 1, json!({})),
+    ]);
+    stack.site.shell("kubectl -n shop create serviceaccount weak");
+    let (flags, commits) = (["--enforce=np,anp", "--service-account=shop/weak"], stack.commits());
+    assert_findings(
+        &check(&stack, &flags),
+        &[
+            (r#"wrong-flag ["169.254.7.5"]"#, "--hairpin-address 169.254.7.5"),
+            (r#"wrong-flag ["Address_Set hosts"]"#, "--host-network-namespace"),
+            (r#"unsafe-option ["NB_Global"]"#, "default_acl_drop"),
+            (
+                "missing-rights",
+                r#""watch networkpolicies","list adminnetworkpolicies","watch adminnetworkpolicies","patch adminnetworkpolicies/status"]"#,
+            ),
+            (r#"cni-rows ["Port_Group frozen"]"#, "--enable-admin-network-policy=false"),
+            (r#"not-enforced ["NetworkPolicy shop/named"]"#, "Remove the annotation"),
+            (r#"not-enforced ["ClusterNetworkPolicy orphan"]"#, "Add the kind to --enforce"),
+            (r#"verdict-change ["NetworkPolicy shop/named"]"#, "matrix"),
+        ],
+    );
+    assert_eq!(stack.commits(), commits);
+
+    let controller = stack.controller(&flags[..1]);
+    for (topic, count) in
+        [("wrong-flag", 2), ("unsafe-option", 1), ("cni-rows", 1), ("not-enforced", 2), ("missing-rights", 0)]
+    {
+        controller.wait_for_metric(&format!("findings{{topic=\"{topic}\"}}"), count);
+    }
+    controller.wait_for_log("topic=verdict-change");
+    assert_has(
+        &controller.warnings().join("\n"),
+        &["(Port_Group frozen)", "(ClusterNetworkPolicy orphan)", "enable_log"],
+    );
+}
+
+#[test]
+fn under_kube_ovn_it_foretells_the_move_and_is_clean_after_it() {
+    let stack = kube_ovn(Ovn::New);
+    stack.api.apply(&pod("shop/db", "db", 11));
+    add_kube_ovn_port(&stack, "db", None, 11);
+    stack.api.apply(&deny("shop/deny", &["Egress"]));
+    // The group of a node has the key `np` too, and stays.
+    stack.add_foreign(
+        "create Port_Group name=node.n1 external_ids:np=node/n1 \
+         -- --id=@acl create ACL name=shop/deny direction=from-lport priority=2000 action=drop external_ids:parent=deny.shop \
+            'match=\"inport == @deny.shop && (tcp || udp || sctp)\"' \
+         -- create Port_Group name=deny.shop external_ids:np=shop/deny acls=@acl",
+    );
+    assert_findings(
+        &check(&stack, &[]),
+        &[
+            (r#"wrong-flag ["NetworkPolicy shop/deny"]"#, "--np-enforcement lax"),
+            (r#"unsafe-release ["Kube-OVN 1.14 or earlier"]"#, "1.15"),
+            (r#"cni-rows ["Port_Group deny.shop"]"#, "--enable-np=false"),
+            (r#"verdict-change ["NetworkPolicy shop/deny"]"#, "an ipBlock for the nodes"),
+            (r#"verdict-change ["NetworkPolicy shop/deny"]"#, "ping each other"),
+        ],
+    );
+
+    stack.add_foreign("pg-del deny.shop -- set NB_Global . external_ids:kube-ovn-version=v1.15.0");
+    assert_findings(&check(&stack, &[]), &[]);
+}
