@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use crate::changes::Round;
+use crate::launch::chassis;
 use crate::rig::{Rig, cpu_seconds, memory_mib, millis, quantile};
 use crate::support::process::Daemon;
 use crate::support::rpc::lookup;
-use crate::workload::chassis;
 
 /// No commit for this long means that a change is complete.
 const QUIET: Duration = Duration::from_millis(400);

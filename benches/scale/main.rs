@@ -2,6 +2,9 @@
 
 mod changes;
 mod chassis;
+mod kube_ovn;
+#[path = "../../tests/cni/launch.rs"]
+mod launch;
 mod measure;
 mod node;
 mod peer;
@@ -32,10 +35,13 @@ struct Options {
     /// An ovnkube binary to measure beside `small`, `large`, `node-small` and `node-large`
     #[arg(long)]
     peer: Option<PathBuf>,
+    /// The kube-ovn-controller binary that `kube-ovn` measures
+    #[arg(long, required_if_eq("benchmarks", "kube-ovn"))]
+    kube_ovn: Option<PathBuf>,
     /// Another build of ovn-netpol to measure beside `central`
     #[arg(long)]
     baseline: Option<PathBuf>,
-    /// The workloads of `node-small`, `node-large` and `central`
+    /// The workloads of `node-small`, `node-large`, `central` and `kube-ovn`
     #[arg(long, value_delimiter = ',', default_values = ["scale", "large-peers"])]
     workloads: Vec<Policies>,
     /// How long `churn` lasts
@@ -53,6 +59,7 @@ enum Benchmark {
     NodeSmall,
     NodeLarge,
     Central,
+    KubeOvn,
     OneNamespace,
     Selectors,
     RealPods,
@@ -74,6 +81,7 @@ fn main() {
             Benchmark::NodeSmall => node::per_node(200, &options.workloads, options.peer.as_deref()),
             Benchmark::NodeLarge => node::per_node(2000, &options.workloads, options.peer.as_deref()),
             Benchmark::Central => node::central(200, &options.workloads, options.baseline.as_deref()),
+            Benchmark::KubeOvn => kube_ovn::compare(200, &options.workloads, options.kube_ovn.as_deref().unwrap()),
             Benchmark::OneNamespace => drop(basics(Workload::one_namespace(), None)),
             Benchmark::Selectors => selectors(small().with_selectors()),
             Benchmark::RealPods => drop(basics(small().with_real_pods(), None)),

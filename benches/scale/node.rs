@@ -10,7 +10,7 @@ use crate::measure::start_with;
 use crate::peer;
 use crate::rig::{Rig, memory_mib};
 use crate::support::process::Daemon;
-use crate::support::{BINARY, port_name, run, text};
+use crate::support::{BINARY, StandInPort, name, port_name, run};
 use crate::workload::{Policies, Workload, is_local};
 
 /// Runs one comparison on each set of policies, in a cluster with 100 pods on each node.
@@ -79,11 +79,15 @@ fn measure_peer(rig: &Rig, sb: &Daemon, ports: &[String], binary: &Path) -> (Cos
     (costs, flows_added_by_us)
 }
 
-fn local_ports(rig: &Rig, name: impl Fn(&Value) -> String) -> Vec<String> {
+pub fn kube_ovn_port_name(pod: &Value) -> String {
+    StandInPort::of_kube_ovn(&name(pod), None, "").name
+}
+
+pub fn local_ports(rig: &Rig, name: impl Fn(&Value) -> String) -> Vec<String> {
     rig.workload.pods.iter().filter(|pod| is_local(pod)).map(name).collect()
 }
 
-fn remove_our_rows(rig: &Rig) {
+pub fn remove_our_rows(rig: &Rig) {
     run(rig.site.command(BINARY).arg("cleanup"));
 }
 
@@ -136,7 +140,6 @@ impl Costs {
 
 /// With one NB and one switch for all nodes, as Kube-OVN has it.
 pub fn central(namespaces: u32, workloads: &[Policies], baseline: Option<&Path>) {
-    let kube_ovn_port_name = |pod: &Value| format!("{}.{}", text(pod, "name"), text(pod, "namespace"));
     on_each_workload(namespaces, workloads, |rig| {
         rig.reset_database_with(|_| true, kube_ovn_port_name);
         let sb = rig.site.serve_database("ovnsb_db", &[]);

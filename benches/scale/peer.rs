@@ -5,41 +5,29 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use crate::launch::{ovnkube, ovnkube_databases};
 use crate::rig::{Rig, cpu_seconds, memory_mib};
 use crate::support::controller::http_get;
 use crate::support::process::Daemon;
-use crate::workload::chassis;
 
 const METRICS_PORT: u16 = 9409;
 
 /// Gives the rig a new NB with the schema that the peer needs, and returns the SB.
 pub fn serve_databases(rig: &mut Rig) -> Daemon {
     rig.drop_database();
-    let site = &rig.site;
-    let schemas = std::env::var("PEER_SCHEMAS").map(|folder| {
-        [("NB_SCHEMA", "nb"), ("SB_SCHEMA", "sb")].map(|(name, db)| (name, format!("{folder}/ovn-{db}.ovsschema")))
-    });
-    let serve = |name| site.start_database(name, site.server(name).envs(schemas.iter().flatten().cloned()));
-    let (nb, sb) = (serve("ovnnb_db"), serve("ovnsb_db"));
-    site.nbctl("init -- set NB_Global . name=n1 options:name=n1");
-    site.shell(&format!("ovn-sbctl init -- chassis-add {} geneve 192.0.0.1", chassis(1)));
+    let [nb, sb] = ovnkube_databases(&rig.site);
     rig.nb = Some(nb);
     sb
 }
 
 /// Starts the peer for node n1, and waits until it has taken in every policy.
 pub fn start(rig: &Rig, binary: &Path) -> Daemon {
-    let (site, folder) = (&rig.site, rig.site.path("").display().to_string());
-    let mut command = site.command(binary);
-    command.args(["--init-ovnkube-controller=n1", "--k8s-service-cidr=10.96.0.0/16", "--loglevel=2"]);
+    let (site, mut command) = (&rig.site, ovnkube(&rig.site, binary));
+    command.args(["--init-ovnkube-controller=n1", "--k8s-service-cidr=10.96.0.0/16"]);
     command.args([
         format!("--cluster-subnets=10.128.0.0/14/{}", rig.workload.subnet_length()),
-        format!("--k8s-kubeconfig={folder}kubeconfig"),
         format!("--metrics-bind-address=127.0.0.1:{METRICS_PORT}"),
     ]);
-    for db in ["nb", "sb"] {
-        command.args([format!("--{db}-run-dir={folder}"), format!("--{db}-db-location={folder}ovn{db}_db.db")]);
-    }
     let mut peer = Daemon::start(&mut command, site.path("peer-controller.log"));
     peer.wait_until("the peer has started", || {
         std::thread::sleep(Duration::from_millis(400));

@@ -4,7 +4,8 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
-use crate::support::{app, cluster_policy, deny, ips, mac, name, namespace, node, pod, policy};
+use crate::launch::{kube_ovn_node, ovnkube_node};
+use crate::support::{annotated, app, cluster_policy, deny, ips, mac, name, namespace, pod, policy};
 
 /// The first pod's number among the hosts of the pod network.
 const FIRST_HOST: u32 = 16;
@@ -45,31 +46,18 @@ pub fn from_app(path: &str, to: &str, from: &str, port: u32) -> Value {
     )
 }
 
-/// The node with this number, counted from 1, in a zone of its own.
+/// The node with this number, counted from 1, with what the cluster manager of ovn-kubernetes would give it.
 fn cni_node(number: u32, subnet_length: u32) -> Value {
-    let name = format!("n{number}");
-    let address = Ipv4Addr::from(0xc000_0000 + number).to_string();
     let subnet = format!("{}/{subnet_length}", ips((number - 1) << (32 - subnet_length))[0]);
     let transit = Ipv4Addr::from(0x6458_0001 + number);
     let annotations = [
         ("node-subnets", json!({"default": [subnet]}).to_string()),
         ("node-id", (number + 1).to_string()),
-        ("zone-name", name.clone()),
-        ("node-chassis-id", chassis(number)),
-        ("host-cidrs", json!([format!("{address}/16")]).to_string()),
-        ("node-primary-ifaddr", json!({"ipv4": format!("{address}/16")}).to_string()),
         ("node-transit-switch-port-ifaddr", json!({"ipv4": format!("{transit}/16")}).to_string()),
-        ("node-encap-ips", json!([address]).to_string()),
-        ("l3-gateway-config", json!({"default": {"mode": ""}}).to_string()),
     ];
-    let mut node = node(&name, &[&address]);
-    node["metadata"]["annotations"] =
-        annotations.into_iter().map(|(key, value)| (format!("k8s.ovn.org/{key}"), value)).collect();
-    node
-}
-
-pub fn chassis(node: u32) -> String {
-    format!("6c1f0a52-3d5e-4a7b-9c11-{node:012x}")
+    annotations
+        .into_iter()
+        .fold(ovnkube_node(number), |node, (key, value)| annotated(node, &format!("k8s.ovn.org/{key}"), value))
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -157,6 +145,14 @@ impl Workload {
             *pod = pod_at(&name(pod), &format!("a{}", n % 5), hosts_by_app[n % 5][n / 5], 24);
         }
         Self { nodes: (1..=nodes).map(|number| cni_node(number, 24)).collect(), ..self }
+    }
+
+    /// Asks Kube-OVN for the addresses that the pods have.
+    pub fn for_kube_ovn(mut self) -> Self {
+        for pod in &mut self.pods {
+            pod["metadata"]["annotations"] = json!({"ovn.kubernetes.io/ip_address": pod["status"]["podIP"]});
+        }
+        Self { nodes: (1..=self.nodes.len() as u32).map(kube_ovn_node).collect(), ..self }
     }
 
     /// The prefix length of a node's subnet.

@@ -1,0 +1,71 @@
+//! Kube-OVN's own policy controller against ours, on the switches and ports that it makes.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+
+use crate::chassis::Chassis;
+use crate::launch::{add_chassis, install_kube_ovn_crds, kube_ovn};
+use crate::measure::start_with;
+use crate::node::{kube_ovn_port_name, local_ports, remove_our_rows};
+use crate::rig::{Rig, cpu_seconds, memory_mib};
+use crate::support::{BINARY, wait_until};
+use crate::workload::{Policies, Workload};
+
+/// No commit for this long means that Kube-OVN has finished. It sleeps for three seconds while it starts.
+const QUIET: Duration = Duration::from_secs(10);
+
+pub fn compare(namespaces: u32, workloads: &[Policies], binary: &Path) {
+    let mut rig = Rig::new(Workload::standard(namespaces).spread().for_kube_ovn());
+    install_kube_ovn_crds(&rig.site, &rig.api);
+    rig.nb = Some(rig.site.serve_database("ovnnb_db", &[]));
+    let sb = rig.site.serve_database("ovnsb_db", &[]);
+    rig.site.shell("ovn-nbctl init; ovn-sbctl init");
+    (1..=rig.workload.nodes.len() as u32).for_each(|node| add_chassis(&rig.site, node));
+    run_kube_ovn(&rig, binary, false);
+    let ports = local_ports(&rig, kube_ovn_port_name);
+    let base_flows = Chassis::start(&rig, &sb, &ports).flows();
+    let node_cost = |rig: &Rig| {
+        let chassis = Chassis::start(rig, &sb, &ports);
+        let (flows, memory) = (chassis.flows() - base_flows, chassis.memory());
+        format!("{flows} flows more, {memory:.0} MiB; ACLs, port groups, address sets: {}", rig.row_counts())
+    };
+    println!("  no policy: {base_flows} flows");
+
+    for policies in workloads {
+        println!("  {policies:?}");
+        rig.replace_policies(policies.for_namespaces(namespaces));
+        rig.calm();
+        let (monitor, (controller, seconds)) = (rig.commits(), start_with(&rig, BINARY.as_ref(), &["--cni=kube-ovn"]));
+        println!("    ovn-netpol: {}", start_up(seconds, controller.daemon.pid()));
+        controller.stop();
+        drop(monitor);
+        println!("      {}", node_cost(&rig));
+        remove_our_rows(&rig);
+
+        println!("    Kube-OVN: {}", run_kube_ovn(&rig, binary, true));
+        println!("      {}", node_cost(&rig));
+        println!("    Kube-OVN, as it removes its rows again: {}", run_kube_ovn(&rig, binary, false));
+    }
+}
+
+/// Runs it until it has finished, and says what that took up to its last commit.
+fn run_kube_ovn(rig: &Rig, binary: &Path, enforces_policy: bool) -> String {
+    let (commits, started) = (rig.commits(), Instant::now());
+    let switch = format!("--enable-np={enforces_policy}");
+    let mut controller = kube_ovn(&rig.site, binary, &["--default-cidr=10.128.0.0/16", &switch]);
+    wait_until("every pod has its port", || {
+        std::thread::sleep(Duration::from_secs(1));
+        rig.select("Logical_Switch_Port", &["_uuid"]).len() > rig.workload.pods.len() + rig.workload.nodes.len()
+    });
+    let last = std::iter::from_fn(|| commits.recv_timeout(QUIET).ok()).last().expect("Kube-OVN wrote nothing").0;
+    let figures = start_up((last - started).as_secs_f64(), controller.pid());
+    controller.signal(Signal::SIGTERM);
+    controller.exit_status();
+    figures
+}
+
+fn start_up(seconds: f64, pid: u32) -> String {
+    format!("{seconds:.2} s, {:.2} s of CPU, {:.0} MiB at the peak", cpu_seconds(pid), memory_mib(pid, "VmHWM"))
+}
