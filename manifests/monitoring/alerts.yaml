@@ -63,3 +63,8 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations: {summary: Changes take more than 5 seconds to reach the database.}
+        - alert: OvnNetpolFindings
+          expr: ovn_netpol_findings{topic=~"wrong-flag|unsafe-.*|missing-rights|cni-rows"} > 0
+          for: 30m
+          labels: {severity: warning}
+          annotations: {summary: "There is a finding of the topic {{ $labels.topic }}. Run ovn-netpol check."}

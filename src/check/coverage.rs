@@ -32,7 +32,7 @@ pub fn findings(index: &Index, replica: &Replica) -> Vec<Finding> {
         let (pod, attachment) = port.pod_and_attachment();
         let is_secondary = cni.network_of(cluster, &port.namespace, attachment?).is_none();
         let is_listed_above = ungoverned.get(&port.namespace).is_some_and(|pods| pods.contains(pod));
-        (is_secondary && !is_listed_above).then_some(format!("Pod {}/{pod} on {}", port.namespace, attachment?))
+        (is_secondary && !is_listed_above).then(|| format!("Pod {}", port.path()))
     });
     let on_secondary_network = Remark::about(
         secondary_ports,

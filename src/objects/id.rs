@@ -118,15 +118,15 @@ impl Id {
         Self::new(kind, "", name)
     }
 
-    /// A pod's main port, or the port of one of its attachments. No pod's name holds a slash.
+    /// A pod's main port, or the port of one of its attachments. No pod's name holds a space.
     pub fn pod_port(namespace: &str, pod: &str, attachment: Option<&str>) -> Self {
-        let name = attachment.map_or_else(|| pod.into(), |attachment| format_smolstr!("{pod}/{attachment}"));
+        let name = attachment.map_or_else(|| pod.into(), |attachment| format_smolstr!("{pod} on {attachment}"));
         Self::new(Kind::PodSwitchPort, namespace, name)
     }
 
     /// The pod and the attachment that `pod_port` was given.
     pub fn pod_and_attachment(&self) -> (&str, Option<&str>) {
-        self.name.split_once('/').map_or((&self.name, None), |(pod, attachment)| (pod, Some(attachment)))
+        self.name.split_once(" on ").map_or((&self.name, None), |(pod, attachment)| (pod, Some(attachment)))
     }
 
     /// `namespace/name`, or the name alone.

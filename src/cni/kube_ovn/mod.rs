@@ -237,8 +237,8 @@ mod tests {
             "PodSwitchPort shop/node-exporter"
         );
         assert_eq!(identify("node-n1.example", None).unwrap(), "NodeSwitchPort n1.example");
-        assert_eq!(identify("web.shop.a.b.lab.ovn", Some("shop/web")).unwrap(), "PodSwitchPort shop/web/lab/a.b");
-        assert_eq!(identify("web.ovn.net.ovn.ovn", Some("ovn/web")).unwrap(), "PodSwitchPort ovn/web/ovn/net");
+        assert_eq!(identify("web.shop.a.b.lab.ovn", Some("shop/web")).unwrap(), "PodSwitchPort shop/web on lab/a.b");
+        assert_eq!(identify("web.ovn.net.ovn.ovn", Some("ovn/web")).unwrap(), "PodSwitchPort ovn/web on ovn/net");
         assert_eq!(identify("web.shop.net.ovn", Some("ovn/web.shop.net")).unwrap(), "PodSwitchPort ovn/web.shop.net");
     }
 }

@@ -293,7 +293,7 @@ mod tests {
         let attached = [("pod", "true"), ("namespace", "my-ns"), ("k8s.ovn.org/nad", "my-ns/blue")];
         assert_eq!(identify("shop_web", &of_pod("shop")).unwrap(), "PodSwitchPort shop/web");
         assert_eq!(identify("k8s-tools_web", &of_pod("k8s-tools")).unwrap(), "PodSwitchPort k8s-tools/web");
-        assert_eq!(identify("my.ns.blue_my-ns_web", &attached).unwrap(), "PodSwitchPort my-ns/web/my-ns/blue");
+        assert_eq!(identify("my.ns.blue_my-ns_web", &attached).unwrap(), "PodSwitchPort my-ns/web on my-ns/blue");
         assert_eq!(identify("shop.blue_shop_web", &of_pod("shop")), None);
         assert_eq!(identify("k8s-n1", &[]).unwrap(), "NodeSwitchPort n1");
     }

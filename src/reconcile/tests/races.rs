@@ -180,9 +180,13 @@ fn race_09_host_network_and_finished_pods_cause_no_work() {
     ] {
         let mut body = pod_body("db", &["10.0.0.9"]);
         body[section][field] = value;
-        sim.change_and_deliver(object(Pod, "shop/odd", body));
+        sim.change_and_deliver(object_under(CniName::KubeOvn, Pod, "shop/odd", body));
         assert_eq!(sim.leader.engine.queue_depth(), 0);
     }
+    // Under ovn-kubernetes a host-network pod can be a peer, but no rule selects this one.
+    let mut body = pod_body("other", &["10.0.0.9"]);
+    body["spec"]["hostNetwork"] = true.into();
+    sim.change(object(Pod, "shop/odd", body));
     sim.converge();
     assert_eq!(sim.commits, commits);
     assert!(sim.complaints().is_empty());
