@@ -56,3 +56,29 @@ fn too_many_pod_selectors_isolate_the_whole_namespace_even_without_rules() {
     assert_eq!(answer.status, 1);
     assert_has(&answer.out, &["Isolated by    shop/p0010", "isolates every pod of the namespace"]);
 }
+
+fn with_annotation(mut policy: Value, name: &str, value: &str) -> Value {
+    policy["metadata"]["annotations"] = json!({format!("ovn.kubernetes.io/{name}"): value});
+    policy
+}
+
+#[test]
+fn a_logged_default_deny_counts_as_a_rule() {
+    let render = |count| {
+        let logged = |n| with_annotation(policy(n, json!({"podSelector": {}})), "enable_log", "true");
+        let list: Value = (0..count).map(logged).collect();
+        run("render -f - --cni kube-ovn --namespace-budget rules=3", list.to_string())
+    };
+    assert_eq!(render(3).err, "");
+    assert_has(&render(4).err, &["shop/p0003", "rules"]);
+}
+
+#[test]
+fn a_policy_for_too_many_networks_allows_nothing() {
+    let status = |count| {
+        let networks: Vec<String> = (1..count).map(|n| format!("shop/net{n}")).chain(["ovn".into()]).collect();
+        let allow_all = policy(0, json!({"podSelector": {}, "ingress": [{}]}));
+        explain(" --cni kube-ovn", [with_annotation(allow_all, "network_policy_for", &networks.join(","))]).status
+    };
+    assert_eq!([16, 17].map(status), [0, 1]);
+}

@@ -15,7 +15,7 @@ use crate::index::{Endpoint, EndpointId, Index, Settings};
 use crate::northbound::DatabaseFacts;
 use crate::northbound::rows::Member;
 use crate::objects::{
-    Block, Change, Cluster, Direction, Family, Id, Name, Network, Object, Pod, Policy, Port, nth_address,
+    Block, Change, Cluster, Direction, Family, Id, Kind, Name, Network, Object, Pod, Policy, Port, nth_address,
 };
 
 /// Reserved ranges, from which a pod that has no address yet borrows one.
@@ -158,6 +158,7 @@ impl World {
 fn stand_in_ports(index: &Index, families: &BTreeSet<Family>) -> Vec<Change> {
     let pods = index.cluster().pods();
     let places = pods.flat_map(|(id, pod)| places_of(id, pod, index).into_iter().map(move |place| (id, pod, place)));
+    let is_free = |address: &IpAddr| index.endpoints().holders(Member::Address(*address)).next().is_none();
     let ports = places.zip(1..).filter_map(|((id, pod, (network, (attachment, annotated))), number)| {
         let address_space = network.address_space().clone();
         let endpoint = index.endpoints().get(&EndpointId { network, ..EndpointId::pod(id) });
@@ -167,7 +168,7 @@ fn stand_in_ports(index: &Index, families: &BTreeSet<Family>) -> Vec<Change> {
             _ if has_address && port.is_some() => return None,
             // A port with no address leaves the pod those that it has, and no better claim to them.
             _ if has_address => Box::default(),
-            None if !annotated.is_empty() => annotated.into(),
+            None if !annotated.is_empty() && annotated.iter().all(is_free) => annotated.into(),
             _ => families.iter().filter_map(|family| nth_address(PLACEHOLDERS[*family as usize], number)).collect(),
         };
         let uuid = port.unwrap_or(Uuid::from_u128(number.into()));
@@ -187,7 +188,9 @@ fn places_of<'a>(id: &Id, pod: &'a Pod, index: &Index) -> BTreeMap<Network, (Opt
     if let PrimaryNetwork::Separate(network, attachment) = cni.primary_network(cluster, &id.namespace) {
         places.insert(network, (Some(attachment), &[]));
     }
-    for attachment in &pod.attachments {
+    // Where one database has every port and has been read, it alone says which attachments there are.
+    let knows_every_port = !cni.has_per_node_databases() && cluster.of_kind(Kind::PodSwitchPort).next().is_some();
+    for attachment in pod.attachments.iter().filter(|_| !knows_every_port) {
         let network = cni.network_of(cluster, &id.namespace, &attachment.name);
         places.extend(network.map(|network| (network, (Some(attachment.name.clone()), &attachment.addresses[..]))));
     }

@@ -2,7 +2,7 @@
 
 use super::{Finding, Topic};
 use crate::cni::Remark;
-use crate::index::Index;
+use crate::index::{EndpointId, Index};
 use crate::northbound::Replica;
 use crate::objects::{Id, Kind};
 use crate::reconcile::Coverage;
@@ -39,6 +39,17 @@ pub fn findings(index: &Index, replica: &Replica) -> Vec<Finding> {
         "These pods have a port on a secondary network, where neither NetworkPolicy nor a cluster policy applies.",
         "Govern those ports with a MultiNetworkPolicy, which the CNI enforces.",
     );
-    let ungoverned = [on_unknown_network, on_secondary_network].into_iter().flatten();
+    let lacks_address = |id: &&Id| {
+        let network = cni.primary_network(cluster, &id.namespace).address_space();
+        let endpoint = index.endpoints().get(&EndpointId { network: network.clone(), ..EndpointId::pod(id) });
+        network.is_separate() && endpoint.is_none_or(|endpoint| endpoint.claimed().next().is_none())
+    };
+    let without_address = Remark::about(
+        cluster.pods().filter(|(_, pod)| pod.running).map(|(id, _)| id).filter(lacks_address),
+        "The annotations of these running pods give them no address on their primary network, so no rule takes them \
+         for a peer.",
+        "Create the pods again, and keep tenants from editing k8s.ovn.org/pod-networks.",
+    );
+    let ungoverned = [on_unknown_network, without_address, on_secondary_network].into_iter().flatten();
     portless.into_iter().chain(ungoverned.map(|remark| Topic::UngovernedPort.finding(remark))).collect()
 }

@@ -79,6 +79,9 @@ pub trait Cni: Surveyor + fmt::Debug + Send + Sync {
     /// The pod's other networks that policy should govern.
     fn attachments(&self, annotations: &Annotations) -> Box<[Attachment]>;
 
+    /// Whether a pod that has attachments is on the default network too.
+    fn gives_main_port(&self, annotations: &Annotations) -> bool;
+
     /// The KubeVirt VM that the pod's port is named after. `owner` is the instance that owns the pod.
     fn vm_name(&self, annotations: &Annotations, owner: Option<&Name>) -> Option<Name>;
 
@@ -128,6 +131,8 @@ impl PrimaryNetwork {
 #[derive(Default)]
 pub struct PolicyOptions {
     pub networks: Networks,
+    /// Whether the policy must fail closed, since it is not clear where it applies.
+    pub allows_nothing: bool,
     pub is_lax: bool,
     pub log: LogLevels,
     pub problems: Vec<Problem>,

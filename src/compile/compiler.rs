@@ -211,6 +211,7 @@ impl Compiler {
             }
         };
         let pairs = shared_pairs(shared).into_iter().chain((!node.is_empty()).then_some((key::NODE, node)));
+        let pairs = pairs.chain(network_pair(shared.networks().address_space()));
         let group = Group::new(self.names.shared_group(shared, node), None, Pairs::marked(SHARED, pairs), acls);
         Group { shared: Some(shared.clone()), ..group }
     }

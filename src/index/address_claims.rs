@@ -48,10 +48,16 @@ impl Claim {
         Self::by(if pod.terminating { Evidence::PortOfTerminatingPod } else { Evidence::PortOfPod })
     }
 
+    /// On a separate network, only an annotation tells the address of another node's pod. Such
+    /// claims tie, or a tenant could take another's pod out of every set by naming its address.
+    pub fn by_only_annotation(pod: &Pod) -> Self {
+        Self::by(if pod.terminating { Evidence::AnnotationOfTerminatingPod } else { Evidence::Annotation })
+    }
+
     /// Of two statuses the younger pod's wins, since an address is handed on.
     /// Of two annotations the older pod's wins, since the CNI refuses an address that is in use.
-    pub fn by_record(id: &Id, pod: &Pod, is_annotated: bool) -> Self {
-        let (evidence, age) = match (is_annotated, pod.terminating) {
+    pub fn by_record(id: &Id, pod: &Pod) -> Self {
+        let (evidence, age) = match (pod.annotated, pod.terminating) {
             (false, false) => (Evidence::Status, u32::MAX - pod.created.0),
             (false, true) => (Evidence::StatusOfTerminatingPod, u32::MAX - pod.created.0),
             (true, false) => (Evidence::Annotation, pod.created.0),

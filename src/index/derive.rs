@@ -38,10 +38,10 @@ fn of_pod(id: &Id, pod: &Arc<Pod>, State { cluster, settings, .. }: &State) -> V
         // The port has its addresses before the pod's status does.
         let (addresses, claim) = match (port.filter(|port| !port.addresses.is_empty()), attachment) {
             (Some(port), _) => (&port.addresses[..], Claim::by_port(pod)),
-            (None, None) => (&pod.addresses[..], Claim::by_record(id, pod, pod.annotated)),
+            (None, None) => (&pod.addresses[..], Claim::by_record(id, pod)),
             (None, Some(name)) => {
                 let entry = annotated.iter().find(|entry| entry.name == name);
-                (entry.map_or(&[][..], |entry| &entry.addresses), Claim::by_record(id, pod, true))
+                (entry.map_or(&[][..], |entry| &entry.addresses), Claim::by_only_annotation(pod))
             }
         };
         let (id, port) = (EndpointId { network, ..EndpointId::pod(id) }, port.map(|port| port.uuid));

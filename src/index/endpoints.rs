@@ -191,7 +191,7 @@ mod tests {
                 namespace: "".into(),
                 name: name.into(),
             };
-            let claim = Some(Claim::by_record(&id.pod_id(), &Pod::default(), false));
+            let claim = Some(Claim::by_record(&id.pod_id(), &Pod::default()));
             endpoints.insert(Endpoint { claim, ..Endpoint::new(id, Labels::default(), &[], &[address]) });
         }
 

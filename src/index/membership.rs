@@ -8,6 +8,7 @@ use super::endpoint::{Endpoint, EndpointId};
 use super::endpoints::Endpoints;
 use super::feeds::{Context, Feeds};
 use super::state::{Stale, State};
+use crate::cni::PrimaryNetwork;
 use crate::northbound::DesiredRows;
 use crate::objects::{EndpointKind, Id, Labels, Name, Network};
 
@@ -111,8 +112,8 @@ impl Membership {
     }
 
     fn note_ungoverned(&mut self, id: &Id, State { cluster, settings, .. }: &State) {
-        let mut attachments = cluster.pod(id).into_iter().flat_map(|pod| &pod.attachments);
-        if attachments.any(|attachment| settings.cni.network_of(cluster, &id.namespace, &attachment.name).is_none()) {
+        let has_attachment = cluster.pod(id).is_some_and(|pod| !pod.attachments.is_empty());
+        if has_attachment && matches!(settings.cni.primary_network(cluster, &id.namespace), PrimaryNetwork::Unknown) {
             self.ungoverned.entry(id.namespace.clone()).or_default().insert(id.name.clone());
         } else if let Some(pods) = self.ungoverned.get_mut(&id.namespace) {
             pods.remove(&id.name);

@@ -189,7 +189,9 @@ impl<T: From<WatchEvent>> Watcher<T> {
 /// What follows the advice on missing rights.
 fn effect_of_missing(kind: Kind) -> &'static str {
     match kind {
-        Kind::NetworkAttachmentDefinition => ". Until then, no user-defined network is governed",
+        Kind::NetworkAttachmentDefinition => {
+            ". Until then, no user-defined network is governed. If one has rows already, nothing is written, so that they stay"
+        }
         Kind::Vip => ". Until then, strict admission holds the ports of virtual IPs",
         _ => {
             ", or leave the kind out of --enforce. Until then, any rows of that kind stay as they are, \

@@ -154,6 +154,10 @@ impl Replica {
         self.rows.keys().any(|id| id.table == Table::PortGroup)
     }
 
+    pub fn has_rows_of_separate_networks(&self) -> bool {
+        self.rows.values().any(|row| row.external_ids.get(key::NETWORK).is_some())
+    }
+
     pub fn acl_count(&self) -> usize {
         self.acls.len()
     }

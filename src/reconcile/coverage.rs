@@ -31,8 +31,8 @@ impl Coverage {
         {
             if endpoint.ports().next().is_some() {
                 coverage.with_port += 1;
-            } else if endpoint.id.network == Network::DEFAULT && is_local(&pod.node) {
-                coverage.waiting += 1;
+            } else if is_local(&pod.node) {
+                coverage.waiting += usize::from(endpoint.id.network == Network::DEFAULT);
                 coverage.running_without_port.extend(pod.running.then(|| endpoint.id.pod_id()));
             }
         }

@@ -141,7 +141,7 @@ impl Engine {
             return None;
         }
         if self.must_resync() {
-            if self.writer.as_ref().is_some_and(|writer| !writer.is_idle()) {
+            if self.writer.as_ref().is_some_and(|writer| !writer.is_idle()) || self.would_open_networks() {
                 return None;
             }
             self.resync();
@@ -170,6 +170,12 @@ impl Engine {
     /// At any time another owner may take one of our rows' names, or the CNI may show a new setting. That changes what the rows are.
     fn must_resync(&self) -> bool {
         self.writer.is_none() || self.replica.as_ref().is_some_and(|replica| replica.facts() != self.index.database())
+    }
+
+    /// Without the definitions of separate networks, a resync would delete the rows that govern them.
+    fn would_open_networks(&self) -> bool {
+        self.barrier.forbidden().contains(&Kind::NetworkAttachmentDefinition)
+            && self.replica.as_ref().is_some_and(Replica::has_rows_of_separate_networks)
     }
 
     fn resync(&mut self) {

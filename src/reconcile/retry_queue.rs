@@ -77,9 +77,10 @@ impl RetryQueue {
         })
     }
 
-    /// The history of the key whose turn is next.
-    pub fn peek(&self) -> Option<History> {
-        Some(self.waiting.get(self.ready.front()?)?.history)
+    /// The key whose turn is next, and its history.
+    pub fn peek(&self) -> Option<(&LockKey, History)> {
+        let key = self.ready.front()?;
+        Some((key, self.waiting.get(key)?.history))
     }
 
     pub fn pop(&mut self) -> Option<(LockKey, Work)> {

@@ -138,7 +138,10 @@ impl Writer {
         let is_resyncing = self.unsynced.iter().any(|key| !self.failing.contains_key(key));
         let size_limit = if is_resyncing { self.resync_size_limit } else { self.size_limit };
         let (mut batch, mut size, mut max_batch) = (Batch::default(), 0, usize::MAX);
-        while let Some(history) = self.queue.peek().filter(|_| size < size_limit) {
+        while let Some((next, history)) = self.queue.peek() {
+            if size >= size_limit && !(is_resyncing && batch.goes_on_with(next)) {
+                break;
+            }
             max_batch = max_batch.min(history.max_batch);
             if batch.attempts.len() >= max_batch || (history.needs_exclusive_lock && !is_alone) {
                 break;

@@ -49,7 +49,7 @@ impl Sim {
     }
 
     /// Makes the pod's port for the attachment `net` of its namespace.
-    pub(super) fn add_attachment_port(&mut self, path: &str, network: &str, addresses: &[&str]) {
+    pub fn add_attachment_port(&mut self, path: &str, network: &str, addresses: &[&str]) {
         let (namespace, main) = (path.split_once('/').unwrap().0, self.port_name(path));
         let attachment = format!("{namespace}/net");
         let (name, ids) = match self.settings.cni.name() {

@@ -156,6 +156,10 @@ impl Cni for KubeOvn {
         on_ovn.map(attachment).collect()
     }
 
+    fn gives_main_port(&self, annotations: &Annotations) -> bool {
+        annotations.find(IP_ADDRESS).is_some()
+    }
+
     fn vm_name(&self, annotations: &Annotations, owner: Option<&Name>) -> Option<Name> {
         match annotations.get(VM_NAME) {
             "" => owner.cloned(),

@@ -15,6 +15,8 @@ pub const POLICY_ANNOTATIONS: [&str; 5] = [POLICY_FOR, ENFORCEMENT, ENABLE_LOG, 
 
 /// Tenants choose the rate, so it needs a bound.
 const MAX_LOG_RATE: u16 = 1000;
+/// Each selection of the policy repeats the list.
+const MAX_NETWORKS: usize = 16;
 
 pub fn of_network_policy(annotations: &Annotations, is_lax_by_default: bool) -> PolicyOptions {
     let mut problems = Vec::new();
@@ -26,16 +28,29 @@ pub fn of_network_policy(annotations: &Annotations, is_lax_by_default: bool) -> 
         _ => LogLevels::default(),
     };
     let rate = rate(annotations.get(LOG_RATE).trim(), &mut problems).filter(|_| log != LogLevels::default());
-    PolicyOptions { networks, is_lax, log: log.at_rate(rate), problems }
+    PolicyOptions {
+        allows_nothing: networks.is_none(),
+        networks: networks.unwrap_or_default(),
+        is_lax,
+        log: log.at_rate(rate),
+        problems,
+    }
 }
 
 pub fn of_cluster_policy(annotations: &Annotations) -> PolicyOptions {
     PolicyOptions { log: levels(annotations.get(LOG_ACTIONS)), ..PolicyOptions::default() }
 }
 
-fn networks(list: &str, problems: &mut Vec<Problem>) -> Networks {
+/// `None` if the list is too long to use.
+fn networks(list: &str, problems: &mut Vec<Problem>) -> Option<Networks> {
     if list.is_empty() {
-        return Networks::default();
+        return Some(Networks::default());
+    }
+    if list.split(',').count() > MAX_NETWORKS {
+        let message =
+            format!("it has more than {MAX_NETWORKS} entries, so the policy isolates every network and allows nothing");
+        problems.push(Problem::of_annotation(ProblemKind::InvalidAnnotation, POLICY_FOR, message));
+        return None;
     }
     let (mut networks, mut invalid) = (Vec::new(), None);
     for entry in list.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
@@ -52,7 +67,7 @@ fn networks(list: &str, problems: &mut Vec<Problem>) -> Networks {
         (false, entry) => entry.map(|entry| format!("{entry:.60?} is neither ovn nor NAMESPACE/NAME, and is ignored")),
     };
     problems.extend(message.map(|message| Problem::of_annotation(ProblemKind::InvalidAnnotation, POLICY_FOR, message)));
-    Networks::only(networks)
+    Some(Networks::only(networks))
 }
 
 /// Kube-OVN logs a drop as a warning, and leaves the rest at OVN's default severity.

@@ -154,10 +154,10 @@ impl Cni for OvnKubernetes {
         has_node_port
     }
 
+    /// The gateway router of a user-defined network has that network's prefix before the node's name.
     fn router_port_role(&self, port_name: &str) -> RouterPortRole {
-        port_name
-            .strip_prefix(GATEWAY_ROUTER_PORT)
-            .map_or(RouterPortRole::None, |node| RouterPortRole::Node(node.into()))
+        let node = port_name.strip_prefix(GATEWAY_ROUTER_PORT).filter(|node| !node.contains('_'));
+        node.map_or(RouterPortRole::None, |node| RouterPortRole::Node(node.into()))
     }
 
     fn has_per_node_databases(&self) -> bool {
@@ -181,6 +181,10 @@ impl Cni for OvnKubernetes {
             .map(|(name, entry)| Attachment { name: name.into(), addresses: pod_addresses(&entry) })
             .into_iter()
             .collect()
+    }
+
+    fn gives_main_port(&self, _annotations: &Annotations) -> bool {
+        true
     }
 
     fn vm_name(&self, _annotations: &Annotations, _owner: Option<&Name>) -> Option<Name> {
@@ -285,6 +289,12 @@ mod tests {
     fn identify(name: &str, keys: &[(&str, &'static str)]) -> Option<String> {
         let row = |wanted: &str| keys.iter().find(|(key, _)| *key == wanted).map(|(_, value)| *value);
         OvnKubernetes::default().identify(name, &row).map(|id| id.to_string())
+    }
+
+    #[test]
+    fn only_the_default_networks_gateway_router_stands_for_its_node() {
+        let is_a_nodes = |name| matches!(OvnKubernetes::default().router_port_role(name), RouterPortRole::Node(_));
+        assert_eq!(["rtoj-GR_n1", "rtoj-GR_blue_n1"].map(is_a_nodes), [true, false]);
     }
 
     #[test]

@@ -12,9 +12,10 @@ use rustc_hash::FxHashSet;
 use super::Budget;
 use super::overlap::Overlap;
 use super::tenant::{PODS_PER_POINT, Tenant};
-use crate::compile::{count_parts, names_ports_by_peer};
+use crate::compile::{Isolation, count_parts, names_ports_by_peer};
 use crate::objects::{
-    Direction, EndpointKind, Name, Operator, Policy, PortRef, PortSet, Problem, Protocol, Rule, Selection,
+    Action, Direction, EndpointKind, Name, Networks, Operator, Policy, PortRef, PortSet, Problem, Protocol, Rule,
+    Selection,
 };
 
 /// OpenFlow has no ranges, so a range of ports becomes about this many flows.
@@ -121,10 +122,12 @@ impl<'a> Ledger<'a> {
     pub fn try_charge(&mut self, policy: &'a Policy) -> Result<Sharing, Excess> {
         self.try_charge_subject(&policy.subject)?;
         let rules = || Direction::BOTH.into_iter().flat_map(|direction| policy.rules(direction));
-        if rules().next().is_none() {
+        // A policy that logs its default deny has a group and ACLs of its own for that.
+        let logged_denies = policy.log.of(Action::Deny).map_or(0, |_| Isolation::by(policy).count());
+        if rules().next().is_none() && logged_denies == 0 {
             return Ok(Sharing::Granted);
         }
-        let rule_count = self.rules + rules().map(rule_cost).sum::<usize>();
+        let rule_count = self.rules + logged_denies + rules().map(rule_cost).sum::<usize>();
         if rule_count > self.budget.rules {
             return Err(Excess::Rules);
         }
@@ -171,7 +174,8 @@ impl<'a> Ledger<'a> {
     }
 
     fn try_charge_subject(&mut self, subject: &'a Selection) -> Result<(), Excess> {
-        if subject.labels.requirements().is_empty() || self.subjects.contains(subject) {
+        let is_whole_namespace = subject.labels.requirements().is_empty() && subject.networks == Networks::default();
+        if is_whole_namespace || self.subjects.contains(subject) {
             return Ok(());
         }
         let charge = (subject, self.discounted(subject, NEW_SELECTION));

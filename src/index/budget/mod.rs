@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::objects::{Cluster, Id, Name, NamedPort, Pod, Policy, PolicyRef, Problem, Selection, Selector};
+use crate::objects::{Cluster, Id, Name, NamedPort, Networks, Pod, Policy, PolicyRef, Problem, Selection, Selector};
 
 pub use ledger::Usage;
 use ledger::{Excess, Ledger, Sharing};
@@ -64,7 +64,11 @@ impl Budgets {
     pub fn subject_of(&self, policy: &Policy) -> Selection {
         let subject = policy.subject.clone();
         if self.widened.contains(&policy.source.id()) {
-            Selection { labels: Selector::default(), ..subject }
+            Selection {
+                labels: Selector::default(),
+                networks: Networks::within(subject.networks.address_space()),
+                ..subject
+            }
         } else {
             subject
         }

@@ -113,14 +113,14 @@ impl Resource for NetworkPolicy {
         };
         let mut rules =
             [governs("Ingress", true).then_some(ingress), governs("Egress", !spec.egress.is_empty()).then_some(egress)];
-        // Not knowing which pods are meant, isolate them all and allow nothing.
-        let pods = spec.pod_selector.convert("spec.podSelector", &mut problems).unwrap_or_else(|| {
-            rules.iter_mut().flatten().for_each(|rules| *rules = Box::default());
-            Selector::default()
-        });
-        let PolicyOptions { networks, is_lax, log, problems: of_annotations } =
+        let pods = spec.pod_selector.convert("spec.podSelector", &mut problems);
+        let PolicyOptions { networks, allows_nothing, is_lax, log, problems: of_annotations } =
             cni.policy_options(&metadata.annotations, &KIND.scope);
         problems.extend(of_annotations);
+        // Not knowing which pods or networks are meant, isolate them all and allow nothing.
+        if pods.is_none() || allows_nothing {
+            rules.iter_mut().flatten().for_each(|rules| *rules = Box::default());
+        }
         let mut port_lists = spec.ingress.iter().map(|r| &r.ports).chain(spec.egress.iter().map(|r| &r.ports));
         let wording = Wording {
             has_unlisted_rules: (rules[0].is_none() && !spec.ingress.is_empty())
@@ -131,7 +131,7 @@ impl Resource for NetworkPolicy {
             source: metadata.source(KIND),
             uid: metadata.uid(),
             stage: Stage::Namespace,
-            subject: Selection::pods(home, pods),
+            subject: Selection::pods(home, pods.unwrap_or_default()),
             rules,
             problems: problems.into_first_few(),
             created: metadata.created(),

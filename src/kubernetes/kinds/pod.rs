@@ -1,6 +1,7 @@
 //! Pods.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -85,14 +86,12 @@ impl Resource for Pod {
         // Before a pod has a node, the annotation is only its author's wish.
         let annotated = own.is_empty() && !spec.node_name.is_empty();
         if annotated {
-            let named = cni.annotated_addresses(&metadata.annotations);
-            // A pod has one address in each family, however many its annotation names.
-            let first = |family| named.iter().copied().find(|address| Family::of(*address) == family);
-            own = Family::BOTH.into_iter().filter_map(first).collect();
+            own = one_of_each_family(&cni.annotated_addresses(&metadata.annotations));
         }
-        let attachments =
+        let mut attachments =
             if spec.node_name.is_empty() { Box::default() } else { cni.attachments(&metadata.annotations) };
-        let has_only_attachments = !attachments.is_empty() && cni.annotated_addresses(&metadata.annotations).is_empty();
+        attachments.iter_mut().for_each(|attachment| attachment.addresses = one_of_each_family(&attachment.addresses));
+        let has_only_attachments = !attachments.is_empty() && !cni.gives_main_port(&metadata.annotations);
         let sidecars = spec.init_containers.iter().filter(|container| container.restart_policy == "Always");
         let ports = spec
             .containers
@@ -123,6 +122,12 @@ impl Resource for Pod {
         };
         (metadata, Some(Object::Pod(Arc::new(pod))))
     }
+}
+
+/// A pod has one address in each family on a network, however many its annotation names.
+fn one_of_each_family(addresses: &[IpAddr]) -> Box<[IpAddr]> {
+    let first = |family| addresses.iter().copied().find(|address| Family::of(*address) == family);
+    Family::BOTH.into_iter().filter_map(first).collect()
 }
 
 /// Looks past a ReplicaSet or a scheduled Job, by the way that their owners name them.
