@@ -11,20 +11,20 @@ use crate::objects::Id;
 pub fn findings(survey: Survey, index: &Index, replica: &Replica, left_out: &[Id]) -> Vec<Finding> {
     let Survey { policy_groups, always_enforced, wrong_flags, unsafe_release, departures } = survey;
     let is_ours = |kind: &str| index.settings().kinds.iter().any(|enforced| enforced.to_string() == kind);
-    let mut by_switch = BTreeMap::<_, Vec<_>>::new();
-    for PolicyGroup { kind, name, off_switch } in &policy_groups {
+    let mut groups_by_flag = BTreeMap::<_, Vec<_>>::new();
+    for PolicyGroup { kind, name, disable_flag } in &policy_groups {
         if is_ours(kind) {
-            by_switch.entry(*off_switch).or_default().push(format!("Port_Group {name}"));
+            groups_by_flag.entry(*disable_flag).or_default().push(format!("Port_Group {name}"));
         }
     }
     // The departures are of interest only until the move is over.
-    let is_moving = !by_switch.is_empty() || (!always_enforced.is_empty() && !replica.has_port_groups());
+    let is_moving = !groups_by_flag.is_empty() || (!always_enforced.is_empty() && !replica.has_port_groups());
 
-    let still_there = by_switch.into_iter().map(|(off_switch, groups)| {
+    let still_there = groups_by_flag.into_iter().map(|(disable_flag, groups)| {
         let message = "The CNI has rows of its own for policies that we enforce. They are in force even if its \
                        controller no longer updates them, so what they allow is allowed.";
         let fix = format!(
-            "Once ovn-netpol is ready, run the CNI with {off_switch}. Delete any of these groups that stay, with \
+            "Once ovn-netpol is ready, run the CNI with {disable_flag}. Delete any of these groups that stay, with \
              `ovn-nbctl pg-del NAME`."
         );
         Topic::CniRows.finding(Remark::new(message, groups, fix))

@@ -32,11 +32,13 @@ pub fn findings(index: &Index, replica: &Replica) -> Vec<Finding> {
         let (pod, attachment) = port.pod_and_attachment();
         let is_secondary = cni.network_of(cluster, &port.namespace, attachment?).is_none();
         let is_listed_above = ungoverned.get(&port.namespace).is_some_and(|pods| pods.contains(pod));
-        (is_secondary && !is_listed_above).then(|| format!("Pod {}", port.path()))
+        let has_policy = cluster.within(Kind::MultiNetworkPolicy, &port.namespace).next().is_some();
+        (is_secondary && !is_listed_above && !has_policy).then(|| format!("Pod {}", port.path()))
     });
     let on_secondary_network = Remark::about(
         secondary_ports,
-        "These pods have a port on a secondary network, where neither NetworkPolicy nor a cluster policy applies.",
+        "These pods have a port on a secondary network, where neither NetworkPolicy nor a cluster policy applies. \
+         Their namespace has no MultiNetworkPolicy.",
         "Govern those ports with a MultiNetworkPolicy, which the CNI enforces.",
     );
     let lacks_address = |id: &&Id| {
@@ -46,8 +48,8 @@ pub fn findings(index: &Index, replica: &Replica) -> Vec<Finding> {
     };
     let without_address = Remark::about(
         cluster.pods().filter(|(_, pod)| pod.running).map(|(id, _)| id).filter(lacks_address),
-        "The annotations of these running pods give them no address on their primary network, so no rule takes them \
-         for a peer.",
+        "The annotations of these running pods give them no address on their primary network, so no rule matches them \
+         as a peer.",
         "Create the pods again, and keep tenants from editing k8s.ovn.org/pod-networks.",
     );
     let ungoverned = [on_unknown_network, without_address, on_secondary_network].into_iter().flatten();

@@ -1,4 +1,4 @@
-//! Policies and annotations that do not count as written, and namespaces that are close to that.
+//! Policies and annotations that do not count as written, and namespaces near their budget.
 
 use std::collections::BTreeMap;
 

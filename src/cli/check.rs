@@ -58,7 +58,10 @@ impl Check {
         };
         evidence.missing_rights = match of_account.await {
             // Inside the controller's pod we may not ask about an account, but we are that account.
-            Err(error) if error.code == 403 => missing_rights(&client, &settings, Asked::Ourselves).await?,
+            Err(error) if error.code == 403 => {
+                notes.push(format!("You may not review the rights of {namespace}/{name}, so your own were checked."));
+                missing_rights(&client, &settings, Asked::Ourselves).await?
+            }
             outcome => outcome?,
         };
 

@@ -93,7 +93,7 @@ impl RowOptions {
         let is_used = |kind: &Kind| match kind {
             Kind::Policy(_) => self.enforce.is_empty() || self.enforce.contains(kind),
             _ if kinds::OF_CNIS.iter().any(|descriptor| descriptor.kind == *kind) => {
-                cni.kinds(self.strict_admission).contains(kind)
+                cni.watched_kinds(self.strict_admission).contains(kind)
             }
             _ => true,
         };

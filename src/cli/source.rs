@@ -92,7 +92,7 @@ impl LiveOptions {
 
 /// Those that the controller watches, and the CNI's own policies.
 fn kinds_to_read(settings: &Settings) -> Vec<Kind> {
-    [&settings.kinds, settings.cni.own_policy_kinds()].concat()
+    [&settings.kinds, settings.cni.cni_only_policy_kinds()].concat()
 }
 
 enum List {

@@ -28,10 +28,10 @@ pub trait Cni: Surveyor + fmt::Debug + Send + Sync {
     fn name(&self) -> CniName;
 
     /// The kinds of its own that we must watch.
-    fn kinds(&self, strict_admission: bool) -> &'static [Kind];
+    fn watched_kinds(&self, strict_admission: bool) -> &'static [Kind];
 
     /// The kinds of policy that only the CNI enforces, and that can drop what ours allow.
-    fn own_policy_kinds(&self) -> &'static [Kind];
+    fn cni_only_policy_kinds(&self) -> &'static [Kind];
 
     /// The name of a pod's port in the database.
     fn port_name(&self, port: &Id) -> String;
@@ -42,7 +42,7 @@ pub trait Cni: Surveyor + fmt::Debug + Send + Sync {
     /// The node of a port that `identify` took for a node's.
     fn node_of<'a>(&self, port: &'a Id) -> &'a str;
 
-    /// That of a port or a switch.
+    /// The address space that the row of a port or a switch belongs to.
     fn address_space(&self, row: RowKeys) -> Network;
 
     fn asks_for_own_network(&self, namespace: &Namespace) -> bool;
@@ -57,10 +57,10 @@ pub trait Cni: Surveyor + fmt::Debug + Send + Sync {
     fn policy_options(&self, annotations: &Annotations, scope: &Scope) -> PolicyOptions;
 
     /// The rows of its own by which the database shows how the CNI is set up. No two are in one table.
-    fn signs(&self) -> &'static [Sign];
+    fn signs(&self) -> &'static [SettingMarker];
 
     /// Whether an isolated pod still passes ICMP.
-    fn allows_icmp(&self, shown: &ShownSettings) -> bool;
+    fn allows_icmp(&self, shown: &DetectedSettings) -> bool;
 
     /// Whether a switch that has no pod yet is going to get some.
     fn awaits_pods(&self, switch: RowKeys, has_node_port: bool) -> bool;
@@ -94,7 +94,7 @@ pub trait Cni: Surveyor + fmt::Debug + Send + Sync {
     fn host_network_namespaces(&self) -> &[String];
 
     /// The addresses that a node has in those namespaces.
-    fn host_addresses(&self, cluster: &Cluster, node: &Name, shown: &ShownSettings) -> Vec<IpAddr>;
+    fn host_addresses(&self, cluster: &Cluster, node: &Name, shown: &DetectedSettings) -> Vec<IpAddr>;
 
     /// What a NetworkPolicy's peer chooses from, which can depend on whether it has a `podSelector`.
     fn peer_kind(&self, has_pod_selector: bool) -> EndpointKind;
@@ -146,10 +146,10 @@ pub enum Setting {
 }
 
 /// The settings that a database shows to be on.
-pub type ShownSettings = BTreeSet<Setting>;
+pub type DetectedSettings = BTreeSet<Setting>;
 
 /// The setting is on if this table has a row with these `external_ids`.
-pub struct Sign {
+pub struct SettingMarker {
     pub table: &'static str,
     pub external_ids: &'static [(&'static str, &'static str)],
     pub setting: Setting,

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::ShownSettings;
+use super::DetectedSettings;
 use crate::objects::{Cluster, Direction, Id, Name, Policy, Rule};
 
 pub trait Surveyor {
     /// The CNI's rows that tell how it is set up and which policies it enforces.
     fn queries(&self, cluster: &Cluster) -> Vec<Query>;
 
-    fn survey(&self, cluster: &Cluster, shown: &ShownSettings, rows: &Answers) -> Survey;
+    fn survey(&self, cluster: &Cluster, shown: &DetectedSettings, rows: &Answers) -> Survey;
 }
 
 /// Selects rows of other owners.
@@ -41,7 +41,7 @@ pub struct Answers {
 }
 
 impl Answers {
-    pub fn to(&self, query: &str) -> &[ForeignRow] {
+    pub fn rows_of(&self, query: &str) -> &[ForeignRow] {
         self.by_query.get(query).map_or(&[], Vec::as_slice)
     }
 }
@@ -62,9 +62,10 @@ pub struct PolicyGroup {
     pub kind: &'static str,
     pub name: Name,
     /// The CNI's flag for that kind, with the value that turns it off.
-    pub off_switch: &'static str,
+    pub disable_flag: &'static str,
 }
 
+/// A finding before it has a topic.
 pub struct Remark {
     pub message: String,
     pub objects: Vec<String>,

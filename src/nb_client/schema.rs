@@ -5,7 +5,7 @@ use anyhow::{Context, ensure};
 use ovsdb::schema::{Kind, Schema};
 use serde_json::{Map, Value, json};
 
-use crate::cni::Sign;
+use crate::cni::SettingMarker;
 use crate::northbound::rows::{MARK, Table};
 
 const OURS: &str = include_str!("../../schema/northbound.ovsschema");
@@ -84,8 +84,8 @@ impl Supported {
     }
 
     /// Only whether the rows exist.
-    pub fn signs_request(signs: &[Sign]) -> Value {
-        let condition = |sign: &Sign| json!([["external_ids", "includes", ["map", sign.external_ids]]]);
+    pub fn signs_request(signs: &[SettingMarker]) -> Value {
+        let condition = |sign: &SettingMarker| json!([["external_ids", "includes", ["map", sign.external_ids]]]);
         let tables =
             signs.iter().map(|sign| (sign.table.to_owned(), json!([{"columns": ["name"], "where": condition(sign)}])));
         tables.collect::<Map<_, _>>().into()

@@ -12,7 +12,7 @@ use super::columns::{patch, read_acl_column};
 use super::rows::{Acl, FENCE, Member, PREFIX, Pairs, RowId, SIGNATURE, Table, key};
 use super::topology::Topology;
 use super::{Owner, TouchedRows};
-use crate::cni::{Cni, Setting, ShownSettings, Sign};
+use crate::cni::{Cni, DetectedSettings, Setting, SettingMarker};
 use crate::objects::{Change, Kind, Name};
 use crate::ovsdb::protocol::{Columns, Datum, for_each_row};
 
@@ -67,13 +67,13 @@ pub struct DatabaseFacts {
     pub tiers: bool,
     /// Other owners' rows with names that we might want.
     pub taken: BTreeSet<RowId>,
-    pub cni_settings: ShownSettings,
+    pub cni_settings: DetectedSettings,
 }
 
 /// What to assume without a database.
 impl Default for DatabaseFacts {
     fn default() -> Self {
-        Self { tiers: true, taken: BTreeSet::new(), cni_settings: ShownSettings::new() }
+        Self { tiers: true, taken: BTreeSet::new(), cni_settings: DetectedSettings::new() }
     }
 }
 
@@ -96,7 +96,7 @@ pub struct Replica {
     /// How many of our ACLs name each set and meter.
     named: FxHashMap<RowId, usize>,
     foreign: FxHashMap<Uuid, RowId>,
-    known_signs: &'static [Sign],
+    known_signs: &'static [SettingMarker],
     /// The rows that are such signs.
     signs: FxHashMap<Uuid, Setting>,
     frozen: BTreeSet<Kind>,

@@ -72,7 +72,7 @@ impl Networks {
         if space.is_separate() { Self::only([space.clone()]) } else { Self::NotSeparate }
     }
 
-    /// The reverse of `within`.
+    /// The address space that these networks share. `All` and the empty set give the default one.
     pub fn address_space(&self) -> &Network {
         let Self::Only(networks) = self else { return &Network::DEFAULT };
         networks.first().map_or(&Network::DEFAULT, Network::address_space)

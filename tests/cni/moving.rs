@@ -70,6 +70,7 @@ impl Move<'_> {
         let controller = Controller::spawn(self.site, &self.cni.flags()).ready();
         let beside = probes.trace(self.site).0;
         self.restart_cni_beside(&controller, false);
+        let beside_leftovers = probes.trace(self.site).0;
         self.delete_leftover_groups();
         let ours = probes.trace(self.site).0;
         let left = self.check().into_iter().filter(|finding| finding["topic"] != "not-enforced").collect::<Vec<_>>();
@@ -86,7 +87,7 @@ impl Move<'_> {
         // Of the numbers that pods give a port's name, Kube-OVN takes whichever it meets first after each start.
         let changed = theirs.symmetric_difference(&theirs_again).filter(|probe| probe.namespace != UNUSUAL);
         assert_none(changed, "differ after moving back");
-        for (both, theirs) in [(&beside, &theirs), (&beside_again, &theirs_again)] {
+        for (both, theirs) in [(&beside, &theirs), (&beside_leftovers, &theirs), (&beside_again, &theirs_again)] {
             assert_none(both.difference(&(theirs | &ours)), "are open beside the CNI, though both deny them");
             assert_none((theirs & &ours).difference(both), "are closed beside the CNI, though both allow them");
         }

@@ -72,7 +72,8 @@ fn a_standby_does_not_bring_back_policies_that_came_and_went_while_it_was_paused
     stack.settle();
     standby.daemon.signal(Signal::SIGCONT);
     // It has read what was waiting in its sockets once it has seen the leader's newest rows.
-    standby.wait_for_metric("rows_owned{table=\"Port_Group\"}", 5);
+    let groups = stack.site.nbctl("--bare --columns=name list Port_Group").matches("np_").count();
+    standby.wait_for_metric("rows_owned{table=\"Port_Group\"}", groups as _);
     leader.stop();
     standby.wait_for_metric("leader", 1);
     stack.api.apply(&allow("shop/last", "web", "db", 81));
@@ -210,8 +211,7 @@ fn nothing_is_lost_when_the_raft_leader_is_killed_under_churn() {
         members[leader] = Some(start(leader));
         whole();
     }
-    let groups = site.nbctl(&format!(
-        "--db={remotes} --bare --columns=ports find Port_Group external_ids:ovn-netpol/purpose=policy"
-    ));
+    let groups = site
+        .nbctl(&format!("--db={remotes} --bare --columns=name find Port_Group external_ids:ovn-netpol/purpose=policy"));
     assert_eq!(groups.split_whitespace().count(), 80);
 }

@@ -106,5 +106,5 @@ fn two_controllers_with_different_flags_back_off_and_name_each_other() {
 fn a_database_that_drops_by_default_is_warned_of() {
     let stack = Stack::new(Ovn::New);
     stack.site.nbctl("--wait=sb set NB_Global . options:default_acl_drop=true");
-    assert_has(&stack.controller(&[]).warnings().concat(), &["options:default_acl_drop=true"]);
+    stack.controller(&[]).wait_for_log("options:default_acl_drop=true");
 }

@@ -166,8 +166,8 @@ fn a_debug_log_follows_an_event_to_its_commit() {
         [
             "queued object=Pod shop/db lock=Namespace shop",
             "attempt{lock=Namespace shop}:pod{object=Pod shop/db}: changed",
-            "sent transaction=2 locks=\"Namespace shop\" operations=6",
-            "committed transaction=2 locks=\"Namespace shop\" operations=6",
+            "sent transaction=2 locks=\"Namespace shop\" operations=5",
+            "committed transaction=2 locks=\"Namespace shop\" operations=5",
         ]
     );
 }

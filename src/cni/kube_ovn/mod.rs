@@ -6,8 +6,8 @@ mod survey;
 use std::net::IpAddr;
 
 use super::{
-    Annotations, Cni, CniName, Hairpin, PolicyOptions, PrimaryNetwork, Priorities, RouterPortRole, RowKeys,
-    ShownSettings, Sign, StartUp,
+    Annotations, Cni, CniName, DetectedSettings, Hairpin, PolicyOptions, PrimaryNetwork, Priorities, RouterPortRole,
+    RowKeys, SettingMarker, StartUp,
 };
 use crate::objects::{
     Attachment, Cluster, EndpointKind, Family, Id, Kind, Name, Namespace, Network, NodeNetwork, Scope, parse_addresses,
@@ -59,11 +59,11 @@ impl Cni for KubeOvn {
     }
 
     /// Only strict admission must tell the port of a virtual IP from that of a pod.
-    fn kinds(&self, strict_admission: bool) -> &'static [Kind] {
+    fn watched_kinds(&self, strict_admission: bool) -> &'static [Kind] {
         if strict_admission { &[Kind::Vip] } else { &[] }
     }
 
-    fn own_policy_kinds(&self) -> &'static [Kind] {
+    fn cni_only_policy_kinds(&self) -> &'static [Kind] {
         &[]
     }
 
@@ -117,11 +117,11 @@ impl Cni for KubeOvn {
         }
     }
 
-    fn signs(&self) -> &'static [Sign] {
+    fn signs(&self) -> &'static [SettingMarker] {
         &[]
     }
 
-    fn allows_icmp(&self, _shown: &ShownSettings) -> bool {
+    fn allows_icmp(&self, _shown: &DetectedSettings) -> bool {
         false
     }
 
@@ -185,7 +185,7 @@ impl Cni for KubeOvn {
         &[]
     }
 
-    fn host_addresses(&self, _cluster: &Cluster, _node: &Name, _shown: &ShownSettings) -> Vec<IpAddr> {
+    fn host_addresses(&self, _cluster: &Cluster, _node: &Name, _shown: &DetectedSettings) -> Vec<IpAddr> {
         Vec::new()
     }
 
@@ -213,7 +213,7 @@ impl Cni for KubeOvn {
     }
 }
 
-/// `namespace/name`. A pod that is twice on one network has providers that end in its interfaces, which stay as they are.
+/// Turns `name.namespace.ovn` into `namespace/name`. A provider that ends in an interface's name is returned unchanged.
 fn attachment_of(provider: &str) -> Name {
     let definition = provider.strip_suffix(".ovn").and_then(|rest| rest.rsplit_once('.'));
     definition.map_or_else(|| provider.into(), |(name, namespace)| format!("{namespace}/{name}").into())

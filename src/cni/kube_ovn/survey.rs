@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{KubeOvn, Mode};
 use crate::cni::survey::{has_rule, policies_where};
-use crate::cni::{Answers, PolicyGroup, Query, Remark, ShownSettings, Survey, Surveyor};
+use crate::cni::{Answers, DetectedSettings, PolicyGroup, Query, Remark, Survey, Surveyor};
 use crate::objects::{Cluster, Direction, EndpointKind, Kind, Policy, Stage};
 
 /// The key in `external_ids` that marks the port group of each kind of cluster policy.
@@ -33,18 +33,18 @@ impl Surveyor for KubeOvn {
         ]
     }
 
-    fn survey(&self, cluster: &Cluster, _shown: &ShownSettings, rows: &Answers) -> Survey {
+    fn survey(&self, cluster: &Cluster, _shown: &DetectedSettings, rows: &Answers) -> Survey {
         let mut policy_groups = Vec::new();
         let denying: BTreeSet<_> =
-            rows.to(DEFAULT_DENIES).iter().filter_map(|acl| acl.external_ids.get("parent")).collect();
-        for group in rows.to(GROUPS) {
+            rows.rows_of(DEFAULT_DENIES).iter().filter_map(|acl| acl.external_ids.get("parent")).collect();
+        for group in rows.rows_of(GROUPS) {
             let has = |key| group.external_ids.contains_key(key);
-            let (kind, off_switch) = match CLUSTER_KINDS.into_iter().find(|(key, _)| has(*key)) {
+            let (kind, disable_flag) = match CLUSTER_KINDS.into_iter().find(|(key, _)| has(*key)) {
                 Some((_, kind)) => (kind, "--enable-anp=false"),
                 None if has("np") && denying.contains(&group.name) => ("NetworkPolicy", "--enable-np=false"),
                 None => continue,
             };
-            policy_groups.push(PolicyGroup { kind, name: group.name.clone(), off_switch });
+            policy_groups.push(PolicyGroup { kind, name: group.name.clone(), disable_flag });
         }
         Survey {
             policy_groups,
@@ -60,7 +60,7 @@ impl KubeOvn {
     /// A default deny is named after its policy, and its match shows whether it is lax.
     fn enforcement_flag(&self, cluster: &Cluster, rows: &Answers) -> Option<Remark> {
         let theirs: BTreeMap<_, _> =
-            rows.to(DEFAULT_DENIES).iter().map(|acl| (acl.name.as_str(), acl.r#match.contains("sctp"))).collect();
+            rows.rows_of(DEFAULT_DENIES).iter().map(|acl| (acl.name.as_str(), acl.r#match.contains("sctp"))).collect();
         let differs =
             |policy: &Policy| theirs.get(&*policy.source.id().path()).is_some_and(|is_lax| *is_lax != policy.is_lax);
         let other_mode = if self.np_enforcement == Mode::Lax { "standard" } else { "lax" };
@@ -76,7 +76,7 @@ fn unsafe_release(rows: &Answers) -> Option<Remark> {
     let version = rows.global.external_ids.get("kube-ovn-version");
     let is_unsafe = match version {
         Some(version) => release(version).is_some_and(|release| release < FIRST_SAFE_RELEASE),
-        None => rows.to(GROUPS).iter().any(|group| group.external_ids.contains_key("np")),
+        None => rows.rows_of(GROUPS).iter().any(|group| group.external_ids.contains_key("np")),
     };
     Remark::about(
         is_unsafe.then(|| format!("Kube-OVN {}", version.map_or("1.14 or earlier", |version| version))),

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::kube_ovn::POLICY_ANNOTATIONS;
 use super::{
-    Annotations, Cni, CniName, Hairpin, PolicyOptions, PrimaryNetwork, Priorities, RouterPortRole, RowKeys, Setting,
-    ShownSettings, Sign, StartUp, TOP_OF_TIER,
+    Annotations, Cni, CniName, DetectedSettings, Hairpin, PolicyOptions, PrimaryNetwork, Priorities, RouterPortRole,
+    RowKeys, Setting, SettingMarker, StartUp, TOP_OF_TIER,
 };
 use crate::objects::{
     Attachment, Cluster, EndpointKind, Id, Kind, Name, Namespace, Network, NodeNetwork, Problem, ProblemKind, Scope,
@@ -62,11 +62,11 @@ impl Cni for OvnKubernetes {
         CniName::OvnKubernetes
     }
 
-    fn kinds(&self, _strict_admission: bool) -> &'static [Kind] {
+    fn watched_kinds(&self, _strict_admission: bool) -> &'static [Kind] {
         &[Kind::NetworkAttachmentDefinition]
     }
 
-    fn own_policy_kinds(&self) -> &'static [Kind] {
+    fn cni_only_policy_kinds(&self) -> &'static [Kind] {
         &[Kind::EgressFirewall, Kind::MultiNetworkPolicy]
     }
 
@@ -131,14 +131,14 @@ impl Cni for OvnKubernetes {
     }
 
     /// No-overlay mode shows only if it has outbound SNAT.
-    fn signs(&self) -> &'static [Sign] {
+    fn signs(&self) -> &'static [SettingMarker] {
         &[
-            Sign {
+            SettingMarker {
                 table: "ACL",
                 external_ids: &[("k8s.ovn.org/owner-type", "NetpolNamespace"), ("type", "icmpAllow")],
                 setting: Setting::AllowsIcmp,
             },
-            Sign {
+            SettingMarker {
                 table: "Address_Set",
                 external_ids: &[("k8s.ovn.org/name", "no-overlay-snat-exemption"), ("network", "default")],
                 setting: Setting::NoOverlay,
@@ -146,7 +146,7 @@ impl Cni for OvnKubernetes {
         ]
     }
 
-    fn allows_icmp(&self, shown: &ShownSettings) -> bool {
+    fn allows_icmp(&self, shown: &DetectedSettings) -> bool {
         self.allow_icmp || shown.contains(&Setting::AllowsIcmp)
     }
 
@@ -219,7 +219,7 @@ impl Cni for OvnKubernetes {
         if self.host_network_namespace == [""] { &[] } else { &self.host_network_namespace }
     }
 
-    fn host_addresses(&self, cluster: &Cluster, node: &Name, shown: &ShownSettings) -> Vec<IpAddr> {
+    fn host_addresses(&self, cluster: &Cluster, node: &Name, shown: &DetectedSettings) -> Vec<IpAddr> {
         let annotated = cluster.node(&Id::global(Kind::Node, node.clone())).map(|node| &node.network);
         let port = cluster.port(&Id::global(Kind::RouterPort, format!("{GATEWAY_ROUTER_PORT}{node}")));
         let router = port.map(|port| &port.addresses[..]).or(annotated.map(|network| &network.gateway_router[..]));

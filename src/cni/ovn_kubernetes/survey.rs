@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{GATEWAY_ROUTER_PORT, OvnKubernetes};
 use crate::cni::survey::{has_rule, policies_where};
-use crate::cni::{Answers, Cni, PolicyGroup, Query, Remark, Setting, ShownSettings, Survey, Surveyor};
+use crate::cni::{Answers, Cni, DetectedSettings, PolicyGroup, Query, Remark, Setting, Survey, Surveyor};
 use crate::objects::{Cluster, Id, Kind, Network, Policy, Stage};
 
 const ADMIN_KINDS: [&str; 2] = ["AdminNetworkPolicy", "BaselineAdminNetworkPolicy"];
@@ -40,10 +40,10 @@ impl Surveyor for OvnKubernetes {
         queries
     }
 
-    fn survey(&self, cluster: &Cluster, shown: &ShownSettings, rows: &Answers) -> Survey {
-        let off_switch = "--enable-admin-network-policy=false";
+    fn survey(&self, cluster: &Cluster, shown: &DetectedSettings, rows: &Answers) -> Survey {
+        let disable_flag = "--enable-admin-network-policy=false";
         let groups = ADMIN_KINDS.into_iter().flat_map(|kind| {
-            rows.to(kind).iter().map(move |row| PolicyGroup { kind, name: row.name.clone(), off_switch })
+            rows.rows_of(kind).iter().map(move |row| PolicyGroup { kind, name: row.name.clone(), disable_flag })
         });
         let flags = [
             self.hairpin_flag(rows),
@@ -63,7 +63,7 @@ impl Surveyor for OvnKubernetes {
 
 impl OvnKubernetes {
     fn hairpin_flag(&self, rows: &Answers) -> Option<Remark> {
-        let words = rows.to(HAIRPIN_ACLS).iter().flat_map(|acl| acl.r#match.split([' ', '(', ')']));
+        let words = rows.rows_of(HAIRPIN_ACLS).iter().flat_map(|acl| acl.r#match.split([' ', '(', ')']));
         let mut theirs: Vec<IpAddr> = words.filter_map(|word| word.parse().ok()).collect();
         theirs.sort();
         theirs.dedup();
@@ -75,7 +75,7 @@ impl OvnKubernetes {
         )
     }
 
-    /// The addresses of other nodes' routers are worked out as those of this database's would be.
+    /// We compute the addresses of other nodes' routers from `--join-subnet`. This tests that on the routers of this database.
     fn join_flag(&self, cluster: &Cluster) -> Option<Remark> {
         let is_misplaced = |id: &&Id| {
             let port = cluster.port(&Id::global(Kind::RouterPort, format!("{GATEWAY_ROUTER_PORT}{}", id.name)));
@@ -98,7 +98,7 @@ impl OvnKubernetes {
         )
     }
 
-    fn overlay_flag(&self, shown: &ShownSettings, rows: &Answers) -> Option<Remark> {
+    fn overlay_flag(&self, shown: &DetectedSettings, rows: &Answers) -> Option<Remark> {
         let is_known = self.no_overlay || shown.contains(&Setting::NoOverlay);
         Remark::about(
             set_names(rows, SETS_WITH_INTERFACE).filter(|_| !is_known),
@@ -137,5 +137,5 @@ impl OvnKubernetes {
 }
 
 fn set_names<'a>(rows: &'a Answers, query: &str) -> impl Iterator<Item = String> + use<'a> {
-    rows.to(query).iter().map(|set| format!("Address_Set {}", set.name))
+    rows.rows_of(query).iter().map(|set| format!("Address_Set {}", set.name))
 }
