@@ -32,7 +32,7 @@ impl Manifests {
                 // A manifest has no status, so the pod keeps its node's addresses.
                 Some(Object::HostNetworkPod(pod)) if pod.addresses.is_empty() => {
                     let addresses = cluster.host_network_pod(id).map(|old| old.addresses.clone()).unwrap_or_default();
-                    Some(Object::HostNetworkPod(Arc::new(HostNetworkPod { addresses, labels: pod.labels.clone() })))
+                    Some(Object::HostNetworkPod(Arc::new(HostNetworkPod { addresses, ..(**pod).clone() })))
                 }
                 // An edit does not cost a policy its place in the namespace's budget.
                 Some(Object::Policy(policy)) => {

@@ -23,6 +23,21 @@ pub async fn request<T>(
     Err(RequestError::new(verb, resource, 0, &cause))
 }
 
+/// `None` if there is nothing at that path.
+pub async fn get(
+    client: &kube::Client,
+    verb: &str,
+    resource: &str,
+    path: String,
+) -> Result<Option<serde_json::Value>, RequestError> {
+    let call =
+        async { client.request(http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?).await };
+    match request(verb, resource, call).await {
+        Err(error) if error.code == 404 => Ok(None),
+        reply => reply.map(Some),
+    }
+}
+
 pub fn unreachable(error: kube::Error) -> String {
     format!("the API server is unreachable: {}", anyhow::Error::new(error).root_cause())
 }

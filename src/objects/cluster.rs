@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{HostNetworkPod, Id, Kind, Name, Namespace, Node, Object, Pod, Policy, Port, Switch};
+use super::{
+    HostNetworkPod, Id, Kind, Labels, NAMESPACE_LABEL, Name, Namespace, Node, Object, Pod, Policy, Port, Switch,
+};
 
 /// An object's new version, or its deletion.
 pub type Change = (Id, Option<Object>);
@@ -51,6 +53,16 @@ impl Cluster {
             self.0.remove(&kind);
         }
         old
+    }
+
+    /// Adds a namespace with these labels, unless there is one of that name.
+    pub fn assume_namespace(&mut self, name: &Name, labels: &Labels) {
+        if self.namespace(name).is_none() {
+            let labels: BTreeMap<_, _> =
+                labels.iter().cloned().chain([(NAMESPACE_LABEL.into(), name.clone())]).collect();
+            let namespace = Namespace { labels: labels.into(), is_assumed: true, ..Namespace::default() };
+            self.set(Id::global(Kind::Namespace, name.clone()), Some(Object::Namespace(Arc::new(namespace))));
+        }
     }
 
     /// Objects that are added in order leave the tree's nodes half empty. This fills them.

@@ -22,6 +22,7 @@ mod ports;
 mod problem;
 mod records;
 mod selection;
+mod service;
 mod status;
 
 pub use address_text::{Cidr, parse_addresses};
@@ -33,6 +34,7 @@ pub use network::{Network, Networks};
 pub use policy::{Action, Direction, Peer, Policy, Rule, Stage, Wording};
 pub use ports::{L4Port, NamedPort, PortRef, PortSet, Protocol};
 pub use selection::{EndpointKind, Selection};
+pub use service::{EndpointSlice, Service, ServicePort, Services, TargetPort};
 pub use status::{CONDITION, Condition, Enforcement, Status};
 
 pub use cluster::{Change, Cluster};

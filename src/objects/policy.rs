@@ -139,6 +139,12 @@ impl Policy {
         self.rules[direction as usize].as_deref().unwrap_or_default()
     }
 
+    /// Its subject, and then the peers that it selects.
+    pub fn selections(&self) -> impl Iterator<Item = &Selection> {
+        let rules = Direction::BOTH.into_iter().flat_map(|direction| self.rules(direction));
+        [&self.subject].into_iter().chain(rules.flat_map(Rule::selections))
+    }
+
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
         Direction::BOTH.into_iter().flat_map(|direction| self.rules(direction)).flat_map(Rule::blocks)
     }

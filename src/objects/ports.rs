@@ -125,11 +125,24 @@ impl PortSet {
         self.holds(l4_port.protocol as u32 * SPAN + u32::from(l4_port.port))
     }
 
+    /// Whether it holds the protocols that have no ports, such as ICMP.
+    pub fn has_other_protocols(&self) -> bool {
+        self.holds(OTHER_PROTOCOLS)
+    }
+
+    /// How many ports it holds, with the other protocols as one.
+    pub fn size(&self) -> u32 {
+        self.0.chunks_exact(2).map(|run| run[1] - run[0]).sum()
+    }
+
     pub fn union(&self, other: &Self) -> Self {
         self.combine(other, |a, b| a || b)
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
+        if self.is_all() {
+            return other.clone();
+        }
         self.combine(other, |a, b| a && b)
     }
 
@@ -158,7 +171,7 @@ impl PortSet {
                 (first, last) => format!("{first}-{last}/{protocol}"),
             })
         });
-        ports.chain(self.holds(OTHER_PROTOCOLS).then(|| "other".to_owned())).collect()
+        ports.chain(self.has_other_protocols().then(|| "other".to_owned())).collect()
     }
 
     fn holds(&self, point: u32) -> bool {
@@ -203,7 +216,7 @@ impl FromIterator<PortSet> for PortSet {
 /// Says "all but …" where the set holds most traffic.
 impl fmt::Display for PortSet {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.holds(OTHER_PROTOCOLS) && !self.is_all() {
+        if self.has_other_protocols() && !self.is_all() {
             f.write_str("all but ")?;
             return f.write_str(&Self::all().difference(self).parts().join(", "));
         }

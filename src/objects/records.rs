@@ -14,6 +14,8 @@ pub struct Namespace {
     pub labels: Labels,
     pub log: LogLevels,
     pub problems: Vec<Problem>,
+    /// Whether files only imply it, so that its labels are not known.
+    pub is_assumed: bool,
 }
 
 /// A pod on the pod network that has not finished.
@@ -59,6 +61,7 @@ pub struct NetworkDefinition {
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostNetworkPod {
     pub labels: Labels,
+    pub workload: Option<Name>,
     pub addresses: Box<[IpAddr]>,
 }
 
@@ -151,6 +154,25 @@ impl Object {
 
     pub fn as_policy(&self) -> Option<&Arc<Policy>> {
         if let Self::Policy(policy) = self { Some(policy) } else { None }
+    }
+
+    /// Those of a namespace or a pod.
+    pub fn labels(&self) -> Option<&Labels> {
+        match self {
+            Self::Namespace(namespace) => Some(&namespace.labels),
+            Self::Pod(pod) => Some(&pod.labels),
+            Self::HostNetworkPod(pod) => Some(&pod.labels),
+            _ => None,
+        }
+    }
+
+    /// `kind/name` of the controller that made a pod.
+    pub fn workload(&self) -> Option<&Name> {
+        match self {
+            Self::Pod(pod) => pod.workload.as_ref(),
+            Self::HostNetworkPod(pod) => pod.workload.as_ref(),
+            _ => None,
+        }
     }
 
     pub fn problems(&self) -> &[Problem] {

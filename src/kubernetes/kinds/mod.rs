@@ -21,7 +21,7 @@ use crate::objects::Kind;
 
 pub use descriptor::{Decoded, Descriptor, Installation};
 pub use namespace::DESCRIPTOR as NAMESPACE;
-pub use pod::DESCRIPTOR as POD;
+pub use pod::{DESCRIPTOR as POD, workload_name};
 
 pub const POLICIES: &[&Descriptor] = &[
     &network_policy::DESCRIPTOR,

@@ -30,8 +30,13 @@ impl Resource for Namespace {
         let log = metadata.log_levels(&mut problems);
         let mut labels = std::mem::take(&mut metadata.labels);
         labels.insert(NAMESPACE_LABEL.into(), metadata.name.clone());
-        let namespace =
-            objects::Namespace { uid: metadata.uid(), labels: labels.into(), log, problems: problems.into_first_few() };
+        let namespace = objects::Namespace {
+            uid: metadata.uid(),
+            labels: labels.into(),
+            log,
+            problems: problems.into_first_few(),
+            is_assumed: false,
+        };
         (metadata, Some(Object::Namespace(Arc::new(namespace))))
     }
 }

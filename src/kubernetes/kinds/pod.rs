@@ -80,7 +80,11 @@ impl Resource for Pod {
         let mut own = parse_addresses(status.ips.iter().map(|entry| &entry.ip).chain([&status.ip]).map(Name::as_str));
         if spec.host_network {
             let is_peer = cni.peer_kind(true) == EndpointKind::HostNetworkPod;
-            let pod = objects::HostNetworkPod { labels: std::mem::take(&mut metadata.labels).into(), addresses: own };
+            let pod = objects::HostNetworkPod {
+                workload: workload(&metadata),
+                labels: std::mem::take(&mut metadata.labels).into(),
+                addresses: own,
+            };
             return (metadata, is_peer.then(|| Object::HostNetworkPod(Arc::new(pod))));
         }
         // Before a pod has a node, the annotation is only its author's wish.
@@ -130,19 +134,24 @@ fn one_of_each_family(addresses: &[IpAddr]) -> Box<[IpAddr]> {
     Family::BOTH.into_iter().filter_map(first).collect()
 }
 
-/// Looks past a ReplicaSet or a scheduled Job, by the way that their owners name them.
+/// Looks past a ReplicaSet, a ReplicationController or a scheduled Job, by the way that their owners name them.
 fn workload(metadata: &Metadata) -> Option<Name> {
     let owner = metadata.owner_references.iter().find(|owner| owner.controller == Some(true))?;
+    let has_label = |key: &str, value: &str| metadata.labels.get(key).is_some_and(|label| label == value);
     let (kind, name) = match (owner.kind.as_str(), owner.name.rsplit_once('-')) {
-        ("ReplicaSet", Some((name, hash)))
-            if metadata.labels.get("pod-template-hash").is_some_and(|label| label == hash) =>
-        {
-            ("Deployment", name)
-        }
+        ("ReplicaSet", Some((name, hash))) if has_label("pod-template-hash", hash) => ("Deployment", name),
+        ("ReplicaSet", Some((name, hash))) if has_label("rollouts-pod-template-hash", hash) => ("Rollout", name),
+        ("ReplicationController", Some((name, _))) if has_label("deploymentconfig", name) => ("DeploymentConfig", name),
         ("Job", Some((name, minute))) if minute.len() == 8 && minute.bytes().all(|b| b.is_ascii_digit()) => {
             ("CronJob", name)
         }
         (kind, _) => (kind, owner.name.as_str()),
     };
-    Some(format_smolstr!("{}/{name}", kind.to_lowercase()))
+    Some(workload_name(kind, name))
+}
+
+/// `kind/name`. A virtual machine's instance has the machine's name.
+pub fn workload_name(kind: &str, name: &str) -> Name {
+    let kind = if kind == "VirtualMachineInstance" { "VirtualMachine" } else { kind };
+    format_smolstr!("{}/{name}", kind.to_lowercase())
 }
