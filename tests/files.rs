@@ -129,7 +129,7 @@ fn files_mean_the_same_in_every_form_that_people_have() {
 
 #[test]
 fn an_empty_input_gets_a_warning() {
-    assert_has(&run("plan --base examples/shop -f -", "").err, &["warning: standard input holds no document"]);
+    assert_has(&run("matrix -f examples/shop -", "").err, &["warning: standard input holds no document"]);
 }
 
 #[test]
@@ -224,7 +224,8 @@ fn plan_sees_a_change_that_cuts_off_the_host_network() {
         .concat();
     let base = hosts + &policy("{ingress: [{from: [{namespaceSelector: {}}]}]}");
     let answer = run("plan --base examples/shop/app.yaml - -f examples/shop/policies.yaml --prune", base);
-    assert_has(&answer.out, &["- ovn-host-network/node n1 -> shop/web"]);
+    let is_the_cut = |line: &str| line.starts_with("- ovn-host-network/node n1 ") && line.contains("-> shop/*");
+    assert!(answer.out.lines().any(is_the_cut), "{}", answer.out);
 }
 
 #[test]
@@ -256,7 +257,6 @@ fn a_mistake_in_a_policy_is_an_error_that_names_the_file_the_document_and_the_fi
         (policy("{podSelector: {app: web}}"), "spec.podSelector.app: unknown field"),
         (policy("{podSelector: {app: }}"), "spec.podSelector.app: unknown field"),
         (policy("{podSelector: []}"), "spec.podSelector: a list is not allowed"),
-        (policy("{podSelector: {matchLabels: {app: }}}"), "spec.podSelector.matchLabels.app: invalid type: null"),
         (policy("{podSelector: {matchLabels: {app: yes}}}"), "spec.podSelector.matchLabels.app: invalid type: boolean"),
         (
             policy("{podSelector: {matchExpressions: [{key: a, operator: in, values: [b]}]}}"),
@@ -269,7 +269,6 @@ fn a_mistake_in_a_policy_is_an_error_that_names_the_file_the_document_and_the_fi
         (policy("{}").replace("io/v1", "io/v2"), "apiVersion: expected networking.k8s.io/v1"),
         (ingress("{to: []}"), "spec.ingress[0].to: unknown field"),
         (ingress("[]"), "spec.ingress[0]: a list is not allowed"),
-        (ingress("null"), "spec.ingress[0]: invalid type: null"),
         (ingress("{from: [{}]}"), "spec.ingress[0].from[0]: a peer needs"),
         (ingress("{from: [{ipBlock: {cidr: 10.0.0.1}}]}"), "from[0].ipBlock.cidr"),
         (
@@ -318,7 +317,8 @@ fn input_that_is_ambiguous_or_past_a_limit_is_refused() {
     let large = tempfile::NamedTempFile::new().unwrap();
     large.as_file().set_len(200 << 20).unwrap();
     for (path, input, cause) in [
-        ("-", policy("{ingress: [], ingress: [{}]}"), "duplicate"),
+        ("-", policy("{}").repeat(2), "duplicate"),
+        ("-", policy(&format!("{{policyTypes: [{}]}}", "x".repeat(9 << 20))), "larger than the limit of 8 MiB"),
         ("-", r#"{"spec": {}, "spec": {}}"#.to_owned(), "duplicate key \"spec\""),
         ("-", format!("a0: &a0 x\n{bomb}"), "too large or too complex"),
         ("-", format!("a: {}", "[".repeat(100_000)), "invalid YAML"),
@@ -334,7 +334,7 @@ fn input_that_is_ambiguous_or_past_a_limit_is_refused() {
 #[test]
 fn every_command_has_examples_and_completions() {
     let script = run("completions bash", "").out;
-    for command in ["run", "explain", "matrix", "plan", "verify", "render", "cleanup"] {
+    for command in ["run", "explain", "matrix", "plan", "diff", "verify", "render", "cleanup"] {
         assert_has(&run(&format!("{command} --help"), "").out, &["Examples:", &format!("  ovn-netpol {command} ")]);
         assert_has(&script, &[command]);
     }

@@ -1,7 +1,7 @@
 //! Evaluates ACLs as OVN would, for all ports at once.
 
 use super::world::{End, Entry};
-use crate::compile::{Expr, SetRef, Side};
+use crate::compile::{Expr, SetRef, Side, SpecialTraffic};
 use crate::objects::{Action, Family, Name, PortSet, Stage};
 
 /// The new connections that get through. `None` stands for an end that no ACL names.
@@ -10,7 +10,7 @@ pub fn allowed(acls: &[Entry], family: Family, from: Option<End>, to: Option<End
     for stage in [Stage::Admin, Stage::Namespace, Stage::Baseline] {
         let mut passed = PortSet::default();
         for (group, acl) in acls.iter().filter(|(_, acl)| acl.stage == stage) {
-            let matched = matching(&acl.when, &group.id.name, family, from, to);
+            let matched = Flow { family, from, to, is_ping: false }.matching(&acl.when, &group.id.name);
             if matched.is_empty() {
                 continue;
             }
@@ -27,29 +27,54 @@ pub fn allowed(acls: &[Entry], family: Family, from: Option<End>, to: Option<End
     allowed.union(&undecided)
 }
 
-/// The traffic between two ends that satisfies a match on this group.
-pub fn matching(expr: &Expr<SetRef>, group: &Name, family: Family, from: Option<End>, to: Option<End>) -> PortSet {
-    let holds =
-        |side: &Side, test: &dyn Fn(End) -> bool| if *side == Side::Source { from } else { to }.is_some_and(test);
-    let everything = match expr {
+/// New connections between two ends.
+#[derive(Clone, Copy)]
+pub struct Flow<'a> {
+    pub family: Family,
+    pub from: Option<End<'a>>,
+    pub to: Option<End<'a>>,
+    /// Whether the only traffic asked about is an echo request.
+    pub is_ping: bool,
+}
+
+impl Flow<'_> {
+    /// The traffic that satisfies a match on this group.
+    pub fn matching(&self, expr: &Expr<SetRef>, group: &Name) -> PortSet {
+        let holds = |side: &Side, test: &dyn Fn(End) -> bool| {
+            if *side == Side::Source { self.from } else { self.to }.is_some_and(test)
+        };
+        ports_of(expr, &|test| match test {
+            Expr::InGroup(side) => holds(side, &|end| end.groups.binary_search(group).is_ok()),
+            Expr::Among(side, set) => {
+                holds(side, &|end| end.sets.binary_search(&set.name).is_ok() || end.masked_sets.contains(&set.name))
+            }
+            Expr::Nets(_, of, nets) if nets.iter().any(|net| net.prefix_len() == 0) => *of == self.family,
+            Expr::Nets(side, _, nets) => holds(side, &|end| nets.iter().any(|net| net.contains(&end.address))),
+            Expr::Special(traffic) => {
+                self.is_ping && [SpecialTraffic::Icmp, SpecialTraffic::EchoRequest(self.family)].contains(traffic)
+            }
+            _ => true,
+        })
+    }
+}
+
+/// The traffic that a match takes between the two ends that suit it best.
+pub fn most_ports(expr: &Expr<SetRef>) -> PortSet {
+    ports_of(expr, &|test| !matches!(test, Expr::Special(_)))
+}
+
+/// `passes` decides each test that is not of a port.
+fn ports_of(expr: &Expr<SetRef>, passes: &dyn Fn(&Expr<SetRef>) -> bool) -> PortSet {
+    match expr {
         Expr::All(terms) => {
-            let mut terms = terms.iter().map(|term| matching(term, group, family, from, to));
-            return terms
+            let mut terms = terms.iter().map(|term| ports_of(term, passes));
+            terms
                 .try_fold(PortSet::all(), |all, term| (!term.is_empty()).then(|| all.intersection(&term)))
-                .unwrap_or_default();
+                .unwrap_or_default()
         }
-        Expr::Any(terms) => {
-            return terms.iter().map(|term| matching(term, group, family, from, to)).collect();
-        }
-        Expr::Ports(_, ports) => return ports.clone(),
-        Expr::Ip => true,
-        Expr::InGroup(side) => holds(side, &|end| end.groups.binary_search(group).is_ok()),
-        Expr::Among(side, set) => {
-            holds(side, &|end| end.sets.binary_search(&set.name).is_ok() || end.masked_sets.contains(&set.name))
-        }
-        Expr::Nets(_, of, nets) if nets.iter().any(|net| net.prefix_len() == 0) => *of == family,
-        Expr::Nets(side, _, nets) => holds(side, &|end| nets.iter().any(|net| net.contains(&end.address))),
-        Expr::Special(_) => false,
-    };
-    if everything { PortSet::all() } else { PortSet::default() }
+        Expr::Any(terms) => terms.iter().map(|term| ports_of(term, passes)).collect(),
+        Expr::Ports(_, ports) => ports.clone(),
+        test if passes(test) => PortSet::all(),
+        _ => PortSet::default(),
+    }
 }

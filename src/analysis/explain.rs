@@ -6,42 +6,38 @@ use anyhow::Context;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::evaluate::matching;
-use super::locate::{Located, Target, locate};
+use super::evaluate::Flow;
+use super::locate::{Located, locate};
+use super::near_miss::{Miss, peer_misses, port_miss};
+use super::query::{Query, Traffic};
+use super::service::ServiceCall;
 use super::world::{ASSUMPTION, World, is_placeholder};
 use super::{caveats, summarise};
 use crate::compile::{Purpose, SharedRule, split};
 use crate::index::Endpoint;
 use crate::northbound::rows::{Acl, Member, RowId};
-use crate::objects::{
-    Action, Direction, EndpointKind, Family, Id, L4Port, Labels, LogLevels, Network, Peer, Policy, Protocol, Rule,
-    Selector, Stage,
-};
+use crate::objects::{Action, Direction, EndpointKind, Family, Id, LogLevels, Network, Policy, Stage};
 
 /// How many of the rules that missed are shown.
 const NEAREST: usize = 5;
-
-pub struct Query {
-    pub from: Target,
-    pub to: Target,
-    pub l4_port: L4Port,
-    pub family: Option<Family>,
-    pub network: Option<String>,
-}
 
 #[derive(Serialize)]
 pub struct Explanation {
     pub allowed: bool,
     pub from: Place,
     pub to: Place,
+    /// 0 for a ping.
     pub port: u16,
     pub protocol: &'static str,
     pub egress: Outcome,
     pub ingress: Outcome,
     pub notes: Vec<String>,
+    /// For a call to a Service. The other fields are then those of one backend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<ServiceCall>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Place {
     pub pod: Option<String>,
     /// `None` for a pod that has none yet.
@@ -53,8 +49,21 @@ pub struct Place {
     pub port: Option<Uuid>,
 }
 
+impl Place {
+    pub(super) fn of(Located { endpoint, end, .. }: Located) -> Self {
+        Self {
+            pod: endpoint
+                .filter(|endpoint| endpoint.pod.is_some())
+                .map(|pod| format!("{}/{}", pod.id.namespace, pod.id.name)),
+            address: (!end.assumed).then_some(end.address),
+            network: endpoint.and_then(|endpoint| endpoint.id.network.name()).map(str::to_owned),
+            port: endpoint.and_then(|endpoint| endpoint.ports().next()),
+        }
+    }
+}
+
 /// One direction's verdict.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
     pub allowed: bool,
@@ -83,24 +92,17 @@ pub struct NearRule {
     pub misses: Vec<Miss>,
 }
 
-#[derive(Serialize)]
-pub struct Miss {
-    /// `label`, `namespace`, `address`, `port` or `protocol`.
-    pub on: &'static str,
-    pub detail: String,
-}
-
-pub fn explain(world: &World, query: &Query) -> anyhow::Result<Explanation> {
+/// For a connection straight to its destination.
+pub fn explain_direct(world: &World, query: &Query) -> anyhow::Result<Explanation> {
     let [from, to] = locate(world, [&query.from, &query.to], query.network.as_deref())?;
     let of_family =
         |ends: &[Located<'_>], family| ends.iter().position(|located| Family::of(located.end.address) == family);
     let families = Family::BOTH.into_iter().filter(|family| query.family.is_none_or(|asked| asked == *family));
     let mut pairs = families.filter_map(|family| Some((from[of_family(&from, family)?], to[of_family(&to, family)?])));
     let (from, to) = pairs.next().context("the two ends have no address family in common")?;
-    let mut explanation = Packet { world, from, to, l4_port: query.l4_port }.explain();
-    if pairs
-        .any(|(from, to)| Packet { world, from, to, l4_port: query.l4_port }.explain().allowed != explanation.allowed)
-    {
+    let traffic = query.port.on(to.endpoint)?;
+    let mut explanation = Packet { world, from, to, traffic }.explain();
+    if pairs.any(|(from, to)| Packet { world, from, to, traffic }.explain().allowed != explanation.allowed) {
         explanation.notes.push("Over IPv6 the verdict is the opposite; see it with --ipv6.".to_owned());
     }
     Ok(explanation)
@@ -110,20 +112,12 @@ struct Packet<'a> {
     world: &'a World,
     from: Located<'a>,
     to: Located<'a>,
-    l4_port: L4Port,
+    traffic: Traffic,
 }
 
 impl Packet<'_> {
     fn explain(&self) -> Explanation {
-        let place = |Located { endpoint, end, .. }: Located| Place {
-            pod: endpoint
-                .filter(|endpoint| endpoint.pod.is_some())
-                .map(|pod| format!("{}/{}", pod.id.namespace, pod.id.name)),
-            address: (!end.assumed).then_some(end.address),
-            network: endpoint.and_then(|endpoint| endpoint.id.network.name()).map(str::to_owned),
-            port: endpoint.and_then(|endpoint| endpoint.ports().next()),
-        };
-        let (from, to) = (place(self.from), place(self.to));
+        let (from, to) = (Place::of(self.from), Place::of(self.to));
         let mut notes = Vec::new();
         for (sample, pod) in [self.from, self.to]
             .into_iter()
@@ -140,7 +134,7 @@ impl Packet<'_> {
         }
         let to_itself = from.pod.is_some() && from.pod == to.pod && !self.from.is_sample && !self.to.is_sample;
         if to_itself {
-            notes.push("A pod's traffic to itself never leaves it, so no policy applies.".to_owned());
+            notes.push("A pod's traffic to itself always passes, through a Service too.".to_owned());
         } else if from.address.and(to.address).is_none() && self.world.blocks().next().is_some() {
             notes.push(ASSUMPTION.to_owned());
         }
@@ -167,21 +161,22 @@ impl Packet<'_> {
         }
         let [ingress, egress] = Direction::BOTH.map(|direction| {
             if to_itself || separated.is_some() {
-                Outcome { allowed: to_itself, steps: Vec::new(), isolated_by: Vec::new(), nearest: Vec::new() }
+                Outcome { allowed: to_itself, ..Outcome::default() }
             } else {
                 self.outcome(direction)
             }
         });
-        let L4Port { protocol, port } = self.l4_port;
+        let (port, protocol) = self.traffic.port_and_protocol();
         Explanation {
             allowed: egress.allowed && ingress.allowed,
             from,
             to,
             port,
-            protocol: protocol.as_str(),
+            protocol,
             egress,
             ingress,
             notes,
+            service: None,
         }
     }
 
@@ -222,12 +217,11 @@ impl Packet<'_> {
         let (world, family) = (self.world, Family::of(subject.end.address));
         let mut acls = world.acls(subject.end, direction);
         acls.retain(|(_, acl)| !matches!(acl.purpose, Purpose::Admitted | Purpose::NotAdmitted));
+        let flow =
+            Flow { family, from: Some(self.from.end), to: Some(self.to.end), is_ping: self.traffic == Traffic::Ping };
         let mut steps = Vec::new();
         for tier in acls.chunk_by(|a, b| a.1.stage == b.1.stage) {
-            let hit = tier.iter().find(|(group, acl)| {
-                matching(&acl.when, &group.id.name, family, Some(self.from.end), Some(self.to.end))
-                    .contains(self.l4_port)
-            });
+            let hit = tier.iter().find(|(group, acl)| self.traffic.is_in(&flow.matching(&acl.when, &group.id.name)));
             let Some((group, acl)) = hit else {
                 steps.push(Step {
                     tier: tier[0].1.stage,
@@ -254,6 +248,7 @@ impl Packet<'_> {
                 }
                 (_, Purpose::DefaultDeny) => "the pod is isolated and no rule matches".to_owned(),
                 (_, Purpose::OwnNode) => "the source is the pod's own node".to_owned(),
+                _ if flow.is_ping => "a ping like this one passes whatever the policies say".to_owned(),
                 _ => "the source is the address of a pod's own call through a Service".to_owned(),
             };
             let columns = world.index.compiler().row(group, acl);
@@ -285,7 +280,8 @@ impl Packet<'_> {
             .filter(|(id, _)| denied_in == Some(Stage::Namespace) && !world.index.over_budget().contains_key(id))
             .flat_map(|(id, policy)| {
                 policy.rules(direction).iter().enumerate().map(move |(index, rule)| {
-                    let misses = self.peer_misses(rule, peer).into_iter().chain(self.port_miss(rule));
+                    let misses =
+                        peer_misses(world, rule, peer).into_iter().chain(port_miss(rule, self.to, self.traffic));
                     NearRule { policy: (*id).clone(), rule: index, misses: misses.collect() }
                 })
             });
@@ -312,77 +308,4 @@ impl Packet<'_> {
         let part = split(&policy, LogLevels::default()).into_iter().find(|part| part.shared == *shared)?;
         Some((id.clone(), part.index))
     }
-
-    /// Why the rule's closest peer does not take this one.
-    fn peer_misses(&self, rule: &Rule, peer: Located) -> Vec<Miss> {
-        let address = peer.end.address;
-        let misses = |wanted: &Peer| match (wanted, peer.endpoint.filter(|endpoint| !endpoint.id.namespace.is_empty()))
-        {
-            (Peer::Any, _) => Vec::new(),
-            (Peer::Block(block), _) if block.contains(address) => Vec::new(),
-            (Peer::Block(block), _) => {
-                let detail = match block.except.iter().find(|hole| hole.contains(&address)) {
-                    Some(hole) if peer.end.assumed => format!(
-                        "the pod has no address yet, and is taken to be in {hole}, an exception to {}",
-                        block.cidr
-                    ),
-                    None if peer.end.assumed => format!("wants an address in {}, and the pod has none yet", block.cidr),
-                    Some(hole) => format!("{address} is in {hole}, an exception to {}", block.cidr),
-                    None => format!("{address} is not in {}", block.cidr),
-                };
-                vec![Miss { on: "address", detail }]
-            }
-            (Peer::Selected(_), None) => {
-                vec![Miss { on: "address", detail: format!("wants pods, and {address} is not a pod's") }]
-            }
-            (Peer::Selected(selection), Some(pod))
-                if !pod.id.network.is_separate() && !selection.networks.contains(&pod.id.network) =>
-            {
-                let detail = format!("wants pods{}, and this address is on {}", selection.networks, pod.id.network);
-                vec![Miss { on: "address", detail }]
-            }
-            (Peer::Selected(selection), Some(pod)) => {
-                let namespace = &pod.id.namespace;
-                let labels = self.world.index.endpoints().namespace_labels(namespace).cloned().unwrap_or_default();
-                let of_namespace =
-                    label_miss("namespace", &selection.namespaces, &labels, &format!("namespace {namespace}"));
-                of_namespace
-                    .into_iter()
-                    .chain(label_miss("label", &selection.labels, &pod.labels, &format!("{namespace}/{}", pod.id.name)))
-                    .collect()
-            }
-        };
-        rule.peers
-            .iter()
-            .map(misses)
-            .min_by_key(Vec::len)
-            .unwrap_or_else(|| vec![Miss { on: "address", detail: "has no valid peer".to_owned() }])
-    }
-
-    fn port_miss(&self, rule: &Rule) -> Option<Miss> {
-        let defined = self.to.endpoint.map(Endpoint::named_ports).unwrap_or_default();
-        let (mut ports, mut parts) = (rule.ports.clone(), rule.ports.parts());
-        for port in &rule.named_ports {
-            let l4_ports: Vec<_> = port.resolve(defined).collect();
-            ports = l4_ports.iter().fold(ports, |ports, l4_port| ports.union(&(*l4_port).into()));
-            parts.push(l4_ports.first().map_or_else(
-                || format!("{port} (which the destination does not define)"),
-                |l4_port| format!("{port} ({})", l4_port.port),
-            ));
-        }
-        let has_protocol = ports.ranges(self.l4_port.protocol).next().is_some()
-            || rule.named_ports.iter().any(|port| port.protocol == Some(self.l4_port.protocol));
-        let on_another = Protocol::ALL.into_iter().any(|protocol| ports.contains(L4Port { protocol, ..self.l4_port }));
-        let on = if has_protocol && !on_another { "port" } else { "protocol" };
-        (!ports.contains(self.l4_port))
-            .then(|| Miss { on, detail: format!("allows {}, not {}", parts.join(", "), self.l4_port) })
-    }
-}
-
-fn label_miss(on: &'static str, selector: &Selector, labels: &Labels, whose: &str) -> Option<Miss> {
-    let failed = selector.requirements().iter().find(|requirement| !requirement.matches(labels))?;
-    let has = labels
-        .get(&failed.key)
-        .map_or_else(|| format!("no label {}", failed.key), |value| format!("{}={}", failed.key, value.escape_debug()));
-    Some(Miss { on, detail: format!("wants {failed}, and {whose} has {has}") })
 }

@@ -1,38 +1,14 @@
 //! Finds the two ends that a question names, and the network on which each is meant.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
-use std::str::FromStr;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 
+use super::query::{Target, did_you_mean};
 use super::world::{End, World};
 use crate::index::{Endpoint, EndpointId};
 use crate::northbound::rows::Member;
-use crate::objects::{EndpointKind, Id, Kind, Name, Network};
-
-#[derive(Clone, Debug)]
-pub enum Target {
-    /// A pod's name, a workload's, or `kind/name`.
-    Named {
-        namespace: Name,
-        name: Name,
-    },
-    Address(IpAddr),
-}
-
-impl FromStr for Target {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let named = text
-            .split_once('/')
-            .filter(|(namespace, name)| crate::objects::is_dns_label(namespace) && !name.is_empty());
-        let named = named.map(|(namespace, name)| Self::Named { namespace: namespace.into(), name: name.into() });
-        let address = text.parse().ok().map(|address: IpAddr| Self::Address(address.to_canonical()));
-        address.or(named).ok_or("expected NAMESPACE/POD, NAMESPACE/WORKLOAD or an IP address")
-    }
-}
+use crate::objects::{EndpointKind, Id, Kind, Name, Network, Pod};
 
 #[derive(Clone, Copy)]
 pub struct Located<'a> {
@@ -58,13 +34,18 @@ pub fn locate<'a>(
     let is_asked_for = |endpoint: &Endpoint| network.is_some_and(|name| endpoint.id.network.to_string() == name);
     let mut ends = [Vec::new(), Vec::new()];
     for (end, target) in ends.iter_mut().zip(targets) {
-        if let Target::Named { namespace, name } = target {
-            let (endpoints, is_sample) = find_pod(world, namespace, name)?;
-            let endpoint = endpoints.iter().copied().find(|endpoint| is_asked_for(endpoint)).unwrap_or(endpoints[0]);
-            let located =
-                |address| Located { endpoint: Some(endpoint), end: world.end(Some(endpoint), address), is_sample };
-            *end = endpoint.addresses().map(located).collect();
-        }
+        let (id, is_sample) = match target {
+            Target::Named { namespace, name } => find_pod(world, namespace, name)?,
+            Target::Pod(id) => (id.clone(), world.cluster().pod(id).is_some_and(|pod| is_stand_in(id, pod))),
+            Target::Host(name) => bail!("{name} is no NAMESPACE/POD, NAMESPACE/WORKLOAD or IP address"),
+            Target::Address(_) => continue,
+        };
+        let endpoints = world.usable_endpoints(&EndpointId::pod(&id));
+        let endpoint = endpoints.iter().copied().find(|endpoint| is_asked_for(endpoint)).or(endpoints.first().copied());
+        let endpoint = endpoint.with_context(|| format!("{} is on no network that policy governs", id.path()))?;
+        let located =
+            |address| Located { endpoint: Some(endpoint), end: world.end(Some(endpoint), address), is_sample };
+        *end = endpoint.addresses().map(located).collect();
     }
     // Networks may overlap, so an address is looked up on the network that is asked for, or on that of the named pod.
     let space = ends.iter().flatten().find_map(Located::address_space).unwrap_or(&Network::DEFAULT);
@@ -89,36 +70,46 @@ pub fn locate<'a>(
     Ok(ends)
 }
 
-/// The endpoints of a pod or of one replica of a workload, and whether it is such a replica.
-fn find_pod<'a>(world: &'a World, namespace: &Name, name: &str) -> anyhow::Result<(Vec<&'a Endpoint>, bool)> {
-    let name = name.strip_prefix("pod/").unwrap_or(name);
-    let has_short_name = |workload: &str| workload.split_once('/').is_some_and(|(_, short)| short == name);
+/// Whether the pod was made from a template, and has its workload's name.
+fn is_stand_in(id: &Id, pod: &Pod) -> bool {
+    pod.workload.as_deref().is_some_and(|workload| workload == id.name || short_name(workload) == id.name)
+}
+
+fn short_name(workload: &str) -> &str {
+    workload.split_once('/').map_or(workload, |(_, name)| name)
+}
+
+/// A pod or one replica of a workload, and whether it is such a replica.
+fn find_pod(world: &World, namespace: &Name, name: &str) -> anyhow::Result<(Id, bool)> {
+    let (cluster, name) = (world.cluster(), name.strip_prefix("pod/").unwrap_or(name));
     let mut workloads = BTreeMap::new();
-    for (id, pod) in world.cluster().pods_in(namespace) {
-        if let Some(workload) = pod.workload.as_deref()
-            && (workload.eq_ignore_ascii_case(name) || has_short_name(workload))
-        {
+    for (id, workload) in cluster.within(Kind::Pod, namespace).filter_map(|(id, pod)| Some((id, pod.workload()?))) {
+        if workload.eq_ignore_ascii_case(name) || short_name(workload) == name {
             workloads.entry(workload).or_insert(id);
         }
     }
-    ensure!(
-        workloads.len() < 2,
-        "several workloads have this name; give one of {}",
-        workloads
-            .keys()
-            .map(|workload| format!("{namespace}/{}", workload.escape_debug()))
-            .collect::<Vec<_>>()
-            .join(", ")
-    );
-    let exact = Some(Id::new(Kind::Pod, namespace.clone(), name)).filter(|id| world.cluster().pod(id).is_some());
-    let id = exact.as_ref().or(workloads.values().next().copied());
-    let endpoints = id.map(|id| world.usable_endpoints(&EndpointId::pod(id))).unwrap_or_default();
-    let Some(pod) = endpoints.first().and_then(|endpoint| endpoint.pod.as_ref()) else {
-        bail!(
-            "there is no pod or workload {namespace}/{} on the pod network; for a host-network pod, give its node's address",
-            name.escape_debug()
-        );
+    let full_names: Vec<_> =
+        workloads.keys().map(|workload| format!("{namespace}/{}", workload.escape_debug())).collect();
+    ensure!(workloads.len() < 2, "several workloads have this name; give one of {}", full_names.join(", "));
+
+    let exact = Some(Id::new(Kind::Pod, namespace.clone(), name)).filter(|id| cluster.get(id).is_some());
+    let path = format!("{namespace}/{}", name.escape_debug());
+    let Some(id) = exact.clone().or_else(|| workloads.into_values().next().cloned()) else {
+        let hint = did_you_mean(&path, known_names(world))
+            .unwrap_or("; for a host-network pod, give its node's address".to_owned());
+        bail!("there is no pod or workload {path}{hint}");
     };
-    let is_sample = exact.is_none() || pod.workload.as_deref().is_some_and(has_short_name);
-    Ok((endpoints, is_sample))
+    let pod = cluster
+        .pod(&id)
+        .with_context(|| format!("{path} is on the host network, which no policy governs; give its node's address"))?;
+    let is_sample = exact.is_none() || is_stand_in(&id, pod);
+    Ok((id, is_sample))
+}
+
+/// Every way to name a pod or a workload.
+fn known_names(world: &World) -> impl Iterator<Item = String> {
+    world.cluster().of_kind(Kind::Pod).flat_map(|(id, pod)| {
+        let workload = pod.workload().into_iter().flat_map(|workload| [short_name(workload), workload]);
+        workload.chain([id.name.as_str()]).map(|name| format!("{}/{name}", id.namespace))
+    })
 }

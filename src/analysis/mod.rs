@@ -2,20 +2,38 @@
 //! The ACLs of other owners are not considered.
 
 mod caveats;
+mod changes;
+mod comparison;
+mod connection;
+mod difference;
+mod dns;
 mod evaluate;
 mod explain;
 mod lint;
 mod locate;
 mod matrix;
+mod near_miss;
 mod parties;
+mod possible;
+mod query;
+mod reach;
+mod service;
+mod summary;
 mod world;
 
 pub use caveats::caveats;
-pub use explain::{Explanation, Outcome, Place, Query, explain};
-pub use lint::lint;
-pub use locate::Target;
-pub use matrix::{Connection, Matrix};
-pub use parties::{Party, PartyKind};
+pub use changes::Verb;
+pub use comparison::{Comparison, PolicyChange, Question, compare};
+pub use connection::Connection;
+pub use difference::ConnectionSet;
+pub use dns::DNS_NAMESPACES;
+pub use explain::{Explanation, Outcome, Place};
+pub use matrix::Matrix;
+pub use parties::{Parties, Party, PartyKind};
+pub use possible::PossiblePods;
+pub use query::{PortQuery, Query, Target};
+pub use service::{ServiceCall, explain, find_service};
+pub use summary::{SummaryLine, summarise_connections};
 pub use world::{World, is_placeholder};
 
 use crate::objects::{Id, Problem};
@@ -29,4 +47,13 @@ pub fn summarise<'a>(mut problems: impl Iterator<Item = (&'a Id, Problem)>) -> V
     let more = problems.count();
     lines.extend((more > 0).then(|| format!("There are {more} more such problems.")));
     lines
+}
+
+/// Does the same work for the world before a change and the world after it.
+fn on_two_cores<T: Send, U: Send>([before, after]: [T; 2], work: impl Fn(T) -> U + Sync) -> [U; 2] {
+    std::thread::scope(|scope| {
+        let before = scope.spawn(|| work(before));
+        let after = work(after);
+        [before.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), after]
+    })
 }

@@ -13,7 +13,7 @@ use crate::cni::PrimaryNetwork;
 use crate::compile::{AclSpec, Group, Purpose, SetRef};
 use crate::index::{Endpoint, EndpointId, Index, Settings};
 use crate::northbound::DatabaseFacts;
-use crate::northbound::rows::Member;
+use crate::northbound::rows::{Member, RowId, Table};
 use crate::objects::{
     Block, Change, Cluster, Direction, Family, Id, Kind, Name, Network, Object, Pod, Policy, Port, nth_address,
 };
@@ -91,6 +91,10 @@ impl World {
 
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
         self.policies().flat_map(|(_, policy)| policy.blocks())
+    }
+
+    pub fn has_set(&self, name: &Name) -> bool {
+        self.index.desired().shape(&RowId { table: Table::AddressSet, name: name.clone() }).is_some()
     }
 
     pub fn group(&self, name: &str) -> Option<&Group<SetRef>> {

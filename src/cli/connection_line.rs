@@ -1,42 +1,35 @@
-//! A connection as `matrix` and `plan` show it.
+//! A connection between two parties, as `matrix`, `plan` and `diff` show it.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use crate::analysis::{Connection, Party};
+use crate::analysis::{Connection, Parties};
 
 #[derive(Serialize)]
 pub struct ConnectionLine<'a> {
-    pub from: &'a str,
-    pub to: &'a str,
+    from: &'a str,
+    to: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     family: Option<String>,
     ports: Vec<String>,
-    #[serde(skip)]
-    pub connection: &'a Connection,
 }
 
 impl<'a> ConnectionLine<'a> {
-    pub fn list(connections: &'a [Connection], parties: &'a [Party]) -> Vec<Self> {
-        let line = |connection: &'a Connection| Self {
-            from: &parties[connection.from].name,
-            to: &parties[connection.to].name,
+    pub fn new(connection: &Connection, parties: &'a Parties) -> Self {
+        let (from, to) = (&parties.list[connection.from], &parties.list[connection.to]);
+        Self {
+            from: &from.name,
+            to: &to.name,
             family: connection.family.map(|family| format!("IPv{}", family.number())),
-            ports: connection.ports.parts(),
-            connection,
-        };
-        connections.iter().map(line).collect()
+            ports: connection.parts(parties.port_names(to.kind)),
+        }
     }
+}
 
-    pub fn label(&self) -> String {
-        format!(
-            "{}{}",
-            self.connection.ports,
-            self.family.as_ref().map(|family| format!(" ({family})")).unwrap_or_default()
-        )
-    }
+/// A JSON array that is written as its items are made, so that none is held in memory.
+pub struct Streamed<F>(pub F);
 
-    /// The widths of the `from` and `to` columns.
-    pub fn widths<'b>(lines: impl Iterator<Item = &'b ConnectionLine<'b>>) -> (usize, usize) {
-        lines.fold((4, 2), |(from, to), line| (from.max(line.from.len()), to.max(line.to.len())))
+impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for Streamed<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0())
     }
 }

@@ -1,6 +1,7 @@
 //! `ovn-netpol explain`
 
 use std::io::{self, Write};
+use std::net::{IpAddr, SocketAddr};
 
 use clap::Args;
 use serde::Serialize;
@@ -8,27 +9,34 @@ use uuid::Uuid;
 
 use super::output::{Output, acl_line, bold, green, plain, red};
 use super::source::{Snapshot, SourceOptions};
-use crate::analysis::{Explanation, Outcome, Place, Query, Target, World, explain};
+use crate::analysis::{
+    Explanation, Outcome, Place, PortQuery, Query, ServiceCall, Target, World, explain, find_service,
+};
+use crate::kubernetes::{list_services, list_slices};
 use crate::northbound::Replica;
 use crate::northbound::rows::Acl;
-use crate::objects::{Action, Direction, Family, L4Port, Name, Protocol};
+use crate::objects::{Action, Direction, Family, Name, Services};
+
+/// How many of a Service's backends the text lists. JSON has them all.
+const SHOWN_BACKENDS: usize = 10;
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 allowed, 1 denied, 2 error.
 
 Examples:
   ovn-netpol explain --from shop/web --to shop/db --port 5432/tcp
+  ovn-netpol explain --from shop/web --to shop/svc/api --port http
   ovn-netpol explain --from shop/api --to 203.0.113.7 --port 443 -f manifests/")]
 pub struct Explain {
     /// The source: a pod, a workload (shop/web or shop/deployment/web), or an address
     #[arg(long, value_name = "NS/POD|IP")]
     from: Target,
-    /// The destination. For a Service, give a backend
-    #[arg(long, value_name = "NS/POD|IP")]
+    /// The destination: one of those, or a Service (shop/svc/api, api.shop.svc, or one of its addresses)
+    #[arg(long, value_name = "NS/POD|SERVICE|IP")]
     to: Target,
-    /// The destination port: 80/tcp, 53/udp, 9000/sctp, or 80 for TCP
-    #[arg(long, value_name = "PORT", value_parser = l4_port)]
-    port: L4Port,
+    /// The destination port: 80/tcp, 53/udp, 9000/sctp, 80 for TCP, a port's name, or icmp
+    #[arg(long, value_name = "PORT")]
+    port: PortQuery,
     /// Use the pods' IPv6 addresses
     #[arg(short = '6', long)]
     ipv6: bool,
@@ -64,17 +72,20 @@ struct Row<'a> {
 
 impl Explain {
     pub async fn execute(self) -> anyhow::Result<bool> {
-        let Snapshot { cluster, settings, facts, replica, notes } = self.source.snapshot().await?;
+        let (Snapshot { cluster, settings, facts, replica, mut notes }, of_files) = self.source.snapshot().await?;
         let given = [&self.from, &self.to].into_iter().find_map(|target| match target {
             Target::Address(address) => Some(Family::of(*address)),
-            Target::Named { .. } => None,
+            _ => None,
         });
         let family = self.ipv6.then_some(Family::V6).or(given);
-        let world = World::new(cluster, settings, facts, family.as_slice());
-        let mut explanation = explain(
-            &world,
-            &Query { from: self.from, to: self.to, l4_port: self.port, family, network: self.network },
-        )?;
+        let query = Query { from: self.from, to: self.to, port: self.port, family, network: self.network };
+        let services = match of_files {
+            Some(services) => services,
+            None => live_services(&self.source.live.client().await?, &query, &mut notes).await?,
+        };
+        let families = find_service(&services, &query)?.into_iter().flat_map(|service| &service.cluster_addresses);
+        let families: Vec<_> = families.copied().map(Family::of).chain(family).collect();
+        let mut explanation = explain(&World::new(cluster, settings, facts, &families), &services, &query)?;
         explanation.notes.extend(notes);
         if let Some(replica) = &replica {
             let portless = [&explanation.from, &explanation.to]
@@ -101,6 +112,26 @@ impl Explain {
     }
 }
 
+/// Those that the destination may be, with the EndpointSlices of the one that it is.
+async fn live_services(client: &kube::Client, query: &Query, notes: &mut Vec<String>) -> anyhow::Result<Services> {
+    let mut services = match &query.to {
+        Target::Named { namespace, name } if name.starts_with("svc/") => list_services(client, &[namespace]).await?,
+        Target::Named { namespace, .. } => list_services(client, &[namespace]).await.unwrap_or_default(),
+        Target::Address(_) => list_services(client, &[]).await.unwrap_or_else(|error| {
+            notes.push(format!("The address is taken not to be a Service's, since {error:#}."));
+            Services::default()
+        }),
+        Target::Host(_) | Target::Pod(_) => list_services(client, &[]).await?,
+    };
+    if let Some(service) = find_service(&services, query)? {
+        match list_slices(client, service).await {
+            Ok(slices) => services.slices = slices,
+            Err(error) => notes.push(format!("The backends are found by the Service's selector, since {error:#}.")),
+        }
+    }
+    Ok(services)
+}
+
 fn rows<'a>(explanation: &'a Explanation, replica: &Replica) -> Vec<Row<'a>> {
     let ends = [(&explanation.egress, &explanation.from), (&explanation.ingress, &explanation.to)];
     let acls = ends
@@ -119,14 +150,30 @@ fn rows<'a>(explanation: &'a Explanation, replica: &Replica) -> Vec<Row<'a>> {
 }
 
 fn trace(explanation: &Explanation, replica: &Replica) -> Option<String> {
-    let Explanation { from, to, port, protocol, .. } = explanation;
+    let Explanation { from, to, port, protocol, service, .. } = explanation;
+    // `ovn-trace` does not replace the source of a pod's call to itself, as OVN does.
+    if service.is_some() && from.pod == to.pod {
+        return None;
+    }
     let [from, to] =
         [from, to].map(|place| Some((place.address?, place.port.filter(|port| replica.topology.has_port(*port)))));
-    let (from, to) = (from?, to?);
+    let (from, mut to, mut port, mut backend) = (from?, to?, *port, String::new());
+    // The load balancer is on the caller's switch, so it shows only if the caller is in this database.
+    if let Some(ServiceCall { address: Some(address), port: service_port, .. }) =
+        service.as_ref().filter(|_| from.1.is_some())
+    {
+        backend = format!(" --lb-dst={}", SocketAddr::new(to.0, port));
+        (to, port) = ((*address, None), *service_port);
+    }
     let entry = replica.topology.entry(from, to)?;
     let ip = format!("ip{}", Family::of(from.0).number());
+    let transport = match (*protocol, from.0) {
+        ("icmp", IpAddr::V4(_)) => "icmp4.type == 8".to_owned(),
+        ("icmp", IpAddr::V6(_)) => "icmp6.type == 128".to_owned(),
+        _ => format!("{protocol}.src == 49152 && {protocol}.dst == {port}"),
+    };
     let flow = format!(
-        "inport == {} && eth.src == {} && eth.dst == {} && {ip}.src == {} && {ip}.dst == {} && ip.ttl == 64 && {protocol}.src == 49152 && {protocol}.dst == {port}",
+        "inport == {} && eth.src == {} && eth.dst == {} && {ip}.src == {} && {ip}.dst == {} && ip.ttl == 64 && {transport}",
         serde_json::Value::from(entry.port),
         entry.source_mac,
         entry.destination_mac,
@@ -134,24 +181,54 @@ fn trace(explanation: &Explanation, replica: &Replica) -> Option<String> {
         to.0
     );
     // Each switch on the way looks the connection up twice.
-    Some(format!("ovn-trace --minimal{} '{}'", " --ct new".repeat(4), flow.replace('\'', r"'\''")))
+    Some(format!("ovn-trace --minimal{}{backend} '{}'", " --ct new".repeat(4), flow.replace('\'', r"'\''")))
+}
+
+fn describe(pod: Option<&String>, address: Option<IpAddr>) -> String {
+    plain(&match (pod, address) {
+        (Some(pod), Some(address)) => format!("{pod} ({address})"),
+        (pod, address) => pod.cloned().or(address.map(|address| address.to_string())).unwrap_or_default(),
+    })
 }
 
 impl Answer<'_> {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Explanation { allowed, from, to, port, protocol, egress, ingress, notes } = self.explanation;
+        let Explanation { allowed, from, to, port, protocol, service, notes, .. } = self.explanation;
+        let verdict = |allowed| if allowed { green("ALLOWED") } else { red("DENIED") };
+        let traffic = |port| if *protocol == "icmp" { protocol.to_string() } else { format!("{port}/{protocol}") };
         let [source, destination] = [from, to].map(|place| {
-            let name = match (&place.pod, place.address) {
-                (Some(pod), Some(address)) => format!("{pod} ({address})"),
-                (pod, address) => pod.clone().or(address.map(|address| address.to_string())).unwrap_or_default(),
-            };
+            let name = describe(place.pod.as_ref(), place.address);
             place.network.iter().fold(name, |name, network| format!("{name} on {}", plain(network)))
         });
-        writeln!(
-            out,
-            "{}  {source} -> {destination}  {port}/{protocol}",
-            bold(if *allowed { green("ALLOWED") } else { red("DENIED") })
-        )?;
+        if let Some(ServiceCall { name, address, port: service_port, backends }) = service {
+            let service = describe(Some(name), *address);
+            writeln!(out, "{}  {source} -> Service {service}  {}", bold(verdict(*allowed)), traffic(*service_port))?;
+            for backend in backends.iter().take(SHOWN_BACKENDS) {
+                let verdict = if backend.allowed { green("allowed") } else { red("denied") };
+                writeln!(
+                    out,
+                    "  Backend {}  {}  {verdict}",
+                    describe(backend.pod.as_ref(), backend.address),
+                    traffic(backend.port)
+                )?;
+            }
+            if backends.len() > SHOWN_BACKENDS {
+                writeln!(out, "  and {} more, which -o json lists", backends.len() - SHOWN_BACKENDS)?;
+            }
+            if backends.len() > 1 {
+                writeln!(out, "\nThe reasons are those for {destination}.")?;
+            }
+        } else {
+            writeln!(out, "{}  {source} -> {destination}  {}", bold(verdict(*allowed)), traffic(*port))?;
+        }
+        if service.as_ref().is_none_or(|service| !service.backends.is_empty()) {
+            self.write_reasons(out)?;
+        }
+        notes.iter().try_for_each(|note| writeln!(out, "\nNote: {}", plain(note)))
+    }
+
+    fn write_reasons(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Explanation { from, to, egress, ingress, .. } = self.explanation;
         write_outcome(out, Direction::Egress, from.pod.as_deref(), egress)?;
         write_outcome(out, Direction::Ingress, to.pod.as_deref(), ingress)?;
         for (index, Row { port_group, uuid, acl, is_local }) in self.acls.iter().flatten().enumerate() {
@@ -165,7 +242,7 @@ impl Answer<'_> {
         if let Some(trace) = &self.trace {
             writeln!(out, "\nAsk OVN itself:\n  {}", plain(trace))?;
         }
-        notes.iter().try_for_each(|note| writeln!(out, "\nNote: {}", plain(note)))
+        Ok(())
     }
 }
 
@@ -207,17 +284,4 @@ fn write_outcome(out: &mut dyn Write, direction: Direction, pod: Option<&str>, o
         near.misses.iter().try_for_each(|miss| writeln!(out, "{:19}{}: {}", "", miss.on, miss.detail))?;
     }
     Ok(())
-}
-
-fn l4_port(text: &str) -> Result<L4Port, &'static str> {
-    let (first, second) = text.split_once('/').unwrap_or((text, "tcp"));
-    let parse = |port: &str, protocol: &str| {
-        Some(L4Port {
-            protocol: Protocol::from_api(Some(&protocol.to_uppercase()))?,
-            port: port.parse().ok().filter(|port| *port > 0)?,
-        })
-    };
-    parse(first, second)
-        .or_else(|| parse(second, first))
-        .ok_or("expected a port from 1 to 65535 and tcp, udp or sctp, as in 80/tcp")
 }

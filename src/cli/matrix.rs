@@ -1,15 +1,15 @@
 //! `ovn-netpol matrix`
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use clap::{Args, ValueEnum};
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::connection_line::ConnectionLine;
-use super::output::{bold, json, plain, print, warn};
+use super::connection_line::{ConnectionLine, Streamed};
+use super::output::{MAX_COLUMN, bold, json, plain, print, warn};
 use super::source::{Snapshot, SourceOptions};
-use crate::analysis::{self, Party, PartyKind, World};
+use crate::analysis::{self, Parties, Party, PartyKind, PossiblePods, World};
 use crate::compile::Form;
 use crate::index::Settings;
 use crate::kubernetes::fields::parse_selector;
@@ -45,41 +45,30 @@ enum Format {
     Mermaid,
 }
 
-#[derive(Serialize)]
 struct Answer<'a> {
-    #[serde(serialize_with = "values")]
-    parties: BTreeMap<usize, &'a Party>,
-    connections: Vec<ConnectionLine<'a>>,
-}
-
-fn values<S: serde::Serializer>(parties: &BTreeMap<usize, &Party>, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(parties.values())
+    matrix: analysis::Matrix<'a>,
+    parties: &'a Parties,
+    /// The indexes of the parties to list.
+    listed: Vec<usize>,
 }
 
 impl Matrix {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let Snapshot { cluster, settings, facts, notes, .. } = self.source.snapshot().await?;
+        let (Snapshot { cluster, settings, facts, notes, .. }, _) = self.source.snapshot().await?;
         let world = World::new(cluster, Settings { form: Form::Plain, ..settings }, facts, &[]);
         let caveats = analysis::caveats(&world, |_| true);
         warn(&[notes, caveats, analysis::summarise(world.index.shortfalls())].concat());
-        let matrix = analysis::Matrix::new(&[&world]);
+        let parties = &Parties::new(&[&world], &PossiblePods::default());
         let selector = self.selector.unwrap_or_default();
-        let shown: Vec<_> =
-            matrix.parties.iter().map(|party| party.is_in(&world, &self.namespace, &selector)).collect();
+        let shown: Vec<_> = parties.list.iter().map(|party| party.is_in(&world, &self.namespace, &selector)).collect();
         if !shown.contains(&true) {
             warn(&["there is no pod or workload to show".to_owned()]);
         }
-        let connections = matrix.allowed(&shown);
-        let used: BTreeSet<_> = connections.iter().flat_map(|connection| [connection.from, connection.to]).collect();
-        // A node or host that nobody reaches is listed too, or it would seem part of the network around it.
-        let is_listed = |(index, party): &(usize, &Party)| {
-            shown[*index] || used.contains(index) || matches!(party.kind, PartyKind::Nodes | PartyKind::Hosts)
-        };
-        let parties = matrix.parties.iter().enumerate().filter(is_listed).collect();
-        let answer = Answer { parties, connections: ConnectionLine::list(&connections, &matrix.parties) };
+        let matrix = analysis::Matrix::new(&world, parties, shown);
+        let answer = Answer { listed: matrix.listed_parties(), matrix, parties };
         print(|out| match self.output {
             Format::Table => answer.table(out),
-            Format::Json => json(out, &answer),
+            Format::Json => answer.json(out),
             Format::Dot => answer.dot(out),
             Format::Mermaid => answer.mermaid(out),
         })
@@ -87,24 +76,46 @@ impl Matrix {
 }
 
 impl Answer<'_> {
+    fn listed(&self) -> impl Iterator<Item = (usize, &Party)> {
+        self.listed.iter().map(|index| (*index, &self.parties.list[*index]))
+    }
+
+    /// Writes each connection, given its ends and its ports in words.
+    fn for_each_connection(&self, mut write: impl FnMut(usize, usize, &str) -> io::Result<()>) -> io::Result<()> {
+        let mut labels = FxHashMap::default();
+        self.matrix.connections().try_for_each(|connection| {
+            let key = (connection.family, connection.ports.clone());
+            write(connection.from, connection.to, labels.entry(key).or_insert_with(|| connection.label(&[])))
+        })
+    }
+
     fn table(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (from, to) = ConnectionLine::widths(self.connections.iter());
-        writeln!(out, "{}", bold(format!("{:from$}  {:to$}  PORTS", "FROM", "TO")))?;
-        self.connections
-            .iter()
-            .try_for_each(|line| writeln!(out, "{:from$}  {:to$}  {}", plain(line.from), plain(line.to), line.label()))
+        let width = self.listed().map(|(_, party)| party.name.len()).fold("FROM".len(), usize::max).min(MAX_COLUMN);
+        let names: Vec<_> = self.parties.list.iter().map(|party| format!("{:width$}  ", plain(&party.name))).collect();
+        writeln!(out, "{}", bold(format!("{:width$}  {:width$}  PORTS", "FROM", "TO")))?;
+        self.for_each_connection(|from, to, ports| writeln!(out, "{}{}{ports}", names[from], names[to]))
+    }
+
+    fn json(&self, out: &mut dyn Write) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Json<P, C> {
+            parties: P,
+            connections: C,
+        }
+        let parties = Streamed(|| self.listed().map(|(_, party)| party));
+        let connections =
+            Streamed(|| self.matrix.connections().map(|connection| ConnectionLine::new(&connection, self.parties)));
+        json(out, &Json { parties, connections })
     }
 
     fn dot(&self, out: &mut dyn Write) -> io::Result<()> {
         let quoted = |text: &str| plain(text).replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;");
         writeln!(out, "digraph connections {{\n  rankdir=LR;\n  node [shape=box];")?;
-        for (index, party) in &self.parties {
+        for (index, party) in self.listed() {
             let style = if party.kind == PartyKind::Pods { "" } else { ", style=dashed" };
             writeln!(out, "  n{index} [label=\"{}\"{style}];", quoted(&party.name))?;
         }
-        for line in &self.connections {
-            writeln!(out, "  n{} -> n{} [label=\"{}\"];", line.connection.from, line.connection.to, line.label())?;
-        }
+        self.for_each_connection(|from, to, ports| writeln!(out, "  n{from} -> n{to} [label=\"{ports}\"];"))?;
         writeln!(out, "}}")
     }
 
@@ -117,11 +128,9 @@ impl Answer<'_> {
             }
         };
         writeln!(out, "flowchart LR")?;
-        for (index, party) in &self.parties {
+        for (index, party) in self.listed() {
             writeln!(out, "  n{index}[\"{}\"]", party.name.chars().map(entity).collect::<String>())?;
         }
-        self.connections.iter().try_for_each(|line| {
-            writeln!(out, "  n{} -->|\"{}\"| n{}", line.connection.from, line.label(), line.connection.to)
-        })
+        self.for_each_connection(|from, to, ports| writeln!(out, "  n{from} -->|\"{ports}\"| n{to}"))
     }
 }

@@ -3,12 +3,14 @@
 mod check;
 mod cleanup;
 mod connection_line;
+mod diff;
 mod explain;
 mod matrix;
 mod options;
 mod output;
 mod plan;
 mod render;
+mod report;
 mod run;
 mod source;
 mod verify;
@@ -44,6 +46,8 @@ enum Command {
     Matrix(matrix::Matrix),
     /// Show the connections that applying files would open and close
     Plan(plan::Plan),
+    /// Show the connections that differ between two trees of files
+    Diff(diff::Diff),
     /// Compare the northbound database with the cluster, without writing
     Verify(verify::Verify),
     /// Show the rows that manifests compile to
@@ -80,6 +84,7 @@ impl Command {
             Self::Check(command) => command.execute().await?,
             Self::Explain(command) => command.execute().await?,
             Self::Plan(command) => command.execute().await?,
+            Self::Diff(command) => command.execute()?,
             Self::Verify(command) => command.execute().await?,
             Self::Matrix(command) => command.execute().await.map(|()| true)?,
             Self::Render(command) => command.execute().map(|()| true)?,

@@ -9,6 +9,9 @@ use serde::Serialize;
 
 use crate::northbound::rows::Acl;
 
+/// A name that is longer pushes its own line out, and not the others.
+pub const MAX_COLUMN: usize = 60;
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
     Text,
@@ -49,11 +52,15 @@ pub fn json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
     writeln!(out)
 }
 
-pub fn warn(warnings: &[String]) {
+pub fn warn(warnings: &[impl Display]) {
     for warning in warnings {
         // A warning that cannot be written must not change the exit status.
-        let _ =
-            writeln!(anstream::stderr(), "{} {}", paint(AnsiColor::Yellow.on_default(), "warning:"), plain(warning));
+        let _ = writeln!(
+            anstream::stderr(),
+            "{} {}",
+            paint(AnsiColor::Yellow.on_default(), "warning:"),
+            plain(&warning.to_string())
+        );
     }
 }
 

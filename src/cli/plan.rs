@@ -1,27 +1,23 @@
 //! `ovn-netpol plan`
 
-use std::collections::BTreeSet;
-use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use clap::Args;
-use serde::Serialize;
 
-use super::connection_line::ConnectionLine;
-use super::output::{Output, green, plain, red, warn};
-use super::source::{FileOptions, LiveOptions, Snapshot, left_to_cni};
-use crate::analysis::{Matrix, Party, PartyKind, World, caveats, lint, summarise};
-use crate::compile::Form;
-use crate::index::Settings;
+use super::report::ReportOptions;
+use super::source::{FileOptions, LiveOptions, Snapshot, kinds_to_read, left_to_cni};
+use crate::analysis::{DNS_NAMESPACES, Question, compare};
+use crate::files::{Manifests, Reading};
+use crate::kubernetes::{list_services, look_up};
 
 #[derive(Args)]
-#[command(after_help = "Exit status: 0 no change, 1 changes, 2 error.
+#[command(after_help = "Exit status: 0 no change, 1 changes (see --fail-on), 2 error.
 
 Examples:
   ovn-netpol plan -f new-policy.yaml
-  helm template shop ./chart | ovn-netpol plan -f - --default-namespace shop
-  ovn-netpol plan --base main/manifests/ -f branch/manifests/ --prune")]
+  helm template shop ./chart | ovn-netpol plan -f - -n shop --prune
+  ovn-netpol plan --base export.yaml -f manifests/ --fail-on opened -o markdown")]
 pub struct Plan {
     /// The files or folders to apply, or - for standard input
     #[arg(short, long = "filename", value_name = "FILES", num_args = 1.., required = true)]
@@ -29,88 +25,84 @@ pub struct Plan {
     /// Apply them to these files, and not to the live cluster
     #[arg(long, value_name = "FILES", num_args = 1..)]
     base: Vec<PathBuf>,
-    /// Also delete every policy that the files do not hold
+    /// Also delete every policy that the files do not hold; with -n, only in those namespaces
     #[arg(long)]
     prune: bool,
     #[command(flatten)]
-    output: Output,
+    report: ReportOptions,
     #[command(flatten)]
     reading: FileOptions,
     #[command(flatten)]
     live: LiveOptions,
 }
 
-#[derive(Serialize)]
-struct Answer<'a> {
-    opened: Vec<ConnectionLine<'a>>,
-    closed: Vec<ConnectionLine<'a>>,
-    parties: Vec<&'a Party>,
-    warnings: Vec<String>,
-}
-
 impl Plan {
-    /// Returns whether nothing would change.
+    /// Returns whether nothing that `--fail-on` lists was found.
     pub async fn execute(self) -> anyhow::Result<bool> {
         ensure!(
             self.files.iter().chain(&self.base).filter(|path| *path == "-").count() < 2,
             "standard input can be read only once"
         );
-        let manifests = self.reading.read(&self.files, &self.live.rows)?;
-        let base = if self.base.is_empty() {
-            self.live.snapshot().await
-        } else {
-            self.reading.snapshot(&self.base, &self.live.rows)
+        let (is_live, namespaces) = (self.base.is_empty(), &self.report.namespaces);
+        let namespace = match self.reading.namespace(namespaces) {
+            Some(namespace) => namespace.to_owned(),
+            None if is_live => self.live.default_namespace().await?,
+            None => "default".to_owned(),
         };
-        let Snapshot { cluster: mut old, settings, facts, notes: mut warnings, .. } = base?;
-        if self.base.is_empty() {
-            manifests.assume_idle_jobs(&mut old);
-        }
+        let settings = self.live.rows.settings();
+        let kinds = &kinds_to_read(&settings);
+        let reading = Reading { kinds, cni: &*settings.cni, namespace: &namespace, allows_empty_folder: self.prune };
+        let mut manifests = self.read(reading, &self.files)?;
+        let (snapshot, mut current) = if is_live {
+            self.read_live(reading, &manifests).await?
+        } else {
+            let base = self.read(reading, &self.base)?;
+            // The warnings of the base are not about the change.
+            (Snapshot { notes: Vec::new(), ..Snapshot::of(&base, settings.clone()) }, base)
+        };
+        let Snapshot { cluster: old, settings, facts, mut notes, .. } = snapshot;
+
         let mut new = old.clone();
-        let policies = old.policies();
-        for (id, _) in policies.filter(|(id, _)| self.prune && !manifests.defines(id)) {
+        let is_meant = |namespace: &str| namespaces.is_empty() || namespaces.iter().any(|it| it == namespace);
+        for (id, _) in old.policies().filter(|(id, _)| self.prune && is_meant(&id.namespace) && !manifests.defines(id))
+        {
             new.set(id.clone(), None);
         }
-        manifests.apply_to(&mut new);
-        warnings.extend(manifests.left_out.iter().copied().map(left_to_cni));
-        warnings.sort();
-        warnings.dedup();
+        notes.extend(manifests.apply_to(&mut new, &current));
+        notes.extend(manifests.left_out.union(&current.left_out).copied().map(left_to_cni));
+        notes.sort();
+        notes.dedup();
 
-        let families = [World::families(&old), World::families(&new)].concat();
-        let settings = Settings { form: Form::Plain, ..settings };
-        let [before, after] = [old, new].map(|cluster| World::new(cluster, settings.clone(), facts.clone(), &families));
-        let matrix = Matrix::new(&[&before, &after]);
-        let pods: Vec<_> = matrix.parties.iter().map(|party| party.kind == PartyKind::Pods).collect();
-        let (opened, closed) = (matrix.opened(&pods), matrix.closed(&pods));
-        let used: BTreeSet<_> =
-            opened.iter().chain(&closed).flat_map(|connection| [connection.from, connection.to]).collect();
-        // The objects in the files come first, so that the summary never leaves them out for others.
-        let (ours, others): (Vec<_>, Vec<_>) = after.index.shortfalls().partition(|(id, _)| manifests.defines(id));
-        warnings.extend(summarise(ours.into_iter().chain(others)));
-        warnings.extend(caveats(&after, |_| true));
-        warnings.extend(lint(&before, &after, |id| manifests.defines(id)));
-        warn(&warnings);
-        let answer = Answer {
-            opened: ConnectionLine::list(&opened, &matrix.parties),
-            closed: ConnectionLine::list(&closed, &matrix.parties),
-            parties: used.into_iter().map(|index| &matrix.parties[index]).collect(),
-            warnings: [manifests.warnings, warnings].concat(),
-        };
-        self.output.show(&answer, |out| answer.write(out))?;
-        Ok(opened.is_empty() && closed.is_empty())
+        let mut services = std::mem::take(&mut current.services);
+        services.extend(std::mem::take(&mut manifests.services));
+        let (clusters, namespaces) = ([old, new], namespaces.clone());
+        let comparison = compare(Question { clusters, settings, facts, services, namespaces, is_partial: !is_live });
+        let mut warnings = manifests.warnings_beyond(&current);
+        if self.prune && !is_live {
+            warnings.extend(current.warnings_beyond(&manifests));
+        }
+        self.report.report(comparison, &warnings, notes)
     }
-}
 
-impl Answer<'_> {
-    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        if self.opened.is_empty() && self.closed.is_empty() {
-            return writeln!(out, "No connection changes.");
+    fn read(&self, reading: Reading, paths: &[PathBuf]) -> anyhow::Result<Manifests> {
+        let manifests = reading.files(paths)?;
+        if let Some(name) = manifests.empty_inputs.first().filter(|_| !self.prune) {
+            bail!(
+                "{name} holds no Kubernetes object, as when a render has failed; to remove every policy, give --prune"
+            );
         }
-        let (from, to) = ConnectionLine::widths(self.opened.iter().chain(&self.closed));
-        for (sign, lines) in [(green("+"), &self.opened), (red("-"), &self.closed)] {
-            for line in lines {
-                writeln!(out, "{sign} {:from$} -> {:to$}  {}", plain(line.from), plain(line.to), line.label())?;
-            }
-        }
-        writeln!(out, "\n{} opened, {} closed.", self.opened.len(), self.closed.len())
+        Ok(manifests)
+    }
+
+    /// The cluster, and its versions of the objects in the files.
+    async fn read_live(&self, reading: Reading<'_>, manifests: &Manifests) -> anyhow::Result<(Snapshot, Manifests)> {
+        let (mut snapshot, client) = (self.live.snapshot().await?, self.live.client().await?);
+        let (objects, warnings) = look_up(&client, &manifests.references).await?;
+        snapshot.notes.extend(warnings);
+        let mut current = reading.live_objects(&objects)?;
+        current.add_idle_workloads(&mut snapshot.cluster);
+        // Without these, DNS is still found by its pods.
+        current.services = list_services(&client, &DNS_NAMESPACES).await.unwrap_or_default();
+        Ok((snapshot, current))
     }
 }

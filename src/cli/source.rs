@@ -6,12 +6,12 @@ use clap::Args;
 
 use super::options::{ClusterOptions, DatabaseOptions, RowOptions};
 use super::output::warn;
-use crate::files::{self, Manifests};
+use crate::files::{Manifests, Reading};
 use crate::index::Settings;
 use crate::kubernetes::{self, Source, kinds};
 use crate::nb_client::History;
 use crate::northbound::{DatabaseFacts, Replica};
-use crate::objects::{Cluster, Id, Kind, Object};
+use crate::objects::{Cluster, Id, Kind, Object, Services};
 
 pub struct Snapshot {
     pub cluster: Cluster,
@@ -22,27 +22,37 @@ pub struct Snapshot {
     pub notes: Vec<String>,
 }
 
+impl Snapshot {
+    pub fn of(manifests: &Manifests, settings: Settings) -> Self {
+        let (cluster, mut notes) = manifests.to_cluster();
+        notes.extend(manifests.left_out.iter().copied().map(left_to_cni));
+        Self { cluster, settings, facts: DatabaseFacts::default(), replica: None, notes }
+    }
+}
+
 #[derive(Args)]
 pub struct FileOptions {
-    /// The namespace of objects in files that name none
-    #[arg(long, value_name = "NAME", default_value = "default")]
-    default_namespace: String,
+    /// The namespace of objects in files that name none [default: default; plan and diff go by -n, and a live plan by the kubeconfig]
+    #[arg(long, value_name = "NAME")]
+    default_namespace: Option<String>,
 }
 
 impl FileOptions {
-    pub fn read(&self, paths: &[PathBuf], rows: &RowOptions) -> anyhow::Result<Manifests> {
-        let settings = rows.settings();
-        let manifests = files::read(paths, &kinds_to_read(&settings), &*settings.cni, &self.default_namespace)?;
-        warn(&manifests.warnings);
-        Ok(manifests)
+    /// For the objects that name none. As with kubectl, a single `-n` gives it too.
+    pub fn namespace<'a>(&'a self, given_by_flag: &'a [String]) -> Option<&'a str> {
+        self.default_namespace
+            .as_ref()
+            .or(given_by_flag.first().filter(|_| given_by_flag.len() == 1))
+            .map(String::as_str)
     }
 
-    pub fn snapshot(&self, paths: &[PathBuf], rows: &RowOptions) -> anyhow::Result<Snapshot> {
-        let mut cluster = Cluster::default();
-        let manifests = self.read(paths, rows)?;
-        manifests.apply_to(&mut cluster);
-        let notes = manifests.left_out.into_iter().map(left_to_cni).collect();
-        Ok(Snapshot { cluster, settings: rows.settings(), facts: DatabaseFacts::default(), replica: None, notes })
+    pub fn snapshot(&self, paths: &[PathBuf], rows: &RowOptions) -> anyhow::Result<(Snapshot, Services)> {
+        let (settings, namespace) = (rows.settings(), self.namespace(&[]).unwrap_or("default"));
+        let reading =
+            Reading { kinds: &kinds_to_read(&settings), cni: &*settings.cni, namespace, allows_empty_folder: false };
+        let manifests = reading.files(paths)?;
+        warn(&manifests.warnings);
+        Ok((Snapshot::of(&manifests, settings), manifests.services))
     }
 }
 
@@ -59,6 +69,11 @@ pub struct LiveOptions {
 impl LiveOptions {
     pub async fn client(&self) -> anyhow::Result<kube::Client> {
         Ok(kubernetes::config(self.cluster.kubeconfig.as_deref()).await?.try_into()?)
+    }
+
+    /// That of the kubeconfig's context.
+    pub async fn default_namespace(&self) -> anyhow::Result<String> {
+        Ok(kubernetes::config(self.cluster.kubeconfig.as_deref()).await?.default_namespace)
     }
 
     /// Reads the database too, if one is given.
@@ -91,7 +106,7 @@ impl LiveOptions {
 }
 
 /// Those that the controller watches, and the CNI's own policies.
-fn kinds_to_read(settings: &Settings) -> Vec<Kind> {
+pub fn kinds_to_read(settings: &Settings) -> Vec<Kind> {
     [&settings.kinds, settings.cni.cni_only_policy_kinds()].concat()
 }
 
@@ -130,15 +145,16 @@ pub struct SourceOptions {
     #[command(flatten)]
     reading: FileOptions,
     #[command(flatten)]
-    live: LiveOptions,
+    pub live: LiveOptions,
 }
 
 impl SourceOptions {
-    pub async fn snapshot(&self) -> anyhow::Result<Snapshot> {
+    /// Files give their Services too. Those of a live cluster are listed only when they are needed.
+    pub async fn snapshot(&self) -> anyhow::Result<(Snapshot, Option<Services>)> {
         if self.files.is_empty() {
-            self.live.snapshot().await
-        } else {
-            self.reading.snapshot(&self.files, &self.live.rows)
+            return Ok((self.live.snapshot().await?, None));
         }
+        let (snapshot, services) = self.reading.snapshot(&self.files, &self.live.rows)?;
+        Ok((snapshot, Some(services)))
     }
 }

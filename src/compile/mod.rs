@@ -13,7 +13,7 @@ mod priorities;
 
 pub use acl::{AclSpec, Purpose};
 pub use compiler::{Compiler, names_ports_by_peer};
-pub use expr::{Expr, SetRef, Side};
+pub use expr::{Expr, SetRef, Side, SpecialTraffic};
 pub use group::{Feed, Group, GroupKey, Isolation, Sink};
 pub use names::{Names, SetVariant};
 pub use optimise::{Form, Part, PodSubnets, SharedRule, count_parts, remainder, split};

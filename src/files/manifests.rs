@@ -1,22 +1,47 @@
 //! The objects that files hold, and what applying them does to a cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::sync::Arc;
 
-use crate::objects::{Cluster, HostNetworkPod, Id, Kind, NAMESPACE_LABEL, Name, Namespace, Object, Pod, Policy};
+use super::provenance::Provenance;
+use super::rollout::{Rollout, pods_by_workload};
+use super::workloads::Workload;
+use crate::kubernetes::Reference;
+use crate::objects::{Cluster, HostNetworkPod, Id, Kind, Labels, Name, Namespace, Object, Pod, Policy, Services};
 
-/// A workload: its namespace, and `kind/name`.
-type Workload = (Name, Name);
+/// A workload's namespace, and its `kind/name`.
+pub(super) type WorkloadId = (Name, Name);
 
 #[derive(Default)]
 pub struct Manifests {
     /// `None` for a pod that plays no part in policy.
     pub(super) objects: BTreeMap<Id, Option<Object>>,
-    /// The pods that each workload would make.
-    pub(super) templates: BTreeMap<Workload, Vec<(Name, Arc<Pod>)>>,
+    /// That of each namespace and pod.
+    pub(super) provenances: BTreeMap<Id, Provenance>,
+    pub(super) workloads: BTreeMap<WorkloadId, Workload>,
+    /// The objects whose effect depends on their current version: namespaces, pods and workloads.
+    pub references: Vec<Reference>,
+    pub services: Services,
     /// The kinds of which the files have objects that were not read.
     pub left_out: BTreeSet<Kind>,
-    pub warnings: Vec<String>,
+    /// The names of the paths that hold no Kubernetes object.
+    pub empty_inputs: Vec<String>,
+    pub warnings: Vec<Warning>,
+}
+
+pub struct Warning {
+    pub text: String,
+    /// The object that it is about, if that was read.
+    pub object: Option<Id>,
+    /// Equal for the same warning about the same document, wherever that is.
+    pub fingerprint: u64,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.text)
+    }
 }
 
 impl Manifests {
@@ -24,94 +49,103 @@ impl Manifests {
         self.objects.contains_key(id)
     }
 
-    /// Does to a cluster what `kubectl apply` and the workload controllers would.
-    pub fn apply_to(&self, cluster: &mut Cluster) {
+    /// The warnings about documents that the others do not have.
+    pub fn warnings_beyond(&self, others: &Self) -> Vec<&Warning> {
+        let known: BTreeSet<_> = others.warnings.iter().map(|warning| warning.fingerprint).collect();
+        self.warnings.iter().filter(|warning| !known.contains(&warning.fingerprint)).collect()
+    }
+
+    /// The cluster that has just these objects, and warnings.
+    pub fn to_cluster(&self) -> (Cluster, Vec<String>) {
+        let mut cluster = Cluster::default();
+        let warnings = self.apply_to(&mut cluster, &Self::default());
+        (cluster, warnings)
+    }
+
+    /// The cluster that has just these objects, in place of those of `base`, whose cluster is `old`.
+    /// A workload that both have keeps its stand-ins, so that they can be compared.
+    pub fn to_cluster_after(&self, base: &Self, old: &Cluster) -> (Cluster, Vec<String>) {
+        let is_kept = |(id, pod): &(&Id, &Object)| {
+            !base.defines(id)
+                && pod.workload().is_some_and(|name| self.workloads.contains_key(&(id.namespace.clone(), name.clone())))
+        };
+        let mut cluster = Cluster::default();
+        cluster.extend(old.of_kind(Kind::Pod).filter(is_kept).map(|(id, pod)| (id.clone(), pod.clone())));
+        let warnings = self.apply_to(&mut cluster, base);
+        (cluster, warnings)
+    }
+
+    /// Does to a cluster what `kubectl apply` and the workload controllers would, and returns warnings.
+    /// `current` has the documents of the cluster's own objects.
+    pub fn apply_to(&self, cluster: &mut Cluster, current: &Self) -> Vec<String> {
         for (id, object) in &self.objects {
-            let object = match object {
-                Some(Object::Pod(pod)) => Some(placed(pod, cluster.pod(id))),
-                // A manifest has no status, so the pod keeps its node's addresses.
-                Some(Object::HostNetworkPod(pod)) if pod.addresses.is_empty() => {
-                    let addresses = cluster.host_network_pod(id).map(|old| old.addresses.clone()).unwrap_or_default();
-                    Some(Object::HostNetworkPod(Arc::new(HostNetworkPod { addresses, ..(**pod).clone() })))
-                }
-                // An edit does not cost a policy its place in the namespace's budget.
-                Some(Object::Policy(policy)) => {
-                    let created = cluster.policy(id).map_or(policy.created, |old| old.created);
-                    Some(Object::Policy(Arc::new(Policy { created, ..Policy::clone(policy) })))
-                }
-                other => other.clone(),
-            };
-            cluster.set(id.clone(), object);
+            let applied = object.as_ref().map(|object| match cluster.get(id) {
+                Some(old) => self.with_merged_labels(id, in_place_of(old, object), old, current),
+                None => object.clone(),
+            });
+            cluster.set(id.clone(), applied);
         }
-        self.roll_out(cluster, |_, _| true);
-        let namespaces: BTreeSet<_> =
-            cluster.iter().map(|(id, _)| &id.namespace).filter(|name| !name.is_empty()).collect();
-        let missing: Vec<_> =
-            namespaces.into_iter().filter(|name| cluster.namespace(name).is_none()).cloned().collect();
-        for name in missing {
-            let labels = BTreeMap::from([(NAMESPACE_LABEL.into(), name.clone())]).into();
-            let namespace = Namespace { labels, ..Namespace::default() };
-            cluster.set(Id::global(Kind::Namespace, name), Some(Object::Namespace(Arc::new(namespace))));
-        }
+        self.roll_out(cluster, current, |_| true)
     }
 
-    /// Takes the jobs that have no pod in a live cluster to be between runs, and not new.
-    pub fn assume_idle_jobs(&self, cluster: &mut Cluster) {
-        self.roll_out(cluster, |workload, pods| {
-            pods.is_empty() && ["job/", "cronjob/"].iter().any(|kind| workload.starts_with(kind))
-        });
+    /// Gives stand-ins to those of a live cluster's workloads that have no pod, such as a job between its runs.
+    pub fn add_idle_workloads(&self, cluster: &mut Cluster) {
+        self.roll_out(cluster, &Self::default(), <[Id]>::is_empty);
     }
 
-    /// A workload's pods take on its template and keep their places. One with no pods gets stand-ins.
-    fn roll_out(&self, cluster: &mut Cluster, wanted: impl Fn(&Name, &[Id]) -> bool) {
-        let mut existing = BTreeMap::<Workload, Vec<Id>>::new();
-        for (id, workload) in cluster.pods().filter_map(|(id, pod)| Some((id, pod.workload.clone()?))) {
-            existing.entry((id.namespace.clone(), workload)).or_default().push(id.clone());
-        }
-        for (workload, pods) in &self.templates {
-            let running = existing.remove(workload).unwrap_or_default();
-            // Pods that the same files list are the truth, as in the output of `kubectl get all`,
-            // unless the template has since been given a label that they lack.
-            let is_current = |pod: &Arc<Pod>| {
-                pods.iter().any(|(_, new)| new.labels.iter().all(|(key, value)| pod.labels.get(key) == Some(value)))
-            };
-            if running.iter().any(|id| self.defines(id) && cluster.pod(id).is_some_and(is_current))
-                || !wanted(&workload.1, &running)
-            {
-                continue;
-            }
-            let old: BTreeMap<_, _> =
-                running.into_iter().filter_map(|id| Some((id.name.clone(), cluster.pod(&id)?.clone()))).collect();
-            let id = |name: Name| Id::new(Kind::Pod, workload.0.clone(), name);
-            for name in old.keys() {
-                cluster.set(id(name.clone()), None);
-            }
-            let replicas = pods.first().filter(|_| !old.is_empty() && !workload.1.starts_with("statefulset/"));
-            let new = replicas
-                .map_or_else(|| pods.clone(), |(_, pod)| old.keys().map(|name| (name.clone(), pod.clone())).collect());
-            for (name, pod) in new {
-                let object = placed(&pod, old.get(&name));
-                let name = if cluster.get(&id(name.clone())).is_some() { workload.1.clone() } else { name };
-                cluster.set(id(name), Some(object));
+    fn with_merged_labels(&self, id: &Id, new: Object, old: &Object, current: &Self) -> Object {
+        let Some(((provenance, written), labels)) = self.provenances.get(id).zip(new.labels()).zip(old.labels()) else {
+            return new;
+        };
+        with_labels(&new, provenance.merge(written, labels, current.provenances.get(id)))
+    }
+
+    fn roll_out(&self, cluster: &mut Cluster, current: &Self, is_wanted: impl Fn(&[Id]) -> bool) -> Vec<String> {
+        let selections = cluster.policies().flat_map(|(_, policy)| policy.selections());
+        let selected_keys = &selections.flat_map(|it| it.labels.requirements()).map(|it| it.key.clone()).collect();
+        let (pods, mut warnings) = (pods_by_workload(cluster), Vec::new());
+        for (id, workload) in &self.workloads {
+            let pods = pods.get(id).map_or(&[][..], Vec::as_slice);
+            if is_wanted(pods) {
+                let rollout = Rollout { files: self, id, workload, previous: current.workloads.get(id), selected_keys };
+                warnings.extend(rollout.run(cluster, pods));
             }
         }
+        let namespaces: BTreeSet<_> = cluster.iter().map(|(id, _)| id.namespace.clone()).collect();
+        for name in namespaces.iter().filter(|name| !name.is_empty()) {
+            cluster.assume_namespace(name, &Labels::default());
+        }
+        warnings
     }
 }
 
-/// The pod as the manifest has it, where the old one ran.
-fn placed(pod: &Arc<Pod>, old: Option<&Arc<Pod>>) -> Object {
-    Object::Pod(match old.filter(|_| pod.addresses.is_empty()) {
-        Some(old) => Arc::new(Pod {
-            uid: old.uid.clone(),
-            node: old.node.clone(),
-            addresses: old.addresses.clone(),
-            annotated: old.annotated,
-            attachments: old.attachments.clone(),
-            has_only_attachments: old.has_only_attachments,
-            created: old.created,
-            terminating: old.terminating,
-            ..Pod::clone(pod)
-        }),
-        None => pod.clone(),
-    })
+/// The object as the manifest has it, with what the old one has from the cluster.
+fn in_place_of(old: &Object, new: &Object) -> Object {
+    match (old, new) {
+        (Object::Pod(old), Object::Pod(pod)) if pod.addresses.is_empty() => Object::Pod(Arc::new(Pod {
+            labels: pod.labels.clone(),
+            ports: pod.ports.clone(),
+            workload: pod.workload.clone().or_else(|| old.workload.clone()),
+            ..Pod::clone(old)
+        })),
+        (Object::HostNetworkPod(_), Object::HostNetworkPod(pod)) if pod.addresses.is_empty() => {
+            with_labels(old, pod.labels.clone())
+        }
+        // An edit does not cost a policy its place in the namespace's budget.
+        (Object::Policy(old), Object::Policy(policy)) => {
+            Object::Policy(Arc::new(Policy { created: old.created, ..Policy::clone(policy) }))
+        }
+        _ => new.clone(),
+    }
+}
+
+pub(super) fn with_labels(object: &Object, labels: Labels) -> Object {
+    match object {
+        Object::Namespace(it) => Object::Namespace(Arc::new(Namespace { labels, ..Namespace::clone(it) })),
+        Object::Pod(it) => Object::Pod(Arc::new(Pod { labels, ..Pod::clone(it) })),
+        Object::HostNetworkPod(it) => {
+            Object::HostNetworkPod(Arc::new(HostNetworkPod { labels, ..HostNetworkPod::clone(it) }))
+        }
+        other => other.clone(),
+    }
 }

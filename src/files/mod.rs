@@ -2,10 +2,15 @@
 
 mod classify;
 mod documents;
+mod inputs;
+mod json_text;
 mod manifests;
+mod nulls;
+mod provenance;
 mod reader;
+mod rollout;
 mod strict;
 mod workloads;
 
-pub use manifests::Manifests;
-pub use reader::read;
+pub use manifests::{Manifests, Warning};
+pub use reader::Reading;

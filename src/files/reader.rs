@@ -1,127 +1,254 @@
 //! Turns the documents of files into records.
 
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
+use rustc_hash::FxBuildHasher;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::classify::{Class, classify};
-use super::{Manifests, documents, strict, workloads};
+use super::classify::{Class, Outline, classify};
+use super::inputs::Input;
+use super::json_text::repeated_key;
+use super::manifests::Warning;
+use super::nulls::{self, Schema};
+use super::provenance::Provenance;
+use super::workloads::{self, Workload};
+use super::{Manifests, documents, strict};
 use crate::cni::Cni;
-use crate::kubernetes::kinds::{Decoded, POD};
-use crate::objects::{Kind, Name, Object, Pod, is_dns_label, is_dns_subdomain};
+use crate::kubernetes::kinds::{Decoded, Descriptor, Installation, POD, workload_name};
+use crate::kubernetes::{Reference, decode_endpoints, decode_service, decode_slice};
+use crate::objects::{HostNetworkPod, Id, Kind, Object, is_dns_label, is_dns_subdomain};
 
-/// Reads the objects of these `kinds`. `namespace` is for those that name none.
-pub fn read(paths: &[PathBuf], kinds: &[Kind], cni: &dyn Cni, namespace: &str) -> anyhow::Result<Manifests> {
-    let mut reader = Reader { kinds, cni, namespace, manifests: Manifests::default() };
-    for path in paths {
-        for file in documents::files(path)? {
-            let name = if file == *"-" { "standard input".to_owned() } else { file.display().to_string() };
-            let documents = documents::read(&file).with_context(|| name.clone())?;
-            // It is what a failed export leaves behind.
-            if documents.is_empty() {
-                reader.manifests.warnings.push(format!("{name} holds no document"));
-            }
-            for (index, document) in documents.into_iter().enumerate() {
-                reader.add(document, &format!("{name}, document {}", index + 1))?;
+/// Well above the 3 MiB that an API server accepts.
+const MAX_OBJECT_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Reading<'a> {
+    /// The kinds to read, beside workloads and Services.
+    pub kinds: &'a [Kind],
+    pub cni: &'a dyn Cni,
+    /// For the objects that name none.
+    pub namespace: &'a str,
+    pub allows_empty_folder: bool,
+}
+
+impl Reading<'_> {
+    pub fn files(self, paths: &[PathBuf]) -> anyhow::Result<Manifests> {
+        let mut reader = Reader::new(self);
+        for path in paths {
+            let (inputs, objects_before) = (Input::find(path)?, reader.object_count);
+            ensure!(
+                self.allows_empty_folder || !inputs.is_empty(),
+                "the folder {} holds no .yaml, .yml or .json file",
+                path.display()
+            );
+            inputs.iter().try_for_each(|input| reader.add_input(input))?;
+            if reader.object_count == objects_before {
+                let name = if *path == *"-" { Input::Stdin.name() } else { path.display().to_string() };
+                reader.manifests.empty_inputs.push(name);
             }
         }
+        Ok(reader.manifests)
     }
-    Ok(reader.manifests)
+
+    /// Reads objects that came from the API server.
+    pub fn live_objects(self, objects: &[Value]) -> anyhow::Result<Manifests> {
+        let mut reader = Reader::new(self);
+        objects.iter().try_for_each(|object| reader.add(&object.to_string(), "the cluster", ("", "")))?;
+        Ok(reader.manifests)
+    }
 }
 
 struct Reader<'a> {
-    kinds: &'a [Kind],
-    cni: &'a dyn Cni,
-    namespace: &'a str,
+    reading: Reading<'a>,
     manifests: Manifests,
+    /// Of any kind, read or not.
+    object_count: usize,
+    /// How many names have been made from each `generateName`.
+    generated: BTreeMap<String, usize>,
 }
 
-impl Reader<'_> {
-    /// Adds an object, or each item of a list.
-    fn add(&mut self, mut document: Value, origin: &str) -> anyhow::Result<()> {
-        let text = |key: &str| document[key].as_str().unwrap_or_default().to_owned();
-        let (api, kind) = (text("apiVersion"), text("kind"));
-        let items = if document.is_array() {
-            Some(&mut document)
-        } else {
-            document.get_mut("items").filter(|items| kind.ends_with("List") && !items.is_null())
-        };
-        if let Some(items) = items {
-            let Value::Array(items) = items.take() else { bail!("{origin}: items: a list is required") };
-            for (index, mut item) in items.into_iter().enumerate() {
-                // The API server leaves the kind out of the items of a typed list.
-                if let Some(fields) = item.as_object_mut().filter(|_| kind != "List" && !kind.is_empty()) {
-                    fields.entry("apiVersion").or_insert(api.as_str().into());
-                    fields.entry("kind").or_insert(kind.trim_end_matches("List").into());
-                }
-                self.add(item, &format!("{origin}, item {}", index + 1))?;
-            }
-            return Ok(());
-        }
-        if kind.ends_with("List") && document["spec"].is_null() {
-            let mut fields = document
-                .as_object()
-                .into_iter()
-                .flat_map(|fields| fields.keys())
-                .filter(|_| kind == "List" || kind.contains("NetworkPolicy"));
-            if let Some(field) =
-                fields.find(|field| !["apiVersion", "kind", "metadata", "items"].contains(&field.as_str()))
-            {
-                bail!("{origin}: {}: unknown field", field.escape_debug());
-            }
-            return Ok(());
-        }
-        let name = document["metadata"]["name"].as_str().filter(|_| !kind.is_empty());
-        let origin = name.map_or_else(
-            || origin.to_owned(),
-            |name| format!("{origin} ({} {})", kind.escape_debug(), name.escape_debug()),
-        );
-        self.add_object(document, &api, &kind, &origin).context(origin)
+/// One object, and what reading it has brought to light.
+struct Document<'a> {
+    json: &'a str,
+    api: &'a str,
+    kind: &'a str,
+    id: Option<Id>,
+    warnings: Vec<String>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(reading: Reading<'a>) -> Self {
+        Self { reading, manifests: Manifests::default(), object_count: 0, generated: BTreeMap::new() }
     }
 
-    fn add_object(&mut self, mut document: Value, api: &str, kind: &str, origin: &str) -> anyhow::Result<()> {
-        ensure!(document.is_object(), "expected a Kubernetes object");
-        let group = api.split_once('/').map_or("", |(group, _)| group);
-        let template = workloads::template_path(group, kind);
-        let descriptor = match template.map_or_else(|| classify(&document, api, kind), |_| Ok(Class::Read(&POD)))? {
-            Class::Read(descriptor) if self.kinds.contains(&descriptor.kind) => descriptor,
-            Class::Read(descriptor) => {
-                self.manifests.left_out.extend(Some(descriptor.kind).filter(|kind| kind.is_policy()));
-                return Ok(());
+    fn add_input(&mut self, input: &Input) -> anyhow::Result<()> {
+        let name = input.name();
+        let documents = input.read().and_then(documents::parse).with_context(|| name.clone())?;
+        // It is what a failed export leaves behind.
+        if documents.is_empty() {
+            self.manifests.warnings.push(Warning {
+                text: format!("{name} holds no document"),
+                object: None,
+                fingerprint: 0,
+            });
+        }
+        let mut documents = documents.into_iter().zip(1..);
+        documents.try_for_each(|(json, number)| self.add(&json, &format!("{name}, document {number}"), ("", "")))
+    }
+
+    /// Adds an object, or each item of a list. The API server leaves the version and the kind
+    /// out of the items of a typed list, so those are `implied`.
+    fn add(&mut self, json: &str, origin: &str, implied: (&str, &str)) -> anyhow::Result<()> {
+        if json.starts_with('[') {
+            return self.add_items(json, origin, ("", ""));
+        }
+        ensure!(json.starts_with('{'), "{origin}: expected a Kubernetes object");
+        let outline: Outline = serde_json::from_str(json).with_context(|| origin.to_owned())?;
+        let api = outline.api_version().unwrap_or_else(|| implied.0.to_owned());
+        let kind = outline.kind().unwrap_or_else(|| implied.1.to_owned());
+        match (kind.strip_suffix("List"), outline.items) {
+            (Some(""), Some(items)) => return self.add_items(items.get(), origin, ("", "")),
+            (Some(item_kind), Some(items)) => return self.add_items(items.get(), origin, (&api, item_kind)),
+            (Some(item_kind), None) if outline.spec.is_none() => {
+                return check_empty_list(json, item_kind).context(origin.to_owned());
             }
-            Class::Unrelated => return Ok(()),
-            Class::Skipped(reason) => {
-                self.manifests.warnings.push(format!("{origin}: skipped, since {reason}"));
-                return Ok(());
-            }
+            _ => {}
+        }
+        self.object_count += usize::from(!kind.is_empty());
+        let origin = match outline.name().filter(|_| !kind.is_empty()) {
+            Some(name) => format!("{origin} ({} {})", kind.escape_debug(), name.escape_debug()),
+            None => origin.to_owned(),
         };
-        strict::check_spec(descriptor, &document)?;
-        strict::drop_nulls(&mut document);
-        self.complete_metadata(&mut document, descriptor.kind)?;
-        if let Some(path) = template {
-            return self.add_workload(&document, kind, path, origin);
-        }
-        let Decoded { id, object, .. } = strict::decode(descriptor, self.cni, &document)?;
-        // Each command reports what is not enforced itself, for files and clusters alike.
-        let harmless = object.iter().flat_map(Object::problems).filter(|problem| !problem.affects_enforcement());
-        self.manifests.warnings.extend(harmless.map(|problem| format!("{origin}: {problem}")));
-        if self.manifests.objects.insert(id.clone(), object.clone()).is_some_and(|earlier| earlier != object) {
-            self.manifests.warnings.push(format!("{origin}: replaces an earlier definition of {id}"));
-        }
+        let mut document = Document { json, api: &api, kind: &kind, id: None, warnings: Vec::new() };
+        self.add_object(&mut document, &outline).with_context(|| origin.clone())?;
+        self.manifests.warnings.extend(document.warnings.iter().map(|message| Warning {
+            text: format!("{origin}: {message}"),
+            object: document.id.clone(),
+            fingerprint: FxBuildHasher.hash_one((message, json)),
+        }));
         Ok(())
     }
 
-    fn complete_metadata(&self, document: &mut Value, kind: Kind) -> anyhow::Result<()> {
+    fn add_items(&mut self, json: &str, origin: &str, implied: (&str, &str)) -> anyhow::Result<()> {
+        let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) else {
+            bail!("{origin}: items: a list is required")
+        };
+        let mut items = items.into_iter().zip(1..);
+        items.try_for_each(|(item, number)| self.add(item.get(), &format!("{origin}, item {number}"), implied))
+    }
+
+    fn add_object(&mut self, document: &mut Document, outline: &Outline) -> anyhow::Result<()> {
+        let outcome = match classify(outline, document.api, document.kind)? {
+            Class::Read(descriptor) if self.reading.kinds.contains(&descriptor.kind) => {
+                return self.add_record(document, descriptor);
+            }
+            Class::Read(descriptor) => {
+                self.manifests.left_out.extend(Some(descriptor.kind).filter(|kind| kind.is_policy()));
+                Ok(())
+            }
+            Class::Workload => return self.add_workload(document),
+            Class::PossibleWorkload if document.json.len() <= MAX_OBJECT_BYTES => self.add_workload(document),
+            Class::Service => self.parse_namespaced(document).and_then(|value| {
+                self.manifests.services.add(decode_service(&value)?);
+                Ok(())
+            }),
+            Class::EndpointSlice => self.parse_namespaced(document).and_then(|value| {
+                self.manifests.services.slices.push(decode_slice(&value)?);
+                Ok(())
+            }),
+            Class::Endpoints => self.parse_namespaced(document).and_then(|value| {
+                self.manifests.services.slices.extend(decode_endpoints(&value)?);
+                Ok(())
+            }),
+            Class::Skipped(reason) => Err(anyhow!(reason)),
+            Class::PossibleWorkload | Class::Unrelated => Ok(()),
+        };
+        // We do not know these kinds well enough to call an object invalid.
+        document.warnings.extend(outcome.err().map(|reason| format!("skipped, since {reason:#}")));
+        Ok(())
+    }
+
+    fn add_record(&mut self, document: &mut Document, descriptor: &Descriptor) -> anyhow::Result<()> {
+        let mut value = document.parse()?;
+        strict::check_spec(descriptor, &value)?;
+        let schema = if descriptor.installation == Installation::BuiltIn { Schema::BuiltIn } else { Schema::Crd };
+        document.warnings.extend(nulls::resolve(&mut value, schema));
+        self.complete_metadata(&mut value, descriptor.kind)?;
+        let Decoded { id, object, .. } = strict::decode(descriptor, self.reading.cni, &value)?;
+        let object = object.or_else(|| self.host_network_pod(descriptor, &value));
+        // Each command reports what is not enforced itself, for files and clusters alike.
+        let harmless = object.iter().flat_map(Object::problems).filter(|problem| !problem.affects_enforcement());
+        document.warnings.extend(harmless.map(ToString::to_string));
+        if matches!(id.kind, Kind::Namespace | Kind::Pod) {
+            let provenance = Provenance::of(&value, "");
+            if provenance == Provenance::Manifest {
+                self.manifests.references.push(document.reference(&id.namespace, &id.name));
+            }
+            self.manifests.provenances.insert(id.clone(), provenance);
+        }
+        if self.manifests.objects.insert(id.clone(), object.clone()).is_some_and(|earlier| earlier != object) {
+            document.warnings.push(format!("replaces an earlier definition of {id}"));
+        }
+        document.id = Some(id);
+        Ok(())
+    }
+
+    /// Under a CNI that has no use for such a pod, the commands still name it for what it is.
+    fn host_network_pod(&self, descriptor: &Descriptor, value: &Value) -> Option<Object> {
+        if descriptor.kind != Kind::Pod || value["spec"]["hostNetwork"] != true {
+            return None;
+        }
+        let ordinary = json!({"metadata": value["metadata"], "status": value.get("status").unwrap_or(&json!({}))});
+        let object = strict::decode(&POD, self.reading.cni, &ordinary).ok()?.object?;
+        let (labels, workload) = (object.labels()?.clone(), object.workload().cloned());
+        Some(Object::HostNetworkPod(Arc::new(HostNetworkPod { labels, workload, addresses: Box::default() })))
+    }
+
+    fn add_workload(&mut self, document: &mut Document) -> anyhow::Result<()> {
+        let mut value = document.parse()?;
+        let warnings = nulls::resolve(&mut value, Schema::BuiltIn);
+        let group = document.api.split_once('/').map_or("", |(group, _)| group);
+        let is_workload = !workloads::template_pointers(&value, group, document.kind).is_empty();
+        if !is_workload || workloads::is_made_from_a_template(&value, document.kind) {
+            document.warnings.clear();
+            return Ok(());
+        }
+        document.warnings.extend(warnings);
+        self.complete_metadata(&mut value, Kind::Pod)?;
+        let Id { namespace, name, .. } =
+            strict::decode(&POD, self.reading.cni, &json!({"metadata": value["metadata"]}))?.id;
+        let workload = Workload::read(&value, group, document.kind, self.reading.cni)?;
+        let id = (namespace.clone(), workload_name(document.kind, &name));
+        if self.manifests.workloads.get(&id).is_some_and(|earlier| *earlier != workload) {
+            document.warnings.push(format!("replaces an earlier definition of {} {namespace}/{name}", document.kind));
+        }
+        self.manifests.workloads.insert(id, workload);
+        self.manifests.references.push(document.reference(&namespace, &name));
+        Ok(())
+    }
+
+    fn parse_namespaced(&mut self, document: &mut Document) -> anyhow::Result<Value> {
+        let mut value = document.parse()?;
+        nulls::resolve(&mut value, Schema::Service);
+        self.complete_metadata(&mut value, Kind::Pod)?;
+        Ok(value)
+    }
+
+    fn complete_metadata(&mut self, document: &mut Value, kind: Kind) -> anyhow::Result<()> {
         let metadata = document["metadata"].as_object_mut().context("metadata: a mapping with a name is required")?;
-        if let Some(prefix) =
-            metadata.get("generateName").and_then(Value::as_str).filter(|_| !metadata.contains_key("name"))
+        if let Some(prefix) = metadata
+            .get("generateName")
+            .and_then(Value::as_str)
+            .filter(|_| metadata.get("name").is_none_or(|name| name == ""))
         {
-            metadata.insert(
-                "name".to_owned(),
-                format!("{prefix}{}", self.manifests.objects.len() + self.manifests.templates.len()).into(),
-            );
+            let count = self.generated.entry(prefix.to_owned()).or_default();
+            *count += 1;
+            metadata.insert("name".to_owned(), format!("{prefix}{count}").into());
         }
         let name = metadata.get("name").unwrap_or(&Value::Null);
         let is_valid = if kind == Kind::Namespace { is_dns_label } else { is_dns_subdomain };
@@ -129,7 +256,7 @@ impl Reader<'_> {
         if kind.is_namespaced() {
             let namespace = metadata.entry("namespace").or_insert("".into());
             if namespace == "" {
-                *namespace = self.namespace.into();
+                *namespace = self.reading.namespace.into();
             }
             ensure!(
                 namespace.as_str().is_some_and(is_dns_label),
@@ -138,37 +265,45 @@ impl Reader<'_> {
         }
         Ok(())
     }
+}
 
-    fn add_workload(&mut self, document: &Value, kind: &str, path: &str, origin: &str) -> anyhow::Result<()> {
-        let metadata = &document["metadata"];
-        strict::decode(&POD, self.cni, &json!({"metadata": metadata}))?;
-        // A Deployment's ReplicaSets and a CronJob's Jobs are spoken for by their owner.
-        if matches!(kind, "ReplicaSet" | "Job") && metadata["ownerReferences"][0].is_object() {
-            return Ok(());
-        }
-        let [namespace, name] = ["namespace", "name"].map(|key| metadata[key].as_str().unwrap_or_default());
-        let workload = Name::from(format!("{}/{name}", kind.to_lowercase()));
-        let mut pods = Vec::new();
-        for pod in workloads::pods(document, kind, path)? {
-            let decoded = strict::decode(&POD, self.cni, &pod)
-                .map_err(|error| anyhow::anyhow!("{}.{error}", path[1..].replace('/', ".")))?;
-            if let Some(Object::Pod(pod)) = decoded.object {
-                pods.push((
-                    decoded.id.name,
-                    Arc::new(Pod { workload: Some(workload.clone()), ..Arc::unwrap_or_clone(pod) }),
-                ));
-            }
-        }
-        if self
-            .manifests
-            .templates
-            .insert((namespace.into(), workload), pods.clone())
-            .is_some_and(|earlier| earlier != pods)
+impl Document<'_> {
+    /// Of a repeated key the last value counts, as it does for kubectl.
+    fn parse(&mut self) -> anyhow::Result<Value> {
+        ensure!(
+            self.json.len() <= MAX_OBJECT_BYTES,
+            "the object is larger than the limit of {} MiB",
+            MAX_OBJECT_BYTES >> 20
+        );
+        let value: Value = serde_json::from_str(self.json)?;
+        // The text is compact, so it is longer than the value's only if something was dropped.
+        if value.to_string().len() < self.json.len()
+            && let Some(path) = repeated_key(self.json)
         {
-            self.manifests
-                .warnings
-                .push(format!("{origin}: replaces an earlier definition of {kind} {namespace}/{name}"));
+            self.warnings.push(format!("{} is repeated, and only its last value counts", path[1..].escape_debug()));
         }
-        Ok(())
+        Ok(value)
     }
+
+    fn reference(&self, namespace: &str, name: &str) -> Reference {
+        Reference {
+            api_version: self.api.into(),
+            kind: self.kind.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+        }
+    }
+}
+
+/// A misspelt `items` must not pass for an empty list.
+fn check_empty_list(json: &str, item_kind: &str) -> anyhow::Result<()> {
+    if item_kind.is_empty() || item_kind.contains("NetworkPolicy") {
+        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
+        if let Some(field) =
+            fields.keys().find(|field| !["apiVersion", "kind", "metadata", "items"].contains(&field.as_str()))
+        {
+            bail!("{}: unknown field", field.escape_debug());
+        }
+    }
+    Ok(())
 }

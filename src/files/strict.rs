@@ -68,19 +68,6 @@ pub fn check_spec(descriptor: &Descriptor, document: &Value) -> anyhow::Result<(
     if descriptor.kind.is_policy() { check(descriptor.list_limits, "spec", "spec", &document["spec"]) } else { Ok(()) }
 }
 
-/// Removes the fields that are null, which the API server takes for absent.
-/// Labels are left to be refused: to drop one would widen a selector.
-pub fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, value| !value.is_null());
-            fields.iter_mut().filter(|(key, _)| *key != "matchLabels").for_each(|(_, value)| drop_nulls(value));
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
-}
-
 /// Checks a value and all below it but labels. An item of a list has no key.
 fn check(limits: &[(&str, usize)], path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
     if !limits.is_empty() {

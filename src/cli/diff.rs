@@ -1,0 +1,57 @@
+//! `ovn-netpol diff`
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use clap::Args;
+
+use super::options::RowOptions;
+use super::report::ReportOptions;
+use super::source::{FileOptions, kinds_to_read, left_to_cni};
+use crate::analysis::{Question, compare};
+use crate::files::Reading;
+use crate::northbound::DatabaseFacts;
+
+#[derive(Args)]
+#[command(after_help = "Exit status: 0 no change, 1 changes (see --fail-on), 2 error.
+
+Examples:
+  ovn-netpol diff main/manifests branch/manifests
+  ovn-netpol diff old.yaml new.yaml -n shop --fail-on opened -o markdown")]
+pub struct Diff {
+    /// The file or folder before the change, or - for standard input
+    base: PathBuf,
+    /// The same after the change
+    head: PathBuf,
+    #[command(flatten)]
+    report: ReportOptions,
+    #[command(flatten)]
+    reading: FileOptions,
+    #[command(flatten)]
+    rows: RowOptions,
+}
+
+impl Diff {
+    /// Returns whether nothing that `--fail-on` lists was found.
+    pub fn execute(self) -> anyhow::Result<bool> {
+        ensure!(self.base != *"-" || self.head != *"-", "standard input can be read only once");
+        let (settings, namespaces) = (self.rows.settings(), self.report.namespaces.clone());
+        let (kinds, namespace) = (&kinds_to_read(&settings), self.reading.namespace(&namespaces).unwrap_or("default"));
+        let reading = Reading { kinds, cni: &*settings.cni, namespace, allows_empty_folder: true };
+        let (base, mut head) = (reading.files(&[self.base])?, reading.files(&[self.head])?);
+        ensure!(
+            base.empty_inputs.is_empty() || head.empty_inputs.is_empty(),
+            "neither side holds a Kubernetes object, as when both renders have failed"
+        );
+
+        let (old, _) = base.to_cluster();
+        let (new, mut notes) = head.to_cluster_after(&base, &old);
+        let empty = base.empty_inputs.iter().chain(&head.empty_inputs);
+        notes.extend(empty.map(|name| format!("{name} holds no Kubernetes object.")));
+        notes.extend(base.left_out.union(&head.left_out).copied().map(left_to_cni));
+        let (facts, services) = (DatabaseFacts::default(), std::mem::take(&mut head.services));
+        let comparison =
+            compare(Question { clusters: [old, new], settings, facts, services, namespaces, is_partial: true });
+        self.report.report(comparison, &[head.warnings_beyond(&base), base.warnings_beyond(&head)].concat(), notes)
+    }
+}
