@@ -9,9 +9,20 @@ pub struct Answer {
     pub err: String,
 }
 
+/// It finds no other program.
 pub fn run(args: &str, input: impl AsRef<[u8]>) -> Answer {
+    run_with_path(args, input, "/nowhere")
+}
+
+pub fn run_with_path(args: &str, input: impl AsRef<[u8]>, path: &str) -> Answer {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ovn-netpol"));
-    command.args(args.split(' ')).env_clear().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .args(args.split(' '))
+        .env_clear()
+        .env("PATH", path)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
     // A command that refuses its flags reads nothing.
     let _ = child.stdin.take().unwrap().write_all(input.as_ref());
