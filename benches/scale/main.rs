@@ -2,6 +2,7 @@
 
 mod changes;
 mod chassis;
+mod commands;
 mod kube_ovn;
 #[path = "../../tests/cni/launch.rs"]
 mod launch;
@@ -24,7 +25,7 @@ use serde_json::json;
 
 use measure::{change, changes, relabel, slow_database, start, start_up, storm};
 use rig::{Rig, memory_mib};
-use support::{BINARY, Controller, Ovn, Site, allow, api, namespace, port_name, try_run};
+use support::{Controller, allow, api, namespace, port_name};
 use workload::{Policies, Workload, cni_pod};
 
 #[derive(Parser)]
@@ -86,7 +87,7 @@ fn main() {
             Benchmark::Selectors => selectors(small().with_selectors()),
             Benchmark::RealPods => drop(basics(small().with_real_pods(), None)),
             Benchmark::ClusterPolicies => drop(basics(small().with_cluster_policies(), None)),
-            Benchmark::Commands => commands(&small()),
+            Benchmark::Commands => commands::run(&small()),
             Benchmark::Failover => failover(),
             Benchmark::Tenants => tenants::run(),
             Benchmark::Churn => churn(options.minutes),
@@ -114,28 +115,6 @@ fn selectors(workload: Workload) {
     let (controller, rig) = &basics(workload, None);
     let watched = |sample| relabel(&rig.workload.namespaces[2], "watched", ["yes", "no"][sample as usize % 2]);
     change(rig, controller, "relabel of a namespace that 1,000 policies select", watched);
-}
-
-fn commands(workload: &Workload) {
-    let site = Site::new(Ovn::New);
-    // JSON documents after a marker go through the YAML parser.
-    let objects = || workload.namespaces.iter().chain(&workload.pods).chain(&workload.policies);
-    site.write("all.yaml", objects().map(|object| format!("---\n{object:#}\n")).collect::<String>());
-    site.write("change.yaml", allow("ns5/new", "a1", "a2", 1).to_string());
-    for args in [
-        "explain -f all.yaml --from ns5/p0 --to ns6/p1 --port 80",
-        "matrix -f all.yaml",
-        "plan --base all.yaml -f change.yaml",
-    ] {
-        let started = Instant::now();
-        let output = try_run(site.command(BINARY).args(args.split(' ')));
-        assert_ne!(output.status.code(), Some(2), "{}", support::stderr(&output));
-        println!(
-            "  {args}: {:.2} s, {} lines",
-            started.elapsed().as_secs_f64(),
-            support::stdout(&output).lines().count()
-        );
-    }
 }
 
 /// From the leader's end until its standby has reconciled, with the default 15 s Lease.

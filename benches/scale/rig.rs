@@ -156,17 +156,13 @@ pub fn cpu_seconds(pid: u32) -> f64 {
 
 /// `VmHWM` is the peak, and `VmRSS` the present.
 pub fn memory_mib(pid: u32, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status
-        .lines()
-        .find(|line| line.starts_with(field))
-        .unwrap()
-        .split_whitespace()
-        .nth(1)
-        .unwrap()
-        .parse::<f64>()
-        .unwrap()
-        / 1024.0
+    try_memory_mib(pid, field).expect("the process has ended")
+}
+
+pub fn try_memory_mib(pid: u32, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let kib = status.lines().find(|line| line.starts_with(field))?.split_whitespace().nth(1)?;
+    Some(kib.parse::<f64>().ok()? / 1024.0)
 }
 
 pub fn quantile(mut values: Vec<f64>, q: f64) -> f64 {

@@ -1,0 +1,71 @@
+//! The commands on files.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::rig::try_memory_mib;
+use crate::support::{BINARY, Ovn, Site, allow, policy};
+use crate::workload::Workload;
+
+pub fn run(small: &Workload) {
+    let site = Site::new(Ovn::New);
+    let large = Workload::standard(2000);
+    let apps = || (0..2000).flat_map(|namespace| (0..5).map(move |app| deployment(namespace, app)));
+    let isolate = |n| policy(&format!("ns{n}/own"), json!({"ingress": [{"from": [{"podSelector": {}}]}]}));
+    let write = |name, objects: &mut dyn Iterator<Item = Value>| {
+        site.write(name, objects.map(|it| format!("---\n{it:#}\n")).collect::<String>())
+    };
+    // JSON documents after a marker go through the YAML parser.
+    write("small.yaml", &mut small.namespaces.iter().chain(&small.pods).chain(&small.policies).cloned());
+    write("open.yaml", &mut apps());
+    write("isolated.yaml", &mut apps().chain((0..2000).map(isolate)));
+    write("scale.yaml", &mut apps().chain(large.namespaces).chain(large.policies));
+    site.write("change.yaml", allow("ns5/new", "a1", "a2", 1).to_string());
+    site.write(
+        "unrelated.yaml",
+        format!("apiVersion: example.com/v1\nkind: Table\nspec:\n{}", "- a: 1\n".repeat(40_000_000 / 7)),
+    );
+    for args in [
+        "explain -f small.yaml --from ns5/p0 --to ns6/p1 --port 80",
+        "matrix -f small.yaml",
+        "plan --base small.yaml -f change.yaml",
+        "plan --base open.yaml -f change.yaml",
+        "plan --base isolated.yaml -f change.yaml",
+        "plan --base scale.yaml -f change.yaml",
+        "matrix -f open.yaml",
+        "matrix -f isolated.yaml",
+        "matrix -f scale.yaml",
+        "render -f unrelated.yaml",
+    ] {
+        measure(&site, args);
+    }
+}
+
+fn deployment(namespace: u32, app: u32) -> Value {
+    let name = format!("a{app}");
+    let template =
+        json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "c", "image": "app"}]}});
+    let metadata = json!({"namespace": format!("ns{namespace}"), "name": name});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": {"template": template}})
+}
+
+fn measure(site: &Site, args: &str) {
+    let started = Instant::now();
+    let mut command = site.command(BINARY);
+    let mut child = command.args(args.split(' ')).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let (pid, out) = (child.id(), BufReader::new(child.stdout.take().unwrap()));
+    let lines = std::thread::spawn(|| out.split(b'\n').count());
+    let mut peak = 0.0;
+    let status = loop {
+        match child.try_wait().unwrap() {
+            Some(status) => break status,
+            None => peak = try_memory_mib(pid, "VmHWM").unwrap_or(peak),
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    };
+    assert!(matches!(status.code(), Some(0 | 1)), "{args}: {status}");
+    println!("  {args}: {:.2} s, {peak:.0} MiB, {} lines", started.elapsed().as_secs_f64(), lines.join().unwrap());
+}
