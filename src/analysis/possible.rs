@@ -39,7 +39,7 @@ pub struct PossiblePod {
     pub is_combined: bool,
 }
 
-/// The labels of a namespace and of a pod in it. Without `NAMESPACE_LABEL`, it is none that we know.
+/// The labels of a namespace and of a pod in it. If `namespace` lacks `NAMESPACE_LABEL`, the namespace is made up.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Sketch {
     namespace: LabelMap,
@@ -201,11 +201,11 @@ impl Finder<'_> {
             self.clusters[1].policies().flat_map(|(_, policy)| Direction::BOTH.map(|it| policy.rules(it))).flatten();
         let ranges = rules.flat_map(|rule| Protocol::ALL.into_iter().flat_map(|protocol| rule.ports.ranges(protocol)));
         let numbers: BTreeSet<_> = ranges.map(|range| *range.start()).filter(|number| *number > 0).collect();
-        for (selection, ports) in
-            changed.iter().filter(|(_, ports)| !ports.is_empty()).take(MAX_COMBINED / MAX_PORT_NUMBERS)
-        {
+        for (selection, ports) in changed.iter().filter(|(_, ports)| !ports.is_empty()) {
             self.is_cut_short |= numbers.len() > MAX_PORT_NUMBERS;
-            numbers.iter().take(MAX_PORT_NUMBERS).for_each(|number| self.add(selection, ports, Some(*number)));
+            if self.sketches.len() < MAX_COMBINED {
+                numbers.iter().take(MAX_PORT_NUMBERS).for_each(|number| self.add(selection, ports, Some(*number)));
+            }
         }
         for (ours, our_ports) in changed {
             for (theirs, their_ports) in &all {

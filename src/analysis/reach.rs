@@ -18,7 +18,7 @@ const EVERYONE: Audience = 0;
 /// An audience this small is tried whole.
 const FEW: usize = 16;
 
-/// The classes that may allow an audience, by the ports.
+/// For each audience and set of ports, the classes whose ACLs may allow that audience those ports.
 type Granters = FxHashMap<Audience, FxHashMap<PortSet, Vec<usize>>>;
 
 /// One world in one family. Classes go by their index.
@@ -151,7 +151,7 @@ impl<'a> View<'a> {
         for (_, acl) in &acls {
             let mut named = Vec::new();
             find_named(&acl.when, peer_side, &mut named);
-            // What strangers are allowed needs no second grant.
+            // Ports that are open to strangers, whom no ACL names, are granted to everyone below.
             let ports = if acl.action == Action::Deny {
                 PortSet::default()
             } else {

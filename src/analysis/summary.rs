@@ -97,7 +97,8 @@ fn labels(set: &ConnectionSet, parties: &Parties) -> (Vec<(String, u32)>, Vec<us
     (labels, label_of)
 }
 
-/// Those of the fans in one direction. The hubs of a namespace that have the same fan go together.
+/// The blocks for the fans in one direction. A hub is the class at which a fan meets.
+/// Hubs with the same namespace, peers and ports share their blocks.
 fn blocks(set: &ConnectionSet, label_of: &[usize], direction: Direction, namer: &Namer) -> Vec<Block> {
     let mut fans = BTreeMap::<_, Vec<_>>::new();
     for (Connection { from, to, .. }, label) in set.connections.iter().zip(label_of) {

@@ -50,7 +50,9 @@ impl Rollout<'_> {
                 Some(old) if is_same(old, new) => continue,
                 None if is_listed && is_current => {}
                 None if is_listed => {
-                    warning = Some(format!("The listed pods of {path} lack labels of its template, so both count."));
+                    warning = Some(format!(
+                        "The listed pods of {path} lack labels of its template, so both they and the template are evaluated."
+                    ));
                     continue;
                 }
                 old => {
