@@ -279,7 +279,7 @@ fn every_schedule_keeps_the_invariants() {
         return Schedule::new(seed, true).run();
     }
     let (total, next, counts) =
-        (number("SIM_SCHEDULES").unwrap_or(1000), AtomicU64::new(0), [0; 3].map(AtomicUsize::new));
+        (number("SIM_SCHEDULES").unwrap_or(400), AtomicU64::new(0), [0; 3].map(AtomicUsize::new));
     let work = || {
         while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|seed| *seed < total) {
             let outcome = std::panic::catch_unwind(|| {

@@ -14,7 +14,8 @@ use ipnet::IpNet;
 use crate::compile::Isolation;
 use crate::compile::names::{gist_of_selection, hashed_name};
 use crate::objects::{
-    Action, Block, Direction, LogLevels, Name, Network, Networks, Peer, Policy, Protocol, Rule, Selection, Stage,
+    Action, Block, Direction, EndpointKind, LogLevels, Name, Network, Networks, Peer, Policy, Protocol, Rule,
+    Selection, Stage,
 };
 
 /// Each part repeats its rule's ports. A rule is left whole if its parts times its ports exceed this.
@@ -91,7 +92,11 @@ impl SharedRule {
     }
 
     fn new(direction: Direction, networks: &Networks, words: &[&str], mut meaning: String, traffic: Traffic) -> Self {
-        let name = hashed_name(&[&["shared", direction.as_str()], words].concat(), &["shared", &meaning]).into();
+        // The meaning reads the same whether or not the peers include host-network pods.
+        let has_only_pods =
+            matches!(&traffic, Traffic::Rule(rule) if rule.selections().any(|it| it.kind == EndpointKind::Pod));
+        let scope = if has_only_pods { "shared, on the pod network" } else { "shared" };
+        let name = hashed_name(&[&["shared", direction.as_str()], words].concat(), &[scope, &meaning]).into();
         meaning.truncate(meaning.floor_char_boundary(MEANING_LIMIT));
         meaning.shrink_to_fit();
         Self(ArcIntern::new(SharedRuleData { name, meaning, direction, networks: networks.clone(), traffic }))
