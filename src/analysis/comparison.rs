@@ -11,7 +11,7 @@ use super::lint::Linter;
 use super::parties::{Class, HIDDEN_POD, Parties, PartyKind};
 use super::possible::PossiblePods;
 use super::world::{ASSUMPTION, World, is_placeholder};
-use super::{caveats, on_two_cores, summarise};
+use super::{caveats, is_listed, on_two_cores, summarise};
 use crate::compile::Form;
 use crate::index::{Endpoint, EndpointId, Settings};
 use crate::northbound::DatabaseFacts;
@@ -58,7 +58,7 @@ pub fn compare(Question { mut clusters, settings, facts, services, namespaces, i
     let [before, after] =
         &on_two_cores(clusters, |cluster| World::new(cluster, settings.clone(), facts.clone(), &families));
 
-    let is_meant = |namespace: &str| namespaces.is_empty() || namespaces.iter().any(|it| it == namespace);
+    let is_meant = |namespace: &str| is_listed(&namespaces, namespace);
     // A namespace whose labels are not known could be any of those that a cluster policy selects.
     let has_unknown_labels = |name: &String| after.cluster().namespace(&name.into()).is_none_or(|it| it.is_assumed);
     let shows_elsewhere = changes.has_cluster_policy() && namespaces.iter().any(has_unknown_labels);

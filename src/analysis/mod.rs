@@ -31,7 +31,7 @@ pub use explain::{Explanation, Outcome, Place};
 pub use matrix::Matrix;
 pub use parties::{Parties, Party, PartyKind};
 pub use possible::PossiblePods;
-pub use query::{PortQuery, Query, Target};
+pub use query::{PortQuery, Query, Target, is_listed};
 pub use service::{ServiceCall, explain, find_service};
 pub use summary::{SummaryLine, summarise_connections};
 pub use world::{World, is_placeholder};

@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use super::is_listed;
 use super::possible::{PossiblePod, PossiblePods};
 use super::world::{End, World};
 use crate::index::{Endpoint, EndpointId};
@@ -54,7 +55,7 @@ impl Party {
     pub fn is_in(&self, world: &World, namespaces: &[String], selector: &Selector) -> bool {
         let pod = |name: &Name| world.cluster().pod(&Id::new(Kind::Pod, self.namespace.clone(), name.clone()));
         self.kind == PartyKind::Pods
-            && (namespaces.is_empty() || namespaces.iter().any(|namespace| self.namespace == namespace))
+            && is_listed(namespaces, &self.namespace)
             && self.members.iter().filter_map(pod).any(|pod| selector.matches(&pod.labels))
     }
 }

@@ -197,8 +197,7 @@ impl Finder<'_> {
         let all: BTreeSet<_> =
             self.clusters.iter().flat_map(Cluster::policies).flat_map(|(_, policy)| mentions(policy)).collect();
         let both = |a: &Selector, b: &Selector| Selector::new([a.requirements(), b.requirements()].concat());
-        let rules =
-            self.clusters[1].policies().flat_map(|(_, policy)| Direction::BOTH.map(|it| policy.rules(it))).flatten();
+        let rules = self.clusters[1].policies().flat_map(|(_, policy)| policy.all_rules());
         let ranges = rules.flat_map(|rule| Protocol::ALL.into_iter().flat_map(|protocol| rule.ports.ranges(protocol)));
         let numbers: BTreeSet<_> = ranges.map(|range| *range.start()).filter(|number| *number > 0).collect();
         for (selection, ports) in changed.iter().filter(|(_, ports)| !ports.is_empty()) {

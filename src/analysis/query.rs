@@ -150,3 +150,8 @@ pub fn did_you_mean(unknown: &str, known: impl Iterator<Item = String>) -> Optio
         ranked.filter(|(edits, name)| *edits <= most_edits || last_part(name) == last_part(unknown)).min()?;
     Some(format!("; did you mean {}?", closest.escape_debug()))
 }
+
+/// Whether a namespace is among those that `--namespace` lists. An empty list means all.
+pub fn is_listed(namespaces: &[String], namespace: &str) -> bool {
+    namespaces.is_empty() || namespaces.iter().any(|listed| listed == namespace)
+}

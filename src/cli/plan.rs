@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::report::ReportOptions;
 use super::source::{FileOptions, LiveOptions, Snapshot, kinds_to_read, left_to_cni};
-use crate::analysis::{DNS_NAMESPACES, Question, compare};
+use crate::analysis::{DNS_NAMESPACES, Question, compare, is_listed};
 use crate::files::{Manifests, Reading};
 use crate::kubernetes::{list_services, look_up};
 
@@ -63,7 +63,7 @@ impl Plan {
         let Snapshot { cluster: old, settings, facts, mut notes, .. } = snapshot;
 
         let mut new = old.clone();
-        let is_meant = |namespace: &str| namespaces.is_empty() || namespaces.iter().any(|it| it == namespace);
+        let is_meant = |namespace: &str| is_listed(namespaces, namespace);
         for (id, _) in old.policies().filter(|(id, _)| self.prune && is_meant(&id.namespace) && !manifests.defines(id))
         {
             new.set(id.clone(), None);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::DetectedSettings;
-use crate::objects::{Cluster, Direction, Id, Name, Policy, Rule};
+use crate::objects::{Cluster, Id, Name, Policy, Rule};
 
 pub trait Surveyor {
     /// The CNI's rows that tell how it is set up and which policies it enforces.
@@ -89,5 +89,5 @@ pub(super) fn policies_where(cluster: &Cluster, test: impl Fn(&Policy) -> bool) 
 }
 
 pub(super) fn has_rule(policy: &Policy, test: impl Fn(&Rule) -> bool) -> bool {
-    Direction::BOTH.into_iter().flat_map(|direction| policy.rules(direction)).any(test)
+    policy.all_rules().any(test)
 }

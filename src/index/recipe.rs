@@ -166,7 +166,7 @@ impl PolicyGroup {
     /// `None` if the policy has no ACL of its own or is past the budget, or is a cluster policy that has no tier to go in.
     fn of(policy: &Policy, space: &Network, state: &State) -> Option<Self> {
         let (source, budgets) = (&policy.source, &state.budgets);
-        let has_rules = Direction::BOTH.into_iter().any(|direction| !policy.rules(direction).is_empty());
+        let has_rules = policy.all_rules().next().is_some();
         let logs_its_deny = policy.stage == Stage::Namespace && policy.log.of(Action::Deny).is_some();
         if !(has_rules || logs_its_deny) || budgets.over().contains_key(&source.id()) {
             return None;

@@ -6,6 +6,7 @@ use futures::StreamExt;
 use kube::Client;
 use serde_json::Value;
 
+use super::api_path;
 use super::request::{RequestError, get};
 use crate::objects::{Name, is_dns_subdomain};
 
@@ -28,7 +29,7 @@ pub async fn look_up(client: &Client, references: &[Reference]) -> Result<(Vec<V
     }
     let (mut objects, mut warnings) = (Vec::new(), Vec::new());
     for ((api_version, kind), references) in by_kind {
-        let prefix = format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" });
+        let prefix = api_path(api_version);
         let Some(plural) = find_plural(client, &prefix, kind).await? else { continue };
         let requests = references.into_iter().map(|Reference { namespace, name, .. }| {
             let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };

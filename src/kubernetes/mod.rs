@@ -36,6 +36,11 @@ pub use watch::WatchEvent;
 
 const NAME: &str = "ovn-netpol";
 
+/// The path under which a group and version are served.
+fn api_path(api_version: &str) -> String {
+    format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
+}
+
 pub async fn config(kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
     let mut config = match kubeconfig {
         Some(path) => {

@@ -139,13 +139,17 @@ impl Policy {
         self.rules[direction as usize].as_deref().unwrap_or_default()
     }
 
+    /// The rules of both directions.
+    pub fn all_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().flatten().flatten()
+    }
+
     /// Its subject, and then the peers that it selects.
     pub fn selections(&self) -> impl Iterator<Item = &Selection> {
-        let rules = Direction::BOTH.into_iter().flat_map(|direction| self.rules(direction));
-        [&self.subject].into_iter().chain(rules.flat_map(Rule::selections))
+        [&self.subject].into_iter().chain(self.all_rules().flat_map(Rule::selections))
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
-        Direction::BOTH.into_iter().flat_map(|direction| self.rules(direction)).flat_map(Rule::blocks)
+        self.all_rules().flat_map(Rule::blocks)
     }
 }

@@ -121,17 +121,17 @@ impl<'a> Ledger<'a> {
     /// Charges a policy if it fits. Otherwise only its `podSelector` is charged, since that still isolates pods.
     pub fn try_charge(&mut self, policy: &'a Policy) -> Result<Sharing, Excess> {
         self.try_charge_subject(&policy.subject)?;
-        let rules = || Direction::BOTH.into_iter().flat_map(|direction| policy.rules(direction));
         // A policy that logs its default deny has a group and ACLs of its own for that.
         let logged_denies = policy.log.of(Action::Deny).map_or(0, |_| Isolation::by(policy).count());
-        if rules().next().is_none() && logged_denies == 0 {
+        if policy.all_rules().next().is_none() && logged_denies == 0 {
             return Ok(Sharing::Granted);
         }
-        let rule_count = self.rules + logged_denies + rules().map(rule_cost).sum::<usize>();
+        let rule_count = self.rules + logged_denies + policy.all_rules().map(rule_cost).sum::<usize>();
         if rule_count > self.budget.rules {
             return Err(Excess::Rules);
         }
-        let mut terms = self.terms + rules().map(literal_terms).sum::<usize>() + selection_terms(&policy.subject);
+        let mut terms =
+            self.terms + policy.all_rules().map(literal_terms).sum::<usize>() + selection_terms(&policy.subject);
         let mut uses = Vec::new();
         for used @ (selection, port) in Self::uses(policy) {
             terms += selection_terms(selection) + port.map_or(0, |port| self.tenant.numbers_of(&port.name));

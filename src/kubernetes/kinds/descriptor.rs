@@ -4,6 +4,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::cni::Cni;
+use crate::kubernetes::api_path;
 use crate::kubernetes::fields::{ClusterPolicy, ClusterPolicySpec, Metadata, field_path};
 use crate::objects::{Id, Kind, Name, Object};
 
@@ -75,7 +76,7 @@ impl Decoder {
 impl Descriptor {
     /// The path under which its group and version are served.
     pub fn api_path(&self) -> String {
-        format!("/{}/{}", if self.api_version.contains('/') { "apis" } else { "api" }, self.api_version)
+        api_path(self.api_version)
     }
 
     /// Reads an object from the API server.
