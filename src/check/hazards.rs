@@ -5,19 +5,17 @@ use std::ops::RangeInclusive;
 
 use super::{Finding, Topic};
 use crate::cni::Remark;
+use crate::northbound::{Release, VERSION_OPTION};
 use crate::objects::Name;
-
-/// Year, month and patch.
-type Release = (u32, u32, u32);
 
 const IGNORED_TIERS: &str = "can ignore ACL tiers on a switch that has a stateful ACL in tier 0";
 const LOST_GROUP: &str = "can lose a port group that is deleted and at once created again";
 
 /// Releases with a bug that lets traffic past our ACLs, and the first release without it.
 const UNSAFE_RELEASES: [(RangeInclusive<Release>, &str, &str); 3] = [
-    ((23, 6, 0)..=(24, 9, 2), IGNORED_TIERS, "24.09.3"),
-    ((25, 9, 0)..=(25, 9, 3), LOST_GROUP, "25.09.4"),
-    ((26, 3, 0)..=(26, 3, 1), LOST_GROUP, "26.03.2"),
+    (Release(23, 6, 0)..=Release(24, 9, 2), IGNORED_TIERS, "24.09.3"),
+    (Release(25, 9, 0)..=Release(25, 9, 3), LOST_GROUP, "25.09.4"),
+    (Release(26, 3, 0)..=Release(26, 3, 1), LOST_GROUP, "26.03.2"),
 ];
 
 pub fn findings(options: &BTreeMap<Name, Name>) -> Vec<Finding> {
@@ -28,19 +26,13 @@ pub fn findings(options: &BTreeMap<Name, Name>) -> Vec<Finding> {
         "Remove it with `ovn-nbctl remove NB_Global . options default_acl_drop`.",
     );
     let mut findings = Vec::from_iter(option.map(|remark| Topic::UnsafeOption.finding(remark)));
-    let version = options.get("northd_internal_version").and_then(|version| version.split('-').next());
-    if let Some((version, release)) = version.and_then(|version| Some((version, parse_release(version)?))) {
+    if let Some(release) = options.get(VERSION_OPTION).and_then(|version| Release::parse(version)) {
         for (_, bug, fixed) in UNSAFE_RELEASES.iter().filter(|(releases, ..)| releases.contains(&release)) {
-            let (message, fix) = (format!("OVN {version} {bug}."), format!("Upgrade to {fixed} or later."));
+            let (message, fix) = (format!("OVN {release} {bug}."), format!("Upgrade to {fixed} or later."));
             findings.push(Topic::UnsafeRelease.finding(Remark::new(message, vec!["ovn-northd".to_owned()], fix)));
         }
     }
     findings
-}
-
-fn parse_release(version: &str) -> Option<Release> {
-    let mut numbers = version.split('.').map(|number| number.parse().ok());
-    Some((numbers.next()??, numbers.next()??, numbers.next()??))
 }
 
 #[cfg(test)]

@@ -1,11 +1,9 @@
 //! An ACL as the compiler means it, and its translation into columns.
 
-use super::{Expr, Group, Names, SetRef, SharedRule};
+use super::{Expr, Group, LogName, Names, SetRef, SharedRule};
 use crate::northbound::owner_pairs;
 use crate::northbound::rows::{Acl, Pairs, key};
-use crate::objects::{Action, Direction, Id, Kind, LogLevels, Name, PolicyKind, Scope, Stage};
-
-const NAME_LIMIT: usize = 63;
+use crate::objects::{Action, Direction, LogLevels, Stage};
 
 /// Tier 0 is left to the CNI.
 pub fn ovn_tier(stage: Stage) -> u8 {
@@ -105,7 +103,7 @@ impl AclSpec<SetRef> {
         let severity = self.log.of(self.action);
         let egress = self.direction == Direction::Egress;
         Acl {
-            name: Some(self.label(group, rule.as_deref())),
+            name: Some(self.log_name(group, rule.as_deref()).fitted()),
             direction: if egress { "from-lport" } else { "to-lport" }.into(),
             tier: if tiers { tier } else { 0 },
             priority: self.priority,
@@ -126,17 +124,12 @@ impl AclSpec<SetRef> {
         }
     }
 
-    /// What log lines call the ACL. A long name loses the end of its owner's, never the rule.
-    fn label(&self, group: &Group<SetRef>, rule: Option<&str>) -> Name {
-        let owner = match &group.owner {
-            Some(Id { kind: Kind::Policy(PolicyKind { scope: Scope::Cluster { tag }, .. }), name, .. }) => {
-                format!("{tag}:{name}")
-            }
-            Some(id) => id.path(),
-            None if group.shared.is_some() => "shared".to_owned(),
-            None => "cluster".to_owned(),
-        };
-        let suffix = format!(":{}:{}", self.direction, rule.unwrap_or(self.purpose.as_str()));
-        format!("{owner:.*}{suffix}", NAME_LIMIT - suffix.len()).into()
+    fn log_name(&self, group: &Group<SetRef>, rule: Option<&str>) -> LogName {
+        let detail = rule.unwrap_or(self.purpose.as_str());
+        match &group.owner {
+            Some(owner) => LogName::new(owner, self.direction, detail),
+            None if group.shared.is_some() => LogName::of_text("shared".to_owned(), self.direction, detail),
+            None => LogName::of_text("cluster".to_owned(), self.direction, detail),
+        }
     }
 }

@@ -164,7 +164,7 @@ fn gist(selector: &Selector) -> String {
 }
 
 /// 80 bits of SHA-256 in base 32: a tenant cannot craft a name that lands on another's row.
-fn hash(identity: &[&str]) -> impl Iterator<Item = char> {
+pub(super) fn hash(identity: &[&str]) -> impl Iterator<Item = char> {
     let digest = Sha256::digest(identity.join("\0"));
     let bits = digest.iter().take(10).fold(0u128, |bits, byte| bits << 8 | u128::from(*byte));
     (0..16).rev().filter_map(move |i| char::from_digit((bits >> (5 * i)) as u32 & 31, 32))

@@ -174,7 +174,8 @@ impl PolicyGroup {
         let (log, first_priority) = match policy.stage {
             Stage::Namespace => (policy.log.or(state.cluster.namespace(&source.namespace)?.log), None),
             _ if !state.database.tiers => return None,
-            _ => (policy.log, Some(state.priorities.first_of(source)?)),
+            _ if state.database.logs_pass => (policy.log, Some(state.priorities.first_of(source)?)),
+            _ => (policy.log.without(Action::Pass), Some(state.priorities.first_of(source)?)),
         };
         let may_share = state.settings.form.is_optimised() && budgets.may_share(&source.id());
         let parts = if may_share { split(policy, log) } else { Vec::new() };

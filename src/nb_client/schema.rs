@@ -83,12 +83,13 @@ impl Supported {
             .collect()
     }
 
-    /// Only whether the rows exist.
+    /// Only whether the rows exist, and the options in which northd tells its release.
     pub fn signs_request(signs: &[SettingMarker]) -> Value {
         let condition = |sign: &SettingMarker| json!([["external_ids", "includes", ["map", sign.external_ids]]]);
         let tables =
             signs.iter().map(|sign| (sign.table.to_owned(), json!([{"columns": ["name"], "where": condition(sign)}])));
-        tables.collect::<Map<_, _>>().into()
+        let global = ("NB_Global".to_owned(), json!([{"columns": ["options"]}]));
+        tables.chain([global]).collect::<Map<_, _>>().into()
     }
 }
 

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::columns::{patch, read_acl_column};
 use super::rows::{Acl, FENCE, Member, PREFIX, Pairs, RowId, SIGNATURE, Table, key};
 use super::topology::Topology;
-use super::{Owner, TouchedRows};
+use super::{Owner, Release, TouchedRows, VERSION_OPTION};
 use crate::cni::{Cni, DetectedSettings, Setting, SettingMarker};
 use crate::objects::{Change, Kind, Name};
 use crate::ovsdb::protocol::{Columns, Datum, for_each_row};
@@ -22,7 +22,7 @@ pub enum Monitor {
     Main,
     /// The names of other owners' rows.
     Foreign,
-    /// The rows that show the CNI's settings.
+    /// The rows that show the CNI's settings and OVN's release.
     Signs,
 }
 
@@ -65,6 +65,8 @@ struct Band {
 pub struct DatabaseFacts {
     /// Whether it has ACL tiers.
     pub tiers: bool,
+    /// Whether its OVN can log a `pass`. One that has not told its release is taken to.
+    pub logs_pass: bool,
     /// Other owners' rows with names that we might want.
     pub taken: BTreeSet<RowId>,
     pub cni_settings: DetectedSettings,
@@ -73,7 +75,7 @@ pub struct DatabaseFacts {
 /// What to assume without a database.
 impl Default for DatabaseFacts {
     fn default() -> Self {
-        Self { tiers: true, taken: BTreeSet::new(), cni_settings: DetectedSettings::new() }
+        Self { tiers: true, logs_pass: true, taken: BTreeSet::new(), cni_settings: DetectedSettings::new() }
     }
 }
 
@@ -99,6 +101,8 @@ pub struct Replica {
     known_signs: &'static [SettingMarker],
     /// The rows that are such signs.
     signs: FxHashMap<Uuid, Setting>,
+    /// Those of `NB_Global`.
+    global_options: Pairs,
     frozen: BTreeSet<Kind>,
 }
 
@@ -116,6 +120,7 @@ impl Replica {
             parents: BTreeSet::new(),
             named: FxHashMap::default(),
             foreign: FxHashMap::default(),
+            global_options: Pairs::default(),
             frozen: BTreeSet::new(),
         }
     }
@@ -199,6 +204,7 @@ impl Replica {
             match (monitor, Table::ALL.into_iter().find(|named| named.as_str() == table)) {
                 (Monitor::Foreign, Some(table)) => self.update_foreign(table, uuid, columns),
                 (Monitor::Foreign, None) => {}
+                (Monitor::Signs, _) if table == "NB_Global" => self.update_global_options(columns),
                 (Monitor::Signs, _) => self.update_sign(table, uuid, columns.is_some()),
                 (Monitor::Main, Some(table)) => arrivals.extend(self.update_row(table, uuid, columns, touched)),
                 (Monitor::Main, None) if table == "ACL" => self.update_acl(uuid, columns, touched),
@@ -220,6 +226,15 @@ impl Replica {
             self.rows.insert(id, row);
         }
         Ok(())
+    }
+
+    fn update_global_options(&mut self, columns: Option<Columns>) {
+        match columns {
+            Some(Columns(columns)) => columns.into_iter().for_each(|(_, datum)| patch(&mut self.global_options, datum)),
+            None => self.global_options = Pairs::default(),
+        }
+        let release = self.global_options.get(VERSION_OPTION).and_then(Release::parse);
+        self.facts.logs_pass = !release.is_some_and(Release::loses_a_logged_pass);
     }
 
     fn update_sign(&mut self, table: &str, uuid: Uuid, exists: bool) {

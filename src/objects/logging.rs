@@ -39,6 +39,11 @@ impl LogLevels {
         self
     }
 
+    pub fn without(mut self, action: Action) -> Self {
+        self.levels[action as usize] = None;
+        self
+    }
+
     pub fn at_rate(self, rate: Option<u16>) -> Self {
         Self { rate, ..self }
     }

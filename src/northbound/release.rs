@@ -1,0 +1,26 @@
+//! The release of OVN, as `ovn-northd` tells it in `NB_Global`.
+
+/// The key in `NB_Global`'s options. Its value starts with the release, as in `25.03.0-20.41.0-77.6`.
+pub const VERSION_OPTION: &str = "northd_internal_version";
+
+/// Year, month and patch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release(pub u32, pub u32, pub u32);
+
+impl Release {
+    pub fn parse(version: &str) -> Option<Self> {
+        let mut numbers = version.split(['.', '-']).map(|number| number.parse().ok());
+        Some(Self(numbers.next()??, numbers.next()??, numbers.next()??))
+    }
+
+    /// In these releases a `pass` that logs is a syntax error, and the whole ACL is lost.
+    pub fn loses_a_logged_pass(self) -> bool {
+        matches!(self, Self(23, 6 | 9, ..4) | Self(24, 3, ..2))
+    }
+}
+
+impl std::fmt::Display for Release {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}.{:02}.{}", self.0, self.1, self.2)
+    }
+}
