@@ -7,6 +7,7 @@ use crate::cni::Query;
 use crate::index::Settings;
 use crate::kubernetes::{Source, kinds};
 use crate::nb_client::Database;
+use crate::objects::Object;
 
 /// The caller fills in `missing_rights`, since it knows whose rights count.
 pub async fn gather(
@@ -20,7 +21,9 @@ pub async fn gather(
     let mut left_out = Vec::new();
     for source in Source::each(client, &kinds, &settings.cni) {
         // We need no right to a kind that we do not enforce.
-        left_out.extend(source.list().await.into_iter().flat_map(|list| list.objects).map(|(id, _)| id));
+        let policies = source.list().await.into_iter().flat_map(|list| list.objects);
+        let is_enforced = |object: &Object| object.as_policy().is_some_and(|policy| !policy.is_staged());
+        left_out.extend(policies.filter(|(_, object)| is_enforced(object)).map(|(id, _)| id));
     }
     Ok(Evidence { rows: database.answer(queries).await?, left_out, missing_rights: None })
 }

@@ -2,6 +2,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: ovn-netpol
 resources:
+  - ../crd
   - namespace.yaml
   - rbac.yaml
   - deployment.yaml

@@ -20,6 +20,12 @@ rules:
   - apiGroups: [policy.networking.k8s.io]
     resources: [adminnetworkpolicies/status, baselineadminnetworkpolicies/status, clusternetworkpolicies/status]
     verbs: [patch]
+  - apiGroups: [ovn-netpol.io]
+    resources: [stagednetworkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [ovn-netpol.io]
+    resources: [stagednetworkpolicies/status]
+    verbs: [patch]
   # Under ovn-kubernetes, for its user-defined networks.
   - apiGroups: [k8s.cni.cncf.io]
     resources: [network-attachment-definitions]
@@ -65,3 +71,26 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ovn-netpol}
 subjects:
   - {kind: ServiceAccount, name: ovn-netpol}
+---
+# Whoever may edit or view a namespace's NetworkPolicies by a built-in role may do the same with its staged ones.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: ovn-netpol-edit
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [ovn-netpol.io]
+    resources: [stagednetworkpolicies]
+    verbs: [create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: ovn-netpol-view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [ovn-netpol.io]
+    resources: [stagednetworkpolicies]
+    verbs: [get, list, watch]

@@ -49,7 +49,9 @@ fn fix(kind: ProblemKind) -> &'static str {
         ProblemKind::InvalidAnnotation | ProblemKind::InvalidLogAnnotation => "Correct the annotation.",
         ProblemKind::OverBudget => BUDGET_FIX,
         ProblemKind::TierFull => "Merge or remove some of the tier's rules.",
-        ProblemKind::TiersUnsupported => "Upgrade OVN, or leave the kind out of --enforce.",
+        ProblemKind::TiersUnsupported | ProblemKind::StagingUnsupported => {
+            "Upgrade OVN, or leave the kind out of --enforce."
+        }
         ProblemKind::UnsupportedPeer => "Name the peer in another way, or leave the kind to the CNI with --enforce.",
         ProblemKind::InvalidPolicy | ProblemKind::UnknownField | ProblemKind::UnknownNetwork => "Correct the object.",
     }

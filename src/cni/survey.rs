@@ -85,7 +85,7 @@ impl Remark {
 }
 
 pub(super) fn policies_where(cluster: &Cluster, test: impl Fn(&Policy) -> bool) -> Vec<&Id> {
-    cluster.policies().filter(|(_, policy)| test(policy)).map(|(id, _)| id).collect()
+    cluster.policies().filter(|(_, policy)| !policy.is_staged() && test(policy)).map(|(id, _)| id).collect()
 }
 
 pub(super) fn has_rule(policy: &Policy, test: impl Fn(&Rule) -> bool) -> bool {

@@ -5,7 +5,7 @@ use crate::northbound::owner_pairs;
 use crate::northbound::rows::{Acl, Pairs, key};
 use crate::objects::{Action, Direction, LogLevels, Stage};
 
-/// Tier 0 is left to the CNI.
+/// Tier 0 is left to the CNI, and to the ACLs of staged policies, which decide nothing.
 pub fn ovn_tier(stage: Stage) -> u8 {
     match stage {
         Stage::Admin => 1,
@@ -37,6 +37,12 @@ pub enum Purpose {
     OwnNode,
     Admitted,
     NotAdmitted,
+    /// Logs a new connection that staged policies would deny.
+    StagedDeny,
+    /// Takes a new connection that they would not deny past that log.
+    StagedAllow,
+    /// Makes a switch track connections, and matches nothing that OVN does not allow anyway.
+    Tracking,
 }
 
 impl Purpose {
@@ -64,6 +70,9 @@ impl Purpose {
             Self::OwnNode => "own-node",
             Self::Admitted => "admitted",
             Self::NotAdmitted => "not-admitted",
+            Self::StagedDeny => "staged-deny",
+            Self::StagedAllow => "staged-allow",
+            Self::Tracking => "tracking",
         }
     }
 }
@@ -77,12 +86,14 @@ pub struct AclSpec<S> {
     pub action: Action,
     pub log: LogLevels,
     pub when: Expr<S>,
+    /// For an ACL of staged policies: the rule whose match it repeats.
+    pub copy_of: Option<String>,
 }
 
 impl<S> AclSpec<S> {
     pub fn map<T>(self, f: impl FnOnce(Expr<S>) -> Expr<T>) -> AclSpec<T> {
-        let Self { purpose, direction, stage, priority, action, log, when } = self;
-        AclSpec { purpose, direction, stage, priority, action, log, when: f(when) }
+        let Self { purpose, direction, stage, priority, action, log, when, copy_of } = self;
+        AclSpec { purpose, direction, stage, priority, action, log, when: f(when), copy_of }
     }
 }
 
@@ -93,12 +104,14 @@ impl AclSpec<SetRef> {
         let rule = self.purpose.rule().map(|index| index.to_string());
         let (tier, tier_id) = match self.purpose {
             Purpose::Recheck { tier } => (tier, Some(tier.to_string())),
+            Purpose::StagedDeny | Purpose::StagedAllow => (0, None),
             _ => (ovn_tier(self.stage), None),
         };
         let ids = (owner.into_iter().flat_map(owner_pairs))
             .chain(group.shared.iter().flat_map(shared_pairs))
             .chain([(key::DIRECTION, self.direction.as_str())])
             .chain(rule.as_deref().map(|rule| (key::RULE, rule)))
+            .chain(self.copy_of.as_deref().map(|rule| (key::COPY_OF, rule)))
             .chain(tier_id.as_deref().map(|tier| (key::TIER, tier)));
         let severity = self.log.of(self.action);
         let egress = self.direction == Direction::Egress;

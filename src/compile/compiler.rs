@@ -1,4 +1,4 @@
-//! The five kinds of port group: a policy's, a namespace's default deny, a
+//! The five kinds of port group that decide: a policy's, a namespace's default deny, a
 //! shared rule's, a node's, and the admission gate.
 
 use std::collections::BTreeMap;
@@ -20,7 +20,7 @@ use crate::objects::{
     PortSet, Protocol, Rule, Selection, Stage,
 };
 
-type Match = Expr<Feed>;
+pub(super) type Match = Expr<Feed>;
 
 /// The most address sets that one egress rule's peers and named ports may multiply to.
 const MAX_PAIRS: usize = 64;
@@ -31,7 +31,7 @@ pub fn names_ports_by_peer(rule: &Rule) -> bool {
 }
 
 /// The side of a packet that the governed pod is on, then the peer's side.
-fn sides(direction: Direction) -> (Side, Side) {
+pub(super) fn sides(direction: Direction) -> (Side, Side) {
     match direction {
         Direction::Ingress => (Side::Destination, Side::Source),
         Direction::Egress => (Side::Source, Side::Destination),
@@ -39,12 +39,12 @@ fn sides(direction: Direction) -> (Side, Side) {
 }
 
 /// A group's ACLs apply to whole switches, so each must be narrowed to the group.
-fn in_group(direction: Direction, traffic: Match) -> Match {
+pub(super) fn in_group(direction: Direction, traffic: Match) -> Match {
     let traffic = if traffic == Expr::TRUE { Expr::Ip } else { traffic };
     Expr::all([Expr::InGroup(sides(direction).0), traffic])
 }
 
-fn among(side: Side, selection: &Selection, sink: Sink) -> Match {
+pub(super) fn among(side: Side, selection: &Selection, sink: Sink) -> Match {
     if selection.is_impossible() {
         return Expr::FALSE;
     }
@@ -56,31 +56,37 @@ fn all_pods_on(networks: &Networks) -> Selection {
 }
 
 /// The `external_ids` pair that names a separate network.
-fn network_pair(space: &Network) -> Option<(&'static str, &str)> {
+pub(super) fn network_pair(space: &Network) -> Option<(&'static str, &str)> {
     Some((key::NETWORK, space.name()?))
 }
 
-fn by_number(port: PortRef) -> Sink {
+pub(super) fn by_number(port: PortRef) -> Sink {
     Sink::Addresses(Some(port))
 }
 
-fn hosts(side: Side, addresses: &[IpAddr]) -> Match {
+pub(super) fn hosts(side: Side, addresses: &[IpAddr]) -> Match {
     Expr::nets(side, addresses.iter().copied().map(IpNet::from))
 }
 
-fn unlogged(
+pub(super) fn unlogged(
     purpose: Purpose,
     direction: Direction,
     (stage, priority): (Stage, u16),
     action: Action,
     when: Match,
 ) -> AclSpec<Feed> {
-    AclSpec { purpose, direction, stage, priority, action, log: LogLevels::default(), when }
+    AclSpec { purpose, direction, stage, priority, action, log: LogLevels::default(), when, copy_of: None }
 }
 
-fn drop_for(Isolation { direction, is_lax }: Isolation, priority: u16, log: LogLevels) -> AclSpec<Feed> {
+/// The traffic that an isolation drops unless something allows it.
+pub(super) fn isolated_traffic(isolation: Isolation) -> Match {
     let with_ports = Protocol::ALL.into_iter().map(|protocol| PortSet::range(protocol, PortSet::EVERY_PORT));
-    let when = in_group(direction, if is_lax { Expr::ports(&with_ports.collect()) } else { Expr::Ip });
+    if isolation.is_lax { Expr::ports(&with_ports.collect()) } else { Expr::Ip }
+}
+
+fn drop_for(isolation: Isolation, priority: u16, log: LogLevels) -> AclSpec<Feed> {
+    let (direction, traffic) = (isolation.direction, isolated_traffic(isolation));
+    let when = in_group(direction, traffic);
     AclSpec { log, ..unlogged(Purpose::DefaultDeny, direction, (Stage::Namespace, priority), Action::Deny, when) }
 }
 
@@ -143,7 +149,16 @@ impl Compiler {
                 let priority = first_priority.map_or(self.cni.priorities().allow, |first| first - index as u16);
                 let mut add = |purpose, action, traffic| {
                     let when = in_group(direction, traffic);
-                    acls.push(AclSpec { purpose, direction, stage: policy.stage, priority, action, log, when });
+                    acls.push(AclSpec {
+                        purpose,
+                        direction,
+                        stage: policy.stage,
+                        priority,
+                        action,
+                        log,
+                        when,
+                        copy_of: None,
+                    });
                     may_drop |= action == Action::Deny;
                 };
                 let traffic = self.rule(&policy.subject, direction, rule, Expr::ports(&rule.ports), by_number);
@@ -242,6 +257,17 @@ impl Compiler {
     /// The drop, and what an isolated pod needs beside it. The allow also makes
     /// its switch track connections, without which replies would be dropped.
     fn default_deny(&self, isolation: Isolation, log: LogLevels) -> Vec<AclSpec<Feed>> {
+        let direction = isolation.direction;
+        let when = in_group(direction, self.exempt_from(isolation));
+        let allow = self.allow(Purpose::Essential, direction, when);
+        [drop_for(isolation, self.cni.priorities().deny, log), allow]
+            .into_iter()
+            .chain(self.rechecks(direction, Stage::Namespace))
+            .collect()
+    }
+
+    /// What an isolation never drops, apart from the traffic of a pod's own node.
+    pub(super) fn exempt_from(&self, isolation: Isolation) -> Match {
         let Isolation { direction, is_lax } = isolation;
         let exempt = [is_lax.then(|| dhcp(direction)), self.allows_icmp.then_some(Expr::Special(SpecialTraffic::Icmp))];
         let hairpin = match (direction, self.cni.hairpin()) {
@@ -251,15 +277,7 @@ impl Compiler {
                 Expr::all([Expr::InGroup(Side::Source), Expr::Special(SpecialTraffic::Loopback)])
             }
         };
-        let when = in_group(
-            direction,
-            Expr::any([self.essential(direction), hairpin].into_iter().chain(exempt.into_iter().flatten())),
-        );
-        let allow = self.allow(Purpose::Essential, direction, when);
-        [drop_for(isolation, self.cni.priorities().deny, log), allow]
-            .into_iter()
-            .chain(self.rechecks(direction, Stage::Namespace))
-            .collect()
+        Expr::any([self.essential(direction), hairpin].into_iter().chain(exempt.into_iter().flatten()))
     }
 
     fn own_node(&self, addresses: &[IpAddr]) -> AclSpec<Feed> {
@@ -272,7 +290,7 @@ impl Compiler {
     }
 
     /// The rule's peers, on the `numbered` ports and on whatever `sink` makes of its named ports.
-    fn rule(
+    pub(super) fn rule(
         &self,
         subject: &Selection,
         direction: Direction,

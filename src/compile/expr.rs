@@ -36,6 +36,8 @@ pub enum SpecialTraffic {
     HealthCheckReply,
     /// A packet of an open connection that a drop has matched before.
     Blocked,
+    /// The first packet of a connection.
+    NewConnection,
 }
 
 /// `S` names a set of addresses: a feed before linking, a row after.
@@ -166,6 +168,7 @@ impl Expr<SetRef> {
                 SpecialTraffic::NeighbourDiscovery => "nd || nd_rs || nd_ra",
                 SpecialTraffic::HealthCheckReply => "eth.dst == $svc_monitor_mac && (tcp || icmp)",
                 SpecialTraffic::Blocked => "ip && ct.est && ct_mark.blocked == 1",
+                SpecialTraffic::NewConnection => "ct.new",
                 SpecialTraffic::Loopback => "flags.loopback",
                 SpecialTraffic::Icmp => "icmp",
                 SpecialTraffic::EchoRequest(Family::V4) => "icmp4.type == 8",

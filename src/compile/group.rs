@@ -6,7 +6,7 @@ use super::SharedRule;
 use super::acl::AclSpec;
 use super::expr::{Expr, SetRef, Side};
 use crate::northbound::rows::{Pairs, RowId, key};
-use crate::objects::{Direction, Id, LogLevels, Name, Network, Policy, PolicyRef, PortRef, Selection, Stage};
+use crate::objects::{Direction, Id, LogLevels, Mode, Name, Network, Policy, PolicyRef, PortRef, Selection, Stage};
 
 /// What is compiled as one, into at most one port group. Compiling one can make later ones stale.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,8 +17,10 @@ pub enum GroupKey {
     PolicyOn(PolicyRef, Network),
     /// A namespace's default deny.
     Isolation(Name, Isolation),
-    /// A node, in one address space.
-    Node(Name, Network),
+    /// What a namespace's staged policies would deny.
+    Staging(Name, Isolation),
+    /// A node, in one address space. It reaches its own pods, whether their isolation is enforced or staged.
+    Node(Name, Network, Mode),
     /// A shared rule on one node or, with an empty name, on all.
     Shared(SharedRule, Name),
 }
@@ -69,7 +71,7 @@ pub enum Sink {
     /// Its ports join this default-deny group.
     Isolate(RowId, Isolation),
     /// Its ports join the group that lets their node reach them.
-    OwnNode,
+    OwnNode(Mode),
     /// Its addresses join one set for each family and, if a port is named, for
     /// each number that the name has.
     Addresses(Option<PortRef>),
@@ -93,7 +95,7 @@ impl Sink {
         match self {
             Self::Addresses(port) => port.as_ref(),
             Self::OverBudget(port) => Some(port),
-            Self::Group(..) | Self::Shared(_) | Self::Isolate(..) | Self::OwnNode => None,
+            Self::Group(..) | Self::Shared(_) | Self::Isolate(..) | Self::OwnNode(_) => None,
         }
     }
 }

@@ -11,6 +11,7 @@ mod log_name;
 mod names;
 mod optimise;
 mod priorities;
+mod staging;
 
 pub use acl::{AclSpec, Purpose};
 pub use compiler::{Compiler, names_ports_by_peer};
@@ -20,3 +21,4 @@ pub use log_name::LogName;
 pub use names::{Names, SetVariant};
 pub use optimise::{Form, Part, PodSubnets, SharedRule, count_parts, remainder, split};
 pub use priorities::allocate;
+pub use staging::Staging;

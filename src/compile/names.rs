@@ -59,6 +59,15 @@ impl Names {
         self.group_in(space, &["node", node], &["node", node])
     }
 
+    pub fn staging_group(&self, namespace: &str, isolation: Isolation) -> RowId {
+        let (kind, direction) = (if isolation.is_lax { "lax_staged" } else { "staged" }, isolation.direction.as_str());
+        self.name(Table::PortGroup, &[namespace, direction, kind], &[kind, namespace, direction])
+    }
+
+    pub fn staging_node_group(&self, node: &str, space: &Network) -> RowId {
+        self.group_in(space, &["node", node, "staged"], &["staged node", node])
+    }
+
     /// The group of a shared rule. `node` is empty if one group serves all nodes.
     pub fn shared_group(&self, rule: &SharedRule, node: &str) -> RowId {
         let name = rule.name();

@@ -89,9 +89,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         tasks.push(source.follow(inputs.clone()).boxed_local());
     }
     let (first_sync, synced) = oneshot::channel();
-    let policy_kinds = kinds::POLICIES.iter().map(|descriptor| descriptor.kind);
-    let left_out: Vec<_> =
-        policy_kinds.filter(|kind| !kind.is_namespaced() && !settings.kinds.contains(kind)).collect();
+    let with_status = kinds::all().filter(|descriptor| descriptor.has_status()).map(|descriptor| descriptor.kind);
+    let left_out: Vec<_> = with_status.filter(|kind| !settings.kinds.contains(kind)).collect();
     tasks.push(withdraw_after(synced, Source::each(&client, &left_out, &settings.cni), node).boxed_local());
     tasks.push(checkup::run(client.clone(), database.clone(), settings.clone(), inputs.clone()).boxed_local());
     tasks.push(database::run(database, settings.strict_admission, inputs).boxed_local());

@@ -57,7 +57,8 @@ pub enum Class {
 pub fn classify(Outline { metadata, spec, .. }: &Outline, api: &str, kind: &str) -> anyhow::Result<Class> {
     let group = api.split_once('/').map_or("", |(group, _)| group);
     // Other projects use these kinds' names in groups of their own.
-    let is_foreign = group.contains('.') && !group.contains("k8s") && !group.contains("networking.");
+    let is_foreign =
+        group.contains('.') && !group.contains("k8s") && !group.contains("networking.") && group != "ovn-netpol.io";
     let is_policy_api = kinds::POLICIES.iter().any(|policy| policy.api_version == api);
     Ok(match kinds::all().find(|known| known.kind.to_string().eq_ignore_ascii_case(kind)) {
         Some(known) if api == known.api_version && kind == known.kind.to_string() => Class::Read(known),

@@ -84,6 +84,9 @@ impl Groups {
                 // A namespace's default deny exists for as long as some policy isolates its pods.
                 let key = |isolation| GroupKey::Isolation(policy.namespace.clone(), isolation);
                 stale.groups.extend(Isolation::all().map(key));
+                if state.has_staged_policy(&policy.namespace) {
+                    stale.outdate_staging_in(&policy.namespace);
+                }
             }
             _ => {}
         }

@@ -25,6 +25,7 @@ mod recipe;
 mod selections;
 mod settings;
 mod sharers;
+mod staging;
 mod state;
 
 use std::borrow::Cow;
@@ -186,6 +187,11 @@ impl Index {
         self.groups.linked(&self.state, &self.membership)
     }
 
+    /// The staged policies, by namespace.
+    pub fn staged_policies(&self) -> &BTreeMap<Name, BTreeSet<Id>> {
+        &self.state.staged
+    }
+
     /// The pods and policies that are past their namespace's budget.
     pub fn over_budget(&self) -> &BTreeMap<Id, Problem> {
         self.state.budgets.over()
@@ -228,6 +234,7 @@ impl Index {
     /// Every reason why this policy is not enforced as written, with the gravest first.
     pub fn shortfalls_of<'a>(&self, policy: &'a Policy) -> impl Iterator<Item = Problem> + use<'a> {
         let whole = match policy.stage {
+            _ if policy.is_staged() && !self.database().can_stage() => Some(Problem::staging_unsupported()),
             Stage::Namespace => self.over_budget().get(&policy.source.id()).cloned(),
             _ if !self.database().tiers => Some(Problem::tiers_unsupported(policy.source.kind)),
             _ if self.state.priorities.first_of(&policy.source).is_none() => Some(Problem::tier_full()),
@@ -250,6 +257,7 @@ impl Index {
         let Self { state, stale, membership, groups } = self;
         let objects = state.cluster.iter().count()
             + state.vm_ports.len()
+            + state.staged.len()
             + state.separate_networks.len()
             + membership.ungoverned.len()
             + state.budgets.footprint()

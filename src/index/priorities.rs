@@ -21,6 +21,12 @@ impl Priorities {
         self.first.get(policy).copied()
     }
 
+    /// The policies of a stage that fit its tier, in the order of evaluation.
+    pub fn in_order(&self, stage: Stage) -> impl Iterator<Item = &PolicyRef> {
+        let of_stage = self.needs.keys().filter(move |key| key.0 == stage).map(|(.., policy)| policy);
+        of_stage.filter(|policy| self.first.contains_key(policy))
+    }
+
     pub fn insert(&mut self, policy: &Policy) {
         let rules = policy.rules(Direction::Ingress).len().max(policy.rules(Direction::Egress).len());
         self.needs.insert((policy.stage, policy.priority, policy.source.clone()), rules);

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use super::membership::Membership;
 use super::sharers::Sharers;
+use super::staging;
 use super::state::State;
 use crate::compile::{Feed, Form, Group, GroupKey, Isolation, Part, SharedRule, Sink, remainder, split};
 use crate::northbound::rows::RowId;
 use crate::objects::{
-    Action, Direction, EndpointKind, LogLevels, Name, Network, Networks, Policy, PolicyRef, Selection, Stage,
+    Action, Direction, EndpointKind, LogLevels, Mode, Name, Network, Networks, Policy, PolicyRef, Selection, Stage,
 };
 
 pub struct Recipe<'a> {
@@ -73,6 +74,9 @@ impl<'a> Recipe<'a> {
             };
             return [EndpointKind::Pod, EndpointKind::NonPodPorts, EndpointKind::Vip].map(feed).into();
         }
+        if let GroupKey::Staging(namespace, isolation) = self.key {
+            return staging::port_feeds(namespace, *isolation, self.state);
+        }
         let Some(policy) = &self.policy else { return Vec::new() };
         let namespace = &policy.source.namespace;
         let isolate = |isolation| Sink::Isolate(compiler.names.isolation_group(namespace, isolation), isolation);
@@ -81,7 +85,7 @@ impl<'a> Recipe<'a> {
         });
         let sinks = Isolation::by(policy)
             .map(isolate)
-            .chain(needs_node_group.then_some(Sink::OwnNode))
+            .chain(needs_node_group.then_some(Sink::OwnNode(Mode::Enforced)))
             .chain(self.own_group.as_ref().map(|group| own(&group.id)))
             .chain(self.shareable_rules().filter(|rule| sharers.is_shared(rule)).map(Sink::Shared));
         let selection = budgets.subject_of(policy);
@@ -103,7 +107,11 @@ impl<'a> Recipe<'a> {
                 node,
                 &addresses_of(node, rule.networks().address_space()),
             )),
-            GroupKey::Node(node, space) => {
+            GroupKey::Staging(namespace, isolation) => staging::group(namespace, *isolation, self.state, membership),
+            GroupKey::Node(node, space, Mode::Staged) => {
+                if_it_has_ports(compiler.compile_staging_node(node, space, &addresses_of(node, space)))
+            }
+            GroupKey::Node(node, space, Mode::Enforced) => {
                 if_it_has_ports(compiler.compile_node(node, space, &addresses_of(node, space)))
             }
             GroupKey::Admission => settings.strict_admission.then(|| compiler.compile_admission()),
@@ -183,10 +191,11 @@ impl PolicyGroup {
     }
 }
 
-/// `None` if the policy or its namespace is gone, or if it can select no port of this database.
+/// `None` if the policy is staged, if it or its namespace is gone, or if it can select no port of this database.
 fn in_force<'a>(source: &PolicyRef, space: &Network, state: &'a State) -> Option<Cow<'a, Policy>> {
     let State { cluster, settings, .. } = state;
-    let policy = cluster.policy(&source.id()).filter(|policy| !policy.subject.is_impossible())?;
+    let policy =
+        cluster.policy(&source.id()).filter(|policy| !policy.is_staged() && !policy.subject.is_impossible())?;
     let is_elsewhere = if source.namespace.is_empty() {
         space.is_separate() && !state.separate_networks.contains_key(space)
     } else {

@@ -8,7 +8,7 @@ use super::budget::Budgets;
 use super::endpoint::EndpointId;
 use super::priorities::Priorities;
 use super::settings::Settings;
-use crate::compile::{Compiler, GroupKey};
+use crate::compile::{Compiler, GroupKey, Isolation};
 use crate::northbound::DatabaseFacts;
 use crate::objects::{Cluster, Id, Kind, Name, Network, Networks, Policy};
 
@@ -20,6 +20,8 @@ pub struct State {
     pub cluster: Cluster,
     pub budgets: Budgets,
     pub priorities: Priorities,
+    /// The staged policies, by namespace.
+    pub staged: BTreeMap<Name, BTreeSet<Id>>,
     /// The pods that may use a port named after their KubeVirt VM, as (port, pod).
     pub vm_ports: BTreeSet<(Id, Name)>,
     /// How many ports of pods each separate network has in this database.
@@ -40,6 +42,10 @@ pub struct Stale {
 }
 
 impl Stale {
+    pub fn outdate_staging_in(&mut self, namespace: &Name) {
+        self.groups.extend(Isolation::all().map(|isolation| GroupKey::Staging(namespace.clone(), isolation)));
+    }
+
     pub fn outdate_policies_in(&mut self, namespace: &Name, cluster: &Cluster) {
         self.groups.extend(cluster.policies_in(namespace).map(|(_, policy)| GroupKey::Policy(policy.source.clone())));
     }
@@ -53,6 +59,10 @@ impl State {
             .then(|| policy.on(&Networks::within(space)))
     }
 
+    pub fn has_staged_policy(&self, namespace: &Name) -> bool {
+        self.staged.contains_key(namespace)
+    }
+
     pub fn address_space_of(&self, namespace: &Name) -> Network {
         self.settings.cni.primary_network(&self.cluster, namespace).address_space()
     }
@@ -63,6 +73,7 @@ impl State {
             cluster: Cluster::default(),
             budgets: Budgets::new(settings.budget.clone()),
             priorities: Priorities::default(),
+            staged: BTreeMap::new(),
             vm_ports: BTreeSet::new(),
             separate_networks: BTreeMap::new(),
             settings,

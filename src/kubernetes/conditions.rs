@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use crate::objects::{CONDITION, Cluster, Condition, Enforcement, Id, Kind, Name, Status};
+use crate::objects::{Cluster, Condition, Enforcement, Id, Kind, Name, Status};
 
 /// How many nodes have a condition in one status.
 const MAX_NODE_CONDITIONS: usize = 10;
@@ -50,10 +50,11 @@ impl<'a> Reporter<'a> {
     /// `None` if the status says all that this controller has to say.
     pub fn update(
         &self,
-        Enforcement { policy, generation, status, enforced, reason, message }: &Enforcement,
+        Enforcement { policy, mode, generation, status, enforced, reason, message }: &Enforcement,
     ) -> Option<StatusUpdate> {
+        let r#type = mode.condition_type();
         let mut condition = Condition {
-            r#type: self.node.map_or(CONDITION.into(), |node| format!("{CONDITION}-{node}").into()),
+            r#type: self.node.map_or(r#type.into(), |node| format!("{type}-{node}").into()),
             status: if *enforced { "True" } else { "False" }.into(),
             reason: reason.into(),
             message: message.clone(),
@@ -151,6 +152,7 @@ mod tests {
                 let ours = self.conditions.iter().cloned().enumerate().collect();
                 let enforcement = Enforcement {
                     policy: PolicyRef { kind: KIND, namespace: Name::default(), name: "p".into() },
+                    mode: crate::objects::Mode::Enforced,
                     generation: self.generation,
                     status: Status { ours, ..Status::default() },
                     enforced: !self.failing.contains(node),

@@ -26,13 +26,13 @@ pub async fn missing_rights(
 ) -> Result<Option<MissingRights>, RequestError> {
     let mut needed = vec![("create", "", "events", "")];
     for source in Source::each(client, &settings.kinds, &settings.cni) {
-        let Descriptor { kind, api_version, plural, installation, .. } = source.descriptor;
+        let Descriptor { api_version, plural, installation, .. } = source.descriptor;
         if *installation != Installation::BuiltIn && source.is_undiscovered().await {
             continue;
         }
         let group = api_version.split_once('/').map_or("", |(group, _)| group);
         needed.extend(["list", "watch"].map(|verb| (verb, group, *plural, "")));
-        needed.extend((kind.is_policy() && !kind.is_namespaced()).then_some(("patch", group, *plural, "status")));
+        needed.extend(source.descriptor.has_status().then_some(("patch", group, *plural, "status")));
     }
     let mut rights = Vec::new();
     for (verb, group, resource, subresource) in needed {

@@ -1,4 +1,4 @@
-//! Writes our conditions into the status of cluster policies.
+//! Writes our conditions into the status of policies.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -90,7 +90,7 @@ pub async fn withdraw_statuses(source: &Source, node: Option<&str>) {
 
 async fn write(client: &kube::Client, policy: &Id, patch: Vec<Value>) -> Result<(), RequestError> {
     let Some(descriptor) = describe(policy.kind) else { return Ok(()) };
-    let path = format!("{}/{}/{}/status?fieldManager={NAME}", descriptor.api_path(), descriptor.plural, policy.name);
+    let path = format!("{}/{}/status?fieldManager={NAME}", descriptor.collection_path(&policy.namespace), policy.name);
     let patch = http::Request::patch(path)
         .header(http::header::CONTENT_TYPE, "application/json-patch+json")
         .body(Value::from(patch).to_string().into_bytes());

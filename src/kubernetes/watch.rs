@@ -15,7 +15,7 @@ use super::source::MAX_OBJECT;
 use super::{RequestError, Source};
 use crate::backoff::Backoff;
 use crate::json_stream::Framer;
-use crate::kubernetes::kinds::{Decoded, Installation};
+use crate::kubernetes::kinds::{Decoded, Installation, STAGED_NETWORK_POLICY};
 use crate::objects::{Change, Id, Kind, Object};
 
 /// How often to look for a CRD that is not installed.
@@ -193,6 +193,7 @@ fn effect_of_missing(kind: Kind) -> &'static str {
             ". Until then, no user-defined network is governed. If one has rows already, nothing is written, so that they stay"
         }
         Kind::Vip => ". Until then, strict admission holds the ports of virtual IPs",
+        _ if kind == STAGED_NETWORK_POLICY.kind => ". Until then, no staged policy logs anything",
         _ => {
             ", or leave the kind out of --enforce. Until then, any rows of that kind stay as they are, \
              and no new policy or pod gets any"

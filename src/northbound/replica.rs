@@ -72,6 +72,13 @@ pub struct DatabaseFacts {
     pub cni_settings: DetectedSettings,
 }
 
+impl DatabaseFacts {
+    /// Whether staged policies can work.
+    pub fn can_stage(&self) -> bool {
+        self.tiers && self.logs_pass
+    }
+}
+
 /// What to assume without a database.
 impl Default for DatabaseFacts {
     fn default() -> Self {

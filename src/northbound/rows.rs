@@ -25,6 +25,7 @@ pub mod key {
     pub const POLICY: &str = "ovn-netpol/policy";
     pub const DIRECTION: &str = "ovn-netpol/direction";
     pub const RULE: &str = "ovn-netpol/rule";
+    pub const COPY_OF: &str = "ovn-netpol/copy-of";
     pub const TIER: &str = "ovn-netpol/tier";
     pub const NODE: &str = "ovn-netpol/node";
     pub const NETWORK: &str = "ovn-netpol/network";

@@ -1,6 +1,6 @@
 //! All objects at one moment, and changes to them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{
@@ -117,6 +117,14 @@ impl Cluster {
     pub fn policies_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = (&'a Id, &'a Arc<Policy>)> {
         let objects = self.policy_kinds().flat_map(|kind| self.within(kind, namespace));
         objects.filter_map(|(id, object)| Some((id, object.as_policy()?)))
+    }
+
+    /// A namespace's policies as they would be if the staged ones were enforced. Each of those takes
+    /// the place of the enforced policy with its name.
+    pub fn policies_after_staging<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Arc<Policy>> {
+        let policies = || self.policies_in(namespace).map(|(_, policy)| policy);
+        let staged: BTreeSet<_> = policies().filter(|it| it.is_staged()).map(|it| &it.source.name).collect();
+        policies().filter(move |policy| policy.is_staged() || !staged.contains(&policy.source.name))
     }
 
     fn policy_kinds(&self) -> impl Iterator<Item = Kind> {

@@ -31,11 +31,11 @@ pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
 pub use logging::{LOG_ANNOTATION, LogLevels, Severity};
 pub use names::{first_few, is_dns_label, is_dns_subdomain, is_label_text, is_port_name};
 pub use network::{Network, Networks};
-pub use policy::{Action, Direction, Peer, Policy, Rule, Stage, Wording};
+pub use policy::{Action, Direction, Mode, Peer, Policy, Rule, Stage, Wording};
 pub use ports::{L4Port, NamedPort, PortRef, PortSet, Protocol};
 pub use selection::{EndpointKind, Selection};
 pub use service::{EndpointSlice, Service, ServicePort, Services, TargetPort};
-pub use status::{CONDITION, Condition, Enforcement, Status};
+pub use status::{Condition, Enforcement, Status};
 
 pub use cluster::{Change, Cluster};
 pub use id::{Created, Id, Kind, Name, PolicyKind, PolicyRef, Scope, Uid};

@@ -57,6 +57,13 @@ impl fmt::Display for Stage {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Mode {
+    Enforced,
+    /// It changes no verdict, and only logs what it would deny.
+    Staged,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Peer {
     Any,
@@ -100,6 +107,7 @@ pub struct Policy {
     pub uid: Uid,
     pub created: Created,
     pub generation: i64,
+    pub mode: Mode,
     pub stage: Stage,
     /// Within its stage a lower number decides first. The namespace stage has no order.
     pub priority: u16,
@@ -129,6 +137,10 @@ impl Policy {
             }
         }
         Cow::Owned(policy)
+    }
+
+    pub fn is_staged(&self) -> bool {
+        self.mode == Mode::Staged
     }
 
     pub fn governs(&self, direction: Direction) -> bool {

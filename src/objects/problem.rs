@@ -20,6 +20,7 @@ pub enum ProblemKind {
     InvalidLogAnnotation,
     InvalidPolicy,
     OverBudget,
+    StagingUnsupported,
     TierFull,
     TiersUnsupported,
     UnknownField,
@@ -39,6 +40,12 @@ impl Problem {
     pub fn tiers_unsupported(kind: &PolicyKind) -> Self {
         let message = format!("This OVN has no ACL tiers. {} needs OVN 23.06 or later.", kind.name);
         Self { kind: ProblemKind::TiersUnsupported, field: String::new(), message }
+    }
+
+    pub fn staging_unsupported() -> Self {
+        let message = "This OVN cannot log a connection without deciding it, so the policy logs nothing. That needs OVN \
+                       23.06.4, 23.09.4, 24.03.2 or a later release.";
+        Self { kind: ProblemKind::StagingUnsupported, field: String::new(), message: message.to_owned() }
     }
 
     pub fn tier_full() -> Self {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, PolicyRef};
+use super::{Mode, Name, PolicyRef};
 
 /// The part of a status condition that says something.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,14 +17,26 @@ pub struct Condition {
 }
 
 impl Condition {
-    /// The node that it speaks for.
+    pub fn is_ours(&self) -> bool {
+        let r#type = self.r#type.split_once('-').map_or(&*self.r#type, |(r#type, _)| r#type);
+        [Mode::Enforced, Mode::Staged].into_iter().any(|mode| mode.condition_type() == r#type)
+    }
+
+    /// The node that a condition of ours speaks for.
     pub fn node(&self) -> Option<&str> {
-        self.r#type.strip_prefix(CONDITION)?.strip_prefix('-')
+        self.r#type.split_once('-').map(|(_, node)| node)
     }
 }
 
-/// The type of our condition. With a database on each node, `-` and the node's name follow.
-pub const CONDITION: &str = "Enforced";
+impl Mode {
+    /// The type of our condition. With a database on each node, `-` and the node's name follow.
+    pub fn condition_type(self) -> &'static str {
+        match self {
+            Self::Enforced => "Enforced",
+            Self::Staged => "Staged",
+        }
+    }
+}
 
 /// What an edit of a policy's status needs to know of it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,6 +51,7 @@ pub struct Status {
 /// What a policy's status should say.
 pub struct Enforcement {
     pub policy: PolicyRef,
+    pub mode: Mode,
     pub generation: i64,
     /// What it says now.
     pub status: Status,

@@ -5,17 +5,19 @@ use std::collections::BTreeSet;
 use super::locks::LockKey;
 use super::writer::Writer;
 use crate::index::Index;
-use crate::objects::{Enforcement, Id, Name, Policy};
+use crate::objects::{Enforcement, Id, Mode, Name, Policy};
 
 /// How many problems a condition's message spells out.
 const SHOWN: usize = 5;
 
-/// The verdict on each cluster policy that is not on its way to the database.
+/// The verdict on each cluster policy and staged policy that is not on its way to the database.
 pub fn all(index: &Index, writer: &Writer) -> Vec<Enforcement> {
     let no_namespace = Name::default();
-    let committed = index.cluster().policies_in(&no_namespace).map(|(id, _)| id.clone());
+    let of_cluster = index.cluster().policies_in(&no_namespace).map(|(id, _)| id);
+    let committed = of_cluster.chain(index.staged_policies().values().flatten());
     // A policy that has never committed is only in the queue.
-    let ids: BTreeSet<_> = committed.chain(writer.failing().keys().filter_map(LockKey::object)).collect();
+    let failing = writer.failing().keys().filter_map(|key| writer.queue().get(key));
+    let ids: BTreeSet<_> = committed.chain(failing.flat_map(|work| work.changes.keys())).collect();
     ids.iter().filter_map(|id| enforcement(id, writer.latest(id, index)?.as_policy()?, index, writer)).collect()
 }
 
@@ -36,6 +38,7 @@ fn enforcement(id: &Id, policy: &Policy, index: &Index, writer: &Writer) -> Opti
         let (reason, message, status) = (reason.to_owned(), message.to_owned(), policy.status.as_deref()?.clone());
         Some(Enforcement {
             policy: policy.source.clone(),
+            mode: policy.mode,
             generation: policy.generation,
             status,
             enforced,
@@ -51,7 +54,11 @@ fn enforcement(id: &Id, policy: &Policy, index: &Index, writer: &Writer) -> Opti
     }
     let problems: Vec<_> = index.shortfalls_of(policy).take(SHOWN).collect();
     let Some(first) = problems.first() else {
-        return enforcement(true, "Enforced", "Every rule is committed to the northbound database.");
+        let message = match policy.mode {
+            Mode::Enforced => "Every rule is committed to the northbound database.",
+            Mode::Staged => "The new connections that it would deny are logged.",
+        };
+        return enforcement(true, policy.mode.condition_type(), message);
     };
     enforcement(
         false,

@@ -109,7 +109,7 @@ impl Writer {
                 Transaction::new(&batch.touched, context.index.desired(), context.replica);
             if operations.is_empty() {
                 tracing::debug!(locks = batch.keys(), "nothing to write");
-                self.commit(batch, context.reports);
+                self.commit(batch, context);
                 continue;
             }
             tracing::debug!(transaction = id, locks = batch.keys(), operations = operations.len(), "sent");
@@ -126,7 +126,7 @@ impl Writer {
                 tracing::debug!(transaction = id, locks = batch.keys(), operations = batch.rows.len(), "committed");
                 let waited = batch.attempts.iter().filter_map(|attempt| Some(now - attempt.since?)).collect();
                 context.reports.list.push(Report::Committed { operations: batch.rows.len(), waited });
-                self.commit(batch, context.reports);
+                self.commit(batch, context);
             }
             Err(failure) => self.fail(batch, failure, now, context),
         }
@@ -202,11 +202,12 @@ impl Writer {
         self.failing.contains_key(key).then_some(Lag::RefusedChanges)
     }
 
-    fn commit(&mut self, batch: Batch, reports: &mut Reports) {
+    fn commit(&mut self, batch: Batch, Context { index, reports, .. }: &mut Context) {
         reports.revision += 1;
         for Attempt { key, .. } in batch.attempts {
             // A change of nodes counts too, since a deleted node's condition must be removed.
-            reports.statuses_are_stale |= matches!(key, LockKey::ClusterPolicy(_) | LockKey::Topology);
+            reports.statuses_are_stale |=
+                key == LockKey::Topology || has_statuses(&key, index) || self.failing.contains_key(&key);
             self.unsynced.remove(&key);
             self.failing.remove(&key);
             self.held_up.retain(|(held, _)| *held != key);
@@ -235,7 +236,7 @@ impl Writer {
             }
             let history = History { failures: history.failures + 1, max_batch: 1, ..history };
             self.queue.retry_later(key.clone(), changes, since, history, now);
-            context.reports.statuses_are_stale |= matches!(key, LockKey::ClusterPolicy(_));
+            context.reports.statuses_are_stale = true;
             if history.failures >= LASTING {
                 self.held_up.extend(key_of_row.clone().map(|other| (key.clone(), other)));
                 lasting = self.note_lasting_failure(key, culprit.clone(), &reason, context.index);
@@ -329,5 +330,14 @@ impl Writer {
             + self.unsynced.len()
             + self.failing.len()
             + self.held_up.len()
+    }
+}
+
+/// Whether a policy under this key has a status.
+fn has_statuses(key: &LockKey, index: &Index) -> bool {
+    match key {
+        LockKey::ClusterPolicy(_) => true,
+        LockKey::Namespace(name) => index.staged_policies().contains_key(name),
+        LockKey::Row(_) | LockKey::Topology => false,
     }
 }

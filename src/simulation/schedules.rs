@@ -9,8 +9,8 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::objects::{
-    allow, app, gone, namespace, namespace_with_own_network, object, object_under, pod, pod_body, policy,
-    primary_network, test_settings, uid, watched,
+    allow, app, gone, namespace, namespace_with_own_network, object, object_under, pod, pod_body, primary_network,
+    test_settings, uid, watched,
 };
 use super::{Answer, Sim, UNLIMITED};
 use crate::cni::{CniName, CniOptions};
@@ -152,7 +152,7 @@ impl Schedule {
         let (admin_kind, admin_name) = self.pick(&ADMIN_POLICIES);
         let addresses: Vec<_> = (0..self.rng.u8(..3)).map(|_| self.pick(&ADDRESSES)).collect();
         let node = self.pick(&NODES);
-        let change = match self.rng.u8(..52) {
+        let change = match self.rng.u8(..57) {
             0 => gone(Kind::Namespace, home),
             1..6 => {
                 let logging = self.pick(&["", "", r#"{"deny": "alert"}"#, r#"{"allow": "info"}"#]);
@@ -205,17 +205,18 @@ impl Schedule {
                 let metadata = if cni == CniName::KubeOvn { metadata } else { json!({}) };
                 object_under(cni, NETWORK_POLICY, &path, json!({"metadata": metadata, "spec": spec}))
             }
-            33..37 => {
+            52 => gone(STAGED_NETWORK_POLICY, &path),
+            roll @ (33..37 | 53..) => {
                 let ports =
                     json!([{"port": if self.rng.u8(..3) == 0 { json!("web") } else { json!(self.rng.u8(1..3)) }}]);
                 let [from, to] = [(); 2].map(|()| {
                     if self.rng.bool() { json!([{"podSelector": self.selector()}]) } else { json!([self.pods()]) }
                 });
                 let types = self.pick(&[&["Ingress"][..], &["Egress"], &["Ingress", "Egress"]]);
-                policy(
-                    &path,
-                    json!({"podSelector": self.selector(), "policyTypes": types, "ingress": [{"from": from, "ports": ports}], "egress": [{"to": to, "ports": ports}]}),
-                )
+                let (ingress, egress) = (json!([{"from": from, "ports": ports}]), json!([{"to": to, "ports": ports}]));
+                let spec =
+                    json!({"podSelector": self.selector(), "policyTypes": types, "ingress": ingress, "egress": egress});
+                object(if roll < 37 { NETWORK_POLICY } else { STAGED_NETWORK_POLICY }, &path, json!({"spec": spec}))
             }
             37 => gone(Kind::Node, node),
             38..40 => {

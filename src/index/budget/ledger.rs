@@ -14,7 +14,7 @@ use super::overlap::Overlap;
 use super::tenant::{PODS_PER_POINT, Tenant};
 use crate::compile::{Isolation, count_parts, names_ports_by_peer};
 use crate::objects::{
-    Action, Direction, EndpointKind, Name, Networks, Operator, Policy, PortRef, PortSet, Problem, Protocol, Rule,
+    Action, Direction, EndpointKind, Mode, Name, Networks, Operator, Policy, PortRef, PortSet, Problem, Protocol, Rule,
     Selection,
 };
 
@@ -55,7 +55,7 @@ pub enum Excess {
 }
 
 impl Excess {
-    pub fn problem(self, budget: &Budget) -> Problem {
+    pub fn problem(self, budget: &Budget, mode: Mode) -> Problem {
         let (what, name, limit) = match self {
             Self::Rules => ("too many rules", "rules", budget.rules),
             Self::Terms => ("too many ports, CIDRs and selectors", "terms", budget.terms),
@@ -64,9 +64,13 @@ impl Excess {
             }
         };
         let isolated = if self == Self::Subjects { "every pod of the namespace" } else { "its pods" };
+        let effect = match mode {
+            Mode::Enforced => format!("isolates {isolated} and allows nothing"),
+            Mode::Staged => format!("logs as if it isolated {isolated} and allowed nothing"),
+        };
         Problem::over_budget(format!(
             "with this policy the namespace has {what} for its budget (--namespace-budget {name}={limit}), \
-             so the policy isolates {isolated} and allows nothing"
+             so the policy {effect}"
         ))
     }
 }

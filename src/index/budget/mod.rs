@@ -149,7 +149,7 @@ impl Budgets {
                     self.clear_excess(id);
                     self.widened.extend(is_widened.then(|| id.clone()));
                 }
-                self.record(id, excess.map(|excess| excess.problem(&self.limits)));
+                self.record(id, excess.map(|excess| excess.problem(&self.limits, policy.mode)));
             }
         }
         changed
@@ -160,9 +160,9 @@ impl Budgets {
     }
 
     fn charge<'a>(&self, namespace: &'a Name, cluster: &'a Cluster) -> (Vec<Charged<'a>>, [Usage; 3]) {
-        // The oldest are charged first, so that a new policy never displaces one that is in force.
+        // The oldest are charged first, so that a new policy never displaces one that is in force. Nor does a staged one.
         let mut policies: Vec<_> = cluster.policies_in(namespace).collect();
-        policies.sort_by_key(|(_, policy)| policy.created);
+        policies.sort_by_key(|(_, policy)| (policy.is_staged(), policy.created));
         let no_pods = Tenant::default();
         let mut ledger = Ledger::new(&self.limits, namespace, self.tenants.get(namespace).unwrap_or(&no_pods));
         let charged = policies.into_iter().map(|(id, policy)| (id, &**policy, ledger.try_charge(policy))).collect();

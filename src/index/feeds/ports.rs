@@ -5,7 +5,7 @@ use crate::compile::{GroupKey, Names, Sink};
 use crate::index::endpoint::Endpoint;
 use crate::northbound::Step;
 use crate::northbound::rows::{Member, RowId};
-use crate::objects::Name;
+use crate::objects::{Mode, Name};
 
 impl Context<'_> {
     /// Counts an endpoint's ports in or out of the groups that a sink fills.
@@ -19,11 +19,14 @@ impl Context<'_> {
                 let key = || GroupKey::Isolation(endpoint.id.namespace.clone(), *isolation);
                 self.update_group(group, endpoint, step, key);
             }
-            Sink::OwnNode => {
+            Sink::OwnNode(mode) => {
                 let Some(node) = endpoint.node() else { return };
                 let space = endpoint.id.network.address_space();
-                let key = GroupKey::Node(node.clone(), space.clone());
-                self.update_group_of(key, endpoint, step, |names| names.node_group(node, space));
+                let key = GroupKey::Node(node.clone(), space.clone(), *mode);
+                self.update_group_of(key, endpoint, step, |names| match mode {
+                    Mode::Enforced => names.node_group(node, space),
+                    Mode::Staged => names.staging_node_group(node, space),
+                });
             }
             Sink::Shared(rule) => {
                 // A default deny's group lets in its own node, so each node needs one.

@@ -20,6 +20,10 @@ pub fn handle(
     if old.map(|old| old.log) != new.map(|new| new.log) {
         stale.outdate_policies_in(&id.name, &state.cluster);
     }
+    // Its labels decide which of the Admin tier's rules its staged policies repeat.
+    if state.has_staged_policy(&id.name) {
+        stale.outdate_staging_in(&id.name);
+    }
     let [had_own_network, has_own_network] =
         [old, new].map(|namespace| namespace.is_some_and(|it| state.settings.cni.asks_for_own_network(it)));
     if had_own_network != has_own_network {

@@ -5,7 +5,7 @@ use crate::cni::RouterPortRole;
 use crate::compile::{GroupKey, Isolation};
 use crate::index::endpoint::EndpointId;
 use crate::index::state::{Stale, State};
-use crate::objects::{Direction, EndpointKind, Id, Kind, Name, Network, Object};
+use crate::objects::{Direction, EndpointKind, Id, Kind, Mode, Name, Network, Object};
 
 pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &State, stale: &mut Stale) {
     let _span = tracing::debug_span!("node", object = %id).entered();
@@ -30,7 +30,7 @@ pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &State
 
 /// These are the groups that let the node reach its pods.
 fn outdate_groups_of(node: &Name, space: &Network, state: &State, stale: &mut Stale) {
-    stale.groups.insert(GroupKey::Node(node.clone(), space.clone()));
+    stale.groups.extend([Mode::Enforced, Mode::Staged].map(|mode| GroupKey::Node(node.clone(), space.clone(), mode)));
     for isolation in Isolation::all().filter(|isolation| isolation.direction == Direction::Ingress) {
         stale.groups.insert(GroupKey::Shared(state.compiler.shared_default_deny(isolation, space), node.clone()));
     }

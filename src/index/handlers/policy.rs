@@ -19,5 +19,18 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
         _ if id.kind.is_namespaced() => state.budgets.note_policy_change(&id.namespace),
         _ => {}
     }
+    if new.is_some_and(Policy::is_staged) {
+        state.staged.entry(id.namespace.clone()).or_default().insert(id.clone());
+    } else if let Some(staged) = state.staged.get_mut(&id.namespace) {
+        staged.remove(id);
+        if staged.is_empty() {
+            state.staged.remove(&id.namespace);
+            stale.outdate_staging_in(&id.namespace);
+        }
+    }
+    // The ACLs of staged policies repeat the rules of the Admin tier.
+    if old.into_iter().chain(new).any(|policy| policy.stage == Stage::Admin) {
+        state.staged.keys().for_each(|namespace| stale.outdate_staging_in(namespace));
+    }
     stale.groups.extend(new.or(old).map(|policy| GroupKey::Policy(policy.source.clone())));
 }

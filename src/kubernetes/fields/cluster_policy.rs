@@ -6,11 +6,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::cluster_rules::RuleReader;
-use super::{Checked, Dialect, EgressRule, IngressRule, Metadata, Problems, Subject, indexed};
+use super::{Checked, Conditions, Dialect, EgressRule, IngressRule, Metadata, Problems, Subject, indexed};
 use crate::cni::Cni;
-use crate::objects::{
-    Action, CONDITION, Condition, Object, Policy, PolicyKind, Rule, Selection, Selector, Stage, Status, Wording,
-};
+use crate::objects::{Action, Mode, Object, Policy, PolicyKind, Rule, Selection, Selector, Stage, Wording};
 
 /// The spec of one such kind.
 pub trait ClusterPolicySpec: DeserializeOwned + Default {
@@ -48,12 +46,6 @@ pub struct ClusterPolicy<S> {
     spec: Checked<S>,
     #[serde(default)]
     status: Conditions,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Conditions {
-    conditions: Vec<Condition>,
 }
 
 impl<S: ClusterPolicySpec> ClusterPolicy<S> {
@@ -94,6 +86,7 @@ impl<S: ClusterPolicySpec> ClusterPolicy<S> {
             uid: metadata.uid(),
             created: metadata.created(),
             generation: metadata.generation,
+            mode: Mode::Enforced,
             stage,
             priority,
             subject,
@@ -112,14 +105,5 @@ fn only_deny(rule: Rule) -> Rule {
     match rule.action {
         Action::Allow => Rule { peers: Box::default(), ..rule },
         Action::Deny | Action::Pass => Rule { action: Action::Deny, ..rule },
-    }
-}
-
-impl Conditions {
-    fn convert(self, metadata: &Metadata) -> Status {
-        let length = self.conditions.len();
-        let is_ours = |condition: &Condition| condition.r#type == CONDITION || condition.node().is_some();
-        let ours = self.conditions.into_iter().enumerate().filter(|(_, condition)| is_ours(condition));
-        Status { resource_version: metadata.resource_version.clone(), ours: ours.collect(), length }
     }
 }

@@ -18,6 +18,7 @@ mod cluster_rules;
 mod metadata;
 mod problems;
 mod selector;
+mod status;
 mod unknown;
 
 use crate::objects::{PortRef, PortSet};
@@ -27,6 +28,7 @@ pub use cluster_rules::{Dialect, EgressRule, IngressRule, Subject};
 pub use metadata::Metadata;
 pub use problems::Problems;
 pub use selector::{LabelSelector, parse_selector};
+pub use status::Conditions;
 pub use unknown::{Checked, field_path};
 
 const NOT_UNDERSTOOD: &str = "not understood: exactly one known field must be set";

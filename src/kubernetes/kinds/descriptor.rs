@@ -79,6 +79,17 @@ impl Descriptor {
         api_path(self.api_version)
     }
 
+    /// The path of the objects in a namespace or, for the empty name, of all.
+    pub fn collection_path(&self, namespace: &str) -> String {
+        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+        format!("{}{scope}/{}", self.api_path(), self.plural)
+    }
+
+    /// Whether we write a condition into its objects. Of the policies, only the built-in kind has no status.
+    pub fn has_status(&self) -> bool {
+        self.kind.is_policy() && self.installation != Installation::BuiltIn
+    }
+
     /// Reads an object from the API server.
     pub fn decode(&self, json: &[u8], cni: &dyn Cni) -> serde_json::Result<Decoded> {
         (self.decoder.json)(json, cni).map(|converted| self.identify(converted))

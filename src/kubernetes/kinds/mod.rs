@@ -13,6 +13,7 @@ mod network_attachment_definition;
 mod network_policy;
 mod node;
 mod pod;
+mod staged_network_policy;
 #[cfg(test)]
 mod tests;
 mod vip;
@@ -21,13 +22,16 @@ use crate::objects::Kind;
 
 pub use descriptor::{Decoded, Descriptor, Installation};
 pub use namespace::DESCRIPTOR as NAMESPACE;
+pub use network_policy::DESCRIPTOR as NETWORK_POLICY;
 pub use pod::{DESCRIPTOR as POD, workload_name};
+pub use staged_network_policy::DESCRIPTOR as STAGED_NETWORK_POLICY;
 
 pub const POLICIES: &[&Descriptor] = &[
     &network_policy::DESCRIPTOR,
     &cluster_network_policy::DESCRIPTOR,
     &admin_network_policy::DESCRIPTOR,
     &baseline_admin_network_policy::DESCRIPTOR,
+    &staged_network_policy::DESCRIPTOR,
 ];
 
 /// The kinds that are read only under the CNI that has them.
@@ -67,6 +71,7 @@ pub mod known {
     use super::*;
 
     pub const NETWORK_POLICY: Kind = network_policy::DESCRIPTOR.kind;
+    pub const STAGED_NETWORK_POLICY: Kind = staged_network_policy::DESCRIPTOR.kind;
     pub const CLUSTER_NETWORK_POLICY: Kind = cluster_network_policy::DESCRIPTOR.kind;
     pub const ADMIN_NETWORK_POLICY: Kind = admin_network_policy::DESCRIPTOR.kind;
     pub const BASELINE_ADMIN_NETWORK_POLICY: Kind = baseline_admin_network_policy::DESCRIPTOR.kind;

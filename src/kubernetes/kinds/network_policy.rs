@@ -9,8 +9,8 @@ use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
 use crate::cni::{Cni, PolicyOptions};
 use crate::kubernetes::fields::{Checked, LabelSelector, Metadata, Ports, Problems, indexed};
 use crate::objects::{
-    Action, Block, Kind, Name, Networks, Object, Peer, Policy, PolicyKind, PortRef, PortSet, Protocol, Rule, Scope,
-    Selection, Selector, Stage, Wording, is_port_name,
+    Action, Block, Kind, Mode, Name, Networks, Object, Peer, Policy, PolicyKind, PortRef, PortSet, Protocol, Rule,
+    Scope, Selection, Selector, Stage, Wording, is_port_name,
 };
 
 const KIND: &PolicyKind = &PolicyKind { name: "NetworkPolicy", scope: Scope::Namespace, rank: 0 };
@@ -33,7 +33,7 @@ struct NetworkPolicy {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+pub struct Spec {
     pod_selector: LabelSelector,
     policy_types: Vec<Name>,
     ingress: Vec<IngressRule>,
@@ -79,72 +79,71 @@ struct PortSpec {
 
 impl Resource for NetworkPolicy {
     fn convert(self, cni: &dyn Cni) -> Converted {
-        let Self { metadata, spec: checked } = self;
-        let (spec, mut problems) = (&checked.known, Problems::default());
-        let home = Selector::namespace(&metadata.namespace);
-        let unknown_outside_rules = checked.unknown_outside_rules();
-        problems.add_unknown_fields(&unknown_outside_rules, "the policy allows nothing");
-        let mut convert = |field: String, peers_key, peers, ports| {
-            let rule = rule(&field, peers_key, peers, ports, &home, cni, &mut problems);
-            let unknown = checked.unknown_in(&field);
-            problems.add_unknown_fields(unknown, "the rule allows nothing");
-            if unknown.is_empty() && unknown_outside_rules.is_empty() {
-                rule
-            } else {
-                Rule { peers: Box::default(), ..rule }
-            }
-        };
-        let ingress = indexed("spec.ingress", &spec.ingress)
-            .map(|(field, r)| convert(field, "from", &r.from, &r.ports))
-            .collect();
-        let egress =
-            indexed("spec.egress", &spec.egress).map(|(field, r)| convert(field, "to", &r.to, &r.ports)).collect();
-        for (field, name) in indexed("spec.policyTypes", &spec.policy_types)
-            .filter(|(_, name)| !["Ingress", "Egress"].contains(&name.as_str()))
-        {
-            problems.invalid::<()>(&field, format!("{name:?} is neither Ingress nor Egress"));
-        }
-        let governs = |name, by_default| {
-            if spec.policy_types.is_empty() {
-                by_default
-            } else {
-                spec.policy_types.iter().any(|listed| listed == name)
-            }
-        };
-        let mut rules =
-            [governs("Ingress", true).then_some(ingress), governs("Egress", !spec.egress.is_empty()).then_some(egress)];
-        let pods = spec.pod_selector.convert("spec.podSelector", &mut problems);
-        let PolicyOptions { networks, allows_nothing, is_lax, log, problems: of_annotations } =
-            cni.policy_options(&metadata.annotations, &KIND.scope);
-        problems.extend(of_annotations);
-        // Not knowing which pods or networks are meant, isolate them all and allow nothing.
-        if pods.is_none() || allows_nothing {
-            rules.iter_mut().flatten().for_each(|rules| *rules = Box::default());
-        }
-        let mut port_lists = spec.ingress.iter().map(|r| &r.ports).chain(spec.egress.iter().map(|r| &r.ports));
-        let wording = Wording {
-            has_unlisted_rules: (rules[0].is_none() && !spec.ingress.is_empty())
-                || (rules[1].is_none() && !spec.egress.is_empty()),
-            has_port_beside_protocol: port_lists.any(|ports| has_port_beside_protocol(ports)),
-        };
-        let policy = Policy {
-            source: metadata.source(KIND),
-            uid: metadata.uid(),
-            stage: Stage::Namespace,
-            subject: Selection::pods(home, pods.unwrap_or_default()),
-            rules,
-            problems: problems.into_first_few(),
-            created: metadata.created(),
-            priority: 0,
-            log,
-            is_lax,
-            wording,
-            generation: 0,
-            status: None,
-        };
-        let policy = if networks == Networks::default() { policy } else { policy.on(&networks).into_owned() };
-        (metadata, Some(Object::Policy(Arc::new(policy))))
+        let policy = read_spec(KIND, &self.metadata, &self.spec, cni);
+        (self.metadata, Some(Object::Policy(Arc::new(policy))))
     }
+}
+
+/// The enforced policy that an object of this kind with this spec stands for.
+pub fn read_spec(kind: &'static PolicyKind, metadata: &Metadata, checked: &Checked<Spec>, cni: &dyn Cni) -> Policy {
+    let (spec, mut problems) = (&checked.known, Problems::default());
+    let home = Selector::namespace(&metadata.namespace);
+    let unknown_outside_rules = checked.unknown_outside_rules();
+    problems.add_unknown_fields(&unknown_outside_rules, "the policy allows nothing");
+    let mut convert = |field: String, peers_key, peers, ports| {
+        let rule = rule(&field, peers_key, peers, ports, &home, cni, &mut problems);
+        let unknown = checked.unknown_in(&field);
+        problems.add_unknown_fields(unknown, "the rule allows nothing");
+        if unknown.is_empty() && unknown_outside_rules.is_empty() {
+            rule
+        } else {
+            Rule { peers: Box::default(), ..rule }
+        }
+    };
+    let ingress =
+        indexed("spec.ingress", &spec.ingress).map(|(field, r)| convert(field, "from", &r.from, &r.ports)).collect();
+    let egress = indexed("spec.egress", &spec.egress).map(|(field, r)| convert(field, "to", &r.to, &r.ports)).collect();
+    for (field, name) in indexed("spec.policyTypes", &spec.policy_types)
+        .filter(|(_, name)| !["Ingress", "Egress"].contains(&name.as_str()))
+    {
+        problems.invalid::<()>(&field, format!("{name:?} is neither Ingress nor Egress"));
+    }
+    let governs = |name, by_default| {
+        if spec.policy_types.is_empty() { by_default } else { spec.policy_types.iter().any(|listed| listed == name) }
+    };
+    let mut rules =
+        [governs("Ingress", true).then_some(ingress), governs("Egress", !spec.egress.is_empty()).then_some(egress)];
+    let pods = spec.pod_selector.convert("spec.podSelector", &mut problems);
+    let PolicyOptions { networks, allows_nothing, is_lax, log, problems: of_annotations } =
+        cni.policy_options(&metadata.annotations, &kind.scope);
+    problems.extend(of_annotations);
+    // Not knowing which pods or networks are meant, isolate them all and allow nothing.
+    if pods.is_none() || allows_nothing {
+        rules.iter_mut().flatten().for_each(|rules| *rules = Box::default());
+    }
+    let mut port_lists = spec.ingress.iter().map(|r| &r.ports).chain(spec.egress.iter().map(|r| &r.ports));
+    let wording = Wording {
+        has_unlisted_rules: (rules[0].is_none() && !spec.ingress.is_empty())
+            || (rules[1].is_none() && !spec.egress.is_empty()),
+        has_port_beside_protocol: port_lists.any(|ports| has_port_beside_protocol(ports)),
+    };
+    let policy = Policy {
+        source: metadata.source(kind),
+        mode: Mode::Enforced,
+        uid: metadata.uid(),
+        stage: Stage::Namespace,
+        subject: Selection::pods(home, pods.unwrap_or_default()),
+        rules,
+        problems: problems.into_first_few(),
+        created: metadata.created(),
+        priority: 0,
+        log,
+        is_lax,
+        wording,
+        generation: 0,
+        status: None,
+    };
+    if networks == Networks::default() { policy } else { policy.on(&networks).into_owned() }
 }
 
 fn rule(

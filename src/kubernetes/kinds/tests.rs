@@ -3,10 +3,10 @@ use std::collections::BTreeSet;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::known::*;
+use super::known::{ADMIN_NETWORK_POLICY, BASELINE_ADMIN_NETWORK_POLICY, CLUSTER_NETWORK_POLICY, NETWORK_POLICY};
 use super::*;
 use crate::cni::CniName;
-use crate::objects::{Action, Direction, Object, Peer, Pod, Policy};
+use crate::objects::{Action, Direction, Object, Peer, Pod, Policy, Scope};
 
 fn decode(cni: CniName, kind: Kind, object: Value) -> Option<Object> {
     describe(kind).unwrap().decode(object.to_string().as_bytes(), &*cni.bare()).unwrap().object
@@ -113,7 +113,8 @@ fn no_two_kinds_of_policy_share_a_rank_or_a_tag() {
     let kinds =
         POLICIES.iter().map(|descriptor| if let Kind::Policy(kind) = descriptor.kind { kind } else { panic!() });
     assert_eq!(kinds.clone().map(|kind| kind.rank).collect::<BTreeSet<_>>().len(), POLICIES.len());
-    assert_eq!(kinds.map(|kind| format!("{:?}", kind.scope)).collect::<BTreeSet<_>>().len(), POLICIES.len());
+    let tags = kinds.filter_map(|kind| if let Scope::Cluster { tag } = kind.scope { Some(tag) } else { None });
+    assert_eq!(tags.clone().collect::<BTreeSet<_>>().len(), tags.count());
 }
 
 /// `UPDATE_CRD=1` writes the files anew.
