@@ -44,7 +44,7 @@ struct Answer {
 impl Check {
     pub async fn execute(self) -> anyhow::Result<bool> {
         let database = self.live.database.database(self.live.rows.settings().cni)?;
-        let Snapshot { cluster, settings, facts, replica, mut notes } = self.live.snapshot().await?;
+        let Snapshot { cluster, settings, facts, replica, mut notes, .. } = self.live.snapshot().await?.for_rows();
         let (client, replica) = (self.live.client().await?, replica.context("no database was read")?);
         let mut evidence = gather(&client, &database, &settings, &settings.cni.queries(&cluster)).await?;
 

@@ -8,6 +8,7 @@ use clap::Args;
 use super::options::RowOptions;
 use super::report::ReportOptions;
 use super::source::{FileOptions, kinds_to_read, left_to_cni};
+use super::staged::StagedPolicies;
 use crate::analysis::{Question, compare};
 use crate::files::Reading;
 use crate::northbound::DatabaseFacts;
@@ -44,8 +45,9 @@ impl Diff {
             "neither side holds a Kubernetes object, as when both renders have failed"
         );
 
-        let (old, _) = base.to_cluster();
-        let (new, mut notes) = head.to_cluster_after(&base, &old);
+        let (mut old, _) = base.to_cluster();
+        let (mut new, mut notes) = head.to_cluster_after(&base, &old);
+        notes.extend(StagedPolicies::take_from(&mut old).note_on_changes(&StagedPolicies::take_from(&mut new)));
         let empty = base.empty_inputs.iter().chain(&head.empty_inputs);
         notes.extend(empty.map(|name| format!("{name} holds no Kubernetes object.")));
         notes.extend(base.left_out.union(&head.left_out).copied().map(left_to_cni));

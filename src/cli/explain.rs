@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::output::{Output, acl_line, bold, green, plain, red};
 use super::source::{Snapshot, SourceOptions};
+use super::staged::StagedOption;
 use crate::analysis::{
     Explanation, Outcome, Place, PortQuery, Query, ServiceCall, Target, World, explain, find_service,
 };
@@ -44,6 +45,8 @@ pub struct Explain {
     #[arg(long, value_name = "NAME")]
     network: Option<String>,
     #[command(flatten)]
+    staged: StagedOption,
+    #[command(flatten)]
     output: Output,
     #[command(flatten)]
     source: SourceOptions,
@@ -72,7 +75,12 @@ struct Row<'a> {
 
 impl Explain {
     pub async fn execute(self) -> anyhow::Result<bool> {
-        let (Snapshot { cluster, settings, facts, replica, mut notes }, of_files) = self.source.snapshot().await?;
+        let (snapshot, of_files) = self.source.snapshot().await?;
+        snapshot.check_staged(&self.staged)?;
+        let Snapshot { mut cluster, settings, facts, replica, mut notes, .. } = snapshot;
+        let staged = self.staged.apply(&mut cluster);
+        // The database does not hold the ACLs that staged policies would bring.
+        let replica = replica.filter(|_| !self.staged.staged);
         let given = [&self.from, &self.to].into_iter().find_map(|target| match target {
             Target::Address(address) => Some(Family::of(*address)),
             _ => None,
@@ -86,6 +94,9 @@ impl Explain {
         let families = find_service(&services, &query)?.into_iter().flat_map(|service| &service.cluster_addresses);
         let families: Vec<_> = families.copied().map(Family::of).chain(family).collect();
         let mut explanation = explain(&World::new(cluster, settings, facts, &families), &services, &query)?;
+        let pods = [&explanation.from.pod, &explanation.to.pod];
+        let namespaces: Vec<_> = pods.into_iter().flatten().filter_map(|pod| pod.split('/').next()).collect();
+        notes.extend(self.staged.note(&staged, |id| namespaces.contains(&id.namespace.as_str())));
         explanation.notes.extend(notes);
         if let Some(replica) = &replica {
             let portless = [&explanation.from, &explanation.to]

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::connection_line::{ConnectionLine, Streamed};
 use super::output::{MAX_COLUMN, bold, json, plain, print, warn};
 use super::source::{Snapshot, SourceOptions};
+use super::staged::StagedOption;
 use crate::analysis::{self, Parties, Party, PartyKind, PossiblePods, World};
 use crate::compile::Form;
 use crate::index::Settings;
@@ -30,6 +31,8 @@ pub struct Matrix {
     /// The form of the answer
     #[arg(short, long, value_enum, default_value = "table")]
     output: Format,
+    #[command(flatten)]
+    staged: StagedOption,
     #[command(flatten)]
     source: SourceOptions,
 }
@@ -54,7 +57,11 @@ struct Answer<'a> {
 
 impl Matrix {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let (Snapshot { cluster, settings, facts, notes, .. }, _) = self.source.snapshot().await?;
+        let (snapshot, _) = self.source.snapshot().await?;
+        snapshot.check_staged(&self.staged)?;
+        let Snapshot { mut cluster, settings, facts, mut notes, .. } = snapshot;
+        let staged = self.staged.apply(&mut cluster);
+        notes.extend(self.staged.note(&staged, |id| analysis::is_listed(&self.namespace, &id.namespace)));
         let world = World::new(cluster, Settings { form: Form::Plain, ..settings }, facts, &[]);
         let caveats = analysis::caveats(&world, |_| true);
         warn(&[notes, caveats, analysis::summarise(world.index.shortfalls())].concat());

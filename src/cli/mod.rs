@@ -13,6 +13,7 @@ mod render;
 mod report;
 mod run;
 mod source;
+mod staged;
 mod verify;
 
 use std::io::Write;

@@ -7,6 +7,7 @@ use clap::Args;
 
 use super::report::ReportOptions;
 use super::source::{FileOptions, LiveOptions, Snapshot, kinds_to_read, left_to_cni};
+use super::staged::{StagedOption, StagedPolicies};
 use crate::analysis::{DNS_NAMESPACES, Question, compare, is_listed};
 use crate::files::{Manifests, Reading};
 use crate::kubernetes::{list_services, look_up};
@@ -17,17 +18,20 @@ use crate::kubernetes::{list_services, look_up};
 Examples:
   ovn-netpol plan -f new-policy.yaml
   helm template shop ./chart | ovn-netpol plan -f - -n shop --prune
+  ovn-netpol plan --staged -n shop
   ovn-netpol plan --base export.yaml -f manifests/ --fail-on opened -o markdown")]
 pub struct Plan {
     /// The files or folders to apply, or - for standard input
-    #[arg(short, long = "filename", value_name = "FILES", num_args = 1.., required = true)]
+    #[arg(short, long = "filename", value_name = "FILES", num_args = 1.., required_unless_present = "staged")]
     files: Vec<PathBuf>,
     /// Apply them to these files, and not to the live cluster
     #[arg(long, value_name = "FILES", num_args = 1..)]
     base: Vec<PathBuf>,
     /// Also delete every policy that the files do not hold; with -n, only in those namespaces
-    #[arg(long)]
+    #[arg(long, requires = "files")]
     prune: bool,
+    #[command(flatten)]
+    staged: StagedOption,
     #[command(flatten)]
     report: ReportOptions,
     #[command(flatten)]
@@ -60,7 +64,8 @@ impl Plan {
             // The warnings of the base are not about the change.
             (Snapshot { notes: Vec::new(), ..Snapshot::of(&base, settings.clone()) }, base)
         };
-        let Snapshot { cluster: old, settings, facts, mut notes, .. } = snapshot;
+        snapshot.check_staged(&self.staged)?;
+        let Snapshot { cluster: mut old, settings, facts, mut notes, .. } = snapshot;
 
         let mut new = old.clone();
         let is_meant = |namespace: &str| is_listed(namespaces, namespace);
@@ -70,6 +75,10 @@ impl Plan {
         }
         notes.extend(manifests.apply_to(&mut new, &current));
         notes.extend(manifests.left_out.union(&current.left_out).copied().map(left_to_cni));
+        let (old_staged, new_staged) = (StagedPolicies::take_from(&mut old), self.staged.apply(&mut new));
+        if !self.staged.staged {
+            notes.extend(old_staged.note_on_changes(&new_staged));
+        }
         notes.sort();
         notes.dedup();
 

@@ -6,8 +6,10 @@ use clap::Args;
 
 use super::options::{ClusterOptions, DatabaseOptions, RowOptions};
 use super::output::warn;
+use super::staged::{StagedOption, StagedPolicies};
 use crate::files::{Manifests, Reading};
 use crate::index::Settings;
+use crate::kubernetes::kinds::STAGED_NETWORK_POLICY;
 use crate::kubernetes::{self, Source, kinds};
 use crate::nb_client::History;
 use crate::northbound::{DatabaseFacts, Replica};
@@ -20,13 +22,33 @@ pub struct Snapshot {
     pub replica: Option<Replica>,
     /// What the cluster has and the snapshot lacks, in words.
     pub notes: Vec<String>,
+    /// Why the staged policies could not be read. Most answers do not depend on them.
+    pub staged_error: Option<String>,
 }
 
 impl Snapshot {
     pub fn of(manifests: &Manifests, settings: Settings) -> Self {
         let (cluster, mut notes) = manifests.to_cluster();
         notes.extend(manifests.left_out.iter().copied().map(left_to_cni));
-        Self { cluster, settings, facts: DatabaseFacts::default(), replica: None, notes }
+        Self { cluster, settings, facts: DatabaseFacts::default(), replica: None, notes, staged_error: None }
+    }
+
+    /// The objects that the controller makes its rows from.
+    pub fn for_rows(mut self) -> Self {
+        if self.settings.kinds.contains(&STAGED_NETWORK_POLICY.kind) {
+            self.notes.extend(self.staged_error.take());
+        } else {
+            StagedPolicies::take_from(&mut self.cluster);
+        }
+        self
+    }
+
+    /// Fails if the answer is about staged policies and they could not be read.
+    pub fn check_staged(&self, option: &StagedOption) -> anyhow::Result<()> {
+        match &self.staged_error {
+            Some(error) if option.staged => anyhow::bail!("--staged needs the staged policies. {error}"),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -92,22 +114,23 @@ impl LiveOptions {
         };
         let lists = futures::future::try_join_all(sources.iter().map(|source| list(source, &settings)));
         let (lists, replica) = futures::try_join!(lists, replica)?;
-        let (mut cluster, mut notes) = (Cluster::default(), Vec::new());
-        for list in lists {
+        let (mut cluster, mut notes, mut staged_error) = (Cluster::default(), Vec::new(), None);
+        for (source, list) in sources.iter().zip(lists) {
             match list {
                 List::Read(objects) => cluster.extend(objects),
+                List::Unread(note) if source.descriptor.kind == STAGED_NETWORK_POLICY.kind => staged_error = Some(note),
                 List::Unread(note) => notes.push(note),
             }
         }
         cluster.extend(replica.iter().flat_map(|replica| replica.topology.objects()));
         let facts = replica.as_ref().map(Replica::facts).cloned().unwrap_or_default();
-        Ok(Snapshot { cluster, settings, facts, replica, notes })
+        Ok(Snapshot { cluster, settings, facts, replica, notes, staged_error })
     }
 }
 
-/// Those that the controller watches, and the CNI's own policies.
+/// Those that the controller watches, the staged policies, and the CNI's own policies.
 pub fn kinds_to_read(settings: &Settings) -> Vec<Kind> {
-    [&settings.kinds, settings.cni.cni_only_policy_kinds()].concat()
+    [&settings.kinds, settings.cni.cni_only_policy_kinds(), &[STAGED_NETWORK_POLICY.kind]].concat()
 }
 
 enum List {
@@ -118,7 +141,7 @@ enum List {
 
 async fn list(source: &Source, settings: &Settings) -> anyhow::Result<List> {
     let kind = source.descriptor.kind;
-    let is_left_out = kind.is_policy() && !settings.kinds.contains(&kind);
+    let is_left_out = kind.is_policy() && !kinds_to_read(settings).contains(&kind);
     match source.list().await {
         Ok(list) if list.objects.is_empty() || !is_left_out => Ok(List::Read(list.objects)),
         Ok(_) => Ok(List::Unread(left_to_cni(kind))),

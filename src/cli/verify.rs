@@ -49,7 +49,7 @@ impl Verify {
     pub async fn execute(self) -> anyhow::Result<bool> {
         // A missing --nb-db or a bad TLS file is reported before the API server is asked anything.
         self.live.database.database(self.live.rows.settings().cni)?;
-        let Snapshot { cluster, settings, facts, replica, notes } = self.live.snapshot().await?;
+        let Snapshot { cluster, settings, facts, replica, notes, .. } = self.live.snapshot().await?.for_rows();
         let (index, replica) = (Index::new(settings, facts, &cluster), replica.context("no database was read")?);
         warn(&[notes, summarise(index.shortfalls())].concat());
         let rows = all_rows_touched(index.desired(), &replica).0;

@@ -1,5 +1,6 @@
 //! Random clusters go through the real API server and the controller. On every
 //! probe, `ovn-trace`, `explain` and `matrix` must agree with the reference.
+//! Staged policies must change none of that, and log just what the reference says they would deny.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -8,9 +9,9 @@ use serde_json::{Value, json};
 
 use crate::support::audit::Rows;
 use crate::support::random::{OUTSIDE_ADDRESSES, PORTS, PROTOCOLS, Random};
-use crate::support::reference::{Probe, Reference, is_networked};
+use crate::support::reference::{Probe, Reference, is_networked, with_staged_enforced};
 use crate::support::rpc::lookup;
-use crate::support::trace::End;
+use crate::support::trace::{End, Tracer};
 use crate::support::*;
 
 const ROUNDS: u64 = 12;
@@ -30,8 +31,10 @@ fn ovn_agrees_with_kubernetes_and_with_the_commands(ovn: Ovn) {
         stack.api.install_crd();
         stack.api.install_admin_crds();
     }
+    stack.api.install_staged_crd();
     let _controller = stack.controller(&[]);
     let mut objects = random.cluster(ovn == Ovn::New);
+    objects.extend(random.staged_policies());
     for pod in objects.iter().filter(|pod| is_networked(pod) && text(pod, "name") != REMOTE) {
         let addresses = pod["status"]["podIPs"].as_array().unwrap().iter().map(|entry| entry["ip"].as_str().unwrap());
         stack.site.nbctl(&format!(
@@ -42,7 +45,7 @@ fn ovn_agrees_with_kubernetes_and_with_the_commands(ovn: Ovn) {
         ));
     }
 
-    let (mut verdicts, mut previous) = ([0; 2], None);
+    let (mut verdicts, mut logged, mut previous) = ([0; 2], 0, None);
     let (mut rounds_with_subnets, mut rounds_with_sharing) = (0, 0);
     for round in 0..ROUNDS {
         objects.iter().for_each(|object| drop(stack.api.apply(object)));
@@ -53,6 +56,10 @@ fn ovn_agrees_with_kubernetes_and_with_the_commands(ovn: Ovn) {
         let file = stack.site.write(&format!("round{round}.json"), json!(with_subnets(&objects)).to_string());
         let matrix: Value = serde_json::from_slice(&stack.cli(&["matrix", "-o", "json"]).stdout).unwrap();
         let (reference, mut tracer) = (Reference(&objects), stack.tracer());
+        let (after_staging, mut first_packets) =
+            (with_staged_enforced(&objects), Tracer::of_new_connections(&stack.site, PROBES_PER_ROUND));
+        let staged_matrix: Value =
+            serde_json::from_slice(&stack.cli(&["matrix", "--staged", "-o", "json"]).stdout).unwrap();
         let mut probes = 0;
         while probes < PROBES_PER_ROUND {
             let family = random.0.usize(..2);
@@ -77,31 +84,43 @@ fn ovn_agrees_with_kubernetes_and_with_the_commands(ovn: Ovn) {
             assert_eq!(tracer.delivers(&from.1, &to.1, &protocol, port), enforced_here, "ovn-trace, {case}");
             verdicts[usize::from(enforced_here)] += 1;
 
-            let explained = stack.cli(&[
-                "explain",
-                "-f",
-                &file,
-                "--from",
-                &from.1.ip,
-                "--to",
-                &to.1.ip,
-                "--port",
-                &format!("{port}/{protocol}"),
-                "-o",
-                "json",
-            ]);
-            let answer: Value =
-                serde_json::from_slice(&explained.stdout).unwrap_or_else(|_| panic!("{}", stderr(&explained)));
+            let later = Reference(&after_staging);
+            let trace = first_packets.trace(&from.1, &to.1, &protocol, port);
             assert_eq!(
-                (&answer["egress"]["allowed"], &answer["ingress"]["allowed"]),
-                (&json!(egress), &json!(ingress)),
-                "explain, {case}"
+                trace.contains(&format!("/* output to {:?}", to.1.port)),
+                enforced_here,
+                "a first packet, {case}"
             );
-            assert_eq!(explained.status.code(), Some(i32::from(!(egress && ingress))));
+            let (now, then) = (reference.is_denied_by_isolation(&probe), later.is_denied_by_isolation(&probe));
+            // The destination's ACLs see only what the source's have let out.
+            let is_seen = [from.1.port != "outside", to.1.port != "outside" && (egress || from.1.port == "outside")];
+            for (side, direction) in ["egress", "ingress"].into_iter().enumerate() {
+                let lines = trace.matches(&format!(":{direction}:staged-deny\"")).count();
+                let would_be_denied = ovn == Ovn::New && is_seen[side] && then[side];
+                // What is denied already need not be logged.
+                if !(would_be_denied && now[side] && lines == 0) {
+                    assert_eq!(lines, usize::from(would_be_denied), "the {direction} log, {case}:\n{trace}");
+                }
+                logged += lines;
+            }
+
+            // Each call starts a process, so it gets only some of the probes.
+            if probes % 4 == 0 {
+                check_explain(&stack, &["-f", &file], &probe, &reference, &case);
+            }
+            if probes % 20 == 0 {
+                check_explain(&stack, &["--staged", "-f", &file], &probe, &later, &case);
+            }
 
             // A matrix leaves out what a node sends to its own pods.
             if !from.1.port.starts_with("k8s-") {
                 assert_eq!(lists(&matrix, "connections", [from, to], &probe), egress && ingress, "matrix, {case}");
+                let would_be_allowed = later.egress(&probe) && later.ingress(&probe);
+                assert_eq!(
+                    lists(&staged_matrix, "connections", [from, to], &probe),
+                    would_be_allowed,
+                    "matrix --staged, {case}"
+                );
             }
         }
         if let Some((base, before)) = previous.replace((file.clone(), matrix.clone())) {
@@ -111,8 +130,20 @@ fn ovn_agrees_with_kubernetes_and_with_the_commands(ovn: Ovn) {
     }
     assert!(verdicts[0] + verdicts[1] >= 5000, "denied and allowed: {verdicts:?}");
     assert!(verdicts.iter().all(|count| *count > 1000), "denied and allowed: {verdicts:?}");
+    assert!(ovn == Ovn::Old || logged > 200, "only {logged} connections were logged");
     assert!(rounds_with_subnets > 2, "only {rounds_with_subnets} rounds had subnets");
     assert!(rounds_with_sharing > 2, "only {rounds_with_sharing} rounds had a rule that policies share");
+}
+
+fn check_explain(stack: &Stack, flags: &[&str], probe: &Probe, reference: &Reference, case: &str) {
+    let question =
+        format!("explain --from {} --to {} --port {}/{} -o json", probe.from, probe.to, probe.port, probe.protocol);
+    let explained = stack.cli(&[&question.split(' ').collect::<Vec<_>>(), flags].concat());
+    let answer: Value = serde_json::from_slice(&explained.stdout).unwrap_or_else(|_| panic!("{}", stderr(&explained)));
+    let (egress, ingress) = (reference.egress(probe), reference.ingress(probe));
+    assert_eq!(answer["egress"]["allowed"], egress, "explain {flags:?}, {case}");
+    assert_eq!(answer["ingress"]["allowed"], ingress, "explain {flags:?}, {case}");
+    assert_eq!(explained.status.code(), Some(i32::from(!(egress && ingress))));
 }
 
 fn has_a_rule_that_policies_share(rows: &Rows) -> bool {

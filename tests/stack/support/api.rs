@@ -149,6 +149,10 @@ impl Api {
         files.iter().map(|file| self.install_crd_from(file)).collect()
     }
 
+    pub fn install_staged_crd(&self) {
+        self.install_crd_from(&root().join("manifests/crd/staged-network-policy.yaml"));
+    }
+
     pub fn install_crd_from(&self, file: &std::path::Path) -> Value {
         self.install(serde_saphyr::from_str(&std::fs::read_to_string(file).unwrap()).unwrap())
     }

@@ -125,3 +125,8 @@ pub fn text<'a>(object: &'a Value, field: &str) -> &'a str {
 pub fn name(object: &Value) -> String {
     format!("{}/{}", text(object, "namespace"), text(object, "name"))
 }
+
+/// A NetworkPolicy as a StagedNetworkPolicy.
+pub fn staged(policy: &Value) -> Value {
+    with(with(policy.clone(), "/kind", "StagedNetworkPolicy".into()), "/apiVersion", "ovn-netpol.io/v1alpha1".into())
+}

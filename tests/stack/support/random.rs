@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::objects::{admin_policy, baseline_policy, cluster_policy, ips, namespace, node, pod, policy, with};
+use super::objects::{admin_policy, baseline_policy, cluster_policy, ips, namespace, node, pod, policy, staged, with};
 
 pub const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
 pub const PROTOCOLS: [&str; 3] = ["TCP", "UDP", "SCTP"];
@@ -39,12 +39,17 @@ impl Random {
         objects
     }
 
+    /// Two stand for the next versions of enforced policies, and two are new.
+    pub fn staged_policies(&mut self) -> Vec<Value> {
+        [0, 1, 7, 8].map(|index| staged(&self.policy(index))).into()
+    }
+
     /// Draws about half of the labels and policies again.
     pub fn change(&mut self, objects: &mut [Value]) {
         for object in objects {
             match object["kind"].as_str().unwrap() {
                 _ if self.0.bool() => {}
-                "NetworkPolicy" => object["spec"] = self.policy(0)["spec"].take(),
+                "NetworkPolicy" | "StagedNetworkPolicy" => object["spec"] = self.policy(0)["spec"].take(),
                 "ClusterNetworkPolicy" => object["spec"] = self.cluster_policy(0)["spec"].take(),
                 "AdminNetworkPolicy" => object["spec"] = self.admin_policy(0)["spec"].take(),
                 "BaselineAdminNetworkPolicy" => object["spec"] = self.baseline_policy()["spec"].take(),

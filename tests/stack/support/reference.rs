@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::objects::text;
+use super::objects::{name, policy, text};
 
 pub struct Probe<'a> {
     pub from: IpAddr,
@@ -16,6 +16,20 @@ pub struct Probe<'a> {
 }
 
 pub struct Reference<'a>(pub &'a [Value]);
+
+/// A direction's rules, its policy type, and its peers.
+type Fields = (&'static str, &'static str, &'static str);
+const INGRESS: Fields = ("ingress", "Ingress", "from");
+const EGRESS: Fields = ("egress", "Egress", "to");
+
+/// The objects with each staged policy applied as a NetworkPolicy.
+pub fn with_staged_enforced(objects: &[Value]) -> Vec<Value> {
+    let (staged, mut others): (Vec<_>, Vec<_>) =
+        objects.iter().cloned().partition(|it| it["kind"] == "StagedNetworkPolicy");
+    others.retain(|it| it["kind"] != "NetworkPolicy" || staged.iter().all(|next| name(next) != name(it)));
+    others.extend(staged.iter().map(|it| policy(&name(it), it["spec"].clone())));
+    others
+}
 
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
@@ -50,21 +64,28 @@ pub fn is_networked(pod: &Value) -> bool {
 
 impl Reference<'_> {
     pub fn egress(&self, probe: &Probe) -> bool {
-        self.verdict(probe, ("egress", "Egress", "to"), probe.from, probe.to)
+        self.verdict(probe, EGRESS, probe.from, probe.to).is_none_or(|(_, allows)| allows)
     }
 
     pub fn ingress(&self, probe: &Probe) -> bool {
-        self.verdict(probe, ("ingress", "Ingress", "from"), probe.to, probe.from)
+        self.verdict(probe, INGRESS, probe.to, probe.from).is_none_or(|(_, allows)| allows)
     }
 
+    /// Whether the NetworkPolicy tier is what denies its egress, and its ingress.
+    pub fn is_denied_by_isolation(&self, probe: &Probe) -> [bool; 2] {
+        [self.verdict(probe, EGRESS, probe.from, probe.to), self.verdict(probe, INGRESS, probe.to, probe.from)]
+            .map(|verdict| verdict == Some(("NetworkPolicy", false)))
+    }
+
+    /// The tier that decides, if one does, and whether it allows.
     fn verdict(
         &self,
         probe: &Probe,
-        (rules, policy_type, peers): (&str, &str, &str),
+        (rules, policy_type, peers): Fields,
         subject: IpAddr,
         peer: IpAddr,
-    ) -> bool {
-        let Some(pod) = self.pod(subject) else { return true };
+    ) -> Option<(&str, bool)> {
+        let pod = self.pod(subject)?;
         let tier = |tier: &str| {
             let is_in_tier = |policy: &&Value| match policy["kind"].as_str().unwrap() {
                 "AdminNetworkPolicy" => tier == "Admin",
@@ -116,7 +137,8 @@ impl Reference<'_> {
             (!policies.is_empty())
                 .then(|| own_node || policies.iter().flat_map(|policy| list(&policy["spec"][rules])).any(allows))
         };
-        tier("Admin").or_else(namespaced).or_else(|| tier("Baseline")).unwrap_or(true)
+        let ordered = |name| Some(name).zip(tier(name));
+        ordered("Admin").or_else(|| Some("NetworkPolicy").zip(namespaced())).or_else(|| ordered("Baseline"))
     }
 
     fn kind(&self, kind: &str) -> impl Iterator<Item = &Value> {
