@@ -14,6 +14,7 @@ mod files;
 mod index;
 mod json_stream;
 mod kubernetes;
+mod logs;
 mod nb_client;
 mod northbound;
 mod objects;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// A module may import those before it. docs/architecture.md says what each is for.
-const WITHOUT_IO: [&str; 10] = [
+const WITHOUT_IO: [&str; 11] = [
     "json_stream",
     "objects",
     "cni",
@@ -13,6 +13,7 @@ const WITHOUT_IO: [&str; 10] = [
     "index",
     "reconcile",
     "analysis",
+    "logs",
     "check",
 ];
 const WITH_IO: [&str; 8] =

@@ -1,8 +1,8 @@
 //! Evaluates ACLs as OVN would, for all ports at once.
 
-use super::world::{End, Entry};
+use super::world::{End, Entry, World};
 use crate::compile::{Expr, SetRef, Side, SpecialTraffic};
-use crate::objects::{Action, Family, Name, PortSet, Stage};
+use crate::objects::{Action, Direction, Family, L4Port, Name, PortSet, Stage};
 
 /// The new connections that get through. `None` stands for an end that no ACL names.
 pub fn allowed(acls: &[Entry], family: Family, from: Option<End>, to: Option<End>) -> PortSet {
@@ -25,6 +25,16 @@ pub fn allowed(acls: &[Entry], family: Family, from: Option<End>, to: Option<End
         undecided = undecided.union(&passed);
     }
     allowed.union(&undecided)
+}
+
+/// The tier that allows or denies a new connection in one direction, if one does, and which it does.
+pub fn decide(world: &World, [from, to]: [End; 2], direction: Direction, port: L4Port) -> Option<(Stage, Action)> {
+    let acls = world.acls(if direction == Direction::Egress { from } else { to }, direction);
+    let flow = Flow { family: Family::of(from.address), from: Some(from), to: Some(to), is_ping: false };
+    acls.chunk_by(|a, b| a.1.stage == b.1.stage).find_map(|tier| {
+        let (_, acl) = tier.iter().find(|(group, acl)| flow.matching(&acl.when, &group.id.name).contains(port))?;
+        (acl.action != Action::Pass).then_some((acl.stage, acl.action))
+    })
 }
 
 /// New connections between two ends.

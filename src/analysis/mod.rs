@@ -27,6 +27,7 @@ pub use comparison::{Comparison, PolicyChange, Question, compare};
 pub use connection::Connection;
 pub use difference::ConnectionSet;
 pub use dns::DNS_NAMESPACES;
+pub use evaluate::decide;
 pub use explain::{Explanation, Outcome, Place};
 pub use matrix::Matrix;
 pub use parties::{Parties, Party, PartyKind};

@@ -88,7 +88,7 @@ impl Explain {
         let family = self.ipv6.then_some(Family::V6).or(given);
         let query = Query { from: self.from, to: self.to, port: self.port, family, network: self.network };
         let services = match of_files {
-            Some(services) => services,
+            Some(manifests) => manifests.services,
             None => live_services(&self.source.live.client().await?, &query, &mut notes).await?,
         };
         let families = find_service(&services, &query)?.into_iter().flat_map(|service| &service.cluster_addresses);

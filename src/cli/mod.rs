@@ -5,6 +5,7 @@ mod cleanup;
 mod connection_line;
 mod diff;
 mod explain;
+mod logs;
 mod matrix;
 mod options;
 mod output;
@@ -49,6 +50,8 @@ enum Command {
     Plan(plan::Plan),
     /// Show the connections that differ between two trees of files
     Diff(diff::Diff),
+    /// Read ovn-controller's ACL log, and suggest the policies that it calls for
+    Logs(logs::Logs),
     /// Compare the northbound database with the cluster, without writing
     Verify(verify::Verify),
     /// Show the rows that manifests compile to
@@ -88,6 +91,7 @@ impl Command {
             Self::Diff(command) => command.execute()?,
             Self::Verify(command) => command.execute().await?,
             Self::Matrix(command) => command.execute().await.map(|()| true)?,
+            Self::Logs(command) => command.execute().await.map(|()| true)?,
             Self::Render(command) => command.execute().map(|()| true)?,
             Self::Cleanup(command) => command.execute().await.map(|()| true)?,
             Self::Completions { shell } => {

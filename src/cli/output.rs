@@ -26,6 +26,10 @@ pub struct Output {
 }
 
 impl Output {
+    pub fn is_json(&self) -> bool {
+        matches!(self.output, Format::Json)
+    }
+
     pub fn show(
         &self,
         value: &impl Serialize,
@@ -55,12 +59,7 @@ pub fn json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
 pub fn warn(warnings: &[impl Display]) {
     for warning in warnings {
         // A warning that cannot be written must not change the exit status.
-        let _ = writeln!(
-            anstream::stderr(),
-            "{} {}",
-            paint(AnsiColor::Yellow.on_default(), "warning:"),
-            plain(&warning.to_string())
-        );
+        let _ = writeln!(anstream::stderr(), "{} {}", yellow("warning:"), plain(&warning.to_string()));
     }
 }
 
@@ -75,6 +74,10 @@ fn paint(style: Style, text: impl Display) -> String {
 
 pub fn red(text: impl Display) -> String {
     paint(AnsiColor::Red.on_default(), text)
+}
+
+pub fn yellow(text: impl Display) -> String {
+    paint(AnsiColor::Yellow.on_default(), text)
 }
 
 pub fn green(text: impl Display) -> String {

@@ -106,8 +106,10 @@ impl Plan {
     /// The cluster, and its versions of the objects in the files.
     async fn read_live(&self, reading: Reading<'_>, manifests: &Manifests) -> anyhow::Result<(Snapshot, Manifests)> {
         let (mut snapshot, client) = (self.live.snapshot().await?, self.live.client().await?);
-        let (objects, warnings) = look_up(&client, &manifests.references).await?;
-        snapshot.notes.extend(warnings);
+        let (objects, forbidden) = look_up(&client, &manifests.references).await?;
+        let note =
+            |plural| format!("You may not get {plural}, so a label that the files remove from one is taken to stay.");
+        snapshot.notes.extend(forbidden.into_iter().map(note));
         let mut current = reading.live_objects(&objects)?;
         current.add_idle_workloads(&mut snapshot.cluster);
         // Without these, DNS is still found by its pods.

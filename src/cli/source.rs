@@ -13,7 +13,7 @@ use crate::kubernetes::kinds::STAGED_NETWORK_POLICY;
 use crate::kubernetes::{self, Source, kinds};
 use crate::nb_client::History;
 use crate::northbound::{DatabaseFacts, Replica};
-use crate::objects::{Cluster, Id, Kind, Object, Services};
+use crate::objects::{Cluster, Id, Kind, Object};
 
 pub struct Snapshot {
     pub cluster: Cluster,
@@ -68,13 +68,13 @@ impl FileOptions {
             .map(String::as_str)
     }
 
-    pub fn snapshot(&self, paths: &[PathBuf], rows: &RowOptions) -> anyhow::Result<(Snapshot, Services)> {
+    pub fn snapshot(&self, paths: &[PathBuf], rows: &RowOptions) -> anyhow::Result<(Snapshot, Manifests)> {
         let (settings, namespace) = (rows.settings(), self.namespace(&[]).unwrap_or("default"));
         let reading =
             Reading { kinds: &kinds_to_read(&settings), cni: &*settings.cni, namespace, allows_empty_folder: false };
         let manifests = reading.files(paths)?;
         warn(&manifests.warnings);
-        Ok((Snapshot::of(&manifests, settings), manifests.services))
+        Ok((Snapshot::of(&manifests, settings), manifests))
     }
 }
 
@@ -164,7 +164,7 @@ pub fn left_to_cni(kind: Kind) -> String {
 pub struct SourceOptions {
     /// Read these files or folders, or - for standard input, and no server
     #[arg(short, long = "filename", value_name = "FILES", num_args = 1..)]
-    files: Vec<PathBuf>,
+    pub files: Vec<PathBuf>,
     #[command(flatten)]
     reading: FileOptions,
     #[command(flatten)]
@@ -172,12 +172,12 @@ pub struct SourceOptions {
 }
 
 impl SourceOptions {
-    /// Files give their Services too. Those of a live cluster are listed only when they are needed.
-    pub async fn snapshot(&self) -> anyhow::Result<(Snapshot, Option<Services>)> {
+    /// Files give their Services and workloads too. Those of a live cluster are read only when they are needed.
+    pub async fn snapshot(&self) -> anyhow::Result<(Snapshot, Option<Manifests>)> {
         if self.files.is_empty() {
             return Ok((self.live.snapshot().await?, None));
         }
-        let (snapshot, services) = self.reading.snapshot(&self.files, &self.live.rows)?;
-        Ok((snapshot, Some(services)))
+        let (snapshot, manifests) = self.reading.snapshot(&self.files, &self.live.rows)?;
+        Ok((snapshot, Some(manifests)))
     }
 }

@@ -2,6 +2,7 @@
 
 mod annotations;
 mod kube_ovn;
+pub mod log_names;
 mod ovn_kubernetes;
 mod survey;
 

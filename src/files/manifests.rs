@@ -49,6 +49,10 @@ impl Manifests {
         self.objects.contains_key(id)
     }
 
+    pub fn workload_selectors(&self) -> BTreeMap<WorkloadId, Labels> {
+        self.workloads.iter().map(|(id, workload)| (id.clone(), workload.selector.clone())).collect()
+    }
+
     /// The warnings about documents that the others do not have.
     pub fn warnings_beyond(&self, others: &Self) -> Vec<&Warning> {
         let known: BTreeSet<_> = others.warnings.iter().map(|warning| warning.fingerprint).collect();

@@ -22,6 +22,8 @@ pub struct Workload {
     pub templates: Vec<Template>,
     /// Whether it is a StatefulSet that gives its replicas, and so says which pods it has.
     pub names_its_pods: bool,
+    /// The labels that its `spec.selector` asks for.
+    pub selector: Labels,
 }
 
 #[derive(PartialEq)]
@@ -70,7 +72,13 @@ impl Workload {
             Template::read(document, kind, pointer, &pod_name, cni)
         };
         let templates = pointers.iter().enumerate().map(read).collect::<Result<_, _>>()?;
-        Ok(Self { templates, names_its_pods: kind == "StatefulSet" && document["spec"]["replicas"].is_u64() })
+        // The oldest kinds have the labels directly in `selector`.
+        let selector = &document["spec"]["selector"];
+        let labels = selector.get("matchLabels").unwrap_or(selector).as_object().into_iter().flatten();
+        let labels: BTreeMap<_, _> =
+            labels.filter_map(|(key, value)| Some((key.into(), value.as_str()?.into()))).collect();
+        let names_its_pods = kind == "StatefulSet" && document["spec"]["replicas"].is_u64();
+        Ok(Self { templates, names_its_pods, selector: labels.into() })
     }
 
     pub fn stand_ins(&self) -> impl Iterator<Item = &(Name, Object)> {

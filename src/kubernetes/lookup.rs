@@ -20,14 +20,38 @@ pub struct Reference {
     pub name: Name,
 }
 
-/// The objects that exist, and a warning for each kind that we may not read.
+impl Reference {
+    /// For a workload's `kind/name`, if its kind has a selector that its author chose.
+    pub fn of_workload(namespace: &Name, workload: &str) -> Option<Self> {
+        const KINDS: [(&str, &str); 7] = [
+            ("apps/v1", "Deployment"),
+            ("apps/v1", "StatefulSet"),
+            ("apps/v1", "DaemonSet"),
+            ("apps/v1", "ReplicaSet"),
+            ("v1", "ReplicationController"),
+            ("apps.openshift.io/v1", "DeploymentConfig"),
+            ("argoproj.io/v1alpha1", "Rollout"),
+        ];
+        // The name becomes part of a URL.
+        let (kind, name) = workload.split_once('/').filter(|(_, name)| is_dns_subdomain(name))?;
+        let (api_version, kind) = KINDS.into_iter().find(|(_, known)| known.eq_ignore_ascii_case(kind))?;
+        Some(Self {
+            api_version: api_version.into(),
+            kind: kind.into(),
+            namespace: namespace.clone(),
+            name: name.into(),
+        })
+    }
+}
+
+/// The objects that exist, and the plural of each kind that we may not read.
 pub async fn look_up(client: &Client, references: &[Reference]) -> Result<(Vec<Value>, Vec<String>), RequestError> {
     let mut by_kind = BTreeMap::<_, Vec<_>>::new();
     // The version becomes part of a URL.
     for reference in references.iter().filter(|reference| reference.api_version.split('/').all(is_dns_subdomain)) {
         by_kind.entry((&reference.api_version, &reference.kind)).or_default().push(reference);
     }
-    let (mut objects, mut warnings) = (Vec::new(), Vec::new());
+    let (mut objects, mut forbidden) = (Vec::new(), Vec::new());
     for ((api_version, kind), references) in by_kind {
         let prefix = api_path(api_version);
         let Some(plural) = find_plural(client, &prefix, kind).await? else { continue };
@@ -42,12 +66,9 @@ pub async fn look_up(client: &Client, references: &[Reference]) -> Result<(Vec<V
                 reply => objects.extend(reply?),
             }
         }
-        if is_forbidden {
-            warnings
-                .push(format!("You may not get {plural}, so a label that the files remove from one is taken to stay."));
-        }
+        forbidden.extend(is_forbidden.then_some(plural));
     }
-    Ok((objects, warnings))
+    Ok((objects, forbidden))
 }
 
 /// `None` if the server does not have the kind.

@@ -65,6 +65,11 @@ impl Services {
         self.by_path.values()
     }
 
+    pub fn within<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Service> {
+        let from_first = self.by_path.range((namespace.clone(), Name::default())..).map(|(_, service)| service);
+        from_first.take_while(move |service| service.namespace == *namespace)
+    }
+
     pub fn slices_of<'a>(&'a self, service: &'a Service) -> impl Iterator<Item = &'a EndpointSlice> {
         self.slices.iter().filter(|slice| slice.namespace == service.namespace && slice.service == service.name)
     }

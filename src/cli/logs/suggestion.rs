@@ -1,0 +1,52 @@
+//! Prints the policies that `logs --suggest` has worked out.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use crate::cli::output::{Output, plain, warn};
+use crate::kubernetes::kinds::Descriptor;
+use crate::logs::Suggestion;
+use crate::objects::Mode;
+
+const RATE_LIMIT: &str = "The log is rate-limited and covers a limited time, so it may have missed traffic.";
+/// How many of the connections that are left out are named.
+const SHOWN: usize = 50;
+
+pub fn show(
+    Suggestion { drafts, remarks }: &Suggestion,
+    kind: &Descriptor,
+    mode: Mode,
+    output: &Output,
+) -> anyhow::Result<()> {
+    let (api_version, kind) = (kind.api_version, kind.kind.to_string());
+    let mut left_out: Vec<_> =
+        remarks.iter().take(SHOWN).map(|remark| format!("Left out: {}.", plain(remark))).collect();
+    left_out
+        .extend((remarks.len() > SHOWN).then(|| format!("{} more connections are left out.", remarks.len() - SHOWN)));
+    if output.is_json() {
+        warn(&[RATE_LIMIT]);
+    }
+    warn(&left_out);
+    let items: Vec<_> = drafts.iter().map(|draft| draft.to_json(api_version, &kind)).collect();
+    output.show(&json!({"apiVersion": "v1", "kind": "List", "items": items}), |out: &mut dyn Write| {
+        writeln!(
+            out,
+            "# These policies allow what was logged as denied or staged. Check that each connection should be allowed."
+        )?;
+        writeln!(out, "# {RATE_LIMIT}")?;
+        if mode == Mode::Enforced {
+            writeln!(out, "# Applying one isolates its pods at once. To try them first, add --staged.")?;
+        }
+        left_out.iter().try_for_each(|remark| writeln!(out, "# {remark}"))?;
+        if drafts.is_empty() {
+            writeln!(out, "# No connection needs a rule.")?;
+        }
+        let mut text = String::new();
+        for draft in drafts {
+            text.push_str("---\n");
+            draft.write_yaml(api_version, &kind, &mut text).map_err(io::Error::other)?;
+        }
+        out.write_all(text.as_bytes())
+    })
+}

@@ -1,0 +1,27 @@
+//! Reads `ovn-controller`'s ACL log, and suggests policies from it. It has no I/O.
+//!
+//! ```text
+//! text --> Line --> Decoder --> Entry --+--> Summary
+//!                   (who, and why)      +--> Suggester --> NetworkPolicies
+//! ```
+
+mod decoder;
+mod directory;
+mod line;
+mod manifest;
+mod reasons;
+mod selectors;
+mod suggest;
+mod summary;
+mod time;
+
+pub use decoder::{Decoded, Decoder, Entry, Verdict};
+pub use directory::Party;
+pub use line::{Line, Parsed, Traffic};
+pub use reasons::Reason;
+pub use selectors::OwnSelectors;
+pub use suggest::{Suggester, Suggestion};
+pub use summary::{Row, Summary};
+
+/// The most distinct connections that are kept. It bounds the memory, whatever a log holds.
+pub const MAX_KEPT: usize = 50_000;

@@ -1,0 +1,24 @@
+//! Finds the time of a log line, in whatever the programs on its way have put before it.
+
+use jiff::civil::DateTime;
+use jiff::fmt::strtime;
+use jiff::{SignedDuration, Timestamp, Zoned};
+
+/// `prefix` is all that comes before the name of OVN's logging module.
+pub fn find(prefix: &str, now: &Zoned) -> Option<Timestamp> {
+    // OVN's own time comes last, and is the closest to the packet's.
+    let mut words = prefix.rsplit([' ', '|', '\t']).filter(|word| word.len() >= "2026-01-01T00:00:00Z".len());
+    words.find_map(|word| word.parse().ok()).or_else(|| of_syslog(prefix, now))
+}
+
+/// Reads `Dec 26 08:37:07`, which is in local time and has no year.
+fn of_syslog(prefix: &str, now: &Zoned) -> Option<Timestamp> {
+    let mut parsed = strtime::parse("%b %e %H:%M:%S", prefix.get(.."Dec 26 08:37:07".len())?).ok()?;
+    // The machine that wrote it may be in a time zone ahead of ours.
+    let latest = now.timestamp().checked_add(SignedDuration::from_hours(24)).ok()?;
+    [1, 0, -1].into_iter().find_map(|years| {
+        parsed.set_year(Some(now.year() + years)).ok()?;
+        let time: DateTime = parsed.to_datetime().ok()?;
+        now.time_zone().to_timestamp(time).ok().filter(|time| *time <= latest)
+    })
+}
