@@ -10,6 +10,8 @@ use crate::rig::try_memory_mib;
 use crate::support::{BINARY, Ovn, Site, allow, policy};
 use crate::workload::Workload;
 
+const MILLION: usize = 1_000_000;
+
 pub fn run(small: &Workload) {
     let site = Site::new(Ovn::New);
     let large = Workload::standard(2000);
@@ -28,7 +30,19 @@ pub fn run(small: &Workload) {
         "unrelated.yaml",
         format!("apiVersion: example.com/v1\nkind: Table\nspec:\n{}", "- a: 1\n".repeat(40_000_000 / 7)),
     );
+    let addresses: Vec<_> = small.pods.iter().map(|pod| pod["status"]["podIP"].as_str().unwrap()).collect();
+    // Each pod calls its neighbour. In the scan, no two lines are alike.
+    let calls = (0..MILLION)
+        .map(|n| log_line(addresses[n % addresses.len()], addresses[(n + 1) % addresses.len()], 80 + n % 2));
+    site.write("calls.log", calls.collect::<String>());
+    site.write(
+        "scan.log",
+        (0..MILLION).map(|n| log_line("203.0.113.7", addresses[n / 1000], 1 + n % 1000)).collect::<String>(),
+    );
     for args in [
+        "logs -f small.yaml calls.log",
+        "logs -f small.yaml scan.log",
+        "logs -f small.yaml calls.log --suggest",
         "explain -f small.yaml --from ns5/p0 --to ns6/p1 --port 80",
         "matrix -f small.yaml",
         "plan --base small.yaml -f change.yaml",
@@ -42,6 +56,14 @@ pub fn run(small: &Workload) {
     ] {
         measure(&site, args);
     }
+}
+
+fn log_line(from: &str, to: &str, port: usize) -> String {
+    format!(
+        "2026-01-05T10:00:00.123Z|00007|acl_log(ovn_pinctrl0)|INFO|name=\"ns1:ingress:default-deny\", verdict=drop, severity=alert, \
+         direction=to-lport: tcp,vlan_tci=0x0000,dl_src=0a:58:0a:80:00:0b,dl_dst=0a:58:0a:80:00:0d,nw_src={from},nw_dst={to},\
+         nw_tos=0,nw_ecn=0,nw_ttl=64,nw_frag=no,tp_src=41234,tp_dst={port},tcp_flags=syn\n"
+    )
 }
 
 fn deployment(namespace: u32, app: u32) -> Value {

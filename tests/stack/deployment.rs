@@ -80,6 +80,14 @@ fn each_overlay_runs_with_its_own_arguments_and_rights() {
             });
             stack.api.delete(&older);
         }
+        let trial = staged(&deny(&format!("{overlay}/trial"), &["Egress"]));
+        wait_until("the overlay's CRD is served", || {
+            stack.api.try_call("POST", &api::collection(&trial), &trial).is_ok()
+        });
+        wait_until("the staged policy's status is written", || {
+            stack.api.get(&api::path(&trial))["status"]["conditions"][0]["type"]
+                == condition.replace("Enforced", "Staged")
+        });
         wait_until("the Event is written", || {
             stack.api.get(&format!("/api/v1/namespaces/{overlay}/events"))["items"] != json!([])
         });

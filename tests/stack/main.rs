@@ -24,5 +24,7 @@ mod probes;
 mod remotes;
 mod services;
 mod setup;
+mod staging;
+mod suggestions;
 mod tenants;
 mod upgrade;
