@@ -69,6 +69,8 @@ fn a_line_is_read_however_it_was_collected() {
         format!("[pod/ovnkube-node-x/ovn-controller] {TIME}{message}"),
         format!("[pod/ovnkube-node-x/ovn-controller] 2026-03-01T10:00:07.123456789Z {TIME}{message}"),
         format!("2026-03-01T11:00:00.500000+0100 n1 ovn-controller[7]: ovs{message}"),
+        format!("Sun 2026-03-01 10:00:00.5 UTC n1 ovn-controller[7]: ovs{message}"),
+        format!("1772359200.500000 n1 ovn-controller[7]: ovs{message}"),
         json!({"__REALTIME_TIMESTAMP": "1772359200500000", "MESSAGE": format!("ovs{message}")}).to_string(),
         json!({"log": format!("{TIME}{message}\n")}).to_string(),
     ] {
@@ -199,7 +201,7 @@ spec:
         - ipBlock: {cidr: "198.51.100.4/31"}  # Outside the cluster. Check whose it is, and whether it can change.
       ports: [{port: 80, protocol: TCP, endPort: 82}, {port: 443, protocol: TCP}]
 "#;
-    assert_has(&out, &[expected, "rate-limited", "No policy isolates its egress now"]);
+    assert_has(&out, &[expected, "rate-limited", "Nothing isolates its egress yet"]);
 }
 
 #[test]
@@ -208,12 +210,16 @@ fn what_no_exact_rule_can_allow_is_left_out_with_the_reason() {
         denied("10.128.0.14", "10.128.0.12", 80),
         denied("10.128.0.11", "10.128.0.12", 50000).replace("=syn", "=syn|ack"),
         message("shop:ingress:default-deny", "to", "icmp,nw_src=10.128.0.11,nw_dst=10.128.0.12,icmp_type=8\n"),
-        message("admin:guard:egress:0", "from", &tcp("10.128.0.11", "192.0.2.1", 25)),
+        message("admin:guard:egress:0", "from", &tcp("10.128.0.11", "192.0.2.1", 25)) + "\n",
+        message("EF:shop:0", "from", &tcp("10.128.0.11", "198.51.100.1", 25)) + "\n",
+        (0..250).map(|host| denied(&format!("203.0.113.{host}"), "10.128.0.12", 80)).collect(),
     ];
     let reasons = [
         "no lasting label tells shop/statefulset/twin from shop/statefulset/young",
         "may have been a reply",
         "only a rule for all ports",
+        "an ACL that is of no NetworkPolicy",
+        "with 250 outside addresses",
         "a rule of the Admin tier denies it",
     ];
     let answer = logs("--suggest", &cluster(), log.concat());
@@ -236,4 +242,18 @@ fn a_staged_policy_changes_no_answer_until_it_is_asked_for() {
     );
     assert_has(&run("render -f -", &files).out, &["tier 0 0", "ct.new", "pass log(info)"]);
     assert!(!run("render -f - --enforce np", &files).out.contains("ct.new"));
+}
+
+#[test]
+fn a_suggestion_to_enforce_leans_on_no_staged_rule() {
+    let trial = |name, ingress| {
+        let (metadata, spec) =
+            (json!({"namespace": "shop", "name": name}), json!({"podSelector": {}, "ingress": ingress}));
+        json!({"apiVersion": "ovn-netpol.io/v1alpha1", "kind": "StagedNetworkPolicy", "metadata": metadata, "spec": spec})
+    };
+    let objects = [&cluster()[..2], &[trial("deny", json!([])), trial("allow-db", json!([{}]))]].concat();
+    let log =
+        denied("10.128.0.11", "10.128.0.12", 80).replace("default-deny\", verdict=drop", "staged-deny\", verdict=pass");
+    assert_has(&logs("--suggest", &objects, &log).out, &["name: allow-db\n", "Nothing isolates its ingress yet"]);
+    assert_has(&logs("--suggest --staged", &objects, &log).out, &["There is no policy to suggest."]);
 }

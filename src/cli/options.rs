@@ -73,7 +73,7 @@ impl DatabaseOptions {
 pub struct RowOptions {
     /// The kinds of policy to enforce; the others are left to the CNI [default: all]
     #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = kinds::find_policy_kind)]
-    enforce: Vec<Kind>,
+    pub enforce: Vec<Kind>,
     #[command(flatten)]
     cni: CniOptions,
     /// Let a new pod pass no IP traffic until its policies are committed (OVN 23.06 or later)

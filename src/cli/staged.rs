@@ -40,6 +40,15 @@ impl StagedPolicies {
         })
     }
 
+    /// The same policies, which only isolate their pods.
+    pub fn without_rules(&self) -> Self {
+        let bare = |policy: &Arc<Policy>| {
+            let rules = policy.rules.each_ref().map(|rules| rules.as_ref().map(|_| Box::default()));
+            Arc::new(Policy { rules, ..Policy::clone(policy) })
+        };
+        Self(self.0.iter().map(bare).collect())
+    }
+
     /// Does what applying each as a NetworkPolicy would.
     pub fn enforce_in(&self, cluster: &mut Cluster) {
         let Kind::Policy(kind) = NETWORK_POLICY.kind else { return };

@@ -10,6 +10,10 @@ use super::directory::Workload;
 use crate::analysis::DNS_NAMESPACES;
 use crate::objects::{Direction, L4Port, NAMESPACE_LABEL, Name, Operator, PortSet, Protocol, Selector};
 
+/// With more than this in one direction, a policy is neither readable nor sure to fit its namespace's budget.
+const MAX_OUTSIDE_ADDRESSES: usize = 200;
+const MAX_PORTS_OF_A_PEER: usize = 200;
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DraftPeer {
     /// By their namespace and their labels.
@@ -52,6 +56,32 @@ impl Draft {
         let is_dns = direction == Direction::Egress && (port.port == 53 || (port.port == 5353 && is_dns_namespace));
         self.allowed.entry((direction, if is_dns { Topic::Dns } else { Topic::Other }, peer)).or_default().insert(port);
         self.isolates.extend(isolates.then_some(direction));
+    }
+
+    /// Removes what is too much to list, as with a public server or a port scan. Returns a remark on each.
+    pub fn drop_crowds(&mut self) -> Vec<String> {
+        let (subject, mut remarks) = (&self.subject, Vec::new());
+        for direction in Direction::BOTH {
+            let is_outside = |key: &(_, _, _)| key.0 == direction && matches!(key.2, DraftPeer::Outside(_));
+            let count = self.allowed.keys().filter(|key| is_outside(key)).count();
+            if count > MAX_OUTSIDE_ADDRESSES {
+                self.allowed.retain(|key, _| !is_outside(key));
+                remarks.push(format!(
+                    "the {direction} of {subject} with {count} outside addresses: write a wider ipBlock for them"
+                ));
+            }
+        }
+        for ((direction, ..), ports) in self.allowed.extract_if(.., |_, ports| ports.len() > MAX_PORTS_OF_A_PEER) {
+            remarks.push(format!(
+                "the {direction} of {subject} with one peer on {} ports: that looks like a scan",
+                ports.len()
+            ));
+        }
+        remarks
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.allowed.is_empty()
     }
 
     /// `taken` has the namespace and the name of each other policy.
@@ -110,10 +140,10 @@ impl Draft {
 
     pub fn write_yaml(&self, api_version: &str, kind: &str, out: &mut dyn Write) -> fmt::Result {
         writeln!(out, "# For {}.", self.subject.to_string().escape_debug())?;
-        for direction in &self.isolates {
+        for direction in self.directions().filter(|direction| self.isolates.contains(direction)) {
             writeln!(
                 out,
-                "# No policy isolates its {direction} now. This one does, and so denies all {direction} that it does not list."
+                "# Nothing isolates its {direction} yet. This policy does, so enforce any staged rules for it too."
             )?;
         }
         writeln!(out, "apiVersion: {api_version}\nkind: {kind}")?;

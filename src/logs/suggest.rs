@@ -11,7 +11,7 @@ use super::reasons::Reason;
 use super::selectors::{self, OwnSelectors};
 use super::{Line, MAX_KEPT, Party, Verdict};
 use crate::analysis::{World, decide};
-use crate::objects::{Action, Direction, L4Port, Name, Stage};
+use crate::objects::{Action, Direction, L4Port, Mode, Name, Stage};
 
 /// A workload would have to allow a peer on a port.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -26,30 +26,35 @@ struct Need {
 enum Urgency {
     /// Nothing isolates the workload, so it needs the rule only if the suggestion does.
     IfIsolated,
-    /// It was denied by a Baseline rule, or by an isolation that is gone. The rule will isolate it.
+    /// It was denied by a Baseline rule, or by an isolation that is staged or gone. The rule will isolate it.
     Isolating,
     Isolated,
 }
 
 pub struct Suggester<'a> {
     enforced: &'a World,
-    /// The same with the staged policies enforced.
+    /// The same with the staged policies enforced. If the suggestion is to be enforced, they lack
+    /// their rules, since it must not lean on rules that are only on trial.
     staged: &'a World,
+    /// That of the suggested policies.
+    mode: Mode,
     needs: BTreeMap<Need, Urgency>,
     /// What cannot or need not be allowed, in words.
     remarks: BTreeSet<String>,
     /// The lines for which there was no room.
-    pub left_out: u64,
+    left_out: u64,
 }
 
 pub struct Suggestion {
     pub drafts: Vec<Draft>,
     pub remarks: BTreeSet<String>,
+    /// The lines for which there was no room.
+    pub unread_lines: u64,
 }
 
 impl<'a> Suggester<'a> {
-    pub fn new(enforced: &'a World, staged: &'a World) -> Self {
-        Self { enforced, staged, needs: BTreeMap::new(), remarks: BTreeSet::new(), left_out: 0 }
+    pub fn new(enforced: &'a World, staged: &'a World, mode: Mode) -> Self {
+        Self { enforced, staged, mode, needs: BTreeMap::new(), remarks: BTreeSet::new(), left_out: 0 }
     }
 
     pub fn add(&mut self, line: &Line, decoded: &Decoded) {
@@ -92,27 +97,38 @@ impl<'a> Suggester<'a> {
             }
         }
         let world = if entry.verdict == Verdict::Staged { self.staged } else { self.enforced };
-        let [from, to] = [0, 1].map(|side| {
-            let endpoint = pods[side].as_ref().and_then(|pod| world.index.endpoints().get(&pod.endpoint));
-            world.end(endpoint, addresses[side])
-        });
+        let decide_in = |world: &World, direction| {
+            let ends = [0, 1].map(|side| {
+                let endpoint = pods[side].as_ref().and_then(|pod| world.index.endpoints().get(&pod.endpoint));
+                world.end(endpoint, addresses[side])
+            });
+            decide(world, ends, direction, port)
+        };
+        let is_isolated_now = |direction| {
+            self.mode == Mode::Staged || matches!(decide_in(self.enforced, direction), Some((Stage::Namespace, _)))
+        };
         let mut needs = Vec::new();
         for (direction, subject, peer) in
             [(Direction::Egress, &entry.from, &entry.to), (Direction::Ingress, &entry.to, &entry.from)]
         {
             let Party::Workload(subject) = subject else { continue };
             let was_isolated = matches!(&entry.reason, Reason::Isolation { direction: logged, namespace, .. } if *logged == direction && *namespace == subject.namespace);
-            let urgency = match decide(world, [from, to], direction, port) {
+            let urgency = match decide_in(world, direction) {
                 Some((Stage::Admin, Action::Deny)) => {
                     return Err("a rule of the Admin tier denies it, which no NetworkPolicy can override");
                 }
                 Some((Stage::Admin | Stage::Namespace, Action::Allow)) => continue,
-                Some((Stage::Namespace, _)) => Urgency::Isolated,
+                Some((Stage::Namespace, _)) if is_isolated_now(direction) => Urgency::Isolated,
                 Some((_, Action::Deny)) => Urgency::Isolating,
                 _ if was_isolated => Urgency::Isolating,
                 _ => Urgency::IfIsolated,
             };
             needs.push((Need { subject: subject.clone(), direction, peer: peer.clone(), port }, urgency));
+        }
+        let is_of_the_cni = matches!(entry.reason, Reason::Unknown(_))
+            || entry.reason.policies().iter().any(|policy| !policy.kind.is_policy());
+        if is_of_the_cni && needs.iter().all(|(_, urgency)| *urgency == Urgency::IfIsolated) {
+            return Err("it was denied by an ACL that is of no NetworkPolicy we know");
         }
         Ok(needs)
     }
@@ -166,10 +182,15 @@ impl<'a> Suggester<'a> {
             }
         }
         // To take the name of a policy that exists would replace its rules.
-        let mut taken = cluster.policies().map(|(id, _)| (id.namespace.clone(), id.name.clone())).collect();
+        let existing = if self.mode == Mode::Staged { cluster } else { self.enforced.cluster() };
+        let mut taken = existing.policies().map(|(id, _)| (id.namespace.clone(), id.name.clone())).collect();
         let mut drafts: Vec<_> = drafts.into_values().collect();
         drafts.sort_by(|a, b| a.subject.cmp(&b.subject));
+        for draft in &mut drafts {
+            self.remarks.extend(draft.drop_crowds());
+        }
+        drafts.retain(|draft| !draft.is_empty());
         drafts.iter_mut().for_each(|draft| draft.choose_name(&mut taken));
-        Suggestion { drafts, remarks: self.remarks }
+        Suggestion { drafts, remarks: self.remarks, unread_lines: self.left_out }
     }
 }

@@ -142,7 +142,16 @@ fn the_demo_runs_and_leaves_nothing_behind() {
     let site = Site::new(Ovn::New);
     let mut demo = site.command(root().join("hack/demo"));
     let output = run(demo.env("OVN_NETPOL", BINARY).env("TMPDIR", site.path("")));
-    assert_has(&output, &["staged   shop/web", "name: allow-db", "5432/tcp  denied", "DENIED  shop/web", "verdict=drop, severity=alert"]);
+    assert_has(
+        &output,
+        &[
+            "staged   shop/web",
+            "name: allow-db",
+            "5432/tcp  denied",
+            "DENIED  shop/web",
+            "verdict=drop, severity=alert",
+        ],
+    );
     let folder = site.path("").display().to_string();
     let mentions = |process: std::fs::DirEntry| {
         std::fs::read(process.path().join("environ")).is_ok_and(|text| String::from_utf8_lossy(&text).contains(&folder))

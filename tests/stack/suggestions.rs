@@ -50,8 +50,9 @@ fn a_suggestion_allows_each_logged_connection_and_no_other() {
         for name in &NAMESPACES[..2] {
             let types = random.pick(&[&["Ingress"][..], &["Egress"], &["Ingress", "Egress"]]);
             // It has a name that a suggestion would take.
-            let policies = [deny(&format!("{name}/deny"), types), allow(&format!("{name}/allow-w0"), "a", "true", 80)];
-            objects.extend(policies.map(|policy| if is_staged { staged(&policy) } else { policy }));
+            objects.push(allow(&format!("{name}/allow-w0"), "a", "true", 80));
+            let deny = deny(&format!("{name}/deny"), types);
+            objects.push(if is_staged { staged(&deny) } else { deny });
         }
         let of_pods = pods.iter().map(|(workload, pod)| (workload.clone(), ips(host(pod))[0].clone()));
         let places: Vec<Place> =

@@ -77,7 +77,10 @@ impl LogInput {
                     return Ok(());
                 }
             }
-            let Some(inode) = self.inode else { return Ok(()) };
+            let Some(inode) = self.inode else {
+                take(self.parse(&Zoned::now()));
+                return Ok(());
+            };
             match std::fs::metadata(&self.path) {
                 Ok(now) if now.ino() != inode || now.len() < self.bytes_read => self = Self::open(&self.path)?,
                 _ => std::thread::sleep(POLL_PERIOD),

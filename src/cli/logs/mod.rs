@@ -79,7 +79,9 @@ impl View {
 }
 
 impl Logs {
-    pub async fn execute(self) -> anyhow::Result<()> {
+    pub async fn execute(mut self) -> anyhow::Result<()> {
+        // The log has the lines of the policies that are left to the CNI too.
+        self.source.live.rows.enforce.clear();
         let paths = if self.logs.is_empty() { &["-".into()][..] } else { &self.logs };
         let from_stdin = paths.iter().chain(&self.source.files).filter(|path| *path == "-").count();
         ensure!(from_stdin < 2, "standard input can be read only once");
@@ -124,11 +126,12 @@ impl Logs {
 
     /// Hands over each line of the ACL log that is wanted.
     fn read(&self, paths: &[PathBuf], view: &View, mut take: impl FnMut(&Line, Decoded)) -> anyhow::Result<()> {
-        let (mut decoder, mut readable, mut unreadable) = (view.decoder(), 0u64, 0u64);
+        let (mut decoder, mut readable, mut unreadable, mut timeless) = (view.decoder(), 0u64, 0u64, 0u64);
         for path in paths {
             LogInput::open(path)?.read(|parsed| match parsed {
                 Parsed::Line(line) => {
                     readable += 1;
+                    timeless += u64::from(line.time.is_none());
                     Some(decoder.decode(&line))
                         .filter(|it| self.is_wanted(&it.entry))
                         .into_iter()
@@ -137,6 +140,11 @@ impl Logs {
                 Parsed::Unreadable => unreadable += 1,
                 Parsed::Unrelated => {}
             })?;
+        }
+        if timeless > 0 {
+            warn(&[format!(
+                "{timeless} lines have no time that can be read, so their addresses may have been other pods'."
+            )]);
         }
         if unreadable > 0 {
             warn(&[format!("{unreadable} of the ACL log's lines are cut short or not about IP, and were skipped.")]);
@@ -149,7 +157,7 @@ impl Logs {
     fn summarise(&self, paths: &[PathBuf], view: &View) -> anyhow::Result<()> {
         let mut summary = Summary::default();
         self.read(paths, view, |line, decoded| summary.add(decoded.entry, line.time))?;
-        warn_of_overflow(summary.left_out);
+        warn(overflow(summary.left_out).as_slice());
         let rows = summary.into_rows();
         print(|out| match &rows[..] {
             rows if self.output.is_json() => rows.iter().try_for_each(|row| table::write_json(out, row)),
@@ -160,17 +168,19 @@ impl Logs {
 
     async fn suggest(&self, paths: &[PathBuf], view: &View) -> anyhow::Result<()> {
         let (index, mut cluster) = (&view.world.index, view.world.cluster().clone());
-        view.staged.enforce_in(&mut cluster);
+        let (kind, mode) =
+            if self.staged { (&STAGED_NETWORK_POLICY, Mode::Staged) } else { (&NETWORK_POLICY, Mode::Enforced) };
+        match mode {
+            Mode::Staged => view.staged.enforce_in(&mut cluster),
+            Mode::Enforced => view.staged.without_rules().enforce_in(&mut cluster),
+        }
         let after_staging = World::new(cluster, index.settings().clone(), index.database().clone(), &[]);
-        let mut suggester = Suggester::new(&view.world, &after_staging);
+        let mut suggester = Suggester::new(&view.world, &after_staging, mode);
         self.read(paths, view, |line, decoded| suggester.add(line, &decoded))?;
-        warn_of_overflow(suggester.left_out);
         let selectors = match &view.selectors {
             Some(selectors) => selectors,
             None => &self.live_selectors(&suggester, view).await?,
         };
-        let (kind, mode) =
-            if self.staged { (&STAGED_NETWORK_POLICY, Mode::Staged) } else { (&NETWORK_POLICY, Mode::Enforced) };
         suggestion::show(&suggester.finish(selectors), kind, mode, &self.output)
     }
 
@@ -252,10 +262,7 @@ fn follow_all(paths: &[PathBuf]) -> mpsc::Receiver<anyhow::Result<Line>> {
     lines
 }
 
-fn warn_of_overflow(lines: u64) {
-    if lines > 0 {
-        warn(&[format!(
-            "The log has more than {MAX_KEPT} different connections, so {lines} lines are left out. Narrow it with -n or grep."
-        )]);
-    }
+/// The warning about the lines for which there was no room.
+fn overflow(lines: u64) -> Option<String> {
+    (lines > 0).then(|| format!("The log has more than {MAX_KEPT} different connections, so {lines} lines are left out. Narrow it with -n or grep."))
 }

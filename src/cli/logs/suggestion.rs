@@ -4,17 +4,19 @@ use std::io::{self, Write};
 
 use serde_json::json;
 
+use super::overflow;
 use crate::cli::output::{Output, plain, warn};
 use crate::kubernetes::kinds::Descriptor;
 use crate::logs::Suggestion;
 use crate::objects::Mode;
 
 const RATE_LIMIT: &str = "The log is rate-limited and covers a limited time, so it may have missed traffic.";
+const ISOLATION: &str = "Applying one isolates its pods at once. To try them first, add --staged.";
 /// How many of the connections that are left out are named.
 const SHOWN: usize = 50;
 
 pub fn show(
-    Suggestion { drafts, remarks }: &Suggestion,
+    Suggestion { drafts, remarks, unread_lines }: &Suggestion,
     kind: &Descriptor,
     mode: Mode,
     output: &Output,
@@ -24,8 +26,10 @@ pub fn show(
         remarks.iter().take(SHOWN).map(|remark| format!("Left out: {}.", plain(remark))).collect();
     left_out
         .extend((remarks.len() > SHOWN).then(|| format!("{} more connections are left out.", remarks.len() - SHOWN)));
+    left_out.extend(overflow(*unread_lines));
+    let cautions = if mode == Mode::Enforced { &[RATE_LIMIT, ISOLATION][..] } else { &[RATE_LIMIT] };
     if output.is_json() {
-        warn(&[RATE_LIMIT]);
+        warn(cautions);
     }
     warn(&left_out);
     let items: Vec<_> = drafts.iter().map(|draft| draft.to_json(api_version, &kind)).collect();
@@ -34,13 +38,10 @@ pub fn show(
             out,
             "# These policies allow what was logged as denied or staged. Check that each connection should be allowed."
         )?;
-        writeln!(out, "# {RATE_LIMIT}")?;
-        if mode == Mode::Enforced {
-            writeln!(out, "# Applying one isolates its pods at once. To try them first, add --staged.")?;
-        }
+        cautions.iter().try_for_each(|caution| writeln!(out, "# {caution}"))?;
         left_out.iter().try_for_each(|remark| writeln!(out, "# {remark}"))?;
         if drafts.is_empty() {
-            writeln!(out, "# No connection needs a rule.")?;
+            writeln!(out, "# There is no policy to suggest.")?;
         }
         let mut text = String::new();
         for draft in drafts {
