@@ -15,7 +15,11 @@ pub fn find(prefix: &str, now: &Zoned) -> Option<Timestamp> {
 /// Reads journalctl's `1772359200.500000` and `Sun 2026-03-01 10:00:00 CET`. Any zone but UTC is taken for the local one.
 fn of_journal(prefix: &str, now: &Zoned) -> Option<Timestamp> {
     let words: Vec<_> = prefix.split(' ').take(4).collect();
-    strtime::parse("%s%.f", words[0]).and_then(|parsed| parsed.to_timestamp()).ok().or_else(|| {
+    let microseconds = words[0]
+        .split_once('.')
+        .filter(|(_, fraction)| fraction.len() == 6)
+        .and_then(|parts| <[_; 2]>::from(parts).concat().parse().ok());
+    microseconds.and_then(|count| Timestamp::from_microsecond(count).ok()).or_else(|| {
         let [_, date, time, zone] = words[..] else { return None };
         let zone = if zone == "UTC" { &TimeZone::UTC } else { now.time_zone() };
         zone.to_timestamp(format!("{date}T{time}").parse().ok()?).ok()
