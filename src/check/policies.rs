@@ -48,6 +48,10 @@ fn fix(kind: ProblemKind) -> &'static str {
         ProblemKind::IgnoredAnnotation => "Remove the annotation.",
         ProblemKind::InvalidAnnotation | ProblemKind::InvalidLogAnnotation => "Correct the annotation.",
         ProblemKind::OverBudget => BUDGET_FIX,
+        ProblemKind::DnsLimit => "Use fewer or narrower names, or raise that limit.",
+        ProblemKind::IgnoredAnswer => "Name pods and nodes by their labels, or give --dns-allow-cidr.",
+        ProblemKind::UnresolvedName => "Check the name, and that the controller can reach the DNS server.",
+        ProblemKind::UnservedWildcard => "Install DNSNameResolver with its CoreDNS plugin, or list the names.",
         ProblemKind::TierFull => "Merge or remove some of the tier's rules.",
         ProblemKind::TiersUnsupported | ProblemKind::StagingUnsupported => {
             "Upgrade OVN, or leave the kind out of --enforce."

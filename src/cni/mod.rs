@@ -11,6 +11,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use ipnet::IpNet;
+
 use crate::objects::{
     Attachment, Cluster, EndpointKind, Id, Kind, LogLevels, Name, Namespace, Network, Networks, NodeNetwork, Problem,
     Scope,
@@ -90,6 +92,9 @@ pub trait Cni: Surveyor + fmt::Debug + Send + Sync {
 
     /// The addresses from which a node reaches its own pods in this address space.
     fn probe_addresses(&self, cluster: &Cluster, node: &Name, space: &Network) -> Vec<IpAddr>;
+
+    /// The ranges of its own links, which no object tells.
+    fn link_ranges(&self) -> &[IpNet];
 
     /// The namespaces that stand for the nodes, if they exist.
     fn host_network_namespaces(&self) -> &[String];

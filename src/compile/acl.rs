@@ -1,6 +1,6 @@
 //! An ACL as the compiler means it, and its translation into columns.
 
-use super::{Expr, Group, LogName, Names, SetRef, SharedRule};
+use super::{Expr, Group, LogName, Names, RuleDomain, SetRef, SharedRule};
 use crate::northbound::owner_pairs;
 use crate::northbound::rows::{Acl, Pairs, key};
 use crate::objects::{Action, Direction, LogLevels, Stage};
@@ -88,12 +88,14 @@ pub struct AclSpec<S> {
     pub when: Expr<S>,
     /// For an ACL of staged policies: the rule whose match it repeats.
     pub copy_of: Option<String>,
+    /// For an ACL that has one domain name as its peer.
+    pub domain: Option<RuleDomain>,
 }
 
 impl<S> AclSpec<S> {
     pub fn map<T>(self, f: impl FnOnce(Expr<S>) -> Expr<T>) -> AclSpec<T> {
-        let Self { purpose, direction, stage, priority, action, log, when, copy_of } = self;
-        AclSpec { purpose, direction, stage, priority, action, log, when: f(when), copy_of }
+        let Self { purpose, direction, stage, priority, action, log, when, copy_of, domain } = self;
+        AclSpec { purpose, direction, stage, priority, action, log, when: f(when), copy_of, domain }
     }
 }
 
@@ -112,6 +114,7 @@ impl AclSpec<SetRef> {
             .chain([(key::DIRECTION, self.direction.as_str())])
             .chain(rule.as_deref().map(|rule| (key::RULE, rule)))
             .chain(self.copy_of.as_deref().map(|rule| (key::COPY_OF, rule)))
+            .chain(self.domain.as_ref().map(|domain| (key::DOMAIN_NAME, domain.name.as_str())))
             .chain(tier_id.as_deref().map(|tier| (key::TIER, tier)));
         let severity = self.log.of(self.action);
         let egress = self.direction == Direction::Egress;
@@ -130,7 +133,7 @@ impl AclSpec<SetRef> {
             log: severity.is_some(),
             severity: severity.map(|severity| severity.as_str().into()),
             meter: severity.map(|_| names.meter(self.log.rate).name),
-            label: 0,
+            label: self.domain.as_ref().filter(|_| self.action == Action::Allow).map_or(0, RuleDomain::label),
             // So that an egress rule sees a Service's backend and not its VIP.
             options: egress.then_some(("apply-after-lb", "true")).into_iter().collect(),
             external_ids: Pairs::marked(self.purpose.as_str(), ids),
@@ -138,7 +141,8 @@ impl AclSpec<SetRef> {
     }
 
     fn log_name(&self, group: &Group<SetRef>, rule: Option<&str>) -> LogName {
-        let detail = rule.unwrap_or(self.purpose.as_str());
+        let of_domain = rule.zip(self.domain.as_ref()).map(|(rule, domain)| format!("{rule}.{}", domain.position));
+        let detail = of_domain.as_deref().or(rule).unwrap_or(self.purpose.as_str());
         match &group.owner {
             Some(owner) => LogName::new(owner, self.direction, detail),
             None if group.shared.is_some() => LogName::of_text("shared".to_owned(), self.direction, detail),

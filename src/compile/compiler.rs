@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::acl::{ovn_tier, shared_pairs};
+use super::domains::{RuleDomain, split_by_name};
 use super::expr::SpecialTraffic;
 use super::optimise::{Traffic, guard_fields};
 use super::priorities::{GATE_DROP, GATE_PASS, RECHECK};
@@ -75,7 +76,17 @@ pub(super) fn unlogged(
     action: Action,
     when: Match,
 ) -> AclSpec<Feed> {
-    AclSpec { purpose, direction, stage, priority, action, log: LogLevels::default(), when, copy_of: None }
+    AclSpec {
+        purpose,
+        direction,
+        stage,
+        priority,
+        action,
+        log: LogLevels::default(),
+        when,
+        copy_of: None,
+        domain: None,
+    }
 }
 
 /// The traffic that an isolation drops unless something allows it.
@@ -88,6 +99,12 @@ fn drop_for(isolation: Isolation, priority: u16, log: LogLevels) -> AclSpec<Feed
     let (direction, traffic) = (isolation.direction, isolated_traffic(isolation));
     let when = in_group(direction, traffic);
     AclSpec { log, ..unlogged(Purpose::DefaultDeny, direction, (Stage::Namespace, priority), Action::Deny, when) }
+}
+
+/// The addresses that a name has now, and the connections that were opened to those that it had.
+fn to_domain(domain: &RuleDomain, ports: &PortSet) -> Match {
+    let addresses = among(Side::Destination, &domain.name.selection(), Sink::Addresses(None));
+    Expr::all([Expr::any([addresses, Expr::Special(SpecialTraffic::Labelled(domain.label()))]), Expr::ports(ports)])
 }
 
 /// What a DHCP client receives or sends.
@@ -147,7 +164,7 @@ impl Compiler {
             let mut may_drop = false;
             for (index, rule) in policy.rules(direction).iter().enumerate() {
                 let priority = first_priority.map_or(self.cni.priorities().allow, |first| first - index as u16);
-                let mut add = |purpose, action, traffic| {
+                let mut add = |purpose, action, traffic, domain| {
                     let when = in_group(direction, traffic);
                     acls.push(AclSpec {
                         purpose,
@@ -158,15 +175,21 @@ impl Compiler {
                         log,
                         when,
                         copy_of: None,
+                        domain,
                     });
                     may_drop |= action == Action::Deny;
                 };
-                let traffic = self.rule(&policy.subject, direction, rule, Expr::ports(&rule.ports), by_number);
-                add(Purpose::Rule(index), rule.action, traffic);
+                for (domain, piece) in split_by_name(rule) {
+                    let traffic = match &domain {
+                        Some(domain) => to_domain(domain, &rule.ports),
+                        None => self.rule(&policy.subject, direction, &piece, Expr::ports(&rule.ports), by_number),
+                    };
+                    add(Purpose::Rule(index), rule.action, traffic, domain);
+                }
                 // To miss a port that the budget has taken would fail open, so drop on all of that pod's ports.
                 if rule.action != Action::Allow && !rule.named_ports.is_empty() {
                     let traffic = self.rule(&policy.subject, direction, rule, Expr::FALSE, Sink::OverBudget);
-                    add(Purpose::OverBudget(index), Action::Deny, traffic);
+                    add(Purpose::OverBudget(index), Action::Deny, traffic, None);
                 }
             }
             if may_drop {

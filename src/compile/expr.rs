@@ -38,6 +38,8 @@ pub enum SpecialTraffic {
     Blocked,
     /// The first packet of a connection.
     NewConnection,
+    /// A packet of an open connection that an ACL with this label has allowed.
+    Labelled(u32),
 }
 
 /// `S` names a set of addresses: a feed before linking, a row after.
@@ -165,6 +167,7 @@ impl Expr<SetRef> {
             Self::Among(side, set) => write!(f, "{} == ${}", field(*side, set.family), set.name),
             Self::Ports(protocol, ports) => write_ports(f, *protocol, ports),
             Self::Special(traffic) => f.write_str(match traffic {
+                SpecialTraffic::Labelled(label) => return write!(f, "ct.est && ct_label.label == {label}"),
                 SpecialTraffic::NeighbourDiscovery => "nd || nd_rs || nd_ra",
                 SpecialTraffic::HealthCheckReply => "eth.dst == $svc_monitor_mac && (tcp || icmp)",
                 SpecialTraffic::Blocked => "ip && ct.est && ct_mark.blocked == 1",

@@ -5,6 +5,7 @@
 
 mod acl;
 mod compiler;
+mod domains;
 mod expr;
 mod group;
 mod log_name;
@@ -15,6 +16,7 @@ mod staging;
 
 pub use acl::{AclSpec, Purpose};
 pub use compiler::{Compiler, names_ports_by_peer};
+use domains::RuleDomain;
 pub use expr::{Expr, SetRef, Side, SpecialTraffic};
 pub use group::{Feed, Group, GroupKey, Isolation, Sink};
 pub use log_name::LogName;

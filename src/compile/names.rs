@@ -8,7 +8,7 @@ use super::{Isolation, SharedRule};
 use crate::northbound::rows::{PREFIX, Pairs, RowId, Table, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
 use crate::objects::{
-    EndpointKind, Family, L4Port, Name, Network, Operator, PolicyRef, PortRef, Scope, Selection, Selector,
+    DomainName, EndpointKind, Family, L4Port, Name, Network, Operator, PolicyRef, PortRef, Scope, Selection, Selector,
 };
 
 const WORD_LIMIT: usize = 24;
@@ -108,8 +108,10 @@ impl Names {
         let words: Vec<_> = [&scope, &labels].into_iter().chain(&port).chain([&family]).map(String::as_str).collect();
         // Selector text is unambiguous: keys and values are validated, and hold no punctuation of its syntax.
         let id = self.name(Table::AddressSet, &words, &["set", &selects, port.as_deref().unwrap_or(""), &family]);
+        let domain = DomainName::selected_by(selection);
         let ids = [(key::SELECTS, &selects[..selects.floor_char_boundary(SELECTOR_LIMIT)])]
             .into_iter()
+            .chain(domain.as_ref().map(|name| (key::DOMAIN_NAME, name.as_str())))
             .chain(port.as_deref().map(|port| (key::PORT, port)));
         (id, Pairs::marked("peers", ids))
     }
@@ -154,6 +156,7 @@ pub fn gist_of_selection(selection: &Selection) -> [String; 2] {
     let scope = match selection.kind {
         EndpointKind::Pod | EndpointKind::HostNetworkPod | EndpointKind::Host => gist(&selection.namespaces),
         EndpointKind::Node => "nodes".to_owned(),
+        EndpointKind::DomainName => "dns".to_owned(),
         EndpointKind::Gateway | EndpointKind::NonPodPorts | EndpointKind::Vip => "gateways".to_owned(),
     };
     [scope, gist(&selection.labels)]

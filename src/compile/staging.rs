@@ -13,6 +13,7 @@
 //! ```
 
 use super::compiler::{Match, among, by_number, hosts, in_group, isolated_traffic, network_pair, sides, unlogged};
+use super::domains::split_by_name;
 use super::{AclSpec, Compiler, Expr, Feed, Group, Isolation, Purpose, Side, Sink, SpecialTraffic};
 use crate::northbound::rows::{NODE, Pairs, key};
 use crate::objects::{
@@ -65,12 +66,14 @@ impl Compiler {
         let Staging { namespace, isolation, .. } = *staging;
         let isolated = isolated_traffic(isolation);
         let mut acls = vec![staging.acl(Purpose::StagedDeny, 0, isolated.clone()), tracking()];
-        let mut add_copy = |purpose, priority, rule @ (policy, index, _): IndexedRule| {
+        let mut add_copy = |purpose, priority, (policy, index, rule): IndexedRule| {
             let only_isolated =
                 if isolation.is_lax && purpose == Purpose::StagedDeny { isolated.clone() } else { Expr::TRUE };
-            let traffic = Expr::all([only_isolated, self.copy_rule(staging, rule)]);
-            let copy_of = Some(format!("{}, rule {index}", policy.source.id()));
-            acls.push(AclSpec { copy_of, ..staging.acl(purpose, priority, traffic) });
+            for (domain, piece) in split_by_name(rule) {
+                let traffic = Expr::all([only_isolated.clone(), self.copy_rule(staging, policy, &piece)]);
+                let copy_of = Some(format!("{}, rule {index}", policy.source.id()));
+                acls.push(AclSpec { copy_of, domain, ..staging.acl(purpose, priority, traffic) });
+            }
         };
 
         let admin_rules = staging.rules_of(&staging.admin);
@@ -107,7 +110,7 @@ impl Compiler {
     }
 
     /// The rule's match. It hangs on another group than its policy's, so it names the policy's pods by their addresses.
-    fn copy_rule(&self, staging: &Staging, (policy, _, rule): IndexedRule) -> Match {
+    fn copy_rule(&self, staging: &Staging, policy: &Policy, rule: &Rule) -> Match {
         let direction = staging.isolation.direction;
         let subject = Selection { namespaces: Selector::namespace(staging.namespace), ..policy.subject.clone() };
         let is_whole_namespace = subject.labels.requirements().is_empty()

@@ -120,6 +120,11 @@ impl AddressClaims {
             && self.claimants(space, address).next().is_none_or(|(best, _)| claim <= best)
     }
 
+    /// Whether a port, a node or a pod's status has the address. An annotation does not count, since a tenant may write it.
+    pub fn is_in_use(&self, address: IpAddr) -> bool {
+        !self.wins(&Network::DEFAULT, address, Claim::by(Evidence::Annotation))
+    }
+
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
         self.claims.len() + self.in_use.len()

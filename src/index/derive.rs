@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::address_claims::Claim;
 use super::endpoint::{Endpoint, EndpointId};
 use super::state::State;
-use crate::objects::{Cluster, EndpointKind, Id, Kind, Labels, Network, Object, Pod, Port};
+use crate::objects::{Cluster, DomainName, EndpointKind, Id, Kind, Labels, Network, Object, Pod, Port};
 
 /// The endpoints of this kind and name, on every network. For those of a pod, the caller
 /// must still remove the addresses that they have lost, and fill in `named_ports`.
@@ -76,6 +76,10 @@ fn other(id: &EndpointId, State { cluster, settings, database, .. }: &State) -> 
         EndpointKind::Host => {
             let addresses = settings.cni.host_addresses(cluster, &id.name, &database.cni_settings);
             (!addresses.is_empty()).then(|| with_addresses(Labels::default(), &addresses))
+        }
+        EndpointKind::DomainName => {
+            let id = object(Kind::DnsAnswer);
+            Some(with_addresses(DomainName::of_id(&id).labels(), &cluster.dns_answer(&id)?.addresses))
         }
         EndpointKind::Gateway => {
             Some(with_addresses(Labels::default(), &cluster.port(&object(Kind::RouterPort))?.addresses))

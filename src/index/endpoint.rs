@@ -48,7 +48,7 @@ pub struct Endpoint {
     pub pod: Option<Arc<Pod>>,
     /// A pod's claim to its addresses.
     pub claim: Option<Claim>,
-    /// The addresses that it claims, and to which another has a better claim.
+    /// The addresses that it claims, and to which another has a better claim. For a domain name, those inside the cluster.
     pub lost: Box<[IpAddr]>,
     /// Those of a pod's named ports that are within the budget.
     pub named_ports: Arc<[NamedPort]>,

@@ -7,6 +7,7 @@ use super::derive;
 use super::endpoint::{Endpoint, EndpointId};
 use super::endpoints::Endpoints;
 use super::feeds::{Context, Feeds};
+use super::ranges::is_local;
 use super::state::{Stale, State};
 use crate::cni::PrimaryNetwork;
 use crate::northbound::DesiredRows;
@@ -102,6 +103,11 @@ impl Membership {
                 new.claimed().filter(|(address, claim)| !self.endpoints.address_claims.wins(space, *address, *claim));
             new.remove_lost_addresses(lost.map(|(address, _)| address).collect());
         }
+        if let Some(new) = new.as_mut().filter(|_| id.kind == EndpointKind::DomainName) {
+            new.remove_lost_addresses(
+                new.addresses().filter(|address| self.is_closed_to_names(*address, state)).collect(),
+            );
+        }
         let claimed = old.iter().chain(&new).flat_map(Endpoint::claimed);
         stale.addresses.extend(claimed.map(|(address, _)| (space.clone(), address)));
         let (feeds, mut context) = self.feeds(state, stale);
@@ -109,6 +115,13 @@ impl Membership {
         if let Some(new) = new {
             self.endpoints.insert(new);
         }
+    }
+
+    /// Whoever controls a name must not be able to open the cluster by pointing the name at it.
+    fn is_closed_to_names(&self, address: IpAddr, state: &State) -> bool {
+        let is_inside =
+            is_local(address) || state.ranges.contains(address) || self.endpoints.address_claims.is_in_use(address);
+        is_inside && !state.settings.dns.dns_allow_cidr.iter().any(|range| range.contains(&address))
     }
 
     fn note_ungoverned(&mut self, id: &Id, State { cluster, settings, .. }: &State) {
@@ -123,15 +136,17 @@ impl Membership {
         }
     }
 
-    /// Gives an address to the pod with the best claim to it.
+    /// Gives an address to the pod with the best claim to it, and takes it from any domain name while it is in use.
     fn reassign(&mut self, space: &Network, address: IpAddr, state: &State, stale: &mut Stale) {
-        let pods = self.endpoints.misjudged(space, address);
+        let mut affected = self.endpoints.misjudged(space, address);
+        let names = state.answered.range((address, Name::default())..).take_while(|(answered, _)| *answered == address);
+        affected.extend(names.map(|(_, name)| EndpointId::new(EndpointKind::DomainName, "", name.clone())));
         if let Some(claims) = &mut self.claims {
             claims.addresses.insert(address);
-            claims.changed_hands |= !pods.is_empty();
+            claims.changed_hands |= !affected.is_empty();
         }
-        for pod in pods {
-            self.refresh(&pod, state, stale);
+        for id in affected {
+            self.refresh(&id, state, stale);
         }
     }
 }

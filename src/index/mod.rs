@@ -21,6 +21,7 @@ mod handlers;
 mod label_index;
 mod membership;
 mod priorities;
+mod ranges;
 mod recipe;
 mod selections;
 mod settings;
@@ -30,10 +31,11 @@ mod state;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use crate::compile::{Compiler, Group, GroupKey, PodSubnets, SetRef};
 use crate::northbound::{DatabaseFacts, DesiredRows, TouchedRows};
-use crate::objects::{Change, Cluster, Id, Kind, Name, Object, Policy, Problem, Stage};
+use crate::objects::{Change, Cluster, DomainName, EndpointKind, Id, Kind, Name, Object, Policy, Problem, Stage};
 
 pub use budget::{Budget, Usage};
 pub use endpoint::{Endpoint, EndpointId};
@@ -41,7 +43,8 @@ pub use endpoints::Endpoints;
 use groups::Groups;
 use membership::Membership;
 pub use membership::TouchedClaims;
-pub use settings::Settings;
+pub use ranges::ClusterRanges;
+pub use settings::{DnsRanges, Settings};
 use state::{Stale, State};
 
 pub struct Index {
@@ -61,7 +64,13 @@ pub struct Applied {
 
 impl Index {
     pub fn new(settings: Settings, database: DatabaseFacts, cluster: &Cluster) -> Self {
-        let stale = Stale { groups: [GroupKey::Admission].into(), nodes: true, ..Stale::default() };
+        let stale = Stale {
+            groups: [GroupKey::Admission].into(),
+            nodes: true,
+            ranges: true,
+            domain_names: true,
+            ..Stale::default()
+        };
         let groups = Groups::new(&*settings.cni);
         let mut index =
             Self { state: State::new(settings, database), stale, membership: Membership::default(), groups };
@@ -112,7 +121,12 @@ impl Index {
             Kind::Pod => handlers::pod::handle(id, old, new, state, stale),
             Kind::PodSwitchPort => handlers::pod::handle_port(id, old, new, state, stale),
             Kind::NetworkAttachmentDefinition => handlers::network::handle_definition(id, old, new, state, stale),
-            Kind::EgressFirewall | Kind::MultiNetworkPolicy => {}
+            Kind::DnsAnswer => {
+                let [old, new] = [old, new].map(|object| object?.as_dns_answer());
+                handlers::dns::handle_answer(id, old, new, state, stale);
+            }
+            Kind::ServiceCidr | Kind::Subnet => handlers::dns::handle_ranges(id, old, new, stale),
+            Kind::EgressFirewall | Kind::MultiNetworkPolicy | Kind::KubeOvnResolver | Kind::OpenShiftResolver => {}
             Kind::Vip => handlers::network::handle_vip(id, old, new, stale),
             Kind::Node | Kind::NodeSwitchPort | Kind::RouterPort | Kind::Switch => {
                 handlers::node::handle(id, old, new, state, stale)
@@ -131,6 +145,7 @@ impl Index {
                 feeds.set_subnets(PodSubnets::of(&state.cluster), &mut context);
             }
         }
+        handlers::dns::update_ranges(state, stale);
         stale.groups.extend(state.priorities.reallocate(&state.compiler).into_iter().map(GroupKey::Policy));
         stale.endpoints.extend(state.budgets.recheck_named_ports(&state.cluster).iter().map(EndpointId::pod));
         stale.groups.extend(state.budgets.recharge_policies(&state.cluster).into_iter().map(GroupKey::Policy));
@@ -185,6 +200,24 @@ impl Index {
     /// Every port group, with its matches still typed, for evaluation.
     pub fn groups(&self) -> impl Iterator<Item = Group<SetRef>> {
         self.groups.linked(&self.state, &self.membership)
+    }
+
+    /// The names in the policies, or `None` if they are the same as at the last call.
+    pub fn take_domain_names(&mut self) -> Option<Vec<DomainName>> {
+        std::mem::take(&mut self.stale.domain_names).then(|| self.cluster().domain_names())
+    }
+
+    /// The addresses of a name's answer that are inside the cluster, and so in no set.
+    pub fn ignored_addresses(&self, name: &DomainName) -> &[IpAddr] {
+        let endpoint = self.endpoints().get(&EndpointId::new(EndpointKind::DomainName, "", name.as_str()));
+        endpoint.map_or(&[], |endpoint| &endpoint.lost)
+    }
+
+    /// Why a rule with this name does not work as written.
+    pub fn problems_of_name(&self, name: &DomainName) -> Vec<Problem> {
+        let unresolved = self.cluster().dns_answer(&name.id()).and_then(|answer| answer.resolution.problem(name));
+        let ignored = (!self.ignored_addresses(name).is_empty()).then(|| Problem::ignored_answer(name));
+        unresolved.into_iter().chain(ignored).collect()
     }
 
     /// The staged policies, by namespace.
@@ -247,8 +280,10 @@ impl Index {
             own if own.is_empty() => self.ungoverned_pods().keys().find(is_in_subject),
             own => Some(own).filter(|own| self.ungoverned_pods().contains_key(*own)),
         };
+        let names: BTreeSet<_> = policy.domain_names().collect();
+        let of_names: Vec<_> = names.iter().flat_map(|name| self.problems_of_name(name)).collect();
         let whole = whole.into_iter().chain(ungoverned.map(|namespace| Problem::unknown_network(namespace)));
-        whole.chain(policy.problems.iter().filter(|problem| problem.affects_enforcement()).cloned())
+        whole.chain(policy.problems.iter().filter(|problem| problem.affects_enforcement()).cloned()).chain(of_names)
     }
 
     /// The number of entries in every collection, to show that nothing outlives its object.
@@ -258,6 +293,7 @@ impl Index {
         let objects = state.cluster.iter().count()
             + state.vm_ports.len()
             + state.staged.len()
+            + state.answered.len()
             + state.separate_networks.len()
             + membership.ungoverned.len()
             + state.budgets.footprint()

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use ipnet::IpNet;
+
 use super::budget::Budget;
 use crate::cni::Cni;
 use crate::compile::Form;
@@ -17,6 +19,18 @@ pub struct Settings {
     pub log_rate: u32,
     pub budget: Budget,
     pub form: Form,
+    pub dns: DnsRanges,
+}
+
+/// Which addresses a domain name may lead to.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct DnsRanges {
+    /// Let domain names lead to these addresses, even if they are inside the cluster
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    pub dns_allow_cidr: Vec<IpNet>,
+    /// Ranges that are inside the cluster, beside those that its objects show
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    pub cluster_cidr: Vec<IpNet>,
 }
 
 impl Settings {

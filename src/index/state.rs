@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use super::budget::Budgets;
 use super::endpoint::EndpointId;
 use super::priorities::Priorities;
+use super::ranges::ClusterRanges;
 use super::settings::Settings;
 use crate::compile::{Compiler, GroupKey, Isolation};
 use crate::northbound::DatabaseFacts;
@@ -22,6 +23,9 @@ pub struct State {
     pub priorities: Priorities,
     /// The staged policies, by namespace.
     pub staged: BTreeMap<Name, BTreeSet<Id>>,
+    /// Each address of a DNS answer, with its name.
+    pub answered: BTreeSet<(IpAddr, Name)>,
+    pub ranges: ClusterRanges,
     /// The pods that may use a port named after their KubeVirt VM, as (port, pod).
     pub vm_ports: BTreeSet<(Id, Name)>,
     /// How many ports of pods each separate network has in this database.
@@ -37,6 +41,10 @@ pub struct Stale {
     pub groups: BTreeSet<GroupKey>,
     /// Whether a node, or a port of a node or a router, has changed.
     pub nodes: bool,
+    /// Whether the ranges of the cluster may have changed.
+    pub ranges: bool,
+    /// Whether the set of domain names in policies may have changed.
+    pub domain_names: bool,
     /// The kinds of which a whole list has been loaded.
     pub listed: Vec<Kind>,
 }
@@ -74,6 +82,8 @@ impl State {
             budgets: Budgets::new(settings.budget.clone()),
             priorities: Priorities::default(),
             staged: BTreeMap::new(),
+            answered: BTreeSet::new(),
+            ranges: ClusterRanges::default(),
             vm_ports: BTreeSet::new(),
             separate_networks: BTreeMap::new(),
             settings,

@@ -1,6 +1,6 @@
 //! Our rows as the database has them, kept current from monitor updates.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::rows::{Acl, FENCE, Member, PREFIX, Pairs, RowId, SIGNATURE, Table, ke
 use super::topology::Topology;
 use super::{Owner, Release, TouchedRows, VERSION_OPTION};
 use crate::cni::{Cni, DetectedSettings, Setting, SettingMarker};
-use crate::objects::{Change, Kind, Name};
+use crate::objects::{Change, DomainName, Kind, Name};
 use crate::ovsdb::protocol::{Columns, Datum, for_each_row};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -168,6 +168,20 @@ impl Replica {
 
     pub fn has_rows_of_separate_networks(&self) -> bool {
         self.rows.values().any(|row| row.external_ids.get(key::NETWORK).is_some())
+    }
+
+    /// The addresses that our sets hold for each domain name.
+    pub fn domain_addresses(&self) -> BTreeMap<DomainName, BTreeSet<IpAddr>> {
+        let mut names = BTreeMap::<_, BTreeSet<_>>::new();
+        for row in self.rows.values() {
+            let Some(name) = row.external_ids.get(key::DOMAIN_NAME).and_then(DomainName::parse) else { continue };
+            let addresses = row
+                .members
+                .iter()
+                .filter_map(|member| if let Member::Address(address) = member { Some(*address) } else { None });
+            names.entry(name).or_default().extend(addresses);
+        }
+        names
     }
 
     pub fn acl_count(&self) -> usize {

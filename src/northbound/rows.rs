@@ -26,6 +26,7 @@ pub mod key {
     pub const DIRECTION: &str = "ovn-netpol/direction";
     pub const RULE: &str = "ovn-netpol/rule";
     pub const COPY_OF: &str = "ovn-netpol/copy-of";
+    pub const DOMAIN_NAME: &str = "ovn-netpol/domain-name";
     pub const TIER: &str = "ovn-netpol/tier";
     pub const NODE: &str = "ovn-netpol/node";
     pub const NETWORK: &str = "ovn-netpol/network";

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{
-    HostNetworkPod, Id, Kind, Labels, NAMESPACE_LABEL, Name, Namespace, Node, Object, Pod, Policy, Port, Switch,
+    DnsAnswer, DomainName, HostNetworkPod, Id, Kind, Labels, NAMESPACE_LABEL, Name, Namespace, Node, Object, Pod,
+    Policy, Port, Switch,
 };
 
 /// An object's new version, or its deletion.
@@ -32,6 +33,7 @@ impl Cluster {
     getter!(policy, Policy);
     getter!(port, Port);
     getter!(switch, Switch);
+    getter!(dns_answer, DnsAnswer);
 
     pub fn namespace(&self, name: &Name) -> Option<&Namespace> {
         self.get(&Id::global(Kind::Namespace, name.clone()))?.as_namespace()
@@ -117,6 +119,19 @@ impl Cluster {
     pub fn policies_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = (&'a Id, &'a Arc<Policy>)> {
         let objects = self.policy_kinds().flat_map(|kind| self.within(kind, namespace));
         objects.filter_map(|(id, object)| Some((id, object.as_policy()?)))
+    }
+
+    /// The names in the rules, each once. Those of the oldest policy come first.
+    pub fn domain_names(&self) -> Vec<DomainName> {
+        let no_namespace = Name::default();
+        let mut policies: Vec<_> = self.policies_in(&no_namespace).map(|(_, policy)| policy).collect();
+        policies.sort_by_key(|policy| policy.created);
+        let mut seen = BTreeSet::new();
+        policies.into_iter().flat_map(|policy| policy.domain_names()).filter(|name| seen.insert(name.clone())).collect()
+    }
+
+    pub fn dns_answers(&self) -> impl Iterator<Item = (DomainName, &DnsAnswer)> {
+        self.of_kind(Kind::DnsAnswer).filter_map(|(id, object)| Some((DomainName::of_id(id), object.as_dns_answer()?)))
     }
 
     /// A namespace's policies as they would be if the staged ones were enforced. Each of those takes

@@ -66,12 +66,19 @@ pub enum Kind {
     NetworkAttachmentDefinition,
     /// A virtual IP of Kube-OVN.
     Vip,
+    /// These two give address ranges of the cluster. A Subnet is Kube-OVN's.
+    ServiceCidr,
+    Subnet,
+    DnsAnswer,
     PodSwitchPort,
     Pod,
     Policy(&'static PolicyKind),
     /// These two are enforced by ovn-kubernetes alone.
     EgressFirewall,
     MultiNetworkPolicy,
+    /// The two forms of DNSNameResolver. They lead to answers, and never reach the index.
+    KubeOvnResolver,
+    OpenShiftResolver,
 }
 
 impl Kind {
@@ -86,7 +93,8 @@ impl Kind {
         match self {
             Self::Policy(kind) => matches!(kind.scope, Scope::Namespace),
             Self::Pod | Self::PodSwitchPort | Self::NetworkAttachmentDefinition => true,
-            Self::EgressFirewall | Self::MultiNetworkPolicy => true,
+            Self::EgressFirewall | Self::MultiNetworkPolicy | Self::OpenShiftResolver => true,
+            Self::ServiceCidr | Self::Subnet | Self::DnsAnswer | Self::KubeOvnResolver => false,
             Self::Namespace | Self::Node | Self::NodeSwitchPort | Self::RouterPort | Self::Switch | Self::Vip => false,
         }
     }
@@ -96,6 +104,8 @@ impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Policy(kind) => f.write_str(kind.name),
+            Self::ServiceCidr => f.write_str("ServiceCIDR"),
+            Self::KubeOvnResolver | Self::OpenShiftResolver => f.write_str("DNSNameResolver"),
             other => fmt::Debug::fmt(other, f),
         }
     }

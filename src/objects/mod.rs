@@ -12,6 +12,7 @@
 mod address_text;
 mod addresses;
 mod cluster;
+mod domain;
 mod id;
 mod labels;
 mod logging;
@@ -27,6 +28,7 @@ mod status;
 
 pub use address_text::{Cidr, parse_addresses};
 pub use addresses::{Block, Family, address_bits, nth_address};
+pub use domain::{DnsAnswer, DomainName, NameResolver, Resolution, SeenRecord, Wildcards};
 pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
 pub use logging::{LOG_ANNOTATION, LogLevels, Severity};
 pub use names::{first_few, is_dns_label, is_dns_subdomain, is_label_text, is_port_name};

@@ -5,7 +5,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Block, Created, LogLevels, Name, Networks, PolicyRef, PortRef, PortSet, Problem, Selection, Status, Uid};
+use super::{
+    Block, Created, DomainName, LogLevels, Name, Networks, PolicyRef, PortRef, PortSet, Problem, Selection, Status, Uid,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -83,6 +85,10 @@ pub struct Rule {
 }
 
 impl Rule {
+    pub fn domain_names(&self) -> impl Iterator<Item = DomainName> {
+        self.selections().filter_map(DomainName::selected_by)
+    }
+
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
         self.peers.iter().filter_map(|peer| if let Peer::Block(block) = peer { Some(block) } else { None })
     }
@@ -154,6 +160,10 @@ impl Policy {
     /// The rules of both directions.
     pub fn all_rules(&self) -> impl Iterator<Item = &Rule> {
         self.rules.iter().flatten().flatten()
+    }
+
+    pub fn domain_names(&self) -> impl Iterator<Item = DomainName> {
+        self.all_rules().flat_map(Rule::domain_names)
     }
 
     /// Its subject, and then the peers that it selects.

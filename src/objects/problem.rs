@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::PolicyKind;
+use super::{DomainName, PolicyKind};
 
 /// Something in an object that could not be used as written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,7 +15,9 @@ pub struct Problem {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProblemKind {
+    DnsLimit,
     IgnoredAnnotation,
+    IgnoredAnswer,
     InvalidAnnotation,
     InvalidLogAnnotation,
     InvalidPolicy,
@@ -25,6 +27,8 @@ pub enum ProblemKind {
     TiersUnsupported,
     UnknownField,
     UnknownNetwork,
+    UnresolvedName,
+    UnservedWildcard,
     UnsupportedPeer,
 }
 
@@ -46,6 +50,13 @@ impl Problem {
         let message = "This OVN cannot log a connection without deciding it, so the policy logs nothing. That needs OVN \
                        23.06.4, 23.09.4, 24.03.2 or a later release.";
         Self { kind: ProblemKind::StagingUnsupported, field: String::new(), message: message.to_owned() }
+    }
+
+    pub fn ignored_answer(name: &DomainName) -> Self {
+        let message = format!(
+            "The name {name} has an address inside the cluster, which is ignored unless --dns-allow-cidr has it."
+        );
+        Self { kind: ProblemKind::IgnoredAnswer, field: String::new(), message }
     }
 
     pub fn tier_full() -> Self {

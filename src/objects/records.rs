@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use uuid::Uuid;
 
-use super::{Created, Labels, LogLevels, Name, NamedPort, Network, Policy, Problem, Uid};
+use super::{Created, DnsAnswer, Labels, LogLevels, Name, NameResolver, NamedPort, Network, Policy, Problem, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Namespace {
@@ -70,6 +70,8 @@ pub struct Node {
     pub labels: Labels,
     pub internal: Vec<IpAddr>,
     pub external: Vec<IpAddr>,
+    /// Those of its spec, which not every CNI goes by.
+    pub pod_cidrs: Vec<IpNet>,
     pub network: NodeNetwork,
 }
 
@@ -129,6 +131,10 @@ pub enum Object {
     Vip(Arc<Name>),
     /// A policy that only the CNI enforces.
     CniPolicy,
+    /// Ranges from which Services or pods get their addresses.
+    Ranges(Arc<Vec<IpNet>>),
+    DnsAnswer(Arc<DnsAnswer>),
+    NameResolver(Arc<NameResolver>),
 }
 
 impl Object {
@@ -146,6 +152,10 @@ impl Object {
 
     pub fn as_network_definition(&self) -> Option<&NetworkDefinition> {
         if let Self::NetworkDefinition(definition) = self { Some(definition) } else { None }
+    }
+
+    pub fn as_dns_answer(&self) -> Option<&DnsAnswer> {
+        if let Self::DnsAnswer(answer) = self { Some(answer) } else { None }
     }
 
     pub fn as_pod(&self) -> Option<&Arc<Pod>> {

@@ -20,6 +20,8 @@ pub enum EndpointKind {
     NonPodPorts,
     /// A port that looks like a pod's, but that Kube-OVN made for a virtual IP.
     Vip,
+    /// A name in DNS, with the addresses that it resolves to.
+    DomainName,
 }
 
 impl EndpointKind {
@@ -83,6 +85,7 @@ impl fmt::Display for Selection {
             EndpointKind::Node => write!(f, "nodes {{{labels}}}"),
             EndpointKind::Gateway => f.write_str("gateways"),
             EndpointKind::NonPodPorts => f.write_str("ports that are not pods"),
+            EndpointKind::DomainName => write!(f, "the addresses of {labels}"),
             EndpointKind::Vip => f.write_str("virtual IPs"),
         }?;
         networks.fmt(f)

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::locks::LockKey;
 use super::writer::Writer;
 use crate::index::Index;
-use crate::objects::{Enforcement, Id, Mode, Name, Policy};
+use crate::objects::{Enforcement, Id, Mode, Name, Policy, Resolution};
 
 /// How many problems a condition's message spells out.
 const SHOWN: usize = 5;
@@ -49,12 +49,17 @@ fn enforcement(id: &Id, policy: &Policy, index: &Index, writer: &Writer) -> Opti
     if let Some(message) = writer.failing().get(&key) {
         return enforcement(false, "TransactionFailed", message);
     }
-    if writer.is_pending(&key) {
+    let resolutions: Vec<_> =
+        policy.domain_names().map(|name| Some(&index.cluster().dns_answer(&name.id())?.resolution)).collect();
+    if writer.is_pending(&key) || resolutions.iter().any(|it| it.is_none_or(|it| *it == Resolution::Pending)) {
         return None;
     }
     let problems: Vec<_> = index.shortfalls_of(policy).take(SHOWN).collect();
     let Some(first) = problems.first() else {
         let message = match policy.mode {
+            Mode::Enforced if resolutions.contains(&Some(&Resolution::ResolvedForOneLabel)) => {
+                "Every rule is committed to the northbound database. With the DNSNameResolver of this cluster, * stands for only one label."
+            }
             Mode::Enforced => "Every rule is committed to the northbound database.",
             Mode::Staged => "The new connections that it would deny are logged.",
         };

@@ -12,7 +12,7 @@ use super::reports::{Report, Reports, new_problems};
 use super::writer::{Context, Writer};
 use crate::index::{Index, Settings};
 use crate::northbound::{Changes, DatabaseFacts, Monitor, Replica, TouchedRows};
-use crate::objects::{Change, Cluster, Enforcement, Id, Kind, Name, Object};
+use crate::objects::{Change, Cluster, DomainName, Enforcement, Id, Kind, Name, Object};
 use crate::ovsdb::protocol::{Failure, Operation};
 
 pub struct Engine {
@@ -225,6 +225,16 @@ impl Engine {
     /// Whether every difference that the last resync found has been committed.
     pub fn is_synced(&self) -> bool {
         !self.must_resync() && self.writer.as_ref().is_some_and(Writer::is_synced)
+    }
+
+    /// The replica, if the next transaction will be a new writer's first. Another writer may have filled it.
+    pub fn replica_to_take_over(&self) -> Option<&Replica> {
+        self.replica.as_ref().filter(|_| self.writer.is_none() && self.leading && self.is_warm())
+    }
+
+    /// The names in the policies, or `None` if they are the same as at the last call.
+    pub fn take_domain_names(&mut self) -> Option<Vec<DomainName>> {
+        self.index.take_domain_names()
     }
 
     pub fn is_leading(&self) -> bool {

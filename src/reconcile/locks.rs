@@ -24,6 +24,7 @@ pub enum LockKey {
     Row(RowId),
     /// Nodes, routers and switches.
     Topology,
+    DnsAnswers,
     ClusterPolicy(Id),
     /// A namespace with its pods, their ports and its policies.
     Namespace(Name),
@@ -35,6 +36,7 @@ impl LockKey {
             Kind::Namespace => Self::Namespace(id.name.clone()),
             kind if kind.is_namespaced() => Self::Namespace(id.namespace.clone()),
             Kind::Policy(_) => Self::ClusterPolicy(id.clone()),
+            Kind::DnsAnswer => Self::DnsAnswers,
             _ => Self::Topology,
         }
     }
@@ -51,7 +53,7 @@ impl LockKey {
         match self {
             Self::Namespace(name) => Some(Id::global(Kind::Namespace, name.clone())),
             Self::ClusterPolicy(id) => Some(id.clone()),
-            Self::Row(_) | Self::Topology => None,
+            Self::Row(_) | Self::Topology | Self::DnsAnswers => None,
         }
     }
 }
@@ -61,6 +63,7 @@ impl fmt::Display for LockKey {
         match self {
             Self::Row(id) => id.fmt(f),
             Self::Topology => f.write_str("nodes and switches"),
+            Self::DnsAnswers => f.write_str("DNS answers"),
             Self::ClusterPolicy(id) => id.fmt(f),
             Self::Namespace(name) => write!(f, "{} {name}", Kind::Namespace),
         }

@@ -333,10 +333,10 @@ impl Writer {
     }
 }
 
-/// Whether a policy under this key has a status.
+/// Whether a commit of this key can change what some status should say.
 fn has_statuses(key: &LockKey, index: &Index) -> bool {
     match key {
-        LockKey::ClusterPolicy(_) => true,
+        LockKey::ClusterPolicy(_) | LockKey::DnsAnswers => true,
         LockKey::Namespace(name) => index.staged_policies().contains_key(name),
         LockKey::Row(_) | LockKey::Topology => false,
     }

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use crate::cni::CniName;
 use crate::compile::Form;
-use crate::index::{Budget, Settings};
+use crate::index::{Budget, DnsRanges, Settings};
 use crate::kubernetes::kinds;
 use crate::kubernetes::kinds::known::*;
-use crate::objects::{Change, Id, Kind, LOG_ANNOTATION, Object};
+use crate::objects::{Change, DnsAnswer, Id, Kind, LOG_ANNOTATION, Object, Resolution, parse_addresses};
 
 thread_local!(static LAST_UID: Cell<u64> = const { Cell::new(0) });
 
@@ -21,12 +21,14 @@ pub fn test_settings() -> Settings {
         log_rate: 20,
         budget: Budget::default(),
         form: Form::Optimised,
+        dns: DnsRanges::default(),
     }
 }
 
+/// DNS answers are delivered as if they were a kind of the API server.
 pub fn watched() -> Vec<Kind> {
-    let kinds = kinds::all().map(|descriptor| descriptor.kind);
-    kinds.filter(|kind| !matches!(kind, Kind::EgressFirewall | Kind::MultiNetworkPolicy)).collect()
+    let kinds = kinds::all().map(|descriptor| descriptor.kind).chain([Kind::DnsAnswer]);
+    kinds.filter(|kind| !matches!(kind, Kind::EgressFirewall | Kind::MultiNetworkPolicy | Kind::Subnet)).collect()
 }
 
 pub fn id(kind: Kind, path: &str) -> Id {
@@ -82,6 +84,11 @@ pub fn pod_body(app: &str, addresses: &[&str]) -> Value {
 
 pub fn pod(path: &str, app: &str, address: &str) -> Change {
     object(Kind::Pod, path, pod_body(app, &[address]))
+}
+
+pub fn dns_answer(name: &str, addresses: &[&str]) -> Change {
+    let answer = DnsAnswer { addresses: parse_addresses(addresses.iter().copied()), resolution: Resolution::Resolved };
+    (id(Kind::DnsAnswer, name), Some(Object::DnsAnswer(answer.into())))
 }
 
 pub fn app(name: &str) -> Value {

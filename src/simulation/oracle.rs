@@ -14,6 +14,7 @@ use crate::objects::{Change, Cluster, Id, Kind, Name, Object};
 enum Scope {
     Namespace(Name),
     ClusterPolicy(Id),
+    DnsAnswers,
     NodesAndSwitches,
 }
 
@@ -23,6 +24,7 @@ impl Scope {
             Kind::Namespace => Self::Namespace(id.name.clone()),
             _ if !id.namespace.is_empty() => Self::Namespace(id.namespace.clone()),
             Kind::Policy(_) => Self::ClusterPolicy(id.clone()),
+            Kind::DnsAnswer => Self::DnsAnswers,
             _ => Self::NodesAndSwitches,
         }
     }

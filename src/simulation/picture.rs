@@ -39,6 +39,7 @@ fn acl_row(acl: &Acl) -> Row {
         ("log", Datum::one(acl.log)),
         ("severity", Datum::set(&acl.severity)),
         ("meter", Datum::set(&acl.meter)),
+        ("label", Datum::one(acl.label)),
         ("options", map(&acl.options)),
         ("external_ids", map(&acl.external_ids)),
     ] {

@@ -9,8 +9,8 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::objects::{
-    allow, app, gone, namespace, namespace_with_own_network, object, object_under, pod, pod_body, primary_network,
-    test_settings, uid, watched,
+    allow, app, dns_answer, gone, namespace, namespace_with_own_network, object, object_under, pod, pod_body,
+    primary_network, test_settings, uid, watched,
 };
 use super::{Answer, Sim, UNLIMITED};
 use crate::cni::{CniName, CniOptions};
@@ -33,6 +33,7 @@ const ADMIN_POLICIES: [(Kind, &str); 4] = [
     (ADMIN_NETWORK_POLICY, "default"),
     (BASELINE_ADMIN_NETWORK_POLICY, "default"),
 ];
+const DOMAINS: [&str; 2] = ["a.example", "*.b.example"];
 const NETWORKS: [&str; 2] = ["one", "two"];
 const POLICY_OPTIONS: [(&str, &str); 6] = [
     ("none", ""),
@@ -152,7 +153,7 @@ impl Schedule {
         let (admin_kind, admin_name) = self.pick(&ADMIN_POLICIES);
         let addresses: Vec<_> = (0..self.rng.u8(..3)).map(|_| self.pick(&ADDRESSES)).collect();
         let node = self.pick(&NODES);
-        let change = match self.rng.u8(..57) {
+        let change = match self.rng.u8(..62) {
             0 => gone(Kind::Namespace, home),
             1..6 => {
                 let logging = self.pick(&["", "", r#"{"deny": "alert"}"#, r#"{"allow": "info"}"#]);
@@ -206,7 +207,7 @@ impl Schedule {
                 object_under(cni, NETWORK_POLICY, &path, json!({"metadata": metadata, "spec": spec}))
             }
             52 => gone(STAGED_NETWORK_POLICY, &path),
-            roll @ (33..37 | 53..) => {
+            roll @ (33..37 | 53..57) => {
                 let ports =
                     json!([{"port": if self.rng.u8(..3) == 0 { json!("web") } else { json!(self.rng.u8(1..3)) }}]);
                 let [from, to] = [(); 2].map(|()| {
@@ -218,6 +219,16 @@ impl Schedule {
                     json!({"podSelector": self.selector(), "policyTypes": types, "ingress": ingress, "egress": egress});
                 object(if roll < 37 { NETWORK_POLICY } else { STAGED_NETWORK_POLICY }, &path, json!({"spec": spec}))
             }
+            57 => gone(Kind::DnsAnswer, self.pick(&DOMAINS)),
+            58..61 => {
+                let outside = self.pick(&["192.0.2.1", "192.0.2.2", "2001:db8::1"]);
+                dns_answer(self.pick(&DOMAINS), &[&addresses[..], &[outside]].concat())
+            }
+            61 => object(
+                Kind::ServiceCidr,
+                "services",
+                json!({"spec": {"cidrs": [self.pick(&["192.0.2.2/32", "10.96.0.0/16"])]}}),
+            ),
             37 => gone(Kind::Node, node),
             38..40 => {
                 let subnets = json!({"default": [self.pick(&["10.0.0.0/24", "10.0.1.0/24"])]}).to_string();
@@ -244,6 +255,11 @@ impl Schedule {
                 let rule = json!({"action": action, "from": [{"pods": self.pods()}]});
                 let to_nodes = json!({"action": "Deny", "to": [{"nodes": self.selector()}]});
                 let mut spec = json!({"subject": {"pods": self.pods()}, "ingress": [rule], "egress": [to_nodes]});
+                if admin_kind != BASELINE_ADMIN_NETWORK_POLICY && self.rng.bool() {
+                    let to = json!([{"domainNames": DOMAINS[..self.rng.usize(1..=2)]}]);
+                    spec["egress"] =
+                        json!([{"action": if is_newer_api { "Accept" } else { "Allow" }, "to": to}, to_nodes]);
+                }
                 if admin_kind != BASELINE_ADMIN_NETWORK_POLICY {
                     spec["priority"] = self.rng.u8(..2).into();
                 }

@@ -60,7 +60,7 @@ impl Cni for KubeOvn {
 
     /// Only strict admission must tell the port of a virtual IP from that of a pod.
     fn watched_kinds(&self, strict_admission: bool) -> &'static [Kind] {
-        if strict_admission { &[Kind::Vip] } else { &[] }
+        if strict_admission { &[Kind::Subnet, Kind::Vip] } else { &[Kind::Subnet] }
     }
 
     fn cni_only_policy_kinds(&self) -> &'static [Kind] {
@@ -179,6 +179,10 @@ impl Cni for KubeOvn {
             cluster.port(&Id::global(Kind::NodeSwitchPort, node.clone())).map_or(&[][..], |port| &port.addresses);
         let lacks_family = |address: &&IpAddr| internal.iter().all(|own| Family::of(*own) != Family::of(**address));
         internal.iter().chain(port.iter().filter(lacks_family)).copied().collect()
+    }
+
+    fn link_ranges(&self) -> &[ipnet::IpNet] {
+        &[]
     }
 
     fn host_network_namespaces(&self) -> &[String] {

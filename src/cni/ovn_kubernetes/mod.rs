@@ -215,6 +215,10 @@ impl Cni for OvnKubernetes {
         port.map(|port| port.addresses.to_vec()).or_else(annotated).unwrap_or_default()
     }
 
+    fn link_ranges(&self) -> &[IpNet] {
+        &self.join_subnet
+    }
+
     fn host_network_namespaces(&self) -> &[String] {
         if self.host_network_namespace == [""] { &[] } else { &self.host_network_namespace }
     }

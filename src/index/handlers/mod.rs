@@ -5,6 +5,7 @@
 //! once, however many changes outdated them. Each handler runs in a tracing
 //! span for its object.
 
+pub mod dns;
 pub mod namespace;
 pub mod network;
 pub mod node;

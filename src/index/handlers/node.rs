@@ -11,6 +11,7 @@ pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &State
     let _span = tracing::debug_span!("node", object = %id).entered();
     announce(old, new);
     stale.nodes |= id.kind != Kind::Switch;
+    stale.ranges |= id.kind == Kind::Node;
     let endpoint = |kind| EndpointId::new(kind, "", id.name.clone());
     match id.kind {
         Kind::Switch => stale.endpoints.push(endpoint(EndpointKind::NonPodPorts)),

@@ -28,6 +28,9 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
             stale.outdate_staging_in(&id.namespace);
         }
     }
+    if old.into_iter().chain(new).any(|policy| policy.domain_names().next().is_some()) {
+        stale.domain_names = true;
+    }
     // The ACLs of staged policies repeat the rules of the Admin tier.
     if old.into_iter().chain(new).any(|policy| policy.stage == Stage::Admin) {
         state.staged.keys().for_each(|namespace| stale.outdate_staging_in(namespace));

@@ -4,7 +4,9 @@ use serde::Deserialize;
 
 use super::cluster_ports::{PortSpec, ProtocolSpec};
 use super::{LabelSelector, NOT_UNDERSTOOD, Ports, Problems, indexed};
-use crate::objects::{Action, Block, EndpointKind, Name, Peer, PortSet, ProblemKind, Rule, Selection, Selector};
+use crate::objects::{
+    Action, Block, DomainName, EndpointKind, Name, Peer, PortSet, ProblemKind, Rule, Selection, Selector,
+};
 
 /// How one kind's rules differ from the others'.
 pub struct Dialect {
@@ -50,8 +52,9 @@ impl RuleReader<'_> {
     }
 
     pub fn egress(mut self, rule: &EgressRule) -> Rule {
+        let allows = self.dialect.actions.contains(&(&rule.action, Action::Allow));
         let peers = every(&format!("{}.to", self.field), &rule.to, self.problems, |field, peer, problems| {
-            peer.convert(field, self.dialect, problems)
+            peer.convert(field, self.dialect, allows, problems)
         });
         let ports = self.ports(&rule.protocols, &rule.ports);
         self.finish(&rule.name, &rule.action, peers.zip(ports))
@@ -148,7 +151,8 @@ fn pods(
 }
 
 impl EgressPeer {
-    fn convert(&self, field: &str, dialect: &Dialect, problems: &mut Problems) -> Option<Vec<Peer>> {
+    /// `allows` says whether its rule does.
+    fn convert(&self, field: &str, dialect: &Dialect, allows: bool, problems: &mut Problems) -> Option<Vec<Peer>> {
         let selects_pods = self.namespaces.is_some() || self.pods.is_some();
         match (selects_pods, &self.nodes, &self.networks, &self.domain_names) {
             (true, None, None, None) => {
@@ -166,12 +170,20 @@ impl EgressPeer {
             (.., Some(_)) if !dialect.has_domain_names => {
                 problems.invalid(&format!("{field}.domainNames"), "unknown field")
             }
+            (false, None, None, Some(names)) if allows => {
+                every(&format!("{field}.domainNames"), names, problems, |field, text, problems| {
+                    let name = DomainName::parse(text).or_else(|| {
+                        problems.invalid(
+                            field,
+                            format!("{text:.80?} is not a name such as api.example.com or *.example.com"),
+                        )
+                    });
+                    Some(vec![Peer::Selected(name?.selection())])
+                })
+            }
             (false, None, None, Some(_)) => {
-                problems.add(
-                    ProblemKind::UnsupportedPeer,
-                    &format!("{field}.domainNames"),
-                    "domainNames is not supported",
-                );
+                let message = "only a rule that allows may have domainNames";
+                problems.add(ProblemKind::UnsupportedPeer, &format!("{field}.domainNames"), message);
                 None
             }
             _ => problems.invalid(field, NOT_UNDERSTOOD),

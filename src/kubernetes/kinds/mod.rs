@@ -3,11 +3,13 @@
 //! To add a kind of policy, write its file and add its descriptor to `POLICIES`.
 //! The index, the compiler and the engine never name a kind of policy.
 
+mod address_ranges;
 mod admin_network_policy;
 mod baseline_admin_network_policy;
 mod cluster_network_policy;
 mod cni_policies;
 mod descriptor;
+mod dns_name_resolver;
 mod namespace;
 mod network_attachment_definition;
 mod network_policy;
@@ -21,6 +23,7 @@ mod vip;
 use crate::objects::Kind;
 
 pub use descriptor::{Decoded, Descriptor, Installation};
+pub use dns_name_resolver::{MANAGED_BY, RESOLVERS};
 pub use namespace::DESCRIPTOR as NAMESPACE;
 pub use network_policy::DESCRIPTOR as NETWORK_POLICY;
 pub use pod::{DESCRIPTOR as POD, workload_name};
@@ -35,7 +38,8 @@ pub const POLICIES: &[&Descriptor] = &[
 ];
 
 /// The kinds that are read only under the CNI that has them.
-pub const OF_CNIS: [&Descriptor; 4] = [
+pub const OF_CNIS: [&Descriptor; 5] = [
+    &address_ranges::SUBNET,
     &network_attachment_definition::DESCRIPTOR,
     &vip::DESCRIPTOR,
     &cni_policies::EGRESS_FIREWALL,
@@ -44,7 +48,10 @@ pub const OF_CNIS: [&Descriptor; 4] = [
 
 /// The kinds that policies select from, those of the CNIs, and then the policies.
 pub fn all() -> impl Iterator<Item = &'static Descriptor> {
-    [&NAMESPACE, &node::DESCRIPTOR, &POD].into_iter().chain(OF_CNIS).chain(POLICIES.iter().copied())
+    [&NAMESPACE, &node::DESCRIPTOR, &address_ranges::SERVICE_CIDR, &POD]
+        .into_iter()
+        .chain(OF_CNIS)
+        .chain(POLICIES.iter().copied())
 }
 
 /// Finds a kind of policy by its name, its plural or its initials, in any case.

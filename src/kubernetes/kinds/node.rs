@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
 use crate::cni::Cni;
 use crate::kubernetes::fields::Metadata;
-use crate::objects::{self, Kind, Name, Object, parse_addresses};
+use crate::objects::{self, Cidr, Kind, Name, Object, parse_addresses};
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     kind: Kind::Node,
@@ -22,7 +22,16 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
 struct Node {
     metadata: Metadata,
     #[serde(default)]
+    spec: NodeSpec,
+    #[serde(default)]
     status: NodeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Vec<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -40,13 +49,14 @@ struct NodeAddress {
 
 impl Resource for Node {
     fn convert(self, cni: &dyn Cni) -> Converted {
-        let Self { mut metadata, status } = self;
+        let Self { mut metadata, spec, status } = self;
         let of_type = |wanted| {
             parse_addresses(status.addresses.iter().filter(|a| a.r#type == wanted).map(|a| a.address.as_str())).into()
         };
         let node = objects::Node {
             internal: of_type("InternalIP"),
             external: of_type("ExternalIP"),
+            pod_cidrs: spec.pod_cidrs.iter().filter_map(|text| Cidr::parse(text)).map(|cidr| cidr.net).collect(),
             network: cni.node_network(&metadata.annotations),
             labels: std::mem::take(&mut metadata.labels).into(),
         };
