@@ -9,6 +9,7 @@ mod cli;
 mod cni;
 mod compile;
 mod daemon;
+mod dns;
 mod evidence;
 mod files;
 mod index;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 /// A module may import those before it. docs/architecture.md says what each is for.
-const WITHOUT_IO: [&str; 11] = [
+const WITHOUT_IO: [&str; 12] = [
     "json_stream",
     "objects",
     "cni",
@@ -12,6 +12,7 @@ const WITHOUT_IO: [&str; 11] = [
     "compile",
     "index",
     "reconcile",
+    "dns",
     "analysis",
     "logs",
     "check",

@@ -38,6 +38,17 @@ rules:
   - apiGroups: [kubeovn.io]
     resources: [vips]
     verbs: [list, watch]
+  # For domain names: the cluster's DNS, the ranges that no name may lead to, and the answers that pods get.
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kube-dns, dns-default, coredns, rke2-coredns-rke2-coredns]
+    verbs: [get]
+  - apiGroups: [networking.k8s.io, kubeovn.io]
+    resources: [servicecidrs, subnets]
+    verbs: [list, watch]
+  - apiGroups: [kubeovn.io]
+    resources: [dnsnameresolvers]
+    verbs: [list, watch, create, delete]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -69,6 +80,24 @@ kind: RoleBinding
 metadata:
   name: ovn-netpol
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ovn-netpol}
+subjects:
+  - {kind: ServiceAccount, name: ovn-netpol}
+---
+# OpenShift's DNSNameResolver has a namespace, and only our own counts.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ovn-netpol-dns
+rules:
+  - apiGroups: [network.openshift.io]
+    resources: [dnsnameresolvers]
+    verbs: [list, watch, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ovn-netpol-dns
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ovn-netpol-dns}
 subjects:
   - {kind: ServiceAccount, name: ovn-netpol}
 ---

@@ -33,6 +33,6 @@ patches:
         path: /spec/template/spec/volumes
         value: [{name: ovn, hostPath: {path: /var/run/openvswitch, type: Directory}}]
   # With no leader there is no Lease, and a drain skips a DaemonSet.
-  - target: {kind: (Role|RoleBinding|PodDisruptionBudget)}
+  - target: {name: ovn-netpol, kind: (Role|RoleBinding|PodDisruptionBudget)}
     patch: |
       {$patch: delete, apiVersion: v1, kind: Any, metadata: {name: any}}

@@ -9,10 +9,10 @@ use clap::Args;
 
 use crate::cni::{Cni, CniOptions};
 use crate::compile::Form;
-use crate::index::{Budget, Settings};
+use crate::index::{Budget, DnsRanges, Settings};
 use crate::kubernetes::kinds;
 use crate::nb_client::Database;
-use crate::objects::Kind;
+use crate::objects::{Kind, is_dns_subdomain};
 use crate::ovsdb::client::{Remotes, TlsFiles};
 
 #[derive(Args)]
@@ -85,6 +85,11 @@ pub struct RowOptions {
     /// Packets a second that each ACL may log
     #[arg(long, value_name = "PACKETS", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     acl_log_rate: u32,
+    #[command(flatten)]
+    dns: DnsRanges,
+    /// The namespace of our DNSNameResolver objects, where that kind has one
+    #[arg(long, value_name = "NAME", default_value = "ovn-netpol", value_parser = object_name)]
+    pub dns_resolver_namespace: String,
 }
 
 impl RowOptions {
@@ -104,6 +109,7 @@ impl RowOptions {
             budget: self.namespace_budget.clone().unwrap_or_default(),
             log_rate: self.acl_log_rate,
             form: Form::Optimised,
+            dns: self.dns.clone(),
         }
     }
 }
@@ -111,4 +117,10 @@ impl RowOptions {
 pub fn seconds(text: &str) -> Result<Duration, String> {
     let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok().filter(|seconds| (1..=86_400).contains(seconds));
     seconds.map(Duration::from_secs).ok_or_else(|| "expected a whole number of seconds from 1 to 86400".to_owned())
+}
+
+pub fn object_name(text: &str) -> Result<String, &'static str> {
+    is_dns_subdomain(text)
+        .then(|| text.to_owned())
+        .ok_or("expected a Kubernetes name: lowercase letters, digits, '-' and '.'")
 }

@@ -1,7 +1,8 @@
 //! `ovn-netpol run`
 
 use std::io::IsTerminal;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -10,11 +11,11 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::options::{ClusterOptions, DatabaseOptions, RowOptions, seconds};
-use crate::daemon::{self, Config};
+use super::options::{ClusterOptions, DatabaseOptions, RowOptions, object_name, seconds};
+use crate::daemon::{self, Config, DNS_PORT, DnsConfig};
+use crate::dns::Limits;
 use crate::kubernetes::{self, LeaseOptions};
 use crate::nb_client::Database;
-use crate::objects::is_dns_subdomain;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -52,11 +53,54 @@ pub struct Run {
     #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds, help_heading = "Leader election")]
     lease_duration: Duration,
     #[command(flatten)]
+    dns: DnsOptions,
+    #[command(flatten)]
     cluster: ClusterOptions,
     #[command(flatten)]
     database: DatabaseOptions,
     #[command(flatten)]
     rows: RowOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Domain names")]
+struct DnsOptions {
+    /// Ask each of these servers, as IP or IP:PORT [default: the cluster's DNS Service]
+    #[arg(long, value_name = "ADDR", value_delimiter = ',', value_parser = dns_server)]
+    dns_server: Vec<SocketAddr>,
+    /// Keep an address for this long after its TTL
+    #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = seconds)]
+    dns_grace: Duration,
+    /// Keep the last answer for this long after its TTL while DNS does not answer
+    #[arg(long, value_name = "SECONDS", default_value = "3600", value_parser = seconds)]
+    dns_outage: Duration,
+    /// The most names that are resolved
+    #[arg(long, value_name = "NUMBER", default_value = "500")]
+    dns_max_names: NonZeroUsize,
+    /// The most addresses that one name keeps
+    #[arg(long, value_name = "NUMBER", default_value = "500")]
+    dns_max_addresses: NonZeroUsize,
+    /// The most queries a second
+    #[arg(long, value_name = "NUMBER", default_value = "100")]
+    dns_max_rate: NonZeroU32,
+}
+
+impl DnsOptions {
+    fn config(self, namespace: &str) -> DnsConfig {
+        let limits = Limits {
+            grace: self.dns_grace,
+            outage: self.dns_outage,
+            names: self.dns_max_names.get(),
+            addresses: self.dns_max_addresses.get(),
+            queries_per_second: self.dns_max_rate.get(),
+        };
+        DnsConfig { servers: self.dns_server, limits, namespace: namespace.into() }
+    }
+}
+
+fn dns_server(text: &str) -> Result<SocketAddr, &'static str> {
+    let without_port = |_| text.parse::<IpAddr>().map(|address| (address, DNS_PORT).into());
+    text.parse().or_else(without_port).map_err(|_| "expected IP or IP:PORT, such as 10.96.0.10 or [fd00::a]:5353")
 }
 
 #[derive(Clone)]
@@ -89,6 +133,7 @@ impl Run {
             stall_timeout: self.stall_timeout,
             listen: self.listen.0,
             transaction_size: self.transaction_size as usize,
+            dns: self.dns.config(&self.rows.dns_resolver_namespace),
             cluster,
             database,
             settings,
@@ -129,10 +174,4 @@ fn listen_address(text: &str) -> Result<Listen, &'static str> {
         .collect::<Result<_, _>>()
         .map(Listen)
         .map_err(|_| "expected IP:PORT, such as 127.0.0.1:9430, [::]:9430 or :9430")
-}
-
-fn object_name(text: &str) -> Result<String, &'static str> {
-    is_dns_subdomain(text)
-        .then(|| text.to_owned())
-        .ok_or("expected a Kubernetes name: lowercase letters, digits, '-' and '.'")
 }

@@ -9,6 +9,7 @@ use tokio::sync::mpsc::Receiver;
 use tokio::sync::oneshot;
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
 
+use super::dns::{Dns, DnsEvent};
 use super::input::{INPUT_BACKLOG, Input, Outbox};
 use super::leadership::Leadership;
 use super::rivals::Rivals;
@@ -27,6 +28,7 @@ const IDENTITY_ROW: u64 = u64::MAX >> 16;
 
 pub struct Driver<'a> {
     engine: Engine,
+    dns: Dns,
     outbox: Option<Outbox>,
     leadership: Option<Leadership<'a>>,
     telemetry: Telemetry,
@@ -39,12 +41,14 @@ pub struct Driver<'a> {
 impl<'a> Driver<'a> {
     pub fn new(
         engine: Engine,
+        dns: Dns,
         leadership: Option<Leadership<'a>>,
         telemetry: Telemetry,
         first_sync: oneshot::Sender<()>,
     ) -> Self {
         Self {
             engine,
+            dns,
             outbox: None,
             leadership,
             telemetry,
@@ -59,7 +63,8 @@ impl<'a> Driver<'a> {
         survey.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut inputs = Vec::new();
         loop {
-            let retry = OptionFuture::from(self.engine.next_retry().map(|due| sleep_until(due.into())));
+            let due = self.engine.next_retry().into_iter().chain(self.dns.due()).min();
+            let retry = OptionFuture::from(due.map(|due| sleep_until(due.into())));
             let role = OptionFuture::from(self.leadership.as_mut().map(Leadership::changed));
             tokio::select! {
                 count = inbox.recv_many(&mut inputs, INPUT_BACKLOG) => ensure!(count > 0, "every source of events has ended"),
@@ -98,6 +103,13 @@ impl<'a> Driver<'a> {
             Input::Watch(WatchEvent::Listed(kind, objects)) => {
                 self.telemetry.watching(kind, true);
                 self.engine.relist(&[kind], objects, now);
+            }
+            Input::Watch(WatchEvent::Absent(kind)) => self.handle(WatchEvent::Listed(kind, Vec::new()).into(), now),
+            Input::Dns(event) => {
+                if let DnsEvent::LookedUp(_, lookup) = &event {
+                    self.telemetry.count_lookup(lookup);
+                }
+                self.dns.handle(event, now);
             }
             Input::Watch(WatchEvent::Interrupted(kind)) => self.telemetry.watching(kind, false),
             Input::Watch(WatchEvent::Resumed(kind)) => self.telemetry.watching(kind, true),
@@ -147,8 +159,12 @@ impl<'a> Driver<'a> {
         if let Some((outbox, claim)) = self.outbox.as_ref().zip(claim) {
             let _ = outbox.send(claim);
         }
-        while let Some((id, operations)) = self.engine.next_transaction(Instant::now()) {
-            self.send(id, operations);
+        // A policy reaches the index only in its attempt, so the first round can bring new names.
+        for _ in 0..2 {
+            self.dns.advance(&mut self.engine, Instant::now());
+            while let Some((id, operations)) = self.engine.next_transaction(Instant::now()) {
+                self.send(id, operations);
+            }
         }
     }
 

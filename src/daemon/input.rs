@@ -3,6 +3,7 @@
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
+use super::dns::DnsEvent;
 use crate::check::Evidence;
 use crate::cni::Query;
 use crate::kubernetes::WatchEvent;
@@ -21,6 +22,7 @@ pub enum Input {
     Connected(Box<Replica>, Outbox),
     Database(Event),
     Disconnected,
+    Dns(DnsEvent),
     /// The checkup asks what to select from the database. It is answered once the controller is ready.
     WantsQueries(oneshot::Sender<Vec<Query>>),
     Evidence(Box<Evidence>),

@@ -32,6 +32,11 @@ pub struct Metrics {
     pub unenforced: Gauge,
     pub over_budget: LabelledGauge,
     pub findings: LabelledGauge,
+    pub dns_names: LabelledGauge,
+    pub dns_addresses: Gauge,
+    pub dns_ignored: Gauge,
+    pub dns_lookups: Counter,
+    pub dns_failures: Counter,
 }
 
 impl Metrics {
@@ -89,6 +94,15 @@ impl Metrics {
             unenforced: add(r, "policies_not_enforced", "Policies that are not enforced as written"),
             over_budget: add(r, "over_budget", "Policies and pods that are past their namespace's budget"),
             findings: add(r, "findings", "What `ovn-netpol check` would report, as of the last ten minutes"),
+            dns_names: add(r, "dns_names", "Domain names in policies, by how they resolve"),
+            dns_addresses: add(r, "dns_addresses", "Addresses that those names have"),
+            dns_ignored: add(
+                r,
+                "dns_ignored_addresses",
+                "Those of them that are ignored, since they are inside the cluster",
+            ),
+            dns_lookups: add(r, "dns_lookups", "Lookups of a name, in both families"),
+            dns_failures: add(r, "dns_lookup_failures", "Lookups in which no server answered for some family"),
             registry,
         }
     }

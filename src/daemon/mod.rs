@@ -4,10 +4,12 @@
 //! watches ---+                        +--> database --> NB
 //! database --+--> inputs --> driver --+--> Events, statuses
 //! election --+              (engine)  +--> metrics --> HTTP
+//! DNS -------+                        +--> lookups
 //! ```
 
 mod checkup;
 mod database;
+mod dns;
 mod driver;
 mod http;
 mod input;
@@ -37,6 +39,8 @@ use crate::nb_client::Database;
 use crate::objects::Name;
 use crate::reconcile::Engine;
 
+use dns::Dns;
+pub use dns::{DnsConfig, lookups::DNS_PORT};
 use driver::Driver;
 use input::INPUT_BACKLOG;
 use leadership::Leadership;
@@ -50,6 +54,7 @@ pub struct Config {
     pub cluster: kube::Config,
     pub database: Database,
     pub settings: Settings,
+    pub dns: DnsConfig,
     /// The first of these that can be bound.
     pub listen: Vec<SocketAddr>,
     pub transaction_size: usize,
@@ -63,7 +68,7 @@ pub struct Config {
 
 /// Runs until SIGTERM or SIGINT, and leaves every rule in place. If one task ends, all do.
 pub async fn run(config: Config) -> anyhow::Result<()> {
-    let Config { cluster, database, settings, listen, transaction_size, stall_timeout, lease, node } = config;
+    let Config { cluster, database, settings, dns, listen, transaction_size, stall_timeout, lease, node } = config;
     let client = kube::Client::try_from(cluster.clone())?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listener = TcpListener::bind(&listen[..])
@@ -93,11 +98,21 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let left_out: Vec<_> = with_status.filter(|kind| !settings.kinds.contains(kind)).collect();
     tasks.push(withdraw_after(synced, Source::each(&client, &left_out, &settings.cni), node).boxed_local());
     tasks.push(checkup::run(client.clone(), database.clone(), settings.clone(), inputs.clone()).boxed_local());
+    let ((lookups, names), (edits, edit_inbox)) = (mpsc::unbounded_channel(), watch::channel(None));
+    tasks.push(dns::lookups::run(client.clone(), dns.servers, names, inputs.clone()).boxed_local());
+    let resolvers = Source::of_resolvers(&client, &dns.namespace, &settings.cni);
+    tasks.push(dns::resolvers::run(resolvers, edit_inbox, inputs.clone()).boxed_local());
     tasks.push(database::run(database, settings.strict_admission, inputs).boxed_local());
     tasks.push(
-        Driver::new(Engine::new(settings, transaction_size), leadership, telemetry, first_sync)
-            .run(inbox)
-            .boxed_local(),
+        Driver::new(
+            Engine::new(settings, transaction_size),
+            Dns::new(dns.limits, lookups, edits),
+            leadership,
+            telemetry,
+            first_sync,
+        )
+        .run(inbox)
+        .boxed_local(),
     );
     tasks.push(publish_events(client.clone(), notice_inbox).boxed_local());
     tasks.push(publish_statuses(client, status_inbox).boxed_local());

@@ -10,9 +10,11 @@ use tokio::sync::{mpsc, watch};
 use super::Metrics;
 use super::liveness::Heartbeat;
 use crate::check::{Finding, Topic};
+use crate::dns::Lookup;
+use crate::index::Index;
 use crate::kubernetes::{Notice, Reporter, Role, StatusUpdate};
 use crate::northbound::rows::Table;
-use crate::objects::{Kind, Name};
+use crate::objects::{Kind, Name, Resolution};
 use crate::reconcile::{Coverage, Engine, FailureReport, LastingFailure, Report};
 
 /// How long no running pod at all may have a port before that is a warning.
@@ -32,6 +34,8 @@ pub struct Telemetry {
     warned: bool,
     /// The messages of the findings that stand, each of which has been logged.
     findings: BTreeSet<String>,
+    /// Likewise the problems of domain names.
+    name_problems: BTreeSet<String>,
 }
 
 impl Telemetry {
@@ -54,6 +58,7 @@ impl Telemetry {
             portless_since: None,
             warned: false,
             findings: BTreeSet::new(),
+            name_problems: BTreeSet::new(),
         };
         kinds.iter().for_each(|kind| telemetry.watching(*kind, false));
         telemetry.note_findings(&[]);
@@ -111,9 +116,31 @@ impl Telemetry {
                 let count = engine.index().over_budget().keys().filter(|id| id.kind == kind).count();
                 set(&self.metrics.over_budget.get_or_create(&[("kind", kind.to_string())]), count);
             }
+            self.survey_names(engine.index());
             self.metrics.wrong_cni.set(self.coverage.better_profile.is_some().into());
         }
         self.warn_of_portless_pods(engine);
+    }
+
+    fn survey_names(&mut self, index: &Index) {
+        let names = index.cluster().domain_names();
+        let answers: Vec<_> =
+            names.iter().filter_map(|name| Some((name, index.cluster().dns_answer(&name.id())?))).collect();
+        for state in Resolution::STATES {
+            let count = answers.iter().filter(|(_, answer)| answer.resolution.state() == state).count();
+            set(&self.metrics.dns_names.get_or_create(&[("state", state.to_owned())]), count);
+        }
+        set(&self.metrics.dns_addresses, answers.iter().map(|(_, answer)| answer.addresses.len()).sum());
+        set(&self.metrics.dns_ignored, names.iter().map(|name| index.ignored_addresses(name).len()).sum());
+        let problems: BTreeSet<_> =
+            names.iter().flat_map(|name| index.problems_of_name(name)).map(|problem| problem.message).collect();
+        problems.difference(&self.name_problems).for_each(|message| tracing::warn!("{message}"));
+        self.name_problems = problems;
+    }
+
+    pub fn count_lookup(&self, lookup: &Lookup) {
+        self.metrics.dns_lookups.inc();
+        self.metrics.dns_failures.inc_by(lookup.families.iter().any(Result::is_err).into());
     }
 
     pub fn note_findings(&mut self, findings: &[Finding]) {

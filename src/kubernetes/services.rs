@@ -1,6 +1,7 @@
 //! Reads Services and their EndpointSlices, from the API server and from files alike.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use anyhow::anyhow;
 use kube::Client;
@@ -146,6 +147,26 @@ pub async fn list_services(client: &Client, namespaces: &[&str]) -> anyhow::Resu
         listed.into_iter().for_each(|service| services.add(service));
     }
     Ok(services)
+}
+
+/// The Services by which clusters offer DNS. manifests/base/rbac.yaml lets us get just these.
+const DNS_SERVICES: [(&str, &str); 4] = [
+    ("kube-system", "kube-dns"),
+    ("openshift-dns", "dns-default"),
+    ("kube-system", "coredns"),
+    ("kube-system", "rke2-coredns-rke2-coredns"),
+];
+
+/// The address at which pods ask for names, if the cluster has one of the usual Services.
+pub async fn find_dns_service(client: &Client) -> anyhow::Result<Option<IpAddr>> {
+    for (namespace, name) in DNS_SERVICES {
+        let service = get(client, "get", "services", format!("/api/v1/namespaces/{namespace}/services/{name}")).await?;
+        // That is the one in its first family.
+        if let Some(address) = service.and_then(|service| service["spec"]["clusterIP"].as_str()?.parse().ok()) {
+            return Ok(Some(address));
+        }
+    }
+    Ok(None)
 }
 
 pub async fn list_slices(

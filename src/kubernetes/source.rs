@@ -9,11 +9,11 @@ use kube::Client;
 use kube::client::Body;
 use serde_json::{Value, json};
 
-use super::kinds::{Decoded, Descriptor, describe};
+use super::kinds::{Decoded, Descriptor, RESOLVERS, describe};
 use super::request::{RequestError, unreachable};
 use crate::cni::Cni;
 use crate::json_stream::Framer;
-use crate::objects::Kind;
+use crate::objects::{Kind, Name};
 
 /// Far above etcd's limit on one object.
 pub(super) const MAX_OBJECT: usize = 64 << 20;
@@ -23,12 +23,24 @@ pub struct Source {
     pub client: Client,
     pub descriptor: &'static Descriptor,
     pub cni: Arc<dyn Cni>,
+    /// Empty for every namespace.
+    pub namespace: Name,
 }
 
 impl Source {
     pub fn each(client: &Client, kinds: &[Kind], cni: &Arc<dyn Cni>) -> Vec<Self> {
         let descriptors = kinds.iter().filter_map(|kind| describe(*kind));
-        descriptors.map(|descriptor| Self { client: client.clone(), descriptor, cni: cni.clone() }).collect()
+        descriptors
+            .map(|descriptor| Self { client: client.clone(), descriptor, cni: cni.clone(), namespace: Name::default() })
+            .collect()
+    }
+
+    /// Both forms of DNSNameResolver. Of the namespaced one only this namespace counts, since a tenant could write any answer.
+    pub fn of_resolvers(client: &Client, namespace: &Name, cni: &Arc<dyn Cni>) -> [Self; 2] {
+        RESOLVERS.map(|(descriptor, _)| {
+            let namespace = if descriptor.kind.is_namespaced() { namespace.clone() } else { Name::default() };
+            Self { client: client.clone(), descriptor, cni: cni.clone(), namespace }
+        })
     }
 
     pub(super) fn plural(&self) -> &'static str {
@@ -44,8 +56,8 @@ impl Source {
     }
 
     pub(super) async fn open(&self, verb: &str, query: &str, patience: Duration) -> anyhow::Result<Body> {
-        let (prefix, plural) = (self.descriptor.api_path(), self.plural());
-        let get = http::Request::get(format!("{prefix}/{plural}{query}"))
+        let (path, plural) = (self.descriptor.collection_path(&self.namespace), self.plural());
+        let get = http::Request::get(format!("{path}{query}"))
             .header(http::header::USER_AGENT, super::NAME)
             .body(Body::empty())?;
         let response = tokio::time::timeout(patience, self.client.send(get))

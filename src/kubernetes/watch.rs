@@ -28,6 +28,8 @@ const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 
 pub enum WatchEvent {
     Listed(Kind, Vec<(Id, Object)>),
+    /// The kind's CRD is not installed.
+    Absent(Kind),
     Changed(Vec<Change>),
     /// What was delivered stays in force until the watch resumes.
     Interrupted(Kind),
@@ -87,7 +89,7 @@ impl<T: From<WatchEvent>> Watcher<T> {
             (self.version, self.unconfirmed_list) = (version, Some(objects));
             return Ok(());
         }
-        self.send(WatchEvent::Listed(self.source.descriptor.kind, objects)).await?;
+        self.send(WatchEvent::Absent(self.source.descriptor.kind)).await?;
         self.backoff.succeed();
         sleep(CRD_POLL).await;
         while self.source.is_undiscovered().await {
@@ -192,6 +194,8 @@ fn effect_of_missing(kind: Kind) -> &'static str {
         Kind::NetworkAttachmentDefinition => {
             ". Until then, no user-defined network is governed. If one has rows already, nothing is written, so that they stay"
         }
+        Kind::ServiceCidr | Kind::Subnet => ". Until then, a domain name may lead to a free address of those ranges",
+        Kind::KubeOvnResolver | Kind::OpenShiftResolver => ". Until then, wildcard names match nothing",
         Kind::Vip => ". Until then, strict admission holds the ports of virtual IPs",
         _ if kind == STAGED_NETWORK_POLICY.kind => ". Until then, no staged policy logs anything",
         _ => {

@@ -1,0 +1,158 @@
+use std::time::{Duration, Instant};
+
+use super::*;
+use crate::objects::{DnsAnswer, DomainName, NameResolver, Resolution, SeenRecord};
+
+const LIMITS: Limits = Limits {
+    grace: Duration::from_secs(10),
+    outage: Duration::from_secs(100),
+    names: 2,
+    addresses: 3,
+    queries_per_second: 4,
+};
+
+/// A tracker of one name, and the answer that it last gave.
+struct Rig {
+    tracker: Tracker,
+    start: Instant,
+    answer: Option<DnsAnswer>,
+}
+
+fn name(text: &str) -> DomainName {
+    DomainName::parse(text).unwrap()
+}
+
+fn address(host: u8) -> IpAddr {
+    [192, 0, 2, host].into()
+}
+
+impl Rig {
+    fn new() -> Self {
+        let (mut tracker, start) = (Tracker::new(LIMITS), Instant::now());
+        tracker.want(vec![name("a.example")], start);
+        Self { tracker, start, answer: None }
+    }
+
+    fn time(&self, second: u64) -> Instant {
+        self.start + Duration::from_secs(second)
+    }
+
+    /// `None` is a failure. Each address has a TTL of 30 seconds.
+    fn hear(&mut self, second: u64, hosts: Option<&[u8]>) {
+        let records = hosts.map(|hosts| hosts.iter().map(|host| (address(*host), Duration::from_secs(30))).collect());
+        let lookup = Lookup { families: [records.ok_or("silence".into()), Ok(Records::new())], servers: 1 };
+        self.tracker.note_lookup(&name("a.example"), &lookup, self.time(second));
+    }
+
+    /// The last bytes of the name's addresses.
+    fn hosts_at(&mut self, second: u64) -> Vec<u8> {
+        for (_, object) in self.tracker.take_changes(self.time(second)) {
+            self.answer = object.and_then(|object| object.as_dns_answer().cloned());
+        }
+        let addresses = self.answer.iter().flat_map(|answer| &answer.addresses);
+        addresses.map(|address| crate::objects::address_bits(*address) as u8).collect()
+    }
+
+    fn resolution(&self) -> &Resolution {
+        &self.answer.as_ref().unwrap().resolution
+    }
+}
+
+#[test]
+fn an_address_stays_for_its_ttl_and_the_grace_after_the_last_answer_that_held_it() {
+    let mut rig = Rig::new();
+    rig.hear(0, Some(&[1]));
+    rig.hear(5, Some(&[1]));
+    rig.hear(6, Some(&[2]));
+    assert_eq!(rig.hosts_at(44), [1, 2]);
+    assert_eq!(rig.hosts_at(45), [2]);
+}
+
+#[test]
+fn an_outage_keeps_the_last_answer_for_its_time_and_nxdomain_does_not() {
+    let mut rig = Rig::new();
+    rig.hear(0, Some(&[1]));
+    rig.hear(30, None);
+    assert_eq!(rig.hosts_at(129), [1]);
+    assert_eq!(*rig.resolution(), Resolution::Failing("silence".into()));
+    assert_eq!(rig.hosts_at(130), [0; 0]);
+
+    rig.hear(200, Some(&[2]));
+    rig.hear(230, Some(&[]));
+    assert_eq!(rig.hosts_at(239), [2]);
+    assert_eq!(*rig.resolution(), Resolution::NotFound);
+    assert_eq!(rig.hosts_at(240), [0; 0]);
+}
+
+#[test]
+fn the_answer_that_ends_an_outage_leaves_the_old_address_its_grace() {
+    let mut rig = Rig::new();
+    rig.hear(0, Some(&[1]));
+    rig.hear(90, Some(&[2]));
+    assert_eq!(rig.hosts_at(99), [1, 2]);
+    assert_eq!(rig.hosts_at(100), [2]);
+}
+
+#[test]
+fn an_adopted_address_outlasts_an_answer_that_lacks_it() {
+    let mut rig = Rig::new();
+    rig.tracker.adopt([(name("a.example"), [address(1)].into())].into(), rig.time(0));
+    rig.hear(1, Some(&[2]));
+    assert_eq!(rig.hosts_at(109), [1, 2]);
+    assert_eq!(rig.hosts_at(110), [2]);
+}
+
+#[test]
+fn an_address_that_a_pod_was_given_counts_from_that_moment() {
+    let mut rig = Rig::new();
+    let record = |host, seen| SeenRecord {
+        name: name("a.example"),
+        address: address(host),
+        ttl: Duration::from_secs(30),
+        seen: Some(seen),
+    };
+    let resolver = NameResolver {
+        name: name("a.example"),
+        is_ours: true,
+        records: [record(1, 900), record(2, 980), record(3, i64::MAX)].into(),
+    };
+    rig.tracker.note_resolver(&resolver, 1000, rig.time(100));
+    assert_eq!(rig.hosts_at(119), [2, 3]);
+    assert_eq!(rig.hosts_at(120), [3]);
+    assert_eq!(rig.hosts_at(140), [0; 0]);
+}
+
+#[test]
+fn past_the_limit_the_oldest_addresses_make_room() {
+    let mut rig = Rig::new();
+    rig.hear(0, Some(&[9, 8]));
+    rig.hear(1, Some(&[1]));
+    rig.hear(2, Some(&[2, 3]));
+    assert_eq!(rig.hosts_at(2), [1, 2, 3]);
+    assert_eq!(*rig.resolution(), Resolution::TooManyAddresses);
+    rig.hosts_at(40);
+    assert_eq!(*rig.resolution(), Resolution::Resolved);
+}
+
+#[test]
+fn a_name_that_comes_back_soon_has_its_addresses_and_one_that_does_not_is_forgotten() {
+    let mut rig = Rig::new();
+    rig.hear(0, Some(&[1]));
+    rig.tracker.want(Vec::new(), rig.time(1));
+    rig.tracker.want(vec![name("a.example")], rig.time(9));
+    assert_eq!(rig.hosts_at(20), [1]);
+    rig.tracker.want(Vec::new(), rig.time(20));
+    rig.hosts_at(30);
+    assert_eq!(rig.answer, None);
+    assert_eq!(rig.tracker.due(), None);
+}
+
+#[test]
+fn names_and_queries_are_bounded() {
+    let mut rig = Rig::new();
+    rig.tracker.want(["a.example", "b.example", "c.example"].map(name).into(), rig.start);
+    rig.hosts_at(0);
+    assert_eq!(*rig.resolution(), Resolution::TooManyNames);
+    let looked_up = [0, 499, 500, 5000].map(|ms| rig.tracker.next_lookup(rig.start + Duration::from_millis(ms)));
+    assert_eq!(looked_up, [Some(name("a.example")), None, Some(name("b.example")), None]);
+}
