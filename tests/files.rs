@@ -404,3 +404,41 @@ fn namespaces_on_separate_networks_are_not_connected() {
     assert_has(&run("explain -f - --from a/web --to b/web --port 80", &files).out, &["ALLOWED"]);
     assert_has(&run("explain -f - --from a/web --to c/web --port 80", &files).out, &["DENIED", "networks one and two"]);
 }
+
+#[test]
+fn domain_names_are_parties_and_destinations() {
+    let cluster = |names: &str| {
+        format!(
+            "apiVersion: v1\nkind: Pod\nmetadata: {{namespace: shop, name: web}}\n---\n\
+             apiVersion: policy.networking.k8s.io/v1alpha1\nkind: AdminNetworkPolicy\nmetadata: {{name: egress}}\n\
+             spec:\n  priority: 1\n  subject: {{namespaces: {{}}}}\n  egress:\n\
+             \x20 - {{action: Deny, to: [{{networks: [10.0.0.0/8, 240.0.0.0/4]}}]}}\n\
+             \x20 - {{action: Allow, to: [{{domainNames: [{names}]}}], ports: [{{portNumber: {{port: 443}}}}]}}\n\
+             \x20 - {{action: Allow, to: [{{domainNames: [ssh.git.example]}}], ports: [{{portNumber: {{port: 22}}}}]}}\n\
+             \x20 - {{action: Deny, to: [{{networks: [0.0.0.0/0]}}]}}\n"
+        )
+    };
+    let both = cluster("Example.com., '*.git.example'");
+    let status = |to| run(&format!("explain -f - --from shop/web --port 443 --to {to}"), &both).status;
+    assert_eq!(
+        ["example.com", "a.b.git.example", "git.example", "www.example.com", "myexample.com"].map(status),
+        [0, 0, 1, 1, 1]
+    );
+
+    let matrix = run("matrix -f -", &both).out;
+    let lines: Vec<_> =
+        matrix.lines().skip(1).map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    let expected =
+        ["shop/web *.git.example 443/tcp", "shop/web example.com 443/tcp", "shop/web ssh.git.example 22/tcp, 443/tcp"];
+    assert_eq!(lines[..3], expected);
+    assert!(lines[3..].iter().all(|line| !line.contains("example")), "{matrix}");
+
+    let base = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&base, cluster("example.com")).unwrap();
+    let plan = run(&format!("plan --base {} -n shop -f -", base.path().display()), &both);
+    assert_has(&plan.out, &["-> *.git.example ", "-> ssh.git.example ", "0 closed"]);
+    assert!(!plan.out.contains("example.com"), "{}", plan.out);
+    assert!(!plan.err.contains("matches nothing"), "{}", plan.err);
+
+    assert_has(&run("render -f -", cluster("'a.*.example'")).err, &["domainNames[0]", "is not a name such as"]);
+}

@@ -8,6 +8,7 @@ use super::changes::{Changes, Verb};
 use super::difference::{ConnectionSet, Difference};
 use super::dns::Dns;
 use super::lint::Linter;
+use super::names::stand_in_for_answers;
 use super::parties::{Class, HIDDEN_POD, Parties, PartyKind};
 use super::possible::PossiblePods;
 use super::world::{ASSUMPTION, World, is_placeholder};
@@ -15,7 +16,7 @@ use super::{caveats, is_listed, on_two_cores, summarise};
 use crate::compile::Form;
 use crate::index::{Endpoint, EndpointId, Settings};
 use crate::northbound::DatabaseFacts;
-use crate::objects::{Cluster, Direction, Id, Services, Stage, first_few};
+use crate::objects::{Cluster, Direction, Id, Services, Stage, Wildcards, first_few};
 
 pub struct Question {
     /// Before and after.
@@ -23,6 +24,7 @@ pub struct Question {
     pub settings: Settings,
     pub facts: DatabaseFacts,
     pub services: Services,
+    pub wildcards: Wildcards,
     /// Only connections with an end in one of these count. Empty means all.
     pub namespaces: Vec<String>,
     /// Whether the clusters are files, which hold only a part of the real one.
@@ -48,8 +50,11 @@ pub struct PolicyChange {
     pub selects_no_known_workload: bool,
 }
 
-pub fn compare(Question { mut clusters, settings, facts, services, namespaces, is_partial }: Question) -> Comparison {
+pub fn compare(
+    Question { mut clusters, settings, facts, services, wildcards, namespaces, is_partial }: Question,
+) -> Comparison {
     let changes = Changes::between(&clusters);
+    stand_in_for_answers(&mut clusters, wildcards);
     let families = [World::families(&clusters[0]), World::families(&clusters[1])].concat();
     let dns = Dns::find(&mut clusters, &services);
     let possible =
@@ -147,7 +152,9 @@ impl Review<'_> {
         for (id, policy) in &policies {
             warnings.extend(self.linter(after).warnings(policy).into_iter().map(|warning| format!("{id}: {warning}")));
         }
-        let is_real = |it: &&Endpoint| it.id.name != HIDDEN_POD && !self.possible.pods.contains_key(&it.id.pod_id());
+        let is_real = |it: &&Endpoint| {
+            it.pod.is_some() && it.id.name != HIDDEN_POD && !self.possible.pods.contains_key(&it.id.pod_id())
+        };
         let mut addresses = after.index.endpoints().iter().filter(is_real).flat_map(Endpoint::addresses);
         if policies.iter().any(|(_, policy)| policy.blocks().next().is_some()) && addresses.any(is_placeholder) {
             warnings.push(ASSUMPTION.to_owned());

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::evaluate::Flow;
 use super::locate::{Located, locate};
+use super::names::NAME_ASSUMPTION;
 use super::near_miss::{Miss, peer_misses, port_miss};
 use super::query::{Query, Traffic};
 use super::service::ServiceCall;
@@ -45,6 +46,9 @@ pub struct Place {
     /// The pod's network, unless it is the default one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<String>,
+    /// The domain name that it is or that has its address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     #[serde(skip)]
     pub port: Option<Uuid>,
 }
@@ -57,6 +61,7 @@ impl Place {
                 .map(|pod| format!("{}/{}", pod.id.namespace, pod.id.name)),
             address: (!end.assumed).then_some(end.address),
             network: endpoint.and_then(|endpoint| endpoint.id.network.name()).map(str::to_owned),
+            name: endpoint.filter(|it| it.id.kind == EndpointKind::DomainName).map(|it| it.id.name.to_string()),
             port: endpoint.and_then(|endpoint| endpoint.ports().next()),
         }
     }
@@ -135,12 +140,16 @@ impl Packet<'_> {
         let to_itself = from.pod.is_some() && from.pod == to.pod && !self.from.is_sample && !self.to.is_sample;
         if to_itself {
             notes.push("A pod's traffic to itself always passes, through a Service too.".to_owned());
-        } else if from.address.and(to.address).is_none() && self.world.blocks().next().is_some() {
+        } else if [&from, &to].iter().any(|it| it.pod.is_some() && it.address.is_none())
+            && self.world.blocks().next().is_some()
+        {
             notes.push(ASSUMPTION.to_owned());
         }
-        notes.extend(
-            [self.from, self.to].into_iter().flat_map(|end| end.endpoint).flat_map(|pod| self.lost_addresses(pod)),
-        );
+        if to.name.is_some() && to.address.is_none() {
+            notes.push(NAME_ASSUMPTION.to_owned());
+        }
+        let pods = [self.from, self.to].into_iter().flat_map(|end| end.endpoint).filter(|it| it.pod.is_some());
+        notes.extend(pods.flat_map(|pod| self.lost_addresses(pod)));
         let unassigned =
             [self.from, self.to].into_iter().filter(|it| it.endpoint.is_none() && !it.end.masked_sets.is_empty());
         notes.extend(unassigned.map(|located| {
@@ -244,7 +253,9 @@ impl Packet<'_> {
                 (Some((id, index)), _) => {
                     let name =
                         world.cluster().policy(id).and_then(|policy| policy.rules(direction).get(index)?.name.as_ref());
-                    format!("{id}, {direction}[{index}]{}", name.map(|name| format!(" {name:?}")).unwrap_or_default())
+                    let name = name.map(|name| format!(" {name:?}")).unwrap_or_default();
+                    let domain = acl.domain.as_ref().map(|domain| format!(", for {}", domain.name)).unwrap_or_default();
+                    format!("{id}, {direction}[{index}]{name}{domain}")
                 }
                 (_, Purpose::DefaultDeny) => "the pod is isolated and no rule matches".to_owned(),
                 (_, Purpose::OwnNode) => "the source is the pod's own node".to_owned(),

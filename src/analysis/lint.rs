@@ -76,7 +76,7 @@ impl Linter<'_> {
     }
 
     fn describe_miss(&self, peer: &Selection) -> Option<String> {
-        if self.select(peer).next().is_some() {
+        if self.select(peer).next().is_some() || peer.kind == EndpointKind::DomainName {
             return None;
         }
         match &self.on_host_network(peer)[..] {

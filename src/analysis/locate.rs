@@ -33,8 +33,22 @@ pub fn locate<'a>(
 ) -> anyhow::Result<[Vec<Located<'a>>; 2]> {
     let is_asked_for = |endpoint: &Endpoint| network.is_some_and(|name| endpoint.id.network.to_string() == name);
     let mut ends = [Vec::new(), Vec::new()];
-    for (end, target) in ends.iter_mut().zip(targets) {
+    for (side, (end, target)) in ends.iter_mut().zip(targets).enumerate() {
         let (id, is_sample) = match target {
+            // Only the destination can be a domain name.
+            Target::Host(name) if side == 1 => {
+                let endpoint =
+                    world.index.endpoints().get(&EndpointId::new(EndpointKind::DomainName, "", name.clone()));
+                let endpoint = endpoint.with_context(|| format!("{name} is neither a Service nor a domain name"))?;
+                let located = |address| Located {
+                    endpoint: Some(endpoint),
+                    end: world.end(Some(endpoint), address),
+                    is_sample: false,
+                };
+                *end = endpoint.addresses().map(located).collect();
+                ensure!(!end.is_empty(), "{name} has no address that a rule could match");
+                continue;
+            }
             Target::Named { namespace, name } => find_pod(world, namespace, name)?,
             Target::Pod(id) => (id.clone(), world.cluster().pod(id).is_some_and(|pod| is_stand_in(id, pod))),
             Target::Host(name) => bail!("{name} is no NAMESPACE/POD, NAMESPACE/WORKLOAD or IP address"),

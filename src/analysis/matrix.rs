@@ -46,7 +46,7 @@ impl<'a> Matrix<'a> {
         };
         let parties = self.parties.list.iter().enumerate().filter(|(index, party)| {
             self.shown[*index]
-                || matches!(party.kind, PartyKind::Nodes | PartyKind::Hosts)
+                || matches!(party.kind, PartyKind::Nodes | PartyKind::Hosts | PartyKind::Domain)
                 || *has_connection[party.class].get_or_insert_with(|| is_connected(party.class))
         });
         parties.map(|(index, _)| index).collect()

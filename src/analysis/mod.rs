@@ -12,6 +12,7 @@ mod explain;
 mod lint;
 mod locate;
 mod matrix;
+pub mod names;
 mod near_miss;
 mod parties;
 mod possible;

@@ -27,6 +27,8 @@ pub enum PartyKind {
     Nodes,
     /// Under ovn-kubernetes: host-network pods that a peer selects, and the nodes as its host-network namespace stands for them.
     Hosts,
+    /// A domain name that a cluster policy has. It appears as a destination only.
+    Domain,
     /// Addresses outside the cluster.
     Network,
 }
@@ -98,7 +100,7 @@ impl Class {
     /// Whether a connection to the other is one that we list, if policy allows it.
     pub(super) fn may_call(&self, other: &Self) -> bool {
         let spaces = self.address_space().zip(other.address_space());
-        self.kind != PartyKind::Nodes && spaces.is_none_or(|(ours, theirs)| ours == theirs)
+        !matches!(self.kind, PartyKind::Nodes | PartyKind::Domain) && spaces.is_none_or(|(ours, theirs)| ours == theirs)
     }
 
     /// `None` for what lies outside the pod networks, and so can be reached from each.
@@ -139,9 +141,9 @@ impl Parties {
             let Some(key) = class_key(worlds, id, &cidrs) else { continue };
             let class = *classes.entry(key).or_insert_with(|| parties.add_class(kind_of(id), id, id.namespace.clone()));
             let workload = endpoint.pod.as_ref().and_then(|pod| pod.workload.as_ref());
-            // Pods that nothing owns count as one workload if their labels are the same.
-            let labels: Vec<_> =
-                endpoint.labels.iter().filter(|_| endpoint.pod.is_some() && workload.is_none()).collect();
+            // Pods that nothing owns count as one workload if their labels are the same. Each name has a label of its own.
+            let goes_by_labels = (endpoint.pod.is_some() && workload.is_none()) || id.kind == EndpointKind::DomainName;
+            let labels: Vec<_> = endpoint.labels.iter().filter(|_| goes_by_labels).collect();
             let parts = workloads.entry((id.kind, &id.network, &id.namespace, workload, labels)).or_default();
             parts.entry(class).or_default().push(id);
         }
@@ -198,6 +200,7 @@ impl Parties {
         let EndpointId { kind, namespace, name: first, .. } = members[0];
         let some = if members.len() == 1 { first.to_string() } else { format!("{first} (+{})", members.len() - 1) };
         let name = match (kind, workload) {
+            (EndpointKind::DomainName, _) => first.to_string(),
             (EndpointKind::Node, _) => format!("node {some}"),
             (EndpointKind::Host, _) => format!("{namespace}/node {some}"),
             (EndpointKind::HostNetworkPod, _) => format!("{namespace}/{some} (host network)"),
@@ -251,6 +254,7 @@ impl Parties {
 fn kind_of(id: &EndpointId) -> PartyKind {
     match id.kind {
         EndpointKind::Node => PartyKind::Nodes,
+        EndpointKind::DomainName => PartyKind::Domain,
         EndpointKind::Host | EndpointKind::HostNetworkPod => PartyKind::Hosts,
         _ => PartyKind::Pods,
     }
@@ -263,7 +267,7 @@ fn class_key<'a>(worlds: &[&'a World], id: &'a EndpointId, cidrs: &BTreeSet<IpNe
     let is_named = || fingerprints.iter().flatten().flat_map(|it| &it.1).any(|(_, sets, _)| !sets.is_empty());
     let is_party = match id.kind {
         EndpointKind::Pod => id.name != HIDDEN_POD && fingerprints.iter().any(Option::is_some),
-        EndpointKind::HostNetworkPod | EndpointKind::Node => is_named(),
+        EndpointKind::HostNetworkPod | EndpointKind::Node | EndpointKind::DomainName => is_named(),
         EndpointKind::Host => {
             is_named() && worlds.iter().any(|world| world.cluster().namespace(&id.namespace).is_some())
         }

@@ -7,7 +7,9 @@ use std::str::FromStr;
 use anyhow::Context;
 
 use crate::index::Endpoint;
-use crate::objects::{Family, Id, L4Port, Name, PortRef, PortSet, Protocol, is_dns_label, is_dns_subdomain};
+use crate::objects::{
+    DomainName, Family, Id, L4Port, Name, PortRef, PortSet, Protocol, is_dns_label, is_dns_subdomain,
+};
 
 #[derive(Clone)]
 pub struct Query {
@@ -26,7 +28,7 @@ pub enum Target {
         name: Name,
     },
     Address(IpAddr),
-    /// A DNS name.
+    /// A DNS name, of a Service or of something outside the cluster.
     Host(Name),
     /// A backend of a Service.
     Pod(Id),
@@ -46,12 +48,13 @@ impl FromStr for Target {
         let address = text.parse().ok().map(|address: IpAddr| Self::Address(address.to_canonical()));
         let named = text.split_once('/').filter(|(namespace, name)| is_dns_label(namespace) && !name.is_empty());
         let named = named.map(|(namespace, name)| Self::Named { namespace: namespace.into(), name: name.into() });
-        let host = Some(text.trim_end_matches('.').to_lowercase())
-            .filter(|host| is_dns_subdomain(host) && host.contains(char::is_alphabetic));
+        let host = Some(text.trim_end_matches('.').to_lowercase()).filter(|host| {
+            (is_dns_subdomain(host) || DomainName::parse(host).is_some()) && host.contains(char::is_alphabetic)
+        });
         address
             .or(named)
             .or(host.map(|host| Self::Host(host.into())))
-            .ok_or("expected NAMESPACE/POD, NAMESPACE/WORKLOAD, a Service or an IP address")
+            .ok_or("expected NAMESPACE/POD, NAMESPACE/WORKLOAD, a Service, a domain name or an IP address")
     }
 }
 

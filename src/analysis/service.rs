@@ -75,10 +75,11 @@ pub fn find_service<'a>(services: &'a Services, query: &Query) -> anyhow::Result
         Target::Host(host) => match (&host.split('.').collect::<Vec<_>>()[..], &query.from) {
             _ if let Some(service) = services.iter().find(|it| it.external_names.contains(host)) => Ok(Some(service)),
             ([name], Target::Named { namespace, .. }) => by_name(namespace, name),
-            ([name, namespace] | [name, namespace, "svc", ..], _) => by_name(namespace, name),
-            _ => bail!(
-                "{host} is not the name of a Service, as in NAME.NAMESPACE.svc; for another host, give its address"
-            ),
+            ([name, namespace, "svc", ..], _) => by_name(namespace, name),
+            ([name, namespace], _) if services.within(&(*namespace).into()).next().is_some() => {
+                by_name(namespace, name)
+            }
+            _ => Ok(None),
         },
         Target::Pod(_) => Ok(None),
     }
@@ -105,7 +106,7 @@ fn find_port<'a>(service: &'a Service, query: &PortQuery) -> anyhow::Result<&'a 
 
 fn explain_call(world: &World, services: &Services, service: &Service, query: &Query) -> anyhow::Result<Explanation> {
     if let Some(host) = &service.alias_of {
-        bail!("Service {} is only a name for {}; give that host's address", service.path(), host.escape_debug());
+        bail!("Service {} is only a name for {}; ask about that name", service.path(), host.escape_debug());
     }
     // Nothing translates the port of a headless Service.
     let untranslated;

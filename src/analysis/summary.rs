@@ -199,7 +199,7 @@ fn width(kind: PartyKind, namespace: &Name) -> u64 {
     match kind {
         PartyKind::Possible if !namespace.is_empty() => POSSIBLE_POD,
         PartyKind::Possible | PartyKind::Network => OPEN_WORLD,
-        PartyKind::Pods | PartyKind::Nodes | PartyKind::Hosts => 1,
+        PartyKind::Pods | PartyKind::Nodes | PartyKind::Hosts | PartyKind::Domain => 1,
     }
 }
 

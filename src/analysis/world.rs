@@ -15,7 +15,8 @@ use crate::index::{Endpoint, EndpointId, Index, Settings};
 use crate::northbound::DatabaseFacts;
 use crate::northbound::rows::{Member, RowId, Table};
 use crate::objects::{
-    Block, Change, Cluster, Direction, Family, Id, Kind, Name, Network, Object, Pod, Policy, Port, nth_address,
+    Block, Change, Cluster, Direction, EndpointKind, Family, Id, Kind, Name, Network, Object, Pod, Policy, Port,
+    nth_address,
 };
 
 /// Reserved ranges, from which a pod that has no address yet borrows one.
@@ -29,11 +30,22 @@ const PLACEHOLDERS: [IpNet; 2] = [
 const ASSUMED_ADDRESSES: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::new(10, 255, 255, 255)), IpAddr::V6(Ipv6Addr::from_bits(u128::MAX ^ (2 << 120)))];
 
+/// The same for a domain name: public, and in none of the reserved ranges that policies like to deny.
+const ASSUMED_FOR_NAMES: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::new(44, 255, 255, 255)), IpAddr::V6(Ipv6Addr::new(0x2fff, 0xffff, 0, 0, 0, 0, 0, 1))];
+/// The placeholders of names start here, far beyond those of pods.
+const FIRST_OF_NAMES: u32 = 1 << 22;
+
 pub const ASSUMPTION: &str =
     "A pod with no address is taken to be in 10.0.0.0/8 and fd00::/8, but in no smaller block.";
 
 pub fn is_placeholder(address: IpAddr) -> bool {
     PLACEHOLDERS.iter().any(|net| net.contains(&address))
+}
+
+/// One in each family.
+pub fn name_placeholders(number: u32) -> Vec<IpAddr> {
+    PLACEHOLDERS.into_iter().filter_map(|net| nth_address(net, FIRST_OF_NAMES + number)).collect()
 }
 
 /// One end of a packet.
@@ -121,8 +133,10 @@ impl World {
         let port = endpoint.and_then(|endpoint| endpoint.ports().next());
         let assumed = endpoint.is_some() && is_placeholder(address);
         let is_in_subnets = self.index.pod_subnets().contains(address);
+        let is_name = endpoint.is_some_and(|endpoint| endpoint.id.kind == EndpointKind::DomainName);
+        let assumptions = if is_name { ASSUMED_FOR_NAMES } else { ASSUMED_ADDRESSES };
         End {
-            address: if assumed { ASSUMED_ADDRESSES[Family::of(address) as usize] } else { address },
+            address: if assumed { assumptions[Family::of(address) as usize] } else { address },
             assumed,
             groups: port.map_or(&[], |port| rows(Member::Port(port))),
             sets: rows(Member::Address(address)),

@@ -12,6 +12,7 @@ use super::staged::StagedPolicies;
 use crate::analysis::{Question, compare};
 use crate::files::Reading;
 use crate::northbound::DatabaseFacts;
+use crate::objects::Wildcards;
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 no change, 1 changes (see --fail-on), 2 error.
@@ -52,8 +53,15 @@ impl Diff {
         notes.extend(empty.map(|name| format!("{name} holds no Kubernetes object.")));
         notes.extend(base.left_out.union(&head.left_out).copied().map(left_to_cni));
         let (facts, services) = (DatabaseFacts::default(), std::mem::take(&mut head.services));
-        let comparison =
-            compare(Question { clusters: [old, new], settings, facts, services, namespaces, is_partial: true });
+        let comparison = compare(Question {
+            clusters: [old, new],
+            settings,
+            facts,
+            services,
+            wildcards: Wildcards::default(),
+            namespaces,
+            is_partial: true,
+        });
         self.report.report(comparison, &[head.warnings_beyond(&base), base.warnings_beyond(&head)].concat(), notes)
     }
 }

@@ -10,13 +10,14 @@ use uuid::Uuid;
 use super::output::{Output, acl_line, bold, green, plain, red};
 use super::source::{Snapshot, SourceOptions};
 use super::staged::StagedOption;
+use crate::analysis::names::look_up;
 use crate::analysis::{
     Explanation, Outcome, Place, PortQuery, Query, ServiceCall, Target, World, explain, find_service,
 };
 use crate::kubernetes::{list_services, list_slices};
 use crate::northbound::Replica;
 use crate::northbound::rows::Acl;
-use crate::objects::{Action, Direction, Family, Name, Services};
+use crate::objects::{Action, Direction, DomainName, Family, Name, Services};
 
 /// How many of a Service's backends the text lists. JSON has them all.
 const SHOWN_BACKENDS: usize = 10;
@@ -32,8 +33,8 @@ pub struct Explain {
     /// The source: a pod, a workload (shop/web or shop/deployment/web), or an address
     #[arg(long, value_name = "NS/POD|IP")]
     from: Target,
-    /// The destination: one of those, or a Service (shop/svc/api, api.shop.svc, or one of its addresses)
-    #[arg(long, value_name = "NS/POD|SERVICE|IP")]
+    /// The destination: one of those, a Service (shop/svc/api, api.shop.svc, or one of its addresses), or a domain name
+    #[arg(long, value_name = "NS/POD|SERVICE|NAME|IP")]
     to: Target,
     /// The destination port: 80/tcp, 53/udp, 9000/sctp, 80 for TCP, a port's name, or icmp
     #[arg(long, value_name = "PORT")]
@@ -77,7 +78,7 @@ impl Explain {
     pub async fn execute(self) -> anyhow::Result<bool> {
         let (snapshot, of_files) = self.source.snapshot().await?;
         snapshot.check_staged(&self.staged)?;
-        let Snapshot { mut cluster, settings, facts, replica, mut notes, .. } = snapshot;
+        let Snapshot { mut cluster, settings, facts, replica, mut notes, names, .. } = snapshot;
         let staged = self.staged.apply(&mut cluster);
         // The database does not hold the ACLs that staged policies would bring.
         let replica = replica.filter(|_| !self.staged.staged);
@@ -91,6 +92,16 @@ impl Explain {
             Some(manifests) => manifests.services,
             None => live_services(&self.source.live.client().await?, &query, &mut notes).await?,
         };
+        if let (Target::Host(host), None) = (&query.to, find_service(&services, &query)?)
+            && let Some(name) = DomainName::parse(host)
+        {
+            if replica.as_ref().is_some_and(|it| it.domain_addresses().get(&name).is_some_and(|it| it.is_empty())) {
+                notes.push(format!(
+                    "The database has no address for {name}, so its rules match nothing until it resolves."
+                ));
+            }
+            look_up(&name, &mut cluster, names.wildcards);
+        }
         let families = find_service(&services, &query)?.into_iter().flat_map(|service| &service.cluster_addresses);
         let families: Vec<_> = families.copied().map(Family::of).chain(family).collect();
         let mut explanation = explain(&World::new(cluster, settings, facts, &families), &services, &query)?;
@@ -132,6 +143,12 @@ async fn live_services(client: &kube::Client, query: &Query, notes: &mut Vec<Str
             notes.push(format!("The address is taken not to be a Service's, since {error:#}."));
             Services::default()
         }),
+        Target::Host(host) if host.contains('.') && !host.contains(".svc") => {
+            list_services(client, &[]).await.unwrap_or_else(|error| {
+                notes.push(format!("The name is taken not to be a Service's, since {error:#}."));
+                Services::default()
+            })
+        }
         Target::Host(_) | Target::Pod(_) => list_services(client, &[]).await?,
     };
     if let Some(service) = find_service(&services, query)? {
@@ -208,7 +225,7 @@ impl Answer<'_> {
         let verdict = |allowed| if allowed { green("ALLOWED") } else { red("DENIED") };
         let traffic = |port| if *protocol == "icmp" { protocol.to_string() } else { format!("{port}/{protocol}") };
         let [source, destination] = [from, to].map(|place| {
-            let name = describe(place.pod.as_ref(), place.address);
+            let name = describe(place.pod.as_ref().or(place.name.as_ref()), place.address);
             place.network.iter().fold(name, |name, network| format!("{name} on {}", plain(network)))
         });
         if let Some(ServiceCall { name, address, port: service_port, backends }) = service {

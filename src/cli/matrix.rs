@@ -59,9 +59,10 @@ impl Matrix {
     pub async fn execute(self) -> anyhow::Result<()> {
         let (snapshot, _) = self.source.snapshot().await?;
         snapshot.check_staged(&self.staged)?;
-        let Snapshot { mut cluster, settings, facts, mut notes, .. } = snapshot;
+        let Snapshot { mut cluster, settings, facts, mut notes, names, .. } = snapshot;
         let staged = self.staged.apply(&mut cluster);
         notes.extend(self.staged.note(&staged, |id| analysis::is_listed(&self.namespace, &id.namespace)));
+        analysis::names::stand_in_for_answers(std::slice::from_mut(&mut cluster), names.wildcards);
         let world = World::new(cluster, Settings { form: Form::Plain, ..settings }, facts, &[]);
         let caveats = analysis::caveats(&world, |_| true);
         warn(&[notes, caveats, analysis::summarise(world.index.shortfalls())].concat());

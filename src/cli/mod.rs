@@ -7,6 +7,7 @@ mod diff;
 mod explain;
 mod logs;
 mod matrix;
+mod names;
 mod options;
 mod output;
 mod plan;

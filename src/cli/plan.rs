@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use anyhow::{bail, ensure};
 use clap::Args;
 
+use super::names::NameFacts;
 use super::report::ReportOptions;
 use super::source::{FileOptions, LiveOptions, Snapshot, kinds_to_read, left_to_cni};
 use super::staged::{StagedOption, StagedPolicies};
 use crate::analysis::{DNS_NAMESPACES, Question, compare, is_listed};
 use crate::files::{Manifests, Reading};
 use crate::kubernetes::{list_services, look_up};
+use crate::objects::Wildcards;
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 no change, 1 changes (see --fail-on), 2 error.
@@ -84,8 +86,10 @@ impl Plan {
 
         let mut services = std::mem::take(&mut current.services);
         services.extend(std::mem::take(&mut manifests.services));
+        let wildcards = if is_live { NameFacts::read(&self.live, &new).await?.wildcards } else { Wildcards::default() };
         let (clusters, namespaces) = ([old, new], namespaces.clone());
-        let comparison = compare(Question { clusters, settings, facts, services, namespaces, is_partial: !is_live });
+        let comparison =
+            compare(Question { clusters, settings, facts, services, wildcards, namespaces, is_partial: !is_live });
         let mut warnings = manifests.warnings_beyond(&current);
         if self.prune && !is_live {
             warnings.extend(current.warnings_beyond(&manifests));

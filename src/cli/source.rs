@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::names::NameFacts;
 use super::options::{ClusterOptions, DatabaseOptions, RowOptions};
 use super::output::warn;
 use super::staged::{StagedOption, StagedPolicies};
@@ -24,13 +25,22 @@ pub struct Snapshot {
     pub notes: Vec<String>,
     /// Why the staged policies could not be read. Most answers do not depend on them.
     pub staged_error: Option<String>,
+    pub names: NameFacts,
 }
 
 impl Snapshot {
     pub fn of(manifests: &Manifests, settings: Settings) -> Self {
         let (cluster, mut notes) = manifests.to_cluster();
         notes.extend(manifests.left_out.iter().copied().map(left_to_cni));
-        Self { cluster, settings, facts: DatabaseFacts::default(), replica: None, notes, staged_error: None }
+        Self {
+            cluster,
+            settings,
+            facts: DatabaseFacts::default(),
+            replica: None,
+            notes,
+            staged_error: None,
+            names: NameFacts::default(),
+        }
     }
 
     /// The objects that the controller makes its rows from.
@@ -124,7 +134,9 @@ impl LiveOptions {
         }
         cluster.extend(replica.iter().flat_map(|replica| replica.topology.objects()));
         let facts = replica.as_ref().map(Replica::facts).cloned().unwrap_or_default();
-        Ok(Snapshot { cluster, settings, facts, replica, notes, staged_error })
+        let names = NameFacts::read(self, &cluster).await?;
+        names.add_answers(&mut cluster, replica.as_ref());
+        Ok(Snapshot { cluster, settings, facts, replica, notes, staged_error, names })
     }
 }
 
@@ -147,6 +159,10 @@ async fn list(source: &Source, settings: &Settings) -> anyhow::Result<List> {
         Ok(_) => Ok(List::Unread(left_to_cni(kind))),
         Err(_) if is_left_out => {
             Ok(List::Unread(format!("{kind} is left to the CNI and cannot be listed, so this answer leaves it out.")))
+        }
+        // These only keep domain names out of the cluster, which the controller has done already.
+        Err(error) if matches!(kind, Kind::ServiceCidr | Kind::Subnet) && source.missing_rights(&error).is_some() => {
+            Ok(List::Read(Vec::new()))
         }
         Err(error) => match source.missing_rights(&error) {
             Some(advice) => Ok(List::Unread(format!("This answer leaves out {kind}: {advice}."))),

@@ -1,5 +1,6 @@
 //! Puts workloads and rules in place of a line's addresses and its ACL's name.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -9,7 +10,7 @@ use super::line::{Line, Traffic};
 use super::reasons::{Reason, Reasons};
 use crate::compile::Purpose;
 use crate::index::{EndpointId, Index};
-use crate::objects::{Action, Direction, Id, Name, Network, Policy, Services};
+use crate::objects::{Action, Direction, DomainName, Id, Name, Network, Policy, Services, Wildcards};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Verdict {
@@ -64,8 +65,13 @@ pub struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(index: &'a Index, staged: &'a [Arc<Policy>], services: &Services) -> Self {
-        let (directory, reasons) = (Directory::new(index, services), Reasons::new(index.cluster()));
+    pub fn new(
+        index: &'a Index,
+        staged: &'a [Arc<Policy>],
+        services: &Services,
+        seen: &[(DomainName, IpAddr)],
+    ) -> Self {
+        let (directory, reasons) = (Directory::new(index, services, seen), Reasons::new(index.cluster()));
         Self { index, staged, directory, reasons, isolating: FxHashMap::default() }
     }
 
@@ -81,13 +87,20 @@ impl<'a> Decoder<'a> {
         let space = reason
             .namespace()
             .map_or(Network::DEFAULT, |name| cni.primary_network(self.index.cluster(), name).address_space());
-        let [(from, source), (to, destination)] =
+        let [(from, source), (mut to, destination)] =
             [line.from, line.to].map(|address| self.directory.find(address, line.time, &space));
         if let Reason::Isolation { namespace, direction, policies } = &mut reason {
             let subject = if *direction == Direction::Egress { &source } else { &destination };
             if let Some(pod) = subject.as_ref().filter(|pod| pod.endpoint.namespace == *namespace) {
                 *policies = self.isolating(&pod.endpoint, *direction, verdict);
             }
+        }
+        // The ACL tells which name had the address then. A pod's own lookup can be more exact than a wildcard.
+        if let Reason::Rule { domain: Some(domain), .. } = &reason
+            && destination.is_none()
+            && !matches!(&to, Party::Domain(known) if domain.covers(known, Wildcards::AnyDepth))
+        {
+            to = Party::Domain(domain.clone());
         }
         let service = match (&destination, &line.traffic) {
             (Some(pod), Traffic::Port(port)) => pod.service_on(*port).cloned(),

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::is_placeholder;
-use crate::index::{EndpointId, Index};
-use crate::objects::{Created, Kind, L4Port, Name, Network, Services};
+use crate::index::{ClusterRanges, EndpointId, Index};
+use crate::objects::{Created, DomainName, Kind, L4Port, Name, Network, Services};
 
 /// One end of a logged packet.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,6 +23,8 @@ pub enum Party {
     Reused(IpAddr, Workload),
     /// An address of the pod network that no pod has now.
     Vacant(IpAddr),
+    /// An outside address, by a name that has it.
+    Domain(DomainName),
     Outside(IpAddr),
 }
 
@@ -54,6 +56,7 @@ impl Party {
             Self::Node(..) => "node",
             Self::Reused(..) => "reused",
             Self::Vacant(_) => "vacant",
+            Self::Domain(_) => "domain",
             Self::Outside(_) => "outside",
         }
     }
@@ -68,6 +71,7 @@ impl fmt::Display for Party {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Workload(workload) => workload.fmt(f),
+            Self::Domain(name) => name.fmt(f),
             Self::Service(namespace, name) => write!(f, "{namespace}/svc/{name}"),
             Self::Node(name, address) => write!(f, "node {name} ({address})"),
             Self::Reused(address, workload) => {
@@ -99,13 +103,14 @@ pub struct Directory {
     /// Separate networks may overlap, so an address can have several.
     pods: FxHashMap<IpAddr, Vec<Arc<Holder>>>,
     others: FxHashMap<IpAddr, Party>,
-    pod_subnets: Vec<IpNet>,
+    ranges: ClusterRanges,
     /// Not every CNI shows its subnets, so an address near a pod's counts as one of the pod network too.
     neighbourhoods: FxHashSet<IpNet>,
 }
 
 impl Directory {
-    pub fn new(index: &Index, services: &Services) -> Self {
+    /// `seen` has the answers that pods are known to have got.
+    pub fn new(index: &Index, services: &Services, seen: &[(DomainName, IpAddr)]) -> Self {
         let cluster = index.cluster();
         let mut pods = FxHashMap::<_, Vec<_>>::default();
         for (endpoint, pod) in index.endpoints().iter().filter_map(|it| Some((it, it.pod.as_ref()?))) {
@@ -129,7 +134,14 @@ impl Directory {
                 pods.entry(address).or_default().push(holder.clone());
             }
         }
-        let (mut others, mut pod_subnets) = (FxHashMap::default(), Vec::new());
+        // The later entries win, so the most exact name goes last.
+        let answers = cluster
+            .dns_answers()
+            .flat_map(|(name, answer)| answer.addresses.iter().map(move |address| (name.clone(), *address)));
+        let mut names: Vec<_> = answers.chain(seen.iter().cloned()).collect();
+        names.sort_by_key(|(name, _)| !name.is_wildcard());
+        let mut others: FxHashMap<_, _> =
+            names.into_iter().map(|(name, address)| (address, Party::Domain(name))).collect();
         for service in services.iter() {
             let party = Party::Service(service.namespace.clone(), service.name.clone());
             let addresses = service.cluster_addresses.iter().chain(&service.external_addresses);
@@ -139,10 +151,9 @@ impl Directory {
             let of_port = index.settings().cni.probe_addresses(cluster, &id.name, &Network::DEFAULT);
             let addresses = node.internal.iter().chain(&node.external).copied().chain(node.network.addresses());
             others.extend(addresses.chain(of_port).map(|address| (address, Party::Node(id.name.clone(), address))));
-            pod_subnets.extend(&node.network.subnets);
         }
         let neighbourhoods = pods.keys().copied().map(neighbourhood).collect();
-        Self { pods, others, pod_subnets: IpNet::aggregate(&pod_subnets), neighbourhoods }
+        Self { pods, others, ranges: ClusterRanges::of(cluster, index.settings()), neighbourhoods }
     }
 
     /// Who had an address at a time, and its pod. `space` is preferred where networks overlap.
@@ -159,10 +170,8 @@ impl Directory {
     }
 
     fn find_other(&self, address: IpAddr) -> Party {
-        let is_in_pod_network = || {
-            self.neighbourhoods.contains(&neighbourhood(address))
-                || self.pod_subnets.iter().any(|net| net.contains(&address))
-        };
+        let is_in_pod_network =
+            || self.neighbourhoods.contains(&neighbourhood(address)) || self.ranges.contains(address);
         match self.others.get(&address) {
             Some(party) => party.clone(),
             None if is_in_pod_network() => Party::Vacant(address),

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::cni::log_names;
 use crate::compile::{LogName, Purpose};
-use crate::objects::{Cluster, Direction, Id, Kind, Name, Policy, Stage, first_few};
+use crate::objects::{Cluster, Direction, DomainName, Id, Kind, Name, Policy, Stage, first_few};
 
 /// What an ACL is for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,13 +17,11 @@ pub enum Reason {
         direction: Direction,
         index: usize,
         name: Option<Name>,
+        /// The one of its domain names that the ACL is for.
+        domain: Option<DomainName>,
     },
     /// A pod is isolated, or would be, and no rule matches. The policies are those that isolate it, if they are known.
-    Isolation {
-        namespace: Name,
-        direction: Direction,
-        policies: Arc<[Id]>,
-    },
+    Isolation { namespace: Name, direction: Direction, policies: Arc<[Id]> },
     /// The name of an ACL that stands for no rule that we know, or for several.
     Unknown(Name),
 }
@@ -60,7 +58,7 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Rule { policy, direction, index, name } => {
+            Self::Rule { policy, direction, index, name, .. } => {
                 write!(f, "{policy}, {direction}[{index}]")?;
                 name.iter().try_for_each(|name| write!(f, " {name:?}"))
             }
@@ -106,10 +104,12 @@ impl Reasons {
         for (index, rule) in policy.rules(direction).iter().enumerate() {
             let ours = LogName::new(id, direction, &index.to_string()).fitted();
             let of_cnis = log_names::of_rule(&policy.source, direction, index).into_iter().map(Name::from);
-            self.add(
-                of_cnis.chain([ours]),
-                &Reason::Rule { policy: id.clone(), direction, index, name: rule.name.clone() },
-            );
+            let reason =
+                |domain| Reason::Rule { policy: id.clone(), direction, index, name: rule.name.clone(), domain };
+            self.add(of_cnis.chain([ours]), &reason(None));
+            for (position, domain) in rule.domain_names().enumerate() {
+                self.add([LogName::new(id, direction, &format!("{index}.{position}")).fitted()], &reason(Some(domain)));
+            }
         }
     }
 
@@ -128,7 +128,7 @@ impl Reasons {
         if let Some((namespace, index)) = log_names::egress_firewall(name) {
             // A namespace has at most one, and it must have this name.
             let policy = Id::new(Kind::EgressFirewall, namespace, "default");
-            return Reason::Rule { policy, direction: Direction::Egress, index, name: None };
+            return Reason::Rule { policy, direction: Direction::Egress, index, name: None, domain: None };
         }
         let candidates = self.0.get(name).into_iter().flatten();
         let mut candidates = candidates.filter(|reason| direction.is_none() || reason.direction() == direction);

@@ -93,7 +93,7 @@ impl<'a> Suggester<'a> {
             match party {
                 Party::Reused(..) | Party::Vacant(_) => return Err("it is not known which workload had the address"),
                 Party::Service(..) => return Err("policy sees a Service's backends, and this call reached none"),
-                Party::Workload(_) | Party::Node(..) | Party::Outside(_) => {}
+                Party::Workload(_) | Party::Node(..) | Party::Domain(_) | Party::Outside(_) => {}
             }
         }
         let world = if entry.verdict == Verdict::Staged { self.staged } else { self.enforced };
@@ -123,7 +123,12 @@ impl<'a> Suggester<'a> {
                 _ if was_isolated => Urgency::Isolating,
                 _ => Urgency::IfIsolated,
             };
-            needs.push((Need { subject: subject.clone(), direction, peer: peer.clone(), port }, urgency));
+            // A NetworkPolicy cannot name a domain.
+            let peer = match peer {
+                Party::Domain(_) => Party::Outside(addresses[usize::from(direction == Direction::Egress)]),
+                peer => peer.clone(),
+            };
+            needs.push((Need { subject: subject.clone(), direction, peer, port }, urgency));
         }
         let is_of_the_cni = matches!(entry.reason, Reason::Unknown(_))
             || entry.reason.policies().iter().any(|policy| !policy.kind.is_policy());
@@ -162,7 +167,7 @@ impl<'a> Suggester<'a> {
                 }
                 Party::Node(_, address) => Ok(DraftPeer::Node((*address).into())),
                 Party::Outside(address) => Ok(DraftPeer::Outside((*address).into())),
-                Party::Service(..) | Party::Reused(..) | Party::Vacant(_) => continue,
+                Party::Service(..) | Party::Reused(..) | Party::Vacant(_) | Party::Domain(_) => continue,
             };
             match selector_of(subject).and_then(|labels| Ok((labels, draft_peer?))) {
                 Ok((labels, draft_peer)) => {

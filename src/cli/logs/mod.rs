@@ -12,6 +12,7 @@ use anyhow::ensure;
 use clap::Args;
 use tokio::sync::mpsc;
 
+use super::names::NameFacts;
 use super::output::{Output, print, warn};
 use super::source::{Snapshot, SourceOptions};
 use super::staged::StagedPolicies;
@@ -67,6 +68,7 @@ struct View {
     world: World,
     staged: StagedPolicies,
     services: Services,
+    names: NameFacts,
     /// Those of files. A live cluster is asked for the few that are needed.
     selectors: Option<OwnSelectors>,
     notes: Vec<String>,
@@ -74,7 +76,7 @@ struct View {
 
 impl View {
     fn decoder(&self) -> Decoder<'_> {
-        Decoder::new(&self.world.index, &self.staged.0, &self.services)
+        Decoder::new(&self.world.index, &self.staged.0, &self.services, &self.names.seen)
     }
 }
 
@@ -104,7 +106,7 @@ impl Logs {
     }
 
     async fn view(&self) -> anyhow::Result<View> {
-        let (Snapshot { mut cluster, settings, facts, mut notes, staged_error, .. }, manifests) =
+        let (Snapshot { mut cluster, settings, facts, mut notes, staged_error, names, .. }, manifests) =
             self.source.snapshot().await?;
         notes.extend(staged_error);
         let selectors = manifests.as_ref().map(|manifests| manifests.workload_selectors());
@@ -116,7 +118,7 @@ impl Logs {
             }),
         };
         let staged = StagedPolicies::take_from(&mut cluster);
-        Ok(View { world: World::new(cluster, settings, facts, &[]), staged, services, selectors, notes })
+        Ok(View { world: World::new(cluster, settings, facts, &[]), staged, services, names, selectors, notes })
     }
 
     fn is_wanted(&self, Entry { from, to, reason, .. }: &Entry) -> bool {

@@ -66,7 +66,7 @@ pub fn write_json(out: &mut dyn Write, Row { entry, count, times }: &Row) -> io:
 
 fn party(party: &Party) -> Value {
     let (name, address) = match party {
-        Party::Workload(_) | Party::Service(..) => (Some(party.to_string()), None),
+        Party::Workload(_) | Party::Service(..) | Party::Domain(_) => (Some(party.to_string()), None),
         Party::Node(name, address) => (Some(name.to_string()), Some(address)),
         Party::Reused(address, _) | Party::Vacant(address) | Party::Outside(address) => (None, Some(address)),
     };
