@@ -54,9 +54,9 @@ fn both_kinds_come_and_go_with_their_crds_and_decide_and_log_real_packets() {
     stack.api.apply(&with(
         admin.clone(),
         "/spec/egress",
-        json!([{"action": "Allow", "to": [{"domainNames": ["example.com"]}]}]),
+        json!([{"action": "Deny", "to": [{"domainNames": ["example.com"]}]}]),
     ));
-    assert_has(&condition(&stack, &admin).to_string(), &["\"False\"", "UnsupportedPeer", "matches nothing"]);
+    assert_has(&condition(&stack, &admin).to_string(), &["\"False\"", "UnsupportedPeer", "denies all traffic"]);
     wait_until("the Event is written", || stack.events("default").contains(&"UnsupportedPeer default".to_owned()));
 
     crds.iter().for_each(|crd| stack.api.delete(crd));

@@ -15,6 +15,7 @@ mod cnis;
 mod commands;
 mod connections;
 mod deployment;
+mod domain_names;
 mod faults;
 mod networks;
 mod optimised;

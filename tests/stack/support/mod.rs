@@ -6,6 +6,7 @@ pub mod api_proxy;
 pub mod audit;
 pub mod controller;
 pub mod datapath;
+pub mod dns;
 pub mod heavy;
 pub mod objects;
 pub mod process;

@@ -100,8 +100,8 @@ impl Reference<'_> {
             });
             let action = policies.iter().flat_map(|policy| list(&policy["spec"][rules])).find_map(|rule| {
                 let action = if rule["action"] == "Allow" { "Accept" } else { rule["action"].as_str().unwrap() };
-                if list(&rule[peers]).iter().any(|peer| peer.get("domainNames").is_some()) {
-                    return (action != "Accept").then_some("Deny");
+                if action != "Accept" && list(&rule[peers]).iter().any(|peer| peer.get("domainNames").is_some()) {
+                    return Some("Deny");
                 }
                 let on_port = rule
                     .get("protocols")
@@ -177,6 +177,8 @@ impl Reference<'_> {
     fn in_cluster_peer(&self, peer: &Value, address: IpAddr) -> bool {
         let (key, value) = peer.as_object().unwrap().iter().next().unwrap();
         match key.as_str() {
+            // No name resolves in these tests.
+            "domainNames" => false,
             "networks" => list(value).iter().any(|cidr| in_cidr(cidr, address)),
             "nodes" => {
                 self.kind("Node").any(|node| selects(value, &node["metadata"]["labels"]) && has_address(node, address))
