@@ -49,6 +49,11 @@ rules:
   - apiGroups: [kubeovn.io]
     resources: [dnsnameresolvers]
     verbs: [list, watch, create, delete]
+  # To tell the commands its flags, in kube-public.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [ovn-netpol-flags, ovn-netpol-database]
+    verbs: [get, create, patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -100,6 +105,25 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ovn-netpol-dns}
 subjects:
   - {kind: ServiceAccount, name: ovn-netpol}
+---
+# Every user's commands may learn the flags that decide the rows.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: ovn-netpol-flags
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [ovn-netpol-flags]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: ovn-netpol-flags
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ovn-netpol-flags}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 ---
 # Whoever may edit or view a namespace's NetworkPolicies by a built-in role may do the same with its staged ones.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -8,7 +8,7 @@ use super::query::{Target, did_you_mean};
 use super::world::{End, World};
 use crate::index::{Endpoint, EndpointId};
 use crate::northbound::rows::Member;
-use crate::objects::{EndpointKind, Id, Kind, Name, Network, Pod};
+use crate::objects::{Cluster, EndpointKind, Id, Kind, Name, Network, Pod};
 
 #[derive(Clone, Copy)]
 pub struct Located<'a> {
@@ -93,12 +93,23 @@ fn short_name(workload: &str) -> &str {
     workload.split_once('/').map_or(workload, |(_, name)| name)
 }
 
+fn is_named(workload: &str, name: &str) -> bool {
+    workload.eq_ignore_ascii_case(name) || short_name(workload) == name
+}
+
+pub fn has_pod_or_workload(cluster: &Cluster, namespace: &Name, name: &str) -> bool {
+    let name = name.strip_prefix("pod/").unwrap_or(name);
+    cluster
+        .within(Kind::Pod, namespace)
+        .any(|(id, pod)| id.name == name || pod.workload().is_some_and(|it| is_named(it, name)))
+}
+
 /// A pod or one replica of a workload, and whether it is such a replica.
 fn find_pod(world: &World, namespace: &Name, name: &str) -> anyhow::Result<(Id, bool)> {
     let (cluster, name) = (world.cluster(), name.strip_prefix("pod/").unwrap_or(name));
     let mut workloads = BTreeMap::new();
     for (id, workload) in cluster.within(Kind::Pod, namespace).filter_map(|(id, pod)| Some((id, pod.workload()?))) {
-        if workload.eq_ignore_ascii_case(name) || short_name(workload) == name {
+        if is_named(workload, name) {
             workloads.entry(workload).or_insert(id);
         }
     }

@@ -46,7 +46,9 @@ impl FromStr for Target {
             return Ok(Self::Named { namespace: namespace.into(), name: pod.into() });
         }
         let address = text.parse().ok().map(|address: IpAddr| Self::Address(address.to_canonical()));
-        let named = text.split_once('/').filter(|(namespace, name)| is_dns_label(namespace) && !name.is_empty());
+        let named = text
+            .split_once('/')
+            .filter(|(namespace, name)| is_dns_subdomain(&namespace.to_lowercase()) && !name.is_empty());
         let named = named.map(|(namespace, name)| Self::Named { namespace: namespace.into(), name: name.into() });
         let host = Some(text.trim_end_matches('.').to_lowercase()).filter(|host| {
             (is_dns_subdomain(host) || DomainName::parse(host).is_some()) && host.contains(char::is_alphabetic)

@@ -82,6 +82,13 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// Takes out the objects of other namespaces, and returns whether any are left.
+    pub fn narrow(&mut self, is_meant: impl Fn(&str) -> bool) -> bool {
+        let had_objects = !self.objects.is_empty();
+        self.objects.retain(|object| namespace_of(object).is_none_or(&is_meant));
+        !(had_objects && self.objects.is_empty())
+    }
+
     fn with_own_warning(self) -> Self {
         Self { has_own_warning: true, ..self }
     }
@@ -115,4 +122,15 @@ pub fn findings(index: &Index, replica: &Replica, evidence: &Evidence) -> Vec<Fi
     }
     findings.sort_by_key(|finding| finding.topic);
     findings
+}
+
+/// An object of Kubernetes is listed as `Kind namespace/name` or `Namespace name`, and perhaps more after that.
+fn namespace_of(object: &str) -> Option<&str> {
+    match object.split([' ', ':']).collect::<Vec<_>>()[..] {
+        ["Namespace", name, ..] => Some(name),
+        [kind, path, ..] if kind.starts_with(char::is_uppercase) => {
+            path.split_once('/').map(|(namespace, _)| namespace)
+        }
+        _ => None,
+    }
 }

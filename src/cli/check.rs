@@ -6,8 +6,11 @@ use anyhow::Context;
 use clap::Args;
 use serde::Serialize;
 
+use super::live::{DATABASE, LiveOptions};
+use super::options::NamespaceFilter;
 use super::output::{Output, bold, green, plain, red};
-use super::source::{LiveOptions, Snapshot};
+use super::progress::Progress;
+use super::source::Snapshot;
 use crate::check::{Finding, findings};
 use crate::evidence::gather;
 use crate::index::Index;
@@ -28,6 +31,8 @@ pub struct Check {
     #[arg(long, value_name = "NAMESPACE/NAME", default_value = "ovn-netpol/ovn-netpol", value_parser = account)]
     service_account: (String, String),
     #[command(flatten)]
+    namespaces: NamespaceFilter,
+    #[command(flatten)]
     output: Output,
     #[command(flatten)]
     live: LiveOptions,
@@ -46,7 +51,9 @@ impl Check {
         let database = self.live.database.database(self.live.rows.settings().cni)?;
         let Snapshot { cluster, settings, facts, replica, mut notes, .. } = self.live.snapshot().await?.for_rows();
         let (client, replica) = (self.live.client().await?, replica.context("no database was read")?);
-        let mut evidence = gather(&client, &database, &settings, &settings.cni.queries(&cluster)).await?;
+        let mut evidence = Progress::start()
+            .wait_for(DATABASE, gather(&client, &database, &settings, &settings.cni.queries(&cluster)))
+            .await?;
 
         let (namespace, name) = &self.service_account;
         let of_account = async {
@@ -65,7 +72,8 @@ impl Check {
             outcome => outcome?,
         };
 
-        let findings = findings(&Index::new(settings, facts, &cluster), &replica, &evidence);
+        let mut findings = findings(&Index::new(settings, facts, &cluster), &replica, &evidence);
+        findings.retain_mut(|finding| finding.narrow(|namespace| self.namespaces.includes(namespace)));
         let answer = Answer { clean: findings.is_empty(), findings, notes };
         self.output.show(&answer, |out| answer.write(out))?;
         Ok(answer.clean)

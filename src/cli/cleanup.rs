@@ -4,8 +4,10 @@ use anyhow::anyhow;
 use clap::Args;
 use serde::Serialize;
 
+use super::live::DATABASE;
 use super::options::DatabaseOptions;
 use super::output::{Output, plain, warn};
+use super::progress::Progress;
 use crate::cni::CniName;
 use crate::nb_client::{Database, Event, History};
 use crate::northbound::Transaction;
@@ -47,7 +49,8 @@ impl Cleanup {
     /// One transaction, so that no pod is ever left with a deny and without its allows.
     pub async fn execute(self) -> anyhow::Result<()> {
         let database = Database { switches: false, writes: !self.dry_run, ..self.database.database(self.cni.bare())? };
-        let (mut session, replica) = database.open(&mut History::default()).await?;
+        let (mut session, replica) =
+            Progress::start().wait_for(DATABASE, database.open(&mut History::default())).await?;
         let Transaction { operations, rows } = Transaction::cleanup(&replica);
         if !self.dry_run && !rows.is_empty() {
             session.transact(1, &operations)?;

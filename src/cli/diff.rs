@@ -6,6 +6,7 @@ use anyhow::ensure;
 use clap::Args;
 
 use super::options::RowOptions;
+use super::progress::Progress;
 use super::report::ReportOptions;
 use super::source::{FileOptions, kinds_to_read, left_to_cni};
 use super::staged::StagedPolicies;
@@ -37,7 +38,7 @@ impl Diff {
     /// Returns whether nothing that `--fail-on` lists was found.
     pub fn execute(self) -> anyhow::Result<bool> {
         ensure!(self.base != *"-" || self.head != *"-", "standard input can be read only once");
-        let (settings, namespaces) = (self.rows.settings(), self.report.namespaces.clone());
+        let (settings, namespaces) = (self.rows.settings(), self.report.namespaces.listed().to_vec());
         let (kinds, namespace) = (&kinds_to_read(&settings), self.reading.namespace(&namespaces).unwrap_or("default"));
         let reading = Reading { kinds, cni: &*settings.cni, namespace, allows_empty_folder: true };
         let (base, mut head) = (reading.files(&[self.base])?, reading.files(&[self.head])?);
@@ -53,7 +54,7 @@ impl Diff {
         notes.extend(empty.map(|name| format!("{name} holds no Kubernetes object.")));
         notes.extend(base.left_out.union(&head.left_out).copied().map(left_to_cni));
         let (facts, services) = (DatabaseFacts::default(), std::mem::take(&mut head.services));
-        let comparison = compare(Question {
+        let question = Question {
             clusters: [old, new],
             settings,
             facts,
@@ -61,7 +62,8 @@ impl Diff {
             wildcards: Wildcards::default(),
             namespaces,
             is_partial: true,
-        });
+        };
+        let comparison = Progress::during("Comparing the connections", || compare(question));
         self.report.report(comparison, &[head.warnings_beyond(&base), base.warnings_beyond(&head)].concat(), notes)
     }
 }

@@ -7,17 +7,20 @@ use clap::Args;
 use serde::Serialize;
 use uuid::Uuid;
 
+use super::options::object_name;
 use super::output::{Output, acl_line, bold, green, plain, red};
+use super::progress::Progress;
 use super::source::{Snapshot, SourceOptions};
 use super::staged::StagedOption;
 use crate::analysis::names::look_up;
 use crate::analysis::{
-    Explanation, Outcome, Place, PortQuery, Query, ServiceCall, Target, World, explain, find_service,
+    Explanation, Outcome, Place, PortQuery, Qualifier, Query, ServiceCall, Target, World, explain, find_service,
 };
+use crate::files::Manifests;
 use crate::kubernetes::{list_services, list_slices};
 use crate::northbound::Replica;
 use crate::northbound::rows::Acl;
-use crate::objects::{Action, Direction, DomainName, Family, Name, Services};
+use crate::objects::{Action, Cluster, Direction, DomainName, Family, Name, Services};
 
 /// How many of a Service's backends the text lists. JSON has them all.
 const SHOWN_BACKENDS: usize = 10;
@@ -27,10 +30,10 @@ const SHOWN_BACKENDS: usize = 10;
 
 Examples:
   ovn-netpol explain --from shop/web --to shop/db --port 5432/tcp
-  ovn-netpol explain --from shop/web --to shop/svc/api --port http
+  ovn-netpol explain -n shop --from deploy/web --to svc/api --port http
   ovn-netpol explain --from shop/api --to 203.0.113.7 --port 443 -f manifests/")]
 pub struct Explain {
-    /// The source: a pod, a workload (shop/web or shop/deployment/web), or an address
+    /// The source: a pod, a workload (shop/web, shop/deploy/web, or deploy/web with -n), or an address
     #[arg(long, value_name = "NS/POD|IP")]
     from: Target,
     /// The destination: one of those, a Service (shop/svc/api, api.shop.svc, or one of its addresses), or a domain name
@@ -45,6 +48,12 @@ pub struct Explain {
     /// Take the pods on this network, as `matrix` names it [default: each pod's primary network]
     #[arg(long, value_name = "NAME")]
     network: Option<String>,
+    /// The namespace of an end that names none [default: that of the kubeconfig's context]
+    #[arg(short, long, value_name = "NAME", value_parser = object_name)]
+    namespace: Option<String>,
+    /// Look for such an end in every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
     #[command(flatten)]
     staged: StagedOption,
     #[command(flatten)]
@@ -76,7 +85,8 @@ struct Row<'a> {
 
 impl Explain {
     pub async fn execute(self) -> anyhow::Result<bool> {
-        let (snapshot, of_files) = self.source.snapshot().await?;
+        let namespace = self.default_namespace().await?;
+        let (snapshot, of_files) = self.snapshot(namespace.as_deref()).await?;
         snapshot.check_staged(&self.staged)?;
         let Snapshot { mut cluster, settings, facts, replica, mut notes, names, .. } = snapshot;
         let staged = self.staged.apply(&mut cluster);
@@ -87,7 +97,9 @@ impl Explain {
             _ => None,
         });
         let family = self.ipv6.then_some(Family::V6).or(given);
-        let query = Query { from: self.from, to: self.to, port: self.port, family, network: self.network };
+        let (from, to) =
+            self.ends(&cluster, of_files.as_ref().map(|files| &files.services), namespace.as_deref()).await?;
+        let query = Query { from, to, port: self.port, family, network: self.network };
         let services = match of_files {
             Some(manifests) => manifests.services,
             None => live_services(&self.source.live.client().await?, &query, &mut notes).await?,
@@ -104,7 +116,8 @@ impl Explain {
         }
         let families = find_service(&services, &query)?.into_iter().flat_map(|service| &service.cluster_addresses);
         let families: Vec<_> = families.copied().map(Family::of).chain(family).collect();
-        let mut explanation = explain(&World::new(cluster, settings, facts, &families), &services, &query)?;
+        let world = Progress::during("Compiling the policies", || World::new(cluster, settings, facts, &families));
+        let mut explanation = explain(&world, &services, &query)?;
         let pods = [&explanation.from.pod, &explanation.to.pod];
         let namespaces: Vec<_> = pods.into_iter().flatten().filter_map(|pod| pod.split('/').next()).collect();
         notes.extend(self.staged.note(&staged, |id| namespaces.contains(&id.namespace.as_str())));
@@ -132,6 +145,49 @@ impl Explain {
         self.output.show(&answer, |out| answer.write(out))?;
         Ok(explanation.allowed)
     }
+
+    /// Where to look for an end that names no namespace. `None` is everywhere.
+    async fn default_namespace(&self) -> anyhow::Result<Option<String>> {
+        Ok(match &self.namespace {
+            _ if self.all_namespaces => None,
+            Some(namespace) => Some(namespace.clone()),
+            None if self.source.files.is_empty() => Some(self.source.live.default_namespace().await?),
+            None => Some(self.source.reading.namespace(&[]).unwrap_or("default").to_owned()),
+        })
+    }
+
+    async fn snapshot(&self, default: Option<&str>) -> anyhow::Result<(Snapshot, Option<Manifests>)> {
+        let SourceOptions { files, reading, live } = &self.source;
+        if !files.is_empty() {
+            let (snapshot, manifests) = reading.snapshot(files, self.namespace.as_slice(), &live.rows)?;
+            return Ok((snapshot, Some(manifests)));
+        }
+        let home = |end: &Target| end.own_namespace().or(default.filter(|_| end.lacks_namespace()).map(Name::from));
+        let mut namespaces: Vec<_> = [&self.from, &self.to].into_iter().filter_map(home).collect();
+        namespaces.dedup();
+        namespaces.extend(default.filter(|_| namespaces.is_empty()).map(Name::from));
+        Ok((live.snapshot_or_namespaces(&namespaces).await?, None))
+    }
+
+    /// Both ends, each with its namespace.
+    async fn ends(
+        &self,
+        cluster: &Cluster,
+        of_files: Option<&Services>,
+        namespace: Option<&str>,
+    ) -> anyhow::Result<(Target, Target)> {
+        let mut listed = Services::default();
+        let from = Qualifier { cluster, services: &listed, namespace }.source(self.from.clone())?;
+        if of_files.is_none() && self.to.lacks_namespace() {
+            let of_source = from.own_namespace();
+            let namespaces: Vec<_> =
+                namespace.into_iter().flat_map(|it| of_source.as_deref().into_iter().chain([it])).collect();
+            listed = list_services(&self.source.live.client().await?, &namespaces).await.unwrap_or_default();
+        }
+        let to = Qualifier { cluster, services: of_files.unwrap_or(&listed), namespace }
+            .destination(self.to.clone(), &from)?;
+        Ok((from, to))
+    }
 }
 
 /// Those that the destination may be, with the EndpointSlices of the one that it is.
@@ -143,13 +199,14 @@ async fn live_services(client: &kube::Client, query: &Query, notes: &mut Vec<Str
             notes.push(format!("The address is taken not to be a Service's, since {error:#}."));
             Services::default()
         }),
-        Target::Host(host) if host.contains('.') && !host.contains(".svc") => {
-            list_services(client, &[]).await.unwrap_or_else(|error| {
-                notes.push(format!("The name is taken not to be a Service's, since {error:#}."));
-                Services::default()
-            })
+        Target::Host(_) if let Some(namespace) = query.to.own_namespace() => {
+            list_services(client, &[&namespace]).await?
         }
-        Target::Host(_) | Target::Pod(_) => list_services(client, &[]).await?,
+        Target::Host(_) => list_services(client, &[]).await.unwrap_or_else(|error| {
+            notes.push(format!("The name is taken not to be a Service's, since {error:#}."));
+            Services::default()
+        }),
+        Target::Pod(_) => list_services(client, &[]).await?,
     };
     if let Some(service) = find_service(&services, query)? {
         match list_slices(client, service).await {

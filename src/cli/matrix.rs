@@ -7,7 +7,9 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::connection_line::{ConnectionLine, Streamed};
+use super::options::NamespaceFilter;
 use super::output::{MAX_COLUMN, bold, json, plain, print, warn};
+use super::progress::Progress;
 use super::source::{Snapshot, SourceOptions};
 use super::staged::StagedOption;
 use crate::analysis::{self, Parties, Party, PartyKind, PossiblePods, World};
@@ -22,9 +24,8 @@ use crate::objects::Selector;
   ovn-netpol matrix -f manifests/ -l app=db -o json
   ovn-netpol matrix -n shop -o dot | dot -Tsvg > shop.svg")]
 pub struct Matrix {
-    /// Only connections with an end in this namespace; may be repeated
-    #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
-    namespace: Vec<String>,
+    #[command(flatten)]
+    namespaces: NamespaceFilter,
     /// Only connections with an end that has these labels, as in app=db,tier!=test
     #[arg(short = 'l', long, value_parser = parse_selector)]
     selector: Option<Selector>,
@@ -61,14 +62,17 @@ impl Matrix {
         snapshot.check_staged(&self.staged)?;
         let Snapshot { mut cluster, settings, facts, mut notes, names, .. } = snapshot;
         let staged = self.staged.apply(&mut cluster);
-        notes.extend(self.staged.note(&staged, |id| analysis::is_listed(&self.namespace, &id.namespace)));
+        notes.extend(self.staged.note(&staged, |id| self.namespaces.includes(&id.namespace)));
         analysis::names::stand_in_for_answers(std::slice::from_mut(&mut cluster), names.wildcards);
-        let world = World::new(cluster, Settings { form: Form::Plain, ..settings }, facts, &[]);
+        let world = Progress::during("Compiling the policies", || {
+            World::new(cluster, Settings { form: Form::Plain, ..settings }, facts, &[])
+        });
         let caveats = analysis::caveats(&world, |_| true);
         warn(&[notes, caveats, analysis::summarise(world.index.shortfalls())].concat());
         let parties = &Parties::new(&[&world], &PossiblePods::default());
         let selector = self.selector.unwrap_or_default();
-        let shown: Vec<_> = parties.list.iter().map(|party| party.is_in(&world, &self.namespace, &selector)).collect();
+        let shown: Vec<_> =
+            parties.list.iter().map(|party| party.is_in(&world, self.namespaces.listed(), &selector)).collect();
         if !shown.contains(&true) {
             warn(&["there is no pod or workload to show".to_owned()]);
         }

@@ -1,27 +1,35 @@
 //! The command line: one file for each command.
 
+mod chart_hook;
 mod check;
 mod cleanup;
 mod connection_line;
 mod diff;
 mod explain;
+mod inherit;
+mod live;
 mod logs;
 mod matrix;
 mod names;
 mod options;
 mod output;
 mod plan;
+mod progress;
 mod render;
 mod report;
 mod run;
 mod source;
 mod staged;
 mod verify;
+mod version;
 
+use std::ffi::OsString;
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use anyhow::Context;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 
 /// The answer is no: findings, denied, changed or drifted.
 const NO: u8 = 1;
@@ -59,6 +67,10 @@ enum Command {
     Render(render::Render),
     /// Remove every row that ovn-netpol owns
     Cleanup(cleanup::Cleanup),
+    /// Print the version of this program and of the controller
+    Version(version::Version),
+    #[command(hide = true, subcommand)]
+    ChartHook(chart_hook::ChartHook),
     /// Print a shell completion script
     #[command(after_help = "Example:\n  source <(ovn-netpol completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -66,11 +78,12 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let command = Command::parse();
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let matches = definition(&arguments).get_matches_from(&arguments);
     // One thread: the controller's work is serial, and the servers need the other cores more.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(anyhow::Error::new).and_then(|runtime| {
-        let outcome = runtime.block_on(command.execute());
+        let outcome = runtime.block_on(execute(arguments, matches));
         // A name lookup that hangs must not hold up the exit.
         runtime.shutdown_background();
         outcome
@@ -81,11 +94,37 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// Under the name `kubectl-netpol` the program is a plugin of kubectl, and its help says so.
+fn definition(arguments: &[OsString]) -> clap::Command {
+    let program = arguments.first().and_then(|path| Path::new(path).file_name());
+    if program.is_some_and(|name| name == "kubectl-netpol") {
+        Command::command().bin_name("kubectl netpol")
+    } else {
+        Command::command()
+    }
+}
+
+async fn execute(mut arguments: Vec<OsString>, mut matches: ArgMatches) -> anyhow::Result<ExitCode> {
+    let (name, flags) = matches.subcommand().context("a command is required")?;
+    let inherited = inherit::missing_flags(name, flags).await;
+    if !inherited.is_empty() {
+        // They go directly after the command's name, where they can be no other flag's value.
+        arguments.splice(2..2, inherited);
+        let parsed = definition(&arguments).try_get_matches_from(&arguments);
+        matches = parsed.context("cannot use the controller's flags; give your own, with --no-inherit")?;
+    }
+    Command::from_arg_matches(&matches)?.execute(&matches).await
+}
+
 impl Command {
-    async fn execute(self) -> anyhow::Result<ExitCode> {
+    async fn execute(self, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         // Whether the cluster is clean, the connection is allowed, the plan changes nothing, or the database matches.
         let is_success = match self {
-            Self::Run(command) => return command.execute().await,
+            Self::Run(command) => {
+                return command
+                    .execute(inherit::to_publish(matches.subcommand_matches("run").unwrap_or(matches)))
+                    .await;
+            }
             Self::Check(command) => command.execute().await?,
             Self::Explain(command) => command.execute().await?,
             Self::Plan(command) => command.execute().await?,
@@ -93,6 +132,8 @@ impl Command {
             Self::Verify(command) => command.execute().await?,
             Self::Matrix(command) => command.execute().await.map(|()| true)?,
             Self::Logs(command) => command.execute().await.map(|()| true)?,
+            Self::Version(command) => command.execute().await.map(|()| true)?,
+            Self::ChartHook(command) => command.execute().await.map(|()| true)?,
             Self::Render(command) => command.execute().map(|()| true)?,
             Self::Cleanup(command) => command.execute().await.map(|()| true)?,
             Self::Completions { shell } => {

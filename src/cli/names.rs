@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::source::LiveOptions;
+use super::live::LiveOptions;
 use crate::analysis::names;
 use crate::kubernetes::Source;
 use crate::kubernetes::kinds::RESOLVERS;

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use tokio::sync::OnceCell;
 
+use crate::analysis::is_listed;
 use crate::cni::{Cni, CniOptions};
 use crate::compile::Form;
 use crate::index::{Budget, DnsRanges, Settings};
-use crate::kubernetes::kinds;
+use crate::kubernetes::{self, kinds};
 use crate::nb_client::Database;
 use crate::objects::{Kind, is_dns_subdomain};
 use crate::ovsdb::client::{Remotes, TlsFiles};
@@ -20,7 +22,44 @@ use crate::ovsdb::client::{Remotes, TlsFiles};
 pub struct ClusterOptions {
     /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's ServiceAccount]
     #[arg(long, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
+    kubeconfig: Option<PathBuf>,
+    /// The context of the kubeconfig [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    #[arg(skip)]
+    client: OnceCell<kube::Client>,
+}
+
+impl ClusterOptions {
+    pub async fn config(&self) -> anyhow::Result<kube::Config> {
+        kubernetes::config(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
+
+    /// It is made once, since a kubeconfig may run a program for its credentials.
+    pub async fn client(&self) -> anyhow::Result<kube::Client> {
+        self.client.get_or_try_init(async || Ok(self.config().await?.try_into()?)).await.cloned()
+    }
+}
+
+#[derive(Args)]
+pub struct NamespaceFilter {
+    /// Only what bears on this namespace; may be repeated
+    #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
+    namespace: Vec<String>,
+    /// Every namespace, which is the default; it overrides -n
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+}
+
+impl NamespaceFilter {
+    /// Empty for all.
+    pub fn listed(&self) -> &[String] {
+        if self.all_namespaces { &[] } else { &self.namespace }
+    }
+
+    pub fn includes(&self, namespace: &str) -> bool {
+        is_listed(self.listed(), namespace)
+    }
 }
 
 #[derive(Args)]
@@ -69,7 +108,7 @@ impl DatabaseOptions {
 
 /// These decide which rows there are, so every command needs the same values as `run`.
 #[derive(Args)]
-#[command(next_help_heading = "Rows (pass the same values as to `run`)")]
+#[command(next_help_heading = "Rows (on a live cluster, the defaults are the running controller's)")]
 pub struct RowOptions {
     /// The kinds of policy to enforce; the others are left to the CNI [default: all]
     #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = kinds::find_policy_kind)]

@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use anyhow::{bail, ensure};
 use clap::Args;
 
+use super::live::LiveOptions;
 use super::names::NameFacts;
+use super::progress::Progress;
 use super::report::ReportOptions;
-use super::source::{FileOptions, LiveOptions, Snapshot, kinds_to_read, left_to_cni};
+use super::source::{FileOptions, Snapshot, kinds_to_read, left_to_cni};
 use super::staged::{StagedOption, StagedPolicies};
 use crate::analysis::{DNS_NAMESPACES, Question, compare, is_listed};
 use crate::files::{Manifests, Reading};
@@ -49,7 +51,7 @@ impl Plan {
             self.files.iter().chain(&self.base).filter(|path| *path == "-").count() < 2,
             "standard input can be read only once"
         );
-        let (is_live, namespaces) = (self.base.is_empty(), &self.report.namespaces);
+        let (is_live, namespaces) = (self.base.is_empty(), self.report.namespaces.listed());
         let namespace = match self.reading.namespace(namespaces) {
             Some(namespace) => namespace.to_owned(),
             None if is_live => self.live.default_namespace().await?,
@@ -87,9 +89,9 @@ impl Plan {
         let mut services = std::mem::take(&mut current.services);
         services.extend(std::mem::take(&mut manifests.services));
         let wildcards = if is_live { NameFacts::read(&self.live, &new).await?.wildcards } else { Wildcards::default() };
-        let (clusters, namespaces) = ([old, new], namespaces.clone());
-        let comparison =
-            compare(Question { clusters, settings, facts, services, wildcards, namespaces, is_partial: !is_live });
+        let (clusters, namespaces) = ([old, new], namespaces.to_vec());
+        let question = Question { clusters, settings, facts, services, wildcards, namespaces, is_partial: !is_live };
+        let comparison = Progress::during("Comparing the connections", || compare(question));
         let mut warnings = manifests.warnings_beyond(&current);
         if self.prune && !is_live {
             warnings.extend(current.warnings_beyond(&manifests));
@@ -98,7 +100,7 @@ impl Plan {
     }
 
     fn read(&self, reading: Reading, paths: &[PathBuf]) -> anyhow::Result<Manifests> {
-        let manifests = reading.files(paths)?;
+        let manifests = Progress::during("Reading the files", || reading.files(paths))?;
         if let Some(name) = manifests.empty_inputs.first().filter(|_| !self.prune) {
             bail!(
                 "{name} holds no Kubernetes object, as when a render has failed; to remove every policy, give --prune"

@@ -52,7 +52,7 @@ struct Row<'a> {
 impl Render {
     pub fn execute(self) -> anyhow::Result<()> {
         let Snapshot { cluster, settings, facts, notes, .. } =
-            self.reading.snapshot(&self.files, &self.rows)?.0.for_rows();
+            self.reading.snapshot(&self.files, &[], &self.rows)?.0.for_rows();
         let index = World::new(cluster, Settings { form: Form::Preview, ..settings }, facts, &[]).index;
         warn(&[notes, summarise(index.shortfalls())].concat());
         let ports = index.cluster().of_kind(Kind::PodSwitchPort);

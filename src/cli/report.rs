@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use super::connection_line::{ConnectionLine, Streamed};
+use super::options::NamespaceFilter;
 use super::output::{MAX_COLUMN, green, json, plain, print, red, warn};
 use crate::analysis::{Comparison, ConnectionSet, Party, PolicyChange, SummaryLine, Verb, summarise_connections};
 use crate::files::Warning;
@@ -17,9 +18,8 @@ const NO_CHANGES: &str = "No connection changes.";
 
 #[derive(Args)]
 pub struct ReportOptions {
-    /// Only connections with an end in this namespace; may be repeated
-    #[arg(short, long = "namespace", value_name = "NAME", value_delimiter = ',')]
-    pub namespaces: Vec<String>,
+    #[command(flatten)]
+    pub namespaces: NamespaceFilter,
     /// What makes the exit status 1
     #[arg(long, value_name = "WHAT", value_delimiter = ',', default_value = "opened,closed")]
     fail_on: Vec<Finding>,

@@ -14,7 +14,7 @@ use tracing_subscriber::prelude::*;
 use super::options::{ClusterOptions, DatabaseOptions, RowOptions, object_name, seconds};
 use crate::daemon::{self, Config, DNS_PORT, DnsConfig};
 use crate::dns::Limits;
-use crate::kubernetes::{self, LeaseOptions};
+use crate::kubernetes::{LeaseOptions, Published, Topic};
 use crate::nb_client::Database;
 
 #[derive(Args)]
@@ -113,7 +113,7 @@ enum LogFormat {
 }
 
 impl Run {
-    pub async fn execute(self) -> anyhow::Result<ExitCode> {
+    pub async fn execute(self, published: [(Topic, Published); 2]) -> anyhow::Result<ExitCode> {
         self.start_logging();
         daemon::exit_on_panic();
         let settings = self.rows.settings();
@@ -122,7 +122,7 @@ impl Run {
             writes: true,
             ..self.database.database(settings.cni.clone())?
         };
-        let cluster = kubernetes::config(self.cluster.kubeconfig.as_deref()).await?;
+        let cluster = self.cluster.config().await?;
         // Bad credentials are a mistake in the set-up, and get that exit status.
         kube::Client::try_from(cluster.clone())?;
         let lease =
@@ -134,6 +134,7 @@ impl Run {
             listen: self.listen.0,
             transaction_size: self.transaction_size as usize,
             dns: self.dns.config(&self.rows.dns_resolver_namespace),
+            published,
             cluster,
             database,
             settings,

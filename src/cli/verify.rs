@@ -6,21 +6,26 @@ use anyhow::Context;
 use clap::Args;
 use serde::Serialize;
 
+use super::live::LiveOptions;
+use super::options::NamespaceFilter;
 use super::output::{Output, acl_line, bold, green, plain, red, warn};
-use super::source::{LiveOptions, Snapshot};
+use super::source::Snapshot;
 use crate::analysis::summarise;
 use crate::index::Index;
 use crate::northbound::rows::{Acl, Member, Pairs, RowId, key};
 use crate::northbound::{AclEdit, Difference, Edit, Owner, Replica, all_rows_touched, compare};
 use crate::objects::Name;
+use crate::reconcile::Coverage;
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 match, 1 drift, 2 error.
 
 Examples:
   ovn-netpol verify --nb-db unix:/var/run/ovn/ovnnb_db.sock
-  ovn-netpol verify --cni kube-ovn --strict-admission -o json")]
+  ovn-netpol verify -n shop -o json")]
 pub struct Verify {
+    #[command(flatten)]
+    namespaces: NamespaceFilter,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -52,7 +57,14 @@ impl Verify {
         let Snapshot { cluster, settings, facts, replica, notes, .. } = self.live.snapshot().await?.for_rows();
         let (index, replica) = (Index::new(settings, facts, &cluster), replica.context("no database was read")?);
         warn(&[notes, summarise(index.shortfalls())].concat());
-        let rows = all_rows_touched(index.desired(), &replica).0;
+        let mut rows = all_rows_touched(index.desired(), &replica).0;
+        // A cluster-wide row can bear on any namespace, so it stays.
+        let is_meant =
+            |external_ids: &Pairs| external_ids.get(key::NAMESPACE).is_none_or(|it| self.namespaces.includes(it));
+        rows.retain(|id, _| {
+            let stored = || replica.row(id).map(|row| &row.external_ids);
+            index.desired().shape(id).map(|shape| &shape.external_ids).or_else(stored).is_none_or(is_meant)
+        });
         let mut differences = Vec::new();
         for (id, touched) in &rows {
             differences.extend(
@@ -61,8 +73,18 @@ impl Verify {
             );
         }
         differences.sort();
-        let answer = Answer { matches: differences.is_empty(), rows: index.desired().shapes().count(), differences };
-        self.output.show(&answer, |out| answer.write(out))?;
+        let rows = index.desired().shapes().filter(|(_, shape)| is_meant(&shape.external_ids)).count();
+        let answer = Answer { matches: differences.is_empty(), rows, differences };
+        // Under the wrong profile every row differs, and to list them would bury the cause.
+        let coverage = Coverage::of(&index, &replica);
+        let better_profile = coverage.better_profile.filter(|_| coverage.with_port == 0 && !answer.matches);
+        warn(
+            better_profile
+                .map(|other| format!("No running pod has a port under this --cni. Give --cni {other}."))
+                .as_slice(),
+        );
+        self.output
+            .show(&answer, |out| if better_profile.is_some() { answer.write_total(out) } else { answer.write(out) })?;
         Ok(answer.matches)
     }
 }
@@ -131,6 +153,10 @@ impl Answer {
                 details.iter().try_for_each(|detail| writeln!(out, "    {}", plain(detail)))?;
             }
         }
+        self.write_total(out)
+    }
+
+    fn write_total(&self, out: &mut dyn Write) -> io::Result<()> {
         match self.differences.len() {
             0 => {
                 writeln!(out, "{} all {} groups, sets and meters are as the cluster asks.", green("Match:"), self.rows)

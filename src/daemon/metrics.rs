@@ -5,6 +5,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
 
 type LabelledGauge = Family<[(&'static str, String); 1], Gauge>;
@@ -49,6 +50,7 @@ impl Metrics {
             with(registry, name, help, M::default())
         }
         let mut registry = Registry::with_prefix("ovn_netpol");
+        registry.register("build", "The version of the program", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         let r = &mut registry;
         Self {
             ready: add(r, "ready", "1 while /readyz answers 200"),

@@ -17,6 +17,7 @@ mod leadership;
 mod liveness;
 mod metrics;
 mod rivals;
+mod takeover;
 mod telemetry;
 
 use std::convert::Infallible;
@@ -33,7 +34,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::index::Settings;
 use crate::kubernetes::{
-    Candidate, LeaseOptions, Role, Source, kinds, publish_events, publish_statuses, withdraw_statuses,
+    Candidate, LeaseOptions, Published, Role, Source, Topic, kinds, publish_events, publish_statuses,
 };
 use crate::nb_client::Database;
 use crate::objects::Name;
@@ -55,6 +56,8 @@ pub struct Config {
     pub database: Database,
     pub settings: Settings,
     pub dns: DnsConfig,
+    /// What to tell the commands.
+    pub published: [(Topic, Published); 2],
     /// The first of these that can be bound.
     pub listen: Vec<SocketAddr>,
     pub transaction_size: usize,
@@ -68,7 +71,8 @@ pub struct Config {
 
 /// Runs until SIGTERM or SIGINT, and leaves every rule in place. If one task ends, all do.
 pub async fn run(config: Config) -> anyhow::Result<()> {
-    let Config { cluster, database, settings, dns, listen, transaction_size, stall_timeout, lease, node } = config;
+    let Config { cluster, database, settings, dns, published, listen, transaction_size, stall_timeout, lease, node } =
+        config;
     let client = kube::Client::try_from(cluster.clone())?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listener = TcpListener::bind(&listen[..])
@@ -96,7 +100,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let (first_sync, synced) = oneshot::channel();
     let with_status = kinds::all().filter(|descriptor| descriptor.has_status()).map(|descriptor| descriptor.kind);
     let left_out: Vec<_> = with_status.filter(|kind| !settings.kinds.contains(kind)).collect();
-    tasks.push(withdraw_after(synced, Source::each(&client, &left_out, &settings.cni), node).boxed_local());
+    let left_out = Source::each(&client, &left_out, &settings.cni);
+    tasks.push(takeover::announce(synced, client.clone(), published, left_out, node).boxed_local());
     tasks.push(checkup::run(client.clone(), database.clone(), settings.clone(), inputs.clone()).boxed_local());
     let ((lookups, names), (edits, edit_inbox)) = (mpsc::unbounded_channel(), watch::channel(None));
     tasks.push(dns::lookups::run(client.clone(), dns.servers, names, inputs.clone()).boxed_local());
@@ -125,20 +130,6 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     drop(tasks);
     liveness.stop().await;
     outcome.inspect(|()| tracing::info!("stopped; the rules stay in place"))
-}
-
-/// Once the rows of the kinds that `--enforce` leaves out are gone, their statuses must not say `Enforced`.
-async fn withdraw_after(
-    synced: oneshot::Receiver<()>,
-    sources: Vec<Source>,
-    node: Option<Name>,
-) -> anyhow::Result<Infallible> {
-    if synced.await.is_ok() {
-        for source in &sources {
-            withdraw_statuses(source, node.as_deref()).await;
-        }
-    }
-    std::future::pending().await
 }
 
 /// Makes a panic in any task or thread end the process, so that no controller

@@ -1,7 +1,7 @@
 //! Tells a CRD that is not installed from one that we may not read, or that the server has not loaded yet.
 
 use super::kinds::{Descriptor, Installation};
-use super::{RequestError, Source, request};
+use super::{RequestError, Source, is_forbidden, request};
 
 /// The checks in `/readyz` that fail until the server knows its CRDs.
 const CRD_CHECKS: [&str; 4] = ["crd-informer-synced", "start-apiextensions", "autoregist", "apiservice-registration"];
@@ -29,9 +29,8 @@ impl Source {
 
     /// What to tell the operator, if this error is a lack of rights that must not stop the rest.
     pub fn missing_rights(&self, error: &anyhow::Error) -> Option<String> {
-        let is_forbidden = error.downcast_ref::<RequestError>().is_some_and(|error| error.code == 403);
         let Descriptor { kind, plural, installation, .. } = self.descriptor;
-        (is_forbidden && *installation == Installation::CrdWithOptionalRbac).then(|| {
+        (is_forbidden(error) && *installation == Installation::CrdWithOptionalRbac).then(|| {
             let status =
                 if kind.is_policy() { format!(" and \"patch\" on \"{plural}/status\"") } else { String::new() };
             format!(

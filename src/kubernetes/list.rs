@@ -6,6 +6,7 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::kinds::Decoded;
+use super::request::get;
 use super::source::{MAX_OBJECT, Source};
 use crate::json_stream::Framer;
 use crate::objects::{Id, Object};
@@ -22,6 +23,11 @@ pub struct List {
 impl Source {
     /// A consistent read: a cached one could take a restarted controller back in time.
     pub async fn list(&self) -> anyhow::Result<List> {
+        self.list_and_count(|| {}).await
+    }
+
+    /// The same, with a call for each object.
+    pub async fn list_and_count(&self, count: impl Fn()) -> anyhow::Result<List> {
         let mut body = match self.open("list", "", SILENCE).await {
             Err(error) if self.is_not_installed(&error).await => {
                 return Ok(List { objects: Vec::new(), version: None });
@@ -34,6 +40,7 @@ impl Source {
             while let Some(item) = framer.next()? {
                 let Decoded { id, object, .. } = self.decode(&item)?;
                 objects.extend(object.map(|object| (id, object)));
+                count();
             }
         }
         // A list that was cut short has no well-formed outline.
@@ -43,5 +50,13 @@ impl Source {
             .as_str()
             .with_context(|| format!("the reply is not a list of {}", self.plural()))?;
         Ok(List { objects, version: Some(version.to_owned()) })
+    }
+
+    /// One object, for someone who may not list its kind.
+    pub async fn get_object(&self, name: &str) -> anyhow::Result<Option<(Id, Object)>> {
+        let path = format!("{}/{name}", self.descriptor.collection_path(&self.namespace));
+        let Some(json) = get(&self.client, "get", self.plural(), path).await? else { return Ok(None) };
+        let Decoded { id, object, .. } = self.decode(json.to_string().as_bytes())?;
+        Ok(object.map(|object| (id, object)))
     }
 }

@@ -71,3 +71,8 @@ impl RequestError {
         }
     }
 }
+
+/// Whether an error is RBAC's refusal.
+pub fn is_forbidden(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<RequestError>().is_some_and(|error| error.code == 403)
+}

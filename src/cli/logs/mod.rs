@@ -13,10 +13,12 @@ use clap::Args;
 use tokio::sync::mpsc;
 
 use super::names::NameFacts;
+use super::options::NamespaceFilter;
 use super::output::{Output, print, warn};
+use super::progress::Progress;
 use super::source::{Snapshot, SourceOptions};
 use super::staged::StagedPolicies;
-use crate::analysis::{World, is_listed};
+use crate::analysis::World;
 use crate::files::Reading;
 use crate::kubernetes::kinds::{NETWORK_POLICY, STAGED_NETWORK_POLICY};
 use crate::kubernetes::{Reference, list_services, look_up};
@@ -44,9 +46,8 @@ pub struct Logs {
     /// Logs of ovn-controller [default: standard input]
     #[arg(value_name = "FILE")]
     logs: Vec<PathBuf>,
-    /// Only connections with an end in this namespace; may be repeated
-    #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
-    namespace: Vec<String>,
+    #[command(flatten)]
+    namespaces: NamespaceFilter,
     /// Print each line as it comes, and wait for files to grow
     #[arg(long, conflicts_with = "suggest")]
     follow: bool,
@@ -123,26 +124,28 @@ impl Logs {
 
     fn is_wanted(&self, Entry { from, to, reason, .. }: &Entry) -> bool {
         let mut namespaces = [from.namespace(), to.namespace(), reason.namespace()].into_iter().flatten();
-        self.namespace.is_empty() || namespaces.any(|namespace| is_listed(&self.namespace, namespace))
+        self.namespaces.listed().is_empty() || namespaces.any(|namespace| self.namespaces.includes(namespace))
     }
 
     /// Hands over each line of the ACL log that is wanted.
     fn read(&self, paths: &[PathBuf], view: &View, mut take: impl FnMut(&Line, Decoded)) -> anyhow::Result<()> {
         let (mut decoder, mut readable, mut unreadable, mut timeless) = (view.decoder(), 0u64, 0u64, 0u64);
-        for path in paths {
-            LogInput::open(path)?.read(|parsed| match parsed {
-                Parsed::Line(line) => {
-                    readable += 1;
-                    timeless += u64::from(line.time.is_none());
-                    Some(decoder.decode(&line))
-                        .filter(|it| self.is_wanted(&it.entry))
-                        .into_iter()
-                        .for_each(|it| take(&line, it));
-                }
-                Parsed::Unreadable => unreadable += 1,
-                Parsed::Unrelated => {}
-            })?;
-        }
+        Progress::during("Reading the log", || {
+            paths.iter().try_for_each(|path| {
+                LogInput::open(path)?.read(|parsed| match parsed {
+                    Parsed::Line(line) => {
+                        readable += 1;
+                        timeless += u64::from(line.time.is_none());
+                        Some(decoder.decode(&line))
+                            .filter(|it| self.is_wanted(&it.entry))
+                            .into_iter()
+                            .for_each(|it| take(&line, it));
+                    }
+                    Parsed::Unreadable => unreadable += 1,
+                    Parsed::Unrelated => {}
+                })
+            })
+        })?;
         if timeless > 0 {
             warn(&[format!(
                 "{timeless} lines have no time that can be read, so their addresses may have been other pods'."

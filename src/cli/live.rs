@@ -1,0 +1,167 @@
+//! Reads a live cluster: the API server, and perhaps the database.
+
+use anyhow::bail;
+use clap::Args;
+
+use super::names::NameFacts;
+use super::options::{ClusterOptions, DatabaseOptions, RowOptions};
+use super::progress::Progress;
+use super::source::{Snapshot, kinds_to_read, left_to_cni};
+use crate::index::Settings;
+use crate::kubernetes::kinds::{self, NETWORK_POLICY, STAGED_NETWORK_POLICY};
+use crate::kubernetes::{Source, is_forbidden};
+use crate::nb_client::History;
+use crate::northbound::{DatabaseFacts, Replica};
+use crate::objects::{Cluster, Id, Kind, Labels, Name, Object};
+
+pub const DATABASE: &str = "the northbound database";
+
+#[derive(Args)]
+pub struct LiveOptions {
+    #[command(flatten)]
+    cluster: ClusterOptions,
+    /// Do not take the flags that are not given from the running controller
+    #[arg(long, help_heading = "Cluster")]
+    no_inherit: bool,
+    #[command(flatten)]
+    pub database: DatabaseOptions,
+    #[command(flatten)]
+    pub rows: RowOptions,
+}
+
+impl LiveOptions {
+    pub async fn client(&self) -> anyhow::Result<kube::Client> {
+        self.cluster.client().await
+    }
+
+    /// That of the kubeconfig's context.
+    pub async fn default_namespace(&self) -> anyhow::Result<String> {
+        Ok(self.client().await?.default_namespace().to_owned())
+    }
+
+    /// Reads the database too, if one is given.
+    pub async fn snapshot(&self) -> anyhow::Result<Snapshot> {
+        let settings = self.rows.settings();
+        let (sources, progress) = (self.sources(&settings).await?, Progress::start());
+        let replica = async {
+            if !self.database.is_given() {
+                return Ok(None);
+            }
+            let database = self.database.database(settings.cni.clone())?;
+            anyhow::Ok(Some(progress.wait_for(DATABASE, database.open(&mut History::default())).await?.1))
+        };
+        let lists = sources
+            .iter()
+            .map(|source| progress.wait_for(source.descriptor.plural, list(source, &settings, &progress)));
+        let (lists, replica) = futures::try_join!(futures::future::try_join_all(lists), replica)?;
+        let (mut cluster, mut notes, mut staged_error) = (Cluster::default(), Vec::new(), None);
+        for (source, list) in sources.iter().zip(lists) {
+            match list {
+                List::Read(objects) => cluster.extend(objects),
+                List::Unread(note) if source.descriptor.kind == STAGED_NETWORK_POLICY.kind => staged_error = Some(note),
+                List::Unread(note) => notes.push(note),
+            }
+        }
+        cluster.extend(replica.iter().flat_map(|replica| replica.topology.objects()));
+        let facts = replica.as_ref().map(Replica::facts).cloned().unwrap_or_default();
+        let names = NameFacts::read(self, &cluster).await?;
+        names.add_answers(&mut cluster, replica.as_ref());
+        Ok(Snapshot { cluster, settings, facts, replica, notes, staged_error, names })
+    }
+
+    /// The policies that are left to the CNI are listed too, in order to say so.
+    async fn sources(&self, settings: &Settings) -> anyhow::Result<Vec<Source>> {
+        let is_listed = |kind: &Kind| kind.is_policy() || kinds_to_read(settings).contains(kind);
+        let listed: Vec<_> = kinds::all().map(|descriptor| descriptor.kind).filter(is_listed).collect();
+        Ok(Source::each(&self.client().await?, &listed, &settings.cni))
+    }
+
+    /// As `snapshot`, but someone who may not read the whole cluster gets these namespaces, and a note on the rest.
+    pub async fn snapshot_or_namespaces(&self, namespaces: &[Name]) -> anyhow::Result<Snapshot> {
+        match self.snapshot().await {
+            Err(error) if is_forbidden(&error) && !namespaces.is_empty() => self.tenant_snapshot(namespaces).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn tenant_snapshot(&self, namespaces: &[Name]) -> anyhow::Result<Snapshot> {
+        let settings = self.rows.settings();
+        let (mut cluster, mut unseen, mut staged_error) = (Cluster::default(), Vec::new(), None);
+        for source in Source::each(&self.client().await?, &kinds_to_read(&settings), &settings.cni) {
+            let (kind, plural) = (source.descriptor.kind, source.descriptor.plural);
+            match list_within(&source, namespaces).await {
+                Ok(objects) => cluster.extend(objects),
+                Err(error) if !is_forbidden(&error) => return Err(error),
+                Err(_) if kind == Kind::Pod || kind == NETWORK_POLICY.kind => {
+                    bail!("you may not list {plural} in all namespaces, nor in {}", namespaces.join(" and "))
+                }
+                Err(_) if kind == STAGED_NETWORK_POLICY.kind => {
+                    staged_error = Some(format!("You may not list {plural}."))
+                }
+                // These bear on no verdict between two pods.
+                Err(_) if matches!(kind, Kind::ServiceCidr | Kind::Subnet | Kind::Vip | Kind::EgressFirewall) => {}
+                Err(_) => unseen.push(kind),
+            }
+        }
+        namespaces.iter().for_each(|namespace| cluster.assume_namespace(namespace, &Labels::default()));
+        let (names, notes) = (NameFacts::default(), tenant_notes(namespaces, &unseen));
+        Ok(Snapshot { cluster, settings, facts: DatabaseFacts::default(), replica: None, notes, staged_error, names })
+    }
+}
+
+/// The objects of a kind that are these namespaces, are in them, or have none.
+async fn list_within(source: &Source, namespaces: &[Name]) -> anyhow::Result<Vec<(Id, Object)>> {
+    let (kind, mut objects) = (source.descriptor.kind, Vec::new());
+    if kind != Kind::Namespace && !kind.is_namespaced() {
+        return Ok(source.list().await?.objects);
+    }
+    for namespace in namespaces {
+        if kind == Kind::Namespace {
+            objects.extend(source.get_object(namespace).await?);
+        } else {
+            objects.extend(Source { namespace: namespace.clone(), ..source.clone() }.list().await?.objects);
+        }
+    }
+    Ok(objects)
+}
+
+fn tenant_notes(namespaces: &[Name], unseen: &[Kind]) -> Vec<String> {
+    let list = |of_policies: bool| {
+        let kinds = unseen.iter().filter(|kind| kind.is_policy() == of_policies).map(Kind::to_string);
+        Some(kinds.collect::<Vec<_>>().join(", ")).filter(|list| !list.is_empty())
+    };
+    let scope = format!(
+        "You may not read the whole cluster, so this answer sees only {}. It takes a pod elsewhere for an outside address.",
+        namespaces.join(" and ")
+    );
+    let policies =
+        list(true).map(|kinds| format!("You may not read {kinds}. A policy of such a kind can overrule this verdict."));
+    let others = list(false).map(|kinds| format!("You may not read {kinds}, so what depends on those is left out."));
+    [Some(scope), policies, others].into_iter().flatten().collect()
+}
+
+enum List {
+    Read(Vec<(Id, Object)>),
+    /// With a note that says so.
+    Unread(String),
+}
+
+async fn list(source: &Source, settings: &Settings, progress: &Progress) -> anyhow::Result<List> {
+    let kind = source.descriptor.kind;
+    let is_left_out = kind.is_policy() && !kinds_to_read(settings).contains(&kind);
+    match source.list_and_count(|| progress.count_object()).await {
+        Ok(list) if list.objects.is_empty() || !is_left_out => Ok(List::Read(list.objects)),
+        Ok(_) => Ok(List::Unread(left_to_cni(kind))),
+        Err(_) if is_left_out => {
+            Ok(List::Unread(format!("{kind} is left to the CNI and cannot be listed, so this answer leaves it out.")))
+        }
+        // These only keep domain names out of the cluster, which the controller has done already.
+        Err(error) if matches!(kind, Kind::ServiceCidr | Kind::Subnet) && source.missing_rights(&error).is_some() => {
+            Ok(List::Read(Vec::new()))
+        }
+        Err(error) => match source.missing_rights(&error) {
+            Some(advice) => Ok(List::Unread(format!("This answer leaves out {kind}: {advice}."))),
+            None => Err(error),
+        },
+    }
+}

@@ -1,0 +1,41 @@
+//! What a controller tells the cluster once the database first has its rows.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use kube::Client;
+use tokio::sync::oneshot;
+
+use crate::backoff::Backoff;
+use crate::kubernetes::{Published, Source, Topic, withdraw_statuses};
+use crate::objects::Name;
+
+/// Publishes its flags. The rows of the kinds that are `left_out` are gone, so their statuses must not say `Enforced`.
+pub async fn announce(
+    synced: oneshot::Receiver<()>,
+    client: Client,
+    published: [(Topic, Published); 2],
+    left_out: Vec<Source>,
+    node: Option<Name>,
+) -> anyhow::Result<Infallible> {
+    if synced.await.is_ok() {
+        let withdraw = async {
+            for source in &left_out {
+                withdraw_statuses(source, node.as_deref()).await;
+            }
+        };
+        futures::join!(publish(&client, &published), withdraw);
+    }
+    std::future::pending().await
+}
+
+async fn publish(client: &Client, published: &[(Topic, Published)]) {
+    let mut backoff = Backoff::for_api_server();
+    for (topic, flags) in published {
+        while let Err(error) = flags.write(client, *topic).await {
+            let pause = if error.code == 403 { Duration::from_secs(60) } else { error.retry_after };
+            backoff.warn_once(&anyhow::Error::new(error).context("the commands cannot find this controller's flags"));
+            backoff.back_off(pause).await;
+        }
+    }
+}
