@@ -425,6 +425,12 @@ fn domain_names_are_parties_and_destinations() {
         [0, 0, 1, 1, 1]
     );
 
+    // What looks like a Service is never taken for a public name, unless a policy has it.
+    assert_eq!(["db.shop", "db.shopp.cluster.local", "idx.eu.svc.vendor.io"].map(status), [2, 2, 2]);
+    let lookalike =
+        run("explain -f - --from shop/web --port 443 --to idx.eu.svc.vendor.io", cluster("idx.eu.svc.vendor.io"));
+    assert_eq!(lookalike.status, 0, "{}", lookalike.err);
+
     let matrix = run("matrix -f -", &both).out;
     let lines: Vec<_> =
         matrix.lines().skip(1).map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();

@@ -54,7 +54,7 @@ pub fn compare(
     Question { mut clusters, settings, facts, services, wildcards, namespaces, is_partial }: Question,
 ) -> Comparison {
     let changes = Changes::between(&clusters);
-    stand_in_for_answers(&mut clusters, wildcards);
+    let inexact_names = stand_in_for_answers(&mut clusters, wildcards);
     let families = [World::families(&clusters[0]), World::families(&clusters[1])].concat();
     let dns = Dns::find(&mut clusters, &services);
     let possible =
@@ -86,7 +86,7 @@ pub fn compare(
 
     let review = Review { worlds: [before, after], changes: &changes, possible: &possible, is_partial };
     let policies = review.policies();
-    let mut warnings = review.warnings(&dns);
+    let mut warnings = [review.warnings(&dns), inexact_names].concat();
     if is_incomplete {
         warnings.push("The selectors can be matched in more ways than were tried, so pods that the files lack may be affected too.".to_owned());
     }

@@ -33,12 +33,11 @@ pub fn locate<'a>(
 ) -> anyhow::Result<[Vec<Located<'a>>; 2]> {
     let is_asked_for = |endpoint: &Endpoint| network.is_some_and(|name| endpoint.id.network.to_string() == name);
     let mut ends = [Vec::new(), Vec::new()];
-    for (side, (end, target)) in ends.iter_mut().zip(targets).enumerate() {
+    for (end, target) in ends.iter_mut().zip(targets) {
         let (id, is_sample) = match target {
-            // Only the destination can be a domain name.
-            Target::Host(name) if side == 1 => {
+            Target::Domain(name) => {
                 let endpoint =
-                    world.index.endpoints().get(&EndpointId::new(EndpointKind::DomainName, "", name.clone()));
+                    world.index.endpoints().get(&EndpointId::new(EndpointKind::DomainName, "", name.as_str()));
                 let endpoint = endpoint.with_context(|| format!("{name} is neither a Service nor a domain name"))?;
                 let located = |address| Located {
                     endpoint: Some(endpoint),

@@ -30,6 +30,8 @@ pub enum Target {
     Address(IpAddr),
     /// A DNS name, of a Service or of something outside the cluster.
     Host(Name),
+    /// A `Host` that has turned out to be no Service.
+    Domain(DomainName),
     /// A backend of a Service.
     Pod(Id),
 }

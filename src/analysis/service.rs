@@ -81,7 +81,7 @@ pub fn find_service<'a>(services: &'a Services, query: &Query) -> anyhow::Result
             }
             _ => Ok(None),
         },
-        Target::Pod(_) => Ok(None),
+        Target::Domain(_) | Target::Pod(_) => Ok(None),
     }
 }
 

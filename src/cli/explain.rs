@@ -12,7 +12,7 @@ use super::output::{Output, acl_line, bold, green, plain, red};
 use super::progress::Progress;
 use super::source::{Snapshot, SourceOptions};
 use super::staged::StagedOption;
-use crate::analysis::names::look_up;
+use crate::analysis::names::{asked_name, look_up};
 use crate::analysis::{
     Explanation, Outcome, Place, PortQuery, Qualifier, Query, ServiceCall, Target, World, explain, find_service,
 };
@@ -20,7 +20,7 @@ use crate::files::Manifests;
 use crate::kubernetes::{list_services, list_slices};
 use crate::northbound::Replica;
 use crate::northbound::rows::Acl;
-use crate::objects::{Action, Cluster, Direction, DomainName, Family, Name, Services};
+use crate::objects::{Action, Cluster, Direction, DomainName, Family, Name, Services, Wildcards};
 
 /// How many of a Service's backends the text lists. JSON has them all.
 const SHOWN_BACKENDS: usize = 10;
@@ -99,20 +99,15 @@ impl Explain {
         let family = self.ipv6.then_some(Family::V6).or(given);
         let (from, to) =
             self.ends(&cluster, of_files.as_ref().map(|files| &files.services), namespace.as_deref()).await?;
-        let query = Query { from, to, port: self.port, family, network: self.network };
+        let mut query = Query { from, to, port: self.port, family, network: self.network };
         let services = match of_files {
             Some(manifests) => manifests.services,
             None => live_services(&self.source.live.client().await?, &query, &mut notes).await?,
         };
-        if let (Target::Host(host), None) = (&query.to, find_service(&services, &query)?)
-            && let Some(name) = DomainName::parse(host)
-        {
-            if replica.as_ref().is_some_and(|it| it.domain_addresses().get(&name).is_some_and(|it| it.is_empty())) {
-                notes.push(format!(
-                    "The database has no address for {name}, so its rules match nothing until it resolves."
-                ));
-            }
+        if let Some(name) = asked_name(&query, &cluster, &services)? {
+            notes.extend(replica.as_ref().map(|replica| check_stored(&name, replica)).transpose()?.flatten());
             look_up(&name, &mut cluster, names.wildcards);
+            query.to = Target::Domain(name);
         }
         let families = find_service(&services, &query)?.into_iter().flat_map(|service| &service.cluster_addresses);
         let families: Vec<_> = families.copied().map(Family::of).chain(family).collect();
@@ -190,6 +185,21 @@ impl Explain {
     }
 }
 
+/// Fails if a rule has the name and the database has no address for it. Gives a note if that is so of its wildcard.
+fn check_stored(name: &DomainName, replica: &Replica) -> anyhow::Result<Option<String>> {
+    let stored = replica.domain_addresses();
+    if let Some(addresses) = stored.get(name) {
+        let advice = "it does not resolve, or only to addresses inside the cluster; the policy's status tells which";
+        anyhow::ensure!(!addresses.is_empty(), "the database has no address for {name}: {advice}");
+        return Ok(None);
+    }
+    let empty =
+        stored.iter().find(|(other, addresses)| addresses.is_empty() && other.covers(name, Wildcards::AnyDepth));
+    Ok(empty.map(|(wildcard, _)| {
+        format!("The database has no address for {wildcard}. It matches nothing until a DNSNameResolver reports a pod's lookup.")
+    }))
+}
+
 /// Those that the destination may be, with the EndpointSlices of the one that it is.
 async fn live_services(client: &kube::Client, query: &Query, notes: &mut Vec<String>) -> anyhow::Result<Services> {
     let mut services = match &query.to {
@@ -206,9 +216,9 @@ async fn live_services(client: &kube::Client, query: &Query, notes: &mut Vec<Str
             notes.push(format!("The name is taken not to be a Service's, since {error:#}."));
             Services::default()
         }),
-        Target::Pod(_) => list_services(client, &[]).await?,
+        Target::Domain(_) | Target::Pod(_) => Services::default(),
     };
-    if let Some(service) = find_service(&services, query)? {
+    if let Ok(Some(service)) = find_service(&services, query) {
         match list_slices(client, service).await {
             Ok(slices) => services.slices = slices,
             Err(error) => notes.push(format!("The backends are found by the Service's selector, since {error:#}.")),

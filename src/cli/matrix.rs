@@ -63,7 +63,7 @@ impl Matrix {
         let Snapshot { mut cluster, settings, facts, mut notes, names, .. } = snapshot;
         let staged = self.staged.apply(&mut cluster);
         notes.extend(self.staged.note(&staged, |id| self.namespaces.includes(&id.namespace)));
-        analysis::names::stand_in_for_answers(std::slice::from_mut(&mut cluster), names.wildcards);
+        notes.extend(analysis::names::stand_in_for_answers(std::slice::from_mut(&mut cluster), names.wildcards));
         let world = Progress::during("Compiling the policies", || {
             World::new(cluster, Settings { form: Form::Plain, ..settings }, facts, &[])
         });

@@ -1,6 +1,6 @@
 //! The addresses of one name, each with the time until which it stays.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,9 @@ const MAX_TTL: Duration = Duration::from_secs(86_400);
 struct Lease {
     /// When the last pod's cache can have dropped it.
     cached_until: Instant,
-    /// Whether the last answer for its family held it.
+    /// When an answer last held it. `None` if it was only adopted.
+    heard_at: Option<Instant>,
+    /// Whether the last answer for its family held it. For a wildcard, whether a DNSNameResolver lists it.
     is_current: bool,
 }
 
@@ -42,35 +44,46 @@ impl Leases {
 
     /// Takes in an answer that replaces the last one of its family.
     pub fn answer(&mut self, family: Family, records: &[(IpAddr, Duration)], now: Instant) {
-        for (_, lease) in
-            self.leases.iter_mut().filter(|(address, lease)| lease.is_current && Family::of(**address) == family)
-        {
-            // After an outage its TTL is long over, and pods may have been served it all along.
-            *lease = Lease { cached_until: lease.cached_until.max(now), is_current: false };
-        }
+        self.retire(|address| Family::of(address) == family, now);
         for (address, ttl) in records {
-            self.extend(*address, now + MAX_TTL.min(*ttl)).is_current = true;
+            self.hear(*address, *ttl, now).is_current = true;
         }
     }
 
-    /// Takes in an address that a pod was given this long ago.
-    pub fn note_seen(&mut self, address: IpAddr, ttl: Duration, age: Duration, now: Instant) {
-        if let Some(cached_until) = (now + MAX_TTL.min(ttl)).checked_sub(age) {
-            self.extend(address, cached_until);
+    /// Takes in the addresses that pods were given, each with its TTL and the time.
+    pub fn note_seen(&mut self, records: &[(IpAddr, Duration, Instant)]) {
+        for (address, ttl, time) in records {
+            self.hear(*address, *ttl, *time);
         }
+    }
+
+    /// Takes these as the last answer of a name that has no lookups, so that they outlast an outage.
+    pub fn keep_current(&mut self, addresses: &BTreeSet<IpAddr>, now: Instant) {
+        self.retire(|address| !addresses.contains(&address), now);
+        self.leases.iter_mut().for_each(|(address, lease)| lease.is_current = addresses.contains(address));
     }
 
     /// Takes in the addresses that another writer has left, if they are new. Their TTLs are not known.
     pub fn adopt(&mut self, addresses: impl Iterator<Item = IpAddr>, limits: &Limits, now: Instant) {
+        let lease = Lease { cached_until: now + limits.outage, heard_at: None, is_current: false };
         for address in addresses {
-            self.leases.entry(address).or_insert(Lease { cached_until: now + limits.outage, is_current: false });
+            self.leases.entry(address).or_insert(lease);
         }
     }
 
-    fn extend(&mut self, address: IpAddr, cached_until: Instant) -> &mut Lease {
-        let lease = self.leases.entry(address).or_insert(Lease { cached_until, is_current: false });
-        lease.cached_until = lease.cached_until.max(cached_until);
+    fn hear(&mut self, address: IpAddr, ttl: Duration, time: Instant) -> &mut Lease {
+        let lease =
+            self.leases.entry(address).or_insert(Lease { cached_until: time, heard_at: None, is_current: false });
+        lease.cached_until = lease.cached_until.max(time + MAX_TTL.min(ttl));
+        lease.heard_at = lease.heard_at.max(Some(time));
         lease
+    }
+
+    fn retire(&mut self, is_replaced: impl Fn(IpAddr) -> bool, now: Instant) {
+        for (_, lease) in self.leases.iter_mut().filter(|(address, lease)| lease.is_current && is_replaced(**address)) {
+            // After an outage its TTL is long over, and pods may have been served it all along.
+            (lease.cached_until, lease.is_current) = (lease.cached_until.max(now), false);
+        }
     }
 
     /// Removes what has expired, and then the oldest beyond the limit. Returns when to do so next.
@@ -78,10 +91,13 @@ impl Leases {
         self.leases.retain(|_, lease| lease.end(limits) > now);
         self.overflows_until.take_if(|until| *until <= now);
         if let excess @ 1.. = self.leases.len().saturating_sub(limits.addresses) {
-            let mut by_age: Vec<_> =
-                self.leases.iter().map(|(address, lease)| (lease.is_current, lease.cached_until, *address)).collect();
+            let mut by_age: Vec<_> = self
+                .leases
+                .iter()
+                .map(|(address, lease)| (lease.is_current, lease.heard_at, lease.cached_until, *address))
+                .collect();
             by_age.sort_unstable();
-            for (_, cached_until, address) in by_age.into_iter().take(excess) {
+            for (.., cached_until, address) in by_age.into_iter().take(excess) {
                 self.leases.remove(&address);
                 self.overflows_until = self.overflows_until.max(Some(cached_until.max(now) + limits.grace));
             }

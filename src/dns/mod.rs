@@ -40,6 +40,8 @@ pub type Records = Vec<(IpAddr, Duration)>;
 pub struct Lookup {
     /// By family: the records, of which there may be none, or why no server answered.
     pub families: [Result<Records, Name>; 2],
+    /// Of all the records, with the CNAMEs that led to them.
+    pub least_ttl: Option<Duration>,
     /// How many servers were asked.
     pub servers: u32,
 }

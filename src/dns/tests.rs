@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::objects::{DnsAnswer, DomainName, NameResolver, Resolution, SeenRecord};
+use crate::objects::{DnsAnswer, DomainName, Resolution, SeenRecord};
 
 const LIMITS: Limits = Limits {
     grace: Duration::from_secs(10),
@@ -40,8 +40,21 @@ impl Rig {
     /// `None` is a failure. Each address has a TTL of 30 seconds.
     fn hear(&mut self, second: u64, hosts: Option<&[u8]>) {
         let records = hosts.map(|hosts| hosts.iter().map(|host| (address(*host), Duration::from_secs(30))).collect());
-        let lookup = Lookup { families: [records.ok_or("silence".into()), Ok(Records::new())], servers: 1 };
+        let lookup =
+            Lookup { families: [records.ok_or("silence".into()), Ok(Records::new())], least_ttl: None, servers: 1 };
         self.tracker.note_lookup(&name("a.example"), &lookup, self.time(second));
+    }
+
+    /// Each record is an address with a TTL of 30 seconds, and the second in which a pod got it.
+    fn see(&mut self, second: u64, domain: &str, records: &[(u8, i64)]) {
+        let record = |(host, seen): &(u8, i64)| SeenRecord {
+            name: name("a.example"),
+            address: address(*host),
+            ttl: Duration::from_secs(30),
+            seen: Some(*seen),
+        };
+        let records: Vec<_> = records.iter().map(record).collect();
+        self.tracker.note_seen(&name(domain), records.iter(), second as i64, self.time(second));
     }
 
     /// The last bytes of the name's addresses.
@@ -105,21 +118,42 @@ fn an_adopted_address_outlasts_an_answer_that_lacks_it() {
 #[test]
 fn an_address_that_a_pod_was_given_counts_from_that_moment() {
     let mut rig = Rig::new();
-    let record = |host, seen| SeenRecord {
-        name: name("a.example"),
-        address: address(host),
-        ttl: Duration::from_secs(30),
-        seen: Some(seen),
-    };
-    let resolver = NameResolver {
-        name: name("a.example"),
-        is_ours: true,
-        records: [record(1, 900), record(2, 980), record(3, i64::MAX)].into(),
-    };
-    rig.tracker.note_resolver(&resolver, 1000, rig.time(100));
+    rig.see(100, "a.example", &[(1, 0), (2, 80), (3, i64::MAX)]);
     assert_eq!(rig.hosts_at(119), [2, 3]);
     assert_eq!(rig.hosts_at(120), [3]);
     assert_eq!(rig.hosts_at(140), [0; 0]);
+}
+
+#[test]
+fn a_wildcard_keeps_what_its_object_lists_through_an_outage() {
+    let mut rig = Rig::new();
+    rig.tracker.want(vec![name("*.example.com")], rig.start);
+    rig.hosts_at(10);
+    rig.see(20, "*.example.com", &[(1, 20), (2, 20)]);
+    rig.see(30, "*.example.com", &[(2, 20)]);
+    assert_eq!([59, 60, 149, 150].map(|second| rig.hosts_at(second)), [&[1, 2][..], &[2], &[2], &[]]);
+}
+
+#[test]
+fn adopted_addresses_are_the_first_to_make_room() {
+    let mut rig = Rig::new();
+    rig.tracker.adopt([(name("a.example"), [1, 2, 3].map(address).into())].into(), rig.time(0));
+    rig.see(5, "a.example", &[(9, 5)]);
+    assert_eq!(rig.hosts_at(5), [2, 3, 9]);
+}
+
+#[test]
+fn a_failure_of_one_family_counts_unless_the_name_never_had_ipv6() {
+    let mut rig = Rig::new();
+    let has = |address: &str| Ok(vec![(address.parse().unwrap(), Duration::from_secs(30))]);
+    let [v4, v6, fails] = [has("192.0.2.1"), has("2001:db8::1"), Err("SERVFAIL".into())];
+    let works = [[&v4, &fails], [&fails, &v6], [&v4, &v6], [&v4, &fails]].map(|families| {
+        let lookup = Lookup { families: families.map(Clone::clone), least_ttl: None, servers: 1 };
+        rig.tracker.note_lookup(&name("a.example"), &lookup, rig.start);
+        rig.hosts_at(0);
+        *rig.resolution() == Resolution::Resolved
+    });
+    assert_eq!(works, [true, false, true, false]);
 }
 
 #[test]

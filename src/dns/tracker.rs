@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::leases::Leases;
 use super::{Limits, Lookup};
-use crate::objects::{Change, DnsAnswer, DomainName, Family, NameResolver, Object, Resolution};
+use crate::objects::{Change, DnsAnswer, DomainName, Family, Object, Resolution, SeenRecord};
 
 /// A name is looked up again when its TTL runs out, but within these bounds.
 const MIN_REFRESH: Duration = Duration::from_secs(1);
@@ -18,6 +18,8 @@ const RETRY: Duration = Duration::from_secs(5);
 struct Tracked {
     leases: Leases,
     resolution: Resolution,
+    /// Whether an answer has ever had an IPv6 address.
+    has_ipv6: bool,
     /// `None` for a wildcard, and while a lookup is under way.
     next_lookup: Option<Instant>,
     /// When to look at its leases again.
@@ -77,6 +79,7 @@ impl Tracker {
                 Tracked {
                     leases: Leases::default(),
                     resolution: Resolution::Pending,
+                    has_ipv6: false,
                     next_lookup,
                     next_check: None,
                     forget_at: None,
@@ -108,33 +111,46 @@ impl Tracker {
         self.lookup_due().into_iter().chain(self.checks.first().map(|(due, _)| *due)).min()
     }
 
-    pub fn note_lookup(&mut self, name: &DomainName, Lookup { families, servers }: &Lookup, now: Instant) {
+    pub fn note_lookup(&mut self, name: &DomainName, Lookup { families, least_ttl, servers }: &Lookup, now: Instant) {
         self.servers = (*servers).max(1);
         let Some(tracked) = self.names.get_mut(name) else { return };
         for (family, records) in Family::BOTH.into_iter().zip(families) {
             records.iter().for_each(|records| tracked.leases.answer(family, records, now));
         }
-        let least_ttl = families.iter().flatten().flatten().map(|(_, ttl)| *ttl).min();
-        let failure = families.iter().find_map(|records| records.as_ref().err());
-        // Some servers fail on AAAA for a name that works well with its A records.
-        tracked.resolution = match (least_ttl, failure) {
-            (Some(_), _) => Resolution::Resolved,
-            (None, Some(reason)) => Resolution::Failing(reason.clone()),
-            (None, None) => Resolution::NotFound,
+        let [has_ipv4, has_ipv6] = families.each_ref().map(|records| records.as_ref().is_ok_and(|it| !it.is_empty()));
+        tracked.has_ipv6 |= has_ipv6;
+        tracked.resolution = match families {
+            [Err(reason), _] => Resolution::Failing(reason.clone()),
+            // Some servers fail on AAAA for a name that has only A records, and that name works.
+            [_, Err(reason)] if tracked.has_ipv6 || !has_ipv4 => Resolution::Failing(reason.clone()),
+            _ if has_ipv4 || has_ipv6 => Resolution::Resolved,
+            _ => Resolution::NotFound,
         };
-        let due = now + least_ttl.unwrap_or(RETRY).clamp(MIN_REFRESH, MAX_REFRESH);
+        let longest_pause = if tracked.resolution == Resolution::Resolved { MAX_REFRESH } else { RETRY };
+        let due = now + least_ttl.unwrap_or(RETRY).clamp(MIN_REFRESH, longest_pause);
         reschedule(&mut self.lookups, name, &mut tracked.next_lookup, Some(due));
         self.stale.insert(name.clone());
     }
 
-    /// Takes in the answers that pods were given. `unix_time` is `now` in seconds since 1970.
-    pub fn note_resolver(&mut self, resolver: &NameResolver, unix_time: i64, now: Instant) {
-        let Some(tracked) = self.names.get_mut(&resolver.name) else { return };
-        for record in &resolver.records {
+    /// Takes in the answers that pods were given, from all of a name's objects. `unix_time` is `now` in seconds since 1970.
+    pub fn note_seen<'a>(
+        &mut self,
+        name: &DomainName,
+        records: impl Iterator<Item = &'a SeenRecord>,
+        unix_time: i64,
+        now: Instant,
+    ) {
+        let Some(tracked) = self.names.get_mut(name) else { return };
+        let dated = records.filter_map(|record| {
             let age = record.seen.and_then(|seen| unix_time.saturating_sub(seen).try_into().ok()).unwrap_or(0);
-            tracked.leases.note_seen(record.address, record.ttl, Duration::from_secs(age), now);
+            Some((record.address, record.ttl, now.checked_sub(Duration::from_secs(age))?))
+        });
+        let dated: Vec<_> = dated.collect();
+        tracked.leases.note_seen(&dated);
+        if name.is_wildcard() {
+            tracked.leases.keep_current(&dated.iter().map(|(address, ..)| *address).collect(), now);
         }
-        self.stale.insert(resolver.name.clone());
+        self.stale.insert(name.clone());
     }
 
     /// Says how each wildcard fares, which no lookup of ours can tell.

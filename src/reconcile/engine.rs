@@ -26,6 +26,7 @@ pub struct Engine {
     reports: Reports,
     /// Those that the statuses last told of.
     ungoverned_namespaces: Vec<Name>,
+    ignored_revision: u64,
     size_limit: usize,
     last_transaction: u64,
 }
@@ -42,6 +43,7 @@ impl Engine {
             contests: Contests::default(),
             reports: Reports::default(),
             ungoverned_namespaces: Vec::new(),
+            ignored_revision: 0,
             size_limit,
             last_transaction: 0,
         }
@@ -282,6 +284,8 @@ impl Engine {
             self.ungoverned_namespaces = self.index.ungoverned_pods().keys().cloned().collect();
             self.reports.statuses_are_stale = true;
         }
+        let revision = self.index.ignored_revision();
+        self.reports.statuses_are_stale |= std::mem::replace(&mut self.ignored_revision, revision) != revision;
         // Only a writer knows what is committed.
         let enforcement =
             || self.writer.as_ref().map(|writer| enforcement::all(&self.index, writer)).unwrap_or_default();

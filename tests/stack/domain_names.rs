@@ -261,3 +261,27 @@ fn a_wildcard_needs_a_resolver_object_of_either_form() {
         stack.site.shell(&format!("kubectl delete crd {crd}"));
     }
 }
+
+#[test]
+fn the_status_and_the_commands_follow_the_addresses_that_a_name_has() {
+    let policy = only_to(&["api.example"]);
+    let (stack, _) = stack_with(&policy);
+    let _dns = DnsServer::start(&stack.site, 3000, &[("api.example", "10.128.0.12")]);
+    let _controller = stack.controller(&[LOCAL_DNS]);
+    wait_for_addresses(&stack, "api.example", &["10.128.0.12"]);
+
+    let deny = json!({"egress": [{"action": "Deny", "to": [{"networks": ["10.128.0.12/32"]}]}]});
+    let file = stack.site.write("deny.json", cluster_policy("first", "Admin", 0, deny).to_string());
+    assert_has(&stdout(&stack.cli(&["plan", "-f", &file])), &["-> api.example"]);
+
+    let squatter = pod("shop/squatter", "squatter", 12);
+    stack.create([&squatter]);
+    wait_for_status(&stack, &policy, &["IgnoredAnswer"]);
+    wait_for_addresses(&stack, "api.example", &[]);
+    let explained = stack.cli(&["explain", "--from=shop/web", "--to=api.example", "--port=80"]);
+    assert_eq!(explained.status.code(), Some(2));
+    assert_has(&stderr(&explained), &["the database has no address for api.example"]);
+    stack.api.delete(&squatter);
+    stack.site.nbctl("lsp-del shop_squatter");
+    wait_for_status(&stack, &policy, &[r#""status":"True""#]);
+}

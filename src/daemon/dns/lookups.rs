@@ -14,7 +14,7 @@ use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::net::{DnsError, NetError};
 use hickory_resolver::proto::op::ResponseCode;
-use hickory_resolver::proto::rr::{Name as QueryName, RecordType};
+use hickory_resolver::proto::rr::{Name as QueryName, RData, Record, RecordType};
 use tokio::sync::mpsc::{Sender, UnboundedReceiver};
 
 use super::DnsEvent;
@@ -27,6 +27,7 @@ pub const DNS_PORT: u16 = 53;
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 /// For a query with all that it leads to: a retry over TCP, and the targets of CNAMEs.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(8);
+const MAX_CHAIN: usize = 32;
 /// How long what we know of the cluster's DNS Service is good, if it was found and if it was not.
 const SERVICE_PERIODS: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(4)];
 
@@ -99,28 +100,43 @@ fn resolver(server: SocketAddr) -> Result<TokioResolver, NetError> {
     builder.build()
 }
 
-/// Servers may differ, and a pod may ask any of them, so every server's answer counts.
-async fn look_up(name: &DomainName, servers: Servers) -> Lookup {
-    let of_family = async |family| {
-        let answers = join_all(servers.clone()?.iter().map(|server| query(server, name, family))).await;
-        match answers.iter().find_map(|answer| answer.as_ref().err()) {
-            Some(reason) if answers.iter().all(Result::is_err) => Err(reason.clone()),
-            _ => Ok(answers.into_iter().flatten().flatten().collect()),
-        }
-    };
-    let families = futures::join!(of_family(Family::V4), of_family(Family::V6)).into();
-    Lookup { families, servers: servers.map_or(0, |servers| servers.len() as u32) }
+/// One family's addresses, from one server or from all.
+#[derive(Debug, Default, PartialEq)]
+struct Answer {
+    records: Records,
+    least_ttl: Option<Duration>,
 }
 
-async fn query(server: &TokioResolver, name: &DomainName, family: Family) -> Result<Records, Name> {
+async fn look_up(name: &DomainName, servers: Servers) -> Lookup {
+    let of_family =
+        async |family| merge(join_all(servers.clone()?.iter().map(|server| query(server, name, family))).await);
+    let answers: [_; 2] = futures::join!(of_family(Family::V4), of_family(Family::V6)).into();
+    Lookup {
+        least_ttl: answers.iter().flatten().filter_map(|answer| answer.least_ttl).min(),
+        families: answers.map(|answer| answer.map(|answer| answer.records)),
+        servers: servers.map_or(0, |servers| servers.len() as u32),
+    }
+}
+
+/// Servers may differ, and a pod may ask any of them, so every server's answer counts.
+fn merge(answers: Vec<Result<Answer, Name>>) -> Result<Answer, Name> {
+    let records: Records = answers.iter().flatten().flat_map(|answer| &answer.records).copied().collect();
+    match answers.iter().find_map(|answer| answer.as_ref().err()) {
+        // The server that failed may be the only one that knows the name.
+        Some(reason) if records.is_empty() => Err(reason.clone()),
+        _ => Ok(Answer { records, least_ttl: answers.iter().flatten().filter_map(|answer| answer.least_ttl).min() }),
+    }
+}
+
+async fn query(server: &TokioResolver, name: &DomainName, family: Family) -> Result<Answer, Name> {
     let record_type = if family == Family::V4 { RecordType::A } else { RecordType::AAAA };
     let name = QueryName::from_ascii(format!("{name}.")).map_err(|error| error.to_string())?;
-    let answer = match tokio::time::timeout(LOOKUP_TIMEOUT, server.lookup(name, record_type)).await {
+    let answer = match tokio::time::timeout(LOOKUP_TIMEOUT, server.lookup(name.clone(), record_type)).await {
         Ok(Ok(answer)) => answer,
         Ok(Err(NetError::Dns(DnsError::NoRecordsFound(none))))
             if matches!(none.response_code, ResponseCode::NXDomain | ResponseCode::NoError) =>
         {
-            return Ok(Records::new());
+            return Ok(Answer::default());
         }
         Ok(Err(NetError::Dns(DnsError::ResponseCode(code)))) => {
             return Err(format!("the DNS server answers: {code}").into());
@@ -128,10 +144,54 @@ async fn query(server: &TokioResolver, name: &DomainName, family: Family) -> Res
         // The reason goes into a status, so it must not differ from one attempt to the next.
         _ => return Err("no DNS server answers".into()),
     };
-    // A client goes by the least TTL of a chain of CNAMEs, or by that of the address. The longer one is safe.
-    let records = answer
-        .answers()
-        .iter()
-        .filter_map(|record| Some((record.data.ip_addr()?, Duration::from_secs(record.ttl.into()))));
-    Ok(records.filter(|(address, _): &(IpAddr, _)| Family::of(address.to_canonical()) == family).collect())
+    Ok(follow_aliases(&name, answer.answers(), family))
+}
+
+/// Takes the addresses of the name and of its CNAMEs' targets, and no other name's.
+fn follow_aliases(name: &QueryName, reply: &[Record], family: Family) -> Answer {
+    let target_of = |alias: &&QueryName| {
+        reply.iter().find_map(|record| match &record.data {
+            RData::CNAME(target) if record.name == **alias => Some(&target.0),
+            _ => None,
+        })
+    };
+    let chain: Vec<_> = std::iter::successors(Some(name), target_of).take(MAX_CHAIN).collect();
+    let relevant = reply.iter().filter(|record| chain.contains(&&record.name));
+    let ttl = |record: &Record| Duration::from_secs(record.ttl.into());
+    // A client goes by the least TTL of the chain, or by that of the address. The longer one is safe for a lease.
+    let records = relevant.clone().filter_map(|record| Some((record.data.ip_addr()?, ttl(record))));
+    Answer {
+        records: records.filter(|(address, _): &(IpAddr, _)| Family::of(address.to_canonical()) == family).collect(),
+        least_ttl: relevant.map(ttl).min(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hickory_resolver::proto::rr::rdata::{A, CNAME};
+
+    use super::*;
+
+    fn found() -> Answer {
+        let records = vec![([192, 0, 2, 1].into(), Duration::from_secs(3600))];
+        Answer { records, least_ttl: Some(Duration::from_secs(1)) }
+    }
+
+    #[test]
+    fn only_the_chain_of_aliases_counts_and_its_least_ttl() {
+        let name = |text| QueryName::from_ascii(text).unwrap();
+        let reply = [
+            Record::from_rdata(name("other.example."), 0, RData::A(A::new(192, 0, 2, 66))),
+            Record::from_rdata(name("API.example."), 3600, RData::A(A::new(192, 0, 2, 1))),
+            Record::from_rdata(name("www.example."), 1, RData::CNAME(CNAME(name("api.example.")))),
+        ];
+        assert_eq!(follow_aliases(&name("www.example."), &reply, Family::V4), found());
+    }
+
+    #[test]
+    fn a_name_is_gone_only_if_every_server_says_so() {
+        let silence = || Err("silence".into());
+        assert_eq!(merge(vec![Ok(Answer::default()), silence()]), silence());
+        assert_eq!(merge(vec![silence(), Ok(found())]), Ok(found()));
+    }
 }

@@ -76,10 +76,17 @@ impl Dns {
 
     fn note_object(&mut self, (id, object): Change, now: Instant) {
         let new = if let Some(Object::NameResolver(resolver)) = object { Some(resolver) } else { None };
-        new.iter().for_each(|resolver| self.tracker.note_resolver(resolver, Timestamp::now().as_second(), now));
         let old = self.resolvers.set(id, new.clone());
+        for name in old.iter().chain(&new).map(|resolver| &resolver.name).collect::<BTreeSet<_>>() {
+            self.note_seen(name, now);
+        }
         // Most changes are new answers in an object that stays.
         self.has_stale_edits |= old.map(|old| old.is_ours) != new.map(|new| new.is_ours);
+    }
+
+    fn note_seen(&mut self, name: &DomainName, now: Instant) {
+        let records = self.resolvers.serving(name).flat_map(|(_, resolver)| &resolver.records);
+        self.tracker.note_seen(name, records, Timestamp::now().as_second(), now);
     }
 
     /// Gives the engine the current answers, and starts the lookups that are due. It must run
@@ -88,11 +95,7 @@ impl Dns {
         if let Some(names) = engine.take_domain_names() {
             let known: BTreeSet<_> = self.tracker.names().cloned().collect();
             self.tracker.want(names.clone(), now);
-            for (_, resolver) in
-                names.iter().filter(|name| !known.contains(name)).flat_map(|name| self.resolvers.serving(name))
-            {
-                self.tracker.note_resolver(resolver, Timestamp::now().as_second(), now);
-            }
+            names.iter().filter(|name| !known.contains(name)).for_each(|name| self.note_seen(name, now));
             self.has_stale_edits = true;
         }
         if let Some(replica) = engine.replica_to_take_over() {
