@@ -14,7 +14,7 @@ use super::source::Snapshot;
 use crate::check::{Finding, findings};
 use crate::evidence::gather;
 use crate::index::Index;
-use crate::kubernetes::{Asked, missing_rights, service_account_exists};
+use crate::kubernetes::{Asked, installed_account, missing_rights, service_account_exists};
 use crate::objects::{is_dns_label, is_dns_subdomain};
 
 /// How many of a finding's objects the text lists. JSON has them all.
@@ -27,9 +27,9 @@ Examples:
   ovn-netpol check --nb-db unix:/var/run/ovn/ovnnb_db.sock
   ovn-netpol check --cni kube-ovn --nb-db tcp:10.0.0.1:6641 -o json")]
 pub struct Check {
-    /// The controller's account, whose rights are checked once it exists
-    #[arg(long, value_name = "NAMESPACE/NAME", default_value = "ovn-netpol/ovn-netpol", value_parser = account)]
-    service_account: (String, String),
+    /// The controller's account, whose rights are checked once it exists [default: that of the install, or ovn-netpol/ovn-netpol]
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = account)]
+    service_account: Option<(String, String)>,
     #[command(flatten)]
     namespaces: NamespaceFilter,
     #[command(flatten)]
@@ -55,7 +55,10 @@ impl Check {
             .wait_for(DATABASE, gather(&client, &database, &settings, &settings.cni.queries(&cluster)))
             .await?;
 
-        let (namespace, name) = &self.service_account;
+        let (namespace, name) = &match &self.service_account {
+            Some(given) => given.clone(),
+            None => installed_account(&client).await,
+        };
         let of_account = async {
             if !service_account_exists(&client, namespace, name).await? {
                 notes.push(format!("RBAC was not checked, since there is no ServiceAccount {namespace}/{name} yet."));

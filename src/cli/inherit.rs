@@ -54,12 +54,17 @@ pub async fn missing_flags(command: &str, matches: &ArgMatches) -> Vec<OsString>
     // The command itself reports a cluster that cannot be reached.
     let Ok(cluster) = ClusterOptions::from_arg_matches(matches) else { return Vec::new() };
     let Ok(client) = cluster.client().await else { return Vec::new() };
-    // The flags of the database belong together, so one --nb-db of the user's replaces them all.
-    let needs_database = NEED_DATABASE.contains(&command) && !matches.contains_id("nb_db");
-    let mut missing = Vec::new();
-    for topic in [Topic::Rows].into_iter().chain(needs_database.then_some(Topic::Database)) {
-        let published = Progress::start().wait_for("the controller's flags", Published::read(&client, topic)).await;
-        missing.extend(published.into_iter().flatten().flat_map(|published| merge(topic, published, matches)));
+    let read = async |topic| {
+        Progress::start().wait_for("the controller's flags", Published::read(&client, topic)).await.ok().flatten()
+    };
+    let mut missing =
+        Vec::from_iter(read(Topic::Rows).await.into_iter().flat_map(|it| merge(Topic::Rows, it, matches)));
+    let own_database =
+        flags_of(Topic::Database).iter().find(|flag| flag.get_id() == "nb_db").and_then(|flag| as_given(flag, matches));
+    if own_database.is_some() || NEED_DATABASE.contains(&command) {
+        // The controller's certificates are for its database, and for no other.
+        let published = read(Topic::Database).await.filter(|it| own_database.iter().all(|own| it.flags.contains(own)));
+        missing.extend(published.into_iter().flat_map(|it| merge(Topic::Database, it, matches)));
     }
     if !missing.is_empty() && std::io::stderr().is_terminal() {
         let _ = writeln!(std::io::stderr(), "Using the controller's {}", plain(&missing.join(" ")));

@@ -1,6 +1,5 @@
 //! Reads a live cluster: the API server, and perhaps the database.
 
-use anyhow::bail;
 use clap::Args;
 
 use super::names::NameFacts;
@@ -92,8 +91,10 @@ impl LiveOptions {
             match list_within(&source, namespaces).await {
                 Ok(objects) => cluster.extend(objects),
                 Err(error) if !is_forbidden(&error) => return Err(error),
-                Err(_) if kind == Kind::Pod || kind == NETWORK_POLICY.kind => {
-                    bail!("you may not list {plural} in all namespaces, nor in {}", namespaces.join(" and "))
+                Err(error) if kind == Kind::Pod || kind == NETWORK_POLICY.kind => {
+                    return Err(
+                        error.context(format!("this answer needs the {plural} of {}", namespaces.join(" and ")))
+                    );
                 }
                 Err(_) if kind == STAGED_NETWORK_POLICY.kind => {
                     staged_error = Some(format!("You may not list {plural}."))

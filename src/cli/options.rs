@@ -106,7 +106,7 @@ impl DatabaseOptions {
     }
 }
 
-/// These decide which rows there are, so every command needs the same values as `run`.
+/// These decide which rows there are, so `run` publishes them for the other commands.
 #[derive(Args)]
 #[command(next_help_heading = "Rows (on a live cluster, the defaults are the running controller's)")]
 pub struct RowOptions {

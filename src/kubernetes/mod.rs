@@ -34,7 +34,7 @@ pub use lookup::{Reference, look_up, unready_pods};
 pub use published::{Published, Topic};
 pub use request::is_forbidden;
 use request::{REQUEST_TIMEOUT, RequestError, request};
-pub use rights::{Asked, missing_rights, service_account_exists};
+pub use rights::{Asked, installed_account, missing_rights, service_account_exists};
 pub use services::{decode_endpoints, decode_service, decode_slice, find_dns_service, list_services, list_slices};
 pub use source::Source;
 pub use status::{publish_statuses, withdraw_statuses};

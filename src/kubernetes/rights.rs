@@ -3,7 +3,9 @@
 use kube::Client;
 use serde_json::{Value, json};
 
+use super::NAME;
 use super::kinds::{Descriptor, Installation};
+use super::request::get;
 use super::{RequestError, Source, request};
 use crate::check::MissingRights;
 use crate::index::Settings;
@@ -50,13 +52,16 @@ pub async fn missing_rights(
 
 /// Before an install there is no account whose rights could be missing.
 pub async fn service_account_exists(client: &Client, namespace: &str, name: &str) -> Result<bool, RequestError> {
-    let get = http::Request::get(format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}")).body(Vec::new());
-    match request("get", "serviceaccounts", async { client.request_text(get.map_err(kube::Error::HttpError)?).await })
-        .await
-    {
-        Err(error) if error.code == 404 => Ok(false),
-        outcome => outcome.map(|_| true),
-    }
+    let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}");
+    Ok(get(client, "get", "serviceaccounts", path).await?.is_some())
+}
+
+/// The namespace and name of the account that the controller's ClusterRole is bound to, or else the manifests' own.
+pub async fn installed_account(client: &Client) -> (String, String) {
+    let path = format!("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/{NAME}");
+    let binding = get(client, "get", "clusterrolebindings", path).await.ok().flatten().unwrap_or_default();
+    let account = binding["subjects"].as_array().into_iter().flatten().find(|it| it["kind"] == "ServiceAccount");
+    ["namespace", "name"].map(|key| account.and_then(|it| it[key].as_str()).unwrap_or(NAME).to_owned()).into()
 }
 
 async fn is_allowed(client: &Client, asked: Asked<'_>, attributes: Value) -> Result<bool, RequestError> {
