@@ -13,4 +13,8 @@ patches:
         value: [{name: tls, mountPath: /etc/ovn-netpol, readOnly: true}]
       - op: add
         path: /spec/template/spec/volumes
-        value: [{name: tls, secret: {secretName: ovn-netpol-tls}}]
+        value:
+          - name: tls
+            secret:
+              secretName: ovn-netpol-tls
+              items: [{key: tls.key, path: tls.key}, {key: tls.crt, path: tls.crt}, {key: ca.crt, path: ca.crt}]

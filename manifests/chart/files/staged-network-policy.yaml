@@ -1,0 +1,1 @@
+../../crd/staged-network-policy.yaml

@@ -1,0 +1,109 @@
+{{/* The parts that the controller's pods and the cleanup's pods have in common. */}}
+
+{{- define "ovn-netpol.pod" -}}
+{{- $it := include "ovn-netpol.settings" . | fromYaml -}}
+# No policy, and no admission gate, can cut the pod off.
+hostNetwork: true
+priorityClassName: {{ $it.isPerNode | ternary "system-node-critical" "system-cluster-critical" }}
+nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toJson }}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+tolerations:
+  {{- if .Values.tolerations }}
+  {{- toYaml .Values.tolerations | nindent 2 }}
+  {{- else if $it.isPerNode }}
+  - {operator: Exists}
+  {{- else }}
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+  - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+  - {key: CriticalAddonsOnly, operator: Exists}
+  {{- end }}
+securityContext:
+  # A node's socket belongs to root. The container still has no capabilities and a read-only file system.
+  runAsNonRoot: {{ not $it.isPerNode }}
+  runAsUser: {{ $it.isPerNode | ternary 0 65532 }}
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+  {{- if and $it.isPerNode $it.isOpenShift }}
+  # SELinux keeps an ordinary container from the host's sockets.
+  seLinuxOptions: {type: spc_t}
+  {{- end }}
+{{- if $it.isPerNode }}
+volumes:
+  - name: ovn
+    hostPath: {path: {{ quote $it.socketFolder }}, type: Directory}
+{{- else if $it.tls }}
+volumes:
+  - name: tls
+    secret:
+      secretName: {{ quote $it.tls.secretName }}
+      items:
+        - {key: {{ quote $it.tls.privateKey }}, path: tls.key}
+        - {key: {{ quote $it.tls.certificate }}, path: tls.crt}
+        - {key: {{ quote $it.tls.caCert }}, path: ca.crt}
+{{- end }}
+{{- end }}
+
+{{- define "ovn-netpol.nodeAffinity" -}}
+{{- $it := include "ovn-netpol.settings" . | fromYaml }}
+{{- $terms := list }}
+{{- if $it.isPerNode }}
+  {{- range .Values.perNode.skipNodesWith }}
+    {{- $terms = append $terms (dict "key" . "operator" "DoesNotExist") }}
+  {{- end }}
+{{- else if not .Values.nodeSelector }}
+  {{- $terms = list (dict "key" "node-role.kubernetes.io/control-plane" "operator" "Exists") }}
+{{- end }}
+{{- with $terms -}}
+nodeAffinity:
+  requiredDuringSchedulingIgnoredDuringExecution:
+    nodeSelectorTerms:
+      - matchExpressions: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/* Keeps a pod off the nodes that share this label with the node of a controller. */}}
+{{- define "ovn-netpol.awayFromControllers" -}}
+podAntiAffinity:
+  requiredDuringSchedulingIgnoredDuringExecution:
+    - topologyKey: {{ . }}
+      labelSelector:
+        matchLabels: {app.kubernetes.io/name: ovn-netpol}
+{{- end }}
+
+{{- define "ovn-netpol.container" -}}
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+resources: {{ toJson .Values.resources }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* What a container needs in order to reach the database, apart from `tlsFlags`. */}}
+{{- define "ovn-netpol.database" -}}
+{{- $it := include "ovn-netpol.settings" . | fromYaml -}}
+env:
+  - {name: OVN_NB_DB, value: {{ quote $it.remotes }}}
+  {{- if $it.isPerNode }}
+  - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+volumeMounts:
+  - {name: ovn, mountPath: /var/run/ovn, readOnly: true}
+  {{- else if $it.tls }}
+# With a subPath, the files would not follow the Secret's rotation.
+volumeMounts:
+  - {name: tls, mountPath: /etc/ovn-netpol, readOnly: true}
+  {{- end }}
+{{- end }}
+
+{{- define "ovn-netpol.tlsFlags" -}}
+{{- if (include "ovn-netpol.settings" . | fromYaml).tls -}}
+- --private-key=/etc/ovn-netpol/tls.key
+- --certificate=/etc/ovn-netpol/tls.crt
+- --ca-cert=/etc/ovn-netpol/ca.crt
+{{- end }}
+{{- end }}

@@ -1,0 +1,62 @@
+# kube-ovn, ovn-kubernetes or openshift. With auto, the chart goes by the APIs that the cluster serves.
+preset: auto
+
+# Every member of a central northbound database, as a list or with commas between. Give addresses: the name of a
+# Service needs the DNS pods, which may be waiting for the controller. Leave it empty for a database on each node.
+nbDb: ""
+
+# More flags for `ovn-netpol run`, such as --enforce=np,cnp or --strict-admission.
+flags: []
+
+image:
+  repository: ovn-netpol
+  # The default is the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+# The client certificate for an ssl: database. An empty value takes the preset's default.
+tls:
+  # The default is kube-ovn-tls for Kube-OVN, and otherwise ovn-netpol-tls.
+  secretName: ""
+  # The pods run in this namespace, since only there can they mount the Secret and follow its rotation.
+  # The default is kube-system for kube-ovn-tls, and otherwise the release's namespace.
+  secretNamespace: ""
+  # The Secret's keys. The defaults are key, cert and cacert for kube-ovn-tls, and otherwise tls.key, tls.crt and ca.crt.
+  privateKey: ""
+  certificate: ""
+  caCert: ""
+
+# For a central database. Each replica needs a control-plane node of its own.
+replicas: 2
+
+# For a database on each node.
+perNode:
+  # The host's folder with ovnnb_db.sock. The default is /var/run/ovn-ic on OpenShift, and otherwise /var/run/openvswitch.
+  socketFolder: ""
+  # A node with any of these labels has no database, and gets no pod.
+  skipNodesWith: [k8s.ovn.org/dpu-host, k8s.ovn.org/dpu, network.operator.openshift.io/dpu-host]
+
+# These replace the defaults: control-plane nodes for a central database, and otherwise every node.
+nodeSelector: {}
+tolerations: []
+
+# The port of the probes and the metrics, on the node's own addresses.
+port: 9430
+
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+  limits: {memory: 1Gi}
+
+# Whether to install the CRD of StagedNetworkPolicy. An uninstall leaves it, and with it the staged policies.
+crd: true
+
+monitoring:
+  # A ServiceMonitor and alerts for the Prometheus Operator, and a ConfigMap with the Grafana dashboard.
+  enabled: false
+  # More labels for the ServiceMonitor and the alerts, if your Prometheus selects by some.
+  labels: {}
+  # Where your people can read the runbook. Each alert links to its entry there.
+  runbookUrl: docs/runbook.md
+
+# Whether an uninstall removes the rules from every database. If not, they stay in force, frozen.
+cleanupOnUninstall: false
