@@ -8,6 +8,7 @@ pub mod controller;
 pub mod datapath;
 pub mod dns;
 pub mod heavy;
+pub mod kubelet;
 pub mod objects;
 pub mod process;
 pub mod proxy;

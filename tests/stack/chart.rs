@@ -1,0 +1,200 @@
+//! The Helm chart, on the real API server. The tests play the kubelet and the controllers of Jobs and DaemonSets.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::availability::{make_pki, serve_tls};
+use crate::deployment::use_each_right;
+use crate::support::kubelet::{container, project_secrets, start_controller};
+use crate::support::process::Daemon;
+use crate::support::*;
+
+fn helm(site: &Site, verb: &str, values: &str) -> Command {
+    let mut command = site.command("helm");
+    command.args([verb, "netpol", "--namespace=ovn-netpol"]);
+    command.args((verb != "uninstall").then(|| root().join("manifests/chart"))).args(values.split_whitespace());
+    command
+}
+
+fn with_crds() -> Stack {
+    let stack = Stack::new(Ovn::New);
+    stack.api.install_crd();
+    stack.api.install_admin_crds();
+    stack
+}
+
+fn workload(stack: &Stack, namespace: &str, plural: &str, name: &str) -> Value {
+    let group = if plural == "jobs" { "batch" } else { "apps" };
+    let path = format!("/apis/{group}/v1/namespaces/{namespace}/{plural}/{name}");
+    wait_for(&format!("{path} exists"), || stack.api.try_call("GET", &path, &Value::Null).ok())
+}
+
+fn set_status(stack: &Stack, object: &Value, status: Value) {
+    stack.api.call("PATCH", &format!("{}/status", api::path(object)), &json!({"status": status}));
+}
+
+/// Reports the cleanup's Job as complete, which lets the uninstall end. Only the CRD and its objects may remain.
+fn finish_uninstall(stack: &Stack, job: &Value, mut uninstall: Daemon) {
+    let now = jiff::Timestamp::now().to_string();
+    let conditions = ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
+    set_status(stack, job, json!({"succeeded": 1, "startTime": now, "completionTime": now, "conditions": conditions}));
+    assert!(uninstall.exit_status().success(), "{}", uninstall.log());
+    assert!(stack.rows().ours().is_empty());
+    let kinds = "deploy,ds,job,pdb,svc,cm,sa,role,rolebinding,clusterrole,clusterrolebinding,crd";
+    let left = stack.site.shell(&format!("kubectl get -A -o name {kinds} | grep ovn-netpol"));
+    assert_eq!(left, "customresourcedefinition.apiextensions.k8s.io/stagednetworkpolicies.ovn-netpol.io");
+    assert_has(&stack.site.shell("kubectl get -A -o name stagednetworkpolicies"), &["/trial"]);
+}
+
+#[test]
+fn a_central_database_needs_only_its_address_and_takes_tls_from_the_cnis_secret() {
+    let mut stack = with_crds();
+    stack.api.install_open_crd("kubeovn.io/v1", "Subnet", "Cluster");
+    stack.restart_database(&["--remote=ptcp:6641:127.0.0.1"]);
+    let values = "--create-namespace --set nbDb={tcp:127.0.0.1:1,tcp:127.0.0.1:6641}";
+    assert_has(&run(&mut helm(&stack.site, "install", values)), &["the preset kube-ovn"]);
+    let controller = start_controller(&stack, &workload(&stack, "ovn-netpol", "deployments", "ovn-netpol"));
+    use_each_right(&stack, &controller, "plain", "Enforced");
+    assert_has(&stdout(&stack.cli(&["version"])), &["--cni=kube-ovn"]);
+    controller.stop();
+
+    let issue_certificates = |stack: &mut Stack, folder: &str| {
+        make_pki(&stack.site, folder);
+        stack.site.shell(&format!(
+            "cd {folder}; kubectl -n kube-system create secret generic kube-ovn-tls --dry-run=client -o json \
+             --from-file=key=client-privkey.pem --from-file=cert=client-cert.pem --from-file=cacert=cacert.pem | kubectl apply -f -"
+        ));
+        serve_tls(stack, folder, "server-cert", &[]);
+    };
+    issue_certificates(&mut stack, "first");
+    let values =
+        "--set nbDb=ssl:127.0.0.1:6641 --set cleanupOnUninstall=true --set port=9999 --set flags={--acl-log-rate=7}";
+    run(&mut helm(&stack.site, "upgrade", values));
+    let deployment = workload(&stack, "kube-system", "deployments", "ovn-netpol");
+    let controller = start_controller(&stack, &deployment);
+    issue_certificates(&mut stack, "rotated");
+    project_secrets(&stack, &deployment);
+    stack.create([&allow("shop/after-rotation", "web", "db", 80)]);
+    // This is the command as it runs in the controller's pod, where only the database's address is set.
+    let in_pod = || try_run(stack.site.command(BINARY).arg("verify").env("OVN_NB_DB", "ssl:127.0.0.1:6641"));
+    wait_until("the policy is written", || in_pod().status.success());
+    assert_has(&stdout(&stack.cli(&["version"])), &["--acl-log-rate=7", "--dns-resolver-namespace=kube-system"]);
+    let findings = stdout(&stack.cli(&["check"]));
+    assert!(!findings.contains("RBAC") && !findings.contains("missing-rights"), "{findings}");
+
+    let uninstall = Daemon::start(&mut helm(&stack.site, "uninstall", ""), stack.site.path("helm.log"));
+    let job = workload(&stack, "kube-system", "jobs", "ovn-netpol-cleanup");
+    controller.stop();
+    assert_has(&run(&mut container(&stack, &job, "containers")), &["Removed"]);
+    finish_uninstall(&stack, &job, uninstall);
+}
+
+#[test]
+fn a_database_on_each_node_needs_no_value_and_is_cleaned_on_each() {
+    let stack = with_crds();
+    stack.api.install_open_crd("monitoring.coreos.com/v1", "ServiceMonitor", "Namespaced");
+    stack.api.install_open_crd("monitoring.coreos.com/v1", "PrometheusRule", "Namespaced");
+    assert_has(&run(&mut helm(&stack.site, "install", "--create-namespace")), &["the preset ovn-kubernetes"]);
+    let daemon_set = || workload(&stack, "ovn-netpol", "daemonsets", "ovn-netpol");
+    let controller = start_controller(&stack, &daemon_set());
+    use_each_right(&stack, &controller, "nodes", "Enforced-n1");
+    controller.stop();
+
+    stack.api.install_open_crd("security.openshift.io/v1", "SecurityContextConstraint", "Cluster");
+    let values =
+        "--set cleanupOnUninstall=true,monitoring.enabled=true,monitoring.runbookUrl=https://wiki.example/runbook";
+    run(&mut helm(&stack.site, "upgrade", values));
+    assert_has(&daemon_set().to_string(), &["/var/run/ovn-ic", "spc_t"]);
+    let added =
+        stack.site.shell("kubectl -n ovn-netpol get -o json rolebinding/ovn-netpol-scc prometheusrule/ovn-netpol");
+    assert_has(&added, &["scc:privileged", "https://wiki.example/runbook#ovnnetpolnowriter"]);
+    // An upgrade leaves the flags that the controller has published, and the new pod adopts the rows.
+    assert_has(&stdout(&stack.cli(&["version"])), &["Controller: "]);
+    let commits = stack.commits();
+    start_controller(&stack, &daemon_set()).stop();
+    assert_eq!(stack.commits(), commits);
+
+    let uninstall = Daemon::start(&mut helm(&stack.site, "uninstall", ""), stack.site.path("helm.log"));
+    let [job, cleaners] = ["jobs", "daemonsets"].map(|kind| workload(&stack, "ovn-netpol", kind, "ovn-netpol-cleanup"));
+    let start = |workload, log| Daemon::start(&mut container(&stack, workload, "containers"), stack.site.path(log));
+    let mut idle = start(&cleaners, "idle.log");
+    assert_has(&run(&mut container(&stack, &cleaners, "initContainers")), &["Removed"]);
+    let mut waiter = start(&job, "job.log");
+    let report = |ready| {
+        set_status(
+            &stack,
+            &cleaners,
+            json!({"observedGeneration": 1, "desiredNumberScheduled": 3, "numberReady": ready}),
+        );
+    };
+    report(1);
+    wait_until("the Job waits for the other nodes", || waiter.log().contains("2 nodes are not done"));
+    report(3);
+    assert!(waiter.exit_status().success());
+    finish_uninstall(&stack, &job, uninstall);
+    idle.signal(Signal::SIGTERM);
+    assert!(idle.exit_status().success());
+}
+
+/// By kind and name. The overlays' namespace is left out, and the containers get their settings as the chart gives them.
+fn comparable(yaml: &str) -> BTreeMap<String, Value> {
+    let objects: Vec<Value> = serde_saphyr::from_multiple(yaml).unwrap();
+    let (settings, objects): (Vec<_>, Vec<_>) =
+        objects.into_iter().partition(|it| text(it, "name").starts_with("ovn-netpol-settings"));
+    let is_compared = |it: &Value| it["kind"] != "Namespace" && it["metadata"]["namespace"] != "kube-public";
+    let entries = objects.into_iter().filter(is_compared).map(|mut object| {
+        if let Some(Value::Object(container)) = object.pointer_mut("/spec/template/spec/containers/0")
+            && container.remove("envFrom").is_some()
+        {
+            let database = json!({"name": "OVN_NB_DB", "value": settings[0]["data"]["OVN_NB_DB"]});
+            container.entry("env").or_insert(json!([])).as_array_mut().unwrap().insert(0, database);
+        }
+        if object["kind"] == "CustomResourceDefinition" {
+            object["metadata"]["annotations"]["helm.sh/resource-policy"] = json!("keep");
+        }
+        (format!("{} {}", object["kind"], text(&object, "name")), object)
+    });
+    entries.collect()
+}
+
+#[test]
+fn the_chart_and_the_overlays_give_the_same_objects() {
+    let site = Site::new(Ovn::New);
+    site.shell(&format!("cp -r {}/manifests .; mkdir manifests/mine", root().display()));
+    let mine = json!({"namespace": "ovn-netpol", "resources": ["../per-node"], "components": ["../monitoring"]});
+    site.write("manifests/mine/kustomization.yaml", mine.to_string());
+    for (overlay, values) in [
+        ("base", "nbDb=tcp:127.0.0.1:6641"),
+        ("kube-ovn", "nbDb=tcp:127.0.0.1:6641,preset=kube-ovn"),
+        ("tls", "nbDb=ssl:127.0.0.1:6641"),
+        ("per-node", "preset=ovn-kubernetes"),
+        ("mine", "monitoring.enabled=true"),
+    ] {
+        let of_overlay = comparable(&site.shell(&format!("kubectl kustomize manifests/{overlay}")));
+        let of_chart = comparable(&run(&mut helm(&site, "template", &format!("--set {values}"))));
+        assert_eq!(Vec::from_iter(of_chart.keys()), Vec::from_iter(of_overlay.keys()), "{overlay}");
+        of_chart.iter().for_each(|(name, object)| assert_eq!(*object, of_overlay[name], "{name} of {overlay}"));
+    }
+    let version = env!("CARGO_PKG_VERSION");
+    let chart = site.shell("helm lint --strict manifests/chart >&2; helm show chart manifests/chart");
+    assert_has(&chart, &[&format!("appVersion: {version}"), &format!("\nversion: {version}")]);
+}
+
+#[test]
+fn a_bad_value_is_refused_by_its_name() {
+    let site = Site::new(Ovn::New);
+    for (value, complaint) in [
+        ("nbdb=tcp:10.0.0.1:6641", "nbdb"),
+        ("nbDb=10.0.0.1:6641", "nbDb"),
+        ("preset=calico", "preset"),
+        ("preset=kube-ovn", "give the addresses of its ovn-central nodes"),
+        ("flags={strict-admission}", "flags"),
+    ] {
+        let output = try_run(&mut helm(&site, "template", &format!("--set {value}")));
+        assert!(!output.status.success(), "{value}");
+        assert_has(&stderr(&output), &[complaint]);
+    }
+}

@@ -1,0 +1,139 @@
+//! Everyday use from kubectl: its flags and names, the controller's settings, a tenant's rights, and progress.
+
+use std::fs::File;
+use std::io::Read;
+use std::process::{Output, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn owned_by(pod: Value, kind: &str, name: &str) -> Value {
+    let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name, "controller": true});
+    with(pod, "/metadata/ownerReferences", json!([owner]))
+}
+
+/// In `shop`, only the Deployment `web` may reach the StatefulSet `db`. The current context leads nowhere.
+fn shop() -> Stack {
+    let stack = Stack::new(Ovn::New);
+    let web = with(pod("shop/web-5d4-x", "web", 10), "/metadata/labels/pod-template-hash", json!("5d4"));
+    stack.create([
+        &owned_by(web, "ReplicaSet", "web-5d4"),
+        &owned_by(pod("shop/db-0", "db", 11), "StatefulSet", "db"),
+        &pod("shop/debug", "debug", 12),
+        &allow("shop/db", "web", "db", 5432),
+        &namespace("other", json!({})),
+        &pod("other/debug", "debug", 13),
+    ]);
+    stack.site.shell(&format!(
+        "mkdir plugins; ln -s {BINARY} plugins/kubectl-netpol; cp kubeconfig contexts; export KUBECONFIG=contexts
+         kubectl config set-context shop --cluster stack --user stack --namespace shop
+         kubectl config set-cluster nowhere --server https://127.0.0.1:1
+         kubectl config set-context nowhere --cluster nowhere --user stack; kubectl config use-context nowhere"
+    ));
+    stack
+}
+
+fn netpol(stack: &Stack, args: &str) -> Output {
+    let script = format!("PATH=$PWD/plugins:$PATH KUBECONFIG=contexts exec kubectl netpol {args}");
+    try_run(stack.site.command("bash").args(["-c", &script]).env_remove("OVN_NB_DB"))
+}
+
+#[test]
+fn kubectl_runs_it_with_contexts_namespaces_and_kinds() {
+    let stack = shop();
+    assert_has(&stdout(&netpol(&stack, "explain --help")), &["Usage: kubectl netpol explain"]);
+    for (args, status) in [
+        ("--context shop --from deploy/web --to sts/db", 0),
+        ("--context shop --from deployment.apps/web --to pod/db-0", 0),
+        ("--context shop --from pod/debug --to statefulsets/db", 1),
+        ("--context stack -n shop --from web --to db", 0),
+        ("--context stack -A --from deploy/web --to sts/db", 0),
+        ("--context shop -n other --from pod/debug --to shop/sts/db", 1),
+    ] {
+        let output = netpol(&stack, &format!("explain {args} --port 5432"));
+        assert_eq!(output.status.code(), Some(status), "{args}: {}", stderr(&output));
+    }
+    for (args, complaint) in [
+        ("--context stack --from deploy/web", "there is no pod or workload default/deployment/web"),
+        ("--context stack -A --from pod/debug", "several namespaces have pod/debug"),
+        ("--context absent --from deploy/web", "absent"),
+        ("--from deploy/web", "the API server is unreachable"),
+    ] {
+        assert_has(&stderr(&netpol(&stack, &format!("explain {args} --to shop/db --port 1"))), &[complaint]);
+    }
+    let lists_shop_to_shop = |flags: &str| {
+        let table = stdout(&netpol(&stack, &format!("matrix --context shop {flags}")));
+        table.contains("5432/tcp")
+    };
+    assert_eq!(["", "-n other", "-n other -A"].map(lists_shop_to_shop), [true, false, true]);
+}
+
+#[test]
+fn the_commands_take_the_controllers_flags_unless_they_have_their_own() {
+    let stack = shop();
+    let ask = |args: &str| netpol(&stack, &format!("{args} --context shop"));
+    let unknown = ask("version");
+    assert_eq!(stdout(&unknown).trim(), format!("Client:     {}", env!("CARGO_PKG_VERSION")));
+    assert_has(&stderr(&unknown), &["none has published it"]);
+
+    stack.create([&logging(namespace("shop", json!({})), r#"{"deny": "info"}"#)]);
+    let _controller = stack.controller(&["--strict-admission", "--acl-log-rate=7"]);
+    wait_until("verify needs no flag", || ask("verify").status.success());
+    assert_has(&stdout(&ask("version")), &["Controller: ", "--strict-admission --acl-log-rate=7"]);
+    let own = ask("verify --acl-log-rate 8");
+    assert_has(&stdout(&own), &["Meter", "Drift: 1 "]);
+    assert_has(&stderr(&ask("verify --no-inherit")), &["give --nb-db"]);
+
+    let wrong = ask("verify --cni kube-ovn");
+    assert_eq!((wrong.status.code(), stdout(&wrong).trim().lines().count()), (Some(1), 1));
+    assert_has(&stderr(&wrong), &["Give --cni ovn-kubernetes"]);
+}
+
+#[test]
+fn a_tenant_can_explain_their_own_pods_and_is_told_what_was_not_seen() {
+    let stack = shop();
+    stack.api.install_crd();
+    stack.site.shell(&format!(
+        "kubectl apply -k {}/manifests/base; kubectl -n shop create serviceaccount tenant
+         kubectl -n shop create role reader --verb get,list --resource pods,services,networkpolicies,namespaces
+         kubectl -n shop create rolebinding reader --role reader --serviceaccount shop:tenant
+         kubectl --kubeconfig contexts config set-credentials stack --token $(kubectl -n shop create token tenant)",
+        root().display()
+    ));
+    let _controller = stack.controller(&["--acl-log-rate=7"]);
+    wait_until("the tenant sees the flags", || stdout(&netpol(&stack, "version --context shop")).contains("rate=7"));
+    let explain = |from: &str| netpol(&stack, &format!("explain --context shop --from {from} --to sts/db --port 5432"));
+    let notes = ["sees only shop", "You may not read ClusterNetworkPolicy", "can overrule this verdict"];
+    assert_has(&stdout(&explain("deploy/web")), &[&["ALLOWED", "NetworkPolicy shop/db"], &notes[..]].concat());
+    assert_has(&stdout(&explain("pod/debug")), &[&["DENIED"], &notes[..]].concat());
+    let foreign = explain("other/debug");
+    assert_eq!(foreign.status.code(), Some(2));
+    assert_has(&stderr(&foreign), &["needs the pods of other and shop"]);
+}
+
+#[test]
+fn a_wait_shows_on_a_terminal_and_nowhere_else() {
+    let stack = Stack::new(Ovn::New);
+    let database = Pid::from_raw(stack.nb.as_ref().unwrap().pid() as i32);
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let start = |errors: Stdio| {
+        let mut command = stack.site.command(BINARY);
+        command.arg("matrix").env("TERM", "xterm").stdout(Stdio::null()).stderr(errors).spawn().unwrap()
+    };
+    kill(database, Signal::SIGSTOP).unwrap();
+    let (piped, mut watched) = (start(Stdio::piped()), start(terminal.slave.into()));
+    let (mut screen, mut shown) = (File::from(terminal.master), Vec::new());
+    while !String::from_utf8_lossy(&shown).contains("Waiting for the northbound database") {
+        let mut bytes = [0; 1024];
+        let count = screen.read(&mut bytes).expect("the command ended, and had shown no progress");
+        shown.extend(&bytes[..count]);
+    }
+    kill(database, Signal::SIGCONT).unwrap();
+    // This ends with an error once the command has closed the terminal.
+    let _ = screen.read_to_end(&mut shown);
+    assert!(watched.wait().unwrap().success());
+    assert!(!stderr(&piped.wait_with_output().unwrap()).contains("Waiting"));
+}
