@@ -1,29 +1,21 @@
 //! `ovn-netpol explain`
 
-use std::io::{self, Write};
-use std::net::{IpAddr, SocketAddr};
+mod answer;
 
 use clap::Args;
-use serde::Serialize;
-use uuid::Uuid;
 
+use self::answer::Answer;
 use super::options::object_name;
-use super::output::{Output, acl_line, bold, green, plain, red};
+use super::output::Output;
 use super::progress::Progress;
 use super::source::{Snapshot, SourceOptions};
 use super::staged::StagedOption;
 use crate::analysis::names::{asked_name, look_up};
-use crate::analysis::{
-    Explanation, Outcome, Place, PortQuery, Qualifier, Query, ServiceCall, Target, World, explain, find_service,
-};
+use crate::analysis::{PortQuery, Qualifier, Query, Target, World, explain, find_service};
 use crate::files::Manifests;
 use crate::kubernetes::{list_services, list_slices};
 use crate::northbound::Replica;
-use crate::northbound::rows::Acl;
-use crate::objects::{Action, Cluster, Direction, DomainName, Family, Name, Services, Wildcards};
-
-/// How many of a Service's backends the text lists. JSON has them all.
-const SHOWN_BACKENDS: usize = 10;
+use crate::objects::{Cluster, DomainName, Family, Name, Services, Wildcards};
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 allowed, 1 denied, 2 error.
@@ -60,27 +52,6 @@ pub struct Explain {
     output: Output,
     #[command(flatten)]
     source: SourceOptions,
-}
-
-#[derive(Serialize)]
-struct Answer<'a> {
-    #[serde(flatten)]
-    explanation: &'a Explanation,
-    /// Given a database.
-    acls: Option<Vec<Row<'a>>>,
-    trace: Option<String>,
-}
-
-#[derive(Serialize)]
-struct Row<'a> {
-    port_group: &'a Name,
-    /// `None` if the database lacks the ACL as it should be.
-    uuid: Option<Uuid>,
-    #[serde(flatten)]
-    acl: &'a Acl,
-    /// Whether the pod that it governs has its port in this database.
-    #[serde(skip)]
-    is_local: bool,
 }
 
 impl Explain {
@@ -131,12 +102,7 @@ impl Explain {
                 .collect();
             explanation.notes.extend(notes);
         }
-        let replica = replica.as_ref();
-        let answer = Answer {
-            explanation: &explanation,
-            acls: replica.map(|r| rows(&explanation, r)),
-            trace: replica.and_then(|r| trace(&explanation, r)),
-        };
+        let answer = Answer::new(&explanation, replica.as_ref());
         self.output.show(&answer, |out| answer.write(out))?;
         Ok(explanation.allowed)
     }
@@ -225,158 +191,4 @@ async fn live_services(client: &kube::Client, query: &Query, notes: &mut Vec<Str
         }
     }
     Ok(services)
-}
-
-fn rows<'a>(explanation: &'a Explanation, replica: &Replica) -> Vec<Row<'a>> {
-    let ends = [(&explanation.egress, &explanation.from), (&explanation.ingress, &explanation.to)];
-    let acls = ends
-        .into_iter()
-        .flat_map(|(outcome, pod)| outcome.steps.iter().filter_map(move |step| Some((step.acl.as_ref()?, pod))));
-    let row = |((group, acl), pod): (&'a (_, Acl), &Place)| {
-        let mut stored = replica.row(group).into_iter().flat_map(|group| group.children.iter().copied());
-        Row {
-            port_group: &group.name,
-            uuid: stored.find(|uuid| replica.acl(*uuid).is_some_and(|found| found == acl)),
-            acl,
-            is_local: pod.port.is_some_and(|port| replica.topology.has_port(port)),
-        }
-    };
-    acls.map(row).collect()
-}
-
-fn trace(explanation: &Explanation, replica: &Replica) -> Option<String> {
-    let Explanation { from, to, port, protocol, service, .. } = explanation;
-    // `ovn-trace` does not replace the source of a pod's call to itself, as OVN does.
-    if service.is_some() && from.pod == to.pod {
-        return None;
-    }
-    let [from, to] =
-        [from, to].map(|place| Some((place.address?, place.port.filter(|port| replica.topology.has_port(*port)))));
-    let (from, mut to, mut port, mut backend) = (from?, to?, *port, String::new());
-    // The load balancer is on the caller's switch, so it shows only if the caller is in this database.
-    if let Some(ServiceCall { address: Some(address), port: service_port, .. }) =
-        service.as_ref().filter(|_| from.1.is_some())
-    {
-        backend = format!(" --lb-dst={}", SocketAddr::new(to.0, port));
-        (to, port) = ((*address, None), *service_port);
-    }
-    let entry = replica.topology.entry(from, to)?;
-    let ip = format!("ip{}", Family::of(from.0).number());
-    let transport = match (*protocol, from.0) {
-        ("icmp", IpAddr::V4(_)) => "icmp4.type == 8".to_owned(),
-        ("icmp", IpAddr::V6(_)) => "icmp6.type == 128".to_owned(),
-        _ => format!("{protocol}.src == 49152 && {protocol}.dst == {port}"),
-    };
-    let flow = format!(
-        "inport == {} && eth.src == {} && eth.dst == {} && {ip}.src == {} && {ip}.dst == {} && ip.ttl == 64 && {transport}",
-        serde_json::Value::from(entry.port),
-        entry.source_mac,
-        entry.destination_mac,
-        from.0,
-        to.0
-    );
-    // Each switch on the way looks the connection up twice.
-    Some(format!("ovn-trace --minimal{}{backend} '{}'", " --ct new".repeat(4), flow.replace('\'', r"'\''")))
-}
-
-fn describe(pod: Option<&String>, address: Option<IpAddr>) -> String {
-    plain(&match (pod, address) {
-        (Some(pod), Some(address)) => format!("{pod} ({address})"),
-        (pod, address) => pod.cloned().or(address.map(|address| address.to_string())).unwrap_or_default(),
-    })
-}
-
-impl Answer<'_> {
-    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Explanation { allowed, from, to, port, protocol, service, notes, .. } = self.explanation;
-        let verdict = |allowed| if allowed { green("ALLOWED") } else { red("DENIED") };
-        let traffic = |port| if *protocol == "icmp" { protocol.to_string() } else { format!("{port}/{protocol}") };
-        let [source, destination] = [from, to].map(|place| {
-            let name = describe(place.pod.as_ref().or(place.name.as_ref()), place.address);
-            place.network.iter().fold(name, |name, network| format!("{name} on {}", plain(network)))
-        });
-        if let Some(ServiceCall { name, address, port: service_port, backends }) = service {
-            let service = describe(Some(name), *address);
-            writeln!(out, "{}  {source} -> Service {service}  {}", bold(verdict(*allowed)), traffic(*service_port))?;
-            for backend in backends.iter().take(SHOWN_BACKENDS) {
-                let verdict = if backend.allowed { green("allowed") } else { red("denied") };
-                writeln!(
-                    out,
-                    "  Backend {}  {}  {verdict}",
-                    describe(backend.pod.as_ref(), backend.address),
-                    traffic(backend.port)
-                )?;
-            }
-            if backends.len() > SHOWN_BACKENDS {
-                writeln!(out, "  and {} more, which -o json lists", backends.len() - SHOWN_BACKENDS)?;
-            }
-            if backends.len() > 1 {
-                writeln!(out, "\nThe reasons are those for {destination}.")?;
-            }
-        } else {
-            writeln!(out, "{}  {source} -> {destination}  {}", bold(verdict(*allowed)), traffic(*port))?;
-        }
-        if service.as_ref().is_none_or(|service| !service.backends.is_empty()) {
-            self.write_reasons(out)?;
-        }
-        notes.iter().try_for_each(|note| writeln!(out, "\nNote: {}", plain(note)))
-    }
-
-    fn write_reasons(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Explanation { from, to, egress, ingress, .. } = self.explanation;
-        write_outcome(out, Direction::Egress, from.pod.as_deref(), egress)?;
-        write_outcome(out, Direction::Ingress, to.pod.as_deref(), ingress)?;
-        for (index, Row { port_group, uuid, acl, is_local }) in self.acls.iter().flatten().enumerate() {
-            let uuid = match uuid {
-                Some(uuid) => uuid.to_string(),
-                None if *is_local => red("NOT IN THE DATABASE"),
-                None => "of another database,".to_owned(),
-            };
-            writeln!(out, "{}ACL {uuid} on {port_group}\n  {}", if index == 0 { "\n" } else { "" }, acl_line(acl))?;
-        }
-        if let Some(trace) = &self.trace {
-            writeln!(out, "\nAsk OVN itself:\n  {}", plain(trace))?;
-        }
-        Ok(())
-    }
-}
-
-fn write_outcome(out: &mut dyn Write, direction: Direction, pod: Option<&str>, outcome: &Outcome) -> io::Result<()> {
-    let heading = if direction == Direction::Egress { "Egress" } else { "Ingress" };
-    writeln!(out, "\n{}: {}", bold(heading), if outcome.allowed { green("allowed") } else { red("denied") })?;
-    for step in &outcome.steps {
-        let verb = match step.action {
-            Some(Action::Allow) => "allow: ",
-            Some(Action::Deny) => "deny: ",
-            Some(Action::Pass) => "pass: ",
-            None => "",
-        };
-        writeln!(out, "  {:<14} {verb}{}", step.tier.to_string(), step.reason)?;
-    }
-    if outcome.allowed
-        && outcome.steps.last().is_none_or(|step| step.action.is_none_or(|action| action == Action::Pass))
-    {
-        let why =
-            pod.map_or("this end is not a pod".to_owned(), |pod| format!("no policy decides {direction} for {pod}"));
-        writeln!(out, "  {:<14} allow: {why}", "Default")?;
-    }
-    if !outcome.allowed && !outcome.isolated_by.is_empty() {
-        writeln!(
-            out,
-            "  {:<14} {}",
-            "Isolated by",
-            outcome.isolated_by.iter().map(|id| id.path()).collect::<Vec<_>>().join(", ")
-        )?;
-    }
-    for (index, near) in outcome.nearest.iter().enumerate() {
-        writeln!(
-            out,
-            "  {:<14} {}, {direction}[{}]",
-            if index == 0 { "Nearest rules" } else { "" },
-            near.policy.path(),
-            near.rule
-        )?;
-        near.misses.iter().try_for_each(|miss| writeln!(out, "{:19}{}: {}", "", miss.on, miss.detail))?;
-    }
-    Ok(())
 }
