@@ -119,8 +119,12 @@ fn find_pod(world: &World, namespace: &Name, name: &str) -> anyhow::Result<(Id, 
     let exact = Some(Id::new(Kind::Pod, namespace.clone(), name)).filter(|id| cluster.get(id).is_some());
     let path = format!("{namespace}/{}", name.escape_debug());
     let Some(id) = exact.clone().or_else(|| workloads.into_values().next().cloned()) else {
-        let hint = did_you_mean(&path, known_names(world))
-            .unwrap_or("; for a host-network pod, give its node's address".to_owned());
+        let advice = if name.contains('/') {
+            "; a workload is found only while it has a pod, and not on the host network"
+        } else {
+            "; for a host-network pod, give its node's address"
+        };
+        let hint = did_you_mean(&path, known_names(world)).unwrap_or(advice.to_owned());
         bail!("there is no pod or workload {path}{hint}");
     };
     let pod = cluster

@@ -21,6 +21,7 @@ mod query;
 mod reach;
 mod service;
 mod summary;
+pub mod unknown_labels;
 mod world;
 
 pub use caveats::caveats;

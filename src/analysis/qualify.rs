@@ -61,6 +61,8 @@ pub struct Qualifier<'a> {
     pub services: &'a Services,
     /// Where to look for what names no namespace. `None` is everywhere.
     pub namespace: Option<&'a str>,
+    /// Whether `deploy/web` means the Deployment even if a namespace `deploy` has a `web` too.
+    pub prefers_kinds: bool,
 }
 
 impl Qualifier<'_> {
@@ -87,14 +89,20 @@ impl Qualifier<'_> {
     fn complete(&self, target: Target) -> anyhow::Result<Target> {
         let Target::Named { namespace, name } = &target else { return Ok(target) };
         match (name.split_once('/'), kind_named(namespace)) {
-            // Knative has a workload of the kind `service`, so only the short name is sure to mean a Service.
-            (Some((kind, name)), _) => Ok(match kind_named(kind).filter(|kind| *kind != SERVICE) {
-                Some(kind) => Target::Named { namespace: namespace.clone(), name: format!("{kind}/{name}").into() },
+            (Some((kind, short_name)), _) => Ok(match kind_named(kind) {
+                // Knative has a workload of the kind `service`.
+                Some(SERVICE) if has_pod_or_workload(self.cluster, namespace, name) => target,
+                Some(kind) => {
+                    Target::Named { namespace: namespace.clone(), name: format!("{kind}/{short_name}").into() }
+                }
                 None => target,
             }),
             // A namespace may have the name of a kind.
-            (None, Some(kind)) if !has_pod_or_workload(self.cluster, namespace, name) => {
-                self.place(&format!("{kind}/{name}"))
+            (None, Some(kind)) => {
+                let of_kind = format!("{kind}/{name}");
+                let is_kind = (self.prefers_kinds && !self.homes_of(&of_kind).is_empty())
+                    || !has_pod_or_workload(self.cluster, namespace, name);
+                if is_kind { self.place(&of_kind) } else { Ok(target) }
             }
             (None, _) => Ok(target),
         }

@@ -75,6 +75,7 @@ impl Check {
             outcome => outcome?,
         };
 
+        self.namespaces.warn_of_unknown(&cluster);
         let mut findings = findings(&Index::new(settings, facts, &cluster), &replica, &evidence);
         findings.retain_mut(|finding| finding.narrow(|namespace| self.namespaces.includes(namespace)));
         let answer = Answer { clean: findings.is_empty(), findings, notes };

@@ -1,18 +1,19 @@
 //! Passes the controller's flags on to the commands, so that nobody has to repeat them.
 
-use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
 
+use anyhow::{Context, anyhow};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, FromArgMatches};
 
 use super::options::{ClusterOptions, DatabaseOptions, RowOptions};
 use super::output::{plain, warn};
 use super::progress::Progress;
-use crate::kubernetes::{Published, Topic};
+use crate::kubernetes::{Published, Topic, is_forbidden};
 
-/// The commands that cannot do without the database. The others must not wait for one that is out of reach.
-const NEED_DATABASE: [&str; 2] = ["check", "verify"];
+/// The commands that judge the controller's own rows, and so need its database.
+/// The others judge connections, and must not wait for a database that is out of reach.
+const JUDGE_ROWS: [&str; 2] = ["check", "verify"];
 
 fn flags_of(topic: Topic) -> Vec<Arg> {
     let command = clap::Command::new("");
@@ -28,7 +29,7 @@ fn as_given(flag: &Arg, matches: &ArgMatches) -> Option<String> {
     let (id, long) = (flag.get_id().as_str(), flag.get_long()?);
     matches.value_source(id).filter(|source| *source != ValueSource::DefaultValue)?;
     if !flag.get_action().takes_values() {
-        return Some(format!("--{long}"));
+        return Some(if matches.get_flag(id) { format!("--{long}") } else { format!("--{long}=false") });
     }
     let values: Vec<_> = matches.get_raw(id)?.map(|value| value.to_string_lossy()).collect();
     Some(format!("--{long}={}", values.join(",")))
@@ -42,34 +43,72 @@ pub fn to_publish(matches: &ArgMatches) -> [(Topic, Published); 2] {
     })
 }
 
-/// The controller's flags that a command was not given itself. There are none unless it asks a live cluster.
-pub async fn missing_flags(command: &str, matches: &ArgMatches) -> Vec<OsString> {
-    let is_given =
-        |id| matches.try_contains_id(id).is_ok() && matches.value_source(id) == Some(ValueSource::CommandLine);
-    let is_live =
-        matches.try_contains_id("no_inherit").is_ok() && !is_given(if command == "plan" { "base" } else { "files" });
-    if !is_live || is_given("no_inherit") {
-        return Vec::new();
+/// The controller's flags that a command was not given itself.
+#[derive(Default)]
+pub struct Inherited {
+    rows: Vec<String>,
+    database: Vec<String>,
+}
+
+impl Inherited {
+    /// There are none unless the command asks a live cluster.
+    pub async fn read(command: &str, matches: &ArgMatches) -> anyhow::Result<Self> {
+        let is_given =
+            |id| matches.try_contains_id(id).is_ok() && matches.value_source(id) == Some(ValueSource::CommandLine);
+        let is_live = matches.try_contains_id("no_inherit").is_ok()
+            && !is_given(if command == "plan" { "base" } else { "files" });
+        if !is_live || is_given("no_inherit") {
+            return Ok(Self::default());
+        }
+        // The command itself reports a kubeconfig that cannot be used.
+        let Ok(client) = ClusterOptions::from_arg_matches(matches)?.client().await else { return Ok(Self::default()) };
+        let missing = |topic, published: Option<_>| published.map(|it| merge(topic, it, matches)).unwrap_or_default();
+        let judges_rows = JUDGE_ROWS.contains(&command);
+
+        let mut rows = missing(Topic::Rows, published(&client, Topic::Rows).await?);
+        // The CNI enforces the kinds that the controller leaves to it, so they bear on every verdict.
+        rows.retain(|flag| judges_rows || !flag.starts_with("--enforce="));
+
+        let nb_db = flags_of(Topic::Database).into_iter().find(|flag| flag.get_id() == "nb_db");
+        let own_database = nb_db.and_then(|flag| as_given(&flag, matches));
+        let mut database = Vec::new();
+        if own_database.is_some() || judges_rows {
+            // The controller's certificates are for its database, and for no other.
+            let is_same = |published: &Published| own_database.iter().all(|own| published.flags.contains(own));
+            database = missing(Topic::Database, published(&client, Topic::Database).await?.filter(is_same));
+        }
+        Ok(Self { rows, database })
     }
-    // The command itself reports a cluster that cannot be reached.
-    let Ok(cluster) = ClusterOptions::from_arg_matches(matches) else { return Vec::new() };
-    let Ok(client) = cluster.client().await else { return Vec::new() };
-    let read = async |topic| {
-        Progress::start().wait_for("the controller's flags", Published::read(&client, topic)).await.ok().flatten()
-    };
-    let mut missing =
-        Vec::from_iter(read(Topic::Rows).await.into_iter().flat_map(|it| merge(Topic::Rows, it, matches)));
-    let own_database =
-        flags_of(Topic::Database).iter().find(|flag| flag.get_id() == "nb_db").and_then(|flag| as_given(flag, matches));
-    if own_database.is_some() || NEED_DATABASE.contains(&command) {
-        // The controller's certificates are for its database, and for no other.
-        let published = read(Topic::Database).await.filter(|it| own_database.iter().all(|own| it.flags.contains(own)));
-        missing.extend(published.into_iter().flat_map(|it| merge(Topic::Database, it, matches)));
+
+    pub fn flags(&self) -> Vec<String> {
+        [&self.rows[..], &self.database].concat()
     }
-    if !missing.is_empty() && std::io::stderr().is_terminal() {
-        let _ = writeln!(std::io::stderr(), "Using the controller's {}", plain(&missing.join(" ")));
+
+    pub fn announce(&self) {
+        if !self.flags().is_empty() && std::io::stderr().is_terminal() {
+            let _ = writeln!(std::io::stderr(), "Using the controller's {}", plain(&self.flags().join(" ")));
+        }
     }
-    missing.into_iter().map(OsString::from).collect()
+
+    /// The controller's addresses and paths are those of its pod, and may mean nothing here.
+    pub fn add_advice(&self, error: anyhow::Error) -> anyhow::Error {
+        if self.database.is_empty() {
+            return error;
+        }
+        anyhow!(
+            "{error:#}\nThis command took {} from the controller. If that works only in the controller's pod, \
+             give your own flags, or run the command there with `kubectl exec`.",
+            plain(&self.database.join(" "))
+        )
+    }
+}
+
+/// `None` if there is none, or if it is not for this user. To go on after any other failure could give a wrong answer.
+async fn published(client: &kube::Client, topic: Topic) -> anyhow::Result<Option<Published>> {
+    match Progress::start().wait_for("the controller's flags", Published::read(client, topic)).await {
+        Err(error) if is_forbidden(&error) => Ok(None),
+        outcome => outcome.context("cannot read the controller's flags (--no-inherit does without them)"),
+    }
 }
 
 fn merge(topic: Topic, Published { version, flags }: Published, matches: &ArgMatches) -> Vec<String> {

@@ -7,11 +7,11 @@ use super::options::{ClusterOptions, DatabaseOptions, RowOptions};
 use super::progress::Progress;
 use super::source::{Snapshot, kinds_to_read, left_to_cni};
 use crate::index::Settings;
-use crate::kubernetes::kinds::{self, NETWORK_POLICY, STAGED_NETWORK_POLICY};
-use crate::kubernetes::{Source, is_forbidden};
+use crate::kubernetes::kinds::{self, STAGED_NETWORK_POLICY};
+use crate::kubernetes::{Source, retry_while_busy};
 use crate::nb_client::History;
-use crate::northbound::{DatabaseFacts, Replica};
-use crate::objects::{Cluster, Id, Kind, Labels, Name, Object};
+use crate::northbound::Replica;
+use crate::objects::{Cluster, Id, Kind, Object};
 
 pub const DATABASE: &str = "the northbound database";
 
@@ -65,7 +65,7 @@ impl LiveOptions {
         let facts = replica.as_ref().map(Replica::facts).cloned().unwrap_or_default();
         let names = NameFacts::read(self, &cluster).await?;
         names.add_answers(&mut cluster, replica.as_ref());
-        Ok(Snapshot { cluster, settings, facts, replica, notes, staged_error, names })
+        Ok(Snapshot { cluster, settings, facts, replica, notes, staged_error, names, unseen: Vec::new() })
     }
 
     /// The policies that are left to the CNI are listed too, in order to say so.
@@ -74,71 +74,6 @@ impl LiveOptions {
         let listed: Vec<_> = kinds::all().map(|descriptor| descriptor.kind).filter(is_listed).collect();
         Ok(Source::each(&self.client().await?, &listed, &settings.cni))
     }
-
-    /// As `snapshot`, but someone who may not read the whole cluster gets these namespaces, and a note on the rest.
-    pub async fn snapshot_or_namespaces(&self, namespaces: &[Name]) -> anyhow::Result<Snapshot> {
-        match self.snapshot().await {
-            Err(error) if is_forbidden(&error) && !namespaces.is_empty() => self.tenant_snapshot(namespaces).await,
-            outcome => outcome,
-        }
-    }
-
-    async fn tenant_snapshot(&self, namespaces: &[Name]) -> anyhow::Result<Snapshot> {
-        let settings = self.rows.settings();
-        let (mut cluster, mut unseen, mut staged_error) = (Cluster::default(), Vec::new(), None);
-        for source in Source::each(&self.client().await?, &kinds_to_read(&settings), &settings.cni) {
-            let (kind, plural) = (source.descriptor.kind, source.descriptor.plural);
-            match list_within(&source, namespaces).await {
-                Ok(objects) => cluster.extend(objects),
-                Err(error) if !is_forbidden(&error) => return Err(error),
-                Err(error) if kind == Kind::Pod || kind == NETWORK_POLICY.kind => {
-                    return Err(
-                        error.context(format!("this answer needs the {plural} of {}", namespaces.join(" and ")))
-                    );
-                }
-                Err(_) if kind == STAGED_NETWORK_POLICY.kind => {
-                    staged_error = Some(format!("You may not list {plural}."))
-                }
-                // These bear on no verdict between two pods.
-                Err(_) if matches!(kind, Kind::ServiceCidr | Kind::Subnet | Kind::Vip | Kind::EgressFirewall) => {}
-                Err(_) => unseen.push(kind),
-            }
-        }
-        namespaces.iter().for_each(|namespace| cluster.assume_namespace(namespace, &Labels::default()));
-        let (names, notes) = (NameFacts::default(), tenant_notes(namespaces, &unseen));
-        Ok(Snapshot { cluster, settings, facts: DatabaseFacts::default(), replica: None, notes, staged_error, names })
-    }
-}
-
-/// The objects of a kind that are these namespaces, are in them, or have none.
-async fn list_within(source: &Source, namespaces: &[Name]) -> anyhow::Result<Vec<(Id, Object)>> {
-    let (kind, mut objects) = (source.descriptor.kind, Vec::new());
-    if kind != Kind::Namespace && !kind.is_namespaced() {
-        return Ok(source.list().await?.objects);
-    }
-    for namespace in namespaces {
-        if kind == Kind::Namespace {
-            objects.extend(source.get_object(namespace).await?);
-        } else {
-            objects.extend(Source { namespace: namespace.clone(), ..source.clone() }.list().await?.objects);
-        }
-    }
-    Ok(objects)
-}
-
-fn tenant_notes(namespaces: &[Name], unseen: &[Kind]) -> Vec<String> {
-    let list = |of_policies: bool| {
-        let kinds = unseen.iter().filter(|kind| kind.is_policy() == of_policies).map(Kind::to_string);
-        Some(kinds.collect::<Vec<_>>().join(", ")).filter(|list| !list.is_empty())
-    };
-    let scope = format!(
-        "You may not read the whole cluster, so this answer sees only {}. It takes a pod elsewhere for an outside address.",
-        namespaces.join(" and ")
-    );
-    let policies =
-        list(true).map(|kinds| format!("You may not read {kinds}. A policy of such a kind can overrule this verdict."));
-    let others = list(false).map(|kinds| format!("You may not read {kinds}, so what depends on those is left out."));
-    [Some(scope), policies, others].into_iter().flatten().collect()
 }
 
 enum List {
@@ -150,7 +85,7 @@ enum List {
 async fn list(source: &Source, settings: &Settings, progress: &Progress) -> anyhow::Result<List> {
     let kind = source.descriptor.kind;
     let is_left_out = kind.is_policy() && !kinds_to_read(settings).contains(&kind);
-    match source.list_and_count(|| progress.count_object()).await {
+    match retry_while_busy(|| source.list_and_count(|| progress.count_object())).await {
         Ok(list) if list.objects.is_empty() || !is_left_out => Ok(List::Read(list.objects)),
         Ok(_) => Ok(List::Unread(left_to_cni(kind))),
         Err(_) if is_left_out => {

@@ -28,8 +28,10 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
+
+use self::inherit::Inherited;
 
 /// The answer is no: findings, denied, changed or drifted.
 const NO: u8 = 1;
@@ -97,23 +99,28 @@ pub fn main() -> ExitCode {
 /// Under the name `kubectl-netpol` the program is a plugin of kubectl, and its help says so.
 fn definition(arguments: &[OsString]) -> clap::Command {
     let program = arguments.first().and_then(|path| Path::new(path).file_name());
-    if program.is_some_and(|name| name == "kubectl-netpol") {
-        Command::command().bin_name("kubectl netpol")
-    } else {
-        Command::command()
+    if program.is_none_or(|name| name != "kubectl-netpol") {
+        return Command::command();
     }
+    let reword_examples = |command: clap::Command| match command.get_after_help().map(ToString::to_string) {
+        Some(examples) => command.after_help(examples.replace(" ovn-netpol ", " kubectl netpol ")),
+        None => command,
+    };
+    reword_examples(Command::command().bin_name("kubectl netpol")).mut_subcommands(reword_examples)
 }
 
-async fn execute(mut arguments: Vec<OsString>, mut matches: ArgMatches) -> anyhow::Result<ExitCode> {
+async fn execute(mut arguments: Vec<OsString>, matches: ArgMatches) -> anyhow::Result<ExitCode> {
     let (name, flags) = matches.subcommand().context("a command is required")?;
-    let inherited = inherit::missing_flags(name, flags).await;
-    if !inherited.is_empty() {
-        // They go directly after the command's name, where they can be no other flag's value.
-        arguments.splice(2..2, inherited);
-        let parsed = definition(&arguments).try_get_matches_from(&arguments);
-        matches = parsed.context("cannot use the controller's flags; give your own, with --no-inherit")?;
-    }
-    Command::from_arg_matches(&matches)?.execute(&matches).await
+    let inherited = Inherited::read(name, flags).await?;
+    inherited.announce();
+    // They go directly after the command's name, where they can be no other flag's value.
+    arguments.splice(2..2, inherited.flags().into_iter().map(OsString::from));
+    let matches = definition(&arguments).try_get_matches_from(&arguments).map_err(|error| {
+        let text = error.to_string();
+        let cause = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+        anyhow!("cannot use the controller's flags: {}; give your own, with --no-inherit", output::plain(cause))
+    })?;
+    Command::from_arg_matches(&matches)?.execute(&matches).await.map_err(|error| inherited.add_advice(error))
 }
 
 impl Command {

@@ -8,13 +8,14 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use tokio::sync::OnceCell;
 
+use super::output::warn;
 use crate::analysis::is_listed;
 use crate::cni::{Cni, CniOptions};
 use crate::compile::Form;
 use crate::index::{Budget, DnsRanges, Settings};
 use crate::kubernetes::{self, kinds};
 use crate::nb_client::Database;
-use crate::objects::{Kind, is_dns_subdomain};
+use crate::objects::{Cluster, Kind, is_dns_subdomain};
 use crate::ovsdb::client::{Remotes, TlsFiles};
 
 #[derive(Args)]
@@ -26,8 +27,6 @@ pub struct ClusterOptions {
     /// The context of the kubeconfig [default: its current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
-    #[arg(skip)]
-    client: OnceCell<kube::Client>,
 }
 
 impl ClusterOptions {
@@ -35,9 +34,10 @@ impl ClusterOptions {
         kubernetes::config(self.kubeconfig.as_deref(), self.context.as_deref()).await
     }
 
-    /// It is made once, since a kubeconfig may run a program for its credentials.
+    /// A process makes only one, since a kubeconfig may run a program for its credentials.
     pub async fn client(&self) -> anyhow::Result<kube::Client> {
-        self.client.get_or_try_init(async || Ok(self.config().await?.try_into()?)).await.cloned()
+        static CLIENT: OnceCell<kube::Client> = OnceCell::const_new();
+        CLIENT.get_or_try_init(async || Ok(self.config().await?.try_into()?)).await.cloned()
     }
 }
 
@@ -59,6 +59,12 @@ impl NamespaceFilter {
 
     pub fn includes(&self, namespace: &str) -> bool {
         is_listed(self.listed(), namespace)
+    }
+
+    /// A misspelt namespace would otherwise give a clean answer.
+    pub fn warn_of_unknown(&self, cluster: &Cluster) {
+        let unknown = self.listed().iter().filter(|name| cluster.namespace(&name.as_str().into()).is_none());
+        warn(&unknown.map(|name| format!("There is no namespace {name:?}.")).collect::<Vec<_>>());
     }
 }
 
@@ -116,7 +122,7 @@ pub struct RowOptions {
     #[command(flatten)]
     cni: CniOptions,
     /// Let a new pod pass no IP traffic until its policies are committed (OVN 23.06 or later)
-    #[arg(long)]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, hide_possible_values = true, hide_default_value = true)]
     strict_admission: bool,
     /// What one namespace's policies may cost [default: rules=1500,terms=10000,overlap=2000,numbers-per-pod=8,numbers-per-namespace=64]
     #[arg(long, value_name = "LIMIT=NUMBER,...")]

@@ -86,6 +86,9 @@ impl Plan {
         notes.sort();
         notes.dedup();
 
+        if is_live {
+            self.report.namespaces.warn_of_unknown(&new);
+        }
         let mut services = std::mem::take(&mut current.services);
         services.extend(std::mem::take(&mut manifests.services));
         let wildcards = if is_live { NameFacts::read(&self.live, &new).await?.wildcards } else { Wildcards::default() };

@@ -18,9 +18,12 @@ use crate::kubernetes::{LeaseOptions, Published, Topic};
 use crate::nb_client::Database;
 
 #[derive(Args)]
-#[command(after_help = "Examples:
+#[command(
+    args_override_self = true,
+    after_help = "Examples:
   ovn-netpol run --nb-db unix:/var/run/ovn/ovnnb_db.sock
-  ovn-netpol run --cni kube-ovn --leader-elect --nb-db tcp:10.0.0.1:6641,tcp:10.0.0.2:6641,tcp:10.0.0.3:6641")]
+  ovn-netpol run --cni kube-ovn --leader-elect --nb-db tcp:10.0.0.1:6641,tcp:10.0.0.2:6641,tcp:10.0.0.3:6641"
+)]
 pub struct Run {
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9430", value_parser = listen_address)]

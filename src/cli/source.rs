@@ -26,6 +26,8 @@ pub struct Snapshot {
     /// Why the staged policies could not be read. Most answers do not depend on them.
     pub staged_error: Option<String>,
     pub names: NameFacts,
+    /// The kinds that a tenant may not read.
+    pub unseen: Vec<Kind>,
 }
 
 impl Snapshot {
@@ -40,6 +42,7 @@ impl Snapshot {
             notes,
             staged_error: None,
             names: NameFacts::default(),
+            unseen: Vec::new(),
         }
     }
 

@@ -55,6 +55,7 @@ impl Verify {
         // A missing --nb-db or a bad TLS file is reported before the API server is asked anything.
         self.live.database.database(self.live.rows.settings().cni)?;
         let Snapshot { cluster, settings, facts, replica, notes, .. } = self.live.snapshot().await?.for_rows();
+        self.namespaces.warn_of_unknown(&cluster);
         let (index, replica) = (Index::new(settings, facts, &cluster), replica.context("no database was read")?);
         warn(&[notes, summarise(index.shortfalls())].concat());
         let mut rows = all_rows_touched(index.desired(), &replica).0;

@@ -5,7 +5,7 @@
 use kube::Client;
 use serde_json::json;
 
-use super::request::get;
+use super::request::{get, retry_while_busy};
 use super::{NAME, RequestError, request};
 
 #[derive(Clone, Copy)]
@@ -38,8 +38,9 @@ pub struct Published {
 
 impl Published {
     /// `None` if no controller has written it.
-    pub async fn read(client: &Client, topic: Topic) -> Result<Option<Self>, RequestError> {
-        let object = get(client, "get", "configmaps", topic.path()).await?.unwrap_or_default();
+    pub async fn read(client: &Client, topic: Topic) -> anyhow::Result<Option<Self>> {
+        let object = retry_while_busy(async || Ok(get(client, "get", "configmaps", topic.path()).await?)).await?;
+        let object = object.unwrap_or_default();
         let [version, flags] = ["version", "flags"].map(|key| object["data"][key].as_str());
         let flags = flags.unwrap_or_default().lines().map(str::to_owned).collect();
         Ok(version.map(|version| Self { version: version.to_owned(), flags }))

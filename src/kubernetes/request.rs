@@ -5,6 +5,9 @@ use std::time::Duration;
 /// For everything but lists and watches.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+const BUSY_RETRIES: usize = 4;
+/// A command whose server asks for a longer wait fails at once.
+const LONGEST_BUSY_WAIT: Duration = Duration::from_secs(10);
 
 /// Bounds a request in time.
 pub async fn request<T>(
@@ -75,4 +78,17 @@ impl RequestError {
 /// Whether an error is RBAC's refusal.
 pub fn is_forbidden(error: &anyhow::Error) -> bool {
     error.downcast_ref::<RequestError>().is_some_and(|error| error.code == 403)
+}
+
+/// For a command: asks again a few times while the server answers "too many requests".
+pub async fn retry_while_busy<T, F: Future<Output = anyhow::Result<T>>>(call: impl Fn() -> F) -> anyhow::Result<T> {
+    for _ in 0..BUSY_RETRIES {
+        let outcome = call().await;
+        let refusal = outcome.as_ref().err().and_then(|error| error.downcast_ref::<RequestError>());
+        let Some(refusal) = refusal.filter(|it| it.code == 429 && it.retry_after <= LONGEST_BUSY_WAIT) else {
+            return outcome;
+        };
+        tokio::time::sleep(refusal.retry_after.max(Duration::from_secs(1))).await;
+    }
+    call().await
 }

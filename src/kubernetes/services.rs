@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::fields::Metadata;
-use super::request::get;
+use super::request::{RequestError, get};
 use crate::objects::{
     EndpointSlice, L4Port, Name, NamedPort, Operator, Protocol, Requirement, Selector, Service, ServicePort, Services,
     TargetPort, parse_addresses,
@@ -191,8 +191,8 @@ async fn list<T>(
         let page = get(client, "list", plural, format!("{path}limit=500&continue={token}")).await;
         // Our own manifests grant no such right, so the usual advice would mislead.
         let page = page.map_err(|error| match error.code {
-            403 => anyhow!("you may not list {plural}"),
-            _ => error.into(),
+            403 => RequestError { message: format!("you may not list {plural}"), ..error },
+            _ => error,
         })?;
         let page = page.unwrap_or_default();
         for item in page["items"].as_array().into_iter().flatten() {

@@ -8,6 +8,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
+use crate::support::api_proxy::{ApiProxy, Fault};
 use crate::support::*;
 
 fn owned_by(pod: Value, kind: &str, name: &str) -> Value {
@@ -44,7 +45,8 @@ fn netpol(stack: &Stack, args: &str) -> Output {
 #[test]
 fn kubectl_runs_it_with_contexts_namespaces_and_kinds() {
     let stack = shop();
-    assert_has(&stdout(&netpol(&stack, "explain --help")), &["Usage: kubectl netpol explain"]);
+    let help = stdout(&netpol(&stack, "explain --help"));
+    assert_has(&help, &["Usage: kubectl netpol explain", "kubectl netpol explain --from shop/web"]);
     for (args, status) in [
         ("--context shop --from deploy/web --to sts/db", 0),
         ("--context shop --from deployment.apps/web --to pod/db-0", 0),
@@ -59,6 +61,7 @@ fn kubectl_runs_it_with_contexts_namespaces_and_kinds() {
     for (args, complaint) in [
         ("--context stack --from deploy/web", "there is no pod or workload default/deployment/web"),
         ("--context stack -A --from pod/debug", "several namespaces have pod/debug"),
+        ("--context shop --from deploy/idle", "a workload is found only while it has a pod"),
         ("--context absent --from deploy/web", "absent"),
         ("--from deploy/web", "the API server is unreachable"),
     ] {
@@ -69,6 +72,24 @@ fn kubectl_runs_it_with_contexts_namespaces_and_kinds() {
         table.contains("5432/tcp")
     };
     assert_eq!(["", "-n other", "-n other -A"].map(lists_shop_to_shop), [true, false, true]);
+    assert_has(
+        &stderr(&netpol(&stack, "verify --context shop -n shpo --nb-db unix:ovnnb_db.sock")),
+        &["no namespace \"shpo\""],
+    );
+}
+
+#[test]
+fn a_namespace_with_the_name_of_a_kind_wins_unless_a_flag_says_where_to_look() {
+    let stack = shop();
+    stack.create([&namespace("deploy", json!({})), &pod("deploy/web", "stranger", 14)]);
+    let source = |flags: &str| {
+        let args = format!("explain --context shop {flags} --from deploy/web --to shop/db --port 5432 -o json");
+        serde_json::from_str::<Value>(&stdout(&netpol(&stack, &args))).unwrap()["from"]["pod"].clone()
+    };
+    assert_eq!(
+        ["", "-n other", "-n shop", "-A"].map(source),
+        ["deploy/web", "deploy/web", "shop/web-5d4-x", "shop/web-5d4-x"]
+    );
 }
 
 #[test]
@@ -85,6 +106,7 @@ fn the_commands_take_the_controllers_flags_unless_they_have_their_own() {
     assert_has(&stdout(&ask("version")), &["Controller: ", "--strict-admission --acl-log-rate=7"]);
     let own = ask("verify --acl-log-rate 8");
     assert_has(&stdout(&own), &["Meter", "Drift: 1 "]);
+    assert_has(&stdout(&ask("verify --strict-admission=false")), &["stale Port_Group"]);
     assert_has(&stderr(&ask("verify --no-inherit")), &["give --nb-db"]);
 
     let wrong = ask("verify --cni kube-ovn");
@@ -93,25 +115,124 @@ fn the_commands_take_the_controllers_flags_unless_they_have_their_own() {
 }
 
 #[test]
-fn a_tenant_can_explain_their_own_pods_and_is_told_what_was_not_seen() {
+fn a_kind_that_the_controller_leaves_to_the_cni_still_counts_in_a_verdict() {
     let stack = shop();
+    let ask = |args: &str| netpol(&stack, &format!("{args} --context shop"));
+    let _controller = stack.controller(&["--enforce=cnp"]);
+    wait_until("verify needs no flag", || ask("verify").status.success());
+    assert_eq!(ask("explain --from pod/debug --to sts/db --port 5432").status.code(), Some(1));
+    let wider = stack.site.write("wider.json", allow("shop/db", "debug", "db", 5432).to_string());
+    assert_has(&stdout(&ask(&format!("plan -f {wider}"))), &["2 opened, 1 closed"]);
+}
+
+#[test]
+fn published_flags_that_cannot_be_read_or_used_are_an_error_that_says_where_they_came_from() {
+    let stack = shop();
+    let publish = |name: &str, flags: &str| {
+        let (metadata, data) =
+            (json!({"namespace": "kube-public", "name": name}), json!({"version": "9", "flags": flags}));
+        stack.api.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}));
+    };
+    let complaint = |args: &str| {
+        let output = netpol(&stack, args);
+        assert_eq!(output.status.code(), Some(2), "{args}");
+        stderr(&output)
+    };
+    publish("ovn-netpol-database", "--nb-db=unix:/only/in/the/pod");
+    assert_has(&complaint("verify --context shop"), &["took --nb-db=unix:/only/in/the/pod from the controller"]);
+    publish("ovn-netpol-flags", "--cni=newer");
+    assert_has(&complaint("matrix --context shop"), &["controller's flags: invalid value 'newer'", "; give your own"]);
+
+    let proxy = ApiProxy::start(&stack.site);
+    proxy.set(Some(("/configmaps/", Fault::Refuse(500, "", ""))));
+    let matrix = format!("matrix --kubeconfig {}", proxy.kubeconfig);
+    assert_has(&complaint(&matrix), &["cannot read the controller's flags"]);
+    assert!(netpol(&stack, &format!("{matrix} --no-inherit")).status.success());
+}
+
+#[test]
+fn a_command_asks_a_busy_api_server_again() {
+    let stack = shop();
+    let proxy = ApiProxy::start(&stack.site);
+    proxy.set(Some(("/pods", Fault::Refuse(429, "retry-after: 2\r\n", ""))));
+    let mut matrix = stack.site.command(BINARY);
+    let matrix = matrix.args(["matrix", "--kubeconfig", &proxy.kubeconfig]).stdout(Stdio::piped()).spawn().unwrap();
+    wait_until("it has asked twice", || proxy.requests("/pods").len() >= 2);
+    proxy.mend();
+    assert_has(&stdout(&matrix.wait_with_output().unwrap()), &["5432/tcp"]);
+}
+
+/// Makes the contexts' user a tenant who may get and list only these resources, and only in `shop`.
+fn become_tenant(stack: &Stack, resources: &str) {
     stack.api.install_crd();
     stack.site.shell(&format!(
         "kubectl apply -k {}/manifests/base; kubectl -n shop create serviceaccount tenant
-         kubectl -n shop create role reader --verb get,list --resource pods,services,networkpolicies,namespaces
+         kubectl -n shop create role reader --verb get,list --resource {resources}
          kubectl -n shop create rolebinding reader --role reader --serviceaccount shop:tenant
          kubectl --kubeconfig contexts config set-credentials stack --token $(kubectl -n shop create token tenant)",
         root().display()
     ));
+    wait_until("the tenant's rights hold", || {
+        stack.site.shell("kubectl --kubeconfig contexts --context shop auth can-i list pods || true") == "yes"
+    });
+}
+
+#[test]
+fn a_tenant_can_explain_their_own_pods_and_is_told_what_was_not_seen() {
+    let stack = shop();
+    become_tenant(&stack, "pods,services,networkpolicies,namespaces");
+    let spec = json!({"selector": {"app": "db"}, "ports": [{"port": 5432}]});
+    stack.api.apply(
+        &json!({"apiVersion": "v1", "kind": "Service", "metadata": {"namespace": "shop", "name": "sql"}, "spec": spec}),
+    );
     let _controller = stack.controller(&["--acl-log-rate=7"]);
     wait_until("the tenant sees the flags", || stdout(&netpol(&stack, "version --context shop")).contains("rate=7"));
-    let explain = |from: &str| netpol(&stack, &format!("explain --context shop --from {from} --to sts/db --port 5432"));
-    let notes = ["sees only shop", "You may not read ClusterNetworkPolicy", "can overrule this verdict"];
-    assert_has(&stdout(&explain("deploy/web")), &[&["ALLOWED", "NetworkPolicy shop/db"], &notes[..]].concat());
-    assert_has(&stdout(&explain("pod/debug")), &[&["DENIED"], &notes[..]].concat());
-    let foreign = explain("other/debug");
+    let explain =
+        |from: &str, to: &str| netpol(&stack, &format!("explain --context shop --from {from} --to {to} --port 5432"));
+    let notes = [
+        "5432/tcp  (by the policies that you may read)",
+        "sees only shop",
+        "You may not read ClusterNetworkPolicy",
+        "can overrule this verdict",
+    ];
+    assert_has(
+        &stdout(&explain("deploy/web", "sts/db")),
+        &[&["ALLOWED", "NetworkPolicy shop/db"], &notes[..]].concat(),
+    );
+    for service in ["sql", "svc/sql", "shop/services/sql", "sql.shop", "sql.shop.svc"] {
+        assert_has(&stdout(&explain("pod/debug", service)), &[&["DENIED", "Service shop/sql"], &notes[..]].concat());
+    }
+    let answer: Value = serde_json::from_str(&stdout(&explain("deploy/web -o json", "sts/db"))).unwrap();
+    assert_eq!(answer["partial"], true);
+    assert!(answer["unseen"].as_array().unwrap().contains(&json!("ClusterNetworkPolicy")));
+    let foreign = explain("other/debug", "sts/db");
     assert_eq!(foreign.status.code(), Some(2));
     assert_has(&stderr(&foreign), &["needs the pods of other and shop"]);
+}
+
+#[test]
+fn a_tenant_gets_no_verdict_that_depends_on_labels_that_they_may_not_read() {
+    let stack = shop();
+    let by_labels = |name: &str, port: u16, operator: &str| {
+        let selector = json!({"matchExpressions": [{"key": "tier", "operator": operator, "values": ["prod"]}]});
+        with(allow(name, "debug", "db", port), "/spec/ingress/0/from/0/namespaceSelector", selector)
+    };
+    stack.create([
+        &namespace("shop", json!({"tier": "prod"})),
+        &by_labels("shop/from-prod", 80, "In"),
+        &by_labels("shop/from-others", 81, "NotIn"),
+    ]);
+    become_tenant(&stack, "pods,networkpolicies");
+    let explain =
+        |from: &str, port: u16| netpol(&stack, &format!("explain --context shop --from {from} --to db --port {port}"));
+    for port in [80, 81] {
+        let output = explain("pod/debug", port);
+        assert_eq!(output.status.code(), Some(2));
+        assert_has(&stderr(&output), &["depends on the labels of a namespace"]);
+    }
+    let notes = ["No rule that asks for one changes the verdict", "taken not to be a Service"];
+    assert_has(&stdout(&explain("deploy/web", 5432)), &[&["ALLOWED"], &notes[..]].concat());
+    assert_has(&stdout(&explain("deploy/web", 80)), &["DENIED"]);
 }
 
 #[test]

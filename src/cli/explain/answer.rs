@@ -10,7 +10,7 @@ use crate::analysis::{Explanation, Outcome, Place, ServiceCall};
 use crate::cli::output::{acl_line, bold, green, plain, red};
 use crate::northbound::Replica;
 use crate::northbound::rows::Acl;
-use crate::objects::{Action, Direction, Family, Name};
+use crate::objects::{Action, Direction, Family, Kind, Name};
 
 /// How many of a Service's backends the text lists. JSON has them all.
 const SHOWN_BACKENDS: usize = 10;
@@ -22,6 +22,12 @@ pub struct Answer<'a> {
     /// Given a database.
     acls: Option<Vec<Row<'a>>>,
     trace: Option<String>,
+    /// The kinds that a tenant may not read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unseen: Vec<String>,
+    /// Whether a policy of such a kind could overrule the verdict.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    partial: bool,
 }
 
 #[derive(Serialize)]
@@ -96,17 +102,20 @@ fn describe(pod: Option<&String>, address: Option<IpAddr>) -> String {
 }
 
 impl<'a> Answer<'a> {
-    pub fn new(explanation: &'a Explanation, replica: Option<&Replica>) -> Self {
+    pub fn new(explanation: &'a Explanation, replica: Option<&Replica>, unseen: &[Kind]) -> Self {
         Self {
             explanation,
             acls: replica.map(|replica| rows(explanation, replica)),
             trace: replica.and_then(|replica| trace(explanation, replica)),
+            unseen: unseen.iter().map(Kind::to_string).collect(),
+            partial: unseen.iter().any(|kind| kind.is_policy()),
         }
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let Explanation { allowed, from, to, port, protocol, service, notes, .. } = self.explanation;
-        let verdict = |allowed| if allowed { green("ALLOWED") } else { red("DENIED") };
+        let verdict = bold(if *allowed { green("ALLOWED") } else { red("DENIED") });
+        let doubt = if self.partial { "  (by the policies that you may read)" } else { "" };
         let traffic = |port| if *protocol == "icmp" { protocol.to_string() } else { format!("{port}/{protocol}") };
         let [source, destination] = [from, to].map(|place| {
             let name = describe(place.pod.as_ref().or(place.name.as_ref()), place.address);
@@ -114,7 +123,7 @@ impl<'a> Answer<'a> {
         });
         if let Some(ServiceCall { name, address, port: service_port, backends }) = service {
             let service = describe(Some(name), *address);
-            writeln!(out, "{}  {source} -> Service {service}  {}", bold(verdict(*allowed)), traffic(*service_port))?;
+            writeln!(out, "{verdict}  {source} -> Service {service}  {}{doubt}", traffic(*service_port))?;
             for backend in backends.iter().take(SHOWN_BACKENDS) {
                 let verdict = if backend.allowed { green("allowed") } else { red("denied") };
                 writeln!(
@@ -131,7 +140,7 @@ impl<'a> Answer<'a> {
                 writeln!(out, "\nThe reasons are those for {destination}.")?;
             }
         } else {
-            writeln!(out, "{}  {source} -> {destination}  {}", bold(verdict(*allowed)), traffic(*port))?;
+            writeln!(out, "{verdict}  {source} -> {destination}  {}{doubt}", traffic(*port))?;
         }
         if service.as_ref().is_none_or(|service| !service.backends.is_empty()) {
             self.write_reasons(out)?;

@@ -1,21 +1,25 @@
 //! `ovn-netpol explain`
 
 mod answer;
+mod destination;
+mod tenant;
 
+use anyhow::{Context, ensure};
 use clap::Args;
 
 use self::answer::Answer;
+use self::destination::{check_stored, live_services};
 use super::options::object_name;
 use super::output::Output;
 use super::progress::Progress;
 use super::source::{Snapshot, SourceOptions};
 use super::staged::StagedOption;
 use crate::analysis::names::{asked_name, look_up};
+use crate::analysis::unknown_labels::extremes;
 use crate::analysis::{PortQuery, Qualifier, Query, Target, World, explain, find_service};
 use crate::files::Manifests;
-use crate::kubernetes::{list_services, list_slices};
-use crate::northbound::Replica;
-use crate::objects::{Cluster, DomainName, Family, Name, Services, Wildcards};
+use crate::kubernetes::{is_forbidden, list_services};
+use crate::objects::{Cluster, Family, Kind, Name, Services};
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 allowed, 1 denied, 2 error.
@@ -59,7 +63,7 @@ impl Explain {
         let namespace = self.default_namespace().await?;
         let (snapshot, of_files) = self.snapshot(namespace.as_deref()).await?;
         snapshot.check_staged(&self.staged)?;
-        let Snapshot { mut cluster, settings, facts, replica, mut notes, names, .. } = snapshot;
+        let Snapshot { mut cluster, settings, facts, replica, mut notes, names, unseen, .. } = snapshot;
         let staged = self.staged.apply(&mut cluster);
         // The database does not hold the ACLs that staged policies would bring.
         let replica = replica.filter(|_| !self.staged.staged);
@@ -68,8 +72,9 @@ impl Explain {
             _ => None,
         });
         let family = self.ipv6.then_some(Family::V6).or(given);
-        let (from, to) =
-            self.ends(&cluster, of_files.as_ref().map(|files| &files.services), namespace.as_deref()).await?;
+        let (from, to) = self
+            .ends(&cluster, of_files.as_ref().map(|files| &files.services), namespace.as_deref(), &mut notes)
+            .await?;
         let mut query = Query { from, to, port: self.port, family, network: self.network };
         let services = match of_files {
             Some(manifests) => manifests.services,
@@ -82,7 +87,13 @@ impl Explain {
         }
         let families = find_service(&services, &query)?.into_iter().flat_map(|service| &service.cluster_addresses);
         let families: Vec<_> = families.copied().map(Family::of).chain(family).collect();
-        let world = Progress::during("Compiling the policies", || World::new(cluster, settings, facts, &families));
+        let compile = |cluster| World::new(cluster, settings.clone(), facts.clone(), &families);
+        if unseen.contains(&Kind::Namespace) {
+            let verdict = |cluster| explain(&compile(cluster), &services, &query).map(|it| it.allowed);
+            let [least, most] = extremes(&cluster).context(tenant::NEEDS_LABELS)?.map(verdict);
+            ensure!(least? == most?, tenant::NEEDS_LABELS);
+        }
+        let world = Progress::during("Compiling the policies", || compile(cluster));
         let mut explanation = explain(&world, &services, &query)?;
         let pods = [&explanation.from.pod, &explanation.to.pod];
         let namespaces: Vec<_> = pods.into_iter().flatten().filter_map(|pod| pod.split('/').next()).collect();
@@ -102,7 +113,7 @@ impl Explain {
                 .collect();
             explanation.notes.extend(notes);
         }
-        let answer = Answer::new(&explanation, replica.as_ref());
+        let answer = Answer::new(&explanation, replica.as_ref(), &unseen);
         self.output.show(&answer, |out| answer.write(out))?;
         Ok(explanation.allowed)
     }
@@ -127,7 +138,11 @@ impl Explain {
         let mut namespaces: Vec<_> = [&self.from, &self.to].into_iter().filter_map(home).collect();
         namespaces.dedup();
         namespaces.extend(default.filter(|_| namespaces.is_empty()).map(Name::from));
-        Ok((live.snapshot_or_namespaces(&namespaces).await?, None))
+        let snapshot = match live.snapshot().await {
+            Err(error) if is_forbidden(&error) && !namespaces.is_empty() => tenant::snapshot(live, &namespaces).await,
+            outcome => outcome,
+        };
+        Ok((snapshot?, None))
     }
 
     /// Both ends, each with its namespace.
@@ -136,59 +151,24 @@ impl Explain {
         cluster: &Cluster,
         of_files: Option<&Services>,
         namespace: Option<&str>,
+        notes: &mut Vec<String>,
     ) -> anyhow::Result<(Target, Target)> {
-        let mut listed = Services::default();
-        let from = Qualifier { cluster, services: &listed, namespace }.source(self.from.clone())?;
+        let (mut listed, prefers_kinds) = (Services::default(), self.namespace.is_some() || self.all_namespaces);
+        let from = Qualifier { cluster, services: &listed, namespace, prefers_kinds }.source(self.from.clone())?;
         if of_files.is_none() && self.to.lacks_namespace() {
             let of_source = from.own_namespace();
             let namespaces: Vec<_> =
                 namespace.into_iter().flat_map(|it| of_source.as_deref().into_iter().chain([it])).collect();
-            listed = list_services(&self.source.live.client().await?, &namespaces).await.unwrap_or_default();
+            match list_services(&self.source.live.client().await?, &namespaces).await {
+                Ok(services) => listed = services,
+                Err(error) if matches!(self.to, Target::Host(_)) => {
+                    notes.push(format!("The destination is taken not to be a Service, since {error:#}."));
+                }
+                Err(_) => {}
+            }
         }
-        let to = Qualifier { cluster, services: of_files.unwrap_or(&listed), namespace }
+        let to = Qualifier { cluster, services: of_files.unwrap_or(&listed), namespace, prefers_kinds }
             .destination(self.to.clone(), &from)?;
         Ok((from, to))
     }
-}
-
-/// Fails if a rule has the name and the database has no address for it. Gives a note if that is so of its wildcard.
-fn check_stored(name: &DomainName, replica: &Replica) -> anyhow::Result<Option<String>> {
-    let stored = replica.domain_addresses();
-    if let Some(addresses) = stored.get(name) {
-        let advice = "it does not resolve, or only to addresses inside the cluster; the policy's status tells which";
-        anyhow::ensure!(!addresses.is_empty(), "the database has no address for {name}: {advice}");
-        return Ok(None);
-    }
-    let empty =
-        stored.iter().find(|(other, addresses)| addresses.is_empty() && other.covers(name, Wildcards::AnyDepth));
-    Ok(empty.map(|(wildcard, _)| {
-        format!("The database has no address for {wildcard}. It matches nothing until a DNSNameResolver reports a pod's lookup.")
-    }))
-}
-
-/// Those that the destination may be, with the EndpointSlices of the one that it is.
-async fn live_services(client: &kube::Client, query: &Query, notes: &mut Vec<String>) -> anyhow::Result<Services> {
-    let mut services = match &query.to {
-        Target::Named { namespace, name } if name.starts_with("svc/") => list_services(client, &[namespace]).await?,
-        Target::Named { namespace, .. } => list_services(client, &[namespace]).await.unwrap_or_default(),
-        Target::Address(_) => list_services(client, &[]).await.unwrap_or_else(|error| {
-            notes.push(format!("The address is taken not to be a Service's, since {error:#}."));
-            Services::default()
-        }),
-        Target::Host(_) if let Some(namespace) = query.to.own_namespace() => {
-            list_services(client, &[&namespace]).await?
-        }
-        Target::Host(_) => list_services(client, &[]).await.unwrap_or_else(|error| {
-            notes.push(format!("The name is taken not to be a Service's, since {error:#}."));
-            Services::default()
-        }),
-        Target::Domain(_) | Target::Pod(_) => Services::default(),
-    };
-    if let Ok(Some(service)) = find_service(&services, query) {
-        match list_slices(client, service).await {
-            Ok(slices) => services.slices = slices,
-            Err(error) => notes.push(format!("The backends are found by the Service's selector, since {error:#}.")),
-        }
-    }
-    Ok(services)
 }

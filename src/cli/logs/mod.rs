@@ -99,6 +99,7 @@ impl Logs {
             .try_for_each(|path| LogInput::open(path).map(drop))?;
         let view = self.view().await?;
         warn(&view.notes);
+        self.namespaces.warn_of_unknown(view.world.cluster());
         match (self.follow, self.suggest) {
             (true, _) => self.stream(paths, view).await,
             (_, true) => self.suggest(paths, &view).await,

@@ -50,10 +50,10 @@ pub struct OvnKubernetes {
     #[arg(long, value_name = "CIDR", value_delimiter = ',', default_value = "100.64.0.0/16,fd98::/64")]
     pub join_subnet: Vec<IpNet>,
     /// ovn-kubernetes: isolated pods still pass ICMP [default: if the CNI's own rows say so]
-    #[arg(long)]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, hide_possible_values = true, hide_default_value = true)]
     pub allow_icmp: bool,
     /// ovn-kubernetes: the default network has no overlay [default: if the CNI's own rows say so]
-    #[arg(long)]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, hide_possible_values = true, hide_default_value = true)]
     pub no_overlay: bool,
 }
 

@@ -65,6 +65,11 @@ impl ApiProxy {
         old.connections.iter().for_each(|connection| drop(connection.shutdown(Shutdown::Both)));
     }
 
+    /// Ends the fault, and cuts no connection.
+    pub fn mend(&self) {
+        self.state.lock().unwrap().fault = None;
+    }
+
     /// When each request came whose first line holds this text.
     pub fn requests(&self, text: &str) -> Vec<Instant> {
         self.state.lock().unwrap().requests.iter().filter(|(_, line)| line.contains(text)).map(|(at, _)| *at).collect()
