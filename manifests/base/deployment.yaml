@@ -41,7 +41,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: ovn-netpol
-          image: ovn-netpol:0.1.0
+          image: ovn-netpol:0.2.0
           args: [run, --leader-elect, --listen=:9430, --log-format=json]
           envFrom:
             - configMapRef: {name: ovn-netpol-settings}
