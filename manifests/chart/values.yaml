@@ -5,13 +5,16 @@ preset: auto
 # Service needs the DNS pods, which may be waiting for the controller. Leave it empty for a database on each node.
 nbDb: ""
 
-# More flags for `ovn-netpol run`, such as --enforce=np,cnp or --strict-admission.
+# More flags for `ovn-netpol run`, each as one word, such as --enforce=np,cnp or --strict-admission.
 flags: []
 
 image:
   repository: ovn-netpol
   # The default is the chart's appVersion.
   tag: ""
+  # As sha256:..., to pin the image whatever its tag comes to mean.
+  digest: ""
+  pullPolicy: ""
   pullSecrets: []
 
 # The client certificate for an ssl: database. An empty value takes the preset's default.

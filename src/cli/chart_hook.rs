@@ -1,7 +1,7 @@
-//! `ovn-netpol chart-hook`, for the Helm chart's cleanup of each node.
+//! `ovn-netpol chart-hook`, for the Helm chart's cleanup. The image has no shell in which a pod could wait.
 //!
-//! Only a DaemonSet runs on each node, and Helm waits only for a Job. So the DaemonSet's pods
-//! clean up and then idle, while a Job waits until all of them are ready. The image has no shell for either.
+//! Only a DaemonSet runs on each node, and Helm waits only for a Job. So with a database on each node,
+//! the DaemonSet's pods clean up and then idle, while a Job waits until all of them are ready.
 
 use std::time::Duration;
 
@@ -9,43 +9,54 @@ use clap::Subcommand;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::options::{ClusterOptions, object_name};
-use super::output::{print, warn};
-use crate::kubernetes::unready_pods;
+use super::output::warn;
+use crate::kubernetes::uninstall::{remaining_cleaners, remaining_controller};
 
-const POLL_PERIOD: Duration = Duration::from_secs(1);
+const POLL_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Subcommand)]
 pub enum ChartHook {
+    /// Wait until the controller is gone, since it would put the rows back
+    AwaitUninstall {
+        /// Only the controller's pod on this node counts
+        #[arg(long, value_parser = object_name)]
+        node: Option<String>,
+        #[command(flatten)]
+        cluster: ClusterOptions,
+    },
+    /// Wait until each node's database is clean
+    AwaitCleanup(ClusterOptions),
     /// Do nothing until SIGTERM
     Idle,
-    /// Wait until a DaemonSet in this namespace has a ready pod on each of its nodes
-    Await {
-        #[arg(value_parser = object_name)]
-        daemon_set: String,
-        #[command(flatten)]
-        cluster: Box<ClusterOptions>,
-    },
 }
 
 impl ChartHook {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let Self::Await { daemon_set, cluster } = self else {
-            signal(SignalKind::terminate())?.recv().await;
-            return Ok(());
-        };
-        let (client, mut last) = (cluster.client().await?, String::new());
-        loop {
-            let state = match unready_pods(&client, &daemon_set).await {
-                Ok(Some(0)) => return print(|out| writeln!(out, "Every node is done.")),
-                Ok(Some(count)) => format!("{count} nodes are not done. The pods of {daemon_set} tell why."),
-                Ok(None) => format!("{daemon_set} has not started."),
-                Err(error) => format!("{error:#}"),
-            };
-            if state != last {
-                warn(&[&state]);
-                last = state;
+        match self {
+            Self::AwaitUninstall { node, cluster } => {
+                let client = cluster.client().await?;
+                wait(async || Ok(remaining_controller(&client, node.as_deref()).await?)).await;
             }
-            tokio::time::sleep(POLL_PERIOD).await;
+            Self::AwaitCleanup(cluster) => {
+                let client = cluster.client().await?;
+                wait(async || Ok(remaining_cleaners(&client).await?)).await;
+            }
+            Self::Idle => {
+                signal(SignalKind::terminate())?.recv().await;
+            }
         }
+        Ok(())
+    }
+}
+
+/// Asks until nothing remains, and prints each new answer.
+async fn wait(remaining: impl AsyncFn() -> anyhow::Result<Option<String>>) {
+    let mut last = String::new();
+    while let Some(state) = remaining().await.unwrap_or_else(|error| Some(format!("{error:#}"))) {
+        if state != last {
+            warn(&[&state]);
+            last = state;
+        }
+        tokio::time::sleep(POLL_PERIOD).await;
     }
 }

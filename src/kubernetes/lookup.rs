@@ -77,13 +77,3 @@ async fn find_plural(client: &Client, prefix: &str, kind: &str) -> Result<Option
     let resources = listing["resources"].as_array().into_iter().flatten().filter(|resource| resource["kind"] == kind);
     Ok(resources.filter_map(|resource| resource["name"].as_str()).find(|name| !name.contains('/')).map(str::to_owned))
 }
-
-/// How many nodes lack a ready pod of a DaemonSet in the client's namespace. `None` until its status is current.
-pub async fn unready_pods(client: &Client, daemon_set: &str) -> anyhow::Result<Option<u64>> {
-    let path = format!("/apis/apps/v1/namespaces/{}/daemonsets/{daemon_set}", client.default_namespace());
-    let object = get(client, "get", "daemonsets", path).await?.unwrap_or_default();
-    let [observed, desired, ready] =
-        ["observedGeneration", "desiredNumberScheduled", "numberReady"].map(|key| object["status"][key].as_u64());
-    let is_current = observed.is_some() && observed >= object["metadata"]["generation"].as_u64();
-    Ok(desired.filter(|_| is_current).map(|desired| desired.saturating_sub(ready.unwrap_or(0))))
-}

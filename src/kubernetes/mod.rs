@@ -17,6 +17,7 @@ mod rights;
 mod services;
 mod source;
 mod status;
+pub mod uninstall;
 mod watch;
 
 use std::path::Path;
@@ -30,7 +31,7 @@ use crate::objects::first_few;
 pub use conditions::{Reporter, StatusUpdate};
 pub use events::{Notice, publish_events};
 pub use lease::{Candidate, Election, LeaseOptions, Role};
-pub use lookup::{Reference, look_up, unready_pods};
+pub use lookup::{Reference, look_up};
 pub use published::{Published, Topic};
 use request::{REQUEST_TIMEOUT, RequestError, request};
 pub use request::{is_forbidden, retry_while_busy};

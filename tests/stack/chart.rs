@@ -36,6 +36,13 @@ fn set_status(stack: &Stack, object: &Value, status: Value) {
     stack.api.call("PATCH", &format!("{}/status", api::path(object)), &json!({"status": status}));
 }
 
+/// A pod of one of the chart's workloads, which has not started.
+fn pod_of(workload: &str, name: &str, node: &str) -> Value {
+    let metadata = json!({"namespace": "ovn-netpol", "name": name, "labels": {"app.kubernetes.io/name": workload}});
+    let spec = json!({"nodeName": node, "containers": [{"name": "main", "image": "none"}]});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+}
+
 /// Reports the cleanup's Job as complete, which lets the uninstall end. Only the CRD and its objects may remain.
 fn finish_uninstall(stack: &Stack, job: &Value, mut uninstall: Daemon) {
     let now = jiff::Timestamp::now().to_string();
@@ -70,8 +77,7 @@ fn a_central_database_needs_only_its_address_and_takes_tls_from_the_cnis_secret(
         serve_tls(stack, folder, "server-cert", &[]);
     };
     issue_certificates(&mut stack, "first");
-    let values =
-        "--set nbDb=ssl:127.0.0.1:6641 --set cleanupOnUninstall=true --set port=9999 --set flags={--acl-log-rate=7}";
+    let values = "--set nbDb=ssl:127.0.0.1:6641 --set cleanupOnUninstall=true --set port=9999 --set flags={--acl-log-rate=7,--cni=kube-ovn}";
     run(&mut helm(&stack.site, "upgrade", values));
     let deployment = workload(&stack, "kube-system", "deployments", "ovn-netpol");
     let controller = start_controller(&stack, &deployment);
@@ -88,7 +94,8 @@ fn a_central_database_needs_only_its_address_and_takes_tls_from_the_cnis_secret(
     let uninstall = Daemon::start(&mut helm(&stack.site, "uninstall", ""), stack.site.path("helm.log"));
     let job = workload(&stack, "kube-system", "jobs", "ovn-netpol-cleanup");
     controller.stop();
-    assert_has(&run(&mut container(&stack, &job, "containers")), &["Removed"]);
+    run(&mut container(&stack, &job, "await-uninstall"));
+    assert_has(&run(&mut container(&stack, &job, "cleanup")), &["Removed"]);
     finish_uninstall(&stack, &job, uninstall);
 }
 
@@ -119,10 +126,15 @@ fn a_database_on_each_node_needs_no_value_and_is_cleaned_on_each() {
 
     let uninstall = Daemon::start(&mut helm(&stack.site, "uninstall", ""), stack.site.path("helm.log"));
     let [job, cleaners] = ["jobs", "daemonsets"].map(|kind| workload(&stack, "ovn-netpol", kind, "ovn-netpol-cleanup"));
-    let start = |workload, log| Daemon::start(&mut container(&stack, workload, "containers"), stack.site.path(log));
-    let mut idle = start(&cleaners, "idle.log");
-    assert_has(&run(&mut container(&stack, &cleaners, "initContainers")), &["Removed"]);
-    let mut waiter = start(&job, "job.log");
+    let start = |workload, name| Daemon::start(&mut container(&stack, workload, name), stack.site.path(name));
+    let stopping = [pod_of("ovn-netpol", "stopping", "n1"), pod_of("ovn-netpol", "elsewhere", "n2")];
+    stopping.iter().chain([&pod_of("ovn-netpol-cleanup", "stuck", "n3")]).for_each(|pod| drop(stack.api.apply(pod)));
+    let mut first = start(&cleaners, "await-uninstall");
+    wait_until("the cleaner waits for its node's controller", || first.log().contains("stopped: stopping on n1."));
+    stack.site.shell("kubectl -n ovn-netpol delete pod stopping --force");
+    assert!(first.exit_status().success());
+    assert_has(&run(&mut container(&stack, &cleaners, "cleanup")), &["Removed"]);
+    let (mut idle, mut waiter) = (start(&cleaners, "idle"), start(&job, "await-cleanup"));
     let report = |ready| {
         set_status(
             &stack,
@@ -131,12 +143,60 @@ fn a_database_on_each_node_needs_no_value_and_is_cleaned_on_each() {
         );
     };
     report(1);
-    wait_until("the Job waits for the other nodes", || waiter.log().contains("2 nodes are not done"));
+    wait_until("the Job waits for the other nodes", || {
+        waiter.log().contains("2 nodes are not done. The logs of stuck on n3")
+    });
     report(3);
     assert!(waiter.exit_status().success());
     finish_uninstall(&stack, &job, uninstall);
     idle.signal(Signal::SIGTERM);
     assert!(idle.exit_status().success());
+}
+
+#[test]
+fn hooks_that_are_applied_with_the_rest_clean_nothing() {
+    for (values, cleaner) in [("preset=ovn-kubernetes", "daemonsets"), ("nbDb=tcp:127.0.0.1:6641", "jobs")] {
+        let stack = Stack::new(Ovn::New);
+        let all = run(&mut helm(&stack.site, "template", &format!("--set cleanupOnUninstall=true,{values}")));
+        stack.site.shell(&format!(
+            "kubectl create namespace ovn-netpol; kubectl apply -f {}",
+            stack.site.write("all.yaml", all)
+        ));
+        let cleaner = workload(&stack, "ovn-netpol", cleaner, "ovn-netpol-cleanup");
+        assert_eq!(cleaner["spec"]["template"]["spec"]["initContainers"][0]["name"], "await-uninstall");
+        let first = Daemon::start(&mut container(&stack, &cleaner, "await-uninstall"), stack.site.path("first.log"));
+        wait_until("it waits", || first.log().contains("The controller is still installed"));
+    }
+}
+
+#[test]
+fn an_uninstall_that_times_out_leaves_no_hook_and_can_be_tried_again() {
+    let stack = Stack::new(Ovn::New);
+    let install = || run(&mut helm(&stack.site, "install", "--create-namespace --set cleanupOnUninstall=true"));
+    install();
+    assert!(!try_run(&mut helm(&stack.site, "uninstall", "--timeout=3s")).status.success());
+    assert_eq!(stack.site.shell("kubectl get -A -o name ds,job,sa,role,rolebinding | grep ovn-netpol || true"), "");
+    install();
+    run(&mut helm(&stack.site, "uninstall", "--no-hooks"));
+    stack
+        .site
+        .shell(&format!("helm install other {}/manifests/chart -n ovn-netpol --take-ownership", root().display()));
+}
+
+#[test]
+fn the_chart_takes_over_from_an_overlay() {
+    let stack = with_crds();
+    stack.site.shell(&format!("kubectl apply -k {}/manifests/per-node", root().display()));
+    let daemon_set = || workload(&stack, "ovn-netpol", "daemonsets", "ovn-netpol");
+    let controller = start_controller(&stack, &daemon_set());
+    use_each_right(&stack, &controller, "before", "Enforced-n1");
+    controller.stop();
+
+    let commits = stack.commits();
+    run(&mut helm(&stack.site, "install", "--take-ownership --force-conflicts --set image.tag=newer"));
+    assert_has(&daemon_set().to_string(), &["ovn-netpol:newer"]);
+    start_controller(&stack, &daemon_set()).stop();
+    assert_eq!(stack.commits(), commits);
 }
 
 /// By kind and name. The overlays' namespace is left out, and the containers get their settings as the chart gives them.
@@ -192,9 +252,23 @@ fn a_bad_value_is_refused_by_its_name() {
         ("preset=calico", "preset"),
         ("preset=kube-ovn", "give the addresses of its ovn-central nodes"),
         ("flags={strict-admission}", "flags"),
+        ("flags={--listen=:1}", "by the value port"),
+        ("flags={--nb-db=tcp:10.0.0.1:6641}", "by the value nbDb"),
+        ("nbDb=tcp:10.0.0.1:6641,tls.secretName=mine", "would not be encrypted"),
+        ("image=null", "image"),
+        ("image.digest=latest", "digest"),
     ] {
         let output = try_run(&mut helm(&site, "template", &format!("--set {value}")));
         assert!(!output.status.success(), "{value}");
         assert_has(&stderr(&output), &[complaint]);
     }
+}
+
+#[test]
+fn an_image_can_be_pinned_and_an_optional_value_removed() {
+    let (site, digest) = (Site::new(Ovn::New), format!("sha256:{}", "0".repeat(64)));
+    let removed = "nbDb=null,flags=null,nodeSelector=null,tolerations=null,resources=null";
+    let yaml =
+        run(&mut helm(&site, "template", &format!("--set {removed},image.digest={digest},image.pullPolicy=Always")));
+    assert_has(&yaml, &[&format!("@{digest}"), "imagePullPolicy: Always", "kind: DaemonSet"]);
 }

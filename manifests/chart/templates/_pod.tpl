@@ -5,7 +5,7 @@
 # No policy, and no admission gate, can cut the pod off.
 hostNetwork: true
 priorityClassName: {{ $it.isPerNode | ternary "system-node-critical" "system-cluster-critical" }}
-nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toJson }}
+nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default dict) | toJson }}
 {{- with .Values.image.pullSecrets }}
 imagePullSecrets:
   {{- range . }}
@@ -66,18 +66,12 @@ nodeAffinity:
 {{- end }}
 {{- end }}
 
-{{/* Keeps a pod off the nodes that share this label with the node of a controller. */}}
-{{- define "ovn-netpol.awayFromControllers" -}}
-podAntiAffinity:
-  requiredDuringSchedulingIgnoredDuringExecution:
-    - topologyKey: {{ . }}
-      labelSelector:
-        matchLabels: {app.kubernetes.io/name: ovn-netpol}
-{{- end }}
-
 {{- define "ovn-netpol.container" -}}
-image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-resources: {{ toJson .Values.resources }}
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ with .Values.image.digest }}@{{ . }}{{ end }}"
+{{- with .Values.image.pullPolicy }}
+imagePullPolicy: {{ . }}
+{{- end }}
+resources: {{ .Values.resources | default dict | toJson }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true

@@ -11,6 +11,16 @@
   {{- fail "Kube-OVN has a central database, so give the addresses of its ovn-central nodes: --set 'nbDb={tcp:10.0.0.1:6641,tcp:10.0.0.2:6641}'" }}
 {{- end }}
 {{- $usesTls := contains "ssl:" $remotes }}
+{{- if and (not $usesTls) (compact (values .Values.tls)) }}
+  {{- fail "tls is set, but nbDb has no ssl: address, so the connection would not be encrypted" }}
+{{- end }}
+{{- $setBy := dict "listen" "port" "nb-db" "nbDb" "node" "nbDb" "leader-elect" "nbDb" "lease-name" "nbDb" "lease-namespace" "nbDb" "private-key" "tls" "certificate" "tls" "ca-cert" "tls" }}
+{{- range .Values.flags }}
+  {{- $name := splitList "=" . | first }}
+  {{- with get $setBy (trimPrefix "--" $name) }}
+    {{- fail (printf "flags cannot have %s, since the chart decides that by the value %s" $name .) }}
+  {{- end }}
+{{- end }}
 {{- $secret := .Values.tls.secretName | default (eq $preset "kube-ovn" | ternary "kube-ovn-tls" "ovn-netpol-tls") }}
 {{- $tls := dict "secretNamespace" .Release.Namespace "privateKey" "tls.key" "certificate" "tls.crt" "caCert" "ca.crt" }}
 {{- if eq $secret "kube-ovn-tls" }}

@@ -1,11 +1,25 @@
-{{- /* These run after the controller is deleted. Their pods wait until its pods are gone, or it would put the rows back. */}}
+{{- /* These run after the controller is deleted. */}}
 {{- define "ovn-netpol.hook" -}}
 name: ovn-netpol-cleanup
 namespace: {{ quote .namespace }}
 annotations:
   helm.sh/hook: post-delete
   helm.sh/hook-weight: {{ quote .weight }}
-  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+  helm.sh/hook-output-log-policy: hook-failed
+{{- end }}
+
+{{- /* A controller would put the rows back. This also makes the hooks harmless if a tool applies them with the rest. */}}
+{{- define "ovn-netpol.awaitUninstall" -}}
+- name: await-uninstall
+  {{- if (include "ovn-netpol.settings" . | fromYaml).isPerNode }}
+  args: [chart-hook, await-uninstall, --node=$(NODE_NAME)]
+  env:
+    - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+  {{- else }}
+  args: [chart-hook, await-uninstall]
+  {{- end }}
+  {{- include "ovn-netpol.container" . | nindent 2 }}
 {{- end }}
 
 {{- if .Values.cleanupOnUninstall }}
@@ -18,7 +32,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{ include "ovn-netpol.hook" (dict "namespace" $it.namespace "weight" 0) | nindent 2 }}
 rules:
-  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [ovn-netpol-cleanup], verbs: [get]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments], resourceNames: [ovn-netpol, ovn-netpol-cleanup], verbs: [get]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
   {{- if $it.isOpenShift }}
   - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
   {{- end }}
@@ -46,8 +61,8 @@ spec:
       {{- include "ovn-netpol.pod" . | nindent 6 }}
       affinity:
         {{- include "ovn-netpol.nodeAffinity" . | nindent 8 }}
-        {{- include "ovn-netpol.awayFromControllers" "kubernetes.io/hostname" | nindent 8 }}
       initContainers:
+        {{- include "ovn-netpol.awaitUninstall" . | nindent 8 }}
         - name: cleanup
           args: [cleanup]
           {{- include "ovn-netpol.container" . | nindent 10 }}
@@ -69,18 +84,20 @@ spec:
       {{- include "ovn-netpol.pod" . | nindent 6 }}
       affinity:
         {{- include "ovn-netpol.nodeAffinity" . | nindent 8 }}
-        {{- if not $it.isPerNode }}
-        {{- include "ovn-netpol.awayFromControllers" "kubernetes.io/os" | nindent 8 }}
-        {{- end }}
+      {{- if $it.isPerNode }}
+      containers:
+        - name: await-cleanup
+          args: [chart-hook, await-cleanup]
+          {{- include "ovn-netpol.container" . | nindent 10 }}
+      {{- else }}
+      initContainers:
+        {{- include "ovn-netpol.awaitUninstall" . | nindent 8 }}
       containers:
         - name: cleanup
-          {{- include "ovn-netpol.container" . | nindent 10 }}
-          {{- if $it.isPerNode }}
-          args: [chart-hook, await, ovn-netpol-cleanup]
-          {{- else }}
-          {{- include "ovn-netpol.database" . | nindent 10 }}
           args:
             - cleanup
             {{- include "ovn-netpol.tlsFlags" . | nindent 12 }}
-          {{- end }}
+          {{- include "ovn-netpol.container" . | nindent 10 }}
+          {{- include "ovn-netpol.database" . | nindent 10 }}
+      {{- end }}
 {{- end }}

@@ -22,7 +22,11 @@ spec:
       affinity:
         {{- include "ovn-netpol.nodeAffinity" . | nindent 8 }}
         {{- if not $it.isPerNode }}
-        {{- include "ovn-netpol.awayFromControllers" "kubernetes.io/hostname" | nindent 8 }}
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {app.kubernetes.io/name: ovn-netpol}
         {{- end }}
       containers:
         - name: ovn-netpol
@@ -30,9 +34,7 @@ spec:
             - run
             - {{ $it.isPerNode | ternary "--node=$(NODE_NAME)" "--leader-elect" }}
             - --listen=:{{ .Values.port }}
-            {{- if not (contains "--log-format" (join " " .Values.flags)) }}
             - --log-format=json
-            {{- end }}
             {{- if eq $it.preset "kube-ovn" }}
             - --cni=kube-ovn
             {{- end }}

@@ -34,10 +34,11 @@ pub fn project_secrets(stack: &Stack, workload: &Value) {
     }
 }
 
-/// The first of a workload's `containers` or `initContainers`, on the node n1. Its kubeconfig is the file `account`.
-pub fn container(stack: &Stack, workload: &Value, list: &str) -> Command {
+/// A workload's container or init container, on the node n1. Its kubeconfig is the file `account`.
+pub fn container(stack: &Stack, workload: &Value, name: &str) -> Command {
     let (site, namespace, spec) = (&stack.site, text(workload, "namespace"), pod_spec(workload));
-    let container = &spec[list][0];
+    let container =
+        items(&spec["initContainers"]).chain(items(&spec["containers"])).find(|it| it["name"] == name).unwrap();
     site.shell(&format!(
         "cp kubeconfig account; kubectl --kubeconfig account config set-context stack --namespace {namespace}
          kubectl --kubeconfig account config set-credentials stack --token $(kubectl -n {namespace} create token {})",
@@ -74,7 +75,7 @@ pub fn container(stack: &Stack, workload: &Value, list: &str) -> Command {
 pub fn start_controller(stack: &Stack, workload: &Value) -> Controller {
     let spec = &pod_spec(workload)["containers"][0];
     let port = spec["ports"][0]["containerPort"].as_u64().unwrap() as u16;
-    let controller = Controller::from_command(&stack.site, &mut container(stack, workload, "containers"), port).ready();
+    let controller = Controller::from_command(&stack.site, &mut container(stack, workload, "ovn-netpol"), port).ready();
     for probe in ["livenessProbe", "readinessProbe"] {
         assert_eq!(controller.status(string(&spec[probe]["httpGet"]["path"])), Some(200));
     }

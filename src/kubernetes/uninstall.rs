@@ -1,0 +1,56 @@
+//! Tells the chart's hooks what an uninstall still waits for, in words. It all lies in the client's namespace.
+
+use kube::Client;
+use serde_json::Value;
+
+use super::NAME;
+use super::request::{RequestError, get};
+
+/// The DaemonSet whose pods clean each node's database.
+const CLEANERS: &str = "ovn-netpol-cleanup";
+/// How many pods a message names.
+const SHOWN_PODS: usize = 10;
+
+/// `None` once the controller's workload is gone, and so are its pods on this node or, given none, on every node.
+pub async fn remaining_controller(client: &Client, node: Option<&str>) -> Result<Option<String>, RequestError> {
+    for plural in ["deployments", "daemonsets"] {
+        if workload(client, plural, NAME).await?.is_some() {
+            return Ok(Some(format!("The controller is still installed, as {plural}/{NAME}.")));
+        }
+    }
+    let on_node = node.map(|node| format!("spec.nodeName%3D{node}")).unwrap_or_default();
+    let pods = some_pods(client, NAME, &on_node).await?;
+    Ok((!pods.is_empty()).then(|| format!("The controller's pods have not all stopped: {}.", pods.join(", "))))
+}
+
+/// `None` once each node has a cleaner that is ready.
+pub async fn remaining_cleaners(client: &Client) -> Result<Option<String>, RequestError> {
+    let object = workload(client, "daemonsets", CLEANERS).await?.unwrap_or_default();
+    let [observed, desired, ready] =
+        ["observedGeneration", "desiredNumberScheduled", "numberReady"].map(|key| object["status"][key].as_u64());
+    let is_current = observed.is_some() && observed >= object["metadata"]["generation"].as_u64();
+    let Some(desired) = desired.filter(|_| is_current) else { return Ok(Some(format!("{CLEANERS} has not started."))) };
+    let count = desired.saturating_sub(ready.unwrap_or(0));
+    if count == 0 {
+        return Ok(None);
+    }
+    let pods = some_pods(client, CLEANERS, "status.phase%3DPending").await?;
+    let named = if pods.is_empty() { String::new() } else { format!(" The logs of {} tell why.", pods.join(", ")) };
+    Ok(Some(format!("{count} nodes are not done.{named}")))
+}
+
+async fn workload(client: &Client, plural: &str, name: &str) -> Result<Option<Value>, RequestError> {
+    get(client, "get", plural, format!("/apis/apps/v1/namespaces/{}/{plural}/{name}", client.default_namespace())).await
+}
+
+/// The first few pods of an application that match a field selector, each with its node.
+async fn some_pods(client: &Client, application: &str, fields: &str) -> Result<Vec<String>, RequestError> {
+    let query = format!("labelSelector=app.kubernetes.io%2Fname%3D{application}&fieldSelector={fields}");
+    let path = format!("/api/v1/namespaces/{}/pods?{query}&limit={SHOWN_PODS}", client.default_namespace());
+    let list = get(client, "list", "pods", path).await?.unwrap_or_default();
+    let describe = |pod: &Value| {
+        let name = pod["metadata"]["name"].as_str().unwrap_or_default();
+        format!("{name} on {}", pod["spec"]["nodeName"].as_str().unwrap_or("no node"))
+    };
+    Ok(list["items"].as_array().into_iter().flatten().map(describe).collect())
+}
