@@ -14,6 +14,7 @@ image:
   tag: ""
   # As sha256:..., to pin the image whatever its tag comes to mean.
   digest: ""
+  # Always, IfNotPresent or Never. The default is that of Kubernetes.
   pullPolicy: ""
   pullSecrets: []
 

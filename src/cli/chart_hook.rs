@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::options::{ClusterOptions, object_name};
 use super::output::warn;
-use crate::kubernetes::uninstall::{remaining_cleaners, remaining_controller};
+use crate::kubernetes::uninstall::{describe_cleaners, describe_controller};
 
 const POLL_PERIOD: Duration = Duration::from_secs(2);
 
@@ -35,11 +35,11 @@ impl ChartHook {
         match self {
             Self::AwaitUninstall { node, cluster } => {
                 let client = cluster.client().await?;
-                wait(async || Ok(remaining_controller(&client, node.as_deref()).await?)).await;
+                wait(async || Ok(describe_controller(&client, node.as_deref()).await?)).await;
             }
             Self::AwaitCleanup(cluster) => {
                 let client = cluster.client().await?;
-                wait(async || Ok(remaining_cleaners(&client).await?)).await;
+                wait(async || Ok(describe_cleaners(&client).await?)).await;
             }
             Self::Idle => {
                 signal(SignalKind::terminate())?.recv().await;

@@ -1,4 +1,4 @@
-//! Tells the chart's hooks what an uninstall still waits for, in words. It all lies in the client's namespace.
+//! Tells the chart's hooks what an uninstall still waits for, as a sentence. It looks only in the pod's own namespace.
 
 use kube::Client;
 use serde_json::Value;
@@ -12,7 +12,7 @@ const CLEANERS: &str = "ovn-netpol-cleanup";
 const SHOWN_PODS: usize = 10;
 
 /// `None` once the controller's workload is gone, and so are its pods on this node or, given none, on every node.
-pub async fn remaining_controller(client: &Client, node: Option<&str>) -> Result<Option<String>, RequestError> {
+pub async fn describe_controller(client: &Client, node: Option<&str>) -> Result<Option<String>, RequestError> {
     for plural in ["deployments", "daemonsets"] {
         if workload(client, plural, NAME).await?.is_some() {
             return Ok(Some(format!("The controller is still installed, as {plural}/{NAME}.")));
@@ -24,7 +24,7 @@ pub async fn remaining_controller(client: &Client, node: Option<&str>) -> Result
 }
 
 /// `None` once each node has a cleaner that is ready.
-pub async fn remaining_cleaners(client: &Client) -> Result<Option<String>, RequestError> {
+pub async fn describe_cleaners(client: &Client) -> Result<Option<String>, RequestError> {
     let object = workload(client, "daemonsets", CLEANERS).await?.unwrap_or_default();
     let [observed, desired, ready] =
         ["observedGeneration", "desiredNumberScheduled", "numberReady"].map(|key| object["status"][key].as_u64());
@@ -35,8 +35,8 @@ pub async fn remaining_cleaners(client: &Client) -> Result<Option<String>, Reque
         return Ok(None);
     }
     let pods = some_pods(client, CLEANERS, "status.phase%3DPending").await?;
-    let named = if pods.is_empty() { String::new() } else { format!(" The logs of {} tell why.", pods.join(", ")) };
-    Ok(Some(format!("{count} nodes are not done.{named}")))
+    let named = if pods.is_empty() { String::new() } else { format!(" Still waiting: {}.", pods.join(", ")) };
+    Ok(Some(format!("{} of {desired} nodes are clean.{named}", desired - count)))
 }
 
 async fn workload(client: &Client, plural: &str, name: &str) -> Result<Option<Value>, RequestError> {

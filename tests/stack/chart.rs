@@ -77,7 +77,7 @@ fn a_central_database_needs_only_its_address_and_takes_tls_from_the_cnis_secret(
         serve_tls(stack, folder, "server-cert", &[]);
     };
     issue_certificates(&mut stack, "first");
-    let values = "--set nbDb=ssl:127.0.0.1:6641 --set cleanupOnUninstall=true --set port=9999 --set flags={--acl-log-rate=7,--cni=kube-ovn}";
+    let values = "--set nbDb=ssl:127.0.0.1:6641 --set cleanupOnUninstall=true --set port=9999 --set flags={--acl-log-rate=7,--log-format=json}";
     run(&mut helm(&stack.site, "upgrade", values));
     let deployment = workload(&stack, "kube-system", "deployments", "ovn-netpol");
     let controller = start_controller(&stack, &deployment);
@@ -144,7 +144,7 @@ fn a_database_on_each_node_needs_no_value_and_is_cleaned_on_each() {
     };
     report(1);
     wait_until("the Job waits for the other nodes", || {
-        waiter.log().contains("2 nodes are not done. The logs of stuck on n3")
+        waiter.log().contains("1 of 3 nodes are clean. Still waiting: stuck on n3")
     });
     report(3);
     assert!(waiter.exit_status().success());
@@ -252,8 +252,11 @@ fn a_bad_value_is_refused_by_its_name() {
         ("preset=calico", "preset"),
         ("preset=kube-ovn", "give the addresses of its ovn-central nodes"),
         ("flags={strict-admission}", "flags"),
-        ("flags={--listen=:1}", "by the value port"),
-        ("flags={--nb-db=tcp:10.0.0.1:6641}", "by the value nbDb"),
+        ("flags={--listen=:1}", "set the value port instead"),
+        ("flags={--cni=kube-ovn}", "set the value preset instead"),
+        ("flags={--lease-name=mine}", "the chart sets up the Lease"),
+        ("image.repository=registry.example:5000/ovn-netpol:1", "repository"),
+        ("image.tag=sha256:0", "tag"),
         ("nbDb=tcp:10.0.0.1:6641,tls.secretName=mine", "would not be encrypted"),
         ("image=null", "image"),
         ("image.digest=latest", "digest"),

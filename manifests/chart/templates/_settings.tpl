@@ -14,11 +14,14 @@
 {{- if and (not $usesTls) (compact (values .Values.tls)) }}
   {{- fail "tls is set, but nbDb has no ssl: address, so the connection would not be encrypted" }}
 {{- end }}
-{{- $setBy := dict "listen" "port" "nb-db" "nbDb" "node" "nbDb" "leader-elect" "nbDb" "lease-name" "nbDb" "lease-namespace" "nbDb" "private-key" "tls" "certificate" "tls" "ca-cert" "tls" }}
+{{- $setBy := dict "listen" "port" "nb-db" "nbDb" "cni" "preset" "private-key" "tls" "certificate" "tls" "ca-cert" "tls" }}
 {{- range .Values.flags }}
   {{- $name := splitList "=" . | first }}
   {{- with get $setBy (trimPrefix "--" $name) }}
-    {{- fail (printf "flags cannot have %s, since the chart decides that by the value %s" $name .) }}
+    {{- fail (printf "flags cannot have %s; set the value %s instead" $name .) }}
+  {{- end }}
+  {{- if has $name (list "--node" "--leader-elect" "--lease-name" "--lease-namespace") }}
+    {{- fail (printf "flags cannot have %s, since the chart sets up the Lease, or a writer on each node, by itself" $name) }}
   {{- end }}
 {{- end }}
 {{- $secret := .Values.tls.secretName | default (eq $preset "kube-ovn" | ternary "kube-ovn-tls" "ovn-netpol-tls") }}
