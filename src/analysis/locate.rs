@@ -120,7 +120,7 @@ fn find_pod(world: &World, namespace: &Name, name: &str) -> anyhow::Result<(Id, 
     let path = format!("{namespace}/{}", name.escape_debug());
     let Some(id) = exact.clone().or_else(|| workloads.into_values().next().cloned()) else {
         let advice = if name.contains('/') {
-            "; a workload is found only while it has a pod, and not on the host network"
+            "; a workload is found only while it has a pod on the pod network"
         } else {
             "; for a host-network pod, give its node's address"
         };

@@ -1,26 +1,35 @@
-//! Bounds a verdict for someone who may not read the labels of namespaces.
+//! Bounds a verdict for someone who may not read the labels of some namespaces.
 //!
-//! A NetworkPolicy's rules only allow. So if a verdict is the same when each peer that asks for such labels matches
-//! nothing, and when its demand for them is dropped, then it is the same whatever the labels are.
+//! A NetworkPolicy's rules only allow. So if a verdict is the same when those namespaces fail every demand
+//! for a label, and when they meet every one, then it is the same whatever their labels are.
 
 use std::sync::Arc;
 
-use crate::objects::{Cluster, NAMESPACE_LABEL, Object, Peer, Policy, Selection, Selector, Stage};
+use crate::objects::{
+    Cluster, Kind, NAMESPACE_LABEL, Name, Object, Operator, Peer, Policy, Requirement, Selection, Selector, Stage,
+};
 
-/// The cluster that allows least, and the one that allows most.
-/// `None` if a cluster policy asks for the labels, since its rules may deny as well.
-pub fn extremes(cluster: &Cluster) -> Option<[Cluster; 2]> {
-    let mut extremes = [cluster.clone(), cluster.clone()];
+/// The cluster as it would allow least and most, for any labels of the `unknown` namespaces.
+/// `None` if a cluster policy that may apply asks for labels, since its rules can deny as well.
+pub fn strictest_and_laxest(cluster: &Cluster, unknown: &[Name]) -> Option<[Cluster; 2]> {
+    let by_name = |operator| Requirement { key: NAMESPACE_LABEL.into(), operator };
+    let among_known = |selector: &Selector| narrow(selector, by_name(Operator::NotIn(unknown.into())));
+    let among_unknown = |selector: &Selector| narrow(&by_name_alone(selector), by_name(Operator::In(unknown.into())));
+    let (mut strictest, mut laxest) = (cluster.clone(), cluster.clone());
     for (id, policy) in cluster.policies().filter(|(_, policy)| policy.selections().any(asks_for_labels)) {
-        if policy.stage != Stage::Namespace {
+        if policy.stage == Stage::Namespace {
+            strictest.set(id.clone(), Some(with_peers(policy, |it| vec![among_known(it)])));
+            laxest.set(id.clone(), Some(with_peers(policy, |it| vec![among_known(it), among_unknown(it)])));
+        } else if may_apply(policy, cluster) {
             return None;
         }
-        let versions = [with_namespaces(policy, |_| Selector::nothing()), with_namespaces(policy, by_name_alone)];
-        for (extreme, version) in extremes.iter_mut().zip(versions) {
-            extreme.set(id.clone(), Some(Object::Policy(Arc::new(version))));
-        }
     }
-    Some(extremes)
+    Some([strictest, laxest])
+}
+
+fn may_apply(policy: &Policy, cluster: &Cluster) -> bool {
+    let selector = by_name_alone(&policy.subject.namespaces);
+    cluster.of_kind(Kind::Namespace).filter_map(|(_, it)| it.as_namespace()).any(|it| selector.matches(&it.labels))
 }
 
 fn asks_for_labels(selection: &Selection) -> bool {
@@ -31,15 +40,22 @@ fn by_name_alone(selector: &Selector) -> Selector {
     Selector::new(selector.requirements().iter().filter(|requirement| requirement.key == NAMESPACE_LABEL).cloned())
 }
 
-/// The policy with another namespace selector in each peer that asks for labels.
-fn with_namespaces(policy: &Policy, replace: fn(&Selector) -> Selector) -> Policy {
-    let mut policy = policy.clone();
-    for peer in policy.rules.iter_mut().flatten().flatten().flat_map(|rule| &mut rule.peers) {
-        if let Peer::Selected(selection) = peer
-            && asks_for_labels(selection)
-        {
-            selection.namespaces = replace(&selection.namespaces);
+fn narrow(selector: &Selector, requirement: Requirement) -> Selector {
+    Selector::new(selector.requirements().iter().cloned().chain([requirement]))
+}
+
+/// In place of each peer that asks for labels, the policy gets one for each namespace selector that `replace` gives.
+fn with_peers(policy: &Policy, replace: impl Fn(&Selector) -> Vec<Selector>) -> Object {
+    let replacements = |peer: &Peer| match peer {
+        Peer::Selected(selection) if asks_for_labels(selection) => {
+            let selectors = replace(&selection.namespaces).into_iter();
+            selectors.map(|namespaces| Peer::Selected(Selection { namespaces, ..selection.clone() })).collect()
         }
+        _ => vec![peer.clone()],
+    };
+    let mut policy = policy.clone();
+    for rule in policy.rules.iter_mut().flatten().flatten() {
+        rule.peers = rule.peers.iter().flat_map(replacements).collect();
     }
-    policy
+    Object::Policy(Arc::new(policy))
 }

@@ -9,11 +9,11 @@ use clap::{Arg, ArgMatches, Args, FromArgMatches};
 use super::options::{ClusterOptions, DatabaseOptions, RowOptions};
 use super::output::{plain, warn};
 use super::progress::Progress;
-use crate::kubernetes::{Published, Topic, is_forbidden};
+use crate::kubernetes::{Published, RequestError, Topic, is_forbidden};
 
 /// The commands that judge the controller's own rows, and so need its database.
 /// The others judge connections, and must not wait for a database that is out of reach.
-const JUDGE_ROWS: [&str; 2] = ["check", "verify"];
+const NEED_DATABASE: [&str; 2] = ["check", "verify"];
 
 fn flags_of(topic: Topic) -> Vec<Arg> {
     let command = clap::Command::new("");
@@ -63,16 +63,18 @@ impl Inherited {
         // The command itself reports a kubeconfig that cannot be used.
         let Ok(client) = ClusterOptions::from_arg_matches(matches)?.client().await else { return Ok(Self::default()) };
         let missing = |topic, published: Option<_>| published.map(|it| merge(topic, it, matches)).unwrap_or_default();
-        let judges_rows = JUDGE_ROWS.contains(&command);
+        let needs_database = NEED_DATABASE.contains(&command);
 
         let mut rows = missing(Topic::Rows, published(&client, Topic::Rows).await?);
         // The CNI enforces the kinds that the controller leaves to it, so they bear on every verdict.
-        rows.retain(|flag| judges_rows || !flag.starts_with("--enforce="));
+        for flag in rows.iter_mut().filter(|flag| !needs_database && flag.starts_with("--enforce=")) {
+            *flag = flag.replacen("--enforce", "--controller-enforces", 1);
+        }
 
         let nb_db = flags_of(Topic::Database).into_iter().find(|flag| flag.get_id() == "nb_db");
         let own_database = nb_db.and_then(|flag| as_given(&flag, matches));
         let mut database = Vec::new();
-        if own_database.is_some() || judges_rows {
+        if own_database.is_some() || needs_database {
             // The controller's certificates are for its database, and for no other.
             let is_same = |published: &Published| own_database.iter().all(|own| published.flags.contains(own));
             database = missing(Topic::Database, published(&client, Topic::Database).await?.filter(is_same));
@@ -85,14 +87,16 @@ impl Inherited {
     }
 
     pub fn announce(&self) {
-        if !self.flags().is_empty() && std::io::stderr().is_terminal() {
-            let _ = writeln!(std::io::stderr(), "Using the controller's {}", plain(&self.flags().join(" ")));
+        let flags: Vec<_> =
+            self.flags().into_iter().filter(|flag| !flag.starts_with("--controller-enforces")).collect();
+        if !flags.is_empty() && std::io::stderr().is_terminal() {
+            let _ = writeln!(std::io::stderr(), "Using the controller's {}", plain(&flags.join(" ")));
         }
     }
 
     /// The controller's addresses and paths are those of its pod, and may mean nothing here.
     pub fn add_advice(&self, error: anyhow::Error) -> anyhow::Error {
-        if self.database.is_empty() {
+        if self.database.is_empty() || error.is::<RequestError>() {
             return error;
         }
         anyhow!(
@@ -107,7 +111,9 @@ impl Inherited {
 async fn published(client: &kube::Client, topic: Topic) -> anyhow::Result<Option<Published>> {
     match Progress::start().wait_for("the controller's flags", Published::read(client, topic)).await {
         Err(error) if is_forbidden(&error) => Ok(None),
-        outcome => outcome.context("cannot read the controller's flags (--no-inherit does without them)"),
+        // No flag would help where the server is out of reach or refuses the credentials.
+        Err(error) if error.downcast_ref::<RequestError>().is_some_and(|it| matches!(it.code, 0 | 401)) => Err(error),
+        outcome => outcome.context("cannot read the controller's flags (to give your own, add --no-inherit)"),
     }
 }
 

@@ -1,11 +1,13 @@
 //! Reads a live cluster: the API server, and perhaps the database.
 
+use std::collections::BTreeSet;
+
 use clap::Args;
 
 use super::names::NameFacts;
 use super::options::{ClusterOptions, DatabaseOptions, RowOptions};
 use super::progress::Progress;
-use super::source::{Snapshot, kinds_to_read, left_to_cni};
+use super::source::{Snapshot, Visibility, kinds_to_read, left_to_cni};
 use crate::index::Settings;
 use crate::kubernetes::kinds::{self, STAGED_NETWORK_POLICY};
 use crate::kubernetes::{Source, retry_while_busy};
@@ -22,6 +24,9 @@ pub struct LiveOptions {
     /// Do not take the flags that are not given from the running controller
     #[arg(long, help_heading = "Cluster")]
     no_inherit: bool,
+    /// The controller's `--enforce`, for a command that does not inherit it
+    #[arg(long, hide = true, value_delimiter = ',', value_parser = kinds::find_policy_kind)]
+    pub controller_enforces: Vec<Kind>,
     #[command(flatten)]
     pub database: DatabaseOptions,
     #[command(flatten)]
@@ -54,18 +59,37 @@ impl LiveOptions {
             .map(|source| progress.wait_for(source.descriptor.plural, list(source, &settings, &progress)));
         let (lists, replica) = futures::try_join!(futures::future::try_join_all(lists), replica)?;
         let (mut cluster, mut notes, mut staged_error) = (Cluster::default(), Vec::new(), None);
-        for (source, list) in sources.iter().zip(lists) {
+        let mut visibility = Visibility::default();
+        for (kind, list) in sources.iter().map(|source| source.descriptor.kind).zip(lists) {
             match list {
                 List::Read(objects) => cluster.extend(objects),
-                List::Unread(note) if source.descriptor.kind == STAGED_NETWORK_POLICY.kind => staged_error = Some(note),
-                List::Unread(note) => notes.push(note),
+                List::LeftOut(note) | List::Forbidden(note) if kind == STAGED_NETWORK_POLICY.kind => {
+                    staged_error = Some(note);
+                }
+                List::LeftOut(note) => notes.push(note),
+                List::Forbidden(note) => {
+                    notes.push(note);
+                    visibility.unseen_kinds.push(kind);
+                }
             }
         }
+        let notes_on_cni = self.notes_on_policies_of_cni(&cluster);
+        let has_policies_of_cni = !notes_on_cni.is_empty();
+        notes.extend(notes_on_cni);
         cluster.extend(replica.iter().flat_map(|replica| replica.topology.objects()));
         let facts = replica.as_ref().map(Replica::facts).cloned().unwrap_or_default();
         let names = NameFacts::read(self, &cluster).await?;
         names.add_answers(&mut cluster, replica.as_ref());
-        Ok(Snapshot { cluster, settings, facts, replica, notes, staged_error, names, unseen: Vec::new() })
+        Ok(Snapshot { cluster, settings, facts, replica, notes, staged_error, names, visibility, has_policies_of_cni })
+    }
+
+    /// One for each kind of policy in the cluster that the controller does not enforce.
+    pub fn notes_on_policies_of_cni(&self, cluster: &Cluster) -> Vec<String> {
+        let kinds: BTreeSet<_> = cluster.policies().filter(|(_, it)| !it.is_staged()).map(|(id, _)| id.kind).collect();
+        let is_left = |kind: &Kind| !self.controller_enforces.is_empty() && !self.controller_enforces.contains(kind);
+        let note =
+            |kind| format!("The controller leaves {kind} to the CNI. This answer assumes that the CNI enforces it.");
+        kinds.into_iter().filter(is_left).map(note).collect()
     }
 
     /// The policies that are left to the CNI are listed too, in order to say so.
@@ -76,10 +100,11 @@ impl LiveOptions {
     }
 }
 
+/// A kind that the answer does without comes with a note that says so.
 enum List {
     Read(Vec<(Id, Object)>),
-    /// With a note that says so.
-    Unread(String),
+    LeftOut(String),
+    Forbidden(String),
 }
 
 async fn list(source: &Source, settings: &Settings, progress: &Progress) -> anyhow::Result<List> {
@@ -87,16 +112,16 @@ async fn list(source: &Source, settings: &Settings, progress: &Progress) -> anyh
     let is_left_out = kind.is_policy() && !kinds_to_read(settings).contains(&kind);
     match retry_while_busy(|| source.list_and_count(|| progress.count_object())).await {
         Ok(list) if list.objects.is_empty() || !is_left_out => Ok(List::Read(list.objects)),
-        Ok(_) => Ok(List::Unread(left_to_cni(kind))),
+        Ok(_) => Ok(List::LeftOut(left_to_cni(kind))),
         Err(_) if is_left_out => {
-            Ok(List::Unread(format!("{kind} is left to the CNI and cannot be listed, so this answer leaves it out.")))
+            Ok(List::LeftOut(format!("{kind} is left to the CNI and cannot be listed, so this answer leaves it out.")))
         }
         // These only keep domain names out of the cluster, which the controller has done already.
         Err(error) if matches!(kind, Kind::ServiceCidr | Kind::Subnet) && source.missing_rights(&error).is_some() => {
             Ok(List::Read(Vec::new()))
         }
         Err(error) => match source.missing_rights(&error) {
-            Some(advice) => Ok(List::Unread(format!("This answer leaves out {kind}: {advice}."))),
+            Some(advice) => Ok(List::Forbidden(format!("This answer leaves out {kind}: {advice}."))),
             None => Err(error),
         },
     }

@@ -61,6 +61,7 @@ impl Matrix {
         let (snapshot, _) = self.source.snapshot().await?;
         snapshot.check_staged(&self.staged)?;
         let Snapshot { mut cluster, settings, facts, mut notes, names, .. } = snapshot;
+        self.namespaces.warn_of_unknown(&cluster);
         let staged = self.staged.apply(&mut cluster);
         notes.extend(self.staged.note(&staged, |id| self.namespaces.includes(&id.namespace)));
         notes.extend(analysis::names::stand_in_for_answers(std::slice::from_mut(&mut cluster), names.wildcards));

@@ -116,7 +116,7 @@ impl DatabaseOptions {
 #[derive(Args)]
 #[command(next_help_heading = "Rows (on a live cluster, the defaults are the running controller's)")]
 pub struct RowOptions {
-    /// The kinds of policy to enforce; the others are left to the CNI [default: all]
+    /// The kinds of policy to enforce; the others are left to the CNI [default: all; check and verify inherit it]
     #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = kinds::find_policy_kind)]
     pub enforce: Vec<Kind>,
     #[command(flatten)]

@@ -14,7 +14,7 @@ use crate::files::{Manifests, Reading};
 use crate::index::Settings;
 use crate::kubernetes::kinds::STAGED_NETWORK_POLICY;
 use crate::northbound::{DatabaseFacts, Replica};
-use crate::objects::{Cluster, Kind};
+use crate::objects::{Cluster, Kind, Name};
 
 pub struct Snapshot {
     pub cluster: Cluster,
@@ -26,8 +26,17 @@ pub struct Snapshot {
     /// Why the staged policies could not be read. Most answers do not depend on them.
     pub staged_error: Option<String>,
     pub names: NameFacts,
-    /// The kinds that a tenant may not read.
-    pub unseen: Vec<Kind>,
+    pub visibility: Visibility,
+    /// Whether it has policies that the controller leaves to the CNI, so that its rows differ from the database's.
+    pub has_policies_of_cni: bool,
+}
+
+/// How much of the cluster the user may read. The default is all of it.
+#[derive(Default)]
+pub struct Visibility {
+    /// Those that were read, or none for all.
+    pub namespaces: Vec<Name>,
+    pub unseen_kinds: Vec<Kind>,
 }
 
 impl Snapshot {
@@ -42,7 +51,8 @@ impl Snapshot {
             notes,
             staged_error: None,
             names: NameFacts::default(),
-            unseen: Vec::new(),
+            visibility: Visibility::default(),
+            has_policies_of_cni: false,
         }
     }
 

@@ -19,6 +19,7 @@ mod deployment;
 mod domain_names;
 mod faults;
 mod image;
+mod limited_rights;
 mod monitoring;
 mod networks;
 mod optimised;

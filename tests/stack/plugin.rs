@@ -1,4 +1,4 @@
-//! Everyday use from kubectl: its flags and names, the controller's settings, a tenant's rights, and progress.
+//! Everyday use from kubectl: its flags and names, the controller's settings, and progress.
 
 use std::fs::File;
 use std::io::Read;
@@ -17,7 +17,7 @@ fn owned_by(pod: Value, kind: &str, name: &str) -> Value {
 }
 
 /// In `shop`, only the Deployment `web` may reach the StatefulSet `db`. The current context leads nowhere.
-fn shop() -> Stack {
+pub fn shop() -> Stack {
     let stack = Stack::new(Ovn::New);
     let web = with(pod("shop/web-5d4-x", "web", 10), "/metadata/labels/pod-template-hash", json!("5d4"));
     stack.create([
@@ -37,7 +37,7 @@ fn shop() -> Stack {
     stack
 }
 
-fn netpol(stack: &Stack, args: &str) -> Output {
+pub fn netpol(stack: &Stack, args: &str) -> Output {
     let script = format!("PATH=$PWD/plugins:$PATH KUBECONFIG=contexts exec kubectl netpol {args}");
     try_run(stack.site.command("bash").args(["-c", &script]).env_remove("OVN_NB_DB"))
 }
@@ -62,6 +62,7 @@ fn kubectl_runs_it_with_contexts_namespaces_and_kinds() {
         ("--context stack --from deploy/web", "there is no pod or workload default/deployment/web"),
         ("--context stack -A --from pod/debug", "several namespaces have pod/debug"),
         ("--context shop --from deploy/idle", "a workload is found only while it has a pod"),
+        ("--context shop -n shpo --from web", "there is no namespace shpo"),
         ("--context absent --from deploy/web", "absent"),
         ("--from deploy/web", "the API server is unreachable"),
     ] {
@@ -120,7 +121,9 @@ fn a_kind_that_the_controller_leaves_to_the_cni_still_counts_in_a_verdict() {
     let ask = |args: &str| netpol(&stack, &format!("{args} --context shop"));
     let _controller = stack.controller(&["--enforce=cnp"]);
     wait_until("verify needs no flag", || ask("verify").status.success());
-    assert_eq!(ask("explain --from pod/debug --to sts/db --port 5432").status.code(), Some(1));
+    let answer = stdout(&ask("explain --from pod/debug --to sts/db --port 5432 --nb-db unix:ovnnb_db.sock"));
+    assert_has(&answer, &["DENIED", "The controller leaves NetworkPolicy to the CNI", "ovn-trace"]);
+    assert!(!answer.contains("NOT IN THE DATABASE"), "{answer}");
     let wider = stack.site.write("wider.json", allow("shop/db", "debug", "db", 5432).to_string());
     assert_has(&stdout(&ask(&format!("plan -f {wider}"))), &["2 opened, 1 closed"]);
 }
@@ -160,79 +163,6 @@ fn a_command_asks_a_busy_api_server_again() {
     wait_until("it has asked twice", || proxy.requests("/pods").len() >= 2);
     proxy.mend();
     assert_has(&stdout(&matrix.wait_with_output().unwrap()), &["5432/tcp"]);
-}
-
-/// Makes the contexts' user a tenant who may get and list only these resources, and only in `shop`.
-fn become_tenant(stack: &Stack, resources: &str) {
-    stack.api.install_crd();
-    stack.site.shell(&format!(
-        "kubectl apply -k {}/manifests/base; kubectl -n shop create serviceaccount tenant
-         kubectl -n shop create role reader --verb get,list --resource {resources}
-         kubectl -n shop create rolebinding reader --role reader --serviceaccount shop:tenant
-         kubectl --kubeconfig contexts config set-credentials stack --token $(kubectl -n shop create token tenant)",
-        root().display()
-    ));
-    wait_until("the tenant's rights hold", || {
-        stack.site.shell("kubectl --kubeconfig contexts --context shop auth can-i list pods || true") == "yes"
-    });
-}
-
-#[test]
-fn a_tenant_can_explain_their_own_pods_and_is_told_what_was_not_seen() {
-    let stack = shop();
-    become_tenant(&stack, "pods,services,networkpolicies,namespaces");
-    let spec = json!({"selector": {"app": "db"}, "ports": [{"port": 5432}]});
-    stack.api.apply(
-        &json!({"apiVersion": "v1", "kind": "Service", "metadata": {"namespace": "shop", "name": "sql"}, "spec": spec}),
-    );
-    let _controller = stack.controller(&["--acl-log-rate=7"]);
-    wait_until("the tenant sees the flags", || stdout(&netpol(&stack, "version --context shop")).contains("rate=7"));
-    let explain =
-        |from: &str, to: &str| netpol(&stack, &format!("explain --context shop --from {from} --to {to} --port 5432"));
-    let notes = [
-        "5432/tcp  (by the policies that you may read)",
-        "sees only shop",
-        "You may not read ClusterNetworkPolicy",
-        "can overrule this verdict",
-    ];
-    assert_has(
-        &stdout(&explain("deploy/web", "sts/db")),
-        &[&["ALLOWED", "NetworkPolicy shop/db"], &notes[..]].concat(),
-    );
-    for service in ["sql", "svc/sql", "shop/services/sql", "sql.shop", "sql.shop.svc"] {
-        assert_has(&stdout(&explain("pod/debug", service)), &[&["DENIED", "Service shop/sql"], &notes[..]].concat());
-    }
-    let answer: Value = serde_json::from_str(&stdout(&explain("deploy/web -o json", "sts/db"))).unwrap();
-    assert_eq!(answer["partial"], true);
-    assert!(answer["unseen"].as_array().unwrap().contains(&json!("ClusterNetworkPolicy")));
-    let foreign = explain("other/debug", "sts/db");
-    assert_eq!(foreign.status.code(), Some(2));
-    assert_has(&stderr(&foreign), &["needs the pods of other and shop"]);
-}
-
-#[test]
-fn a_tenant_gets_no_verdict_that_depends_on_labels_that_they_may_not_read() {
-    let stack = shop();
-    let by_labels = |name: &str, port: u16, operator: &str| {
-        let selector = json!({"matchExpressions": [{"key": "tier", "operator": operator, "values": ["prod"]}]});
-        with(allow(name, "debug", "db", port), "/spec/ingress/0/from/0/namespaceSelector", selector)
-    };
-    stack.create([
-        &namespace("shop", json!({"tier": "prod"})),
-        &by_labels("shop/from-prod", 80, "In"),
-        &by_labels("shop/from-others", 81, "NotIn"),
-    ]);
-    become_tenant(&stack, "pods,networkpolicies");
-    let explain =
-        |from: &str, port: u16| netpol(&stack, &format!("explain --context shop --from {from} --to db --port {port}"));
-    for port in [80, 81] {
-        let output = explain("pod/debug", port);
-        assert_eq!(output.status.code(), Some(2));
-        assert_has(&stderr(&output), &["depends on the labels of a namespace"]);
-    }
-    let notes = ["No rule that asks for one changes the verdict", "taken not to be a Service"];
-    assert_has(&stdout(&explain("deploy/web", 5432)), &[&["ALLOWED"], &notes[..]].concat());
-    assert_has(&stdout(&explain("deploy/web", 80)), &["DENIED"]);
 }
 
 #[test]

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use crate::analysis::{Explanation, Outcome, Place, ServiceCall};
 use crate::cli::output::{acl_line, bold, green, plain, red};
+use crate::cli::source::Visibility;
 use crate::northbound::Replica;
 use crate::northbound::rows::Acl;
 use crate::objects::{Action, Direction, Family, Kind, Name};
@@ -20,18 +21,18 @@ pub struct Answer<'a> {
     #[serde(flatten)]
     explanation: &'a Explanation,
     /// Given a database.
-    acls: Option<Vec<Row<'a>>>,
+    pub acls: Option<Vec<Row<'a>>>,
     trace: Option<String>,
-    /// The kinds that a tenant may not read.
+    /// The kinds that the user may not read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     unseen: Vec<String>,
-    /// Whether a policy of such a kind could overrule the verdict.
+    /// Whether something that the user may not read could change the verdict.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     partial: bool,
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+pub struct Row<'a> {
     port_group: &'a Name,
     /// `None` if the database lacks the ACL as it should be.
     uuid: Option<Uuid>,
@@ -102,20 +103,25 @@ fn describe(pod: Option<&String>, address: Option<IpAddr>) -> String {
 }
 
 impl<'a> Answer<'a> {
-    pub fn new(explanation: &'a Explanation, replica: Option<&Replica>, unseen: &[Kind]) -> Self {
+    pub fn new(explanation: &'a Explanation, replica: Option<&Replica>, visibility: &Visibility) -> Self {
+        let Visibility { namespaces, unseen_kinds: unseen } = visibility;
+        let backends = explanation.service.iter().flat_map(|service| &service.backends).map(|backend| &backend.pod);
+        // To a tenant, a pod of another namespace looks like an outside address.
+        let has_unknown_end = !namespaces.is_empty()
+            && [&explanation.from.pod, &explanation.to.pod].into_iter().chain(backends).any(Option::is_none);
         Self {
             explanation,
             acls: replica.map(|replica| rows(explanation, replica)),
             trace: replica.and_then(|replica| trace(explanation, replica)),
             unseen: unseen.iter().map(Kind::to_string).collect(),
-            partial: unseen.iter().any(|kind| kind.is_policy()),
+            partial: has_unknown_end || unseen.iter().any(|kind| kind.is_policy()),
         }
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let Explanation { allowed, from, to, port, protocol, service, notes, .. } = self.explanation;
         let verdict = bold(if *allowed { green("ALLOWED") } else { red("DENIED") });
-        let doubt = if self.partial { "  (by the policies that you may read)" } else { "" };
+        let doubt = if self.partial { "  (by what you may read)" } else { "" };
         let traffic = |port| if *protocol == "icmp" { protocol.to_string() } else { format!("{port}/{protocol}") };
         let [source, destination] = [from, to].map(|place| {
             let name = describe(place.pod.as_ref().or(place.name.as_ref()), place.address);

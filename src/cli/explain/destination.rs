@@ -1,9 +1,9 @@
 //! What a live cluster knows of a destination that is a Service or a domain name.
 
 use crate::analysis::{Query, Target, find_service};
-use crate::kubernetes::{is_forbidden, list_services, list_slices};
+use crate::kubernetes::{list_services, list_slices};
 use crate::northbound::Replica;
-use crate::objects::{DomainName, Services, Wildcards};
+use crate::objects::{DomainName, Name, Services, Wildcards, is_dns_label};
 
 /// Fails if a rule has the name and the database has no address for it. Gives a note if that is so of its wildcard.
 pub fn check_stored(name: &DomainName, replica: &Replica) -> anyhow::Result<Option<String>> {
@@ -20,19 +20,26 @@ pub fn check_stored(name: &DomainName, replica: &Replica) -> anyhow::Result<Opti
     }))
 }
 
-/// Those that the destination may be, with the EndpointSlices of the one that it is.
-pub async fn live_services(client: &kube::Client, query: &Query, notes: &mut Vec<String>) -> anyhow::Result<Services> {
+/// The Services that the destination may be, with the EndpointSlices of the one that it is.
+/// `visible` has the namespaces that a tenant sees, and is otherwise empty.
+pub async fn live_services(
+    client: &kube::Client,
+    query: &Query,
+    visible: &[Name],
+    notes: &mut Vec<String>,
+) -> anyhow::Result<Services> {
+    let visible: Vec<_> = visible.iter().map(Name::as_str).collect();
     let mut services = match &query.to {
         Target::Named { namespace, name } if name.starts_with("svc/") => list_services(client, &[namespace]).await?,
         Target::Named { namespace, .. } => list_services(client, &[namespace]).await.unwrap_or_default(),
-        Target::Address(_) => list_services(client, &[]).await.unwrap_or_else(|error| {
+        Target::Address(_) => list_services(client, &visible).await.unwrap_or_else(|error| {
             notes.push(format!("The address is taken not to be a Service's, since {error:#}."));
             Services::default()
         }),
         Target::Host(_) if let Some(namespace) = query.to.own_namespace() => {
             list_services(client, &[&namespace]).await?
         }
-        Target::Host(host) => services_for_host(client, host).await.unwrap_or_else(|error| {
+        Target::Host(_) => list_services(client, &visible).await.unwrap_or_else(|error| {
             notes.push(format!("The name is taken not to be a Service's, since {error:#}."));
             Services::default()
         }),
@@ -47,10 +54,9 @@ pub async fn live_services(client: &kube::Client, query: &Query, notes: &mut Vec
     Ok(services)
 }
 
-/// Any Service may have a host name. A tenant cannot list them all, but may still mean `NAME.NAMESPACE`.
-async fn services_for_host(client: &kube::Client, host: &str) -> anyhow::Result<Services> {
-    match (list_services(client, &[]).await, &host.split('.').collect::<Vec<_>>()[..]) {
-        (Err(error), [_, namespace]) if is_forbidden(&error) => list_services(client, &[namespace]).await,
-        (outcome, _) => outcome,
-    }
+/// The namespace in `NAME.NAMESPACE`, if it has such a Service. Otherwise the name is a domain's.
+pub async fn namespace_of_service(client: &kube::Client, destination: &Target) -> Option<Name> {
+    let Target::Host(host) = destination else { return None };
+    let (name, namespace) = host.split_once('.').filter(|(_, namespace)| is_dns_label(namespace))?;
+    list_services(client, &[namespace]).await.ok()?.get(namespace, name).map(|_| namespace.into())
 }

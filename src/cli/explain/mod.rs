@@ -4,22 +4,21 @@ mod answer;
 mod destination;
 mod tenant;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::Args;
 
 use self::answer::Answer;
-use self::destination::{check_stored, live_services};
+use self::destination::{check_stored, live_services, namespace_of_service};
 use super::options::object_name;
 use super::output::Output;
 use super::progress::Progress;
 use super::source::{Snapshot, SourceOptions};
 use super::staged::StagedOption;
 use crate::analysis::names::{asked_name, look_up};
-use crate::analysis::unknown_labels::extremes;
 use crate::analysis::{PortQuery, Qualifier, Query, Target, World, explain, find_service};
 use crate::files::Manifests;
 use crate::kubernetes::{is_forbidden, list_services};
-use crate::objects::{Cluster, Family, Kind, Name, Services};
+use crate::objects::{Cluster, Family, Name, Services};
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 allowed, 1 denied, 2 error.
@@ -63,7 +62,15 @@ impl Explain {
         let namespace = self.default_namespace().await?;
         let (snapshot, of_files) = self.snapshot(namespace.as_deref()).await?;
         snapshot.check_staged(&self.staged)?;
-        let Snapshot { mut cluster, settings, facts, replica, mut notes, names, unseen, .. } = snapshot;
+        let Snapshot {
+            mut cluster, settings, facts, replica, mut notes, names, visibility, has_policies_of_cni, ..
+        } = snapshot;
+        if let Some(name) = &self.namespace {
+            ensure!(
+                of_files.is_some() || !visibility.namespaces.is_empty() || cluster.namespace(&name.into()).is_some(),
+                "there is no namespace {name}"
+            );
+        }
         let staged = self.staged.apply(&mut cluster);
         // The database does not hold the ACLs that staged policies would bring.
         let replica = replica.filter(|_| !self.staged.staged);
@@ -78,7 +85,9 @@ impl Explain {
         let mut query = Query { from, to, port: self.port, family, network: self.network };
         let services = match of_files {
             Some(manifests) => manifests.services,
-            None => live_services(&self.source.live.client().await?, &query, &mut notes).await?,
+            None => {
+                live_services(&self.source.live.client().await?, &query, &visibility.namespaces, &mut notes).await?
+            }
         };
         if let Some(name) = asked_name(&query, &cluster, &services)? {
             notes.extend(replica.as_ref().map(|replica| check_stored(&name, replica)).transpose()?.flatten());
@@ -88,11 +97,8 @@ impl Explain {
         let families = find_service(&services, &query)?.into_iter().flat_map(|service| &service.cluster_addresses);
         let families: Vec<_> = families.copied().map(Family::of).chain(family).collect();
         let compile = |cluster| World::new(cluster, settings.clone(), facts.clone(), &families);
-        if unseen.contains(&Kind::Namespace) {
-            let verdict = |cluster| explain(&compile(cluster), &services, &query).map(|it| it.allowed);
-            let [least, most] = extremes(&cluster).context(tenant::NEEDS_LABELS)?.map(verdict);
-            ensure!(least? == most?, tenant::NEEDS_LABELS);
-        }
+        let is_allowed = |cluster| Ok(explain(&compile(cluster), &services, &query)?.allowed);
+        notes.extend(tenant::check_labels(&cluster, &visibility, is_allowed)?);
         let world = Progress::during("Compiling the policies", || compile(cluster));
         let mut explanation = explain(&world, &services, &query)?;
         let pods = [&explanation.from.pod, &explanation.to.pod];
@@ -113,7 +119,10 @@ impl Explain {
                 .collect();
             explanation.notes.extend(notes);
         }
-        let answer = Answer::new(&explanation, replica.as_ref(), &unseen);
+        let mut answer = Answer::new(&explanation, replica.as_ref(), &visibility);
+        if has_policies_of_cni {
+            answer.acls = None;
+        }
         self.output.show(&answer, |out| answer.write(out))?;
         Ok(explanation.allowed)
     }
@@ -139,7 +148,14 @@ impl Explain {
         namespaces.dedup();
         namespaces.extend(default.filter(|_| namespaces.is_empty()).map(Name::from));
         let snapshot = match live.snapshot().await {
-            Err(error) if is_forbidden(&error) && !namespaces.is_empty() => tenant::snapshot(live, &namespaces).await,
+            Err(error) if is_forbidden(&error) && namespaces.is_empty() => {
+                Err(error.context("you may not read every namespace, so name yours with -n"))
+            }
+            Err(error) if is_forbidden(&error) => {
+                namespaces.extend(namespace_of_service(&live.client().await?, &self.to).await);
+                namespaces.dedup();
+                tenant::snapshot(live, &namespaces).await
+            }
             outcome => outcome,
         };
         Ok((snapshot?, None))

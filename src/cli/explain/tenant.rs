@@ -1,15 +1,15 @@
 //! Reads a few namespaces for someone who may not read the whole cluster, and says what stays unseen.
 
+use anyhow::bail;
+
+use crate::analysis::unknown_labels::strictest_and_laxest;
 use crate::cli::live::LiveOptions;
 use crate::cli::names::NameFacts;
-use crate::cli::source::{Snapshot, kinds_to_read};
+use crate::cli::source::{Snapshot, Visibility, kinds_to_read};
 use crate::kubernetes::kinds::{NETWORK_POLICY, STAGED_NETWORK_POLICY};
 use crate::kubernetes::{Source, is_forbidden, retry_while_busy};
 use crate::northbound::DatabaseFacts;
 use crate::objects::{Cluster, Id, Kind, Labels, Name, Object};
-
-pub const NEEDS_LABELS: &str = "the verdict depends on the labels of a namespace, which you may not read; \
-     ask for the RBAC verb \"get\" on \"namespaces\" in a Role of that namespace";
 
 pub async fn snapshot(live: &LiveOptions, namespaces: &[Name]) -> anyhow::Result<Snapshot> {
     let settings = live.rows.settings();
@@ -29,11 +29,25 @@ pub async fn snapshot(live: &LiveOptions, namespaces: &[Name]) -> anyhow::Result
         }
     }
     namespaces.iter().for_each(|namespace| cluster.assume_namespace(namespace, &Labels::default()));
-    let (facts, names, notes) = (DatabaseFacts::default(), NameFacts::default(), notes(namespaces, &unseen));
-    Ok(Snapshot { cluster, settings, facts, replica: None, notes, staged_error, names, unseen })
+    let (mut notes, notes_on_cni) = (notes(namespaces, &unseen), live.notes_on_policies_of_cni(&cluster));
+    let has_policies_of_cni = !notes_on_cni.is_empty();
+    notes.extend(notes_on_cni);
+    let visibility = Visibility { namespaces: namespaces.to_vec(), unseen_kinds: unseen };
+    let (facts, names) = (DatabaseFacts::default(), NameFacts::default());
+    Ok(Snapshot {
+        cluster,
+        settings,
+        facts,
+        replica: None,
+        notes,
+        staged_error,
+        names,
+        visibility,
+        has_policies_of_cni,
+    })
 }
 
-/// The objects of a kind that are these namespaces, are in them, or have none.
+/// The objects of a kind that are in these namespaces or have none, or those of the namespaces that the tenant may get.
 async fn list_within(source: &Source, namespaces: &[Name]) -> anyhow::Result<Vec<(Id, Object)>> {
     let (kind, mut objects) = (source.descriptor.kind, Vec::new());
     let list = async |source: &Source| anyhow::Ok(retry_while_busy(|| source.list()).await?.objects);
@@ -41,31 +55,57 @@ async fn list_within(source: &Source, namespaces: &[Name]) -> anyhow::Result<Vec
         return list(source).await;
     }
     for namespace in namespaces {
-        if kind == Kind::Namespace {
-            objects.extend(source.get_object(namespace).await?);
-        } else {
+        if kind != Kind::Namespace {
             objects.extend(list(&Source { namespace: namespace.clone(), ..source.clone() }).await?);
+            continue;
+        }
+        match source.get_object(namespace).await {
+            Err(error) if is_forbidden(&error) => {}
+            object => objects.extend(object?),
         }
     }
     Ok(objects)
 }
 
 fn notes(namespaces: &[Name], unseen: &[Kind]) -> Vec<String> {
-    let names_of = |is_meant: fn(Kind) -> bool| {
-        let kinds = unseen.iter().filter(|kind| is_meant(**kind)).map(Kind::to_string);
+    let names_of = |policies: bool| {
+        let kinds = unseen.iter().filter(|kind| kind.is_policy() == policies).map(Kind::to_string);
         Some(kinds.collect::<Vec<_>>().join(", ")).filter(|list| !list.is_empty())
     };
     let scope = format!(
-        "You may not read the whole cluster, so this answer sees only {}. It takes a pod elsewhere for an outside address.",
+        "You may not read the whole cluster, so this answer sees only {}. \
+         The address of a pod or a Service in any other namespace is judged as an outside address.",
         namespaces.join(" and ")
     );
-    let policies = names_of(Kind::is_policy)
+    let policies = names_of(true)
         .map(|kinds| format!("You may not read {kinds}. A policy of such a kind can overrule this verdict."));
-    let labels = unseen.contains(&Kind::Namespace).then(|| {
-        "You may not read the labels of namespaces, so the reasons assume none. No rule that asks for one changes the verdict."
-            .to_owned()
-    });
-    let others = names_of(|kind| !kind.is_policy() && kind != Kind::Namespace)
-        .map(|kinds| format!("You may not read {kinds}, so what depends on those is left out."));
-    [Some(scope), policies, labels, others].into_iter().flatten().collect()
+    let others =
+        names_of(false).map(|kinds| format!("You may not read {kinds}, so this answer assumes that there is none."));
+    [Some(scope), policies, others].into_iter().flatten().collect()
+}
+
+/// Fails if the verdict could depend on the labels of a namespace that the tenant may not get.
+/// Gives a note if there is such a namespace and the verdict cannot.
+pub fn check_labels(
+    cluster: &Cluster,
+    visibility: &Visibility,
+    is_allowed: impl Fn(Cluster) -> anyhow::Result<bool>,
+) -> anyhow::Result<Option<String>> {
+    let is_unknown = |name: &&Name| cluster.namespace(name).is_some_and(|namespace| namespace.is_assumed);
+    let unknown: Vec<_> = visibility.namespaces.iter().filter(is_unknown).cloned().collect();
+    if unknown.is_empty() {
+        return Ok(None);
+    }
+    let names = unknown.join(" and ");
+    if let Some([strictest, laxest]) = strictest_and_laxest(cluster, &unknown)
+        && is_allowed(strictest)? == is_allowed(laxest)?
+    {
+        return Ok(Some(format!(
+            "You may not read the labels of the namespace {names}. No selector for them changes this verdict."
+        )));
+    }
+    bail!(
+        "the verdict may depend on the labels of the namespace {names}, which you may not read; \
+         ask for the RBAC verb \"get\" on \"namespaces\" in a Role there"
+    )
 }

@@ -85,6 +85,7 @@ impl Logs {
     pub async fn execute(mut self) -> anyhow::Result<()> {
         // The log has the lines of the policies that are left to the CNI too.
         self.source.live.rows.enforce.clear();
+        self.source.live.controller_enforces.clear();
         let paths = if self.logs.is_empty() { &["-".into()][..] } else { &self.logs };
         let from_stdin = paths.iter().chain(&self.source.files).filter(|path| *path == "-").count();
         ensure!(from_stdin < 2, "standard input can be read only once");
