@@ -73,23 +73,25 @@ impl LiveOptions {
                 }
             }
         }
-        let notes_on_cni = self.notes_on_policies_of_cni(&cluster);
-        let has_policies_of_cni = !notes_on_cni.is_empty();
-        notes.extend(notes_on_cni);
+        notes.extend(self.notes_on_policies_of_cni(&cluster));
         cluster.extend(replica.iter().flat_map(|replica| replica.topology.objects()));
         let facts = replica.as_ref().map(Replica::facts).cloned().unwrap_or_default();
         let names = NameFacts::read(self, &cluster).await?;
         names.add_answers(&mut cluster, replica.as_ref());
-        Ok(Snapshot { cluster, settings, facts, replica, notes, staged_error, names, visibility, has_policies_of_cni })
+        Ok(Snapshot { cluster, settings, facts, replica, notes, staged_error, names, visibility })
     }
 
-    /// One for each kind of policy in the cluster that the controller does not enforce.
-    pub fn notes_on_policies_of_cni(&self, cluster: &Cluster) -> Vec<String> {
+    /// The kinds of policy in the cluster that the controller does not enforce.
+    pub fn kinds_of_cni(&self, cluster: &Cluster) -> Vec<Kind> {
         let kinds: BTreeSet<_> = cluster.policies().filter(|(_, it)| !it.is_staged()).map(|(id, _)| id.kind).collect();
         let is_left = |kind: &Kind| !self.controller_enforces.is_empty() && !self.controller_enforces.contains(kind);
+        kinds.into_iter().filter(is_left).collect()
+    }
+
+    pub fn notes_on_policies_of_cni(&self, cluster: &Cluster) -> Vec<String> {
         let note =
             |kind| format!("The controller leaves {kind} to the CNI. This answer assumes that the CNI enforces it.");
-        kinds.into_iter().filter(is_left).map(note).collect()
+        self.kinds_of_cni(cluster).into_iter().map(note).collect()
     }
 
     /// The policies that are left to the CNI are listed too, in order to say so.

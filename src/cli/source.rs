@@ -27,8 +27,6 @@ pub struct Snapshot {
     pub staged_error: Option<String>,
     pub names: NameFacts,
     pub visibility: Visibility,
-    /// Whether it has policies that the controller leaves to the CNI, so that its rows differ from the database's.
-    pub has_policies_of_cni: bool,
 }
 
 /// How much of the cluster the user may read. The default is all of it.
@@ -37,6 +35,12 @@ pub struct Visibility {
     /// Those that were read, or none for all.
     pub namespaces: Vec<Name>,
     pub unseen_kinds: Vec<Kind>,
+}
+
+impl Visibility {
+    pub fn has_all_namespaces(&self) -> bool {
+        self.namespaces.is_empty()
+    }
 }
 
 impl Snapshot {
@@ -52,7 +56,6 @@ impl Snapshot {
             staged_error: None,
             names: NameFacts::default(),
             visibility: Visibility::default(),
-            has_policies_of_cni: false,
         }
     }
 

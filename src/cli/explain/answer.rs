@@ -104,10 +104,10 @@ fn describe(pod: Option<&String>, address: Option<IpAddr>) -> String {
 
 impl<'a> Answer<'a> {
     pub fn new(explanation: &'a Explanation, replica: Option<&Replica>, visibility: &Visibility) -> Self {
-        let Visibility { namespaces, unseen_kinds: unseen } = visibility;
+        let unseen = &visibility.unseen_kinds;
         let backends = explanation.service.iter().flat_map(|service| &service.backends).map(|backend| &backend.pod);
         // To a tenant, a pod of another namespace looks like an outside address.
-        let has_unknown_end = !namespaces.is_empty()
+        let has_unknown_end = !visibility.has_all_namespaces()
             && [&explanation.from.pod, &explanation.to.pod].into_iter().chain(backends).any(Option::is_none);
         Self {
             explanation,

@@ -62,15 +62,15 @@ impl Explain {
         let namespace = self.default_namespace().await?;
         let (snapshot, of_files) = self.snapshot(namespace.as_deref()).await?;
         snapshot.check_staged(&self.staged)?;
-        let Snapshot {
-            mut cluster, settings, facts, replica, mut notes, names, visibility, has_policies_of_cni, ..
-        } = snapshot;
+        let Snapshot { mut cluster, settings, facts, replica, mut notes, names, visibility, .. } = snapshot;
         if let Some(name) = &self.namespace {
             ensure!(
-                of_files.is_some() || !visibility.namespaces.is_empty() || cluster.namespace(&name.into()).is_some(),
+                of_files.is_some() || !visibility.has_all_namespaces() || cluster.namespace(&name.into()).is_some(),
                 "there is no namespace {name}"
             );
         }
+        // Such policies change the rows that we would write, so those differ from the database's.
+        let has_policies_of_cni = !self.source.live.kinds_of_cni(&cluster).is_empty();
         let staged = self.staged.apply(&mut cluster);
         // The database does not hold the ACLs that staged policies would bring.
         let replica = replica.filter(|_| !self.staged.staged);

@@ -29,22 +29,10 @@ pub async fn snapshot(live: &LiveOptions, namespaces: &[Name]) -> anyhow::Result
         }
     }
     namespaces.iter().for_each(|namespace| cluster.assume_namespace(namespace, &Labels::default()));
-    let (mut notes, notes_on_cni) = (notes(namespaces, &unseen), live.notes_on_policies_of_cni(&cluster));
-    let has_policies_of_cni = !notes_on_cni.is_empty();
-    notes.extend(notes_on_cni);
+    let notes = [notes(namespaces, &unseen), live.notes_on_policies_of_cni(&cluster)].concat();
     let visibility = Visibility { namespaces: namespaces.to_vec(), unseen_kinds: unseen };
     let (facts, names) = (DatabaseFacts::default(), NameFacts::default());
-    Ok(Snapshot {
-        cluster,
-        settings,
-        facts,
-        replica: None,
-        notes,
-        staged_error,
-        names,
-        visibility,
-        has_policies_of_cni,
-    })
+    Ok(Snapshot { cluster, settings, facts, replica: None, notes, staged_error, names, visibility })
 }
 
 /// The objects of a kind that are in these namespaces or have none, or those of the namespaces that the tenant may get.
