@@ -161,9 +161,7 @@ mod tests {
     fn every_flag_is_in_the_manual() {
         let manual = std::fs::read_to_string("docs/commands.md").unwrap();
         for command in Command::command().get_subcommands() {
-            for flag in
-                command.get_arguments().filter(|it| !it.is_hide_set()).filter_map(|argument| argument.get_long())
-            {
+            for flag in command.get_arguments().filter_map(|argument| argument.get_long()) {
                 assert!(manual.contains(&format!("--{flag}`")) || manual.contains(&format!("--{flag} ")), "--{flag}");
             }
         }

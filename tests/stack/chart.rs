@@ -253,6 +253,7 @@ fn a_bad_value_is_refused_by_its_name() {
         ("preset=kube-ovn", "give the addresses of its ovn-central nodes"),
         ("flags={strict-admission}", "flags"),
         ("flags={--listen=:1}", "set the value port instead"),
+        ("flags={--nb-db=tcp:10.0.0.1:6641}", "set the value nbDb instead"),
         ("flags={--cni=kube-ovn}", "set the value preset instead"),
         ("flags={--lease-name=mine}", "the chart sets up the Lease"),
         ("image.repository=registry.example:5000/ovn-netpol:1", "repository"),

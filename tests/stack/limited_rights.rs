@@ -1,5 +1,7 @@
 //! `explain` for a user who may read only a part of the cluster.
 
+use std::process::Output;
+
 use serde_json::{Value, json};
 
 use crate::plugin::{netpol, shop};
@@ -28,10 +30,20 @@ fn grant(stack: &Stack, namespace: Option<&str>, resources: &str) {
     wait_until("the right holds", || stack.site.shell(&can_list) == "yes");
 }
 
-/// What `explain` prints, or its error.
+fn ask(stack: &Stack, from: &str, to: &str, port: u16) -> Output {
+    netpol(stack, &format!("explain --context shop --from {from} --to {to} --port {port}"))
+}
+
 fn explain(stack: &Stack, from: &str, to: &str, port: u16) -> String {
-    let output = netpol(stack, &format!("explain --context shop --from {from} --to {to} --port {port}"));
-    if output.status.code() == Some(2) { stderr(&output) } else { stdout(&output) }
+    let output = ask(stack, from, to, port);
+    assert!(matches!(output.status.code(), Some(0 | 1)), "{}", stderr(&output));
+    stdout(&output)
+}
+
+fn refusal(stack: &Stack, from: &str, to: &str, port: u16) -> String {
+    let output = ask(stack, from, to, port);
+    assert_eq!(output.status.code(), Some(2), "{}", stdout(&output));
+    stderr(&output)
 }
 
 fn service(namespace: &str, name: &str, app: &str) -> Value {
@@ -60,8 +72,8 @@ fn a_tenant_can_explain_their_own_pods_and_is_told_what_was_not_seen() {
     let answer: Value = serde_json::from_str(&explain(&stack, "deploy/web -o json", "sts/db", 5432)).unwrap();
     assert_eq!(answer["partial"], true);
     assert!(answer["unseen"].as_array().unwrap().contains(&json!("ClusterNetworkPolicy")));
-    assert_has(&explain(&stack, "other/debug", "sts/db", 5432), &["needs the pods of other and shop"]);
-    assert_has(&explain(&stack, "deploy/web -A", "sts/db", 5432), &["name yours with -n"]);
+    assert_has(&refusal(&stack, "other/debug", "sts/db", 5432), &["needs the pods of other and shop"]);
+    assert_has(&refusal(&stack, "deploy/web -A", "sts/db", 5432), &["name yours with -n"]);
 }
 
 #[test]
@@ -74,7 +86,7 @@ fn an_end_in_another_namespace_is_read_or_else_put_in_doubt() {
     grant(&stack, Some("other"), "services");
     assert!(!explain(&stack, "deploy/web", "sts/db", 5432).contains(DOUBT));
     assert_has(&explain(&stack, "deploy/web", &ips(13)[0], 5432), &[DOUBT]);
-    assert_has(&explain(&stack, "deploy/web", "tools.other", 5432), &["needs the pods of shop and other"]);
+    assert_has(&refusal(&stack, "deploy/web", "tools.other", 5432), &["needs the pods of shop and other"]);
     grant(&stack, Some("other"), "pods,networkpolicies");
     assert_has(&explain(&stack, "deploy/web", "tools.other", 5432), &["DENIED", "Service other/tools"]);
 }
@@ -104,7 +116,7 @@ fn a_tenant_gets_no_verdict_that_depends_on_labels_that_they_may_not_read() {
         grant(&stack, Some(namespace), "pods,networkpolicies");
     }
     for port in [80, 81] {
-        assert_has(&explain(&stack, "pod/debug", "db", port), &["may depend on the labels of the namespace shop"]);
+        assert_has(&refusal(&stack, "pod/debug", "db", port), &["may depend on the labels of the namespace shop"]);
     }
     let notes = ["No selector for them changes this verdict", "taken not to be a Service"];
     assert_has(&explain(&stack, "deploy/web", "db", 5432), &[&["ALLOWED"], &notes[..]].concat());
