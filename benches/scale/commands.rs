@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::rig::try_memory_mib;
-use crate::support::{BINARY, Ovn, Site, allow, policy};
+use crate::support::{Ovn, Site, allow, binary, policy};
 use crate::workload::Workload;
 
 const MILLION: usize = 1_000_000;
@@ -76,7 +76,7 @@ fn deployment(namespace: u32, app: u32) -> Value {
 
 fn measure(site: &Site, args: &str) {
     let started = Instant::now();
-    let mut command = site.command(BINARY);
+    let mut command = site.command(binary());
     let mut child = command.args(args.split(' ')).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let (pid, out) = (child.id(), BufReader::new(child.stdout.take().unwrap()));
     let lines = std::thread::spawn(|| out.split(b'\n').count());

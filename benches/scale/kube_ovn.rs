@@ -10,7 +10,7 @@ use crate::launch::{add_chassis, install_kube_ovn_crds, kube_ovn};
 use crate::measure::start_with;
 use crate::node::{kube_ovn_port_name, local_ports, remove_our_rows};
 use crate::rig::{Rig, cpu_seconds, memory_mib};
-use crate::support::{BINARY, wait_until};
+use crate::support::wait_until;
 use crate::workload::{Policies, Workload};
 
 /// No commit for this long means that Kube-OVN has finished. It sleeps for three seconds while it starts.
@@ -37,7 +37,8 @@ pub fn compare(namespaces: u32, workloads: &[Policies], binary: &Path) {
         println!("  {policies:?}");
         rig.replace_policies(policies.for_namespaces(namespaces));
         rig.calm();
-        let (monitor, (controller, seconds)) = (rig.commits(), start_with(&rig, BINARY.as_ref(), &["--cni=kube-ovn"]));
+        let (monitor, (controller, seconds)) =
+            (rig.commits(), start_with(&rig, crate::support::binary().as_ref(), &["--cni=kube-ovn"]));
         println!("    ovn-netpol: {}", start_up(seconds, controller.daemon.pid()));
         controller.stop();
         drop(monitor);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::rig::{Rig, cpu_seconds, memory_mib, millis, quantile};
 use crate::support::api::{Request, collection, path};
-use crate::support::{BINARY, Controller, name, text, try_run};
+use crate::support::{Controller, binary, name, text, try_run};
 use crate::workload::from_app;
 
 const SAMPLES: u32 = 20;
@@ -16,7 +16,7 @@ const SAMPLES: u32 = 20;
 const QUIET: Duration = Duration::from_millis(120);
 
 pub fn start(rig: &Rig) -> (Controller, f64) {
-    start_with(rig, BINARY.as_ref(), &[])
+    start_with(rig, binary().as_ref(), &[])
 }
 
 /// A controller, and the seconds from its start until it is ready, which follows its last commit.
@@ -165,5 +165,5 @@ pub fn slow_database(rig: &Rig, controller: &Controller) {
 }
 
 fn verify(rig: &Rig) {
-    assert!(try_run(rig.site.command(BINARY).arg("verify")).status.success(), "the rows differ from a fresh compile");
+    assert!(try_run(rig.site.command(binary()).arg("verify")).status.success(), "the rows differ from a fresh compile");
 }

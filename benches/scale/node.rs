@@ -10,7 +10,7 @@ use crate::measure::start_with;
 use crate::peer;
 use crate::rig::{Rig, memory_mib};
 use crate::support::process::Daemon;
-use crate::support::{BINARY, StandInPort, name, port_name, run};
+use crate::support::{StandInPort, binary, name, port_name, run};
 use crate::workload::{Policies, Workload, is_local};
 
 /// Runs one comparison on each set of policies, in a cluster with 100 pods on each node.
@@ -48,7 +48,7 @@ pub fn per_node(namespaces: u32, workloads: &[Policies], ovnkube: Option<&Path>)
         rig.site.nbctl("pg-del stateful");
         drop(base);
 
-        let (controller, _) = start_with(rig, BINARY.as_ref(), &[]);
+        let (controller, _) = start_with(rig, binary().as_ref(), &[]);
         let ours = Costs::measure(rig, &Chassis::start(rig, &sb, &ports), &controller.daemon);
         ours.print("ovn-netpol", base_flows);
         if let Some((theirs, flows_added_by_us)) = theirs {
@@ -71,7 +71,7 @@ fn measure_peer(rig: &Rig, sb: &Daemon, ports: &[String], binary: &Path) -> (Cos
     let chassis = Chassis::start(rig, sb, ports);
     let costs = Costs::measure(rig, &chassis, &peer);
     let alone = chassis.flows();
-    start_with(rig, BINARY.as_ref(), &[]).0.stop();
+    start_with(rig, crate::support::binary().as_ref(), &[]).0.stop();
     let flows_added_by_us = chassis.flows() - alone;
     drop((peer, chassis));
     peer::remove_policy_rows(rig);
@@ -88,7 +88,7 @@ pub fn local_ports(rig: &Rig, name: impl Fn(&Value) -> String) -> Vec<String> {
 }
 
 pub fn remove_our_rows(rig: &Rig) {
-    run(rig.site.command(BINARY).arg("cleanup"));
+    run(rig.site.command(binary()).arg("cleanup"));
 }
 
 struct Costs {
@@ -145,7 +145,7 @@ pub fn central(namespaces: u32, workloads: &[Policies], baseline: Option<&Path>)
         let sb = rig.site.serve_database("ovnsb_db", &[]);
         let ports = local_ports(rig, kube_ovn_port_name);
         let base_flows = Chassis::start(rig, &sb, &ports).flows();
-        for binary in baseline.into_iter().chain([BINARY.as_ref()]) {
+        for binary in baseline.into_iter().chain([binary().as_ref()]) {
             let (controller, _) = start_with(rig, binary, &["--cni=kube-ovn"]);
             let chassis = Chassis::start(rig, &sb, &ports);
             let (flows, memory) = (chassis.flows() - base_flows, chassis.memory());

@@ -35,7 +35,7 @@ pub struct Check {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    live: LiveOptions,
+    pub live: LiveOptions,
 }
 
 #[derive(Serialize)]

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use clap::Args;
 
-use super::options::RowOptions;
 use super::progress::Progress;
 use super::report::ReportOptions;
+use super::row_options::RowOptions;
 use super::source::{FileOptions, kinds_to_read, left_to_cni};
 use super::staged::StagedPolicies;
 use crate::analysis::{Question, compare};

@@ -1,49 +1,60 @@
 //! Passes the controller's flags on to the commands, so that nobody has to repeat them.
+//!
+//! A setting comes from the command line, or else from the controller, or else it has its default.
 
 use std::io::{IsTerminal, Write};
 
 use anyhow::{Context, anyhow};
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Args, FromArgMatches};
+use clap::{Arg, ArgMatches, Args};
 
-use super::options::{ClusterOptions, DatabaseOptions, RowOptions};
+use super::live::LiveOptions;
+use super::options::DatabaseOptions;
 use super::output::{plain, warn};
 use super::progress::Progress;
+use super::row_options::RowOptions;
 use crate::kubernetes::{Published, RequestError, Topic, is_forbidden};
 
-/// The commands that judge the controller's own rows, and so need its database.
-/// The others judge connections, and must not wait for a database that is out of reach.
-const NEED_DATABASE: [&str; 2] = ["check", "verify"];
-
-fn flags_of(topic: Topic) -> Vec<Arg> {
-    let command = clap::Command::new("");
-    let command = match topic {
-        Topic::Rows => RowOptions::augment_args(command),
-        Topic::Database => DatabaseOptions::augment_args(command),
-    };
-    command.get_arguments().cloned().collect()
+/// Moves each field that `$own` lacks over from `$other`, and gives the names of those fields' flags.
+/// The compiler insists that every field is listed.
+macro_rules! fill_in {
+    ($own:ident from $other:ident: $($field:ident),*) => {{
+        let Self { $($field),* } = $other;
+        let mut names = Vec::new();
+        $(if $own.$field.is_none() && $field.is_some() {
+            $own.$field = $field;
+            names.push(stringify!($field).replace('_', "-"));
+        })*
+        names
+    }};
 }
 
-/// The flag as it was given, or `None` if it has its default.
-fn as_given(flag: &Arg, matches: &ArgMatches) -> Option<String> {
-    let (id, long) = (flag.get_id().as_str(), flag.get_long()?);
-    matches.value_source(id).filter(|source| *source != ValueSource::DefaultValue)?;
-    if !flag.get_action().takes_values() {
-        return Some(if matches.get_flag(id) { format!("--{long}") } else { format!("--{long}=false") });
-    }
-    let values: Vec<_> = matches.get_raw(id)?.map(|value| value.to_string_lossy()).collect();
-    Some(format!("--{long}={}", values.join(",")))
+/// What a command asks about, which decides what it inherits.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Judging {
+    /// The controller's own rows. The command needs its database and its `--enforce`.
+    Rows,
+    /// Connections. The kinds that the controller leaves to the CNI bear on those too, and the
+    /// command must not wait for a database that it was not asked to read.
+    Connections,
 }
 
-/// What `run` publishes.
+/// What `run` publishes: its flags as they were given.
 pub fn to_publish(matches: &ArgMatches) -> [(Topic, Published); 2] {
-    [Topic::Rows, Topic::Database].map(|topic| {
-        let flags = flags_of(topic).iter().filter_map(|flag| as_given(flag, matches)).collect();
+    let as_given = |flag: &Arg| {
+        let (id, long) = (flag.get_id().as_str(), flag.get_long()?);
+        matches.value_source(id).filter(|source| *source != ValueSource::DefaultValue)?;
+        let values: Vec<_> = matches.get_raw(id)?.map(|value| value.to_string_lossy()).collect();
+        let needs_no_value = flag.is_require_equals_set() && values == ["true"];
+        Some(if needs_no_value { format!("--{long}") } else { format!("--{long}={}", values.join(",")) })
+    };
+    [(Topic::Rows, parser::<RowOptions>()), (Topic::Database, parser::<DatabaseOptions>())].map(|(topic, parser)| {
+        let flags = parser.get_arguments().filter_map(as_given).collect();
         (topic, Published { version: env!("CARGO_PKG_VERSION").to_owned(), flags })
     })
 }
 
-/// The controller's flags that a command was not given itself.
+/// The controller's flags that a command has taken.
 #[derive(Default)]
 pub struct Inherited {
     rows: Vec<String>,
@@ -51,44 +62,35 @@ pub struct Inherited {
 }
 
 impl Inherited {
-    /// There are none unless the command asks a live cluster.
-    pub async fn read(command: &str, matches: &ArgMatches) -> anyhow::Result<Self> {
-        let is_given =
-            |id| matches.try_contains_id(id).is_ok() && matches.value_source(id) == Some(ValueSource::CommandLine);
-        let is_live = matches.try_contains_id("no_inherit").is_ok()
-            && !is_given(if command == "plan" { "base" } else { "files" });
-        if !is_live || is_given("no_inherit") {
-            return Ok(Self::default());
+    /// Completes the options of a command that asks a live cluster.
+    pub async fn complete(options: &mut LiveOptions, judging: Judging) -> anyhow::Result<Self> {
+        let mut inherited = Self::default();
+        if options.no_inherit {
+            return Ok(inherited);
         }
         // The command itself reports a kubeconfig that cannot be used.
-        let Ok(client) = ClusterOptions::from_arg_matches(matches)?.client().await else { return Ok(Self::default()) };
-        let missing = |topic, published: Option<_>| published.map(|it| merge(topic, it, matches)).unwrap_or_default();
-        let needs_database = NEED_DATABASE.contains(&command);
-
-        let mut rows = missing(Topic::Rows, published(&client, Topic::Rows).await?);
-        // The CNI enforces the kinds that the controller leaves to it, so they bear on every verdict.
-        for flag in rows.iter_mut().filter(|flag| !needs_database && flag.starts_with("--enforce=")) {
-            *flag = flag.replacen("--enforce", "--controller-enforces", 1);
+        let Ok(client) = options.client().await else { return Ok(inherited) };
+        if let Some(published) = read(&client, Topic::Rows).await? {
+            let mut controller: RowOptions = parse(&published)?;
+            if judging == Judging::Connections
+                && let Some(enforced) = controller.enforce.take()
+                && options.rows.enforce.is_none()
+            {
+                options.controller_enforces.get_or_insert(enforced);
+            }
+            inherited.rows = flags_named(published, &options.rows.inherit(controller));
         }
-
-        let nb_db = flags_of(Topic::Database).into_iter().find(|flag| flag.get_id() == "nb_db");
-        let own_database = nb_db.and_then(|flag| as_given(&flag, matches));
-        let mut database = Vec::new();
-        if own_database.is_some() || needs_database {
-            // The controller's certificates are for its database, and for no other.
-            let is_same = |published: &Published| own_database.iter().all(|own| published.flags.contains(own));
-            database = missing(Topic::Database, published(&client, Topic::Database).await?.filter(is_same));
+        if (judging == Judging::Rows || options.database.is_given())
+            && let Some(published) = read(&client, Topic::Database).await?
+        {
+            let controller = parse(&published)?;
+            inherited.database = flags_named(published, &options.database.inherit(controller));
         }
-        Ok(Self { rows, database })
-    }
-
-    pub fn flags(&self) -> Vec<String> {
-        [&self.rows[..], &self.database].concat()
+        Ok(inherited)
     }
 
     pub fn announce(&self) {
-        let flags: Vec<_> =
-            self.flags().into_iter().filter(|flag| !flag.starts_with("--controller-enforces")).collect();
+        let flags = [&self.rows[..], &self.database].concat();
         if !flags.is_empty() && std::io::stderr().is_terminal() {
             let _ = writeln!(std::io::stderr(), "Using the controller's {}", plain(&flags.join(" ")));
         }
@@ -108,7 +110,7 @@ impl Inherited {
 }
 
 /// `None` if there is none, or if it is not for this user. To go on after any other failure could give a wrong answer.
-async fn published(client: &kube::Client, topic: Topic) -> anyhow::Result<Option<Published>> {
+async fn read(client: &kube::Client, topic: Topic) -> anyhow::Result<Option<Published>> {
     match Progress::start().wait_for("the controller's flags", Published::read(client, topic)).await {
         Err(error) if is_forbidden(&error) => Ok(None),
         // No flag would help where the server is out of reach or refuses the credentials.
@@ -117,17 +119,30 @@ async fn published(client: &kube::Client, topic: Topic) -> anyhow::Result<Option
     }
 }
 
-fn merge(topic: Topic, Published { version, flags }: Published, matches: &ArgMatches) -> Vec<String> {
-    let (known, mut missing) = (flags_of(topic), Vec::new());
-    for text in flags {
-        let long = text.split('=').next().and_then(|name| name.strip_prefix("--"));
-        match known.iter().find(|flag| flag.get_long() == long) {
-            Some(flag) if as_given(flag, matches).is_none() => missing.push(text),
-            Some(_) => {}
-            None => {
-                warn(&[format!("The controller, of version {version}, has {text}, which this version does not know.")])
-            }
-        }
+fn parser<T: Args>() -> clap::Command {
+    T::augment_args(clap::Command::new("controller").no_binary_name(true))
+}
+
+/// A later version may have flags that this one does not know. They are left out, with a warning.
+fn parse<T: Args>(Published { version, flags }: &Published) -> anyhow::Result<T> {
+    let parser = parser::<T>();
+    let (known, unknown): (Vec<_>, Vec<_>) =
+        flags.iter().partition(|text| parser.get_arguments().any(|flag| flag.get_long() == Some(name_of(text))));
+    for text in unknown {
+        warn(&[format!("The controller, of version {version}, has {text}, which this version does not know.")]);
     }
-    missing
+    parser.try_get_matches_from(known).and_then(|matches| T::from_arg_matches(&matches)).map_err(|error| {
+        let text = error.to_string();
+        let cause = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+        anyhow!("cannot use the controller's flags: {}; give your own, with --no-inherit", plain(cause))
+    })
+}
+
+fn flags_named(published: Published, names: &[String]) -> Vec<String> {
+    published.flags.into_iter().filter(|flag| names.iter().any(|name| name == name_of(flag))).collect()
+}
+
+/// The name in `--name` or `--name=value`.
+fn name_of(flag: &str) -> &str {
+    flag.split_once('=').map_or(flag, |(name, _)| name).trim_start_matches("--")
 }

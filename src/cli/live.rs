@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use clap::Args;
 
 use super::names::NameFacts;
-use super::options::{ClusterOptions, DatabaseOptions, RowOptions};
+use super::options::{ClusterOptions, DatabaseOptions};
 use super::progress::Progress;
+use super::row_options::RowOptions;
 use super::source::{Snapshot, Visibility, kinds_to_read, left_to_cni};
 use crate::index::Settings;
 use crate::kubernetes::kinds::{self, STAGED_NETWORK_POLICY};
@@ -23,10 +24,10 @@ pub struct LiveOptions {
     cluster: ClusterOptions,
     /// Do not take the flags that are not given from the running controller
     #[arg(long, help_heading = "Cluster")]
-    no_inherit: bool,
+    pub no_inherit: bool,
     /// The controller's `--enforce`, for a command that does not inherit it
     #[arg(long, hide = true, value_delimiter = ',', value_parser = kinds::find_policy_kind)]
-    pub controller_enforces: Vec<Kind>,
+    pub controller_enforces: Option<Vec<Kind>>,
     #[command(flatten)]
     pub database: DatabaseOptions,
     #[command(flatten)]
@@ -84,7 +85,7 @@ impl LiveOptions {
     /// The kinds of policy in the cluster that the controller does not enforce.
     pub fn kinds_of_cni(&self, cluster: &Cluster) -> Vec<Kind> {
         let kinds: BTreeSet<_> = cluster.policies().filter(|(_, it)| !it.is_staged()).map(|(id, _)| id.kind).collect();
-        let is_left = |kind: &Kind| !self.controller_enforces.is_empty() && !self.controller_enforces.contains(kind);
+        let is_left = |kind: &Kind| self.controller_enforces.as_ref().is_some_and(|enforced| !enforced.contains(kind));
         kinds.into_iter().filter(is_left).collect()
     }
 

@@ -35,7 +35,7 @@ pub struct Matrix {
     #[command(flatten)]
     staged: StagedOption,
     #[command(flatten)]
-    source: SourceOptions,
+    pub source: SourceOptions,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

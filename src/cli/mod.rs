@@ -1,12 +1,14 @@
 //! The command line: one file for each command.
 
+#[macro_use]
+mod inherit;
+
 mod chart_hook;
 mod check;
 mod cleanup;
 mod connection_line;
 mod diff;
 mod explain;
-mod inherit;
 mod live;
 mod logs;
 mod matrix;
@@ -17,6 +19,7 @@ mod plan;
 mod progress;
 mod render;
 mod report;
+mod row_options;
 mod run;
 mod source;
 mod staged;
@@ -28,10 +31,10 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 
-use self::inherit::Inherited;
+use self::inherit::{Inherited, Judging};
+use self::live::LiveOptions;
 
 /// The answer is no: findings, denied, changed or drifted.
 const NO: u8 = 1;
@@ -85,7 +88,7 @@ pub fn main() -> ExitCode {
     // One thread: the controller's work is serial, and the servers need the other cores more.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(anyhow::Error::new).and_then(|runtime| {
-        let outcome = runtime.block_on(execute(arguments, matches));
+        let outcome = runtime.block_on(execute(&matches));
         // A name lookup that hangs must not hold up the exit.
         runtime.shutdown_background();
         outcome
@@ -109,21 +112,35 @@ fn definition(arguments: &[OsString]) -> clap::Command {
     reword_examples(Command::command().bin_name("kubectl netpol")).mut_subcommands(reword_examples)
 }
 
-async fn execute(mut arguments: Vec<OsString>, matches: ArgMatches) -> anyhow::Result<ExitCode> {
-    let (name, flags) = matches.subcommand().context("a command is required")?;
-    let inherited = Inherited::read(name, flags).await?;
+async fn execute(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
+    let mut command = Command::from_arg_matches(matches)?;
+    let inherited = match command.live_options() {
+        Some((options, judging)) => Inherited::complete(options, judging).await?,
+        None => Inherited::default(),
+    };
     inherited.announce();
-    // They go directly after the command's name, where they can be no other flag's value.
-    arguments.splice(2..2, inherited.flags().into_iter().map(OsString::from));
-    let matches = definition(&arguments).try_get_matches_from(&arguments).map_err(|error| {
-        let text = error.to_string();
-        let cause = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
-        anyhow!("cannot use the controller's flags: {}; give your own, with --no-inherit", output::plain(cause))
-    })?;
-    Command::from_arg_matches(&matches)?.execute(&matches).await.map_err(|error| inherited.add_advice(error))
+    command.execute(matches).await.map_err(|error| inherited.add_advice(error))
 }
 
 impl Command {
+    /// `None` unless the command asks a live cluster about its policies. No other inherits the controller's flags.
+    fn live_options(&mut self) -> Option<(&mut LiveOptions, Judging)> {
+        match self {
+            Self::Check(check::Check { live, .. }) | Self::Verify(verify::Verify { live, .. }) => {
+                Some((live, Judging::Rows))
+            }
+            Self::Explain(explain::Explain { source, .. })
+            | Self::Matrix(matrix::Matrix { source, .. })
+            | Self::Logs(logs::Logs { source, .. })
+                if source.files.is_empty() =>
+            {
+                Some((&mut source.live, Judging::Connections))
+            }
+            Self::Plan(plan) if plan.base.is_empty() => Some((&mut plan.live, Judging::Connections)),
+            _ => None,
+        }
+    }
+
     async fn execute(self, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         // Whether the cluster is clean, the connection is allowed, the plan changes nothing, or the database matches.
         let is_success = match self {
@@ -156,6 +173,11 @@ impl Command {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_definition_passes_the_checks_that_clap_makes_only_under_debug_assertions() {
+        Command::command().debug_assert();
+    }
 
     #[test]
     fn every_flag_is_in_the_manual() {

@@ -23,7 +23,7 @@ impl NameFacts {
             return Ok(Self::default());
         }
         let mut facts = Self { wildcards: Wildcards::Unsupported, seen: Vec::new() };
-        let namespace = live.rows.dns_resolver_namespace.as_str().into();
+        let namespace = live.rows.dns_resolver_namespace().into();
         let sources = Source::of_resolvers(&live.client().await?, &namespace, &live.rows.settings().cni);
         for (source, (_, wildcards)) in sources.iter().zip(RESOLVERS) {
             let objects = match source.list().await {

@@ -10,12 +10,10 @@ use tokio::sync::OnceCell;
 
 use super::output::warn;
 use crate::analysis::is_listed;
-use crate::cni::{Cni, CniOptions};
-use crate::compile::Form;
-use crate::index::{Budget, DnsRanges, Settings};
-use crate::kubernetes::{self, kinds};
+use crate::cni::Cni;
+use crate::kubernetes::ApiServer;
 use crate::nb_client::Database;
-use crate::objects::{Cluster, Kind, is_dns_subdomain};
+use crate::objects::{Cluster, is_dns_subdomain};
 use crate::ovsdb::client::{Remotes, TlsFiles};
 
 #[derive(Args)]
@@ -30,14 +28,14 @@ pub struct ClusterOptions {
 }
 
 impl ClusterOptions {
-    pub async fn config(&self) -> anyhow::Result<kube::Config> {
-        kubernetes::config(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    pub async fn api_server(&self) -> anyhow::Result<ApiServer> {
+        ApiServer::find(self.kubeconfig.as_deref(), self.context.as_deref()).await
     }
 
     /// A process makes only one, since a kubeconfig may run a program for its credentials.
     pub async fn client(&self) -> anyhow::Result<kube::Client> {
         static CLIENT: OnceCell<kube::Client> = OnceCell::const_new();
-        CLIENT.get_or_try_init(async || Ok(self.config().await?.try_into()?)).await.cloned()
+        CLIENT.get_or_try_init(async || self.api_server().await?.client()).await.cloned()
     }
 }
 
@@ -83,14 +81,23 @@ pub struct DatabaseOptions {
     /// For ssl: the CA that signed the server's certificate
     #[arg(long, value_name = "FILE", requires = "private_key")]
     ca_cert: Option<PathBuf>,
-    /// Probe a server that is silent for this long, and give it up after as long again
-    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
-    inactivity_probe: Duration,
+    /// Probe a server that is silent for this long, and give it up after as long again [default: 10]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    inactivity_probe: Option<Duration>,
 }
 
 impl DatabaseOptions {
     pub fn is_given(&self) -> bool {
         self.nb_db.is_some()
+    }
+
+    /// Fills in the flags that were not given from the controller's. Returns their names.
+    pub fn inherit(&mut self, controller: Self) -> Vec<String> {
+        // The controller's certificates are for its database, and for no other.
+        if self.is_given() && self.nb_db != controller.nb_db {
+            return Vec::new();
+        }
+        fill_in!(self from controller: nb_db, private_key, certificate, ca_cert, inactivity_probe)
     }
 
     /// The database for a command that only reads.
@@ -108,54 +115,8 @@ impl DatabaseOptions {
         })();
         ensure!(tls.is_some() || !remotes.use_tls(), "an ssl: remote needs --private-key, --certificate and --ca-cert");
         tls.as_ref().map(TlsFiles::load).transpose()?;
-        Ok(Database { remotes, tls, probe_after: self.inactivity_probe, cni, switches: true, writes: false })
-    }
-}
-
-/// These decide which rows there are, so `run` publishes them for the other commands.
-#[derive(Args)]
-#[command(next_help_heading = "Rows (on a live cluster, the defaults are the running controller's)")]
-pub struct RowOptions {
-    /// The kinds of policy to enforce; the others are left to the CNI [default: all; check and verify inherit it]
-    #[arg(long, value_name = "KINDS", value_delimiter = ',', value_parser = kinds::find_policy_kind)]
-    pub enforce: Vec<Kind>,
-    #[command(flatten)]
-    cni: CniOptions,
-    /// Let a new pod pass no IP traffic until its policies are committed (OVN 23.06 or later)
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, hide_possible_values = true, hide_default_value = true)]
-    strict_admission: bool,
-    /// What one namespace's policies may cost [default: rules=1500,terms=10000,overlap=2000,numbers-per-pod=8,numbers-per-namespace=64]
-    #[arg(long, value_name = "LIMIT=NUMBER,...")]
-    namespace_budget: Option<Budget>,
-    /// Packets a second that each ACL may log
-    #[arg(long, value_name = "PACKETS", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
-    acl_log_rate: u32,
-    #[command(flatten)]
-    dns: DnsRanges,
-    /// The namespace of our DNSNameResolver objects, where that kind has one
-    #[arg(long, value_name = "NAME", default_value = "ovn-netpol", value_parser = object_name)]
-    pub dns_resolver_namespace: String,
-}
-
-impl RowOptions {
-    pub fn settings(&self) -> Settings {
-        let cni = self.cni.profile();
-        let is_used = |kind: &Kind| match kind {
-            Kind::Policy(_) => self.enforce.is_empty() || self.enforce.contains(kind),
-            _ if kinds::OF_CNIS.iter().any(|descriptor| descriptor.kind == *kind) => {
-                cni.watched_kinds(self.strict_admission).contains(kind)
-            }
-            _ => true,
-        };
-        Settings {
-            kinds: kinds::all().map(|descriptor| descriptor.kind).filter(is_used).collect(),
-            cni,
-            strict_admission: self.strict_admission,
-            budget: self.namespace_budget.clone().unwrap_or_default(),
-            log_rate: self.acl_log_rate,
-            form: Form::Optimised,
-            dns: self.dns.clone(),
-        }
+        let probe_after = self.inactivity_probe.unwrap_or(Duration::from_secs(10));
+        Ok(Database { remotes, tls, probe_after, cni, switches: true, writes: false })
     }
 }
 

@@ -30,7 +30,7 @@ pub struct Plan {
     files: Vec<PathBuf>,
     /// Apply them to these files, and not to the live cluster
     #[arg(long, value_name = "FILES", num_args = 1..)]
-    base: Vec<PathBuf>,
+    pub base: Vec<PathBuf>,
     /// Also delete every policy that the files do not hold; with -n, only in those namespaces
     #[arg(long, requires = "files")]
     prune: bool,
@@ -41,7 +41,7 @@ pub struct Plan {
     #[command(flatten)]
     reading: FileOptions,
     #[command(flatten)]
-    live: LiveOptions,
+    pub live: LiveOptions,
 }
 
 impl Plan {

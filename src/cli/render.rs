@@ -8,8 +8,8 @@ use clap::Args;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::options::RowOptions;
 use super::output::{Output, acl_line, bold, warn};
+use super::row_options::RowOptions;
 use super::source::{FileOptions, Snapshot};
 use crate::analysis::{World, is_placeholder, summarise};
 use crate::compile::Form;

@@ -11,7 +11,8 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::options::{ClusterOptions, DatabaseOptions, RowOptions, object_name, seconds};
+use super::options::{ClusterOptions, DatabaseOptions, object_name, seconds};
+use super::row_options::RowOptions;
 use crate::daemon::{self, Config, DNS_PORT, DnsConfig};
 use crate::dns::Limits;
 use crate::kubernetes::{LeaseOptions, Published, Topic};
@@ -125,9 +126,9 @@ impl Run {
             writes: true,
             ..self.database.database(settings.cni.clone())?
         };
-        let cluster = self.cluster.config().await?;
+        let cluster = self.cluster.api_server().await?;
         // Bad credentials are a mistake in the set-up, and get that exit status.
-        kube::Client::try_from(cluster.clone())?;
+        cluster.client()?;
         let lease =
             LeaseOptions { namespace: self.lease_namespace, name: self.lease_name, duration: self.lease_duration };
         let config = Config {
@@ -136,7 +137,7 @@ impl Run {
             stall_timeout: self.stall_timeout,
             listen: self.listen.0,
             transaction_size: self.transaction_size as usize,
-            dns: self.dns.config(&self.rows.dns_resolver_namespace),
+            dns: self.dns.config(self.rows.dns_resolver_namespace()),
             published,
             cluster,
             database,

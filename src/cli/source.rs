@@ -6,9 +6,9 @@ use clap::Args;
 
 use super::live::LiveOptions;
 use super::names::NameFacts;
-use super::options::RowOptions;
 use super::output::warn;
 use super::progress::Progress;
+use super::row_options::RowOptions;
 use super::staged::{StagedOption, StagedPolicies};
 use crate::files::{Manifests, Reading};
 use crate::index::Settings;

@@ -29,7 +29,7 @@ pub struct Verify {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    live: LiveOptions,
+    pub live: LiveOptions,
 }
 
 #[derive(Serialize)]

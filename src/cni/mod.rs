@@ -19,8 +19,8 @@ use crate::objects::{
 };
 
 pub use annotations::Annotations;
-use kube_ovn::KubeOvn;
-use ovn_kubernetes::OvnKubernetes;
+pub use kube_ovn::{GatewayCheck, KubeOvn, NpEnforcement};
+pub use ovn_kubernetes::OvnKubernetes;
 pub use survey::{Answers, ForeignRow, PolicyGroup, Query, Remark, Survey, Surveyor};
 
 /// The keys of a port's or a switch's map columns that some CNI gives a meaning.
@@ -206,7 +206,10 @@ pub enum CniName {
 impl CniName {
     /// The profile without the addresses that flags give it, which is enough to recognise ports.
     pub fn bare(self) -> Arc<dyn Cni> {
-        CniOptions { cni: self, ..CniOptions::default() }.profile()
+        match self {
+            Self::OvnKubernetes => Arc::new(OvnKubernetes::default()),
+            Self::KubeOvn => Arc::new(KubeOvn::default()),
+        }
     }
 
     pub fn other(self) -> Self {
@@ -223,26 +226,5 @@ impl fmt::Display for CniName {
             Self::OvnKubernetes => "ovn-kubernetes",
             Self::KubeOvn => "kube-ovn",
         })
-    }
-}
-
-/// The flags of both profiles.
-#[derive(Clone, Default, clap::Args)]
-pub struct CniOptions {
-    /// The CNI that owns the switches and ports
-    #[arg(long, value_enum, default_value_t)]
-    pub cni: CniName,
-    #[command(flatten)]
-    pub ovn_kubernetes: OvnKubernetes,
-    #[command(flatten)]
-    pub kube_ovn: KubeOvn,
-}
-
-impl CniOptions {
-    pub fn profile(&self) -> Arc<dyn Cni> {
-        match self.cni {
-            CniName::OvnKubernetes => Arc::new(self.ovn_kubernetes.clone()),
-            CniName::KubeOvn => Arc::new(self.kube_ovn.clone()),
-        }
     }
 }

@@ -8,7 +8,7 @@ use futures::future::OptionFuture;
 use tokio::sync::{oneshot, watch};
 
 use super::{Metrics, http};
-use crate::kubernetes::{Candidate, Election, LeaseOptions, Role};
+use crate::kubernetes::{ApiServer, Candidate, Election, LeaseOptions, Role};
 
 const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -35,7 +35,7 @@ impl Heartbeat {
 }
 
 pub struct Candidacy {
-    pub cluster: kube::Config,
+    pub cluster: ApiServer,
     pub lease: LeaseOptions,
     pub candidate: Arc<Candidate>,
     pub role: watch::Sender<Role>,
@@ -58,7 +58,7 @@ impl Liveness {
         let (listener, mut election) = {
             let _inside = runtime.enter();
             let election = candidacy.map(|Candidacy { cluster, lease, candidate, role }| {
-                anyhow::Ok((Election::new(cluster.try_into()?, lease), candidate, role))
+                anyhow::Ok((Election::new(cluster.client()?, lease), candidate, role))
             });
             (tokio::net::TcpListener::from_std(listener)?, election.transpose()?)
         };

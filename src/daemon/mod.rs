@@ -34,7 +34,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::index::Settings;
 use crate::kubernetes::{
-    Candidate, LeaseOptions, Published, Role, Source, Topic, kinds, publish_events, publish_statuses,
+    ApiServer, Candidate, LeaseOptions, Published, Role, Source, Topic, kinds, publish_events, publish_statuses,
 };
 use crate::nb_client::Database;
 use crate::objects::Name;
@@ -52,7 +52,7 @@ use telemetry::Telemetry;
 const EVENT_BACKLOG: usize = 4096;
 
 pub struct Config {
-    pub cluster: kube::Config,
+    pub cluster: ApiServer,
     pub database: Database,
     pub settings: Settings,
     pub dns: DnsConfig,
@@ -73,7 +73,7 @@ pub struct Config {
 pub async fn run(config: Config) -> anyhow::Result<()> {
     let Config { cluster, database, settings, dns, published, listen, transaction_size, stall_timeout, lease, node } =
         config;
-    let client = kube::Client::try_from(cluster.clone())?;
+    let client = cluster.client()?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listener = TcpListener::bind(&listen[..])
         .await

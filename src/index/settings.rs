@@ -23,13 +23,11 @@ pub struct Settings {
 }
 
 /// Which addresses a domain name may lead to.
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default)]
 pub struct DnsRanges {
-    /// Let domain names lead to these addresses, even if they are inside the cluster
-    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    /// Those that it may lead to even if they are inside the cluster.
     pub dns_allow_cidr: Vec<IpNet>,
-    /// Ranges that are inside the cluster, beside those that its objects show
-    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    /// Ranges that are inside the cluster, beside those that its objects show.
     pub cluster_cidr: Vec<IpNet>,
 }
 

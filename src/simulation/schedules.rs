@@ -2,6 +2,7 @@
 //!
 //! `SIM_SCHEDULES` says how many to run, and `SIM_SEED` replays one, printing its steps.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use super::objects::{
     primary_network, test_settings, uid, watched,
 };
 use super::{Answer, Sim, UNLIMITED};
-use crate::cni::{CniName, CniOptions};
+use crate::cni::{CniName, OvnKubernetes};
 use crate::index::{Budget, Settings};
 use crate::kubernetes::kinds::known::*;
 use crate::objects::Kind;
@@ -56,13 +57,10 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(seed: u64, verbose: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let mut cni = CniOptions {
-            cni: if rng.bool() { CniName::OvnKubernetes } else { CniName::KubeOvn },
-            ..CniOptions::default()
-        };
-        cni.ovn_kubernetes.host_network_namespace = vec![NAMESPACES[2].to_owned()];
+        let host_network_namespace = vec![NAMESPACES[2].to_owned()];
+        let ovn_kubernetes = Arc::new(OvnKubernetes { host_network_namespace, ..OvnKubernetes::default() });
         let settings = Settings {
-            cni: cni.profile(),
+            cni: if rng.bool() { ovn_kubernetes } else { CniName::KubeOvn.bare() },
             strict_admission: rng.u8(..4) == 0,
             budget: if rng.bool() { Budget::default() } else { TIGHT_BUDGET },
             ..test_settings()

@@ -79,7 +79,7 @@ impl Move<'_> {
         self.restart_cni_beside(&controller, true);
         let beside_again = probes.trace(self.site).0;
         controller.stop();
-        run(self.site.command(BINARY).arg("cleanup"));
+        run(self.site.command(binary()).arg("cleanup"));
         let theirs_again = probes.trace(self.site).0;
 
         println!("{count} probes; the CNI allows {}, and we allow {}", theirs.len(), ours.len());
@@ -131,7 +131,7 @@ impl Move<'_> {
     }
 
     fn cli(&self, args: &[&str]) -> std::process::Output {
-        try_run(self.site.command(BINARY).args(args).args(self.cni.flags()))
+        try_run(self.site.command(binary()).args(args).args(self.cni.flags()))
     }
 
     /// A restart runs the CNI's garbage collector. We are paused meanwhile, so that no repair can hide a loss.

@@ -1,5 +1,8 @@
 //! Runs the program on standard input alone.
 
+#[path = "../binary/mod.rs"]
+mod binary;
+
 use std::io::Write;
 use std::process::{Command, Stdio};
 
@@ -15,7 +18,7 @@ pub fn run(args: &str, input: impl AsRef<[u8]>) -> Answer {
 }
 
 pub fn run_with_path(args: &str, input: impl AsRef<[u8]>, path: &str) -> Answer {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ovn-netpol"));
+    let mut command = Command::new(binary::binary());
     command
         .args(args.split(' '))
         .env_clear()

@@ -56,7 +56,7 @@ fn loosely_written_files_are_taken_or_refused_as_the_server_does_and_mean_the_sa
         if created.status.success() {
             assert_eq!(
                 stdout(&ours),
-                stdout(&try_run(stack.site.command(BINARY).arg("matrix").env_remove("OVN_NB_DB"))),
+                stdout(&try_run(stack.site.command(binary()).arg("matrix").env_remove("OVN_NB_DB"))),
                 "{document}"
             );
             stack.site.shell("kubectl delete -f policy.yaml");

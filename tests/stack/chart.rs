@@ -85,7 +85,7 @@ fn a_central_database_needs_only_its_address_and_takes_tls_from_the_cnis_secret(
     project_secrets(&stack, &deployment);
     stack.create([&allow("shop/after-rotation", "web", "db", 80)]);
     // This is the command as it runs in the controller's pod, where only the database's address is set.
-    let in_pod = || try_run(stack.site.command(BINARY).arg("verify").env("OVN_NB_DB", "ssl:127.0.0.1:6641"));
+    let in_pod = || try_run(stack.site.command(binary()).arg("verify").env("OVN_NB_DB", "ssl:127.0.0.1:6641"));
     wait_until("the policy is written", || in_pod().status.success());
     assert_has(&stdout(&stack.cli(&["version"])), &["--acl-log-rate=7", "--dns-resolver-namespace=kube-system"]);
     let findings = stdout(&stack.cli(&["check"]));

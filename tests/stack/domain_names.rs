@@ -105,7 +105,7 @@ fn a_cached_answer_outlasts_rotation_an_outage_a_restart_and_a_failover() {
     assert!(stack.cli(&["verify"]).status.success());
 
     let log = stack.site.write("acl.log", datapath.log());
-    let without_database = run(stack.site.command(BINARY).env_remove("OVN_NB_DB").args(["logs", &log]));
+    let without_database = run(stack.site.command(binary()).env_remove("OVN_NB_DB").args(["logs", &log]));
     assert_has(&without_database, &["allowed  shop/web  www.example  80/tcp  ClusterNetworkPolicy egress, egress[0]"]);
     let explained = stack.cli(&["explain", "--from=shop/web", "--to=www.example", "--port=80"]);
     assert_has(

@@ -15,10 +15,10 @@ const RUNTIME: &str = r#"
 fn the_controller_runs_from_the_image_read_only_and_as_its_user() {
     let mut stack = Stack::new(Ovn::New);
     stack.restart_database(&["--remote=ptcp:6641:127.0.0.1"]);
-    let (site, project, version) = (&stack.site, root().display(), env!("CARGO_PKG_VERSION"));
+    let (binary, site, project, version) = (binary(), &stack.site, root().display(), env!("CARGO_PKG_VERSION"));
     // umoci checks each digest and size.
     site.shell(&format!(
-        "OVN_NETPOL={BINARY} {project}/hack/image image.tar; mkdir layout; tar -xf image.tar -C layout
+        "OVN_NETPOL={binary} {project}/hack/image image.tar; mkdir layout; tar -xf image.tar -C layout
          umoci raw unpack --rootless --image layout:{version} rootfs"
     ));
     assert_eq!(site.shell("find rootfs -path '*bin/*'; find rootfs ! -perm -o=r"), "rootfs/usr/bin/ovn-netpol");

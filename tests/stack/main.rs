@@ -27,6 +27,7 @@ mod oracle;
 mod packets;
 mod plugin;
 mod probes;
+mod reaching;
 mod remotes;
 mod services;
 mod setup;

@@ -28,8 +28,9 @@ pub fn shop() -> Stack {
         &namespace("other", json!({})),
         &pod("other/debug", "debug", 13),
     ]);
+    let binary = binary();
     stack.site.shell(&format!(
-        "mkdir plugins; ln -s {BINARY} plugins/kubectl-netpol; cp kubeconfig contexts; export KUBECONFIG=contexts
+        "mkdir plugins; ln -s {binary} plugins/kubectl-netpol; cp kubeconfig contexts; export KUBECONFIG=contexts
          kubectl config set-context shop --cluster stack --user stack --namespace shop
          kubectl config set-cluster nowhere --server https://127.0.0.1:1
          kubectl config set-context nowhere --cluster nowhere --user stack; kubectl config use-context nowhere"
@@ -158,7 +159,7 @@ fn a_command_asks_a_busy_api_server_again() {
     let stack = shop();
     let proxy = ApiProxy::start(&stack.site);
     proxy.set(Some(("/pods", Fault::Refuse(429, "retry-after: 2\r\n", ""))));
-    let mut matrix = stack.site.command(BINARY);
+    let mut matrix = stack.site.command(binary());
     let matrix = matrix.args(["matrix", "--kubeconfig", &proxy.kubeconfig]).stdout(Stdio::piped()).spawn().unwrap();
     wait_until("it has asked twice", || proxy.requests("/pods").len() >= 2);
     proxy.mend();
@@ -171,7 +172,7 @@ fn a_wait_shows_on_a_terminal_and_nowhere_else() {
     let database = Pid::from_raw(stack.nb.as_ref().unwrap().pid() as i32);
     let terminal = nix::pty::openpty(None, None).unwrap();
     let start = |errors: Stdio| {
-        let mut command = stack.site.command(BINARY);
+        let mut command = stack.site.command(binary());
         command.arg("matrix").env("TERM", "xterm").stdout(Stdio::null()).stderr(errors).spawn().unwrap()
     };
     kill(database, Signal::SIGSTOP).unwrap();
@@ -187,4 +188,40 @@ fn a_wait_shows_on_a_terminal_and_nowhere_else() {
     let _ = screen.read_to_end(&mut shown);
     assert!(watched.wait().unwrap().success());
     assert!(!stderr(&piped.wait_with_output().unwrap()).contains("Waiting"));
+}
+
+#[test]
+fn the_controller_takes_no_flag_from_the_one_before_it() {
+    let stack = shop();
+    let published = || stdout(&netpol(&stack, "version --context shop"));
+    let first = stack.controller(&["--allow-icmp", "--enforce=np"]);
+    wait_until("the flags are published", || published().contains("--allow-icmp"));
+    assert!(stack.rows().mentions(" icmp"));
+    first.stop();
+
+    let _second = stack.controller(&[]);
+
+    assert!(!stack.rows().mentions(" icmp"), "isolated pods still pass ICMP");
+    wait_until("the flags are withdrawn", || published().contains("the defaults"));
+}
+
+#[test]
+fn the_commands_that_ask_no_cluster_about_policies_work_beside_an_install_and_without_a_cluster() {
+    let stack = shop();
+    let _controller = stack.controller(&["--enforce=np", "--acl-log-rate=7"]);
+    wait_until("the flags are published", || stdout(&stack.cli(&["version"])).contains("--acl-log-rate=7"));
+    let shop = root().join("examples/shop").display().to_string();
+    for kubeconfig in ["kubeconfig", "contexts"] {
+        for args in [
+            &["version"][..],
+            &["completions", "bash"],
+            &["cleanup", "--dry-run"],
+            &["diff", &shop, &shop],
+            &["render", "-f", &shop],
+            &["matrix", "-f", &shop, "--controller-enforces=np"],
+            &["plan", "--base", &shop, "-f", &shop],
+        ] {
+            run(stack.site.command(binary()).args(args).env("KUBECONFIG", kubeconfig));
+        }
+    }
 }

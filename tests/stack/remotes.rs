@@ -59,9 +59,9 @@ fn remotes_and_certificates_that_ovn_nbctl_takes_work() {
         run(stack.site.command(program).current_dir(stack.site.path("elsewhere")).args(args).args(files))
     };
     for remote in ["unix:ovnnb_db.sock", "ssl:127.0.0.1:6641"] {
-        in_another_folder(BINARY, &["verify", "--nb-db", remote]);
+        in_another_folder(binary(), &["verify", "--nb-db", remote]);
     }
-    in_another_folder(BINARY, &["verify", "--nb-db=ssl:127.0.0.1:6641,cid:5b0e4d6c-1111-4222-8333-444455556666"]);
+    in_another_folder(binary(), &["verify", "--nb-db=ssl:127.0.0.1:6641,cid:5b0e4d6c-1111-4222-8333-444455556666"]);
     let stranger = stack.cli(&["verify", "--nb-db=ssl:127.0.0.1:6641", files[0], files[1], "--ca-cert=ca/cacert.pem"]);
     assert_has(&stderr(&stranger), &["is not trusted"]);
 

@@ -141,7 +141,7 @@ fn bad_set_up_is_named_with_its_fix_and_is_never_ready() {
 fn the_demo_runs_and_leaves_nothing_behind() {
     let site = Site::new(Ovn::New);
     let mut demo = site.command(root().join("hack/demo"));
-    let output = run(demo.env("OVN_NETPOL", BINARY).env("TMPDIR", site.path("")));
+    let output = run(demo.env("OVN_NETPOL", binary()).env("TMPDIR", site.path("")));
     assert_has(
         &output,
         &[

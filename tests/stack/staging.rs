@@ -204,7 +204,7 @@ fn a_followed_log_names_new_pods_and_a_suggestion_takes_their_own_selector() {
     stack.create([&pod("shop/db", "db", 10), &deny("shop/deny", &["Ingress"])]);
     let log = stack.site.write("acl.log", line(11));
     let follower = process::Daemon::start(
-        stack.site.command(BINARY).args(["logs", "--follow", &log]),
+        stack.site.command(binary()).args(["logs", "--follow", &log]),
         stack.site.path("followed"),
     );
     wait_until("the address is unknown", || {

@@ -84,10 +84,10 @@ fn a_suggestion_allows_each_logged_connection_and_no_other() {
         total += logged.len();
 
         let files = [site.write("cluster.json", json!(objects).to_string()), site.write("acl.log", log)];
-        let yaml = run(site.command(BINARY).args(["logs", "--suggest", "-f", &files[0], &files[1]]));
+        let yaml = run(site.command(binary()).args(["logs", "--suggest", "-f", &files[0], &files[1]]));
         assert!(!yaml.contains("pod-template-hash"), "{yaml}");
         let suggested: Vec<Value> = serde_saphyr::from_multiple(&yaml).unwrap();
-        let as_json = run(site.command(BINARY).args(["logs", "--suggest", "-o", "json", "-f", &files[0], &files[1]]));
+        let as_json = run(site.command(binary()).args(["logs", "--suggest", "-o", "json", "-f", &files[0], &files[1]]));
         assert_eq!(serde_json::from_str::<Value>(&as_json).unwrap()["items"], json!(suggested));
         assert!(suggested.iter().all(|new| before.iter().all(|old| name(old) != name(new))), "{yaml}");
 

@@ -54,7 +54,7 @@ pub struct Explain {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    source: SourceOptions,
+    pub source: SourceOptions,
 }
 
 impl Explain {

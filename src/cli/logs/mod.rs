@@ -60,7 +60,7 @@ pub struct Logs {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    source: SourceOptions,
+    pub source: SourceOptions,
 }
 
 /// The cluster, as far as the log is about it.
@@ -84,8 +84,8 @@ impl View {
 impl Logs {
     pub async fn execute(mut self) -> anyhow::Result<()> {
         // The log has the lines of the policies that are left to the CNI too.
-        self.source.live.rows.enforce.clear();
-        self.source.live.controller_enforces.clear();
+        self.source.live.rows.enforce = None;
+        self.source.live.controller_enforces = None;
         let paths = if self.logs.is_empty() { &["-".into()][..] } else { &self.logs };
         let from_stdin = paths.iter().chain(&self.source.files).filter(|path| *path == "-").count();
         ensure!(from_stdin < 2, "standard input can be read only once");

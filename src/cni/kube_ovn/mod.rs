@@ -26,28 +26,24 @@ pub fn reads_annotation(key: &str) -> bool {
     key.ends_with(ADDRESS_SUFFIX) || key == VM_NAME || POLICY_ANNOTATIONS.contains(&key)
 }
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default)]
 pub struct KubeOvn {
-    /// kube-ovn: a gateway or DHCP server outside OVN, as underlay subnets have
-    #[arg(long, value_name = "IP", value_delimiter = ',')]
-    gateway_address: Vec<IpAddr>,
-    /// kube-ovn: how a starting pod checks its IPv4 gateway; up to Kube-OVN 1.14.0 it is a ping
-    #[arg(long, value_enum, value_name = "FORM", default_value_t)]
-    gateway_check: GatewayCheck,
-    /// kube-ovn: as its flag of this name; lax isolation drops only TCP, UDP and SCTP
-    #[arg(long, value_enum, value_name = "MODE", default_value_t)]
-    np_enforcement: Mode,
+    /// The gateways and DHCP servers outside OVN, as underlay subnets have them.
+    pub gateway_address: Vec<IpAddr>,
+    pub gateway_check: GatewayCheck,
+    pub np_enforcement: NpEnforcement,
 }
 
+/// How a starting pod checks its IPv4 gateway.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
-enum GatewayCheck {
+pub enum GatewayCheck {
     #[default]
     Arp,
     Ping,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
-enum Mode {
+pub enum NpEnforcement {
     #[default]
     Standard,
     Lax,
@@ -112,7 +108,9 @@ impl Cni for KubeOvn {
 
     fn policy_options(&self, annotations: &Annotations, scope: &Scope) -> PolicyOptions {
         match scope {
-            Scope::Namespace => policy_annotations::of_network_policy(annotations, self.np_enforcement == Mode::Lax),
+            Scope::Namespace => {
+                policy_annotations::of_network_policy(annotations, self.np_enforcement == NpEnforcement::Lax)
+            }
             Scope::Cluster { .. } => policy_annotations::of_cluster_policy(annotations),
         }
     }

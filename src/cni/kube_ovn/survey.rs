@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::{KubeOvn, Mode};
+use super::{KubeOvn, NpEnforcement};
 use crate::cni::survey::{has_rule, policies_where};
 use crate::cni::{Answers, DetectedSettings, PolicyGroup, Query, Remark, Survey, Surveyor};
 use crate::objects::{Cluster, Direction, EndpointKind, Kind, Policy, Stage};
@@ -63,7 +63,7 @@ impl KubeOvn {
             rows.rows_of(DEFAULT_DENIES).iter().map(|acl| (acl.name.as_str(), acl.r#match.contains("sctp"))).collect();
         let differs =
             |policy: &Policy| theirs.get(&*policy.source.id().path()).is_some_and(|is_lax| *is_lax != policy.is_lax);
-        let other_mode = if self.np_enforcement == Mode::Lax { "standard" } else { "lax" };
+        let other_mode = if self.np_enforcement == NpEnforcement::Lax { "standard" } else { "lax" };
         Remark::about(
             policies_where(cluster, differs),
             &format!("Kube-OVN's enforcement of these policies is {other_mode}, and ours would not be."),

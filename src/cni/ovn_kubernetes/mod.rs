@@ -38,23 +38,31 @@ const LOCKED: &str = "infrastructure-locked";
 /// The prefix of the router port by which a node's gateway router joins the cluster router.
 const GATEWAY_ROUTER_PORT: &str = "rtoj-GR_";
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default)]
 pub struct OvnKubernetes {
-    /// ovn-kubernetes: the source of a pod's call to itself through a Service
-    #[arg(long, value_name = "IP", value_delimiter = ',', default_value = "169.254.169.5,169.254.0.5,fd69::5")]
+    /// The sources of a pod's call to itself through a Service.
     pub hairpin_address: Vec<IpAddr>,
-    /// ovn-kubernetes: each of these namespaces that exists stands for the nodes; empty for none
-    #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "ovn-host-network,openshift-host-network")]
+    /// Each of these namespaces that exists stands for the nodes.
     pub host_network_namespace: Vec<String>,
-    /// ovn-kubernetes: the subnets of the join switch
-    #[arg(long, value_name = "CIDR", value_delimiter = ',', default_value = "100.64.0.0/16,fd98::/64")]
     pub join_subnet: Vec<IpNet>,
-    /// ovn-kubernetes: isolated pods still pass ICMP [default: if the CNI's own rows say so]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, hide_possible_values = true, hide_default_value = true)]
+    /// These two are also on if the CNI's own rows say so.
     pub allow_icmp: bool,
-    /// ovn-kubernetes: the default network has no overlay [default: if the CNI's own rows say so]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, hide_possible_values = true, hide_default_value = true)]
     pub no_overlay: bool,
+}
+
+impl OvnKubernetes {
+    /// With the defaults of the CNI and of OpenShift.
+    pub fn as_usually_installed() -> Self {
+        Self {
+            hairpin_address: parse_addresses(["169.254.169.5", "169.254.0.5", "fd69::5"]).into(),
+            host_network_namespace: ["ovn-host-network", "openshift-host-network"].map(str::to_owned).into(),
+            join_subnet: vec![
+                IpNet::new_assert([100, 64, 0, 0].into(), 16),
+                IpNet::new_assert([0xfd98, 0, 0, 0, 0, 0, 0, 0].into(), 64),
+            ],
+            ..Self::default()
+        }
+    }
 }
 
 impl Cni for OvnKubernetes {

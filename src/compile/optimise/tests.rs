@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::{Form, PodSubnets};
-use crate::cni::{CniName, CniOptions};
+use crate::cni::{CniName, OvnKubernetes};
 use crate::index::{Index, Settings};
 use crate::kubernetes::kinds::known::*;
 use crate::northbound::DatabaseFacts;
@@ -64,11 +64,13 @@ struct Draw {
 impl Draw {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let name = if rng.bool() { CniName::OvnKubernetes } else { CniName::KubeOvn };
-        let mut cni = CniOptions { cni: name, ..CniOptions::default() };
-        cni.ovn_kubernetes.host_network_namespace = vec![NAMESPACES[3].to_owned()];
-        cni.ovn_kubernetes.hairpin_address = vec![OUTSIDE[3].parse().unwrap()];
-        let settings = Settings { cni: cni.profile(), strict_admission: rng.u8(..8) == 0, ..test_settings() };
+        let ovn_kubernetes = Arc::new(OvnKubernetes {
+            host_network_namespace: vec![NAMESPACES[3].to_owned()],
+            hairpin_address: vec![OUTSIDE[3].parse().unwrap()],
+            ..OvnKubernetes::default()
+        });
+        let cni = if rng.bool() { ovn_kubernetes } else { CniName::KubeOvn.bare() };
+        let settings = Settings { cni, strict_admission: rng.u8(..8) == 0, ..test_settings() };
         let ends = OUTSIDE.map(|address| (address.parse().unwrap(), None)).into();
         let mut draw = Self { rng, settings, objects: Vec::new(), ends };
         for name in NAMESPACES {

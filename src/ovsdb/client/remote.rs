@@ -93,7 +93,7 @@ impl fmt::Display for Remote {
 }
 
 /// The members of one database cluster. Never empty.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Remotes {
     members: Vec<Remote>,
     /// The ID that the cluster must have, if the list holds `cid:UUID`.

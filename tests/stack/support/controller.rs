@@ -8,10 +8,9 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use nix::sys::signal::Signal;
 
+use super::binary;
 use super::process::{Daemon, wait_until};
 use super::site::Site;
-
-pub const BINARY: &str = env!("CARGO_BIN_EXE_ovn-netpol");
 
 pub struct Controller {
     pub daemon: Daemon,
@@ -30,7 +29,7 @@ pub fn http_get(port: u16, path: &str) -> Option<(u16, String)> {
 impl Controller {
     /// Does not wait for it.
     pub fn spawn(site: &Site, args: &[&str]) -> Self {
-        Self::spawn_binary(site, BINARY.as_ref(), args)
+        Self::spawn_binary(site, binary().as_ref(), args)
     }
 
     /// The same for another build, such as that of an earlier release.

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{BINARY, Controller, Stack, text};
+use super::{Controller, Stack, binary, text};
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
@@ -59,7 +59,7 @@ pub fn container(stack: &Stack, workload: &Value, name: &str) -> Command {
     let local =
         |text: &Value| replacements.iter().fold(string(text).to_owned(), |text, (from, to)| text.replace(from, to));
 
-    let mut command = site.command(BINARY);
+    let mut command = site.command(binary());
     command.args(items(&container["args"]).map(local)).env("KUBECONFIG", site.path("account")).env_remove("OVN_NB_DB");
     for source in items(&container["envFrom"]) {
         let name = string(&source["configMapRef"]["name"]);

@@ -4,6 +4,8 @@
 pub mod api;
 pub mod api_proxy;
 pub mod audit;
+#[path = "../../binary/mod.rs"]
+mod binary;
 pub mod controller;
 pub mod datapath;
 pub mod dns;
@@ -24,7 +26,8 @@ use std::process::Output;
 
 use serde_json::{Value, json};
 
-pub use controller::{BINARY, Controller};
+pub use binary::binary;
+pub use controller::Controller;
 pub use objects::*;
 pub use process::{root, run, try_run, wait_for, wait_until};
 pub use site::{Ovn, Site};
@@ -138,7 +141,7 @@ impl Stack {
     }
 
     pub fn cli(&self, args: &[&str]) -> Output {
-        try_run(self.site.command(BINARY).args(args).args(&self.flags))
+        try_run(self.site.command(binary()).args(args).args(&self.flags))
     }
 
     /// Waits until the database holds just what the cluster compiles to.
