@@ -190,7 +190,8 @@ fn stand_in_ports(index: &Index, families: &BTreeSet<Family>) -> Vec<Change> {
             _ => families.iter().filter_map(|family| nth_address(PLACEHOLDERS[*family as usize], number)).collect(),
         };
         let uuid = port.unwrap_or(Uuid::from_u128(number.into()));
-        let port = Port { uuid, addresses, pod: Some(pod.uid.clone()), address_space };
+        let switch = endpoint.and_then(|endpoint| endpoint.switch);
+        let port = Port { uuid, addresses, pod: Some(pod.uid.clone()), address_space, switch };
         Some((Id::pod_port(&id.namespace, &id.name, attachment.as_deref()), Some(Object::Port(Arc::new(port)))))
     });
     ports.collect()

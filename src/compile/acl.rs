@@ -90,12 +90,14 @@ pub struct AclSpec<S> {
     pub copy_of: Option<String>,
     /// For an ACL that has one domain name as its peer.
     pub domain: Option<RuleDomain>,
+    /// Which of the pieces of its rule, or of that name, the ACL is for.
+    pub piece: usize,
 }
 
 impl<S> AclSpec<S> {
     pub fn map<T>(self, f: impl FnOnce(Expr<S>) -> Expr<T>) -> AclSpec<T> {
-        let Self { purpose, direction, stage, priority, action, log, when, copy_of, domain } = self;
-        AclSpec { purpose, direction, stage, priority, action, log, when: f(when), copy_of, domain }
+        let Self { purpose, direction, stage, priority, action, log, when, copy_of, domain, piece } = self;
+        AclSpec { purpose, direction, stage, priority, action, log, when: f(when), copy_of, domain, piece }
     }
 }
 
@@ -109,10 +111,12 @@ impl AclSpec<SetRef> {
             Purpose::StagedDeny | Purpose::StagedAllow => (0, None),
             _ => (ovn_tier(self.stage), None),
         };
+        let piece = (self.piece > 0).then(|| self.piece.to_string());
         let ids = (owner.into_iter().flat_map(owner_pairs))
             .chain(group.shared.iter().flat_map(shared_pairs))
             .chain([(key::DIRECTION, self.direction.as_str())])
             .chain(rule.as_deref().map(|rule| (key::RULE, rule)))
+            .chain(piece.as_deref().map(|piece| (key::PIECE, piece)))
             .chain(self.copy_of.as_deref().map(|rule| (key::COPY_OF, rule)))
             .chain(self.domain.as_ref().map(|domain| (key::DOMAIN_NAME, domain.name.as_str())))
             .chain(tier_id.as_deref().map(|tier| (key::TIER, tier)));

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::acl::{ovn_tier, shared_pairs};
-use super::domains::{RuleDomain, split_by_name};
 use super::expr::SpecialTraffic;
-use super::optimise::{Traffic, guard_fields};
+use super::optimise::{Traffic, count_parts, guard_fields};
+use super::pieces::{Cut, Piece, RuleDomain, pieces};
 use super::priorities::{GATE_DROP, GATE_PASS, RECHECK};
-use super::{AclSpec, Expr, Feed, Form, Group, Isolation, Names, Purpose, SetRef, SharedRule, Side, Sink};
+use super::{AclSpec, Expr, Feed, Form, Group, Isolation, Names, Purpose, SetEdits, SetRef, SharedRule, Side, Sink};
 use crate::cni::{Cni, Hairpin, StartUp, TOP_OF_TIER};
 use crate::northbound::rows::{Acl, NODE, Pairs, RowId, SHARED, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
@@ -86,6 +86,7 @@ pub(super) fn unlogged(
         when,
         copy_of: None,
         domain: None,
+        piece: 0,
     }
 }
 
@@ -139,9 +140,10 @@ impl Compiler {
 
     /// The row for one of a group's ACLs.
     pub fn row(&self, group: &Group<SetRef>, acl: &AclSpec<SetRef>) -> Acl {
+        let edits = SetEdits::for_match(&acl.when, group.spans_switches);
         let when = match self.form {
-            Form::Plain => acl.when.text(&group.id.name),
-            Form::Optimised | Form::Preview => guard_fields(&acl.when).text(&group.id.name),
+            Form::Plain => acl.when.text(&group.id.name, edits),
+            Form::Optimised | Form::Preview => guard_fields(&acl.when).text(&group.id.name, edits),
         };
         acl.columns(group, when, &self.names, self.tiers)
     }
@@ -152,19 +154,21 @@ impl Compiler {
     }
 
     /// A policy's rules. `first_priority` is the OVN priority of a cluster policy's first rule.
+    /// `may_share` tells that its namespace's budget has room for an ACL for each part that could be shared.
     pub fn compile_policy(
         &self,
         id: &RowId,
         policy: &Policy,
         log: LogLevels,
         first_priority: Option<u16>,
+        may_share: bool,
     ) -> Group<Feed> {
         let mut acls = Vec::new();
         for direction in Direction::BOTH {
             let mut may_drop = false;
             for (index, rule) in policy.rules(direction).iter().enumerate() {
                 let priority = first_priority.map_or(self.cni.priorities().allow, |first| first - index as u16);
-                let mut add = |purpose, action, traffic, domain| {
+                let mut add = |purpose, action, traffic, domain, piece| {
                     let when = in_group(direction, traffic);
                     acls.push(AclSpec {
                         purpose,
@@ -176,20 +180,27 @@ impl Compiler {
                         when,
                         copy_of: None,
                         domain,
+                        piece,
                     });
                     may_drop |= action == Action::Deny;
                 };
-                for (domain, piece) in split_by_name(rule) {
+                let has_parts = may_share && count_parts(policy, direction, rule) > 0;
+                let stands_alone = |peer: &Selection| match policy.stage {
+                    Stage::Namespace => has_parts && peer.looks_outside(&policy.source.namespace),
+                    Stage::Admin | Stage::Baseline => true,
+                };
+                let cut = if self.form.is_optimised() { Cut::ByPortAndPeer(&stands_alone) } else { Cut::NoFurther };
+                for Piece { rule, domain, number } in pieces(rule, cut) {
                     let traffic = match &domain {
                         Some(domain) => to_domain(domain, &rule.ports),
-                        None => self.rule(&policy.subject, direction, &piece, Expr::ports(&rule.ports), by_number),
+                        None => self.rule(&policy.subject, direction, &rule, Expr::ports(&rule.ports), by_number),
                     };
-                    add(Purpose::Rule(index), rule.action, traffic, domain);
+                    add(Purpose::Rule(index), rule.action, traffic, domain, number);
                 }
                 // To miss a port that the budget has taken would fail open, so drop on all of that pod's ports.
                 if rule.action != Action::Allow && !rule.named_ports.is_empty() {
                     let traffic = self.rule(&policy.subject, direction, rule, Expr::FALSE, Sink::OverBudget);
-                    add(Purpose::OverBudget(index), Action::Deny, traffic, None);
+                    add(Purpose::OverBudget(index), Action::Deny, traffic, None, 0);
                 }
             }
             if may_drop {
@@ -243,9 +254,13 @@ impl Compiler {
             }
             Traffic::Rule(rule) => {
                 // Only a named port of an ingress rule looks at the subject's labels, and such a rule is never shared.
-                let (subject, numbered) = (all_pods_on(shared.networks()), Expr::ports(&rule.ports));
-                let traffic = self.rule(&subject, direction, rule, numbered, by_number);
-                vec![self.allow(Purpose::SharedRule, direction, in_group(direction, traffic))]
+                let subject = all_pods_on(shared.networks());
+                let allow = |Piece { rule, number, .. }| {
+                    let traffic = self.rule(&subject, direction, &rule, Expr::ports(&rule.ports), by_number);
+                    let when = in_group(direction, traffic);
+                    AclSpec { piece: number, ..self.allow(Purpose::SharedRule, direction, when) }
+                };
+                pieces(rule, Cut::ByPortAndPeer(&|_| false)).into_iter().map(allow).collect()
             }
         };
         let pairs = shared_pairs(shared).into_iter().chain((!node.is_empty()).then_some((key::NODE, node)));

@@ -7,6 +7,7 @@ use std::hash::Hash;
 use ipnet::IpNet;
 use rustc_hash::FxHashSet;
 
+use super::SetEdits;
 use crate::objects::{Family, Name, PortSet, Protocol};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -142,16 +143,16 @@ impl<S: Eq + Hash> Expr<S> {
 
 impl Expr<SetRef> {
     /// The match as OVN reads it, for an ACL that hangs on this group.
-    pub fn text(&self, group: &str) -> String {
-        fmt::from_fn(|f| self.write(f, group)).to_string()
+    pub(super) fn text(&self, group: &str, edits: SetEdits) -> String {
+        fmt::from_fn(|f| self.write(f, group, edits)).to_string()
     }
 
-    fn write(&self, f: &mut fmt::Formatter, group: &str) -> fmt::Result {
+    fn write(&self, f: &mut fmt::Formatter, group: &str, edits: SetEdits) -> fmt::Result {
         match self {
             Self::All(terms) if terms.is_empty() => f.write_char('1'),
             Self::Any(terms) if terms.is_empty() => f.write_char('0'),
-            Self::All(terms) => operands(f, terms, " && ", group),
-            Self::Any(terms) => operands(f, terms, " || ", group),
+            Self::All(terms) => operands(f, terms, " && ", group, edits),
+            Self::Any(terms) => operands(f, terms, " || ", group, edits),
             Self::InGroup(Side::Source) => write!(f, "inport == @{group}"),
             Self::InGroup(Side::Destination) => write!(f, "outport == @{group}"),
             Self::Ip => f.write_str("ip"),
@@ -164,7 +165,12 @@ impl Expr<SetRef> {
                 };
                 write!(f, "{} == {}", field(*side, *family), constants(nets.iter().map(text).collect()))
             }
-            Self::Among(side, set) => write!(f, "{} == ${}", field(*side, set.family), set.name),
+            Self::Among(side, SetRef { name, family }) if edits.is_address_by_address() => {
+                write!(f, "{} == ${name}", field(*side, *family))
+            }
+            Self::Among(side, SetRef { name, family }) => {
+                write!(f, "{} == {{${name}, ${name}}}", field(*side, *family))
+            }
             Self::Ports(protocol, ports) => write_ports(f, *protocol, ports),
             Self::Special(traffic) => f.write_str(match traffic {
                 SpecialTraffic::Labelled(label) => return write!(f, "ct.est && ct_label.label == {label}"),
@@ -190,9 +196,15 @@ impl Expr<SetRef> {
 }
 
 /// OVN gives `&&` and `||` no precedence, so mixing them takes parentheses.
-fn operands(f: &mut fmt::Formatter, terms: &[Expr<SetRef>], operator: &str, group: &str) -> fmt::Result {
+fn operands(
+    f: &mut fmt::Formatter,
+    terms: &[Expr<SetRef>],
+    operator: &str,
+    group: &str,
+    edits: SetEdits,
+) -> fmt::Result {
     for (i, term) in terms.iter().enumerate() {
-        let text = term.text(group);
+        let text = term.text(group, edits);
         let separator = if i == 0 { "" } else { operator };
         if text.contains("&&") || text.contains("||") {
             write!(f, "{separator}({text})")?;

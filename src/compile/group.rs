@@ -109,6 +109,8 @@ pub struct Group<S> {
     /// The shared rule that the group is for.
     pub shared: Option<SharedRule>,
     pub acls: Vec<AclSpec<S>>,
+    /// Whether one node may have its ports on several switches.
+    pub spans_switches: bool,
 }
 
 impl<S> Group<S> {
@@ -124,7 +126,7 @@ impl<S> Group<S> {
 
 impl Group<Feed> {
     pub(super) fn new(id: RowId, owner: Option<Id>, external_ids: Pairs, acls: Vec<AclSpec<Feed>>) -> Self {
-        Self { id, owner, external_ids, shared: None, acls }
+        Self { id, owner, external_ids, shared: None, acls, spans_switches: false }
     }
 
     /// Names the shared rules that act for this group, so that an operator can follow them.
@@ -139,7 +141,7 @@ impl Group<Feed> {
     /// Replaces each feed by what `resolve` makes of it, and drops the ACLs that can then match nothing.
     /// `None` if the group then has no reason to exist.
     pub fn link(self, mut resolve: impl FnMut(Side, Feed) -> Expr<SetRef>) -> Option<Group<SetRef>> {
-        let Self { id, owner, external_ids, shared, acls } = self;
+        let Self { id, owner, external_ids, shared, acls, spans_switches } = self;
         let (serving, deciding): (Vec<_>, Vec<_>) = acls.into_iter().partition(|acl| acl.purpose.serves_a_drop());
         let mut link =
             |acl: AclSpec<Feed>| Some(acl.map(|when| when.link(&mut resolve))).filter(|acl| acl.when != Expr::FALSE);
@@ -148,6 +150,6 @@ impl Group<Feed> {
             return None;
         }
         acls.extend(serving.into_iter().filter_map(link));
-        Some(Group { id, owner, external_ids, shared, acls })
+        Some(Group { id, owner, external_ids, shared, acls, spans_switches })
     }
 }

@@ -5,22 +5,24 @@
 
 mod acl;
 mod compiler;
-mod domains;
 mod expr;
 mod group;
 mod log_name;
 mod names;
 mod optimise;
+mod pieces;
 mod priorities;
+mod set_edits;
 mod staging;
 
 pub use acl::{AclSpec, Purpose};
 pub use compiler::{Compiler, names_ports_by_peer};
-use domains::RuleDomain;
 pub use expr::{Expr, SetRef, Side, SpecialTraffic};
 pub use group::{Feed, Group, GroupKey, Isolation, Sink};
 pub use log_name::LogName;
 pub use names::{Names, SetVariant};
 pub use optimise::{Form, Part, PodSubnets, SharedRule, count_parts, remainder, split};
+use pieces::RuleDomain;
 pub use priorities::allocate;
+use set_edits::SetEdits;
 pub use staging::Staging;

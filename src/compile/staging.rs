@@ -13,7 +13,7 @@
 //! ```
 
 use super::compiler::{Match, among, by_number, hosts, in_group, isolated_traffic, network_pair, sides, unlogged};
-use super::domains::split_by_name;
+use super::pieces::with_names_merged;
 use super::{AclSpec, Compiler, Expr, Feed, Group, Isolation, Purpose, Side, Sink, SpecialTraffic};
 use crate::northbound::rows::{NODE, Pairs, key};
 use crate::objects::{
@@ -69,11 +69,9 @@ impl Compiler {
         let mut add_copy = |purpose, priority, (policy, index, rule): IndexedRule| {
             let only_isolated =
                 if isolation.is_lax && purpose == Purpose::StagedDeny { isolated.clone() } else { Expr::TRUE };
-            for (domain, piece) in split_by_name(rule) {
-                let traffic = Expr::all([only_isolated.clone(), self.copy_rule(staging, policy, &piece)]);
-                let copy_of = Some(format!("{}, rule {index}", policy.source.id()));
-                acls.push(AclSpec { copy_of, domain, ..staging.acl(purpose, priority, traffic) });
-            }
+            let traffic = Expr::all([only_isolated, self.copy_rule(staging, policy, &with_names_merged(rule))]);
+            let copy_of = Some(format!("{}, rule {index}", policy.source.id()));
+            acls.push(AclSpec { copy_of, ..staging.acl(purpose, priority, traffic) });
         };
 
         let admin_rules = staging.rules_of(&staging.admin);

@@ -44,9 +44,10 @@ fn of_pod(id: &Id, pod: &Arc<Pod>, State { cluster, settings, .. }: &State) -> V
                 (entry.map_or(&[][..], |entry| &entry.addresses), Claim::by_only_annotation(pod))
             }
         };
+        let switch = port.and_then(|port| port.switch);
         let (id, port) = (EndpointId { network, ..EndpointId::pod(id) }, port.map(|port| port.uuid));
         let endpoint = Endpoint::new(id, pod.labels.clone(), port.as_slice(), addresses);
-        Some(Endpoint { pod: Some(pod.clone()), claim: Some(claim), ..endpoint })
+        Some(Endpoint { pod: Some(pod.clone()), claim: Some(claim), switch, ..endpoint })
     };
     ports.into_iter().filter_map(endpoint).collect()
 }

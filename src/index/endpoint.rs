@@ -46,6 +46,8 @@ pub struct Endpoint {
     /// Its switch ports, then the addresses that it owns.
     pub members: Box<[Member]>,
     pub pod: Option<Arc<Pod>>,
+    /// As in the record of a pod's port.
+    pub switch: Option<Uuid>,
     /// A pod's claim to its addresses.
     pub claim: Option<Claim>,
     /// The addresses that it claims, and to which another has a better claim. For a domain name, those inside the cluster.
@@ -62,6 +64,7 @@ impl Endpoint {
             labels,
             members: members.collect(),
             pod: None,
+            switch: None,
             claim: None,
             lost: Box::default(),
             named_ports: Arc::default(),
@@ -118,5 +121,6 @@ impl Endpoint {
             && self.named_ports() == other.named_ports()
             && self.declared_ports() == other.declared_ports()
             && self.node() == other.node()
+            && self.switch == other.switch
     }
 }

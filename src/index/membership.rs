@@ -7,6 +7,7 @@ use super::derive;
 use super::endpoint::{Endpoint, EndpointId};
 use super::endpoints::Endpoints;
 use super::feeds::{Context, Feeds};
+use super::group_switches::GroupSwitches;
 use super::ranges::is_local;
 use super::state::{Stale, State};
 use crate::cni::PrimaryNetwork;
@@ -18,6 +19,7 @@ pub struct Membership {
     pub endpoints: Endpoints,
     pub feeds: Feeds,
     pub desired: DesiredRows,
+    pub switches: GroupSwitches,
     /// The pods that are on a primary network whose definition is missing, by namespace.
     pub ungoverned: BTreeMap<Name, BTreeSet<Name>>,
     /// Counts the times that a domain name has got its first ignored address, or lost its last.
@@ -37,7 +39,7 @@ pub struct TouchedClaims {
 impl Membership {
     /// The feeds, with what they read from and write to.
     pub fn feeds<'a>(&'a mut self, state: &'a State, stale: &'a mut Stale) -> (&'a mut Feeds, Context<'a>) {
-        let Self { endpoints, feeds, desired, .. } = self;
+        let Self { endpoints, feeds, desired, switches, .. } = self;
         (
             feeds,
             Context {
@@ -45,6 +47,7 @@ impl Membership {
                 settings: &state.settings,
                 endpoints,
                 desired,
+                switches,
                 stale: &mut stale.groups,
                 group_names: Default::default(),
             },

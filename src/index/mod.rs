@@ -16,6 +16,7 @@ mod derive;
 mod endpoint;
 mod endpoints;
 mod feeds;
+mod group_switches;
 mod groups;
 mod handlers;
 mod label_index;
@@ -303,8 +304,10 @@ impl Index {
             + membership.ungoverned.len()
             + state.budgets.footprint()
             + state.priorities.footprint();
-        let membership =
-            membership.endpoints.footprint() + membership.feeds.footprint() + membership.desired.footprint();
+        let membership = membership.endpoints.footprint()
+            + membership.feeds.footprint()
+            + membership.desired.footprint()
+            + membership.switches.footprint();
         objects + membership + groups.footprint() + stale.endpoints.len() + stale.addresses.len() + stale.groups.len()
     }
 }

@@ -94,6 +94,11 @@ impl<'a> Recipe<'a> {
 
     /// The group, once the feeds of its ports are running.
     pub fn group(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
+        let group = self.compile(sharers, membership)?;
+        Some(Group { spans_switches: membership.switches.spans_switches(&group.id), ..group })
+    }
+
+    fn compile(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
         let State { compiler, cluster, settings, .. } = self.state;
         let if_it_has_ports = |group: Group<Feed>| (membership.desired.size(&group.id) > 0).then_some(group);
         let addresses_of = |node, space| settings.cni.probe_addresses(cluster, node, space);
@@ -126,7 +131,8 @@ impl<'a> Recipe<'a> {
             Treatment::KeepEveryAcl => Vec::new(),
             Treatment::Share => parts.iter().filter(|part| sharers.is_shared(&part.shared)).collect(),
         };
-        let group = self.state.compiler.compile_policy(id, &remainder(policy, &shared), *log, *first_priority);
+        let (rest, may_share) = (remainder(policy, &shared), self.state.budgets.may_share(&policy.source.id()));
+        let group = self.state.compiler.compile_policy(id, &rest, *log, *first_priority, may_share);
         Some(group.sharing(shared.iter().map(|part| &part.shared)))
     }
 

@@ -47,7 +47,7 @@ impl Supported {
         Ok(Self { ours, tiers })
     }
 
-    /// Our rows in full, and the ports. Switches are needed for strict admission only.
+    /// Our rows in full, and the ports. Not every set-up needs the switches.
     pub fn main_request(&self, switches: bool) -> Value {
         let tables = self.ours.tables().iter().filter(|table| switches || table.name() != "Logical_Switch");
         let requests = tables.map(|table| {

@@ -15,7 +15,9 @@ use crate::objects::Name;
 /// The `external_ids` pair that makes a row ours.
 pub const MARK: (&str, &str) = ("ovn-netpol/managed", "true");
 /// The version of the row format.
-pub const FORMAT: (&str, &str) = ("ovn-netpol/format", "2");
+pub const FORMAT: (&str, &str) = ("ovn-netpol/format", "3");
+/// Each start of ovn-kubernetes 1.0 deletes the ACLs and address sets that lack this key, and fails on such a port group.
+const OWNER_CONTROLLER: (&str, &str) = ("k8s.ovn.org/owner-controller", "ovn-netpol");
 
 /// The other `external_ids` keys.
 pub mod key {
@@ -25,6 +27,7 @@ pub mod key {
     pub const POLICY: &str = "ovn-netpol/policy";
     pub const DIRECTION: &str = "ovn-netpol/direction";
     pub const RULE: &str = "ovn-netpol/rule";
+    pub const PIECE: &str = "ovn-netpol/piece";
     pub const COPY_OF: &str = "ovn-netpol/copy-of";
     pub const DOMAIN_NAME: &str = "ovn-netpol/domain-name";
     pub const TIER: &str = "ovn-netpol/tier";
@@ -101,7 +104,7 @@ pub struct Pairs(ArcIntern<str>);
 impl Pairs {
     /// The `external_ids` of a row of ours.
     pub fn marked<'a>(purpose: &'a str, more: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        [MARK, FORMAT, (key::PURPOSE, purpose)].into_iter().chain(more).collect()
+        [MARK, FORMAT, OWNER_CONTROLLER, (key::PURPOSE, purpose)].into_iter().chain(more).collect()
     }
 
     /// With one more pair.

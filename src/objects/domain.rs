@@ -34,7 +34,7 @@ impl DomainName {
     /// The name that a selection stands for, if it stands for one.
     pub fn selected_by(selection: &Selection) -> Option<Self> {
         match (selection.kind, selection.labels.requirements()) {
-            (EndpointKind::DomainName, [Requirement { operator: Operator::In(names), .. }]) => {
+            (EndpointKind::DomainName, [Requirement { operator: Operator::In(names), .. }]) if names.len() == 1 => {
                 names.first().cloned().map(Self)
             }
             _ => None,
@@ -55,8 +55,12 @@ impl DomainName {
     }
 
     pub fn selection(&self) -> Selection {
-        let labels =
-            Selector::new([Requirement { key: LABEL.into(), operator: Operator::In([self.0.clone()].into()) }]);
+        Self::selection_of_all([self.clone()])
+    }
+
+    pub fn selection_of_all(names: impl IntoIterator<Item = Self>) -> Selection {
+        let operator = Operator::In(names.into_iter().map(|name| name.0).collect());
+        let labels = Selector::new([Requirement { key: LABEL.into(), operator }]);
         Selection { labels, ..Selection::all(EndpointKind::DomainName) }
     }
 

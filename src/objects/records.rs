@@ -107,6 +107,8 @@ pub struct Port {
     /// The pod that the port was made for, where the CNI records it.
     pub pod: Option<Uid>,
     pub address_space: Network,
+    /// That of a pod's port, under a CNI that can put a node's pods on several.
+    pub switch: Option<Uuid>,
 }
 
 /// A switch that pods attach to.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Network, Networks, Selector};
+use super::{Name, Network, Networks, Selector};
 
 /// What a selection chooses from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,6 +67,11 @@ impl Selection {
     pub fn is_all(&self) -> bool {
         let is_open = |selector: &Selector| selector.requirements().is_empty();
         self.networks == Networks::default() && is_open(&self.namespaces) && is_open(&self.labels)
+    }
+
+    /// Whether it can take anything but the pods of this namespace.
+    pub fn looks_outside(&self, namespace: &Name) -> bool {
+        !self.is_impossible() && self.namespaces.only_namespace() != Some(namespace)
     }
 
     pub fn is_impossible(&self) -> bool {

@@ -103,7 +103,8 @@ fn parse_term(term: &str, picture: &Picture) -> Test {
             Box::new(move |packet| port(packet).is_some_and(|port| ports.contains(&port.into())))
         }
         ["ip4.src" | "ip4.dst" | "ip6.src" | "ip6.dst"] => {
-            let entries: Vec<_> = match value.strip_prefix('$') {
+            let entries: Vec<_> = match values().next().and_then(|first| first.strip_prefix('$')) {
+                Some(set) if values().any(|other| other[1..] != *set) => panic!("{term} has two sets"),
                 Some(set) => entries_of(&picture.0[set]).map(MaskedAddress::parse).collect(),
                 None => values().map(MaskedAddress::parse).collect(),
             };

@@ -50,7 +50,7 @@ fn acl_row(acl: &Acl) -> Row {
 
 fn sets_named(acl: &Row) -> impl Iterator<Item = &str> {
     text(acl, "match")
-        .split([' ', '(', ')'])
+        .split([' ', '(', ')', '{', '}', ','])
         .filter_map(|word| word.strip_prefix('$'))
         .filter(|set| *set != HEALTH_CHECK_MAC)
 }

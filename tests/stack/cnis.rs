@@ -15,7 +15,7 @@ pub const BLUE: Option<&str> = Some("blue.shop.ovn");
 pub fn kube_ovn(ovn: Ovn) -> Stack {
     let mut stack = Stack::bare(ovn);
     stack.flags = vec!["--cni=kube-ovn"];
-    let (site, tier) = (&stack.site, if ovn == Ovn::New { "--tier=2" } else { "" });
+    let (site, tier) = (&stack.site, if ovn == Ovn::Old { "" } else { "--tier=2" });
     site.nbctl("ls-add subnet -- set Logical_Switch subnet external_ids:vendor=kube-ovn -- ls-add join -- set Logical_Switch join external_ids:vendor=kube-ovn");
     add_router(site, "subnet");
     attach_router(site, "join", "0a:00:00:00:00:01", "100.64.0.1/16 fd00:64::1/64");

@@ -18,6 +18,7 @@ mod connections;
 mod deployment;
 mod domain_names;
 mod faults;
+mod flows;
 mod image;
 mod limited_rights;
 mod monitoring;

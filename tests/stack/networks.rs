@@ -78,7 +78,7 @@ fn pod_on(network: UserNetwork, name: &str, n: u32, locked: u32) -> Value {
 }
 
 /// The switch of a network, with the node's port as host 2.
-fn add_switch(stack: &Stack, network: UserNetwork) {
+pub fn add_switch(stack: &Stack, network: UserNetwork) {
     let (switch, port) = (network.name, format!("k8s-{}_n1", network.name));
     stack.site.nbctl(&format!(
         "ls-add {switch} -- set Logical_Switch {switch} 'external_ids:\"k8s.ovn.org/network\"={switch}' \

@@ -1,7 +1,7 @@
 //! Rows that a released version wrote are adopted with no gap in enforcement.
 //!
-//! Each file in `tests/data/format-1` holds a cluster, and the rows that commit
-//! 965fc59 wrote for it. `RECORD_WITH=BINARY` writes the files anew.
+//! Each file in `tests/data/format-N` holds a cluster, and the rows that the release with that format
+//! wrote for it: commit 965fc59 for 1, and 0881801 for 2. `RECORD_WITH=BINARY` writes the files anew.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -16,28 +16,40 @@ use crate::support::*;
 
 const TABLES: [&str; 5] = ["Meter_Band", "Meter", "Address_Set", "ACL", "Port_Group"];
 
-#[test]
-fn format_1_under_ovn_kubernetes() {
-    assert_adopted("ovn-kubernetes", Ovn::New, &["--strict-admission"]);
+macro_rules! for_each_format {
+    ($($module:ident: $format:literal),*) => {$(
+        mod $module {
+            use super::*;
+
+            #[test]
+            fn under_ovn_kubernetes() {
+                assert_adopted($format, "ovn-kubernetes", Ovn::New, &["--strict-admission"]);
+            }
+
+            #[test]
+            fn under_kube_ovn() {
+                assert_adopted($format, "kube-ovn", Ovn::New, &["--cni=kube-ovn"]);
+            }
+
+            #[test]
+            fn without_tiers() {
+                assert_adopted($format, "without-tiers", Ovn::Old, &[]);
+            }
+        }
+    )*};
 }
 
-#[test]
-fn format_1_under_kube_ovn() {
-    assert_adopted("kube-ovn", Ovn::New, &["--cni=kube-ovn"]);
-}
+for_each_format!(format_1: "1", format_2: "2");
 
-#[test]
-fn format_1_without_tiers() {
-    assert_adopted("without-tiers", Ovn::Old, &[]);
-}
-
-fn assert_adopted(case: &str, ovn: Ovn, flags: &[&'static str]) {
+fn assert_adopted(format: &str, case: &str, ovn: Ovn, flags: &[&'static str]) {
     let mut stack = Stack::bare(ovn);
     stack.flags = flags.into();
     stack.api.install_crd();
-    let file = root().join(format!("tests/data/format-1/{case}.jsonl"));
+    stack.api.install_admin_crds();
+    stack.api.install_staged_crd();
+    let file = root().join(format!("tests/data/format-{format}/{case}.jsonl"));
     if let Some(binary) = std::env::var_os("RECORD_WITH") {
-        return record(&stack, binary.as_ref(), &file);
+        return record(&stack, binary.as_ref(), format, &file);
     }
     let lines = std::fs::read_to_string(file).unwrap();
     let lines = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
@@ -54,7 +66,7 @@ fn assert_adopted(case: &str, ovn: Ovn, flags: &[&'static str]) {
     assert_verdicts(&stack, &objects, &ends);
     let after = stack.rows();
     for table in ["ACL", "Address_Set", "Port_Group", "Meter"] {
-        assert_eq!(after.with(table, "format", "1"), [&Value::Null; 0], "rows of {table} were left behind");
+        assert_eq!(after.with(table, "format", format), [&Value::Null; 0], "rows of {table} were left behind");
     }
     assert!(!after.with("Port_Group", "purpose", "shared").is_empty());
     // A group that stays is the same row, and so keeps its ports throughout.
@@ -101,9 +113,13 @@ fn assert_verdicts(stack: &Stack, objects: &[Value], ends: &[End]) {
     assert_eq!(seen.len(), 2, "every probe has the same verdict");
 }
 
-fn record(stack: &Stack, binary: &Path, file: &Path) {
-    let mut objects = Random(fastrand::Rng::with_seed(1)).cluster(stack.site.ovn == Ovn::New);
-    objects.retain(|object| object["apiVersion"] != "policy.networking.k8s.io/v1alpha1");
+fn record(stack: &Stack, binary: &Path, format: &str, file: &Path) {
+    let mut random = Random(fastrand::Rng::with_seed(1));
+    let mut objects = random.cluster(stack.site.ovn == Ovn::New);
+    match format {
+        "1" => objects.retain(|object| object["apiVersion"] != "policy.networking.k8s.io/v1alpha1"),
+        _ => objects.extend(random.staged_policies()),
+    }
     objects[0] = logging(objects[0].take(), r#"{"deny": "alert", "allow": "info"}"#);
     create_cluster(stack, &objects);
     let mut command = stack.site.command(binary);

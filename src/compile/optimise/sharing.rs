@@ -194,9 +194,7 @@ fn shareable_peers(policy: &Policy, direction: Direction, rule: &Rule) -> Vec<Pa
     if is_ordered || names_own_pods || ports == 0 || rule.peers.contains(&Peer::Any) {
         return Vec::new();
     }
-    let looks_outside = |selection: &&Selection| {
-        !selection.is_impossible() && selection.namespaces.only_namespace() != Some(&policy.source.namespace)
-    };
+    let looks_outside = |selection: &&Selection| selection.looks_outside(&policy.source.namespace);
     let selected = rule.selections().filter(looks_outside).cloned().map(PartPeers::Selected);
     let blocks = rule.blocks().any(|block| block.size > 0).then_some(PartPeers::Blocks);
     let peers: Vec<_> = selected.chain(blocks).collect();

@@ -96,8 +96,9 @@ impl Draw {
 
     fn add_port(&mut self, kind: Kind, path: &str, addresses: &[String]) -> Uuid {
         let uuid = Uuid::from_u128(self.objects.len() as u128);
-        let port =
-            Port { uuid, addresses: addresses.iter().map(|text| text.parse().unwrap()).collect(), ..Port::default() };
+        let addresses = addresses.iter().map(|text| text.parse().unwrap()).collect();
+        let switch = (!self.settings.cni.has_switch_per_node()).then(|| Uuid::from_u128(self.pick(&[1, 1, 1, 2])));
+        let port = Port { uuid, addresses, switch, ..Port::default() };
         self.objects.push((id(kind, path), Some(Object::Port(Arc::new(port)))));
         uuid
     }
@@ -268,6 +269,7 @@ fn the_random_clusters_use_every_rewrite() {
         let rewrites = [
             ("a rule that namespaces share", optimised.has_a_rule_that_namespaces_share()),
             ("an omitted group", plain.0.keys().any(|name| name.contains("_deny_") && !optimised.0.contains_key(name))),
+            ("a rule in pieces", format!("{optimised:?}").contains("ovn-netpol/piece")),
             ("a guard", format!("{optimised:?}").contains("(ip6 && ip6.")),
             ("a masked address", format!("{optimised:?}").contains("/255.255.254.")),
         ];
@@ -276,9 +278,11 @@ fn the_random_clusters_use_every_rewrite() {
     }
     let expected = [
         "kube-ovn: a guard",
+        "kube-ovn: a rule in pieces",
         "kube-ovn: a rule that namespaces share",
         "ovn-kubernetes: a guard",
         "ovn-kubernetes: a masked address",
+        "ovn-kubernetes: a rule in pieces",
         "ovn-kubernetes: a rule that namespaces share",
         "ovn-kubernetes: an omitted group",
     ];

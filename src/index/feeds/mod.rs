@@ -11,6 +11,7 @@ use slab::Slab;
 
 use super::endpoint::Endpoint;
 use super::endpoints::Endpoints;
+use super::group_switches::GroupSwitches;
 use super::selections::{Placement, Selections};
 use super::settings::Settings;
 use crate::compile::{Compiler, Expr, Feed, GroupKey, PodSubnets, SetRef, SetVariant, Side, Sink};
@@ -32,6 +33,7 @@ pub struct Context<'a> {
     pub settings: &'a Settings,
     pub endpoints: &'a Endpoints,
     pub desired: &'a mut DesiredRows,
+    pub switches: &'a mut GroupSwitches,
     /// Groups that must be compiled again.
     pub stale: &'a mut BTreeSet<GroupKey>,
     /// The groups met so far, since each name takes a hash to make.

@@ -44,8 +44,11 @@ impl Context<'_> {
         self.update_group(&group, endpoint, step, || key.clone());
     }
 
-    /// Marks the group as stale when it gains its first port or loses its last.
+    /// Marks the group as stale when it gains its first port or loses its last, and likewise with its second switch.
     fn update_group(&mut self, group: &RowId, endpoint: &Endpoint, step: Step, key: impl Fn() -> GroupKey) {
+        if endpoint.switch.is_some_and(|switch| self.switches.count(group, switch, step)) {
+            self.stale.insert(key());
+        }
         for port in endpoint.ports() {
             let is_first_or_last = self.desired.update_member(group, Member::Port(port), step);
             if is_first_or_last {

@@ -51,11 +51,11 @@ impl PortRow {
         self.words().filter_map(|word| word.split('/').next()?.parse().ok())
     }
 
-    fn record(&self, uuid: Uuid, cni: &dyn Cni) -> Object {
+    fn record(&self, uuid: Uuid, switch: Option<Uuid>, cni: &dyn Cni) -> Object {
         let addresses: BTreeSet<_> = self.ips().collect();
         let pod = self.notes.get("iface-id-ver").filter(|uid| !uid.is_empty()).map(Uid::from);
         let address_space = cni.address_space(&|key| self.notes.get(key));
-        Object::Port(Arc::new(Port { uuid, addresses: addresses.into_iter().collect(), pod, address_space }))
+        Object::Port(Arc::new(Port { uuid, addresses: addresses.into_iter().collect(), pod, address_space, switch }))
     }
 }
 
@@ -81,6 +81,8 @@ pub struct Topology {
     cni: Arc<dyn Cni>,
     ports: FxHashMap<Uuid, Box<PortRow>>,
     switches: FxHashMap<Uuid, SwitchRow>,
+    /// Each port's switch. It stays empty where each node has a switch of its own.
+    switch_of: FxHashMap<Uuid, Uuid>,
     /// The ports that the update under way touches, and what each was before it.
     touched_ports: BTreeMap<Uuid, PortState>,
     touched_switches: BTreeSet<Uuid>,
@@ -92,6 +94,7 @@ impl Topology {
             cni,
             ports: FxHashMap::default(),
             switches: FxHashMap::default(),
+            switch_of: FxHashMap::default(),
             touched_ports: BTreeMap::new(),
             touched_switches: BTreeSet::new(),
         }
@@ -121,7 +124,10 @@ impl Topology {
         }
         self.touched_ports.insert(uuid, self.port_state(uuid));
         let old = self.ports.remove(&uuid);
-        let Some(Columns(columns)) = columns else { return };
+        let Some(Columns(columns)) = columns else {
+            self.switch_of.remove(&uuid);
+            return;
+        };
         let mut port = old.unwrap_or_default();
         port.on_router = table == "Logical_Router_Port";
         for (column, datum) in columns {
@@ -160,6 +166,7 @@ impl Topology {
 
     /// Ends an update, and lists the records that it may have changed.
     pub(super) fn finish_update(&mut self, changes: Option<&mut Vec<Change>>) {
+        self.note_switches_of_ports();
         let touched = std::mem::take(&mut self.touched_ports);
         let reassigned: Vec<_> = (touched.iter())
             .filter(|(uuid, before)| match (before, self.port_state(**uuid)) {
@@ -202,9 +209,24 @@ impl Topology {
         changes.extend(ports);
     }
 
+    /// A port that has moved to another switch counts as touched.
+    fn note_switches_of_ports(&mut self) {
+        if self.cni.has_switch_per_node() {
+            return;
+        }
+        for (uuid, switch) in self.touched_switches.iter().filter_map(|uuid| self.switches.get_key_value(uuid)) {
+            for port in switch.toggled.iter().filter(|port| !switch.ports.contains(port)) {
+                if self.switch_of.insert(*port, *uuid).is_some() {
+                    let state = self.port_state(*port);
+                    self.touched_ports.entry(*port).or_insert(state);
+                }
+            }
+        }
+    }
+
     fn port(&self, uuid: Uuid) -> Option<(Id, Object)> {
         let port = self.ports.get(&uuid)?;
-        Some((port.identify(&*self.cni)?, port.record(uuid, &*self.cni)))
+        Some((port.identify(&*self.cni)?, port.record(uuid, self.switch_of.get(&uuid).copied(), &*self.cni)))
     }
 
     fn switch(&self, uuid: Uuid) -> Change {
@@ -229,6 +251,7 @@ impl Topology {
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
         self.ports.len()
+            + self.switch_of.len()
             + self.switches.values().map(|switch| 1 + switch.ports.len() + switch.others.len()).sum::<usize>()
     }
 }

@@ -71,10 +71,27 @@ impl<'a> Datapath<'a> {
         host
     }
 
+    /// Makes these ports this node's whenever they exist, with no host behind them.
+    pub fn claim(&self, ports: &[String]) {
+        let add = |(n, port)| {
+            format!(" -- add-port br-int p{n} -- set Interface p{n} type=internal external_ids:iface-id={port}")
+        };
+        self.site.shell(&format!("ovs-vsctl{}", ports.iter().enumerate().map(add).collect::<String>()));
+    }
+
     /// Waits until the switch enforces what the database holds.
     pub fn sync(&self) {
-        self.site.nbctl("--wait=hv sync");
+        self.wait_for_flows();
         self.site.shell("ovs-appctl revalidator/purge");
+    }
+
+    /// Fails as soon as `ovn-controller` has died.
+    pub fn wait_for_flows(&self) {
+        wait_until("the node has installed its flows", || {
+            let is_installed = try_run(self.site.command("ovn-nbctl").args(["--timeout=3", "--wait=hv", "sync"]));
+            assert!(self.ovn_controller.is_running(), "ovn-controller has died");
+            is_installed.status.success()
+        });
     }
 
     pub fn log(&self) -> String {

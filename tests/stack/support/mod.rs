@@ -9,6 +9,7 @@ mod binary;
 pub mod controller;
 pub mod datapath;
 pub mod dns;
+pub mod flows;
 pub mod heavy;
 pub mod kubelet;
 pub mod objects;

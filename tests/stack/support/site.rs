@@ -14,11 +14,17 @@ pub enum Ovn {
     Old,
     /// 25.03
     New,
+    /// 26.03, which `hack/fetch` gets only when it is asked to.
+    Newest,
 }
 
 impl Ovn {
     fn version(self) -> &'static str {
-        if self == Self::Old { "23.03" } else { "25.03" }
+        match self {
+            Self::Old => "23.03",
+            Self::New => "25.03",
+            Self::Newest => "26.03",
+        }
     }
 }
 
@@ -36,7 +42,8 @@ impl Site {
     /// Every port is free here, and no packet can leave.
     pub fn new(ovn: Ovn) -> Self {
         let site = Self { dir: tempfile::Builder::new().prefix("netpol").tempdir().unwrap(), ovn };
-        assert!(site.ovn_home().join("complete").exists(), "OVN {} is missing; run hack/fetch", ovn.version());
+        let version = ovn.version();
+        assert!(site.ovn_home().join("complete").exists(), "OVN {version} is missing; run hack/fetch ovn-{version}");
         enter_new_network();
         run(site.command("ip").args(["link", "set", "lo", "up"]));
         site
