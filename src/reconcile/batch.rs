@@ -36,13 +36,6 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Whether it ends in a cluster policy, and the next key is one too. Their priorities
-    /// can all have moved, and with only some of them committed their order would be wrong.
-    pub fn goes_on_with(&self, next: &LockKey) -> bool {
-        let last = self.attempts.last().map(|attempt| &attempt.key);
-        matches!((last, next), (Some(LockKey::ClusterPolicy(_)), LockKey::ClusterPolicy(_)))
-    }
-
     /// Whether an attempt touches a member or an address that this batch touches, as when an address
     /// passes between pods of two namespaces. If so, it must wait until this batch is answered.
     pub fn conflicts_with(&self, touched: &TouchedRows, addresses: &BTreeSet<IpAddr>) -> bool {

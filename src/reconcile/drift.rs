@@ -41,6 +41,10 @@ impl<'a> Comparison<'a> {
                 work.entry(owner).or_default().touch_whole_row(id);
                 continue;
             };
+            // A cluster policy's new rules must never meet its old pods, even if a refusal parts it from their namespaces.
+            if shape && matches!(owner, LockKey::ClusterPolicy(_)) {
+                work.entry(owner.clone()).or_default().row(id).members.extend(&members);
+            }
             // A pod's place in a cluster-wide row commits with the rest of its namespace.
             for member in members {
                 let key = if matches!(owner, LockKey::Namespace(_)) { None } else { self.namespace_of(member) };

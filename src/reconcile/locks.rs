@@ -17,7 +17,7 @@ use crate::northbound::Owner;
 use crate::northbound::rows::{Pairs, RowId};
 use crate::objects::{Id, Kind, Name};
 
-/// What is locked, commits and fails as one. After a resync they go in this order.
+/// What is locked, commits and fails as one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum LockKey {
     /// A cluster-wide row, which belongs to no namespace or policy.

@@ -22,6 +22,7 @@ mod enforcement;
 mod engine;
 mod locks;
 mod reports;
+mod resync;
 mod retry_queue;
 #[cfg(test)]
 mod tests;

@@ -11,10 +11,10 @@ use super::deferral::{Lag, defer_acls, defer_shared_ports};
 use super::drift::Comparison;
 use super::locks::{LockKey, Locks};
 use super::reports::{FailureReport, LastingFailure, Report, Reports};
+use super::resync::Resync;
 use super::retry_queue::{History, RetryQueue, Work};
 use crate::index::{Applied, Index};
-use crate::northbound::rows::{RowId, Shape};
-use crate::northbound::{Owner, Replica, TouchedRows, Transaction, all_rows_touched};
+use crate::northbound::{Owner, Replica, TouchedRows, Transaction};
 use crate::objects::{Change, Id, Kind, Object};
 use crate::ovsdb::protocol::{Failure, Operation};
 
@@ -45,6 +45,8 @@ pub struct Writer {
     in_flight: BTreeMap<u64, Batch>,
     /// The keys that the resync found wrong and that have not committed since.
     unsynced: BTreeSet<LockKey>,
+    /// Those of them that must not be parted for the sake of a transaction's size.
+    inseparable: BTreeSet<LockKey>,
     /// The keys whose failure is a lasting one, each with what to tell its owner.
     failing: BTreeMap<LockKey, String>,
     /// Each such key that fails on the rows of another key, with that other.
@@ -58,21 +60,14 @@ impl Writer {
     /// Compares every row, and queues whatever differs.
     pub fn resync(comparison: Comparison, size_limit: usize) -> Self {
         let desired = comparison.index.desired();
-        let mut rows = all_rows_touched(desired, comparison.replica);
-        // With no group in the database every port is open, so an allow that comes early changes
-        // nothing. Shared groups that only allow can then be created whole, which is far quicker than port by port.
-        let is_first_start = !comparison.replica.has_port_groups();
-        let may_go_first =
-            |id: &RowId| comparison.is_shared_group(id) && desired.shape(id).is_some_and(Shape::only_allows);
-        let shared: Vec<_> = rows.0.extract_if(.., |id, _| is_first_start && may_go_first(id)).collect();
-        let mut work = comparison.differences(&rows);
-        work.extend(shared.into_iter().map(|row| (LockKey::Row(row.0.clone()), TouchedRows([row].into()))));
-        let fits = work.values().map(|touched| estimate_size(touched, desired)).sum::<usize>() <= size_limit;
+        let Resync { work, inseparable } = Resync::plan(comparison);
+        let fits = work.iter().map(|(_, touched)| estimate_size(touched, desired)).sum::<usize>() <= size_limit;
         let mut writer = Self {
             queue: RetryQueue::default(),
             locks: Locks::default(),
             in_flight: BTreeMap::new(),
-            unsynced: work.keys().cloned().collect(),
+            unsynced: work.iter().map(|(key, _)| key.clone()).collect(),
+            inseparable,
             failing: BTreeMap::new(),
             held_up: BTreeSet::new(),
             size_limit,
@@ -94,7 +89,7 @@ impl Writer {
         work.changes.insert(id, object);
     }
 
-    pub fn queue_repairs(&mut self, work: BTreeMap<LockKey, TouchedRows>) {
+    pub fn queue_repairs(&mut self, work: impl IntoIterator<Item = (LockKey, TouchedRows)>) {
         for (key, touched) in work {
             self.queue.enqueue(key, &self.locks).touched.merge(touched);
         }
@@ -139,7 +134,8 @@ impl Writer {
         let size_limit = if is_resyncing { self.resync_size_limit } else { self.size_limit };
         let (mut batch, mut size, mut max_batch) = (Batch::default(), 0, usize::MAX);
         while let Some((next, history)) = self.queue.peek() {
-            if size >= size_limit && !(is_resyncing && batch.goes_on_with(next)) {
+            let follows_on = |last: &Attempt| self.inseparable.contains(&last.key) && self.inseparable.contains(next);
+            if size >= size_limit && !batch.attempts.last().is_some_and(follows_on) {
                 break;
             }
             max_batch = max_batch.min(history.max_batch);
@@ -154,6 +150,7 @@ impl Writer {
             touched.merge(known);
 
             let needs_exclusive_lock = claims.changed_hands
+                || self.inseparable.contains(&key)
                 || !context.comparison().is_covered_by(&key, &touched)
                 || self.in_flight.values().any(|other| other.conflicts_with(&touched, &claims.addresses));
             let attempt = Attempt { key, undo, since, history };
@@ -209,6 +206,7 @@ impl Writer {
             reports.statuses_are_stale |=
                 key == LockKey::Topology || has_statuses(&key, index) || self.failing.contains_key(&key);
             self.unsynced.remove(&key);
+            self.inseparable.remove(&key);
             self.failing.remove(&key);
             self.held_up.retain(|(held, _)| *held != key);
             self.locks.unlock(&key);
@@ -328,6 +326,7 @@ impl Writer {
             + self.locks.held().count()
             + self.in_flight.len()
             + self.unsynced.len()
+            + self.inseparable.len()
             + self.failing.len()
             + self.held_up.len()
     }

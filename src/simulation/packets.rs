@@ -39,6 +39,15 @@ impl Switch {
         Self(acls.map(|acl| (acl.clone(), parse(&mut text(acl, "match"), picture))).collect())
     }
 
+    /// Whether the packet gets past both directions.
+    pub fn delivers(&self, packet: &Packet) -> bool {
+        let verdict = self.judge(packet);
+        ["from-lport", "to-lport"].into_iter().all(|direction| {
+            let mut actions = verdict.iter().filter(|((of, _), _)| of == direction).flat_map(|(_, actions)| actions);
+            actions.find(|action| !action.starts_with("pass")).is_none_or(|action| action.starts_with("allow"))
+        })
+    }
+
     pub fn judge(&self, packet: &Packet) -> Verdict {
         let number = |acl: &Row, column| match acl.get(column).and_then(|cell| cell.keys().next()) {
             Some(Atom::Integer(number)) => *number,

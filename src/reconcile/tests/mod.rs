@@ -2,4 +2,5 @@
 
 mod networks;
 mod races;
+mod resync;
 mod sharing;

@@ -56,7 +56,7 @@ fn flush_with_no_gap(sim: &mut Sim, namespaces: &[&str]) {
     }
 }
 
-fn restart(sim: &mut Sim) {
+pub(super) fn restart(sim: &mut Sim) {
     sim.crash();
     sim.connect();
     watched().into_iter().for_each(|kind| sim.list(kind));
