@@ -82,3 +82,48 @@ fn a_policy_for_too_many_networks_allows_nothing() {
     };
     assert_eq!([16, 17].map(status), [0, 1]);
 }
+
+fn cidrs(count: usize) -> Value {
+    (0..count).map(|n| json!({"ipBlock": {"cidr": format!("172.16.{}.{}/32", n / 128, n % 128 * 2)}})).collect()
+}
+
+#[test]
+fn peers_are_charged_once_for_each_named_port_since_ovn_multiplies_them() {
+    let complaint = |peers: Value, port: &dyn Fn(usize) -> Value| {
+        let ports: Value = (0..300).map(|n| json!({"port": port(n)})).collect();
+        let policy = policy(0, json!({"podSelector": {}, "ingress": [{"from": peers, "ports": ports}]}));
+        run("render -f -", policy.to_string()).err
+    };
+    let (number, name) = (|n| json!(2 * n + 1), |n| json!(format!("p{n}")));
+    assert_eq!(complaint(cidrs(7000), &number), "");
+    assert_eq!(complaint(cidrs(30), &name), "");
+    assert_has(&complaint(cidrs(7000), &name), &["shop/p0000", "terms=10000"]);
+    assert_eq!(complaint(json!([{"namespaceSelector": {}}]), &number), "");
+    assert_has(&complaint(json!([{"namespaceSelector": {}}]), &name), &["shop/p0000", "overlap=2000"]);
+}
+
+#[test]
+fn staged_policies_pay_for_the_admin_rules_that_they_repeat() {
+    let rule = |r| {
+        let names: Value = (0..25).map(|n| format!("n{n}.r{r}.example")).collect();
+        json!({"action": "Accept", "to": [{"domainNames": names}]})
+    };
+    let spec = json!({"tier": "Admin", "priority": 1, "subject": {"namespaces": {}}, "egress": Value::from_iter((0..20).map(rule))});
+    let admin = json!({"apiVersion": "policy.networking.k8s.io/v1alpha2", "kind": "ClusterNetworkPolicy", "metadata": {"name": "names"}, "spec": spec});
+    let staged = |number| {
+        let mut staged = policy(number, json!({"podSelector": {}, "policyTypes": ["Egress"]}));
+        (staged["apiVersion"], staged["kind"]) = ("ovn-netpol.io/v1alpha1".into(), "StagedNetworkPolicy".into());
+        staged
+    };
+    let list = json!([admin, staged(0), staged(1), pod("shop", "db", json!({}))]).to_string();
+    let copies_and_complaint = |budget| {
+        let answer = run(&format!("render -f - -o json --namespace-budget {budget}"), &list);
+        (answer.out.matches("ClusterNetworkPolicy names, rule").count(), answer.err)
+    };
+    assert_eq!(copies_and_complaint("rules=20"), (20, String::new()));
+    for budget in ["rules=19", "terms=499"] {
+        let (copies, complaint) = copies_and_complaint(budget);
+        assert_eq!(copies, 0);
+        assert_has(&complaint, &["shop/p0000", budget]);
+    }
+}

@@ -49,7 +49,9 @@ pub fn group(namespace: &Name, isolation: Isolation, state: &State, membership: 
     }
     let (record, networks) = (cluster.namespace(namespace)?, Networks::within(&state.address_space_of(namespace)));
     let admin = priorities.in_order(Stage::Admin).filter_map(|source| cluster.policy(&source.id()));
-    let admin = admin.filter(|policy| policy.subject.namespaces.matches(&record.labels));
+    // A staged policy that fits the budget has paid for the copies of the Admin tier's rules.
+    let is_paid = state.staged.get(namespace)?.iter().any(|policy| !budgets.over().contains_key(policy));
+    let admin = admin.filter(|policy| is_paid && policy.subject.namespaces.matches(&record.labels));
     let own = cluster.policies_after_staging(namespace).filter(|it| !budgets.over().contains_key(&it.source.id()));
     let admin: Vec<Cow<Policy>> = admin.map(|policy| policy.on(&networks)).collect();
     let own: Vec<Cow<Policy>> = own.map(|policy| policy.on(&networks)).collect();

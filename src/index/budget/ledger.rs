@@ -1,7 +1,7 @@
 //! What one namespace's policies may cost the controller, the database and a node.
 //!
-//! A cost is worked out from the policy's text and the size of its own
-//! namespace, before anything is compiled. It never depends on another
+//! A cost is worked out from the policy's text, the size of its own namespace and,
+//! for a staged policy, the Admin tier, before anything is compiled. It never depends on another
 //! namespace, or one tenant could push another past its budget.
 
 use std::ops::RangeInclusive;
@@ -83,6 +83,23 @@ pub struct Usage {
     pub limit: usize,
 }
 
+/// Some rules, and their terms.
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    rules: usize,
+    terms: usize,
+}
+
+impl Cost {
+    /// What it takes to repeat these rules in other ACLs. Their address sets exist already.
+    pub fn of_copies<'a>(rules: impl Iterator<Item = &'a Rule>) -> Self {
+        rules.fold(Self::default(), |cost, rule| Self {
+            rules: cost.rules + rule_cost(rule),
+            terms: cost.terms + port_terms(rule) + cidr_terms(rule) + rule.selections().count(),
+        })
+    }
+}
+
 /// A selection, and the named port that it is asked for.
 type Use<'a> = (&'a Selection, Option<&'a PortRef>);
 
@@ -93,6 +110,8 @@ pub struct Ledger<'a> {
     tenant: &'a Tenant,
     rules: usize,
     terms: usize,
+    /// The Admin tier's rules that staged policies repeat. The first one that fits pays for them.
+    unpaid_copies: Cost,
     stored: FxHashSet<&'a Selection>,
     overlap: Overlap,
     /// The `podSelector`s that isolate pods. Those of policies past the budget count too.
@@ -106,13 +125,14 @@ pub struct Ledger<'a> {
 static EVERY_POD: LazyLock<Selection> = LazyLock::new(|| Selection::all(EndpointKind::Pod));
 
 impl<'a> Ledger<'a> {
-    pub fn new(budget: &'a Budget, namespace: &'a Name, tenant: &'a Tenant) -> Self {
+    pub fn new(budget: &'a Budget, namespace: &'a Name, tenant: &'a Tenant, admin_copies: Cost) -> Self {
         Self {
             budget,
             namespace,
             tenant,
             rules: 0,
             terms: 0,
+            unpaid_copies: admin_copies,
             stored: FxHashSet::default(),
             overlap: Overlap::default(),
             subjects: FxHashSet::default(),
@@ -125,19 +145,21 @@ impl<'a> Ledger<'a> {
     /// Charges a policy if it fits. Otherwise only its `podSelector` is charged, since that still isolates pods.
     pub fn try_charge(&mut self, policy: &'a Policy) -> Result<Sharing, Excess> {
         self.try_charge_subject(&policy.subject)?;
+        let copies = if policy.is_staged() { self.unpaid_copies } else { Cost::default() };
         // A policy that logs its default deny has a group and ACLs of its own for that.
         let logged_denies = policy.log.of(Action::Deny).map_or(0, |_| Isolation::by(policy).count());
-        if policy.all_rules().next().is_none() && logged_denies == 0 {
+        let added_rules = copies.rules + logged_denies + policy.all_rules().map(rule_cost).sum::<usize>();
+        if added_rules == 0 {
             return Ok(Sharing::Granted);
         }
-        let rule_count = self.rules + logged_denies + policy.all_rules().map(rule_cost).sum::<usize>();
+        let rule_count = self.rules + added_rules;
         if rule_count > self.budget.rules {
             return Err(Excess::Rules);
         }
-        let mut terms =
-            self.terms + policy.all_rules().map(literal_terms).sum::<usize>() + selection_terms(&policy.subject);
+        let literals = policy.all_rules().map(|rule| port_terms(rule) + cidr_terms(rule) * self.conjunctions(rule));
+        let mut terms = self.terms + copies.terms + literals.sum::<usize>() + selection_terms(&policy.subject);
         let mut uses = Vec::new();
-        for used @ (selection, port) in Self::uses(policy) {
+        for used @ (selection, port) in self.uses(policy) {
             terms += selection_terms(selection) + port.map_or(0, |port| self.tenant.numbers_of(&port.name));
             if terms > self.budget.terms {
                 break;
@@ -149,6 +171,9 @@ impl<'a> Ledger<'a> {
         }
         self.try_charge_overlap(&policy.subject, uses)?;
         (self.rules, self.terms) = (rule_count, terms);
+        if policy.is_staged() {
+            self.unpaid_copies = Cost::default();
+        }
         Ok(self.try_share(policy))
     }
 
@@ -210,8 +235,14 @@ impl<'a> Ledger<'a> {
         Ok(())
     }
 
-    /// Each address set that the policy's ACLs would name, once for each time.
-    fn uses(policy: &'a Policy) -> impl Iterator<Item = Use<'a>> + use<'a> {
+    /// How often OVN repeats the rule's peers: once for its port numbers, and once for each number of each named port.
+    fn conjunctions(&self, rule: &Rule) -> usize {
+        let named = rule.named_ports.iter().map(|port| self.tenant.numbers_of(&port.name).max(1));
+        (usize::from(!rule.ports.is_empty()) + named.sum::<usize>()).max(1)
+    }
+
+    /// Each address set that the policy's ACLs would name, once for each time that OVN expands it.
+    fn uses(&self, policy: &'a Policy) -> impl Iterator<Item = Use<'a>> {
         let every_pod = &*EVERY_POD;
         let rules = Direction::BOTH.into_iter().flat_map(|d| policy.rules(d).iter().map(move |rule| (d, rule)));
         rules.flat_map(move |(direction, rule)| {
@@ -224,7 +255,9 @@ impl<'a> Ledger<'a> {
                 Direction::Egress => vec![every_pod],
             };
             let named = destinations.into_iter().flat_map(|pods| rule.named_ports.iter().map(move |p| (pods, Some(p))));
-            rule.selections().map(|selection| (selection, None)).chain(named)
+            // The named ports of an egress rule are sets of its peers, so they do not multiply them.
+            let repeats = if direction == Direction::Ingress { self.conjunctions(rule) } else { 1 };
+            rule.selections().flat_map(move |selection| std::iter::repeat_n((selection, None), repeats)).chain(named)
         })
     }
 
@@ -244,11 +277,14 @@ fn rule_cost(rule: &Rule) -> usize {
     (ranges.count() + rule.named_ports.len()).max(1)
 }
 
-fn literal_terms(rule: &Rule) -> usize {
+fn port_terms(rule: &Rule) -> usize {
     let ranges = Protocol::ALL.into_iter().filter(|_| !rule.ports.is_all()).flat_map(|p| rule.ports.ranges(p));
-    let ports: usize = ranges.map(|range| if is_partial_range(&range) { TERMS_PER_RANGE } else { 1 }).sum();
-    // A hole that changes nothing must be stored and sorted all the same.
-    ports + rule.blocks().map(|block| (block.size as usize).max(block.except.len())).sum::<usize>()
+    ranges.map(|range| if is_partial_range(&range) { TERMS_PER_RANGE } else { 1 }).sum()
+}
+
+/// A hole that changes nothing must be stored and sorted all the same.
+fn cidr_terms(rule: &Rule) -> usize {
+    rule.blocks().map(|block| (block.size as usize).max(block.except.len())).sum()
 }
 
 fn is_partial_range(range: &RangeInclusive<u16>) -> bool {

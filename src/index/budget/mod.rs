@@ -10,10 +10,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::objects::{Cluster, Id, Name, NamedPort, Networks, Pod, Policy, PolicyRef, Problem, Selection, Selector};
+use crate::objects::{
+    Cluster, Direction, Id, Name, NamedPort, Networks, Pod, Policy, PolicyRef, Problem, Selection, Selector, Stage,
+};
 
 pub use ledger::Usage;
-use ledger::{Excess, Ledger, Sharing};
+use ledger::{Cost, Excess, Ledger, Sharing};
 pub use limits::Budget;
 use tenant::Tenant;
 
@@ -164,7 +166,9 @@ impl Budgets {
         let mut policies: Vec<_> = cluster.policies_in(namespace).collect();
         policies.sort_by_key(|(_, policy)| (policy.is_staged(), policy.created));
         let no_pods = Tenant::default();
-        let mut ledger = Ledger::new(&self.limits, namespace, self.tenants.get(namespace).unwrap_or(&no_pods));
+        let has_staged = policies.last().is_some_and(|(_, policy)| policy.is_staged());
+        let copies = if has_staged { admin_copies(namespace, cluster) } else { Cost::default() };
+        let mut ledger = Ledger::new(&self.limits, namespace, self.tenants.get(namespace).unwrap_or(&no_pods), copies);
         let charged = policies.into_iter().map(|(id, policy)| (id, &**policy, ledger.try_charge(policy))).collect();
         (charged, ledger.usage())
     }
@@ -194,4 +198,15 @@ impl Budgets {
     pub fn footprint(&self) -> usize {
         self.tenants.len() + self.over.len() + self.widened.len() + self.unshared.len() + self.unreported.len()
     }
+}
+
+/// The ACLs of a namespace's staged policies repeat the Admin tier's rules, in each direction that it has a policy for.
+fn admin_copies(namespace: &Name, cluster: &Cluster) -> Cost {
+    let Some(record) = cluster.namespace(namespace) else { return Cost::default() };
+    let is_governed = |direction: &Direction| cluster.policies_in(namespace).any(|(_, it)| it.governs(*direction));
+    let (directions, no_namespace) = (Vec::from_iter(Direction::BOTH.into_iter().filter(is_governed)), Name::default());
+    let admin = cluster.policies_in(&no_namespace).map(|(_, policy)| policy);
+    let admin =
+        admin.filter(|policy| policy.stage == Stage::Admin && policy.subject.namespaces.matches(&record.labels));
+    Cost::of_copies(admin.flat_map(|policy| directions.iter().flat_map(|direction| policy.rules(*direction))))
 }

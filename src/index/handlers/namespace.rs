@@ -10,7 +10,7 @@ pub fn handle(
     id: &Id,
     old: Option<&Namespace>,
     new: Option<&Namespace>,
-    state: &State,
+    state: &mut State,
     membership: &mut Membership,
     stale: &mut Stale,
 ) {
@@ -22,6 +22,7 @@ pub fn handle(
     }
     // Its labels decide which of the Admin tier's rules its staged policies repeat.
     if state.has_staged_policy(&id.name) {
+        state.budgets.note_policy_change(&id.name);
         stale.outdate_staging_in(&id.name);
     }
     let [had_own_network, has_own_network] =

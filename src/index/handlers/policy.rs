@@ -33,7 +33,10 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
     }
     // The ACLs of staged policies repeat the rules of the Admin tier.
     if old.into_iter().chain(new).any(|policy| policy.stage == Stage::Admin) {
-        state.staged.keys().for_each(|namespace| stale.outdate_staging_in(namespace));
+        for namespace in state.staged.keys() {
+            state.budgets.note_policy_change(namespace);
+            stale.outdate_staging_in(namespace);
+        }
     }
     stale.groups.extend(new.or(old).map(|policy| GroupKey::Policy(policy.source.clone())));
 }
