@@ -53,6 +53,11 @@ impl Backoff {
 
     /// Counts a failure, and waits longer than after the one before.
     pub async fn back_off(&mut self, at_least: Duration) {
+        tokio::time::sleep(self.next_delay(at_least)).await;
+    }
+
+    /// Counts a failure, and says how long to wait.
+    pub fn next_delay(&mut self, at_least: Duration) -> Duration {
         // Jitter adds up to as much again.
         let delays = ExponentialBuilder::new()
             .with_min_delay(self.first_delay)
@@ -61,7 +66,7 @@ impl Backoff {
             .without_max_times();
         let delay = delays.build().nth(self.failures.min(16)).unwrap_or_default();
         self.failures += 1;
-        tokio::time::sleep(delay.max(at_least)).await;
+        delay.max(at_least)
     }
 }
 

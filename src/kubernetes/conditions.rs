@@ -8,10 +8,12 @@
 
 use std::time::Duration;
 
-use crate::objects::{Cluster, Condition, Enforcement, Id, Kind, Name, Status};
+use crate::objects::{Cluster, Condition, Enforcement, Id, Kind, Name, Status, shortened};
 
 /// How many nodes have a condition in one status.
 const MAX_NODE_CONDITIONS: usize = 10;
+/// In characters. The API server refuses a message of more than 32,768 bytes.
+const LONGEST_MESSAGE: usize = 4000;
 /// A node with no condition gives the others this long to bring theirs up to date.
 const REPLACEMENT_DELAY: Duration = Duration::from_secs(2);
 /// It then waits this long for each node before it by name, so that they do not all write at once.
@@ -57,7 +59,7 @@ impl<'a> Reporter<'a> {
             r#type: self.node.map_or(r#type.into(), |node| format!("{type}-{node}").into()),
             status: if *enforced { "True" } else { "False" }.into(),
             reason: reason.into(),
-            message: message.clone(),
+            message: shortened(message, LONGEST_MESSAGE).into_owned(),
             observed_generation: *generation,
             last_transition_time: Name::default(),
         };

@@ -1,6 +1,6 @@
 //! Writes our conditions into the status of policies.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -18,58 +18,81 @@ use crate::objects::{Id, Status};
 /// The least time between two writes that only tidy a policy's status.
 const TIDYING_PAUSE: Duration = Duration::from_secs(600);
 
+/// What is known of a policy whose status is out of date.
+struct Outdated {
+    since: Instant,
+    /// The update that was last sent, and if it was refused, when to send it again.
+    sent: Option<(StatusUpdate, Option<Instant>)>,
+    backoff: Backoff,
+}
+
+impl Outdated {
+    /// When to send this update. `None` if it has been written, and has only to come back through the watch.
+    fn due(&self, update: &StatusUpdate, last_tidied: Option<&Instant>) -> Option<Instant> {
+        match (&self.sent, update.urgency) {
+            (Some((sent, retry_at)), _) if sent == update => *retry_at,
+            (_, Urgency::After(delay)) => Some(self.since + delay),
+            (_, Urgency::Tidying) => Some(last_tidied.map_or(self.since, |at| *at + TIDYING_PAUSE)),
+        }
+    }
+
+    /// Returns when to try again.
+    fn note_refusal(&mut self, error: RequestError) -> Instant {
+        let at_least = error.retry_after;
+        // A patch that names an index can be refused as invalid when the list has just changed.
+        if error.code != 422 || !self.backoff.tolerate() {
+            self.backoff.warn_once(&error.into());
+        }
+        Instant::now() + self.backoff.next_delay(at_least)
+    }
+}
+
 /// `wanted` holds every status that is out of date, as far as the watch has shown.
+/// A write that is refused waits on its own, and delays no other policy's.
 pub async fn publish_statuses(
     client: kube::Client,
     mut wanted: watch::Receiver<Vec<StatusUpdate>>,
 ) -> anyhow::Result<Infallible> {
-    let mut backoff = Backoff::for_api_server();
-    // What has been sent but has not yet come back through the watch.
-    let mut sent = Vec::new();
-    let mut outdated_since = BTreeMap::<Id, Instant>::new();
+    let mut server_backoff = Backoff::for_api_server();
+    let mut outdated = BTreeMap::<Id, Outdated>::new();
     let mut tidied = BTreeMap::<Id, Instant>::new();
     loop {
         let (updates, now) = (wanted.borrow_and_update().clone(), Instant::now());
-        sent.retain(|update| updates.contains(update));
+        let policies: BTreeSet<_> = updates.iter().map(|update| &update.policy).collect();
+        outdated.retain(|policy, _| policies.contains(policy));
         tidied.retain(|_, at| now - *at < TIDYING_PAUSE);
-        let since = |update: &StatusUpdate| outdated_since.get(&update.policy).copied().unwrap_or(now);
-        outdated_since = updates.iter().map(|update| (update.policy.clone(), since(update))).collect();
 
-        let (mut wake, mut failure) = (now + TIDYING_PAUSE, None);
+        let mut wake = now + TIDYING_PAUSE;
         for update in updates {
-            let due = match update.urgency {
-                Urgency::After(delay) => outdated_since[&update.policy] + delay,
-                Urgency::Tidying => tidied.get(&update.policy).map_or(now, |at| *at + TIDYING_PAUSE),
-            };
-            if due > now {
+            let first_seen = || Outdated { since: now, sent: None, backoff: Backoff::for_api_server() };
+            let state = outdated.entry(update.policy.clone()).or_insert_with(first_seen);
+            let Some(due) = state.due(&update, tidied.get(&update.policy)) else { continue };
+            if due > now || !wanted.borrow().contains(&update) {
                 wake = wake.min(due);
-            } else if !sent.contains(&update) && wanted.borrow().contains(&update) {
-                match write(&client, &update.policy, patch(&update)).await {
-                    Ok(()) if update.urgency == Urgency::Tidying => drop(tidied.insert(update.policy.clone(), now)),
-                    // The policy is gone or has changed, and the watch will show how.
-                    Ok(()) | Err(RequestError { code: 404 | 409, .. }) => {}
-                    Err(error) => {
-                        failure = Some(error);
-                        continue;
-                    }
+                continue;
+            }
+            let retry_at = match write(&client, &update.policy, patch(&update)).await {
+                // These are about the server or our account, so every other write would fail too.
+                Err(error @ RequestError { code: 0 | 401 | 429, .. }) => {
+                    let at_least = error.retry_after;
+                    server_backoff.warn_once(&error.into());
+                    server_backoff.back_off(at_least).await;
+                    wake = now;
+                    continue;
                 }
-                sent.push(update);
-            }
-        }
-        match failure {
-            Some(error) => {
-                let at_least = error.retry_after;
-                // A patch that names an index can be refused as invalid when the list has just changed.
-                if error.code != 422 || !backoff.tolerate() {
-                    backoff.warn_once(&error.into());
+                Ok(()) if update.urgency == Urgency::Tidying => {
+                    tidied.insert(update.policy.clone(), now);
+                    None
                 }
-                backoff.back_off(at_least).await;
-            }
-            None => {
-                backoff.succeed();
-                timeout_at(wake, wanted.changed()).await.unwrap_or(Ok(()))?;
-            }
+                // The policy is gone or has changed, and the watch will show how.
+                Ok(()) | Err(RequestError { code: 404 | 409, .. }) => None,
+                Err(error) => Some(state.note_refusal(error)),
+            };
+            server_backoff.succeed();
+            wake = wake.min(retry_at.unwrap_or(wake));
+            state.sent = Some((update, retry_at));
         }
+        timeout_at(wake, wanted.changed()).await.unwrap_or(Ok(()))?;
     }
 }
 

@@ -31,3 +31,11 @@ pub fn first_few(names: &[impl std::fmt::Display]) -> String {
     let some = names.iter().take(3).map(ToString::to_string).collect::<Vec<_>>().join(", ");
     if names.len() > 3 { format!("{some} and {} more", names.len() - 3) } else { some }
 }
+
+/// The text, or its first characters and an ellipsis.
+pub fn shortened(text: &str, characters: usize) -> std::borrow::Cow<'_, str> {
+    match text.char_indices().nth(characters) {
+        Some((end, _)) => format!("{}…", &text[..end]).into(),
+        None => text.into(),
+    }
+}

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use super::{DomainName, PolicyKind};
+use super::{DomainName, PolicyKind, shortened};
+
+/// A field and a message can quote a user's text, so each is shown up to this many characters.
+const LONGEST_PART: usize = 500;
 
 /// Something in an object that could not be used as written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,6 +82,7 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.field.is_empty() { f.write_str(&self.message) } else { write!(f, "{}: {}", self.field, self.message) }
+        let [field, message] = [&self.field, &self.message].map(|part| shortened(part, LONGEST_PART));
+        if field.is_empty() { f.write_str(&message) } else { write!(f, "{field}: {message}") }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::{Value, json};
+
 use crate::support::api_proxy::{ApiProxy, Fault};
 use crate::support::*;
 
@@ -49,4 +51,40 @@ fn a_broken_watch_resumes_and_only_an_expired_one_lists_again() {
     wait_until("it lists again", || !proxy.requests(LIST).is_empty());
     proxy.set(None);
     assert_catches_up(83);
+}
+
+fn condition_of(stack: &Stack, policy: &Value) -> Value {
+    let stored = || stack.api.get(&api::path(policy))["status"]["conditions"][0].take();
+    wait_for("the policy has a status", || Some(stored()).filter(Value::is_object))
+}
+
+#[test]
+fn a_status_that_is_refused_delays_no_other() {
+    let stack = Stack::new(Ovn::New);
+    stack.api.install_staged_crd();
+    let proxy = ApiProxy::start(&stack.site);
+    let not_now = r#"{"kind": "Status", "status": "Failure", "code": 503, "details": {"retryAfterSeconds": 300}}"#;
+    proxy.set(Some(("/refused/status", Fault::Refuse(503, "", not_now))));
+    let controller = stack.controller(&["--kubeconfig", &proxy.kubeconfig]);
+    stack.api.apply(&staged(&deny("shop/refused", &["Ingress"])));
+    controller.wait_for_log("cannot patch stagednetworkpolicies/status");
+
+    let other = staged(&deny("shop/other", &["Ingress"]));
+    stack.api.apply(&other);
+    assert_eq!(condition_of(&stack, &other)["status"], "True");
+    assert_eq!(proxy.requests("/refused/status").len(), 1);
+}
+
+#[test]
+fn a_status_quotes_only_the_start_of_a_long_text() {
+    let stack = Stack::new(Ovn::New);
+    stack.api.install_staged_crd();
+    let _controller = stack.controller(&[]);
+    let selector = json!({"matchLabels": {"é".repeat(40_000): "x"}});
+    let long =
+        staged(&policy("shop/long", json!({"podSelector": {}, "ingress": [{"from": [{"podSelector": selector}]}]})));
+    stack.api.apply(&long);
+    let condition = condition_of(&stack, &long);
+    assert_eq!(condition["status"], "False");
+    assert_has(condition["message"].as_str().unwrap(), &["éé…"]);
 }
