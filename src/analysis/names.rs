@@ -93,9 +93,10 @@ pub fn look_up(name: &DomainName, cluster: &mut Cluster, wildcards: Wildcards) {
 
 /// A wildcard that the cluster cannot serve has no address.
 pub fn answer(name: &DomainName, addresses: BTreeSet<IpAddr>, wildcards: Wildcards) -> Object {
-    Object::DnsAnswer(Arc::new(if name.is_wildcard() && wildcards == Wildcards::Unsupported {
-        DnsAnswer { addresses: Box::default(), resolution: Resolution::without_resolver() }
-    } else {
-        DnsAnswer { addresses: addresses.into_iter().collect(), resolution: Resolution::Resolved }
+    Object::DnsAnswer(Arc::new(match wildcards {
+        Wildcards::Unsupported(reason) if name.is_wildcard() => {
+            DnsAnswer { addresses: Box::default(), resolution: Resolution::Unserved(reason.into()) }
+        }
+        _ => DnsAnswer { addresses: addresses.into_iter().collect(), resolution: Resolution::Resolved },
     }))
 }

@@ -51,7 +51,9 @@ fn fix(kind: ProblemKind) -> &'static str {
         ProblemKind::DnsLimit => "Use fewer or narrower names, or raise that limit.",
         ProblemKind::IgnoredAnswer => "Name pods and nodes by their labels, or give --dns-allow-cidr.",
         ProblemKind::UnresolvedName => "Check the name, and that the controller can reach the DNS server.",
-        ProblemKind::UnservedWildcard => "Install DNSNameResolver with its CoreDNS plugin, or list the names.",
+        ProblemKind::UnservedWildcard => {
+            "List the names. Outside OpenShift, you can instead install DNSNameResolver with its CoreDNS plugin."
+        }
         ProblemKind::TierFull => "Merge or remove some of the tier's rules.",
         ProblemKind::TiersUnsupported | ProblemKind::StagingUnsupported => {
             "Upgrade OVN, or leave the kind out of --enforce."

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use super::live::LiveOptions;
 use crate::analysis::names;
 use crate::kubernetes::Source;
-use crate::kubernetes::kinds::RESOLVERS;
 use crate::northbound::Replica;
 use crate::objects::{Cluster, DomainName, Object, Wildcards};
 
@@ -22,10 +21,13 @@ impl NameFacts {
         if cluster.domain_names().is_empty() {
             return Ok(Self::default());
         }
-        let mut facts = Self { wildcards: Wildcards::Unsupported, seen: Vec::new() };
+        if cluster.is_run_by_openshift() {
+            return Ok(Self { wildcards: Wildcards::Unsupported(Wildcards::ON_OPENSHIFT), seen: Vec::new() });
+        }
+        let mut facts = Self { wildcards: Wildcards::Unsupported(Wildcards::NO_RESOLVER), seen: Vec::new() };
         let namespace = live.rows.dns_resolver_namespace().into();
         let sources = Source::of_resolvers(&live.client().await?, &namespace, &live.rows.settings().cni);
-        for (source, (_, wildcards)) in sources.iter().zip(RESOLVERS) {
+        for source in &sources {
             let objects = match source.list().await {
                 Ok(list) if list.version.is_none() => continue,
                 Ok(list) => list.objects,
@@ -33,7 +35,7 @@ impl NameFacts {
                 Err(error) if source.missing_rights(&error).is_some() => Vec::new(),
                 Err(error) => return Err(error),
             };
-            facts.wildcards = facts.wildcards.max(wildcards);
+            facts.wildcards = Wildcards::OneLabel;
             for (_, object) in &objects {
                 let Object::NameResolver(resolver) = object else { continue };
                 facts.seen.extend(resolver.records.iter().map(|record| (record.name.clone(), record.address)));
@@ -48,7 +50,7 @@ impl NameFacts {
         for name in cluster.domain_names() {
             let addresses = stored.remove(&name).unwrap_or_default();
             // A wildcard's addresses outlast its CRD for a while.
-            let wildcards = if addresses.is_empty() { self.wildcards } else { Wildcards::AnyDepth };
+            let wildcards = if addresses.is_empty() { self.wildcards } else { Wildcards::OneLabel };
             cluster.set(name.id(), Some(names::answer(&name, addresses, wildcards)));
         }
     }

@@ -10,19 +10,20 @@ use crate::objects::Family;
 /// Resolvers cache for no longer than this, whatever an answer says.
 const MAX_TTL: Duration = Duration::from_secs(86_400);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Lease {
-    /// When the last pod's cache can have dropped it.
-    cached_until: Instant,
-    /// When an answer last held it. `None` if it was only adopted.
-    heard_at: Option<Instant>,
+    /// When the last pod's cache can have dropped it. `None` if it was only adopted.
+    cached_until: Option<Instant>,
+    /// How long it stays for the sake of an earlier writer, whose TTLs are not known.
+    adopted_until: Option<Instant>,
     /// Whether the last answer for its family held it. For a wildcard, whether a DNSNameResolver lists it.
     is_current: bool,
 }
 
 impl Lease {
-    fn end(self, limits: &Limits) -> Instant {
-        self.cached_until + if self.is_current { limits.outage.max(limits.grace) } else { limits.grace }
+    fn end(self, limits: &Limits) -> Option<Instant> {
+        let beyond_ttl = if self.is_current { limits.outage.max(limits.grace) } else { limits.grace };
+        self.cached_until.map(|until| until + beyond_ttl).max(self.adopted_until)
     }
 }
 
@@ -50,10 +51,12 @@ impl Leases {
         }
     }
 
-    /// Takes in the addresses that pods were given, each with its TTL and the time.
-    pub fn note_seen(&mut self, records: &[(IpAddr, Duration, Instant)]) {
+    /// Takes in the addresses that pods were given, each with its TTL and the time. One that has expired stays out.
+    pub fn note_seen(&mut self, records: &[(IpAddr, Duration, Instant)], limits: &Limits, now: Instant) {
         for (address, ttl, time) in records {
-            self.hear(*address, *ttl, *time);
+            if *time + MAX_TTL.min(*ttl) + limits.grace > now || self.leases.contains_key(address) {
+                self.hear(*address, *ttl, *time);
+            }
         }
     }
 
@@ -65,43 +68,40 @@ impl Leases {
 
     /// Takes in the addresses that another writer has left, if they are new. Their TTLs are not known.
     pub fn adopt(&mut self, addresses: impl Iterator<Item = IpAddr>, limits: &Limits, now: Instant) {
-        let lease = Lease { cached_until: now + limits.outage, heard_at: None, is_current: false };
+        let lease = Lease { adopted_until: Some(now + limits.outage + limits.grace), ..Lease::default() };
         for address in addresses {
             self.leases.entry(address).or_insert(lease);
         }
     }
 
     fn hear(&mut self, address: IpAddr, ttl: Duration, time: Instant) -> &mut Lease {
-        let lease =
-            self.leases.entry(address).or_insert(Lease { cached_until: time, heard_at: None, is_current: false });
-        lease.cached_until = lease.cached_until.max(time + MAX_TTL.min(ttl));
-        lease.heard_at = lease.heard_at.max(Some(time));
+        let lease = self.leases.entry(address).or_default();
+        lease.cached_until = lease.cached_until.max(Some(time + MAX_TTL.min(ttl)));
         lease
     }
 
     fn retire(&mut self, is_replaced: impl Fn(IpAddr) -> bool, now: Instant) {
         for (_, lease) in self.leases.iter_mut().filter(|(address, lease)| lease.is_current && is_replaced(**address)) {
             // After an outage its TTL is long over, and pods may have been served it all along.
-            (lease.cached_until, lease.is_current) = (lease.cached_until.max(now), false);
+            (lease.cached_until, lease.is_current) = (lease.cached_until.max(Some(now)), false);
         }
     }
 
-    /// Removes what has expired, and then the oldest beyond the limit. Returns when to do so next.
+    /// Removes what has expired and, beyond the limit, what is least likely to be in use. Returns when to do so next.
     pub fn prune(&mut self, limits: &Limits, now: Instant) -> Option<Instant> {
-        self.leases.retain(|_, lease| lease.end(limits) > now);
-        self.overflows_until.take_if(|until| *until <= now);
+        self.leases.retain(|_, lease| lease.end(limits) > Some(now));
         if let excess @ 1.. = self.leases.len().saturating_sub(limits.addresses) {
-            let mut by_age: Vec<_> = self
-                .leases
-                .iter()
-                .map(|(address, lease)| (lease.is_current, lease.heard_at, lease.cached_until, *address))
-                .collect();
-            by_age.sort_unstable();
-            for (.., cached_until, address) in by_age.into_iter().take(excess) {
+            // When each would leave if DNS answered as usual. An address that was only adopted goes first.
+            let needed_until = |lease: &Lease| lease.cached_until.map(|until| until + limits.grace);
+            let rank = |lease: &Lease| (lease.is_current && needed_until(lease) > Some(now), needed_until(lease));
+            let mut ranked: Vec<_> = self.leases.iter().map(|(address, lease)| (rank(lease), *address)).collect();
+            ranked.sort_unstable();
+            for ((_, needed_until), address) in ranked.into_iter().take(excess) {
                 self.leases.remove(&address);
-                self.overflows_until = self.overflows_until.max(Some(cached_until.max(now) + limits.grace));
+                self.overflows_until = self.overflows_until.max(needed_until);
             }
         }
-        self.leases.values().map(|lease| lease.end(limits)).chain(self.overflows_until).min()
+        self.overflows_until.take_if(|until| *until <= now);
+        self.leases.values().filter_map(|lease| lease.end(limits)).chain(self.overflows_until).min()
     }
 }

@@ -20,17 +20,24 @@ enum Availability {
 }
 
 pub struct Resolvers {
-    /// Each form, with what its `*` stands for. The first that is installed gets our objects.
-    forms: Vec<(Kind, Wildcards, Availability)>,
+    /// The first that is installed gets our objects.
+    forms: Vec<(Kind, Availability)>,
+    /// No plugin would ever fill an object of ours there.
+    is_on_openshift: bool,
     objects: BTreeMap<Id, Arc<NameResolver>>,
     /// Why the object of a name could not be created.
     refusals: BTreeMap<DomainName, Name>,
 }
 
 impl Resolvers {
-    pub fn new(forms: impl IntoIterator<Item = (Kind, Wildcards)>) -> Self {
-        let forms = forms.into_iter().map(|(kind, wildcards)| (kind, wildcards, Availability::Unknown)).collect();
-        Self { forms, objects: BTreeMap::new(), refusals: BTreeMap::new() }
+    pub fn new(forms: impl IntoIterator<Item = Kind>) -> Self {
+        let forms = forms.into_iter().map(|kind| (kind, Availability::Unknown)).collect();
+        Self { forms, is_on_openshift: false, objects: BTreeMap::new(), refusals: BTreeMap::new() }
+    }
+
+    /// Returns whether that is news.
+    pub fn set_on_openshift(&mut self, is_on_openshift: bool) -> bool {
+        std::mem::replace(&mut self.is_on_openshift, is_on_openshift) != is_on_openshift
     }
 
     /// A whole list of this form comes next.
@@ -48,7 +55,7 @@ impl Resolvers {
 
     fn reset(&mut self, kind: Kind, availability: Availability) {
         self.objects.retain(|id, _| id.kind != kind);
-        self.forms.iter_mut().filter(|form| form.0 == kind).for_each(|form| form.2 = availability);
+        self.forms.iter_mut().filter(|form| form.0 == kind).for_each(|form| form.1 = availability);
     }
 
     pub fn note_refusal(&mut self, name: DomainName, reason: Name) {
@@ -68,24 +75,24 @@ impl Resolvers {
 
     /// How a wildcard fares.
     pub fn resolution(&self, name: &DomainName) -> Resolution {
-        let forms = self.serving(name).filter_map(|(id, _)| self.forms.iter().find(|form| form.0 == id.kind));
-        let has = |availability| self.forms.iter().any(|form| form.2 == availability);
-        match (forms.map(|form| form.1).max(), self.refusals.get(name)) {
-            (Some(Wildcards::OneLabel), _) => Resolution::ResolvedForOneLabel,
-            (Some(_), _) => Resolution::Resolved,
-            (None, Some(reason)) if has(Availability::Installed) => Resolution::Unserved(reason.clone()),
+        let has = |availability| self.forms.iter().any(|form| form.1 == availability);
+        match self.refusals.get(name) {
+            _ if self.is_on_openshift => Resolution::Unserved(Wildcards::ON_OPENSHIFT.into()),
+            _ if self.serving(name).next().is_some() => Resolution::Resolved,
+            Some(reason) if has(Availability::Installed) => Resolution::Unserved(reason.clone()),
             _ if has(Availability::Unknown) || has(Availability::Installed) => Resolution::Pending,
             _ if has(Availability::Forbidden) => {
                 Resolution::Unserved("RBAC does not let us read DNSNameResolver".into())
             }
-            _ => Resolution::without_resolver(),
+            _ => Resolution::Unserved(Wildcards::NO_RESOLVER.into()),
         }
     }
 
     /// What gives each of these names an object, and leaves none of ours for another name.
     pub fn edits(&mut self, names: &BTreeSet<&DomainName>) -> BTreeSet<ResolverEdit> {
+        let names = if self.is_on_openshift { &BTreeSet::new() } else { names };
         self.refusals.retain(|name, _| names.contains(name));
-        let Some((kind, ..)) = self.forms.iter().find(|form| form.2 == Availability::Installed) else {
+        let Some((kind, ..)) = self.forms.iter().find(|form| form.1 == Availability::Installed) else {
             return BTreeSet::new();
         };
         let ours = || self.objects.iter().filter(|(_, object)| object.is_ours);

@@ -47,11 +47,16 @@ impl Rig {
 
     /// Each record is an address with a TTL of 30 seconds, and the second in which a pod got it.
     fn see(&mut self, second: u64, domain: &str, records: &[(u8, i64)]) {
+        self.see_after(false, second, domain, records);
+    }
+
+    fn see_after(&mut self, follows_failure: bool, second: u64, domain: &str, records: &[(u8, i64)]) {
         let record = |(host, seen): &(u8, i64)| SeenRecord {
             name: name("a.example"),
             address: address(*host),
             ttl: Duration::from_secs(30),
             seen: Some(*seen),
+            follows_failure,
         };
         let records: Vec<_> = records.iter().map(record).collect();
         self.tracker.note_seen(&name(domain), records.iter(), second as i64, self.time(second));
@@ -135,11 +140,30 @@ fn a_wildcard_keeps_what_its_object_lists_through_an_outage() {
 }
 
 #[test]
-fn adopted_addresses_are_the_first_to_make_room() {
+fn adopted_addresses_are_the_first_to_make_room_and_that_is_no_overflow() {
     let mut rig = Rig::new();
     rig.tracker.adopt([(name("a.example"), [1, 2, 3].map(address).into())].into(), rig.time(0));
     rig.see(5, "a.example", &[(9, 5)]);
     assert_eq!(rig.hosts_at(5), [2, 3, 9]);
+    assert_ne!(*rig.resolution(), Resolution::TooManyAddresses);
+}
+
+#[test]
+fn a_failed_lookup_of_the_plugin_revives_no_address_and_evicts_none() {
+    let mut rig = Rig::new();
+    rig.tracker.want(vec![name("*.example.com")], rig.start);
+    rig.hosts_at(10);
+    let listed = |old_ones_at, live_one_at| [(1, old_ones_at), (2, old_ones_at), (3, old_ones_at), (9, live_one_at)];
+    rig.see(500, "*.example.com", &listed(0, 500));
+    rig.see_after(true, 510, "*.example.com", &listed(510, 500));
+    assert_eq!(rig.hosts_at(510), [9]);
+
+    // The plugin recovers, and leaves the times that it wrote during the failure.
+    rig.see(515, "*.example.com", &listed(510, 515));
+    assert_eq!(rig.hosts_at(515), [9]);
+    assert_ne!(*rig.resolution(), Resolution::TooManyAddresses);
+    rig.see(520, "*.example.com", &[(1, 520), (2, 510), (9, 515)]);
+    assert_eq!(rig.hosts_at(520), [1, 9]);
 }
 
 #[test]

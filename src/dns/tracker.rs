@@ -20,6 +20,9 @@ struct Tracked {
     resolution: Resolution,
     /// Whether an answer has ever had an IPv6 address.
     has_ipv6: bool,
+    /// After a failed lookup, Kube-OVN's plugin gives each expired address the current time. These are
+    /// the addresses that it has listed during a failure, each with that time, which no pod's lookup is behind.
+    false_sightings: BTreeSet<(IpAddr, Option<i64>)>,
     /// `None` for a wildcard, and while a lookup is under way.
     next_lookup: Option<Instant>,
     /// When to look at its leases again.
@@ -80,6 +83,7 @@ impl Tracker {
                     leases: Leases::default(),
                     resolution: Resolution::Pending,
                     has_ipv6: false,
+                    false_sightings: BTreeSet::new(),
                     next_lookup,
                     next_check: None,
                     forget_at: None,
@@ -141,14 +145,17 @@ impl Tracker {
         now: Instant,
     ) {
         let Some(tracked) = self.names.get_mut(name) else { return };
-        let dated = records.filter_map(|record| {
+        let sighting = |record: &SeenRecord| (record.address, record.seen);
+        let (ignored, trusted): (Vec<_>, Vec<_>) =
+            records.partition(|record| record.follows_failure || tracked.false_sightings.contains(&sighting(record)));
+        tracked.false_sightings = ignored.iter().copied().map(sighting).collect();
+        let dated = trusted.iter().filter_map(|record| {
             let age = record.seen.and_then(|seen| unix_time.saturating_sub(seen).try_into().ok()).unwrap_or(0);
             Some((record.address, record.ttl, now.checked_sub(Duration::from_secs(age))?))
         });
-        let dated: Vec<_> = dated.collect();
-        tracked.leases.note_seen(&dated);
+        tracked.leases.note_seen(&dated.collect::<Vec<_>>(), &self.limits, now);
         if name.is_wildcard() {
-            tracked.leases.keep_current(&dated.iter().map(|(address, ..)| *address).collect(), now);
+            tracked.leases.keep_current(&trusted.iter().chain(&ignored).map(|record| record.address).collect(), now);
         }
         self.stale.insert(name.clone());
     }

@@ -37,7 +37,7 @@ impl Source {
 
     /// Both forms of DNSNameResolver. Of the namespaced one only this namespace counts, since a tenant could write any answer.
     pub fn of_resolvers(client: &Client, namespace: &Name, cni: &Arc<dyn Cni>) -> [Self; 2] {
-        RESOLVERS.map(|(descriptor, _)| {
+        RESOLVERS.map(|descriptor| {
             let namespace = if descriptor.kind.is_namespaced() { namespace.clone() } else { Name::default() };
             Self { client: client.clone(), descriptor, cni: cni.clone(), namespace }
         })

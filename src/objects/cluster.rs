@@ -39,6 +39,11 @@ impl Cluster {
         self.get(&Id::global(Kind::Namespace, name.clone()))?.as_namespace()
     }
 
+    /// Whether its CNI is the ovn-kubernetes that OpenShift's operator runs.
+    pub fn is_run_by_openshift(&self) -> bool {
+        self.namespace(&Name::new_static("openshift-ovn-kubernetes")).is_some()
+    }
+
     pub fn get(&self, id: &Id) -> Option<&Object> {
         self.0.get(&id.kind)?.get(id)
     }

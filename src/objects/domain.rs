@@ -9,7 +9,7 @@ use super::{EndpointKind, Id, Kind, Labels, Name, Operator, Problem, ProblemKind
 /// The label by which a selection finds the endpoint of a name.
 const LABEL: &str = "domain-name";
 
-/// In lower case, and with no dot at the end. It may start with `*.`, which stands for one label or more.
+/// In lower case, and with no dot at the end. It may start with the wildcard `*.`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DomainName(Name);
 
@@ -74,7 +74,7 @@ impl DomainName {
         stands_for.is_some_and(|labels| match wildcards {
             Wildcards::AnyDepth => true,
             Wildcards::OneLabel => !labels.contains('.'),
-            Wildcards::Unsupported => false,
+            Wildcards::Unsupported(_) => false,
         })
     }
 }
@@ -85,13 +85,21 @@ impl fmt::Display for DomainName {
     }
 }
 
-/// What `*` can stand for in a cluster. That depends on which DNSNameResolver it has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// What `*` can stand for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Wildcards {
-    Unsupported,
-    OneLabel,
+    /// Nothing, for this reason.
+    Unsupported(&'static str),
+    /// This is all that the plugins behind DNSNameResolver offer.
     #[default]
+    OneLabel,
+    /// This is what the API defines.
     AnyDepth,
+}
+
+impl Wildcards {
+    pub const NO_RESOLVER: &str = "no DNSNameResolver CRD is installed";
+    pub const ON_OPENSHIFT: &str = "OpenShift's DNS fills only the DNSNameResolver objects of its own CNI";
 }
 
 /// The addresses that a name has, or had lately enough for a pod to use them.
@@ -107,8 +115,6 @@ pub enum Resolution {
     /// No server has answered yet.
     Pending,
     Resolved,
-    /// The same, for a wildcard that stands for only one label here.
-    ResolvedForOneLabel,
     /// The name does not exist, or has no address.
     NotFound,
     /// The last lookup failed, for this reason.
@@ -126,7 +132,7 @@ impl Resolution {
     pub fn state(&self) -> &'static str {
         Self::STATES[match self {
             Self::Pending => 0,
-            Self::Resolved | Self::ResolvedForOneLabel => 1,
+            Self::Resolved => 1,
             Self::NotFound => 2,
             Self::Failing(_) => 3,
             Self::Unserved(_) => 4,
@@ -134,14 +140,10 @@ impl Resolution {
         }]
     }
 
-    pub fn without_resolver() -> Self {
-        Self::Unserved("no DNSNameResolver CRD is installed".into())
-    }
-
     /// `None` if a rule with the name works as written.
     pub fn problem(&self, name: &DomainName) -> Option<Problem> {
         let (kind, message) = match self {
-            Self::Pending | Self::Resolved | Self::ResolvedForOneLabel => return None,
+            Self::Pending | Self::Resolved => return None,
             Self::NotFound => (ProblemKind::UnresolvedName, "does not exist or has no address".to_owned()),
             Self::Failing(reason) => (
                 ProblemKind::UnresolvedName,
@@ -180,4 +182,6 @@ pub struct SeenRecord {
     pub ttl: Duration,
     /// In seconds since 1970.
     pub seen: Option<i64>,
+    /// Whether the plugin's last lookup of the name has failed.
+    pub follows_failure: bool,
 }

@@ -57,8 +57,8 @@ fn enforcement(id: &Id, policy: &Policy, index: &Index, writer: &Writer) -> Opti
     let problems: Vec<_> = index.shortfalls_of(policy).take(SHOWN).collect();
     let Some(first) = problems.first() else {
         let message = match policy.mode {
-            Mode::Enforced if resolutions.contains(&Some(&Resolution::ResolvedForOneLabel)) => {
-                "Every rule is committed to the northbound database. With the DNSNameResolver of this cluster, * stands for only one label."
+            Mode::Enforced if policy.domain_names().any(|name| name.is_wildcard()) => {
+                "Every rule is committed to the northbound database. With a DNSNameResolver, * stands for only one label."
             }
             Mode::Enforced => "Every rule is committed to the northbound database.",
             Mode::Staged => "The new connections that it would deny are logged.",

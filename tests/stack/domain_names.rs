@@ -220,13 +220,13 @@ fn a_wildcard_needs_a_resolver_object_of_either_form() {
     assert_eq!(["192.0.2.1", "198.51.100.1", "192.0.2.2"].map(reaches), [true, true, false]);
     assert_eq!(explain("a.cdn.example"), Some(1));
 
-    for (api, scope, deep) in [("network.openshift.io/v1alpha1", "Namespaced", 1), ("kubeovn.io/v1", "Cluster", 0)] {
+    for (api, scope) in [("network.openshift.io/v1alpha1", "Namespaced"), ("kubeovn.io/v1", "Cluster")] {
         stack.api.apply(&policy);
         stack.api.install_open_crd(api, "DNSNameResolver", scope);
         let list = || stack.api.get(&format!("/apis/{api}/dnsnameresolvers"))["items"].as_array().unwrap().clone();
         let objects = wait_for("each name has its object", || Some(list()).filter(|objects| objects.len() == 2));
-        wait_for_status(&stack, &policy, &[r#""status":"True""#, if deep == 1 { "only one label" } else { "" }]);
-        assert_eq!(["a.cdn.example", "a.b.cdn.example", "cdn.example"].map(explain), [0, deep, 1].map(Some));
+        wait_for_status(&stack, &policy, &[r#""status":"True""#, "only one label"]);
+        assert_eq!(["a.cdn.example", "a.b.cdn.example", "cdn.example"].map(explain), [0, 1, 1].map(Some));
 
         // The test plays the CoreDNS plugin.
         let status = |name: &str, address: &str, ttl: u32| {
@@ -260,6 +260,23 @@ fn a_wildcard_needs_a_resolver_object_of_either_form() {
         let crd = format!("dnsnameresolvers.{}", api.split('/').next().unwrap());
         stack.site.shell(&format!("kubectl delete crd {crd}"));
     }
+}
+
+#[test]
+fn on_openshift_a_wildcard_is_reported_as_unserved_and_gets_no_object() {
+    let policy = only_to(&["*.cdn.example"]);
+    let (stack, _) = stack_with(&policy);
+    stack.api.apply(&namespace("ovn-netpol", json!({})));
+    stack.api.install_open_crd("network.openshift.io/v1alpha1", "DNSNameResolver", "Namespaced");
+    let _controller = stack.controller(&[LOCAL_DNS]);
+    let objects = || stack.site.shell("kubectl get -A -o name dnsnameresolvers").lines().count();
+    wait_until("the name has its object", || objects() == 1);
+
+    stack.api.apply(&namespace("openshift-ovn-kubernetes", json!({})));
+    wait_for_status(&stack, &policy, &["UnservedWildcard", "OpenShift's DNS"]);
+    wait_until("the object is gone", || objects() == 0);
+    let explained = stack.cli(&["explain", "--from=shop/web", "--port=80", "--to=a.cdn.example"]);
+    assert_has(&stdout(&explained), &["DENIED", "OpenShift's DNS"]);
 }
 
 #[test]

@@ -14,7 +14,7 @@ pub fn check_stored(name: &DomainName, replica: &Replica) -> anyhow::Result<Opti
         return Ok(None);
     }
     let empty =
-        stored.iter().find(|(other, addresses)| addresses.is_empty() && other.covers(name, Wildcards::AnyDepth));
+        stored.iter().find(|(other, addresses)| addresses.is_empty() && other.covers(name, Wildcards::OneLabel));
     Ok(empty.map(|(wildcard, _)| {
         format!("The database has no address for {wildcard}. It matches nothing until a DNSNameResolver reports a pod's lookup.")
     }))

@@ -2,6 +2,7 @@
 
 pub mod lookups;
 pub mod resolvers;
+mod server;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -48,7 +49,7 @@ impl Dns {
         lookups: mpsc::UnboundedSender<DomainName>,
         edits: watch::Sender<Option<BTreeSet<ResolverEdit>>>,
     ) -> Self {
-        let resolvers = Resolvers::new(RESOLVERS.map(|(descriptor, wildcards)| (descriptor.kind, wildcards)));
+        let resolvers = Resolvers::new(RESOLVERS.map(|descriptor| descriptor.kind));
         Self { tracker: Tracker::new(limits), resolvers, lookups, edits, has_stale_edits: false, was_writing: false }
     }
 
@@ -98,6 +99,7 @@ impl Dns {
             names.iter().filter(|name| !known.contains(name)).for_each(|name| self.note_seen(name, now));
             self.has_stale_edits = true;
         }
+        self.has_stale_edits |= self.resolvers.set_on_openshift(engine.index().cluster().is_run_by_openshift());
         if let Some(replica) = engine.replica_to_take_over() {
             self.tracker.adopt(replica.domain_addresses(), now);
         }

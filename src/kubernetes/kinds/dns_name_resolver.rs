@@ -26,9 +26,7 @@ const OF_KUBE_OVN: Descriptor = Descriptor {
 const OF_OPENSHIFT: Descriptor =
     Descriptor { kind: Kind::OpenShiftResolver, api_version: "network.openshift.io/v1alpha1", ..OF_KUBE_OVN };
 
-/// Each form, with what its `*` stands for.
-pub const RESOLVERS: [(&Descriptor, Wildcards); 2] =
-    [(&OF_KUBE_OVN, Wildcards::AnyDepth), (&OF_OPENSHIFT, Wildcards::OneLabel)];
+pub const RESOLVERS: [&Descriptor; 2] = [&OF_KUBE_OVN, &OF_OPENSHIFT];
 
 #[derive(Deserialize)]
 struct DnsNameResolver {
@@ -55,6 +53,7 @@ struct Status {
 #[serde(default, rename_all = "camelCase")]
 struct ResolvedName {
     dns_name: String,
+    resolution_failures: i64,
     resolved_addresses: Option<Vec<ResolvedAddress>>,
 }
 
@@ -88,6 +87,7 @@ impl ResolvedName {
                 address: *parse_addresses([ip.as_str()]).first()?,
                 ttl: Duration::from_secs((*ttl_seconds).try_into().unwrap_or(0)),
                 seen: last_lookup_time.as_ref().and_then(|time| time.parse().ok()).map(Timestamp::as_second),
+                follows_failure: self.resolution_failures > 0,
             })
         };
         self.resolved_addresses.iter().flatten().filter_map(record).collect()
