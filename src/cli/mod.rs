@@ -70,7 +70,7 @@ enum Command {
     Verify(verify::Verify),
     /// Show the rows that manifests compile to
     Render(render::Render),
-    /// Remove every row that ovn-netpol owns
+    /// Remove every row that ovn-netpol owns and, if asked, its conditions and its Lease
     Cleanup(cleanup::Cleanup),
     /// Print the version of this program and of the controller
     Version(version::Version),

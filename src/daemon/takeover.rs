@@ -7,7 +7,7 @@ use kube::Client;
 use tokio::sync::oneshot;
 
 use crate::backoff::Backoff;
-use crate::kubernetes::{Published, Source, Topic, withdraw_statuses};
+use crate::kubernetes::{Published, Source, Topic, is_forbidden, withdraw_statuses};
 use crate::objects::Name;
 
 /// Publishes its flags. The rows of the kinds that are `left_out` are gone, so their statuses must not say `Enforced`.
@@ -21,7 +21,11 @@ pub async fn announce(
     if synced.await.is_ok() {
         let withdraw = async {
             for source in &left_out {
-                withdraw_statuses(source, node.as_deref()).await;
+                // A controller that may not read a kind has written no condition there.
+                let outcome = withdraw_statuses(source, |condition| condition.node() == node.as_deref(), false).await;
+                if let Some(error) = outcome.err().filter(|error| !is_forbidden(error)) {
+                    tracing::warn!("{error:#}; a policy that is not enforced may still say that it is");
+                }
             }
         };
         futures::join!(publish(&client, &published), withdraw);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{Api, ObjectMeta, PostParams};
+use kube::api::{Api, DeleteParams, ObjectMeta, PostParams};
 use tokio::sync::{Notify, watch};
 
 use super::{RequestError, request};
@@ -182,5 +182,21 @@ impl Election {
             }
         };
         Ok(Holder::Us)
+    }
+}
+
+/// Returns the Lease's namespace and name, if it existed.
+pub async fn delete_lease(
+    client: kube::Client,
+    namespace: Option<&str>,
+    name: &str,
+    dry_run: bool,
+) -> Result<Option<String>, RequestError> {
+    let namespace = namespace.unwrap_or(client.default_namespace()).to_owned();
+    let (api, params) =
+        (Api::<Lease>::namespaced(client, &namespace), DeleteParams { dry_run, ..DeleteParams::default() });
+    match request("delete", "leases", api.delete(name, &params)).await {
+        Err(error) if error.code == 404 => Ok(None),
+        outcome => outcome.map(|_| Some(format!("{namespace}/{name}"))),
     }
 }

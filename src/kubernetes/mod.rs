@@ -24,7 +24,7 @@ mod watch;
 pub use api_server::ApiServer;
 pub use conditions::{Reporter, StatusUpdate};
 pub use events::{Notice, publish_events};
-pub use lease::{Candidate, Election, LeaseOptions, Role};
+pub use lease::{Candidate, Election, LeaseOptions, Role, delete_lease};
 pub use lookup::{Reference, look_up};
 pub use published::{Published, Topic};
 use request::{REQUEST_TIMEOUT, request};

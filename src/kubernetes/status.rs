@@ -13,10 +13,12 @@ use super::conditions::{StatusUpdate, Urgency};
 use super::{NAME, RequestError, Source, request};
 use crate::backoff::Backoff;
 use crate::kubernetes::kinds::describe;
-use crate::objects::{Id, Status};
+use crate::objects::{Condition, Id, Status};
 
 /// The least time between two writes that only tidy a policy's status.
 const TIDYING_PAUSE: Duration = Duration::from_secs(600);
+/// How often to start again, if policies change while their conditions are being removed.
+const WITHDRAWAL_ROUNDS: usize = 5;
 
 /// What is known of a policy whose status is out of date.
 struct Outdated {
@@ -96,19 +98,34 @@ pub async fn publish_statuses(
     }
 }
 
-/// Removes this controller's condition from each policy of a kind that it does not enforce. It tries
-/// only once, since the CRD or the rights may be missing, and then there is no condition either.
-pub async fn withdraw_statuses(source: &Source, node: Option<&str>) {
-    let Ok(list) = source.list().await else { return };
-    for (id, object) in &list.objects {
-        let Some(status) = object.as_policy().and_then(|policy| policy.status.as_ref()) else { continue };
-        let Some((index, _)) = status.ours.iter().find(|(_, condition)| condition.node() == node) else { continue };
-        let path = format!("/status/conditions/{index}");
-        let removal = vec![require_version(status), json!({"op": "remove", "path": path})];
-        if let Err(error) = write(&source.client, id, removal).await {
-            tracing::warn!(policy = %id, %error, "this policy is not enforced, but its status may still say that it is");
+/// Removes those of our conditions that pass a test, from every policy of a kind. Returns the policies that had some.
+pub async fn withdraw_statuses(
+    source: &Source,
+    is_meant: impl Fn(&Condition) -> bool,
+    dry_run: bool,
+) -> anyhow::Result<BTreeSet<Id>> {
+    let mut withdrawn = BTreeSet::new();
+    for _ in 0..WITHDRAWAL_ROUNDS {
+        let mut has_conflict = false;
+        for (id, object) in source.list().await?.objects {
+            let Some(status) = object.as_policy().and_then(|policy| policy.status.as_ref()) else { continue };
+            let meant = status.ours.iter().rev().filter(|(_, condition)| is_meant(condition));
+            let removals: Vec<_> = meant.map(|(index, _)| removal(*index)).collect();
+            if removals.is_empty() {
+                continue;
+            }
+            let patch = [require_version(status)].into_iter().chain(removals).collect();
+            match if dry_run { Ok(()) } else { write(&source.client, &id, patch).await } {
+                Ok(()) => drop(withdrawn.insert(id)),
+                Err(RequestError { code: 404 | 409 | 422, .. }) => has_conflict = true,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if !has_conflict {
+            return Ok(withdrawn);
         }
     }
+    anyhow::bail!("cannot remove our conditions from every {}, since they keep changing", source.descriptor.kind)
 }
 
 async fn write(client: &kube::Client, policy: &Id, patch: Vec<Value>) -> Result<(), RequestError> {
@@ -133,9 +150,11 @@ fn patch(StatusUpdate { status, condition, remove, .. }: &StatusUpdate) -> Vec<V
         None if status.length > 0 => json!({"op": "add", "path": "/status/conditions/-", "value": condition}),
         None => json!({"op": "add", "path": "/status", "value": {"conditions": [condition]}}),
     };
-    let removals =
-        remove.iter().rev().map(|index| json!({"op": "remove", "path": format!("/status/conditions/{index}")}));
-    [require_version(status), write].into_iter().chain(removals).collect()
+    [require_version(status), write].into_iter().chain(remove.iter().rev().copied().map(removal)).collect()
+}
+
+fn removal(index: usize) -> Value {
+    json!({"op": "remove", "path": format!("/status/conditions/{index}")})
 }
 
 fn require_version(status: &Status) -> Value {

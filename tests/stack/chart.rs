@@ -50,10 +50,12 @@ fn finish_uninstall(stack: &Stack, job: &Value, mut uninstall: Daemon) {
     set_status(stack, job, json!({"succeeded": 1, "startTime": now, "completionTime": now, "conditions": conditions}));
     assert!(uninstall.exit_status().success(), "{}", uninstall.log());
     assert!(stack.rows().ours().is_empty());
-    let kinds = "deploy,ds,job,pdb,svc,cm,sa,role,rolebinding,clusterrole,clusterrolebinding,crd";
+    let kinds = "deploy,ds,job,pdb,lease,svc,cm,sa,role,rolebinding,clusterrole,clusterrolebinding,crd";
     let left = stack.site.shell(&format!("kubectl get -A -o name {kinds} | grep ovn-netpol"));
     assert_eq!(left, "customresourcedefinition.apiextensions.k8s.io/stagednetworkpolicies.ovn-netpol.io");
-    assert_has(&stack.site.shell("kubectl get -A -o name stagednetworkpolicies"), &["/trial"]);
+    let policies = stack.site.shell("kubectl get -A -o json snp,anp,banp,clusternetworkpolicies");
+    assert_has(&policies, &["trial"]);
+    assert!(!policies.contains("lastTransitionTime"), "a condition is left in {policies}");
 }
 
 #[test]
@@ -80,6 +82,7 @@ fn a_central_database_needs_only_its_address_and_takes_tls_from_the_cnis_secret(
     let values = "--set nbDb=ssl:127.0.0.1:6641 --set cleanupOnUninstall=true --set port=9999 --set flags={--acl-log-rate=7,--log-format=json}";
     run(&mut helm(&stack.site, "upgrade", values));
     let deployment = workload(&stack, "kube-system", "deployments", "ovn-netpol");
+    stack.site.shell("kubectl -n ovn-netpol delete lease ovn-netpol");
     let controller = start_controller(&stack, &deployment);
     issue_certificates(&mut stack, "rotated");
     project_secrets(&stack, &deployment);
@@ -114,7 +117,10 @@ fn a_database_on_each_node_needs_no_value_and_is_cleaned_on_each() {
     let values =
         "--set cleanupOnUninstall=true,monitoring.enabled=true,monitoring.runbookUrl=https://wiki.example/runbook";
     run(&mut helm(&stack.site, "upgrade", values));
-    assert_has(&daemon_set().to_string(), &["/var/run/ovn-ic", "spc_t"]);
+    assert_has(&daemon_set().to_string(), &["/var/run/ovn-ic", "spc_t", "--enforce=np,snp,cnp"]);
+    let values = format!("{values} --set flags={{--enforce=np\\,snp\\,cnp\\,anp\\,banp}}");
+    run(&mut helm(&stack.site, "upgrade", &values));
+    assert_eq!(daemon_set().to_string().matches("--enforce=").count(), 1);
     let added =
         stack.site.shell("kubectl -n ovn-netpol get -o json rolebinding/ovn-netpol-scc prometheusrule/ovn-netpol");
     assert_has(&added, &["scc:privileged", "https://wiki.example/runbook#ovnnetpolnowriter"]);
@@ -134,6 +140,7 @@ fn a_database_on_each_node_needs_no_value_and_is_cleaned_on_each() {
     stack.site.shell("kubectl -n ovn-netpol delete pod stopping --force");
     assert!(first.exit_status().success());
     assert_has(&run(&mut container(&stack, &cleaners, "cleanup")), &["Removed"]);
+    assert_has(&run(&mut container(&stack, &job, "cleanup")), &["Removed our conditions"]);
     let (mut idle, mut waiter) = (start(&cleaners, "idle"), start(&job, "await-cleanup"));
     let report = |ready| {
         set_status(

@@ -1,25 +1,17 @@
-{{- /* These run after the controller is deleted. */}}
+{{- /*
+These run after the controller is deleted. Each pod first waits until the controller has stopped, since it would put the
+rows back. That also makes the hooks harmless if a tool applies them with the rest.
+*/}}
 {{- define "ovn-netpol.hook" -}}
 name: ovn-netpol-cleanup
-namespace: {{ quote .namespace }}
+{{- with .namespace }}
+namespace: {{ quote . }}
+{{- end }}
 annotations:
   helm.sh/hook: post-delete
   helm.sh/hook-weight: {{ quote .weight }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
   helm.sh/hook-output-log-policy: hook-failed
-{{- end }}
-
-{{- /* A controller would put the rows back. This also makes the hooks harmless if a tool applies them with the rest. */}}
-{{- define "ovn-netpol.awaitUninstall" -}}
-- name: await-uninstall
-  {{- if (include "ovn-netpol.settings" . | fromYaml).isPerNode }}
-  args: [chart-hook, await-uninstall, --node=$(NODE_NAME)]
-  env:
-    - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-  {{- else }}
-  args: [chart-hook, await-uninstall]
-  {{- end }}
-  {{- include "ovn-netpol.container" . | nindent 2 }}
 {{- end }}
 
 {{- if .Values.cleanupOnUninstall }}
@@ -34,6 +26,7 @@ metadata: {{ include "ovn-netpol.hook" (dict "namespace" $it.namespace "weight" 
 rules:
   - {apiGroups: [apps], resources: [daemonsets, deployments], resourceNames: [ovn-netpol, ovn-netpol-cleanup], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [ovn-netpol], verbs: [delete]}
   {{- if $it.isOpenShift }}
   - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
   {{- end }}
@@ -42,6 +35,24 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {{ include "ovn-netpol.hook" (dict "namespace" $it.namespace "weight" 1) | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ovn-netpol-cleanup}
+subjects:
+  - {kind: ServiceAccount, name: ovn-netpol-cleanup, namespace: {{ quote $it.namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{ include "ovn-netpol.hook" (dict "weight" 0) | nindent 2 }}
+rules:
+  - apiGroups: [policy.networking.k8s.io, ovn-netpol.io]
+    resources: [adminnetworkpolicies, baselineadminnetworkpolicies, clusternetworkpolicies, stagednetworkpolicies]
+    verbs: [list]
+  - apiGroups: [policy.networking.k8s.io, ovn-netpol.io]
+    resources: [adminnetworkpolicies/status, baselineadminnetworkpolicies/status, clusternetworkpolicies/status, stagednetworkpolicies/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{ include "ovn-netpol.hook" (dict "weight" 1) | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ovn-netpol-cleanup}
 subjects:
   - {kind: ServiceAccount, name: ovn-netpol-cleanup, namespace: {{ quote $it.namespace }}}
 {{- if $it.isPerNode }}
@@ -62,7 +73,11 @@ spec:
       affinity:
         {{- include "ovn-netpol.nodeAffinity" . | nindent 8 }}
       initContainers:
-        {{- include "ovn-netpol.awaitUninstall" . | nindent 8 }}
+        - name: await-uninstall
+          args: [chart-hook, await-uninstall, --node=$(NODE_NAME)]
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+          {{- include "ovn-netpol.container" . | nindent 10 }}
         - name: cleanup
           args: [cleanup]
           {{- include "ovn-netpol.container" . | nindent 10 }}
@@ -84,18 +99,24 @@ spec:
       {{- include "ovn-netpol.pod" . | nindent 6 }}
       affinity:
         {{- include "ovn-netpol.nodeAffinity" . | nindent 8 }}
+      initContainers:
+        - name: await-uninstall
+          args: [chart-hook, await-uninstall]
+          {{- include "ovn-netpol.container" . | nindent 10 }}
       {{- if $it.isPerNode }}
+        - name: cleanup
+          args: [cleanup, --remove=statuses]
+          {{- include "ovn-netpol.container" . | nindent 10 }}
       containers:
         - name: await-cleanup
           args: [chart-hook, await-cleanup]
           {{- include "ovn-netpol.container" . | nindent 10 }}
       {{- else }}
-      initContainers:
-        {{- include "ovn-netpol.awaitUninstall" . | nindent 8 }}
       containers:
         - name: cleanup
           args:
             - cleanup
+            - --remove=rows,statuses,lease
             {{- include "ovn-netpol.tlsFlags" . | nindent 12 }}
           {{- include "ovn-netpol.container" . | nindent 10 }}
           {{- include "ovn-netpol.database" . | nindent 10 }}

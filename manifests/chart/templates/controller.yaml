@@ -38,6 +38,10 @@ spec:
             {{- if eq $it.preset "kube-ovn" }}
             - --cni=kube-ovn
             {{- end }}
+            {{- if and (eq $it.preset "openshift") (not (regexMatch "(^| )--enforce=" (join " " .Values.flags))) }}
+            # OpenShift cannot hand over AdminNetworkPolicy and its Baseline.
+            - --enforce=np,snp,cnp
+            {{- end }}
             {{- if ne $it.namespace "ovn-netpol" }}
             - --dns-resolver-namespace={{ $it.namespace }}
             {{- end }}
