@@ -237,7 +237,9 @@ fn many_peers_and_named_ports_do_not_multiply() {
     let status =
         |port| run(&format!("explain -f examples/shop - --from shop/web --to shop/api --port {port}"), &spec).status;
     assert_eq!([status(8080), status(9090)], [0, 1]);
-    assert_eq!(run("render -f examples/shop/app.yaml -", &spec).out.matches("_http_tcp_8080_tcp_v4_").count(), 2);
+    // One set has the port, and one ACL names that set.
+    let rows = run("render -f examples/shop/app.yaml -", &spec).out;
+    assert_eq!(rows.lines().filter(|line| line.contains("_http_tcp_8080_tcp_v4_")).count(), 2);
 }
 
 #[test]
@@ -421,8 +423,9 @@ fn domain_names_are_parties_and_destinations() {
     let both = cluster("Example.com., '*.git.example'");
     let status = |to| run(&format!("explain -f - --from shop/web --port 443 --to {to}"), &both).status;
     assert_eq!(
-        ["example.com", "a.b.git.example", "git.example", "www.example.com", "myexample.com"].map(status),
-        [0, 0, 1, 1, 1]
+        ["example.com", "a.git.example", "a.b.git.example", "git.example", "www.example.com", "myexample.com"]
+            .map(status),
+        [0, 0, 1, 1, 1, 1]
     );
 
     // What looks like a Service is never taken for a public name, unless a policy has it.

@@ -54,7 +54,7 @@ fn a_broken_watch_resumes_and_only_an_expired_one_lists_again() {
 }
 
 fn condition_of(stack: &Stack, policy: &Value) -> Value {
-    let stored = || stack.api.get(&api::path(policy))["status"]["conditions"][0].take();
+    let stored = || stack.api.get(&api::path(policy))["status"]["conditions"][0].clone();
     wait_for("the policy has a status", || Some(stored()).filter(Value::is_object))
 }
 

@@ -118,7 +118,15 @@ fn record(stack: &Stack, binary: &Path, format: &str, file: &Path) {
     let mut objects = random.cluster(stack.site.ovn == Ovn::New);
     match format {
         "1" => objects.retain(|object| object["apiVersion"] != "policy.networking.k8s.io/v1alpha1"),
-        _ => objects.extend(random.staged_policies()),
+        _ => {
+            // Under Kube-OVN a rule is shared only if many namespaces have it.
+            let names = objects.iter().filter(|object| object["kind"] == "Namespace").map(|it| text(it, "name"));
+            let common: Vec<_> = names
+                .chain(["default", "kube-system"])
+                .map(|name| allow(&format!("{name}/common"), "a", "b", PORTS[0]))
+                .collect();
+            objects.extend(common.into_iter().chain(random.staged_policies()));
+        }
     }
     objects[0] = logging(objects[0].take(), r#"{"deny": "alert", "allow": "info"}"#);
     create_cluster(stack, &objects);

@@ -264,6 +264,15 @@ impl Cluster<'_> {
     }
 
     fn namespaced_spec(&mut self) -> Value {
+        // Several namespaces have the first of these rules, which is then shared. The second overlaps it on one switch.
+        let from_a = json!({"namespaceSelector": {}, "podSelector": app("a")});
+        match self.random.0.u8(..8) {
+            0..3 => return json!({"podSelector": {}, "ingress": [{"from": [from_a], "ports": [{"port": 443}]}]}),
+            3 => {
+                return json!({"podSelector": {}, "ingress": [{"from": [{"podSelector": {}}], "ports": [{"port": 443}]}]});
+            }
+            _ => {}
+        }
         let peer = |cluster: &mut Self| match cluster.random.0.u8(..10) {
             0 | 1 => json!({"podSelector": cluster.selector()}),
             2 => json!({"ipBlock": {"cidr": "10.128.0.16/28", "except": ["10.128.0.20/32"]}}),
