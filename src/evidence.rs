@@ -9,7 +9,7 @@ use crate::kubernetes::{Source, kinds};
 use crate::nb_client::Database;
 use crate::objects::Object;
 
-/// The caller fills in `missing_rights`, since it knows whose rights count.
+/// The caller fills in the rest, which differs between the command and the controller.
 pub async fn gather(
     client: &Client,
     database: &Database,
@@ -25,5 +25,5 @@ pub async fn gather(
         let is_enforced = |object: &Object| object.as_policy().is_some_and(|policy| !policy.is_staged());
         left_out.extend(policies.filter(|(_, object)| is_enforced(object)).map(|(id, _)| id));
     }
-    Ok(Evidence { rows: database.answer(queries).await?, left_out, missing_rights: None })
+    Ok(Evidence { rows: database.answer(queries).await?, left_out, ..Evidence::default() })
 }

@@ -132,7 +132,29 @@ fn explain_call(world: &World, services: &Services, service: &Service, query: &Q
     let explain_one = |(to, l4_port)| {
         explain_direct(world, &Query { to, port: PortQuery::Traffic(Traffic::Port(l4_port)), family, ..query.clone() })
     };
-    let explanations = targets.into_iter().map(explain_one).collect::<anyhow::Result<Vec<_>>>()?;
+    let mut explanations = targets.into_iter().map(explain_one).collect::<anyhow::Result<Vec<_>>>()?;
+    if !service.is_headless {
+        let called = address.map(|address| (Target::Address(address), port.l4_port));
+        match (translation(world, query)?, called) {
+            (Translation::ByOvn, _) => {}
+            (Translation::ByNode, Some(called)) => {
+                for explanation in &mut explanations {
+                    explanation.egress = explain_one(called.clone())?.egress;
+                    explanation.allowed = explanation.egress.allowed && explanation.ingress.allowed;
+                }
+                notes.push(
+                    "The source's subnet has no OVN load balancer, so its egress rules see the Service's address and \
+                     port. The node may also replace the source by an address of its own."
+                        .to_owned(),
+                );
+            }
+            _ => notes.push(
+                "Some Subnet has enableLb: false. This verdict does not hold for a source there, whose egress rules see \
+                 the Service's address and not its backend."
+                    .to_owned(),
+            ),
+        }
+    }
     let backends: Vec<_> = explanations
         .iter()
         .map(|it| Backend { pod: it.to.pod.clone(), address: it.to.address, port: it.port, allowed: it.allowed })
@@ -160,6 +182,25 @@ fn explain_call(world: &World, services: &Services, service: &Service, query: &Q
     explanation.notes.splice(..0, notes);
     explanation.service = Some(ServiceCall { name: service.path(), address, port: port.l4_port.port, backends });
     Ok(explanation)
+}
+
+/// Who turns the address of a Service into that of a backend.
+enum Translation {
+    /// That is before the egress rules.
+    ByOvn,
+    /// That is after them.
+    ByNode,
+    /// The subnets differ in that, and the source has no address that would tell its own.
+    Unknown,
+}
+
+fn translation(world: &World, query: &Query) -> anyhow::Result<Translation> {
+    let ([from, _], cluster) = (locate(world, [&query.from; 2], query.network.as_deref())?, world.cluster());
+    Ok(match from.first() {
+        Some(from) if from.endpoint.is_some_and(|pod| pod.lacks_load_balancer(cluster)) => Translation::ByNode,
+        Some(from) if from.end.assumed && cluster.nets_without_load_balancer().next().is_some() => Translation::Unknown,
+        _ => Translation::ByOvn,
+    })
 }
 
 /// From the EndpointSlices if there are any, and otherwise from the selector. Also returns notes.

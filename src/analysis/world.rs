@@ -149,7 +149,7 @@ impl World {
         let groups = subject.groups.iter().filter_map(|name| self.groups.get(name));
         let mut acls: Vec<_> = groups
             .flat_map(|group| group.acls.iter().filter(|acl| acl.direction == direction).map(move |acl| (group, acl)))
-            .filter(|(_, acl)| !matches!(acl.purpose, Purpose::Recheck { .. }))
+            .filter(|(_, acl)| !matches!(acl.purpose, Purpose::Recheck { .. } | Purpose::Probes))
             .collect();
         acls.sort_by_key(|(_, acl)| (acl.stage, Reverse(acl.priority)));
         acls

@@ -9,7 +9,12 @@ use crate::northbound::Replica;
 use crate::objects::Id;
 
 pub fn findings(survey: Survey, index: &Index, replica: &Replica, left_out: &[Id]) -> Vec<Finding> {
-    let Survey { policy_groups, always_enforced, wrong_flags, unsafe_release, departures } = survey;
+    let orphans = Remark::about(
+        left_out.iter().filter(|policy| !survey.enforces(policy.kind)),
+        "Nobody enforces these policies: --enforce leaves their kind out, and the CNI has no rows for it.",
+        "Add the kind to --enforce, or turn on the CNI's support for it.",
+    );
+    let Survey { policy_groups, always_enforced, wrong_flags, unsafe_release, untracked_switches, departures } = survey;
     let is_ours = |kind: &str| index.settings().kinds.iter().any(|enforced| enforced.to_string() == kind);
     let mut groups_by_flag = BTreeMap::<_, Vec<_>>::new();
     for PolicyGroup { kind, name, disable_flag } in &policy_groups {
@@ -23,23 +28,21 @@ pub fn findings(survey: Survey, index: &Index, replica: &Replica, left_out: &[Id
     let still_there = groups_by_flag.into_iter().map(|(disable_flag, groups)| {
         let message = "The CNI has rows of its own for policies that we enforce. They are in force even if its \
                        controller no longer updates them, so what they allow is allowed.";
-        let fix = format!(
-            "Once ovn-netpol is ready, run the CNI with {disable_flag}. Delete any of these groups that stay, with \
-             `ovn-nbctl pg-del NAME`."
-        );
+        let fix = if index.cluster().is_run_by_openshift() {
+            "OpenShift cannot hand these kinds over, so leave them to it with --enforce=np,snp,cnp.".to_owned()
+        } else {
+            format!(
+                "Once ovn-netpol is ready, run the CNI with {disable_flag}. Delete any of these groups that stay, with \
+                 `ovn-nbctl pg-del NAME`."
+            )
+        };
         Topic::CniRows.finding(Remark::new(message, groups, fix))
     });
-    let cni_enforces =
-        |kind: &str| always_enforced.contains(&kind) || policy_groups.iter().any(|group| group.kind == kind);
-    let orphans = Remark::about(
-        left_out.iter().filter(|policy| !cni_enforces(&policy.kind.to_string())),
-        "Nobody enforces these policies: --enforce leaves their kind out, and the CNI has no rows for it.",
-        "Add the kind to --enforce, or turn on the CNI's support for it.",
-    );
     still_there
         .chain(orphans.map(|remark| Topic::NotEnforced.finding(remark)))
         .chain(wrong_flags.into_iter().map(|remark| Topic::WrongFlag.finding(remark)))
         .chain(unsafe_release.map(|remark| Topic::UnsafeRelease.finding(remark)))
+        .chain(untracked_switches.map(|remark| Topic::UntrackedSwitch.finding(remark)))
         .chain(departures.into_iter().filter(|_| is_moving).map(|remark| Topic::VerdictChange.finding(remark)))
         .collect()
 }

@@ -6,7 +6,10 @@ mod cni_rows;
 mod coverage;
 mod hazards;
 mod policies;
+mod services;
+mod upkeep;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
@@ -14,7 +17,10 @@ use serde::Serialize;
 use crate::cni::{Answers, Remark};
 use crate::index::Index;
 use crate::northbound::Replica;
+use crate::northbound::rows::RowId;
 use crate::objects::{Id, first_few};
+
+pub use upkeep::{Controller, differing_rows};
 
 /// What must be asked for beside the index and the replica.
 #[derive(Default)]
@@ -24,6 +30,9 @@ pub struct Evidence {
     /// The policies of the kinds that `--enforce` leaves out.
     pub left_out: Vec<Id>,
     pub missing_rights: Option<MissingRights>,
+    pub controller: Controller,
+    /// The rows that stay other than the cluster asks. The controller knows of those by itself.
+    pub drift: BTreeSet<RowId>,
 }
 
 pub struct MissingRights {
@@ -40,14 +49,19 @@ pub enum Topic {
     UnsafeOption,
     MissingRights,
     CniRows,
+    NoController,
+    Drift,
     NotEnforced,
     UngovernedPort,
+    UntrackedSwitch,
+    NoLoadBalancer,
     NearBudget,
     VerdictChange,
 }
 
 impl Topic {
-    pub const ALL: [Self; 9] = [
+    /// Those that a running controller can find.
+    pub const OF_CONTROLLER: [Self; 11] = [
         Self::WrongFlag,
         Self::UnsafeRelease,
         Self::UnsafeOption,
@@ -55,6 +69,8 @@ impl Topic {
         Self::CniRows,
         Self::NotEnforced,
         Self::UngovernedPort,
+        Self::UntrackedSwitch,
+        Self::NoLoadBalancer,
         Self::NearBudget,
         Self::VerdictChange,
     ];
@@ -107,6 +123,8 @@ pub fn findings(index: &Index, replica: &Replica, evidence: &Evidence) -> Vec<Fi
     let mut findings = hazards::findings(&evidence.rows.global.options);
     findings.extend(coverage::findings(index, replica));
     findings.extend(policies::findings(index));
+    findings.extend(services::finding(index));
+    findings.extend(upkeep::findings(&survey, index, replica, evidence));
     findings.extend(cni_rows::findings(survey, index, replica, &evidence.left_out));
     findings.extend(evidence.missing_rights.iter().map(|MissingRights { user, rights }| {
         let message = format!("RBAC does not give {user} every right that the controller needs.");

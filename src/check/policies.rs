@@ -58,6 +58,7 @@ fn fix(kind: ProblemKind) -> &'static str {
         ProblemKind::TiersUnsupported | ProblemKind::StagingUnsupported => {
             "Upgrade OVN, or leave the kind out of --enforce."
         }
+        ProblemKind::UnattendedNode => "Do so, or leave the kind to the CNI with --enforce.",
         ProblemKind::UnsupportedPeer => "Name the peer in another way, or leave the kind to the CNI with --enforce.",
         ProblemKind::InvalidPolicy | ProblemKind::UnknownField | ProblemKind::UnknownNetwork => "Correct the object.",
     }

@@ -48,6 +48,9 @@ pub struct RowOptions {
     /// kube-ovn: as its flag of this name; lax isolation drops only TCP, UDP and SCTP [default: standard]
     #[arg(long, value_enum, value_name = "MODE")]
     np_enforcement: Option<NpEnforcement>,
+    /// kube-ovn: as its flag of this name; the default VPC [default: ovn-cluster]
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    cluster_router: Option<String>,
     /// Let a new pod pass no IP traffic until its policies are committed (OVN 23.06 or later)
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     strict_admission: Option<bool>,
@@ -72,8 +75,8 @@ impl RowOptions {
     /// Fills in the flags that were not given from the controller's. Returns their names.
     pub fn inherit(&mut self, controller: Self) -> Vec<String> {
         fill_in!(self from controller: enforce, cni, hairpin_address, host_network_namespace, join_subnet, allow_icmp,
-            no_overlay, gateway_address, gateway_check, np_enforcement, strict_admission, namespace_budget,
-            acl_log_rate, dns_allow_cidr, cluster_cidr, dns_resolver_namespace)
+            no_overlay, gateway_address, gateway_check, np_enforcement, cluster_router, strict_admission,
+            namespace_budget, acl_log_rate, dns_allow_cidr, cluster_cidr, dns_resolver_namespace)
     }
 
     pub fn settings(&self) -> Settings {
@@ -119,6 +122,7 @@ impl RowOptions {
                 gateway_address: self.gateway_address.clone().unwrap_or_default(),
                 gateway_check: self.gateway_check.unwrap_or_default(),
                 np_enforcement: self.np_enforcement.unwrap_or_default(),
+                cluster_router: self.cluster_router.clone(),
             }),
         }
     }

@@ -14,8 +14,8 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use crate::objects::{
-    Attachment, Cluster, EndpointKind, Id, Kind, LogLevels, Name, Namespace, Network, Networks, NodeNetwork, Problem,
-    Scope,
+    Attachment, Cluster, EndpointKind, Id, Kind, Labels, LogLevels, Name, Namespace, Network, Networks, NodeNetwork,
+    Problem, Scope,
 };
 
 pub use annotations::Annotations;
@@ -73,6 +73,9 @@ pub trait Cni: Surveyor + fmt::Debug + Send + Sync {
     /// Whether a database may hold the ports of only some nodes.
     fn has_per_node_databases(&self) -> bool;
 
+    /// Whether a node with these labels keeps its database on another machine, and nobody has said that we run there.
+    fn has_unattended_database(&self, node: &Labels) -> bool;
+
     /// Whether each node has a switch of its own. Otherwise a switch spans the nodes.
     fn has_switch_per_node(&self) -> bool;
 
@@ -84,6 +87,9 @@ pub trait Cni: Surveyor + fmt::Debug + Send + Sync {
 
     /// Whether a pod that has attachments is on the default network too.
     fn gives_main_port(&self, annotations: &Annotations) -> bool;
+
+    /// Whether the pod is in a VPC that the nodes are not in.
+    fn is_in_custom_vpc(&self, annotations: &Annotations) -> bool;
 
     /// The KubeVirt VM that the pod's port is named after. `owner` is the instance that owns the pod.
     fn vm_name(&self, annotations: &Annotations, owner: Option<&Name>) -> Option<Name>;
@@ -170,6 +176,8 @@ pub struct Priorities {
     /// For the default deny of a policy that logs it under its own name.
     pub logged_deny: u16,
     pub allow: u16,
+    /// Also in that tier, under a CNI whose own ACLs can keep a node from its pods: the allow that outranks those.
+    pub probes: Option<u16>,
     /// The highest that we may use in the Baseline tier.
     pub top_of_baseline: u16,
 }

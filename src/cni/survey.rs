@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use uuid::Uuid;
 
 use super::DetectedSettings;
-use crate::objects::{Cluster, Id, Name, Policy, Rule};
+use crate::objects::{Cluster, Id, Kind, Name, Policy, Rule};
 
 pub trait Surveyor {
     /// The CNI's rows that tell how it is set up and which policies it enforces.
@@ -27,6 +28,8 @@ pub struct Query {
 /// The columns that a query may ask for. The others are empty.
 #[derive(Default)]
 pub struct ForeignRow {
+    pub uuid: Uuid,
+    pub acls: Vec<Uuid>,
     pub name: Name,
     pub r#match: Name,
     pub options: BTreeMap<Name, Name>,
@@ -53,8 +56,17 @@ pub struct Survey {
     pub always_enforced: &'static [&'static str],
     pub wrong_flags: Vec<Remark>,
     pub unsafe_release: Option<Remark>,
+    /// The switches on which a deny can miss an open connection.
+    pub untracked_switches: Option<Remark>,
     /// Where the CNI's verdicts differ from ours.
     pub departures: Vec<Remark>,
+}
+
+impl Survey {
+    pub fn enforces(&self, kind: Kind) -> bool {
+        let kind = kind.to_string();
+        self.always_enforced.contains(&kind.as_str()) || self.policy_groups.iter().any(|group| group.kind == kind)
+    }
 }
 
 /// A port group by which the CNI enforces a policy.

@@ -35,6 +35,8 @@ pub enum Purpose {
         tier: u8,
     },
     OwnNode,
+    /// Lets a node past the CNI's own ACLs. It changes no verdict of a policy.
+    Probes,
     Admitted,
     NotAdmitted,
     /// Logs a new connection that staged policies would deny.
@@ -68,6 +70,7 @@ impl Purpose {
             Self::Essential => "essential",
             Self::Recheck { .. } => "recheck",
             Self::OwnNode => "own-node",
+            Self::Probes => "probes",
             Self::Admitted => "admitted",
             Self::NotAdmitted => "not-admitted",
             Self::StagedDeny => "staged-deny",

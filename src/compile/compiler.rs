@@ -1,4 +1,4 @@
-//! The five kinds of port group that decide: a policy's, a namespace's default deny, a
+//! The port groups that decide: a policy's, a namespace's default deny, a
 //! shared rule's, a node's, and the admission gate.
 
 use std::collections::BTreeMap;
@@ -274,6 +274,14 @@ impl Compiler {
         let id = self.names.node_group(node, space);
         let external_ids = Pairs::marked(NODE, [(key::NODE, node)].into_iter().chain(network_pair(space)));
         Group::new(id, Some(Id::global(Kind::Node, node)), external_ids, vec![self.own_node(addresses)])
+    }
+
+    /// Lets a node reach every pod on it, past the CNI's own ACLs. `None` under a CNI that has no need of that.
+    pub fn compile_probes(&self, node: &str, addresses: &[IpAddr]) -> Option<Group<Feed>> {
+        let acl =
+            AclSpec { purpose: Purpose::Probes, priority: self.cni.priorities().probes?, ..self.own_node(addresses) };
+        let (owner, external_ids) = (Id::global(Kind::Node, node), Pairs::marked(NODE, [(key::NODE, node)]));
+        Some(Group::new(self.names.probes_group(node), Some(owner), external_ids, vec![acl]))
     }
 
     /// Drops IP traffic of every port on a pod switch that is not yet in the group.

@@ -21,6 +21,8 @@ pub enum GroupKey {
     Staging(Name, Isolation),
     /// A node, in one address space. It reaches its own pods, whether their isolation is enforced or staged.
     Node(Name, Network, Mode),
+    /// A node, which reaches all its own pods whatever the CNI's ACLs say.
+    Probes(Name),
     /// A shared rule on one node or, with an empty name, on all.
     Shared(SharedRule, Name),
 }
@@ -72,6 +74,8 @@ pub enum Sink {
     Isolate(RowId, Isolation),
     /// Its ports join the group that lets their node reach them.
     OwnNode(Mode),
+    /// Its ports join the group that lets their node past the CNI's ACLs.
+    Probes,
     /// Its addresses join one set for each family and, if a port is named, for
     /// each number that the name has.
     Addresses(Option<PortRef>),
@@ -95,7 +99,7 @@ impl Sink {
         match self {
             Self::Addresses(port) => port.as_ref(),
             Self::OverBudget(port) => Some(port),
-            Self::Group(..) | Self::Shared(_) | Self::Isolate(..) | Self::OwnNode(_) => None,
+            Self::Group(..) | Self::Shared(_) | Self::Isolate(..) | Self::OwnNode(_) | Self::Probes => None,
         }
     }
 }

@@ -59,6 +59,10 @@ impl Names {
         self.group_in(space, &["node", node], &["node", node])
     }
 
+    pub fn probes_group(&self, node: &str) -> RowId {
+        self.name(Table::PortGroup, &["node", node, "probes"], &["probes", node])
+    }
+
     pub fn staging_group(&self, namespace: &str, isolation: Isolation) -> RowId {
         let (kind, direction) = (if isolation.is_lax { "lax_staged" } else { "staged" }, isolation.direction.as_str());
         self.name(Table::PortGroup, &[namespace, direction, kind], &[kind, namespace, direction])

@@ -45,6 +45,7 @@ async fn relay(
     mut transactions: UnboundedReceiver<(u64, Vec<Operation>)>,
     send: &impl AsyncFn(Input) -> anyhow::Result<()>,
 ) -> anyhow::Result<Infallible> {
+    session.announce().await?;
     loop {
         tokio::select! {
             biased;

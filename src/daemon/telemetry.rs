@@ -144,7 +144,7 @@ impl Telemetry {
     }
 
     pub fn note_findings(&mut self, findings: &[Finding]) {
-        for topic in Topic::ALL {
+        for topic in Topic::OF_CONTROLLER {
             let count = findings.iter().filter(|finding| finding.topic == topic).count();
             set(&self.metrics.findings.get_or_create(&[("topic", topic.to_string())]), count);
         }

@@ -72,7 +72,7 @@ fn other(id: &EndpointId, State { cluster, settings, database, .. }: &State) -> 
         }
         EndpointKind::Node => {
             let node = cluster.node(&object(Kind::Node))?;
-            Some(with_addresses(node.labels.clone(), &[&node.internal[..], &node.external].concat()))
+            Some(with_addresses(node.labels.clone(), &node.host_addresses()))
         }
         EndpointKind::Host => {
             let addresses = settings.cni.host_addresses(cluster, &id.name, &database.cni_settings);

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::address_claims::Claim;
 use crate::northbound::rows::Member;
-use crate::objects::{EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, PortRef};
+use crate::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, PortRef};
 
 /// Names an endpoint. A pod has one on each network that we govern.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -115,12 +115,29 @@ impl Endpoint {
         self.pod.as_ref().map(|pod| &pod.node).filter(|node| !node.is_empty())
     }
 
+    pub fn is_in_custom_vpc(&self) -> bool {
+        self.pod.as_ref().is_some_and(|pod| pod.is_in_custom_vpc)
+    }
+
+    /// Whether its egress rules see the address of a Service, and not that of the backend.
+    /// The database tells that best. Without one, the Subnets do.
+    pub fn lacks_load_balancer(&self, cluster: &Cluster) -> bool {
+        match self.switch.and_then(|uuid| cluster.switch_with(uuid)) {
+            Some(switch) => !switch.has_load_balancer,
+            None if self.pod.is_none() => false,
+            None => {
+                cluster.nets_without_load_balancer().any(|net| self.addresses().any(|address| net.contains(&address)))
+            }
+        }
+    }
+
     /// Whether both would put the same things into any feed that selects them.
     pub fn has_same_members(&self, other: &Self) -> bool {
         self.members == other.members
             && self.named_ports() == other.named_ports()
             && self.declared_ports() == other.declared_ports()
             && self.node() == other.node()
+            && self.is_in_custom_vpc() == other.is_in_custom_vpc()
             && self.switch == other.switch
     }
 }

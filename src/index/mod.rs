@@ -289,6 +289,10 @@ impl Index {
         let names: BTreeSet<_> = policy.domain_names().collect();
         let of_names: Vec<_> = names.iter().flat_map(|name| self.problems_of_name(name)).collect();
         let whole = whole.into_iter().chain(ungoverned.map(|namespace| Problem::unknown_network(namespace)));
+        // The CNI goes on enforcing NetworkPolicy there.
+        let needs_us = policy.stage != Stage::Namespace || policy.is_staged();
+        let unattended = self.state.unattended_nodes.first().filter(|_| needs_us);
+        let whole = whole.chain(unattended.map(|node| Problem::unattended_node(node)));
         whole.chain(policy.problems.iter().filter(|problem| problem.affects_enforcement()).cloned()).chain(of_names)
     }
 
@@ -298,6 +302,7 @@ impl Index {
         let Self { state, stale, membership, groups } = self;
         let objects = state.cluster.iter().count()
             + state.vm_ports.len()
+            + state.unattended_nodes.len()
             + state.staged.len()
             + state.answered.len()
             + state.separate_networks.len()

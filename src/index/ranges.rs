@@ -21,10 +21,10 @@ impl ClusterRanges {
             match object {
                 Object::Node(node) => {
                     ranges.extend(node.network.subnets.iter().chain(&node.pod_cidrs));
-                    let addresses = node.internal.iter().chain(&node.external).chain(&node.network.primary).copied();
+                    let addresses = node.host_addresses().into_iter().chain(node.network.primary.iter().copied());
                     ranges.extend(addresses.chain(node.network.addresses()).map(IpNet::from));
                 }
-                Object::Ranges(of_object) => ranges.extend(of_object.iter()),
+                Object::Ranges(of_object) => ranges.extend(&of_object.nets),
                 _ => {}
             }
         }

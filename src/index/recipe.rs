@@ -89,7 +89,13 @@ impl<'a> Recipe<'a> {
             .chain(self.own_group.as_ref().map(|group| own(&group.id)))
             .chain(self.shareable_rules().filter(|rule| sharers.is_shared(rule)).map(Sink::Shared));
         let selection = budgets.subject_of(policy);
-        sinks.map(|sink| Feed { selection: selection.clone(), sink }).collect()
+        // Kube-OVN does this for every pod while any NetworkPolicy exists, and stops once we enforce that kind.
+        let lets_probes_in = policy.stage == Stage::Namespace && settings.cni.priorities().probes.is_some();
+        let probes = lets_probes_in.then(|| Feed {
+            selection: Selection::all(EndpointKind::Pod).on(&Networks::only([Network::DEFAULT])),
+            sink: Sink::Probes,
+        });
+        sinks.map(|sink| Feed { selection: selection.clone(), sink }).chain(probes).collect()
     }
 
     /// The group, once the feeds of its ports are running.
@@ -118,6 +124,9 @@ impl<'a> Recipe<'a> {
             }
             GroupKey::Node(node, space, Mode::Enforced) => {
                 if_it_has_ports(compiler.compile_node(node, space, &addresses_of(node, space)))
+            }
+            GroupKey::Probes(node) => {
+                if_it_has_ports(compiler.compile_probes(node, &addresses_of(node, &Network::DEFAULT))?)
             }
             GroupKey::Admission => settings.strict_admission.then(|| compiler.compile_admission()),
         }

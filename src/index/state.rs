@@ -26,6 +26,8 @@ pub struct State {
     /// Each address of a DNS answer, with its name.
     pub answered: BTreeSet<(IpAddr, Name)>,
     pub ranges: ClusterRanges,
+    /// The nodes whose ports are in a database that no controller writes to.
+    pub unattended_nodes: BTreeSet<Name>,
     /// The pods that may use a port named after their KubeVirt VM, as (port, pod).
     pub vm_ports: BTreeSet<(Id, Name)>,
     /// How many ports of pods each separate network has in this database.
@@ -84,6 +86,7 @@ impl State {
             staged: BTreeMap::new(),
             answered: BTreeSet::new(),
             ranges: ClusterRanges::default(),
+            unattended_nodes: BTreeSet::new(),
             vm_ports: BTreeSet::new(),
             separate_networks: BTreeMap::new(),
             settings,

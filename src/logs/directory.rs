@@ -149,7 +149,7 @@ impl Directory {
         }
         for (id, node) in cluster.of_kind(Kind::Node).filter_map(|(id, node)| Some((id, node.as_node()?))) {
             let of_port = index.settings().cni.probe_addresses(cluster, &id.name, &Network::DEFAULT);
-            let addresses = node.internal.iter().chain(&node.external).copied().chain(node.network.addresses());
+            let addresses = node.host_addresses().into_iter().chain(node.network.addresses());
             others.extend(addresses.chain(of_port).map(|address| (address, Party::Node(id.name.clone(), address))));
         }
         let neighbourhoods = pods.keys().copied().map(neighbourhood).collect();

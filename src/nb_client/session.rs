@@ -20,6 +20,8 @@ use crate::ovsdb::protocol::{Failure, Operation, outcome};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const HEAD_START: Duration = Duration::from_secs(1);
+/// Each controller asks for this OVSDB lock, which the server frees when a connection ends. It guards nothing.
+const PRESENCE_LOCK: &str = "ovn_netpol";
 const READ_ONLY: &str = "the server refuses writes, as the backup of a pair does; list the active server in --nb-db";
 
 /// How to reach the database, and what to ask of it.
@@ -72,6 +74,16 @@ impl Database {
         let reader = Self { writes: false, ..self.clone() };
         let ask = async |mut greeted: Greeted| survey::answer(&mut greeted.session.connection, queries).await;
         reader.with_first_server(&mut History::default(), ask).await
+    }
+
+    /// Whether a controller has called `announce`. A lock is one server's, so this asks the server that takes writes.
+    pub async fn has_controller(&self) -> anyhow::Result<bool> {
+        let writer = Self { writes: true, ..self.clone() };
+        let is_held = async |mut greeted: Greeted| {
+            let reply = greeted.session.connection.call("lock", [PRESENCE_LOCK]).await?;
+            Ok(serde_json::from_slice::<serde_json::Value>(&reply)?["locked"] == false)
+        };
+        writer.with_first_server(&mut History::default(), is_held).await
     }
 
     /// Does a task with the first remote that will serve. The error tells of each.
@@ -162,6 +174,11 @@ async fn try_writing(connection: &mut Connection) -> anyhow::Result<()> {
 impl Session {
     pub fn close(self, history: &mut History) {
         history.progress = self.progress;
+    }
+
+    /// Lets the commands see that a controller is connected, for as long as this session lasts.
+    pub async fn announce(&mut self) -> anyhow::Result<()> {
+        self.connection.call("lock", [PRESENCE_LOCK]).await.map(drop)
     }
 
     /// Its reply comes after the updates that show its effect.

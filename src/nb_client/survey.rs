@@ -40,6 +40,8 @@ fn foreign_row(columns: BTreeMap<Name, Datum>) -> ForeignRow {
     let mut row = ForeignRow::default();
     for (column, datum) in columns {
         match (column.as_str(), datum) {
+            ("_uuid", datum) => row.uuid = datum.uuids().next().unwrap_or_default(),
+            ("acls", datum) => row.acls.extend(datum.uuids()),
             ("name", datum) => row.name = datum.text(),
             ("match", datum) => row.r#match = datum.text(),
             ("options", Datum::Map(pairs)) => row.options.extend(pairs),

@@ -1,6 +1,7 @@
 //! The release of OVN, as `ovn-northd` tells it in `NB_Global`.
 
 /// The key in `NB_Global`'s options. Its value starts with the release, as in `25.03.0-20.41.0-77.6`.
+/// A vendor's build may have more after the release, such as `+g1533681`.
 pub const VERSION_OPTION: &str = "northd_internal_version";
 
 /// Year, month and patch.
@@ -9,7 +10,7 @@ pub struct Release(pub u32, pub u32, pub u32);
 
 impl Release {
     pub fn parse(version: &str) -> Option<Self> {
-        let mut numbers = version.split(['.', '-']).map(|number| number.parse().ok());
+        let mut numbers = version.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
         Some(Self(numbers.next()??, numbers.next()??, numbers.next()??))
     }
 

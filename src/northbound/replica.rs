@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use uuid::Uuid;
 
 use super::columns::{patch, read_acl_column};
-use super::rows::{Acl, FENCE, Member, PREFIX, Pairs, RowId, SIGNATURE, Table, key};
+use super::rows::{Acl, FENCE, FORMAT, Member, PREFIX, Pairs, RowId, SIGNATURE, Table, key};
 use super::topology::Topology;
 use super::{Owner, Release, TouchedRows, VERSION_OPTION};
 use crate::cni::{Cni, DetectedSettings, Setting, SettingMarker};
@@ -164,6 +164,12 @@ impl Replica {
 
     pub fn has_port_groups(&self) -> bool {
         self.rows.keys().any(|id| id.table == Table::PortGroup)
+    }
+
+    /// Whether a release from before format 3 has written some row.
+    pub fn has_rows_of_early_formats(&self) -> bool {
+        let mut groups = self.rows.iter().filter(|(id, _)| id.table == Table::PortGroup);
+        groups.any(|(_, row)| matches!(row.external_ids.get(FORMAT.0), Some("1" | "2")))
     }
 
     pub fn has_rows_of_separate_networks(&self) -> bool {

@@ -39,6 +39,17 @@ impl Cluster {
         self.get(&Id::global(Kind::Namespace, name.clone()))?.as_namespace()
     }
 
+    pub fn switch_with(&self, uuid: uuid::Uuid) -> Option<&Arc<Switch>> {
+        self.switch(&Id::global(Kind::Switch, uuid.to_string()))
+    }
+
+    pub fn nets_without_load_balancer(&self) -> impl Iterator<Item = &ipnet::IpNet> {
+        self.of_kind(Kind::Subnet).flat_map(|(_, subnet)| match subnet {
+            Object::Ranges(ranges) if ranges.lacks_load_balancer => &ranges.nets[..],
+            _ => &[],
+        })
+    }
+
     /// Whether its CNI is the ovn-kubernetes that OpenShift's operator runs.
     pub fn is_run_by_openshift(&self) -> bool {
         self.namespace(&Name::new_static("openshift-ovn-kubernetes")).is_some()

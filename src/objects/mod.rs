@@ -41,7 +41,7 @@ pub use status::{Condition, Enforcement, Status};
 
 pub use cluster::{Change, Cluster};
 pub use id::{Created, Id, Kind, Name, PolicyKind, PolicyRef, Scope, Uid};
-pub use problem::{Problem, ProblemKind};
+pub use problem::{ENFORCED_ON_DPU, Problem, ProblemKind};
 pub use records::{
-    Attachment, HostNetworkPod, Namespace, NetworkDefinition, Node, NodeNetwork, Object, Pod, Port, Switch,
+    Attachment, HostNetworkPod, Namespace, NetworkDefinition, Node, NodeNetwork, Object, Pod, Port, Ranges, Switch,
 };

@@ -7,6 +7,9 @@ use super::{DomainName, PolicyKind, shortened};
 /// A field and a message can quote a user's text, so each is shown up to this many characters.
 const LONGEST_PART: usize = 500;
 
+/// The label by which an operator says that a controller runs on a node's DPU.
+pub const ENFORCED_ON_DPU: &str = "ovn-netpol.io/enforced-on-dpu";
+
 /// Something in an object that could not be used as written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
@@ -28,6 +31,7 @@ pub enum ProblemKind {
     StagingUnsupported,
     TierFull,
     TiersUnsupported,
+    UnattendedNode,
     UnknownField,
     UnknownNetwork,
     UnresolvedName,
@@ -73,6 +77,14 @@ impl Problem {
              NetworkAttachmentDefinition is missing or cannot be read."
         );
         Self { kind: ProblemKind::UnknownNetwork, field: String::new(), message }
+    }
+
+    pub fn unattended_node(node: &str) -> Self {
+        let message = format!(
+            "It has no effect on a node whose database is on a DPU, such as {node}. Run a controller on the DPU, and \
+             give the node the label {ENFORCED_ON_DPU}."
+        );
+        Self { kind: ProblemKind::UnattendedNode, field: String::new(), message }
     }
 
     pub fn affects_enforcement(&self) -> bool {

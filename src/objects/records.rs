@@ -32,6 +32,7 @@ pub struct Pod {
     pub attachments: Box<[Attachment]>,
     /// Whether those are all that the CNI gives it.
     pub has_only_attachments: bool,
+    pub is_in_custom_vpc: bool,
     pub created: Created,
     pub terminating: bool,
     /// Sorted and distinct.
@@ -90,6 +91,17 @@ pub struct NodeNetwork {
     pub hybrid_overlay: Vec<IpAddr>,
     /// Those of the node's primary interface, which are outside the pod network.
     pub primary: Vec<IpAddr>,
+    /// Those of all its interfaces there.
+    pub interfaces: Vec<IpAddr>,
+}
+
+impl Node {
+    /// What a peer of nodes means by it.
+    pub fn host_addresses(&self) -> Vec<IpAddr> {
+        let mut addresses = [&self.internal[..], &self.external].concat();
+        addresses.extend(self.network.interfaces.iter().filter(|it| !addresses.contains(it)).collect::<Vec<_>>());
+        addresses
+    }
 }
 
 impl NodeNetwork {
@@ -117,6 +129,15 @@ pub struct Switch {
     /// Every port on it that is not a pod's.
     pub other_ports: Box<[Uuid]>,
     pub address_space: Network,
+    pub has_load_balancer: bool,
+}
+
+/// Ranges from which Services or pods get their addresses.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ranges {
+    pub nets: Vec<IpNet>,
+    /// Whether they are those of a Subnet that turns OVN's load balancers off.
+    pub lacks_load_balancer: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -133,8 +154,7 @@ pub enum Object {
     Vip(Arc<Name>),
     /// A policy that only the CNI enforces.
     CniPolicy,
-    /// Ranges from which Services or pods get their addresses.
-    Ranges(Arc<Vec<IpNet>>),
+    Ranges(Arc<Ranges>),
     DnsAnswer(Arc<DnsAnswer>),
     NameResolver(Arc<NameResolver>),
 }

@@ -73,7 +73,10 @@ impl Move<'_> {
         let beside_leftovers = probes.trace(self.site).0;
         self.delete_leftover_groups();
         let ours = probes.trace(self.site).0;
-        let left = self.check().into_iter().filter(|finding| finding["topic"] != "not-enforced").collect::<Vec<_>>();
+        // Kube-OVN runs without load balancers here.
+        let stays = ["not-enforced", "no-load-balancer", "untracked-switch"];
+        let left: Vec<_> =
+            self.check().into_iter().filter(|finding| !stays.iter().any(|it| finding["topic"] == *it)).collect();
         assert_eq!(left, [(); 0].map(|()| Value::Null), "after the move");
 
         self.restart_cni_beside(&controller, true);

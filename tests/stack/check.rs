@@ -1,12 +1,13 @@
 //! `ovn-netpol check`, and the same findings from `run`.
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::cnis::{add_kube_ovn_port, kube_ovn};
 use crate::support::*;
 
 /// Each finding as its topic, its objects and its fix.
-fn check(stack: &Stack, flags: &[&str]) -> Vec<String> {
+pub fn check(stack: &Stack, flags: &[&str]) -> Vec<String> {
     let output = stack.cli(&[&["check", "-o", "json"], flags].concat());
     let answer: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", stderr(&output)));
     let findings = answer["findings"].as_array().unwrap();
@@ -16,7 +17,7 @@ fn check(stack: &Stack, flags: &[&str]) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_findings(findings: &[String], expected: &[(&str, &str)]) {
+pub fn assert_findings(findings: &[String], expected: &[(&str, &str)]) {
     assert_eq!(findings.len(), expected.len(), "{findings:#?}");
     for (finding, (start, part)) in findings.iter().zip(expected) {
         assert!(finding.starts_with(start), "{finding} does not start with {start}");
@@ -32,7 +33,10 @@ fn under_ovn_kubernetes_it_names_each_fault_with_its_objects_and_its_fix() {
     stack.create([&pod("shop/db", "db", 11), &allow("shop/in", "web", "db", 80), &node("n1", &["192.0.2.1"])]);
     assert_has(&stdout(&stack.cli(&["check"])), &["Clean:", "no ServiceAccount ovn-netpol/ovn-netpol yet"]);
     assert_eq!(stack.cli(&["check", "--nb-db", "unix:nowhere"]).status.code(), Some(2));
-    assert_findings(&check(&stack, &["--cni=kube-ovn"]), &[(r#"wrong-flag ["Pod shop/db"]"#, "--cni ovn-kubernetes")]);
+    assert_findings(
+        &check(&stack, &["--cni=kube-ovn"]),
+        &[(r#"wrong-flag ["Pod shop/db"]"#, "--cni ovn-kubernetes"), ("no-controller", "shop/in")],
+    );
     let near_budget = check(&stack, &["--namespace-budget=rules=1"]);
     assert_findings(&near_budget, &[(r#"near-budget ["Namespace shop: rules 1 of 1"]"#, "--namespace-budget")]);
 
@@ -108,5 +112,68 @@ fn under_kube_ovn_it_foretells_the_move_and_is_clean_after_it() {
     );
 
     stack.add_foreign("pg-del deny.shop -- set NB_Global . external_ids:kube-ovn-version=v1.15.0");
+    assert_findings(&check(&stack, &[]), &[(r#"no-controller ["NetworkPolicy shop/deny"]"#, "Install ovn-netpol")]);
+    let _controller = stack.controller(&[]);
     assert_findings(&check(&stack, &[]), &[]);
+}
+
+#[test]
+fn it_says_when_no_controller_runs_and_when_the_rows_fall_behind() {
+    let stack = Stack::new(Ovn::New);
+    stack.api.install_crd();
+    let guard =
+        cluster_policy("guard", "Admin", 1, json!({"ingress": [{"action": "Deny", "from": [{"namespaces": {}}]}]}));
+    stack.create([&pod("shop/db", "db", 11), &guard]);
+    let status = || stack.api.get(&api::path(&guard))["status"].to_string();
+    let [leader, standby] = [(); 2].map(|()| stack.controller(&["--leader-elect"]));
+    wait_until("the policy is enforced", || status().contains("True"));
+    leader.stop();
+    assert_findings(&check(&stack, &[]), &[]);
+
+    standby.daemon.signal(Signal::SIGSTOP);
+    stack.create([&pod("shop/new", "new", 12)]);
+    assert_findings(&check(&stack, &[]), &[("drift", "Port_Group np_cluster_guard_")]);
+    standby.daemon.signal(Signal::SIGCONT);
+    stack.settle();
+    standby.stop();
+    assert_findings(&check(&stack, &[]), &[("no-controller []", "ovn-netpol cleanup")]);
+
+    let cleanup = |flags: &[&str]| stdout(&stack.cli(&[&["cleanup"], flags].concat()));
+    cleanup(&[]);
+    assert_findings(&check(&stack, &[]), &[(r#"no-controller ["ClusterNetworkPolicy guard"]"#, "Install")]);
+    let expected = ["our conditions from 1 policies", "the Lease default/ovn-netpol"];
+    assert_has(&cleanup(&["--remove=statuses,lease", "--dry-run"]), &expected);
+    assert_has(&cleanup(&["--remove=statuses,lease"]), &expected);
+    assert!(!status().contains("Enforced"));
+    assert_has(&cleanup(&["--remove=lease"]), &["There is no such Lease"]);
+}
+
+#[test]
+fn a_policy_is_not_enforced_while_a_dpu_has_a_database_that_nobody_attends() {
+    let stack = Stack::new(Ovn::New);
+    stack.api.install_crd();
+    let guard = cluster_policy("guard", "Admin", 1, json!({}));
+    let dpu_host = |name, labels| with(node(name, &["192.0.2.9"]), "/metadata/labels", labels);
+    let wait_for_reason = |reason: &str| {
+        wait_until(reason, || stack.api.get(&api::path(&guard))["status"]["conditions"][0]["reason"] == reason)
+    };
+    // The port of n1 is in this database, as it would be if the controller ran on that node's DPU.
+    stack.create([&guard, &dpu_host("n1", json!({"k8s.ovn.org/dpu-host": ""}))]);
+    let _controller = stack.controller(&[]);
+    wait_for_reason("Enforced");
+
+    stack.api.apply(&dpu_host("n9", json!({"k8s.ovn.org/dpu-host": ""})));
+    wait_for_reason("UnattendedNode");
+    assert_findings(&check(&stack, &[]), &[(r#"not-enforced ["ClusterNetworkPolicy guard"]"#, "--enforce")]);
+    stack.api.apply(&dpu_host("n9", json!({"k8s.ovn.org/dpu-host": "", "ovn-netpol.io/enforced-on-dpu": ""})));
+    wait_for_reason("Enforced");
+}
+
+#[test]
+fn on_openshift_it_advises_to_leave_admin_policies_to_the_cni() {
+    let stack = Stack::new(Ovn::New);
+    stack.api.apply(&namespace("openshift-ovn-kubernetes", json!({})));
+    stack.add_foreign("create Port_Group name=its 'external_ids:\"k8s.ovn.org/owner-type\"=AdminNetworkPolicy'");
+    assert_findings(&check(&stack, &[]), &[(r#"cni-rows ["Port_Group its"]"#, "--enforce=np,snp,cnp")]);
+    assert_findings(&check(&stack, &["--enforce=np,snp,cnp"]), &[]);
 }

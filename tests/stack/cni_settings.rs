@@ -121,3 +121,18 @@ fn under_kube_ovn_a_security_groups_drop_goes_before_a_baseline_accept() {
     assert_eq!([80, 81, 82].map(|port| tracer.delivers(&web, &db, "tcp", port)), [false, true, false]);
     assert_eq!(stack.site.nbctl("--bare --columns=name,severity find ACL log=true"), "cluster:base:ingress:2\nwarning");
 }
+
+#[test]
+fn a_peer_of_nodes_takes_every_address_that_ovn_kubernetes_lists_for_them() {
+    let (stack, web) = (Stack::new(Ovn::New), pod("shop/web", "web", 10));
+    stack.api.install_crd();
+    let cidrs = r#"["192.0.2.1/24", "198.51.100.7/24", "2001:db8::7/64"]"#;
+    let egress = json!({"egress": [{"action": "Deny", "to": [{"nodes": {}}]}]});
+    let with_two_interfaces = annotated(node("n1", &["192.0.2.1"]), "k8s.ovn.org/host-cidrs", cidrs);
+    stack.create([&web, &with_two_interfaces, &cluster_policy("no-nodes", "Admin", 1, egress)]);
+    let _controller = stack.controller(&[]);
+    let mut tracer = stack.tracer();
+    let verdicts = [(0, "192.0.2.1"), (0, "198.51.100.7"), (1, "2001:db8::7"), (0, "198.51.100.8")]
+        .map(|(family, address)| tracer.delivers(&end(&web, family), &outside(address), "tcp", 22));
+    assert_eq!(verdicts, [false, false, false, true]);
+}

@@ -20,6 +20,7 @@ mod domain_names;
 mod faults;
 mod flows;
 mod image;
+mod kube_ovn_features;
 mod limited_rights;
 mod monitoring;
 mod networks;

@@ -10,12 +10,14 @@ use super::{
     RowKeys, SettingMarker, StartUp,
 };
 use crate::objects::{
-    Attachment, Cluster, EndpointKind, Family, Id, Kind, Name, Namespace, Network, NodeNetwork, Scope, parse_addresses,
+    Attachment, Cluster, EndpointKind, Family, Id, Kind, Labels, Name, Namespace, Network, NodeNetwork, Scope,
+    parse_addresses,
 };
 
 pub use policy_annotations::POLICY_ANNOTATIONS;
 
 const IP_ADDRESS: &str = "ovn.kubernetes.io/ip_address";
+const ROUTER: &str = "ovn.kubernetes.io/logical_router";
 const VM_NAME: &str = "ovn.kubernetes.io/virtualmachine";
 /// A pod has such an annotation for each network. The network's provider comes before this.
 const ADDRESS_SUFFIX: &str = ".kubernetes.io/ip_address";
@@ -23,7 +25,7 @@ const ADDRESS_SUFFIX: &str = ".kubernetes.io/ip_address";
 const DEFAULT_PROVIDER: &str = "ovn";
 
 pub fn reads_annotation(key: &str) -> bool {
-    key.ends_with(ADDRESS_SUFFIX) || key == VM_NAME || POLICY_ANNOTATIONS.contains(&key)
+    key.ends_with(ADDRESS_SUFFIX) || [ROUTER, VM_NAME].contains(&key) || POLICY_ANNOTATIONS.contains(&key)
 }
 
 #[derive(Clone, Debug, Default)]
@@ -32,6 +34,8 @@ pub struct KubeOvn {
     pub gateway_address: Vec<IpAddr>,
     pub gateway_check: GatewayCheck,
     pub np_enforcement: NpEnforcement,
+    /// The name of the default VPC, unless it is the usual one.
+    pub cluster_router: Option<String>,
 }
 
 /// How a starting pod checks its IPv4 gateway.
@@ -73,6 +77,10 @@ impl Cni for KubeOvn {
         let owner = row("pod").and_then(|pod| pod.split_once('/'));
         if let (Some(node), None) = (port_name.strip_prefix("node-"), owner) {
             return Some(Id::global(Kind::NodeSwitchPort, node));
+        }
+        // It records the owner of every pod's port. Others, such as a node's gateway port, can have a dot in their name too.
+        if owner.is_none() && row("vendor") == Some("kube-ovn") {
+            return None;
         }
         // A pod's name may hold dots, so only the recorded owner tells the
         // attachment `web.shop.net.ovn` from pod `web.shop.net` in namespace `ovn`.
@@ -136,6 +144,10 @@ impl Cni for KubeOvn {
         false
     }
 
+    fn has_unattended_database(&self, _node: &Labels) -> bool {
+        false
+    }
+
     fn has_switch_per_node(&self) -> bool {
         false
     }
@@ -156,6 +168,10 @@ impl Cni for KubeOvn {
 
     fn gives_main_port(&self, annotations: &Annotations) -> bool {
         annotations.find(IP_ADDRESS).is_some()
+    }
+
+    fn is_in_custom_vpc(&self, annotations: &Annotations) -> bool {
+        annotations.find(ROUTER).is_some_and(|vpc| vpc != self.cluster_router.as_deref().unwrap_or("ovn-cluster"))
     }
 
     fn vm_name(&self, annotations: &Annotations, owner: Option<&Name>) -> Option<Name> {
@@ -196,8 +212,9 @@ impl Cni for KubeOvn {
     }
 
     /// Its security groups have the priorities from 2003 up in both tiers, and must go first.
+    /// It lets nodes past those and past a private subnet at 3000, but only while it enforces NetworkPolicy itself.
     fn priorities(&self) -> Priorities {
-        Priorities { deny: 1999, logged_deny: 2000, allow: 2001, top_of_baseline: 2002 }
+        Priorities { deny: 1999, logged_deny: 2000, allow: 2001, probes: Some(3000), top_of_baseline: 2002 }
     }
 
     /// The source is the Service's VIP, which any pod could forge. The switch's own mark cannot be.

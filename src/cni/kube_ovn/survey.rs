@@ -18,11 +18,13 @@ const FIRST_SAFE_RELEASE: (u32, u32) = (1, 15);
 const GROUPS: &str = "port groups";
 /// The key `np` is on the groups of nodes and subnets too, so only this ACL marks that of a NetworkPolicy.
 const DEFAULT_DENIES: &str = "default denies";
+const SWITCHES: &str = "switches";
+const STATEFUL_ACLS: &str = "stateful ACLs";
 
 impl Surveyor for KubeOvn {
-    fn queries(&self, _cluster: &Cluster) -> Vec<Query> {
+    fn queries(&self, cluster: &Cluster) -> Vec<Query> {
         let drops = json!([["priority", "==", 2000], ["action", "==", "drop"]]);
-        vec![
+        let mut queries = vec![
             Query { name: GROUPS, table: "Port_Group", columns: &["name", "external_ids"], conditions: json!([]) },
             Query {
                 name: DEFAULT_DENIES,
@@ -30,7 +32,16 @@ impl Surveyor for KubeOvn {
                 columns: &["name", "match", "external_ids"],
                 conditions: drops,
             },
-        ]
+        ];
+        let mut switches = cluster.of_kind(Kind::Switch).filter_map(|(id, _)| cluster.switch(id));
+        if switches.any(|switch| !switch.has_load_balancer) {
+            let (all, stateful) = (json!([]), json!([["action", "==", "allow-related"]]));
+            queries.extend([
+                Query { name: SWITCHES, table: "Logical_Switch", columns: &["_uuid", "name", "acls"], conditions: all },
+                Query { name: STATEFUL_ACLS, table: "ACL", columns: &["_uuid"], conditions: stateful },
+            ]);
+        }
+        queries
     }
 
     fn survey(&self, cluster: &Cluster, _shown: &DetectedSettings, rows: &Answers) -> Survey {
@@ -51,7 +62,8 @@ impl Surveyor for KubeOvn {
             always_enforced: &[],
             wrong_flags: self.enforcement_flag(cluster, rows).into_iter().collect(),
             unsafe_release: unsafe_release(rows),
-            departures: departures(cluster).into_iter().flatten().collect(),
+            untracked_switches: untracked_switches(cluster, rows),
+            departures: departures(cluster).into_iter().chain([security_groups(rows)]).flatten().collect(),
         }
     }
 }
@@ -86,8 +98,35 @@ fn unsafe_release(rows: &Answers) -> Option<Remark> {
 }
 
 fn release(version: &str) -> Option<(u32, u32)> {
-    let mut numbers = version.trim_start_matches('v').split('.').map(|number| number.parse().ok());
+    let mut numbers =
+        version.trim_start_matches('v').split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
     Some((numbers.next()??, numbers.next()??))
+}
+
+/// The ACLs of port groups do not count, since they come and go with the pods and the policies.
+fn untracked_switches(cluster: &Cluster, rows: &Answers) -> Option<Remark> {
+    let stateful: BTreeSet<_> = rows.rows_of(STATEFUL_ACLS).iter().map(|acl| acl.uuid).collect();
+    let untracked = rows.rows_of(SWITCHES).iter().filter(|row| {
+        cluster.switch_with(row.uuid).is_some_and(|switch| !switch.has_load_balancer)
+            && !row.acls.iter().any(|acl| stateful.contains(acl))
+    });
+    Remark::about(
+        untracked.map(|switch| format!("Logical_Switch {}", switch.name)),
+        "These switches have no load balancer and no stateful ACL of their own, so they track connections only while a \
+         policy governs one of their pods. A deny does not cut a connection that was opened before that, if its server \
+         speaks next.",
+        "Give the Subnet `acls: [{direction: to-lport, priority: 1, match: nd, action: allow-related}]`, which allows \
+         nothing new.",
+    )
+}
+
+fn security_groups(rows: &Answers) -> Option<Remark> {
+    let names = rows.rows_of(GROUPS).iter().filter_map(|group| group.external_ids.get("sg"));
+    Remark::about(
+        names.filter(|name| *name != "kubeovn_deny_all").map(|name| format!("SecurityGroup {name}")),
+        "Kube-OVN lets a pod in a security group reach its own node. After the move, only the group's rules do.",
+        "Where such pods call their node, add an egress rule for the nodes to the group.",
+    )
 }
 
 fn departures(cluster: &Cluster) -> [Option<Remark>; 5] {

@@ -14,8 +14,8 @@ use super::{
     RowKeys, Setting, SettingMarker, StartUp, TOP_OF_TIER,
 };
 use crate::objects::{
-    Attachment, Cluster, EndpointKind, Id, Kind, Name, Namespace, Network, NodeNetwork, Problem, ProblemKind, Scope,
-    nth_address, parse_addresses,
+    Attachment, Cluster, ENFORCED_ON_DPU, EndpointKind, Id, Kind, Labels, Name, Namespace, Network, NodeNetwork,
+    Problem, ProblemKind, Scope, nth_address, parse_addresses,
 };
 
 const POD_NETWORKS: &str = "k8s.ovn.org/pod-networks";
@@ -24,16 +24,21 @@ const NODE_ID: &str = "k8s.ovn.org/node-id";
 const GATEWAY_ROUTER: &str = "k8s.ovn.org/node-gateway-router-lrp-ifaddrs";
 const HYBRID_OVERLAY: &str = "k8s.ovn.org/hybrid-overlay-distributed-router-gateway-ip";
 const PRIMARY_INTERFACE: &str = "k8s.ovn.org/node-primary-ifaddr";
+const HOST_CIDRS: &str = "k8s.ovn.org/host-cidrs";
 const STATELESS: &str = "k8s.ovn.org/acl-stateless";
 
 pub fn reads_annotation(key: &str) -> bool {
-    [POD_NETWORKS, NODE_SUBNETS, NODE_ID, GATEWAY_ROUTER, HYBRID_OVERLAY, PRIMARY_INTERFACE, STATELESS].contains(&key)
+    [POD_NETWORKS, NODE_SUBNETS, NODE_ID, GATEWAY_ROUTER, HYBRID_OVERLAY, PRIMARY_INTERFACE, HOST_CIDRS, STATELESS]
+        .contains(&key)
 }
 
 /// A namespace with this label has a primary user-defined network.
 const PRIMARY_NETWORK_LABEL: &str = "k8s.ovn.org/primary-user-defined-network";
 /// The role of the default network for the pods of such a namespace.
 const LOCKED: &str = "infrastructure-locked";
+
+/// The database of a node with one of these labels is on its DPU.
+const DPU_HOST_LABELS: [&str; 2] = ["k8s.ovn.org/dpu-host", "network.operator.openshift.io/dpu-host"];
 
 /// The prefix of the router port by which a node's gateway router joins the cluster router.
 const GATEWAY_ROUTER_PORT: &str = "rtoj-GR_";
@@ -172,6 +177,10 @@ impl Cni for OvnKubernetes {
         true
     }
 
+    fn has_unattended_database(&self, node: &Labels) -> bool {
+        DPU_HOST_LABELS.iter().any(|key| node.get(key).is_some()) && node.get(ENFORCED_ON_DPU).is_none()
+    }
+
     fn has_switch_per_node(&self) -> bool {
         true
     }
@@ -195,6 +204,10 @@ impl Cni for OvnKubernetes {
         true
     }
 
+    fn is_in_custom_vpc(&self, _annotations: &Annotations) -> bool {
+        false
+    }
+
     fn vm_name(&self, _annotations: &Annotations, _owner: Option<&Name>) -> Option<Name> {
         None
     }
@@ -210,9 +223,10 @@ impl Cni for OvnKubernetes {
             gateway_router.extend(self.join_subnet.iter().filter(is_in_use).filter_map(|join| nth_address(*join, id)));
         }
         let hybrid_overlay = parse_addresses(annotations.get(HYBRID_OVERLAY).split(',')).into();
-        let primary = serde_json::from_str(annotations.get(PRIMARY_INTERFACE)).unwrap_or_default();
-        let primary = parse_addresses(strings(&primary)).into();
-        NodeNetwork { router: hosts(1), port: hosts(2), gateway_router, hybrid_overlay, primary, subnets }
+        let [primary, interfaces] = [PRIMARY_INTERFACE, HOST_CIDRS].map(|key| {
+            parse_addresses(strings(&serde_json::from_str(annotations.get(key)).unwrap_or_default())).into()
+        });
+        NodeNetwork { router: hosts(1), port: hosts(2), gateway_router, hybrid_overlay, primary, interfaces, subnets }
     }
 
     fn probe_addresses(&self, cluster: &Cluster, node: &Name, space: &Network) -> Vec<IpAddr> {
@@ -249,7 +263,7 @@ impl Cni for OvnKubernetes {
 
     /// Above its own policy rows at 1000 and 1001, and below multicast at 1011.
     fn priorities(&self) -> Priorities {
-        Priorities { deny: 1002, logged_deny: 1002, allow: 1003, top_of_baseline: TOP_OF_TIER }
+        Priorities { deny: 1002, logged_deny: 1002, allow: 1003, probes: None, top_of_baseline: TOP_OF_TIER }
     }
 
     fn hairpin(&self) -> Hairpin<'_> {

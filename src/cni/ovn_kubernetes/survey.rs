@@ -56,6 +56,8 @@ impl Surveyor for OvnKubernetes {
             always_enforced: &["NetworkPolicy"],
             wrong_flags: flags.into_iter().flatten().collect(),
             unsafe_release: None,
+            // Each of its switches has load balancers, and so tracks connections.
+            untracked_switches: None,
             departures: self.departures(cluster).into_iter().flatten().collect(),
         }
     }

@@ -28,6 +28,11 @@ impl Context<'_> {
                     Mode::Staged => names.staging_node_group(node, space),
                 });
             }
+            Sink::Probes => {
+                // In another VPC, the node's address can be any pod's.
+                let Some(node) = endpoint.node().filter(|_| !endpoint.is_in_custom_vpc()) else { return };
+                self.update_group_of(GroupKey::Probes(node.clone()), endpoint, step, |names| names.probes_group(node));
+            }
             Sink::Shared(rule) => {
                 // A default deny's group lets in its own node, so each node needs one.
                 let is_by_node = rule.is_default_deny() || !self.settings.cni.has_switch_per_node();

@@ -7,7 +7,7 @@ use crate::index::endpoint::EndpointId;
 use crate::index::state::{Stale, State};
 use crate::objects::{Direction, EndpointKind, Id, Kind, Mode, Name, Network, Object};
 
-pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &State, stale: &mut Stale) {
+pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &mut State, stale: &mut Stale) {
     let _span = tracing::debug_span!("node", object = %id).entered();
     announce(old, new);
     stale.nodes |= id.kind != Kind::Switch;
@@ -25,7 +25,21 @@ pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &State
             let node = state.settings.cni.node_of(id).into();
             state.separate_networks.keys().for_each(|network| outdate_groups_of(&node, network, state, stale));
         }
-        _ => outdate_node(&id.name, state, stale),
+        _ => {
+            note_attendance(&id.name, state);
+            outdate_node(&id.name, state, stale);
+        }
+    }
+}
+
+/// A node whose own port is in this database is served by this controller, whatever its labels.
+fn note_attendance(name: &Name, State { cluster, settings, unattended_nodes, .. }: &mut State) {
+    let node = cluster.node(&Id::global(Kind::Node, name.clone()));
+    let is_here = cluster.port(&Id::global(Kind::NodeSwitchPort, name.clone())).is_some();
+    if !is_here && node.is_some_and(|node| settings.cni.has_unattended_database(&node.labels)) {
+        unattended_nodes.insert(name.clone());
+    } else {
+        unattended_nodes.remove(name);
     }
 }
 
@@ -39,6 +53,7 @@ fn outdate_groups_of(node: &Name, space: &Network, state: &State, stale: &mut St
 
 fn outdate_node(node: &Name, state: &State, stale: &mut Stale) {
     outdate_groups_of(node, &Network::DEFAULT, state, stale);
+    stale.groups.insert(GroupKey::Probes(node.clone()));
     stale.endpoints.push(EndpointId::new(EndpointKind::Node, "", node.clone()));
     for namespace in state.settings.cni.host_network_namespaces() {
         stale.endpoints.push(EndpointId::new(EndpointKind::Host, namespace, node.clone()));

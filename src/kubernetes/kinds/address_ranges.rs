@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
 use crate::cni::Cni;
 use crate::kubernetes::fields::Metadata;
-use crate::objects::{Cidr, Kind, Object};
+use crate::objects::{self, Cidr, Kind, Object};
 
 /// Kubernetes has it from 1.33. Before that it is missing, as a CRD may be.
 pub const SERVICE_CIDR: Descriptor = Descriptor {
@@ -35,12 +35,14 @@ struct Spec {
     /// A ServiceCIDR has a list, and a Subnet one text with commas between.
     cidrs: Vec<String>,
     cidr_block: String,
+    enable_lb: Option<bool>,
 }
 
 impl Resource for Ranges {
     fn convert(self, _cni: &dyn Cni) -> Converted {
         let texts = self.spec.cidrs.iter().map(String::as_str).chain(self.spec.cidr_block.split(','));
-        let ranges = texts.filter_map(|text| Cidr::parse(text.trim())).map(|cidr| cidr.net).collect();
+        let nets = texts.filter_map(|text| Cidr::parse(text.trim())).map(|cidr| cidr.net).collect();
+        let ranges = objects::Ranges { nets, lacks_load_balancer: self.spec.enable_lb == Some(false) };
         (self.metadata, Some(Object::Ranges(Arc::new(ranges))))
     }
 }

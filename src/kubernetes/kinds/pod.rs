@@ -116,6 +116,7 @@ impl Resource for Pod {
             annotated,
             attachments,
             has_only_attachments,
+            is_in_custom_vpc: cni.is_in_custom_vpc(&metadata.annotations),
             created: metadata.created(),
             terminating: metadata.deletion_timestamp.is_some(),
             ports: if ports.is_empty() { Arc::default() } else { ports.into_iter().collect() },

@@ -65,6 +65,8 @@ struct SwitchRow {
     ports: FxHashSet<Uuid>,
     /// The ports that are not a pod's.
     others: BTreeSet<Uuid>,
+    /// Its load balancers, and its groups of them.
+    load_balancers: BTreeSet<Uuid>,
     /// Ports that came or went in the update under way.
     toggled: Vec<Uuid>,
 }
@@ -158,6 +160,9 @@ impl Topology {
         for (column, datum) in columns {
             match column.as_str() {
                 "ports" => switch.toggled.extend(datum.uuids()),
+                "load_balancer" | "load_balancer_group" => {
+                    switch.load_balancers = &switch.load_balancers ^ &datum.uuids().collect()
+                }
                 "external_ids" | "other_config" => note(&mut switch.notes, datum),
                 _ => {}
             }
@@ -233,7 +238,9 @@ impl Topology {
         let switch = self.switches.get(&uuid).filter(|switch| self.is_for_pods(switch));
         let record = switch.map(|switch| {
             let address_space = self.cni.address_space(&|key| switch.notes.get(key));
-            Object::Switch(Arc::new(Switch { other_ports: switch.others.iter().copied().collect(), address_space }))
+            let (other_ports, has_load_balancer) =
+                (switch.others.iter().copied().collect(), !switch.load_balancers.is_empty());
+            Object::Switch(Arc::new(Switch { other_ports, address_space, has_load_balancer }))
         });
         (Id::global(Kind::Switch, uuid.to_string()), record)
     }

@@ -164,6 +164,8 @@ impl Connection {
             (Some("update2"), [monitor, tables]) => {
                 Some(Message::Update { monitor: serde_json::from_str(monitor.get())?, tables: slice(tables) })
             }
+            // Nothing depends on who holds a lock.
+            (Some("locked" | "stolen"), _) => None,
             // Anything else that the server might announce, such as a cancelled monitor, would leave us stale.
             (Some(method), _) => bail!("the server sent an unexpected {method:.40?}"),
             (None, _) => {

@@ -1,0 +1,33 @@
+//! The rules that miss calls to Services, since OVN does not translate those on their pods' switches.
+
+use std::collections::BTreeMap;
+
+use super::{Finding, Topic};
+use crate::cni::Remark;
+use crate::index::{Endpoint, Index};
+use crate::objects::{Direction, Name, Policy};
+
+pub fn finding(index: &Index) -> Option<Finding> {
+    let cluster = index.cluster();
+    let mut pods = BTreeMap::<&Name, Vec<&Endpoint>>::new();
+    // No Service of the cluster can be called from another VPC.
+    for pod in index.endpoints().iter().filter(|it| !it.is_in_custom_vpc() && it.lacks_load_balancer(cluster)) {
+        pods.entry(&pod.id.namespace).or_default().push(pod);
+    }
+    let selects_pods = |policy: &Policy| {
+        policy.rules(Direction::Egress).iter().flat_map(|rule| rule.selections()).any(|peer| peer.kind.includes_pods())
+    };
+    let governs_one = |policy: &Policy| {
+        let own = &policy.source.namespace;
+        let in_scope = pods.iter().filter(|(namespace, _)| own.is_empty() || **namespace == own);
+        in_scope.flat_map(|(_, pods)| pods).any(|pod| index.policy_for(policy, pod).is_some())
+    };
+    let remark = Remark::about(
+        cluster.policies().filter(|(_, policy)| selects_pods(policy) && governs_one(policy)).map(|(id, _)| id),
+        "These policies govern pods whose subnet has no OVN load balancer. Egress rules see the address of a Service \
+         there, and not its backend. So a rule that selects pods neither allows nor denies a call to their Service, \
+         DNS included.",
+        "Turn on Kube-OVN's --enable-lb and the Subnet's enableLb, or name the Service's ClusterIP and port as a CIDR.",
+    );
+    remark.map(|remark| Topic::NoLoadBalancer.finding(remark))
+}
