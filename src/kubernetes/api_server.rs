@@ -52,6 +52,7 @@ impl ApiServer {
         let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
         let mut config = Config::from_custom_kubeconfig(file, &options).await?;
         config.proxy_url = None;
+        config.tls_server_name.take_if(|name| name.is_empty());
         let proxy = match proxy_url {
             Some(url) => {
                 let proxy = Matcher::builder().all(url).build().intercept(&config.cluster_url);

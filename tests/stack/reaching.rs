@@ -45,14 +45,15 @@ fn proxies_and_lists_of_kubeconfigs_mean_what_they_do_to_kubectl() {
     let clients = start_proxy(3128);
     // Only the proxy leads to the server of `far`.
     stack.site.shell(
-        "cp kubeconfig far
-         kubectl --kubeconfig far config set-cluster stack --server https://192.0.2.1:6443 --tls-server-name localhost
+        "cp kubeconfig far; sed 's/\"kubernetes\"/\"\"/' kubeconfig >empty-name
+         kubectl --kubeconfig far config set-cluster stack --server https://192.0.2.1:6443 --tls-server-name kubernetes
          for scheme in http socks5; do
            cp far $scheme; kubectl --kubeconfig $scheme config set-cluster stack --proxy-url $scheme://127.0.0.1:3128
          done",
     );
     for (environment, works, is_proxied) in [
         ("KUBECONFIG=absent:kubeconfig", true, false),
+        ("KUBECONFIG=empty-name", true, false),
         ("KUBECONFIG=kubeconfig HTTPS_PROXY=http://127.0.0.1:3128", true, false),
         ("KUBECONFIG=far HTTPS_PROXY=http://127.0.0.1:3128", true, true),
         ("KUBECONFIG=far https_proxy=user:secret@127.0.0.1:3128 NO_PROXY=,example.com", true, true),

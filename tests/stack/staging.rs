@@ -164,7 +164,7 @@ fn a_next_version_logs_only_what_it_alone_would_close() {
 #[test]
 fn a_staged_policy_gives_way_to_the_budget_and_to_an_ovn_that_cannot_log_a_pass() {
     let mut stack = Stack::new(Ovn::New);
-    stack.flags = vec!["--namespace-budget=rules=1"];
+    stack.flags = vec!["--namespace-budget=rules=2"];
     stack.api.install_staged_crd();
     stack.api.install_crd();
     let (web, db) = (pod("shop/web", "web", 10), pod("shop/db", "db", 11));
