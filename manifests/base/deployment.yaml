@@ -20,10 +20,12 @@ spec:
       nodeSelector:
         kubernetes.io/os: linux
       affinity:
+        # Not every cluster has control-plane nodes, so they are only preferred.
         nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions:
                   - {key: node-role.kubernetes.io/control-plane, operator: Exists}
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -32,6 +34,7 @@ spec:
                 matchLabels: {app.kubernetes.io/name: ovn-netpol}
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+        - {key: node-role.kubernetes.io/master, operator: Exists}
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
         - {key: CriticalAddonsOnly, operator: Exists}
       securityContext:

@@ -30,7 +30,7 @@ tls:
   certificate: ""
   caCert: ""
 
-# For a central database. Each replica needs a control-plane node of its own.
+# For a central database. Each replica needs a node of its own, and prefers one of the control plane.
 replicas: 2
 
 # For a database on each node.
@@ -40,8 +40,9 @@ perNode:
   # A node with any of these labels has no database, and gets no pod.
   skipNodesWith: [k8s.ovn.org/dpu-host, k8s.ovn.org/dpu, network.operator.openshift.io/dpu-host]
 
-# These replace the defaults: control-plane nodes for a central database, and otherwise every node.
+# The nodes that the pods may run on. The default is every Linux node.
 nodeSelector: {}
+# These replace the defaults: the control plane's taints for a central database, and otherwise every taint.
 tolerations: []
 
 # The port of the probes and the metrics, on the node's own addresses.
@@ -64,3 +65,6 @@ monitoring:
 
 # Whether an uninstall removes the rules from every database. If not, they stay in force, frozen.
 cleanupOnUninstall: false
+
+# The chart itself ignores this. A parent chart can name it as the `condition` of its dependency.
+enabled: true

@@ -15,14 +15,17 @@ patches:
       - {op: replace, path: /kind, value: DaemonSet}
       - {op: remove, path: /spec/replicas}
       - {op: remove, path: /spec/strategy}
-      - {op: remove, path: /spec/template/spec/affinity/podAntiAffinity}
       # Nodes with these labels have no database.
       - op: replace
-        path: /spec/template/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchExpressions
+        path: /spec/template/spec/affinity
         value:
-          - {key: k8s.ovn.org/dpu-host, operator: DoesNotExist}
-          - {key: k8s.ovn.org/dpu, operator: DoesNotExist}
-          - {key: network.operator.openshift.io/dpu-host, operator: DoesNotExist}
+          nodeAffinity:
+            requiredDuringSchedulingIgnoredDuringExecution:
+              nodeSelectorTerms:
+                - matchExpressions:
+                    - {key: k8s.ovn.org/dpu-host, operator: DoesNotExist}
+                    - {key: k8s.ovn.org/dpu, operator: DoesNotExist}
+                    - {key: network.operator.openshift.io/dpu-host, operator: DoesNotExist}
       - {op: replace, path: /spec/template/spec/priorityClassName, value: system-node-critical}
       - {op: replace, path: /spec/template/spec/tolerations, value: [{operator: Exists}]}
       - {op: replace, path: /spec/template/spec/containers/0/args/1, value: --node=$(NODE_NAME)}

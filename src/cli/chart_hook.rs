@@ -35,17 +35,26 @@ impl ChartHook {
         match self {
             Self::AwaitUninstall { node, cluster } => {
                 let client = cluster.client().await?;
-                wait(async || Ok(describe_controller(&client, node.as_deref()).await?)).await;
+                unless_terminated(wait(async || Ok(describe_controller(&client, node.as_deref()).await?))).await?;
             }
             Self::AwaitCleanup(cluster) => {
                 let client = cluster.client().await?;
-                wait(async || Ok(describe_cleaners(&client).await?)).await;
+                unless_terminated(wait(async || Ok(describe_cleaners(&client).await?))).await?;
             }
             Self::Idle => {
                 signal(SignalKind::terminate())?.recv().await;
             }
         }
         Ok(())
+    }
+}
+
+/// The first process of a container ignores SIGTERM unless it has a handler.
+pub async fn unless_terminated<T>(work: impl Future<Output = T>) -> anyhow::Result<T> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        outcome = work => Ok(outcome),
+        _ = terminate.recv() => anyhow::bail!("stopped by SIGTERM before the work was done"),
     }
 }
 

@@ -159,7 +159,7 @@ impl Command {
             Self::Version(command) => command.execute().await.map(|()| true)?,
             Self::ChartHook(command) => command.execute().await.map(|()| true)?,
             Self::Render(command) => command.execute().map(|()| true)?,
-            Self::Cleanup(command) => command.execute().await.map(|()| true)?,
+            Self::Cleanup(command) => chart_hook::unless_terminated(command.execute()).await?.map(|()| true)?,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "ovn-netpol", &mut script);

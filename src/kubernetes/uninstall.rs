@@ -1,5 +1,6 @@
 //! Tells the chart's hooks what an uninstall still waits for, as a sentence. It looks only in the pod's own namespace.
 
+use jiff::Timestamp;
 use kube::Client;
 use serde_json::Value;
 
@@ -19,8 +20,15 @@ pub async fn describe_controller(client: &Client, node: Option<&str>) -> Result<
         }
     }
     let on_node = node.map(|node| format!("spec.nodeName%3D{node}")).unwrap_or_default();
-    let pods = some_pods(client, NAME, &on_node).await?;
-    Ok((!pods.is_empty()).then(|| format!("The controller's pods have not all stopped: {}.", pods.join(", "))))
+    let mut pods = pods_of(client, NAME, &on_node).await?;
+    // The pod of a dead node stays for ever. If it runs again it can write nothing, since its rights and its Lease are gone.
+    pods.retain(|pod| node.is_some() || !is_past_its_grace_period(pod));
+    Ok((!pods.is_empty()).then(|| format!("The controller's pods have not all stopped: {}.", describe_pods(&pods))))
+}
+
+fn is_past_its_grace_period(pod: &Value) -> bool {
+    let deadline = pod["metadata"]["deletionTimestamp"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
+    deadline.is_some_and(|deadline| deadline < Timestamp::now())
 }
 
 /// `None` once each node has a cleaner that is ready.
@@ -34,8 +42,8 @@ pub async fn describe_cleaners(client: &Client) -> Result<Option<String>, Reques
     if count == 0 {
         return Ok(None);
     }
-    let pods = some_pods(client, CLEANERS, "status.phase%3DPending").await?;
-    let named = if pods.is_empty() { String::new() } else { format!(" Still waiting: {}.", pods.join(", ")) };
+    let pods = pods_of(client, CLEANERS, "status.phase%3DPending").await?;
+    let named = if pods.is_empty() { String::new() } else { format!(" Still waiting: {}.", describe_pods(&pods)) };
     Ok(Some(format!("{} of {desired} nodes are clean.{named}", desired - count)))
 }
 
@@ -43,14 +51,19 @@ async fn workload(client: &Client, plural: &str, name: &str) -> Result<Option<Va
     get(client, "get", plural, format!("/apis/apps/v1/namespaces/{}/{plural}/{name}", client.default_namespace())).await
 }
 
-/// The first few pods of an application that match a field selector, each with its node.
-async fn some_pods(client: &Client, application: &str, fields: &str) -> Result<Vec<String>, RequestError> {
+/// The pods of an application that match a field selector.
+async fn pods_of(client: &Client, application: &str, fields: &str) -> Result<Vec<Value>, RequestError> {
     let query = format!("labelSelector=app.kubernetes.io%2Fname%3D{application}&fieldSelector={fields}");
-    let path = format!("/api/v1/namespaces/{}/pods?{query}&limit={SHOWN_PODS}", client.default_namespace());
+    let path = format!("/api/v1/namespaces/{}/pods?{query}", client.default_namespace());
     let list = get(client, "list", "pods", path).await?.unwrap_or_default();
+    Ok(list["items"].as_array().cloned().unwrap_or_default())
+}
+
+/// The first few, each with its node.
+fn describe_pods(pods: &[Value]) -> String {
     let describe = |pod: &Value| {
         let name = pod["metadata"]["name"].as_str().unwrap_or_default();
         format!("{name} on {}", pod["spec"]["nodeName"].as_str().unwrap_or("no node"))
     };
-    Ok(list["items"].as_array().into_iter().flatten().map(describe).collect())
+    pods.iter().take(SHOWN_PODS).map(describe).collect::<Vec<_>>().join(", ")
 }

@@ -97,6 +97,9 @@ fn a_central_database_needs_only_its_address_and_takes_tls_from_the_cnis_secret(
     let uninstall = Daemon::start(&mut helm(&stack.site, "uninstall", ""), stack.site.path("helm.log"));
     let job = workload(&stack, "kube-system", "jobs", "ovn-netpol-cleanup");
     controller.stop();
+    // No kubelet ever confirms that this pod has stopped.
+    stack.api.apply(&with(pod_of("ovn-netpol", "lost", "dead"), "/metadata/namespace", "kube-system".into()));
+    stack.site.shell("kubectl -n kube-system delete pod lost --grace-period=2 --wait=false");
     run(&mut container(&stack, &job, "await-uninstall"));
     assert_has(&run(&mut container(&stack, &job, "cleanup")), &["Removed"]);
     finish_uninstall(&stack, &job, uninstall);
@@ -171,8 +174,11 @@ fn hooks_that_are_applied_with_the_rest_clean_nothing() {
         ));
         let cleaner = workload(&stack, "ovn-netpol", cleaner, "ovn-netpol-cleanup");
         assert_eq!(cleaner["spec"]["template"]["spec"]["initContainers"][0]["name"], "await-uninstall");
-        let first = Daemon::start(&mut container(&stack, &cleaner, "await-uninstall"), stack.site.path("first.log"));
+        let mut first =
+            Daemon::start(&mut container(&stack, &cleaner, "await-uninstall"), stack.site.path("first.log"));
         wait_until("it waits", || first.log().contains("The controller is still installed"));
+        first.signal(Signal::SIGTERM);
+        assert_eq!(first.exit_status().code(), Some(2), "it has no handler, which a container's first process needs");
     }
 }
 
@@ -282,4 +288,51 @@ fn an_image_can_be_pinned_and_an_optional_value_removed() {
     let yaml =
         run(&mut helm(&site, "template", &format!("--set {removed},image.digest={digest},image.pullPolicy=Always")));
     assert_has(&yaml, &[&format!("@{digest}"), "imagePullPolicy: Always", "kind: DaemonSet"]);
+}
+
+/// Flux leaves links out of what it takes from Git, so the chart has copies.
+#[test]
+fn the_charts_files_are_copies_of_those_of_the_overlays() {
+    let manifests = root().join("manifests");
+    for copy in std::fs::read_dir(manifests.join("chart/files")).unwrap().map(Result::unwrap) {
+        assert!(copy.file_type().unwrap().is_file(), "{copy:?} is a link");
+        let places = ["base", "crd", "monitoring"].map(|folder| manifests.join(folder).join(copy.file_name()));
+        let original = places.iter().find(|path| path.exists()).unwrap();
+        let is_equal = std::fs::read(original).unwrap() == std::fs::read(copy.path()).unwrap();
+        assert!(is_equal, "copy {} to {}", original.display(), copy.path().display());
+    }
+}
+
+#[test]
+fn the_chart_can_be_a_conditional_dependency() {
+    let site = Site::new(Ovn::New);
+    let dependency = json!({"name": "ovn-netpol", "version": "*", "condition": "ovn-netpol.enabled"});
+    site.shell(&format!("mkdir -p parent/charts; cp -r {}/manifests/chart parent/charts/ovn-netpol", root().display()));
+    site.write(
+        "parent/Chart.yaml",
+        json!({"apiVersion": "v2", "name": "parent", "version": "1.0.0", "dependencies": [dependency]}).to_string(),
+    );
+    let render = |enabled| site.shell(&format!("helm template parent --set ovn-netpol.enabled={enabled},global.x=1"));
+    assert_has(&render(true), &["kind: DaemonSet", "kind: ClusterRole"]);
+    assert_eq!(render(false).trim(), "");
+}
+
+/// Argo CD renders with the cluster's APIs and keeps the hooks for a deletion. It and Flux apply again and again.
+#[test]
+fn a_tool_that_renders_and_applies_the_chart_sees_no_drift() {
+    let stack = with_crds();
+    stack.api.install_open_crd("kubeovn.io/v1", "Subnet", "Cluster");
+    stack.site.shell("kubectl create namespace ovn-netpol; ovn-appctl -t $PWD/ovnnb_db.ctl ovsdb-server/add-remote ptcp:6641:127.0.0.1");
+    let apis = stack.site.shell("kubectl api-versions | paste -sd,");
+    let values = format!("--no-hooks --api-versions={apis} --set nbDb=tcp:127.0.0.1:6641,cleanupOnUninstall=true");
+    stack.site.write("rendered.yaml", run(&mut helm(&stack.site, "template", &values)));
+    for how in ["--server-side=false", "--server-side --force-conflicts --field-manager=tool"] {
+        stack.site.shell(&format!("kubectl apply {how} -f rendered.yaml"));
+        let controller = start_controller(&stack, &workload(&stack, "ovn-netpol", "deployments", "ovn-netpol"));
+        let has_published = || stdout(&stack.cli(&["version"])).contains("--cni=kube-ovn");
+        wait_until("the controller has published its flags", has_published);
+        stack.site.shell(&format!("kubectl apply {how} -f rendered.yaml; kubectl diff {how} -f rendered.yaml"));
+        assert!(has_published());
+        controller.stop();
+    }
 }

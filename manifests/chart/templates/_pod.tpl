@@ -12,16 +12,6 @@ imagePullSecrets:
   - name: {{ quote . }}
   {{- end }}
 {{- end }}
-tolerations:
-  {{- if .Values.tolerations }}
-  {{- toYaml .Values.tolerations | nindent 2 }}
-  {{- else if $it.isPerNode }}
-  - {operator: Exists}
-  {{- else }}
-  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-  - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
-  - {key: CriticalAddonsOnly, operator: Exists}
-  {{- end }}
 securityContext:
   # A node's socket belongs to root. The container still has no capabilities and a read-only file system.
   runAsNonRoot: {{ not $it.isPerNode }}
@@ -32,11 +22,7 @@ securityContext:
   # SELinux keeps an ordinary container from the host's sockets.
   seLinuxOptions: {type: spc_t}
   {{- end }}
-{{- if $it.isPerNode }}
-volumes:
-  - name: ovn
-    hostPath: {path: {{ quote $it.socketFolder }}, type: Directory}
-{{- else if $it.tls }}
+{{- if $it.tls }}
 volumes:
   - name: tls
     secret:
@@ -48,22 +34,44 @@ volumes:
 {{- end }}
 {{- end }}
 
-{{- define "ovn-netpol.nodeAffinity" -}}
-{{- $it := include "ovn-netpol.settings" . | fromYaml }}
-{{- $terms := list }}
-{{- if $it.isPerNode }}
-  {{- range .Values.perNode.skipNodesWith }}
-    {{- $terms = append $terms (dict "key" . "operator" "DoesNotExist") }}
-  {{- end }}
-{{- else if not .Values.nodeSelector }}
-  {{- $terms = list (dict "key" "node-role.kubernetes.io/control-plane" "operator" "Exists") }}
+{{/* For the pods of a DaemonSet. */}}
+{{- define "ovn-netpol.onEachNode" -}}
+volumes:
+  - name: ovn
+    hostPath: {path: {{ quote (include "ovn-netpol.settings" . | fromYaml).socketFolder }}, type: Directory}
+tolerations: {{ .Values.tolerations | default (list (dict "operator" "Exists")) | toJson }}
+{{- with .Values.perNode.skipNodesWith }}
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            {{- range . }}
+            - {key: {{ quote . }}, operator: DoesNotExist}
+            {{- end }}
 {{- end }}
-{{- with $terms -}}
+{{- end }}
+
+{{/* The items of `tolerations` for any other pod. */}}
+{{- define "ovn-netpol.tolerations" -}}
+{{- if .Values.tolerations }}
+{{- toYaml .Values.tolerations }}
+{{- else -}}
+- {key: node-role.kubernetes.io/control-plane, operator: Exists}
+- {key: node-role.kubernetes.io/master, operator: Exists}
+- {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+- {key: CriticalAddonsOnly, operator: Exists}
+{{- end }}
+{{- end }}
+
+{{/* Not every cluster has control-plane nodes, so they are only preferred. */}}
+{{- define "ovn-netpol.preferControlPlane" -}}
 nodeAffinity:
-  requiredDuringSchedulingIgnoredDuringExecution:
-    nodeSelectorTerms:
-      - matchExpressions: {{ toJson . }}
-{{- end }}
+  preferredDuringSchedulingIgnoredDuringExecution:
+    - weight: 100
+      preference:
+        matchExpressions:
+          - {key: node-role.kubernetes.io/control-plane, operator: Exists}
 {{- end }}
 
 {{- define "ovn-netpol.container" -}}

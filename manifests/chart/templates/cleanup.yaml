@@ -70,8 +70,7 @@ spec:
     spec:
       serviceAccountName: ovn-netpol-cleanup
       {{- include "ovn-netpol.pod" . | nindent 6 }}
-      affinity:
-        {{- include "ovn-netpol.nodeAffinity" . | nindent 8 }}
+      {{- include "ovn-netpol.onEachNode" . | nindent 6 }}
       initContainers:
         - name: await-uninstall
           args: [chart-hook, await-uninstall, --node=$(NODE_NAME)]
@@ -97,8 +96,12 @@ spec:
       serviceAccountName: ovn-netpol-cleanup
       restartPolicy: OnFailure
       {{- include "ovn-netpol.pod" . | nindent 6 }}
+      tolerations:
+        # If the pod lands on a node that has just died, another soon takes its place.
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 5}
+        {{- include "ovn-netpol.tolerations" . | nindent 8 }}
       affinity:
-        {{- include "ovn-netpol.nodeAffinity" . | nindent 8 }}
+        {{- include "ovn-netpol.preferControlPlane" . | nindent 8 }}
       initContainers:
         - name: await-uninstall
           args: [chart-hook, await-uninstall]

@@ -19,15 +19,19 @@ spec:
     spec:
       serviceAccountName: ovn-netpol
       {{- include "ovn-netpol.pod" . | nindent 6 }}
+      {{- if $it.isPerNode }}
+      {{- include "ovn-netpol.onEachNode" . | nindent 6 }}
+      {{- else }}
+      tolerations:
+        {{- include "ovn-netpol.tolerations" . | nindent 8 }}
       affinity:
-        {{- include "ovn-netpol.nodeAffinity" . | nindent 8 }}
-        {{- if not $it.isPerNode }}
+        {{- include "ovn-netpol.preferControlPlane" . | nindent 8 }}
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             - topologyKey: kubernetes.io/hostname
               labelSelector:
                 matchLabels: {app.kubernetes.io/name: ovn-netpol}
-        {{- end }}
+      {{- end }}
       containers:
         - name: ovn-netpol
           args:
