@@ -85,7 +85,7 @@ impl<'a> Comparison<'a> {
         Some(LockKey::of_row(id, self.external_ids(id)?, &self.index.settings().kinds))
     }
 
-    fn namespace_of(self, member: Member) -> Option<LockKey> {
+    pub fn namespace_of(self, member: Member) -> Option<LockKey> {
         let pod = self.index.endpoints().holders(member).find(|endpoint| endpoint.pod.is_some())?;
         Some(LockKey::Namespace(pod.id.namespace.clone()))
     }

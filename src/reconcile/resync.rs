@@ -6,11 +6,11 @@
 //! policies, the members of the address sets, and each namespace that has a part in either.
 //! What is left is a namespace's own rows, which it can change alone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::drift::Comparison;
 use super::locks::LockKey;
-use crate::northbound::rows::{RowId, Shape, Table};
+use crate::northbound::rows::{Acl, RowId, Shape, Table};
 use crate::northbound::{TouchedParts, TouchedRows, all_rows_touched};
 use crate::objects::Stage;
 
@@ -44,8 +44,11 @@ impl Resync {
         let mut work = comparison.differences(&rows);
         work.extend(shared.into_iter().map(|row| (LockKey::Row(row.0.clone()), TouchedRows([row].into()))));
 
-        let mut turns: Vec<_> =
-            work.into_iter().map(|work| (turn_of(&work.0, &work.1, comparison, is_first_start), work)).collect();
+        let entangled = if is_first_start { BTreeSet::new() } else { keys_around_new_and_old_rows(&work, comparison) };
+        let turn = |(key, touched): &(LockKey, TouchedRows)| {
+            if entangled.contains(key) { Turn::Together } else { turn_of(key, touched, comparison, is_first_start) }
+        };
+        let mut turns: Vec<_> = work.into_iter().map(|work| (turn(&work), work)).collect();
         turns.sort_by_key(|(turn, _)| *turn);
         let inseparable = turns.iter().filter(|(turn, _)| matches!(turn, Turn::Together | Turn::Baseline));
         Self {
@@ -59,9 +62,7 @@ fn turn_of(key: &LockKey, touched: &TouchedRows, comparison: Comparison, is_firs
     let Comparison { index, replica } = comparison;
     let moves_members_for_others = |(id, parts): (&RowId, &TouchedParts)| {
         let stays = replica.row(id).is_some() && index.desired().shape(id).is_some();
-        let is_for_others =
-            || id.table == Table::AddressSet || matches!(comparison.lock_key_of(id), Some(LockKey::ClusterPolicy(_)));
-        stays && (parts.every_member || !parts.members.is_empty()) && is_for_others()
+        stays && (parts.every_member || !parts.members.is_empty()) && is_for_others(id, comparison)
     };
     let is_baseline = |id| index.cluster().policy(id).is_some_and(|policy| policy.stage == Stage::Baseline);
     match key {
@@ -71,4 +72,31 @@ fn turn_of(key: &LockKey, touched: &TouchedRows, comparison: Comparison, is_firs
         LockKey::Namespace(_) => Turn::Namespaces,
         LockKey::Row(_) | LockKey::Topology | LockKey::DnsAnswers => Turn::Preparation,
     }
+}
+
+fn is_for_others(id: &RowId, comparison: Comparison) -> bool {
+    id.table == Table::AddressSet || matches!(comparison.lock_key_of(id), Some(LockKey::ClusterPolicy(_)))
+}
+
+/// A pod can be the first or last member of an address set or of a cluster policy's group, and its change then
+/// creates or deletes that row. These are the keys that share such a row, by a member or by an ACL.
+fn keys_around_new_and_old_rows(work: &BTreeMap<LockKey, TouchedRows>, comparison: Comparison) -> BTreeSet<LockKey> {
+    let (desired, replica) = (comparison.index.desired(), comparison.replica);
+    let comes_or_goes = |id: &RowId| replica.row(id).is_some() != desired.shape(id).is_some();
+    let mut keys_of_row = BTreeMap::<RowId, BTreeSet<LockKey>>::new();
+    for (key, id) in work.iter().flat_map(|(key, rows)| rows.0.keys().map(move |id| (key, id))) {
+        if comes_or_goes(id) && is_for_others(id, comparison) {
+            let stored = replica.row(id).into_iter().flat_map(|row| row.members.iter().copied());
+            let namespaces = desired.members(id).chain(stored).filter_map(|member| comparison.namespace_of(member));
+            let policy = (id.table == Table::PortGroup).then(|| key.clone());
+            keys_of_row.entry(id.clone()).or_default().extend(namespaces.chain(policy));
+        }
+        let stored_acls = replica.row(id).into_iter().flat_map(|row| &row.children).filter_map(|acl| replica.acl(*acl));
+        let named =
+            desired.shape(id).into_iter().flat_map(Shape::dependencies).chain(stored_acls.flat_map(Acl::dependencies));
+        for set in named.filter(|named| named.table == Table::AddressSet && comes_or_goes(named)) {
+            keys_of_row.entry(set).or_default().insert(key.clone());
+        }
+    }
+    keys_of_row.into_values().filter(|keys| keys.len() > 1).flatten().collect()
 }

@@ -10,7 +10,7 @@ use crate::objects::Kind::Node;
 use crate::simulation::objects::*;
 use crate::simulation::{Answer, Packet, Sim, Switch};
 
-/// Each is a namespace, its team and the app of its one pod.
+/// Each name serves as a namespace, as its `team` label, and as the `app` of its one pod.
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 const NODE_ADDRESS: &str = "192.0.2.1";
 
@@ -93,6 +93,18 @@ fn a_node_that_moves_between_two_denies_is_never_open() {
 }
 
 #[test]
+fn a_pod_that_leaves_a_deny_as_its_last_pod_is_isolated_in_the_same_commit() {
+    let subject = json!({"pods": {"namespaceSelector": {}, "podSelector": {"matchLabels": {"app": "x"}}}});
+    let deny = json!({"subject": subject, "ingress": [{"action": "Deny", "from": [teams(&NAMES)]}]});
+    let isolate_y = policy("d/deny", json!({"podSelector": {"matchLabels": {"app": "y"}}}));
+    let mut sim = cluster([pod("d/pod", "x", "10.0.0.4"), cluster_policy("deny", "Admin", deny), isolate_y]);
+    for app in ["y", "x"] {
+        sim.change(pod("d/pod", app, "10.0.0.4"));
+        assert_no_gap(&mut sim, app);
+    }
+}
+
+#[test]
 fn at_a_first_start_a_baseline_deny_waits_for_the_policies_that_override_it() {
     let rules = json!([{"action": "Deny", "from": [teams(&NAMES)]}]);
     let baseline = cluster_policy("deny", "Baseline", json!({"subject": teams(&NAMES), "ingress": rules}));
@@ -115,10 +127,17 @@ fn no_change_of_one_object_leaves_a_gap() {
 
 fn random_change(rng: &mut Rng) -> Change {
     let name = |rng: &mut Rng| NAMES[rng.usize(..NAMES.len())];
-    let some_teams = |rng: &mut Rng| teams(&[name(rng), name(rng)]);
-    match rng.u8(..6) {
+    let some_teams = |rng: &mut Rng| match rng.bool() {
+        true => teams(&[name(rng), name(rng)]),
+        false => json!({"pods": {"namespaceSelector": {}, "podSelector": {"matchLabels": {"app": name(rng)}}}}),
+    };
+    match rng.u8(..8) {
         0 => namespace(name(rng), name(rng), ""),
         1 => allow(&format!("{}/in", name(rng)), name(rng), name(rng)),
+        2..5 => {
+            let index = rng.usize(..NAMES.len());
+            pod(&format!("{}/pod", NAMES[index]), name(rng), &format!("10.0.0.{}", index + 1))
+        }
         _ => {
             let [ingress, egress] = ["from", "to"]
                 .map(|side| json!([{"action": rng.choice(["Accept", "Deny", "Pass"]), side: [some_teams(rng)]}]));

@@ -198,7 +198,9 @@ fn a_namespace_that_always_fails_is_still_reached_by_its_node_when_the_default_d
         flush_with_no_gap(&mut sim, &NAMESPACES);
         sim.wait_for_retry();
     }
-    let groups = |pod| ["np_node_n1_", "shared_ingress_deny"].map(|group| sim.groups_of(pod, group));
+    let groups = |pod| {
+        [sim.groups_of(pod, "np_node_n1_") - sim.groups_of(pod, "_probes_"), sim.groups_of(pod, "shared_ingress_deny")]
+    };
     assert_eq!([groups("red/db"), groups("green/db")], [[0, 1], [1, 0]]);
     sim.converge();
 }
@@ -253,7 +255,7 @@ fn a_refused_group_of_a_quiet_namespace_does_not_hold_up_the_one_that_ends_its_s
         flush_with_no_gap(&mut sim, &["red", "green"]);
         sim.wait_for_retry();
     }
-    assert_eq!(sim.groups_of("blue/db", "np_"), 0);
+    assert_eq!(sim.groups_of("blue/db", "np_"), sim.groups_of("blue/db", "_probes_"));
     sim.converge();
 }
 
