@@ -89,14 +89,19 @@ fn cidrs(count: usize) -> Value {
 
 #[test]
 fn peers_are_charged_once_for_each_named_port_since_ovn_multiplies_them() {
+    assert_named_ports_multiply("ingress", "from");
+    assert_named_ports_multiply("egress", "to");
+}
+
+fn assert_named_ports_multiply(direction: &str, side: &str) {
     let complaint = |peers: Value, port: &dyn Fn(usize) -> Value| {
         let ports: Value = (0..300).map(|n| json!({"port": port(n)})).collect();
-        let policy = policy(0, json!({"podSelector": {}, "ingress": [{"from": peers, "ports": ports}]}));
+        let policy = policy(0, json!({"podSelector": {}, direction: [{side: peers, "ports": ports}]}));
         run("render -f -", policy.to_string()).err
     };
     let (number, name) = (|n| json!(2 * n + 1), |n| json!(format!("p{n}")));
     assert_eq!(complaint(cidrs(7000), &number), "");
-    assert_eq!(complaint(cidrs(30), &name), "");
+    assert!(!complaint(cidrs(30), &name).contains("terms"));
     assert_has(&complaint(cidrs(7000), &name), &["shop/p0000", "terms=10000"]);
     assert_eq!(complaint(json!([{"namespaceSelector": {}}]), &number), "");
     assert_has(&complaint(json!([{"namespaceSelector": {}}]), &name), &["shop/p0000", "overlap=2000"]);

@@ -229,11 +229,12 @@ fn plan_sees_a_change_that_cuts_off_the_host_network() {
 }
 
 #[test]
-fn many_peers_and_named_ports_do_not_multiply() {
+fn many_peers_and_named_ports_do_not_multiply_the_rows() {
     let peers: Vec<_> = (0..100).map(|n| json!({"podSelector": {"matchExpressions": [{"key": "app", "operator": "In", "values": ["api", format!("a{n}")]}]}})).collect();
     let ports: Vec<_> =
         (0..100).map(|n| format!("p{n}")).chain(["http".to_owned()]).map(|name| json!({"port": name})).collect();
     let spec = policy(&json!({"policyTypes": ["Egress"], "egress": [{"to": peers, "ports": ports}]}).to_string());
+    let run = |command: &str, spec| run(&format!("{command} --namespace-budget terms=20000,overlap=20000"), spec);
     let status =
         |port| run(&format!("explain -f examples/shop - --from shop/web --to shop/api --port {port}"), &spec).status;
     assert_eq!([status(8080), status(9090)], [0, 1]);

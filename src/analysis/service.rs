@@ -149,8 +149,8 @@ fn explain_call(world: &World, services: &Services, service: &Service, query: &Q
                 );
             }
             _ => notes.push(
-                "Some Subnet has enableLb: false. This verdict does not hold for a source there, whose egress rules see \
-                 the Service's address and not its backend."
+                "This verdict holds only if the source's subnet has OVN load balancers. Without them, egress rules see the \
+                 Service's address and not its backend."
                     .to_owned(),
             ),
         }
@@ -186,20 +186,24 @@ fn explain_call(world: &World, services: &Services, service: &Service, query: &Q
 
 /// Who turns the address of a Service into that of a backend.
 enum Translation {
-    /// That is before the egress rules.
+    /// OVN translates first, so egress rules see the backend.
     ByOvn,
-    /// That is after them.
+    /// The node translates later, so egress rules see the Service.
     ByNode,
-    /// The subnets differ in that, and the source has no address that would tell its own.
+    /// Neither a database nor a Subnet tells which.
     Unknown,
 }
 
 fn translation(world: &World, query: &Query) -> anyhow::Result<Translation> {
-    let ([from, _], cluster) = (locate(world, [&query.from; 2], query.network.as_deref())?, world.cluster());
-    Ok(match from.first() {
-        Some(from) if from.endpoint.is_some_and(|pod| pod.lacks_load_balancer(cluster)) => Translation::ByNode,
-        Some(from) if from.end.assumed && cluster.nets_without_load_balancer().next().is_some() => Translation::Unknown,
-        _ => Translation::ByOvn,
+    let [from, _] = locate(world, [&query.from; 2], query.network.as_deref())?;
+    let pod = from.first().and_then(|from| from.endpoint).filter(|endpoint| endpoint.pod.is_some());
+    let Some(pod) = pod.filter(|_| world.index.settings().cni.watched_kinds(false).contains(&Kind::Subnet)) else {
+        return Ok(Translation::ByOvn);
+    };
+    Ok(match pod.has_load_balancer(world.cluster()) {
+        Some(true) => Translation::ByOvn,
+        Some(false) => Translation::ByNode,
+        None => Translation::Unknown,
     })
 }
 

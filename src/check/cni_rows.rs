@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Finding, Topic};
-use crate::cni::{PolicyGroup, Remark, Survey};
+use crate::cni::{CniName, PolicyGroup, Remark, Survey};
 use crate::index::Index;
 use crate::northbound::Replica;
 use crate::objects::Id;
@@ -28,7 +28,7 @@ pub fn findings(survey: Survey, index: &Index, replica: &Replica, left_out: &[Id
     let still_there = groups_by_flag.into_iter().map(|(disable_flag, groups)| {
         let message = "The CNI has rows of its own for policies that we enforce. They are in force even if its \
                        controller no longer updates them, so what they allow is allowed.";
-        let fix = if index.cluster().is_run_by_openshift() {
+        let fix = if index.cluster().is_openshift() && index.settings().cni.name() == CniName::OvnKubernetes {
             "OpenShift cannot hand these kinds over, so leave them to it with --enforce=np,snp,cnp.".to_owned()
         } else {
             format!(

@@ -9,7 +9,6 @@ mod policies;
 mod services;
 mod upkeep;
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
@@ -17,10 +16,9 @@ use serde::Serialize;
 use crate::cni::{Answers, Remark};
 use crate::index::Index;
 use crate::northbound::Replica;
-use crate::northbound::rows::RowId;
 use crate::objects::{Id, first_few};
 
-pub use upkeep::{Controller, differing_rows};
+pub use upkeep::{Controller, Drift, drift};
 
 /// What must be asked for beside the index and the replica.
 #[derive(Default)]
@@ -31,8 +29,8 @@ pub struct Evidence {
     pub left_out: Vec<Id>,
     pub missing_rights: Option<MissingRights>,
     pub controller: Controller,
-    /// The rows that stay other than the cluster asks. The controller knows of those by itself.
-    pub drift: BTreeSet<RowId>,
+    /// Only the command fills this in, since the controller repairs drift by itself.
+    pub drift: Drift,
 }
 
 pub struct MissingRights {

@@ -58,7 +58,9 @@ fn fix(kind: ProblemKind) -> &'static str {
         ProblemKind::TiersUnsupported | ProblemKind::StagingUnsupported => {
             "Upgrade OVN, or leave the kind out of --enforce."
         }
-        ProblemKind::UnattendedNode => "Do so, or leave the kind to the CNI with --enforce.",
+        ProblemKind::NoControllerOnDpu => {
+            "Run a controller on each DPU and label its node, or leave the kind to the CNI with --enforce."
+        }
         ProblemKind::UnsupportedPeer => "Name the peer in another way, or leave the kind to the CNI with --enforce.",
         ProblemKind::InvalidPolicy | ProblemKind::UnknownField | ProblemKind::UnknownNetwork => "Correct the object.",
     }

@@ -11,7 +11,10 @@ pub fn finding(index: &Index) -> Option<Finding> {
     let cluster = index.cluster();
     let mut pods = BTreeMap::<&Name, Vec<&Endpoint>>::new();
     // No Service of the cluster can be called from another VPC.
-    for pod in index.endpoints().iter().filter(|it| !it.is_in_custom_vpc() && it.lacks_load_balancer(cluster)) {
+    let calls_services = |endpoint: &&Endpoint| endpoint.pod.is_some() && !endpoint.is_in_custom_vpc();
+    for pod in
+        index.endpoints().iter().filter(calls_services).filter(|pod| pod.has_load_balancer(cluster) == Some(false))
+    {
         pods.entry(&pod.id.namespace).or_default().push(pod);
     }
     let selects_pods = |policy: &Policy| {
@@ -27,7 +30,8 @@ pub fn finding(index: &Index) -> Option<Finding> {
         "These policies govern pods whose subnet has no OVN load balancer. Egress rules see the address of a Service \
          there, and not its backend. So a rule that selects pods neither allows nor denies a call to their Service, \
          DNS included.",
-        "Turn on Kube-OVN's --enable-lb and the Subnet's enableLb, or name the Service's ClusterIP and port as a CIDR.",
+        "Turn on Kube-OVN's --enable-lb and the Subnet's enableLb. Or name the Service's ClusterIP and port in a rule; \
+         this finding then stays for as long as a selector does.",
     );
     remark.map(|remark| Topic::NoLoadBalancer.finding(remark))
 }

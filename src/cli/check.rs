@@ -1,6 +1,5 @@
 //! `ovn-netpol check`
 
-use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -13,13 +12,12 @@ use super::options::NamespaceFilter;
 use super::output::{Output, bold, green, plain, red};
 use super::progress::Progress;
 use super::source::Snapshot;
-use crate::check::{Controller, Finding, differing_rows, findings};
+use crate::check::{Controller, Drift, Finding, drift, findings};
 use crate::evidence::gather;
 use crate::index::Index;
 use crate::kubernetes::{Asked, installed_account, missing_rights, service_account_exists};
 use crate::nb_client::Database;
 use crate::northbound::Replica;
-use crate::northbound::rows::RowId;
 use crate::objects::{is_dns_label, is_dns_subdomain};
 
 /// How many of a finding's objects the text lists. JSON has them all.
@@ -84,15 +82,8 @@ impl Check {
 
         self.namespaces.warn_of_unknown(&cluster);
         let index = Index::new(settings, facts, &cluster);
-        if replica.has_rows_of_early_formats() {
-            notes.push(
-                "An earlier release wrote the rows, so neither they nor its controller were checked. Use its `verify`."
-                    .to_owned(),
-            );
-        } else {
-            evidence.controller = find_controller(&database, &mut notes).await;
-            evidence.drift = self.drift(&index, &replica, evidence.controller).await?;
-        }
+        evidence.controller = find_controller(&database, &replica).await;
+        evidence.drift = self.lasting_drift(&index, &replica, &evidence.controller).await?;
         let mut findings = findings(&index, &replica, &evidence);
         findings.retain_mut(|finding| finding.narrow(|namespace| self.namespaces.includes(namespace)));
         let answer = Answer { clean: findings.is_empty(), findings, notes };
@@ -100,28 +91,29 @@ impl Check {
         Ok(answer.clean)
     }
 
-    /// Beside a controller that may be running, only the rows that still differ at a second look count.
-    async fn drift(&self, index: &Index, replica: &Replica, controller: Controller) -> anyhow::Result<BTreeSet<RowId>> {
-        let is_installed = controller == Controller::Connected || replica.has_port_groups();
-        let first = if is_installed { differing_rows(index, replica) } else { BTreeSet::new() };
-        if first.is_empty() || controller == Controller::Absent {
+    /// Beside a controller that may be running, only what still differs at a second look counts.
+    async fn lasting_drift(&self, index: &Index, replica: &Replica, controller: &Controller) -> anyhow::Result<Drift> {
+        let first = match controller {
+            Controller::OfEarlierRelease => Drift::new(),
+            Controller::Absent | Controller::Unknown(_) if !replica.has_port_groups() => Drift::new(),
+            _ => drift(index, replica),
+        };
+        if first.is_empty() || *controller == Controller::Absent {
             return Ok(first);
         }
         tokio::time::sleep(CATCH_UP).await;
         let Snapshot { cluster, settings, facts, replica, .. } = self.live.snapshot().await?.for_rows();
-        let second = differing_rows(&Index::new(settings, facts, &cluster), &replica.context("no database was read")?);
+        let second = drift(&Index::new(settings, facts, &cluster), &replica.context("no database was read")?);
         Ok(&first & &second)
     }
 }
 
-async fn find_controller(database: &Database, notes: &mut Vec<String>) -> Controller {
+async fn find_controller(database: &Database, replica: &Replica) -> Controller {
     match database.has_controller().await {
         Ok(true) => Controller::Connected,
+        _ if replica.has_rows_of_early_formats() => Controller::OfEarlierRelease,
         Ok(false) => Controller::Absent,
-        Err(error) => {
-            notes.push(format!("Whether a controller is connected was not checked: {error:#}."));
-            Controller::Unknown
-        }
+        Err(error) => Controller::Unknown(format!("{error:#}")),
     }
 }
 

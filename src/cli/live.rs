@@ -119,7 +119,7 @@ async fn list(source: &Source, settings: &Settings, progress: &Progress) -> anyh
         Err(_) if is_left_out => {
             Ok(List::LeftOut(format!("{kind} is left to the CNI and cannot be listed, so this answer leaves it out.")))
         }
-        // These only keep domain names out of the cluster, which the controller has done already.
+        // The controller has kept domain names out of these ranges already, and an answer about a Service says if it lacks a Subnet.
         Err(error) if matches!(kind, Kind::ServiceCidr | Kind::Subnet) && source.missing_rights(&error).is_some() => {
             Ok(List::Read(Vec::new()))
         }

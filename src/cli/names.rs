@@ -21,7 +21,7 @@ impl NameFacts {
         if cluster.domain_names().is_empty() {
             return Ok(Self::default());
         }
-        if cluster.is_run_by_openshift() {
+        if cluster.is_openshift() {
             return Ok(Self { wildcards: Wildcards::Unsupported(Wildcards::ON_OPENSHIFT), seen: Vec::new() });
         }
         let mut facts = Self { wildcards: Wildcards::Unsupported(Wildcards::NO_RESOLVER), seen: Vec::new() };

@@ -74,7 +74,7 @@ pub trait Cni: Surveyor + fmt::Debug + Send + Sync {
     fn has_per_node_databases(&self) -> bool;
 
     /// Whether a node with these labels keeps its database on another machine, and nobody has said that we run there.
-    fn has_unattended_database(&self, node: &Labels) -> bool;
+    fn lacks_controller_on_dpu(&self, node: &Labels) -> bool;
 
     /// Whether each node has a switch of its own. Otherwise a switch spans the nodes.
     fn has_switch_per_node(&self) -> bool;

@@ -45,7 +45,7 @@ async fn relay(
     mut transactions: UnboundedReceiver<(u64, Vec<Operation>)>,
     send: &impl AsyncFn(Input) -> anyhow::Result<()>,
 ) -> anyhow::Result<Infallible> {
-    session.announce().await?;
+    session.request_presence_lock().await?;
     loop {
         tokio::select! {
             biased;

@@ -21,7 +21,7 @@ struct Tracked {
     /// Whether an answer has ever had an IPv6 address.
     has_ipv6: bool,
     /// After a failed lookup, Kube-OVN's plugin gives each expired address the current time. These are
-    /// the addresses that it has listed during a failure, each with that time, which no pod's lookup is behind.
+    /// the addresses that it has listed during a failure, each with that time, although no pod looked them up then.
     false_sightings: BTreeSet<(IpAddr, Option<i64>)>,
     /// `None` for a wildcard, and while a lookup is under way.
     next_lookup: Option<Instant>,

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::address_claims::Claim;
 use crate::northbound::rows::Member;
-use crate::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, PortRef};
+use crate::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, PortRef, Ranges};
 
 /// Names an endpoint. A pod has one on each network that we govern.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,7 +46,7 @@ pub struct Endpoint {
     /// Its switch ports, then the addresses that it owns.
     pub members: Box<[Member]>,
     pub pod: Option<Arc<Pod>>,
-    /// As in the record of a pod's port.
+    /// The switch of a pod's port. `None` where each node has one switch.
     pub switch: Option<Uuid>,
     /// A pod's claim to its addresses.
     pub claim: Option<Claim>,
@@ -119,16 +119,11 @@ impl Endpoint {
         self.pod.as_ref().is_some_and(|pod| pod.is_in_custom_vpc)
     }
 
-    /// Whether its egress rules see the address of a Service, and not that of the backend.
-    /// The database tells that best. Without one, the Subnets do.
-    pub fn lacks_load_balancer(&self, cluster: &Cluster) -> bool {
-        match self.switch.and_then(|uuid| cluster.switch_with(uuid)) {
-            Some(switch) => !switch.has_load_balancer,
-            None if self.pod.is_none() => false,
-            None => {
-                cluster.nets_without_load_balancer().any(|net| self.addresses().any(|address| net.contains(&address)))
-            }
-        }
+    /// Whether OVN translates the address of a Service for it. The database tells that best, and otherwise its Subnet does.
+    pub fn has_load_balancer(&self, cluster: &Cluster) -> Option<bool> {
+        let of_switch = self.switch.and_then(|uuid| cluster.switch_with(uuid)).map(|switch| switch.has_load_balancer);
+        let is_its_own = |subnet: &&Ranges| self.addresses().any(|it| subnet.nets.iter().any(|net| net.contains(&it)));
+        of_switch.or_else(|| cluster.subnets().find(is_its_own).map(|subnet| subnet.has_load_balancer))
     }
 
     /// Whether both would put the same things into any feed that selects them.

@@ -291,8 +291,8 @@ impl Index {
         let whole = whole.into_iter().chain(ungoverned.map(|namespace| Problem::unknown_network(namespace)));
         // The CNI goes on enforcing NetworkPolicy there.
         let needs_us = policy.stage != Stage::Namespace || policy.is_staged();
-        let unattended = self.state.unattended_nodes.first().filter(|_| needs_us);
-        let whole = whole.chain(unattended.map(|node| Problem::unattended_node(node)));
+        let unattended = self.state.dpu_hosts_without_controller.first().filter(|_| needs_us);
+        let whole = whole.chain(unattended.map(|node| Problem::no_controller_on_dpu(node)));
         whole.chain(policy.problems.iter().filter(|problem| problem.affects_enforcement()).cloned()).chain(of_names)
     }
 
@@ -302,7 +302,7 @@ impl Index {
         let Self { state, stale, membership, groups } = self;
         let objects = state.cluster.iter().count()
             + state.vm_ports.len()
-            + state.unattended_nodes.len()
+            + state.dpu_hosts_without_controller.len()
             + state.staged.len()
             + state.answered.len()
             + state.separate_networks.len()

@@ -27,7 +27,7 @@ pub struct State {
     pub answered: BTreeSet<(IpAddr, Name)>,
     pub ranges: ClusterRanges,
     /// The nodes whose ports are in a database that no controller writes to.
-    pub unattended_nodes: BTreeSet<Name>,
+    pub dpu_hosts_without_controller: BTreeSet<Name>,
     /// The pods that may use a port named after their KubeVirt VM, as (port, pod).
     pub vm_ports: BTreeSet<(Id, Name)>,
     /// How many ports of pods each separate network has in this database.
@@ -86,7 +86,7 @@ impl State {
             staged: BTreeMap::new(),
             answered: BTreeSet::new(),
             ranges: ClusterRanges::default(),
-            unattended_nodes: BTreeSet::new(),
+            dpu_hosts_without_controller: BTreeSet::new(),
             vm_ports: BTreeSet::new(),
             separate_networks: BTreeMap::new(),
             settings,

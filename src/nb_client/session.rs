@@ -76,7 +76,7 @@ impl Database {
         reader.with_first_server(&mut History::default(), ask).await
     }
 
-    /// Whether a controller has called `announce`. A lock is one server's, so this asks the server that takes writes.
+    /// Whether a controller has called `request_presence_lock`. A lock is one server's, so this asks the server that takes writes.
     pub async fn has_controller(&self) -> anyhow::Result<bool> {
         let writer = Self { writes: true, ..self.clone() };
         let is_held = async |mut greeted: Greeted| {
@@ -177,7 +177,7 @@ impl Session {
     }
 
     /// Lets the commands see that a controller is connected, for as long as this session lasts.
-    pub async fn announce(&mut self) -> anyhow::Result<()> {
+    pub async fn request_presence_lock(&mut self) -> anyhow::Result<()> {
         self.connection.call("lock", [PRESENCE_LOCK]).await.map(drop)
     }
 

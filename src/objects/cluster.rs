@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{
     DnsAnswer, DomainName, HostNetworkPod, Id, Kind, Labels, NAMESPACE_LABEL, Name, Namespace, Node, Object, Pod,
-    Policy, Port, Switch,
+    Policy, Port, Ranges, Switch,
 };
 
 /// An object's new version, or its deletion.
@@ -43,16 +43,16 @@ impl Cluster {
         self.switch(&Id::global(Kind::Switch, uuid.to_string()))
     }
 
-    pub fn nets_without_load_balancer(&self) -> impl Iterator<Item = &ipnet::IpNet> {
-        self.of_kind(Kind::Subnet).flat_map(|(_, subnet)| match subnet {
-            Object::Ranges(ranges) if ranges.lacks_load_balancer => &ranges.nets[..],
-            _ => &[],
-        })
+    /// Those of Kube-OVN.
+    pub fn subnets(&self) -> impl Iterator<Item = &Ranges> {
+        self.of_kind(Kind::Subnet)
+            .filter_map(|(_, it)| if let Object::Ranges(subnet) = it { Some(&**subnet) } else { None })
     }
 
-    /// Whether its CNI is the ovn-kubernetes that OpenShift's operator runs.
-    pub fn is_run_by_openshift(&self) -> bool {
-        self.namespace(&Name::new_static("openshift-ovn-kubernetes")).is_some()
+    /// OpenShift gives each of its nodes this label, which no tenant can set.
+    pub fn is_openshift(&self) -> bool {
+        let first = self.of_kind(Kind::Node).find_map(|(_, node)| node.as_node());
+        first.is_some_and(|node| node.labels.get("node.openshift.io/os_id").is_some())
     }
 
     pub fn get(&self, id: &Id) -> Option<&Object> {

@@ -27,11 +27,11 @@ pub enum ProblemKind {
     InvalidAnnotation,
     InvalidLogAnnotation,
     InvalidPolicy,
+    NoControllerOnDpu,
     OverBudget,
     StagingUnsupported,
     TierFull,
     TiersUnsupported,
-    UnattendedNode,
     UnknownField,
     UnknownNetwork,
     UnresolvedName,
@@ -79,12 +79,12 @@ impl Problem {
         Self { kind: ProblemKind::UnknownNetwork, field: String::new(), message }
     }
 
-    pub fn unattended_node(node: &str) -> Self {
+    pub fn no_controller_on_dpu(node: &str) -> Self {
         let message = format!(
             "It has no effect on a node whose database is on a DPU, such as {node}. Run a controller on the DPU, and \
              give the node the label {ENFORCED_ON_DPU}."
         );
-        Self { kind: ProblemKind::UnattendedNode, field: String::new(), message }
+        Self { kind: ProblemKind::NoControllerOnDpu, field: String::new(), message }
     }
 
     pub fn affects_enforcement(&self) -> bool {

@@ -91,12 +91,12 @@ pub struct NodeNetwork {
     pub hybrid_overlay: Vec<IpAddr>,
     /// Those of the node's primary interface, which are outside the pod network.
     pub primary: Vec<IpAddr>,
-    /// Those of all its interfaces there.
+    /// The addresses of all the host's interfaces.
     pub interfaces: Vec<IpAddr>,
 }
 
 impl Node {
-    /// What a peer of nodes means by it.
+    /// The addresses that a `nodes` peer matches.
     pub fn host_addresses(&self) -> Vec<IpAddr> {
         let mut addresses = [&self.internal[..], &self.external].concat();
         addresses.extend(self.network.interfaces.iter().filter(|it| !addresses.contains(it)).collect::<Vec<_>>());
@@ -119,7 +119,7 @@ pub struct Port {
     /// The pod that the port was made for, where the CNI records it.
     pub pod: Option<Uid>,
     pub address_space: Network,
-    /// That of a pod's port, under a CNI that can put a node's pods on several.
+    /// The port's switch. `None` where each node has one switch.
     pub switch: Option<Uuid>,
 }
 
@@ -136,8 +136,8 @@ pub struct Switch {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ranges {
     pub nets: Vec<IpNet>,
-    /// Whether they are those of a Subnet that turns OVN's load balancers off.
-    pub lacks_load_balancer: bool,
+    /// False for a Subnet that turns OVN's load balancers off.
+    pub has_load_balancer: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

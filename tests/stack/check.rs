@@ -163,7 +163,7 @@ fn a_policy_is_not_enforced_while_a_dpu_has_a_database_that_nobody_attends() {
     wait_for_reason("Enforced");
 
     stack.api.apply(&dpu_host("n9", json!({"k8s.ovn.org/dpu-host": ""})));
-    wait_for_reason("UnattendedNode");
+    wait_for_reason("NoControllerOnDpu");
     assert_findings(&check(&stack, &[]), &[(r#"not-enforced ["ClusterNetworkPolicy guard"]"#, "--enforce")]);
     stack.api.apply(&dpu_host("n9", json!({"k8s.ovn.org/dpu-host": "", "ovn-netpol.io/enforced-on-dpu": ""})));
     wait_for_reason("Enforced");
@@ -172,7 +172,7 @@ fn a_policy_is_not_enforced_while_a_dpu_has_a_database_that_nobody_attends() {
 #[test]
 fn on_openshift_it_advises_to_leave_admin_policies_to_the_cni() {
     let stack = Stack::new(Ovn::New);
-    stack.api.apply(&namespace("openshift-ovn-kubernetes", json!({})));
+    stack.api.apply(&openshift_node("n1"));
     stack.add_foreign("create Port_Group name=its 'external_ids:\"k8s.ovn.org/owner-type\"=AdminNetworkPolicy'");
     assert_findings(&check(&stack, &[]), &[(r#"cni-rows ["Port_Group its"]"#, "--enforce=np,snp,cnp")]);
     assert_findings(&check(&stack, &["--enforce=np,snp,cnp"]), &[]);

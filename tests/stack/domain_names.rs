@@ -235,7 +235,9 @@ fn a_wildcard_needs_a_resolver_object_of_either_form() {
                 record(address, jiff::Timestamp::now().to_string()),
                 record("192.0.2.99", "2020-01-01T00:00:00Z".to_owned()),
             ];
-            json!({"resolvedNames": [{"dnsName": name, "resolvedAddresses": records}]})
+            let revived = [record("192.0.2.98", jiff::Timestamp::now().to_string())];
+            let failed = json!({"dnsName": "b.cdn.example.", "resolvedAddresses": revived, "resolutionFailures": 1});
+            json!({"resolvedNames": [{"dnsName": name, "resolvedAddresses": records}, failed]})
         };
         let wildcard = objects.iter().find(|object| object["spec"]["name"] == "*.cdn.example.").unwrap();
         if scope == "Namespaced" {
@@ -272,7 +274,7 @@ fn on_openshift_a_wildcard_is_reported_as_unserved_and_gets_no_object() {
     let objects = || stack.site.shell("kubectl get -A -o name dnsnameresolvers").lines().count();
     wait_until("the name has its object", || objects() == 1);
 
-    stack.api.apply(&namespace("openshift-ovn-kubernetes", json!({})));
+    stack.api.apply(&openshift_node("n1"));
     wait_for_status(&stack, &policy, &["UnservedWildcard", "OpenShift's DNS"]);
     wait_until("the object is gone", || objects() == 0);
     let explained = stack.cli(&["explain", "--from=shop/web", "--port=80", "--to=a.cdn.example"]);

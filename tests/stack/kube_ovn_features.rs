@@ -13,11 +13,12 @@ use crate::support::datapath::Datapath;
 use crate::support::*;
 
 #[test]
-fn while_any_policy_exists_a_node_reaches_its_pods_in_a_private_subnet() {
+fn while_any_policy_exists_a_node_reaches_its_pods_past_a_security_group() {
     let stack = kube_ovn(Ovn::New);
     stack.add_foreign(
-        "--tier=2 acl-add subnet to-lport 1002 'ip4.src == 100.64.0.0/16 || ip6.src == fd00:64::/64' drop",
+        "--tier=2 acl-add subnet to-lport 2003 'ip4.src == 100.64.0.0/16 || ip6.src == fd00:64::/64' drop",
     );
+    // That is the priority of a security group's default deny. A private subnet's is lower.
     let in_vpc = |pod, vpc| annotated(pod, "ovn.kubernetes.io/logical_router", vpc);
     stack.api.apply(&in_vpc(pod("shop/web", "web", 10), "ovn-cluster"));
     stack.api.apply(&in_vpc(pod("shop/tenant", "tenant", 11), "blue"));
@@ -42,6 +43,20 @@ fn while_any_policy_exists_a_node_reaches_its_pods_in_a_private_subnet() {
     own_node.reaches(web.addresses, 80);
     other_node.misses(web.addresses, 80);
     own_node.misses(tenant.addresses, 80);
+}
+
+#[test]
+fn check_names_a_renamed_default_vpc_and_the_security_groups_that_the_move_touches() {
+    let stack = kube_ovn(Ovn::New);
+    stack.api.apply(&annotated(pod("shop/web", "web", 10), "ovn.kubernetes.io/logical_router", "main"));
+    add_kube_ovn_port(&stack, "web", None, 10);
+    assert_findings(&check(&stack, &[]), &[("wrong-flag", "--cluster-router")]);
+    stack.add_foreign(
+        "create Port_Group name=ovn.sg.db external_ids:sg=db -- create Port_Group name=all external_ids:sg=kubeovn_deny_all \
+         -- create Port_Group name=guard external_ids:anp=guard",
+    );
+    let expected = [("cni-rows", "guard"), (r#"verdict-change ["SecurityGroup db"]"#, "an egress rule for the nodes")];
+    assert_findings(&check(&stack, &["--cluster-router=main"]), &expected);
 }
 
 #[test]
@@ -118,13 +133,14 @@ fn without_a_load_balancer_check_and_explain_say_that_a_selector_misses_a_servic
     assert_findings(&check(&stack, &[]), &[]);
     assert_has(&stdout(&stack.cli(&question)), &["ALLOWED"]);
 
-    // With no database to read, the Subnet tells.
+    // With no database to read, only the Subnet can tell.
+    let mut without_database = stack.site.command(binary());
+    without_database.env_remove("OVN_NB_DB").args(question).args(["--no-inherit", "--cni=kube-ovn"]);
+    assert_has(&run(&mut without_database), &["ALLOWED", "holds only if the source's subnet has OVN load balancers"]);
     stack.api.install_open_crd("kubeovn.io/v1", "Subnet", "Cluster");
     let spec = json!({"cidrBlock": "10.128.0.0/16", "enableLb": false});
     stack
         .api
         .apply(&json!({"apiVersion": "kubeovn.io/v1", "kind": "Subnet", "metadata": {"name": "subnet"}, "spec": spec}));
-    let mut without_database = stack.site.command(binary());
-    without_database.env_remove("OVN_NB_DB").args(question).args(["--no-inherit", "--cni=kube-ovn"]);
     assert_has(&stdout(&try_run(&mut without_database)), &["DENIED", "no OVN load balancer"]);
 }

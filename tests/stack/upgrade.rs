@@ -59,6 +59,8 @@ fn assert_adopted(format: &str, case: &str, ovn: Ovn, flags: &[&'static str]) {
     let (before, commits) = (stack.rows(), stack.commits());
     assert_verdicts(&stack, &objects, &ends);
 
+    assert_has(&stdout(&stack.cli(&["check"])), &["no-controller: An earlier release wrote the rows"]);
+
     let controller = stack.controller(&["--leader-elect"]);
     stack.settle();
     // One commit takes the fence. With one more at most, the rows had no state between the two that are traced.
@@ -67,6 +69,11 @@ fn assert_adopted(format: &str, case: &str, ovn: Ovn, flags: &[&'static str]) {
     let after = stack.rows();
     for table in ["ACL", "Address_Set", "Port_Group", "Meter"] {
         assert_eq!(after.with(table, "format", format), [&Value::Null; 0], "rows of {table} were left behind");
+        // ovn-kubernetes 1.0 does not start without this key.
+        let lacks_owner = |row: &&Value| {
+            !row["external_ids"].to_string().contains(r#"["k8s.ovn.org/owner-controller","ovn-netpol"]"#)
+        };
+        assert_eq!(after.with(table, "managed", "true").into_iter().find(lacks_owner), None);
     }
     assert!(!after.with("Port_Group", "purpose", "shared").is_empty());
     // A group that stays is the same row, and so keeps its ports throughout.

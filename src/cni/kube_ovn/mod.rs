@@ -144,7 +144,7 @@ impl Cni for KubeOvn {
         false
     }
 
-    fn has_unattended_database(&self, _node: &Labels) -> bool {
+    fn lacks_controller_on_dpu(&self, _node: &Labels) -> bool {
         false
     }
 

@@ -60,7 +60,7 @@ impl Surveyor for KubeOvn {
         Survey {
             policy_groups,
             always_enforced: &[],
-            wrong_flags: self.enforcement_flag(cluster, rows).into_iter().collect(),
+            wrong_flags: self.enforcement_flag(cluster, rows).into_iter().chain(router_flag(cluster)).collect(),
             unsafe_release: unsafe_release(rows),
             untracked_switches: untracked_switches(cluster, rows),
             departures: departures(cluster).into_iter().chain([security_groups(rows)]).flatten().collect(),
@@ -82,6 +82,17 @@ impl KubeOvn {
             &format!("Pass --np-enforcement {other_mode}."),
         )
     }
+}
+
+/// Every cluster has some pod in its default VPC, such as that of its DNS.
+fn router_flag(cluster: &Cluster) -> Option<Remark> {
+    let running = || cluster.pods().filter(|(_, pod)| pod.running && !pod.has_only_attachments);
+    let is_wrong = running().next().is_some() && running().all(|(_, pod)| pod.is_in_custom_vpc);
+    Remark::about(
+        is_wrong.then_some("--cluster-router"),
+        "No pod is in the VPC that we take for the default one, so no node gets past a private subnet or a security group.",
+        "Pass the value of Kube-OVN's own --cluster-router.",
+    )
 }
 
 fn unsafe_release(rows: &Answers) -> Option<Remark> {

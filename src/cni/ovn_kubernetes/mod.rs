@@ -177,7 +177,7 @@ impl Cni for OvnKubernetes {
         true
     }
 
-    fn has_unattended_database(&self, node: &Labels) -> bool {
+    fn lacks_controller_on_dpu(&self, node: &Labels) -> bool {
         DPU_HOST_LABELS.iter().any(|key| node.get(key).is_some()) && node.get(ENFORCED_ON_DPU).is_none()
     }
 

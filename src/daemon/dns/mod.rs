@@ -99,7 +99,7 @@ impl Dns {
             names.iter().filter(|name| !known.contains(name)).for_each(|name| self.note_seen(name, now));
             self.has_stale_edits = true;
         }
-        self.has_stale_edits |= self.resolvers.set_on_openshift(engine.index().cluster().is_run_by_openshift());
+        self.has_stale_edits |= self.resolvers.set_on_openshift(engine.index().cluster().is_openshift());
         if let Some(replica) = engine.replica_to_take_over() {
             self.tracker.adopt(replica.domain_addresses(), now);
         }

@@ -91,7 +91,7 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// What it takes to repeat these rules in other ACLs. Their address sets exist already.
+    /// What it takes to repeat these rules in other ACLs.
     pub fn of_copies<'a>(rules: impl Iterator<Item = &'a Rule>) -> Self {
         rules.fold(Self::default(), |cost, rule| Self {
             rules: cost.rules + rule_cost(rule),
@@ -255,8 +255,9 @@ impl<'a> Ledger<'a> {
                 Direction::Egress => vec![every_pod],
             };
             let named = destinations.into_iter().flat_map(|pods| rule.named_ports.iter().map(move |p| (pods, Some(p))));
-            // The named ports of an egress rule are sets of its peers, so they do not multiply them.
-            let repeats = if direction == Direction::Ingress { self.conjunctions(rule) } else { 1 };
+            // Where an egress rule has a set for each peer and named port, those sets take the place of the peers.
+            let has_set_for_each = direction == Direction::Egress && names_ports_by_peer(rule);
+            let repeats = if has_set_for_each { 1 } else { self.conjunctions(rule) };
             rule.selections().flat_map(move |selection| std::iter::repeat_n((selection, None), repeats)).chain(named)
         })
     }

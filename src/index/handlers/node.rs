@@ -26,20 +26,20 @@ pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &mut S
             state.separate_networks.keys().for_each(|network| outdate_groups_of(&node, network, state, stale));
         }
         _ => {
-            note_attendance(&id.name, state);
+            note_dpu_host(&id.name, state);
             outdate_node(&id.name, state, stale);
         }
     }
 }
 
 /// A node whose own port is in this database is served by this controller, whatever its labels.
-fn note_attendance(name: &Name, State { cluster, settings, unattended_nodes, .. }: &mut State) {
+fn note_dpu_host(name: &Name, State { cluster, settings, dpu_hosts_without_controller, .. }: &mut State) {
     let node = cluster.node(&Id::global(Kind::Node, name.clone()));
     let is_here = cluster.port(&Id::global(Kind::NodeSwitchPort, name.clone())).is_some();
-    if !is_here && node.is_some_and(|node| settings.cni.has_unattended_database(&node.labels)) {
-        unattended_nodes.insert(name.clone());
+    if !is_here && node.is_some_and(|node| settings.cni.lacks_controller_on_dpu(&node.labels)) {
+        dpu_hosts_without_controller.insert(name.clone());
     } else {
-        unattended_nodes.remove(name);
+        dpu_hosts_without_controller.remove(name);
     }
 }
 

@@ -42,7 +42,7 @@ impl Resource for Ranges {
     fn convert(self, _cni: &dyn Cni) -> Converted {
         let texts = self.spec.cidrs.iter().map(String::as_str).chain(self.spec.cidr_block.split(','));
         let nets = texts.filter_map(|text| Cidr::parse(text.trim())).map(|cidr| cidr.net).collect();
-        let ranges = objects::Ranges { nets, lacks_load_balancer: self.spec.enable_lb == Some(false) };
+        let ranges = objects::Ranges { nets, has_load_balancer: self.spec.enable_lb != Some(false) };
         (self.metadata, Some(Object::Ranges(Arc::new(ranges))))
     }
 }

@@ -39,6 +39,10 @@ pub fn node(name: &str, addresses: &[&str]) -> Value {
     json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"name": name}}, "status": {"addresses": addresses}})
 }
 
+pub fn openshift_node(name: &str) -> Value {
+    with(node(name, &[]), "/metadata/labels", json!({"node.openshift.io/os_id": "rhel"}))
+}
+
 fn metadata(path: &str) -> Value {
     let (namespace, name) = path.split_once('/').unwrap();
     json!({"namespace": namespace, "name": name})
