@@ -48,6 +48,13 @@ pub fn kube_ovn_host<'a>(
     datapath.plug(&add_kube_ovn_port(stack, owner, provider, n).port, n)
 }
 
+/// Plugs a host into the port of node n1 or n2 on the join subnet.
+pub fn kube_ovn_node_host<'a>(datapath: &Datapath<'a>, number: u32) -> Host<'a> {
+    let n = number + 1;
+    let (mac, v4, v6) = (format!("0a:00:00:00:00:0{n}"), format!("100.64.0.{n}/16"), format!("fd00:64::{n}/64"));
+    datapath.plug_at(&format!("node-n{number}"), &mac, [&v4, &v6], ["100.64.0.1", "fd00:64::1"])
+}
+
 /// The owner is in the namespace `shop`. Returns the port's IPv4 end.
 pub fn add_kube_ovn_port(stack: &Stack, owner: &str, provider: Option<&str>, n: u32) -> trace::End {
     let port = StandInPort::of_kube_ovn(&format!("shop/{owner}"), provider, "subnet");
@@ -110,15 +117,7 @@ fn kube_ovn_pods_are_isolated_and_still_work(ovn: Ovn) {
     let ports = [("web", None, 10), ("api", None, 11), ("vm", None, 12), ("web", BLUE, 13)];
     let [web_host, api, vm, attachment] =
         ports.map(|(owner, provider, n)| kube_ovn_host(&stack, &datapath, owner, provider, n));
-    let [own_node, other_node] = [2, 3].map(|n| {
-        let addresses = [format!("100.64.0.{n}/16"), format!("fd00:64::{n}/64")];
-        datapath.plug_at(
-            &format!("node-n{}", n - 1),
-            &format!("0a:00:00:00:00:0{n}"),
-            [&addresses[0], &addresses[1]],
-            ["100.64.0.1", "fd00:64::1"],
-        )
-    });
+    let [own_node, other_node] = [1, 2].map(|number| kube_ovn_node_host(&datapath, number));
     let controller = stack.controller(&[]);
     datapath.sync();
 
@@ -180,12 +179,7 @@ fn strict_admission_holds_a_new_pod_until_its_policies_are_in() {
     let spec = json!({"type": "kube_host_vm_vip", "namespace": "shop", "subnet": "subnet"});
     stack.api.apply(&json!({"apiVersion": "kubeovn.io/v1", "kind": "Vip", "metadata": {"name": "vip"}, "spec": spec}));
     let vip = kube_ovn_host(&stack, &datapath, "vip", None, 14);
-    let node = datapath.plug_at(
-        "node-n1",
-        "0a:00:00:00:00:02",
-        ["100.64.0.2/16", "fd00:64::2/64"],
-        ["100.64.0.1", "fd00:64::1"],
-    );
+    let node = kube_ovn_node_host(&datapath, 1);
     stack.controller(&[]).stop();
 
     stack.api.apply(&pod("shop/new", "new", 11));

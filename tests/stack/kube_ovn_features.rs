@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::check::{assert_findings, check};
-use crate::cnis::{add_kube_ovn_port, kube_ovn, kube_ovn_host};
+use crate::cnis::{add_kube_ovn_port, kube_ovn, kube_ovn_host, kube_ovn_node_host};
 use crate::packets::{VIPS, add_service};
 use crate::support::datapath::Datapath;
 use crate::support::*;
@@ -24,15 +24,7 @@ fn while_any_policy_exists_a_node_reaches_its_pods_past_a_security_group() {
     stack.api.apply(&in_vpc(pod("shop/tenant", "tenant", 11), "blue"));
     let datapath = Datapath::start(&stack.site);
     let [web, tenant] = [("web", 10), ("tenant", 11)].map(|(name, n)| kube_ovn_host(&stack, &datapath, name, None, n));
-    let [own_node, other_node] = [2, 3].map(|n| {
-        let (port, addresses) = (format!("node-n{}", n - 1), [format!("100.64.0.{n}/16"), format!("fd00:64::{n}/64")]);
-        datapath.plug_at(
-            &port,
-            &format!("0a:00:00:00:00:0{n}"),
-            [&addresses[0], &addresses[1]],
-            ["100.64.0.1", "fd00:64::1"],
-        )
-    });
+    let [own_node, other_node] = [1, 2].map(|number| kube_ovn_node_host(&datapath, number));
     let _controller = stack.controller(&[]);
     datapath.sync();
     own_node.misses(web.addresses, 80);
