@@ -58,10 +58,10 @@ pub fn findings(survey: &Survey, index: &Index, replica: &Replica, evidence: &Ev
             "Start ovn-netpol, or remove the rules with `ovn-netpol cleanup`.",
         )),
         Controller::Absent => {
-            let policies = index.cluster().policies().filter(|(_, policy)| !policy.is_staged()).map(|(id, _)| id);
+            let policies = index.cluster().policies().map(|(id, _)| id);
             Remark::about(
                 policies.filter(|policy| !survey.enforces(policy.kind)),
-                "Nobody enforces these policies, whatever their status says: no controller is connected to this database, \
+                "Nobody enforces or stages these policies, whatever their status says: no controller is connected to this database, \
                  and it has no rows for them.",
                 "Install ovn-netpol, or turn on the CNI's support for them.",
             )

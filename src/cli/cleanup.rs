@@ -122,7 +122,9 @@ impl Answer {
             (Part::Rows, _) => writeln!(out, "{removed} {} rows, with their ACLs.", self.rows.len()),
             (Part::Statuses, _) => writeln!(out, "{removed} our conditions from {} policies.", self.statuses.len()),
             (Part::Lease, Some(lease)) => writeln!(out, "{removed} the Lease {lease}."),
-            (Part::Lease, None) => writeln!(out, "There is no such Lease."),
+            (Part::Lease, None) => {
+                writeln!(out, "There is no such Lease. If it is elsewhere, give --lease-namespace or --lease-name.")
+            }
         })
     }
 }

@@ -29,12 +29,12 @@ impl ApiServer {
         let of_kubeconfig = Self::of_kubeconfig(kubeconfig, context).await;
         let mut server = match (of_kubeconfig, kubeconfig) {
             (Ok(server), _) => server,
-            (Err(error), Some(path)) => bail!("cannot use the kubeconfig {}: {error:#}", path.display()),
-            (Err(error), None) if context.is_some() => bail!("cannot use the kubeconfig: {error:#}"),
+            (Err(error), Some(path)) => bail!("cannot use the kubeconfig {}: {error}", path.display()),
+            (Err(error), None) if context.is_some() => bail!("cannot use the kubeconfig: {error}"),
             // In a pod the API server is near, and a proxy that is meant for the internet would not reach it.
             (Err(error), None) => match Config::incluster() {
                 Ok(config) => Self { config, proxy: None },
-                Err(_) => bail!("cannot find a cluster; give --kubeconfig or set KUBECONFIG ({error:#})"),
+                Err(_) => bail!("cannot find a cluster; give --kubeconfig or set KUBECONFIG ({error})"),
             },
         };
         server.config.default_retry = false;
@@ -43,12 +43,16 @@ impl ApiServer {
     }
 
     async fn of_kubeconfig(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<Self> {
-        let file = path.map_or_else(read_usual_kubeconfig, Kubeconfig::read_from)?;
+        let mut file = path.map_or_else(read_usual_kubeconfig, Kubeconfig::read_from)?;
         let known: Vec<_> = file.contexts.iter().map(|known| known.name.as_str()).collect();
         if let Some(context) = context.filter(|context| !known.contains(context)) {
             bail!("it has no context {context:?}; it has {}", first_few(&known));
         }
         let proxy_url = proxy_url_of(&file, context).map(str::to_owned);
+        // Without a proxy-url, kube would read `HTTPS_PROXY` and refuse a bad one, even for a server that is exempt.
+        for cluster in file.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+            cluster.proxy_url = Some("http://unused".to_owned());
+        }
         let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
         let mut config = Config::from_custom_kubeconfig(file, &options).await?;
         config.proxy_url = None;

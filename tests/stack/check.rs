@@ -145,7 +145,11 @@ fn it_says_when_no_controller_runs_and_when_the_rows_fall_behind() {
     assert_has(&cleanup(&["--remove=statuses,lease", "--dry-run"]), &expected);
     assert_has(&cleanup(&["--remove=statuses,lease"]), &expected);
     assert!(!status().contains("Enforced"));
-    assert_has(&cleanup(&["--remove=lease"]), &["There is no such Lease"]);
+    assert_has(&cleanup(&["--remove=lease"]), &["There is no such Lease", "--lease-namespace"]);
+
+    stack.api.install_staged_crd();
+    stack.api.apply(&staged(&deny("shop/trial", &["Ingress"])));
+    assert_findings(&check(&stack, &[]), &[("no-controller", "StagedNetworkPolicy shop/trial")]);
 }
 
 #[test]

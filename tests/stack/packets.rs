@@ -169,6 +169,12 @@ fn cluster_policies_pass_accept_and_deny_real_packets() {
     web.misses(api.addresses, 9090);
     other.misses(api.addresses, 80);
     api.misses(web.addresses, 80);
+    // No rule stops a call to itself through a Service, which docs/policies.md lists as a departure.
+    add_router(&stack.site, "n1");
+    add_service(&stack.site, "n1", 12);
+    datapath.sync();
+    other.reaches(parsed(VIPS), 80);
+    api.misses(parsed(VIPS), 80);
     wait_until("a pass is logged", || {
         datapath.log().contains(r#"name="cluster:admin:ingress:1", verdict=pass, severity=info"#)
     });

@@ -55,6 +55,7 @@ fn proxies_and_lists_of_kubeconfigs_mean_what_they_do_to_kubectl() {
         ("KUBECONFIG=absent:kubeconfig", true, false),
         ("KUBECONFIG=empty-name", true, false),
         ("KUBECONFIG=kubeconfig HTTPS_PROXY=http://127.0.0.1:3128", true, false),
+        ("KUBECONFIG=kubeconfig HTTPS_PROXY=::bad NO_PROXY=*", true, false),
         ("KUBECONFIG=far HTTPS_PROXY=http://127.0.0.1:3128", true, true),
         ("KUBECONFIG=far https_proxy=user:secret@127.0.0.1:3128 NO_PROXY=,example.com", true, true),
         ("KUBECONFIG=far HTTPS_PROXY=http://127.0.0.1:3128 NO_PROXY=192.0.2.0/24,", false, false),
