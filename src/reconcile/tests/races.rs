@@ -285,7 +285,8 @@ fn race_13_a_shared_set_outlasts_its_last_user_and_failures_name_their_cause() {
     assert!(sim.has_address("10.0.0.2"));
     assert_eq!(sim.groups_of("shop/db", "np_"), 0);
     assert!(!sim.leader.engine.is_synced());
-    let [Report::Failed(failure)] = sim.complaints()[..] else { panic!("{:?}", sim.complaints()) };
+    // The two namespaces share the set, so they are first tried together.
+    let [_, Report::Failed(failure)] = sim.complaints()[..] else { panic!("{:?}", sim.complaints()) };
     assert!(failure.subject.contains("lab"), "{failure:?}");
     assert!(failure.row.is_some(), "{failure:?}");
     assert!(failure.reason.contains("on purpose"), "{failure:?}");
@@ -422,7 +423,9 @@ fn the_port_of_a_migrating_vm_follows_its_pods_from_node_to_node() {
     ] {
         sim.change(change);
         sim.converge();
-        assert_eq!(["np_node_n1_", "np_node_n2_"].map(|group| sim.groups_of("shop/vm", group)), expected);
+        // A node has one group for its isolated pods, and one for its probes.
+        let groups = ["np_node_n1_", "np_node_n2_"].map(|group| sim.groups_of("shop/vm", group));
+        assert_eq!(groups, expected.map(|count| 2 * count));
     }
 }
 
