@@ -53,7 +53,7 @@ fn finish_uninstall(stack: &Stack, job: &Value, mut uninstall: Daemon) {
     let kinds = "deploy,ds,job,pdb,lease,svc,cm,sa,role,rolebinding,clusterrole,clusterrolebinding,crd";
     let left = stack.site.shell(&format!("kubectl get -A -o name {kinds} | grep ovn-netpol"));
     assert_eq!(left, "customresourcedefinition.apiextensions.k8s.io/stagednetworkpolicies.ovn-netpol.io");
-    let policies = stack.site.shell("kubectl get -A -o json snp,anp,banp,clusternetworkpolicies");
+    let policies = stack.site.shell("kubectl get -A -o json stagednetworkpolicies,clusternetworkpolicies");
     assert_has(&policies, &["trial"]);
     assert!(!policies.contains("lastTransitionTime"), "a condition is left in {policies}");
 }
