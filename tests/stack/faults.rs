@@ -23,11 +23,12 @@ fn it_converges_after_a_kill_at_any_point_and_a_restart_writes_nothing() {
     // With one key a transaction, the controller is killed after 0, 1, 2… commits of its start-up.
     for round in 0..10 {
         for n in 0..6 {
-            stack.api.apply(&allow(&format!("ns{n}/in"), &format!("app{round}"), "web", 80));
+            stack.api.apply(&allow(&format!("ns{n}/in"), "app", "web", 8000 + round));
         }
         let before = stack.commits();
         let controller = stack.spawn(&["--transaction-size", "1"]);
-        while stack.commits() < before + round.min(6) {}
+        // Namespaces that share a new address set commit together, so a start-up can have fewer commits.
+        while stack.commits() < before + round.min(6) && controller.status("/readyz") != Some(200) {}
         controller.daemon.signal(Signal::SIGKILL);
     }
     stack.api.delete(&namespace("ns0", json!({})));

@@ -78,7 +78,9 @@ fn a_pod_that_gives_a_port_name_many_numbers_changes_no_other_namespaces_rules()
     controller.wait_for_metric("over_budget{kind=\"Pod\"}", 1 + 100 - 64);
     stack.settle();
     let rule = stack.rows().with("ACL", "purpose", "shared-rule")[0]["match"].to_string();
-    assert_eq!(rule.matches("_v4_").count(), 1 + 64);
+    let sets: std::collections::BTreeSet<_> =
+        rule.split(['$', ',', '}', ' ']).filter(|it| it.contains("_v4_")).collect();
+    assert_eq!(sets.len(), 1 + 64);
 }
 
 #[test]
