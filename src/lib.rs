@@ -1,27 +1,9 @@
-//! The implementation of the `ovn-netpol` command. It has no other interface.
+//! The `ovn-netpol` program: a controller, the commands, and the clients through which both reach the servers.
 //!
-//! docs/architecture.md has a map of these modules, and `tests/layers.rs` keeps their imports pointing one way.
+//! The logic is in the crates below `crates/`, which have no I/O. docs/architecture.md has a map.
 
-mod analysis;
-mod backoff;
-mod check;
-mod cli;
-mod cni;
-mod compile;
-mod daemon;
-mod dns;
-mod evidence;
-mod files;
-mod index;
-mod json_stream;
-mod kubernetes;
-mod logs;
-mod nb_client;
-mod northbound;
-mod objects;
-mod ovsdb;
-mod reconcile;
-#[cfg(test)]
-mod simulation;
+mod clients;
+mod commands;
+mod controller;
 
-pub use cli::main;
+pub use commands::main;

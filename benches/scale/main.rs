@@ -20,11 +20,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use clap::{Parser, ValueEnum};
-use nix::sys::signal::Signal;
-use serde_json::json;
-
 use measure::{change, changes, relabel, slow_database, start, start_up, storm};
+use nix::sys::signal::Signal;
 use rig::{Rig, memory_mib};
+use serde_json::json;
 use support::{Controller, allow, api, namespace, port_name};
 use workload::{Policies, Workload, cni_pod};
 

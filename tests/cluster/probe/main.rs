@@ -11,9 +11,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Mutex;
 use std::thread;
 
-use socket2::{Domain, Socket, Type};
-
 use messages::{Attempt, Outcome, Protocol};
+use socket2::{Domain, Socket, Type};
 
 static HELD: Mutex<BTreeMap<(u8, SocketAddr), Socket>> = Mutex::new(BTreeMap::new());
 

@@ -25,19 +25,17 @@ pub mod trace;
 use std::cell::RefCell;
 use std::process::Output;
 
-use serde_json::{Value, json};
-
+use api::Api;
+use audit::{Audit, Rows};
 pub use binary::binary;
 pub use controller::Controller;
 pub use objects::*;
+use process::Daemon;
 pub use process::{root, run, try_run, wait_for, wait_until};
+use proxy::Proxy;
+use serde_json::{Value, json};
 pub use site::{Ovn, Site};
 pub use stand_ins::{StandInPort, UserNetwork};
-
-use api::Api;
-use audit::{Audit, Rows};
-use process::Daemon;
-use proxy::Proxy;
 use trace::{End, Tracer};
 
 /// The port through which all that is not on the switch comes and goes.

@@ -1,0 +1,322 @@
+//! The verdict on one connection, and the reasons for it.
+
+use std::net::IpAddr;
+
+use anyhow::Context;
+use engine::compile::{Purpose, SharedRule, split};
+use engine::index::Endpoint;
+use engine::northbound::rows::{Acl, Member, RowId};
+use model::objects::{Action, Direction, EndpointKind, Family, Id, LogLevels, Network, Policy, Stage};
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::evaluate::Flow;
+use super::locate::{Located, locate};
+use super::names::NAME_ASSUMPTION;
+use super::near_miss::{Miss, peer_misses, port_miss};
+use super::query::{Query, Traffic};
+use super::service::ServiceCall;
+use super::world::{ASSUMPTION, World, is_placeholder};
+use super::{caveats, summarise};
+
+/// How many of the rules that missed are shown.
+const NEAREST: usize = 5;
+
+#[derive(Serialize)]
+pub struct Explanation {
+    pub allowed: bool,
+    pub from: Place,
+    pub to: Place,
+    /// 0 for a ping.
+    pub port: u16,
+    pub protocol: &'static str,
+    pub egress: Outcome,
+    pub ingress: Outcome,
+    pub notes: Vec<String>,
+    /// For a call to a Service. The other fields are then those of one backend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<ServiceCall>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Place {
+    pub pod: Option<String>,
+    /// `None` for a pod that has none yet.
+    pub address: Option<IpAddr>,
+    /// The pod's network, unless it is the default one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<String>,
+    /// The domain name that it is or that has its address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip)]
+    pub port: Option<Uuid>,
+}
+
+impl Place {
+    pub(super) fn of(Located { endpoint, end, .. }: Located) -> Self {
+        Self {
+            pod: endpoint
+                .filter(|endpoint| endpoint.pod.is_some())
+                .map(|pod| format!("{}/{}", pod.id.namespace, pod.id.name)),
+            address: (!end.assumed).then_some(end.address),
+            network: endpoint.and_then(|endpoint| endpoint.id.network.name()).map(str::to_owned),
+            name: endpoint.filter(|it| it.id.kind == EndpointKind::DomainName).map(|it| it.id.name.to_string()),
+            port: endpoint.and_then(|endpoint| endpoint.ports().next()),
+        }
+    }
+}
+
+/// One direction's verdict.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    pub allowed: bool,
+    /// The path through the tiers. The last step decides; with none, nothing governs.
+    pub steps: Vec<Step>,
+    pub isolated_by: Vec<Id>,
+    pub nearest: Vec<NearRule>,
+}
+
+#[derive(Serialize)]
+pub struct Step {
+    pub tier: Stage,
+    /// `None` if nothing in the tier matched.
+    pub action: Option<Action>,
+    pub policy: Option<Id>,
+    pub rule: Option<usize>,
+    pub reason: String,
+    #[serde(skip)]
+    pub acl: Option<(RowId, Acl)>,
+}
+
+#[derive(Serialize)]
+pub struct NearRule {
+    pub policy: Id,
+    pub rule: usize,
+    pub misses: Vec<Miss>,
+}
+
+/// For a connection straight to its destination.
+pub fn explain_direct(world: &World, query: &Query) -> anyhow::Result<Explanation> {
+    let [from, to] = locate(world, [&query.from, &query.to], query.network.as_deref())?;
+    let of_family =
+        |ends: &[Located<'_>], family| ends.iter().position(|located| Family::of(located.end.address) == family);
+    let families = Family::BOTH.into_iter().filter(|family| query.family.is_none_or(|asked| asked == *family));
+    let mut pairs = families.filter_map(|family| Some((from[of_family(&from, family)?], to[of_family(&to, family)?])));
+    let (from, to) = pairs.next().context("the two ends have no address family in common")?;
+    let traffic = query.port.on(to.endpoint)?;
+    let mut explanation = Packet { world, from, to, traffic }.explain();
+    if pairs.any(|(from, to)| Packet { world, from, to, traffic }.explain().allowed != explanation.allowed) {
+        explanation.notes.push("Over IPv6 the verdict is the opposite; see it with --ipv6.".to_owned());
+    }
+    Ok(explanation)
+}
+
+struct Packet<'a> {
+    world: &'a World,
+    from: Located<'a>,
+    to: Located<'a>,
+    traffic: Traffic,
+}
+
+impl Packet<'_> {
+    fn explain(&self) -> Explanation {
+        let (from, to) = (Place::of(self.from), Place::of(self.to));
+        let mut notes = Vec::new();
+        for (sample, pod) in [self.from, self.to]
+            .into_iter()
+            .filter(|end| end.is_sample)
+            .filter_map(|end| Some((end.endpoint?, end.endpoint?.pod.as_ref()?)))
+        {
+            let mut pods = self.world.cluster().pods_in(&sample.id.namespace);
+            if pods.any(|(_, other)| other.workload == pod.workload && other.labels != pod.labels) {
+                notes.push(format!(
+                    "The pods of this workload differ in their labels. The verdict is that of {}.",
+                    sample.id.name
+                ));
+            }
+        }
+        let to_itself = from.pod.is_some() && from.pod == to.pod && !self.from.is_sample && !self.to.is_sample;
+        if to_itself {
+            notes.push("A pod's traffic to itself always passes, through a Service too.".to_owned());
+        } else if [&from, &to].iter().any(|it| it.pod.is_some() && it.address.is_none())
+            && self.world.blocks().next().is_some()
+        {
+            notes.push(ASSUMPTION.to_owned());
+        }
+        if to.name.is_some() && to.address.is_none() {
+            notes.push(NAME_ASSUMPTION.to_owned());
+        }
+        let pods = [self.from, self.to].into_iter().flat_map(|end| end.endpoint).filter(|it| it.pod.is_some());
+        notes.extend(pods.flat_map(|pod| self.lost_addresses(pod)));
+        let unassigned =
+            [self.from, self.to].into_iter().filter(|it| it.endpoint.is_none() && !it.end.masked_sets.is_empty());
+        notes.extend(unassigned.map(|located| {
+            format!(
+                "No pod has {} now, but only a pod can get it. So a rule for all pods matches it.",
+                located.end.address
+            )
+        }));
+        notes.extend(self.shortfalls());
+        let endpoints = [self.from.endpoint, self.to.endpoint];
+        notes.extend(caveats(self.world, |name| endpoints.iter().flatten().any(|end| end.id.namespace == *name)));
+        let separated = self.from.address_space().zip(self.to.address_space()).filter(|(from, to)| from != to);
+        notes.extend(separated.map(|(from, to)| {
+            format!("The pods are on the separate networks {from} and {to}. No policy can connect them.")
+        }));
+        if self.from.endpoint.is_some_and(|from| from.id.kind == EndpointKind::Node) {
+            notes.extend(self.world.index.settings().cni.note_on_node_address().map(str::to_owned));
+        }
+        let [ingress, egress] = Direction::BOTH.map(|direction| {
+            if to_itself || separated.is_some() {
+                Outcome { allowed: to_itself, ..Outcome::default() }
+            } else {
+                self.outcome(direction)
+            }
+        });
+        let (port, protocol) = self.traffic.port_and_protocol();
+        Explanation {
+            allowed: egress.allowed && ingress.allowed,
+            from,
+            to,
+            port,
+            protocol,
+            egress,
+            ingress,
+            notes,
+            service: None,
+        }
+    }
+
+    fn lost_addresses(&self, pod: &Endpoint) -> Vec<String> {
+        let path = |pod: &Endpoint| format!("{}/{}", pod.id.namespace, pod.id.name);
+        let note = |address: &IpAddr| {
+            let is_rival = |owner: &&Endpoint| {
+                owner.pod.is_some() && owner.id.network.address_space() == pod.id.network.address_space()
+            };
+            let owner = self.world.index.endpoints().holders(Member::Address(*address)).find(is_rival);
+            let owner = owner.map_or_else(|| "a node or another port".to_owned(), path);
+            format!(
+                "{} names the address {address}, but {owner} owns it, so no rule takes it for this pod's.",
+                path(pod)
+            )
+        };
+        // A pod that has lost all its addresses has been given a placeholder in their stead.
+        let record =
+            pod.pod.as_ref().filter(|_| pod.id.network == Network::DEFAULT && pod.addresses().any(is_placeholder));
+        record.map_or(&pod.lost[..], |record| &record.addresses).iter().map(note).collect()
+    }
+
+    /// What applies to either end and is not enforced as written.
+    fn shortfalls(&self) -> Vec<String> {
+        let index = &self.world.index;
+        let ends = [(self.from, Direction::Egress), (self.to, Direction::Ingress)];
+        let bears_on_it = |id: &Id| match index.cluster().policy(id) {
+            Some(policy) => ends.iter().any(|(end, direction)| {
+                policy.governs(*direction) && end.endpoint.is_some_and(|pod| index.policy_for(policy, pod).is_some())
+            }),
+            None => self.to.endpoint.is_some_and(|pod| pod.id.pod_id() == *id),
+        };
+        summarise(index.shortfalls().filter(|(id, _)| bears_on_it(id)))
+    }
+
+    fn outcome(&self, direction: Direction) -> Outcome {
+        let (subject, peer) = if direction == Direction::Ingress { (self.to, self.from) } else { (self.from, self.to) };
+        let (world, family) = (self.world, Family::of(subject.end.address));
+        let mut acls = world.acls(subject.end, direction);
+        acls.retain(|(_, acl)| !matches!(acl.purpose, Purpose::Admitted | Purpose::NotAdmitted));
+        let flow =
+            Flow { family, from: Some(self.from.end), to: Some(self.to.end), is_ping: self.traffic == Traffic::Ping };
+        let mut steps = Vec::new();
+        for tier in acls.chunk_by(|a, b| a.1.stage == b.1.stage) {
+            let hit = tier.iter().find(|(group, acl)| self.traffic.is_in(&flow.matching(&acl.when, &group.id.name)));
+            let Some((group, acl)) = hit else {
+                steps.push(Step {
+                    tier: tier[0].1.stage,
+                    action: None,
+                    policy: None,
+                    rule: None,
+                    reason: "no rule matches".to_owned(),
+                    acl: None,
+                });
+                continue;
+            };
+            let (policy, rule) = match (&group.shared, acl.purpose.rule()) {
+                (Some(shared), _) => subject.endpoint.and_then(|pod| self.origin(shared, pod)).unzip(),
+                (None, rule) => (rule.and(group.owner.clone()), rule),
+            };
+            let reason = match (policy.as_ref().zip(rule), acl.purpose) {
+                (Some((id, index)), Purpose::OverBudget(_)) => {
+                    format!("{id}, {direction}[{index}], on every port, since the pod's named port is past the budget")
+                }
+                (Some((id, index)), _) => {
+                    let name =
+                        world.cluster().policy(id).and_then(|policy| policy.rules(direction).get(index)?.name.as_ref());
+                    let name = name.map(|name| format!(" {name:?}")).unwrap_or_default();
+                    let domain = acl.domain.as_ref().map(|domain| format!(", for {}", domain.name)).unwrap_or_default();
+                    format!("{id}, {direction}[{index}]{name}{domain}")
+                }
+                (_, Purpose::DefaultDeny) => "the pod is isolated and no rule matches".to_owned(),
+                (_, Purpose::OwnNode) => "the source is the pod's own node".to_owned(),
+                _ if flow.is_ping => "a ping like this one passes whatever the policies say".to_owned(),
+                _ => "the source is the address of a pod's own call through a Service".to_owned(),
+            };
+            let columns = world.index.compiler().row(group, acl);
+            steps.push(Step {
+                tier: acl.stage,
+                action: Some(acl.action),
+                policy,
+                rule,
+                reason,
+                acl: Some((group.id.clone(), columns)),
+            });
+            if acl.action != Action::Pass {
+                break;
+            }
+        }
+
+        let denied_in = steps.last().filter(|step| step.action == Some(Action::Deny)).map(|step| step.tier);
+        let governs = |policy: &Policy| {
+            policy.governs(direction)
+                && subject.endpoint.is_some_and(|pod| world.index.policy_for(policy, pod).is_some())
+        };
+        let isolating: Vec<_> = world
+            .cluster()
+            .policies()
+            .filter(|(_, policy)| policy.stage == Stage::Namespace && governs(policy))
+            .collect();
+        let rules = isolating
+            .iter()
+            .filter(|(id, _)| denied_in == Some(Stage::Namespace) && !world.index.over_budget().contains_key(id))
+            .flat_map(|(id, policy)| {
+                policy.rules(direction).iter().enumerate().map(move |(index, rule)| {
+                    let misses =
+                        peer_misses(world, rule, peer).into_iter().chain(port_miss(rule, self.to, self.traffic));
+                    NearRule { policy: (*id).clone(), rule: index, misses: misses.collect() }
+                })
+            });
+        let mut nearest: Vec<_> = rules.collect();
+        nearest.sort_by_key(|rule| rule.misses.len());
+        nearest.truncate(NEAREST);
+        Outcome {
+            allowed: denied_in.is_none(),
+            steps,
+            isolated_by: isolating.into_iter().map(|(id, _)| id.clone()).collect(),
+            nearest,
+        }
+    }
+
+    /// The first of the pod's policies that has this shared rule, and the index of the rule that it comes from.
+    fn origin(&self, shared: &SharedRule, pod: &Endpoint) -> Option<(Id, usize)> {
+        let index = &self.world.index;
+        let shares_it = |policy: &Policy| {
+            let group = self.world.group(&index.compiler().names.policy_group(&policy.source, &Network::DEFAULT).name);
+            group.is_some_and(|group| group.shares(shared))
+        };
+        let mut policies = index.cluster().policies_in(&pod.id.namespace).filter(|(_, policy)| shares_it(policy));
+        let (id, policy) = policies.find_map(|(id, policy)| Some((id, index.policy_for(policy, pod)?)))?;
+        let part = split(&policy, LogLevels::default()).into_iter().find(|part| part.shared == *shared)?;
+        Some((id.clone(), part.index))
+    }
+}

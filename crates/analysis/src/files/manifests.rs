@@ -1,0 +1,156 @@
+//! The objects that files hold, and what applying them does to a cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use model::kinds::Reference;
+use model::objects::{Cluster, HostNetworkPod, Id, Kind, Labels, Name, Namespace, Object, Pod, Policy, Services};
+
+use super::provenance::Provenance;
+use super::rollout::{Rollout, pods_by_workload};
+use super::workloads::Workload;
+
+/// A workload's namespace, and its `kind/name`.
+pub(super) type WorkloadId = (Name, Name);
+
+#[derive(Default)]
+pub struct Manifests {
+    /// `None` for a pod that plays no part in policy.
+    pub(super) objects: BTreeMap<Id, Option<Object>>,
+    /// That of each namespace and pod.
+    pub(super) provenances: BTreeMap<Id, Provenance>,
+    pub(super) workloads: BTreeMap<WorkloadId, Workload>,
+    /// The objects whose effect depends on their current version: namespaces, pods and workloads.
+    pub references: Vec<Reference>,
+    pub services: Services,
+    /// The kinds of which the files have objects that were not read.
+    pub left_out: BTreeSet<Kind>,
+    /// The names of the paths that hold no Kubernetes object.
+    pub empty_inputs: Vec<String>,
+    pub warnings: Vec<Warning>,
+}
+
+pub struct Warning {
+    pub text: String,
+    /// The object that it is about, if that was read.
+    pub object: Option<Id>,
+    /// Equal for the same warning about the same document, wherever that is.
+    pub fingerprint: u64,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl Manifests {
+    pub fn defines(&self, id: &Id) -> bool {
+        self.objects.contains_key(id)
+    }
+
+    pub fn workload_selectors(&self) -> BTreeMap<WorkloadId, Labels> {
+        self.workloads.iter().map(|(id, workload)| (id.clone(), workload.selector.clone())).collect()
+    }
+
+    /// The warnings about documents that the others do not have.
+    pub fn warnings_beyond(&self, others: &Self) -> Vec<&Warning> {
+        let known: BTreeSet<_> = others.warnings.iter().map(|warning| warning.fingerprint).collect();
+        self.warnings.iter().filter(|warning| !known.contains(&warning.fingerprint)).collect()
+    }
+
+    /// The cluster that has just these objects, and warnings.
+    pub fn to_cluster(&self) -> (Cluster, Vec<String>) {
+        let mut cluster = Cluster::default();
+        let warnings = self.apply_to(&mut cluster, &Self::default());
+        (cluster, warnings)
+    }
+
+    /// The cluster that has just these objects, in place of those of `base`, whose cluster is `old`.
+    /// A workload that both have keeps its stand-ins, so that they can be compared.
+    pub fn to_cluster_after(&self, base: &Self, old: &Cluster) -> (Cluster, Vec<String>) {
+        let is_kept = |(id, pod): &(&Id, &Object)| {
+            !base.defines(id)
+                && pod.workload().is_some_and(|name| self.workloads.contains_key(&(id.namespace.clone(), name.clone())))
+        };
+        let mut cluster = Cluster::default();
+        cluster.extend(old.of_kind(Kind::Pod).filter(is_kept).map(|(id, pod)| (id.clone(), pod.clone())));
+        let warnings = self.apply_to(&mut cluster, base);
+        (cluster, warnings)
+    }
+
+    /// Does to a cluster what `kubectl apply` and the workload controllers would, and returns warnings.
+    /// `current` has the documents of the cluster's own objects.
+    pub fn apply_to(&self, cluster: &mut Cluster, current: &Self) -> Vec<String> {
+        for (id, object) in &self.objects {
+            let applied = object.as_ref().map(|object| match cluster.get(id) {
+                Some(old) => self.with_merged_labels(id, in_place_of(old, object), old, current),
+                None => object.clone(),
+            });
+            cluster.set(id.clone(), applied);
+        }
+        self.roll_out(cluster, current, |_| true)
+    }
+
+    /// Gives stand-ins to those of a live cluster's workloads that have no pod, such as a job between its runs.
+    pub fn add_idle_workloads(&self, cluster: &mut Cluster) {
+        self.roll_out(cluster, &Self::default(), <[Id]>::is_empty);
+    }
+
+    fn with_merged_labels(&self, id: &Id, new: Object, old: &Object, current: &Self) -> Object {
+        let Some(((provenance, written), labels)) = self.provenances.get(id).zip(new.labels()).zip(old.labels()) else {
+            return new;
+        };
+        with_labels(&new, provenance.merge(written, labels, current.provenances.get(id)))
+    }
+
+    fn roll_out(&self, cluster: &mut Cluster, current: &Self, is_wanted: impl Fn(&[Id]) -> bool) -> Vec<String> {
+        let selections = cluster.policies().flat_map(|(_, policy)| policy.selections());
+        let selected_keys = &selections.flat_map(|it| it.labels.requirements()).map(|it| it.key.clone()).collect();
+        let (pods, mut warnings) = (pods_by_workload(cluster), Vec::new());
+        for (id, workload) in &self.workloads {
+            let pods = pods.get(id).map_or(&[][..], Vec::as_slice);
+            if is_wanted(pods) {
+                let rollout = Rollout { files: self, id, workload, previous: current.workloads.get(id), selected_keys };
+                warnings.extend(rollout.run(cluster, pods));
+            }
+        }
+        let namespaces: BTreeSet<_> = cluster.iter().map(|(id, _)| id.namespace.clone()).collect();
+        for name in namespaces.iter().filter(|name| !name.is_empty()) {
+            cluster.assume_namespace(name, &Labels::default());
+        }
+        warnings
+    }
+}
+
+/// The object as the manifest has it, with what the old one has from the cluster.
+fn in_place_of(old: &Object, new: &Object) -> Object {
+    match (old, new) {
+        (Object::Pod(old), Object::Pod(pod)) if pod.addresses.is_empty() => Object::Pod(Arc::new(Pod {
+            labels: pod.labels.clone(),
+            ports: pod.ports.clone(),
+            workload: pod.workload.clone().or_else(|| old.workload.clone()),
+            ..Pod::clone(old)
+        })),
+        (Object::HostNetworkPod(_), Object::HostNetworkPod(pod)) if pod.addresses.is_empty() => {
+            with_labels(old, pod.labels.clone())
+        }
+        // An edit does not cost a policy its place in the namespace's budget.
+        (Object::Policy(old), Object::Policy(policy)) => {
+            Object::Policy(Arc::new(Policy { created: old.created, ..Policy::clone(policy) }))
+        }
+        _ => new.clone(),
+    }
+}
+
+pub(super) fn with_labels(object: &Object, labels: Labels) -> Object {
+    match object {
+        Object::Namespace(it) => Object::Namespace(Arc::new(Namespace { labels, ..Namespace::clone(it) })),
+        Object::Pod(it) => Object::Pod(Arc::new(Pod { labels, ..Pod::clone(it) })),
+        Object::HostNetworkPod(it) => {
+            Object::HostNetworkPod(Arc::new(HostNetworkPod { labels, ..HostNetworkPod::clone(it) }))
+        }
+        other => other.clone(),
+    }
+}

@@ -1,0 +1,16 @@
+//! Reads manifests as people have them, and applies them to a cluster.
+
+mod classify;
+mod documents;
+mod json_text;
+mod manifests;
+mod nulls;
+mod provenance;
+mod reader;
+mod rollout;
+mod strict;
+mod workloads;
+
+pub use documents::MAX_BYTES;
+pub use manifests::{Manifests, Warning};
+pub use reader::{Reader, Reading};

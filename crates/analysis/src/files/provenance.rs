@@ -1,0 +1,56 @@
+//! Which of an object's labels came from a manifest. Applying a manifest removes only those.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use model::objects::{Labels, Name};
+use serde_json::Value;
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// The field managers that apply manifests, and keep no annotation of what they applied.
+const APPLIERS: [&str; 5] = ["kubectl", "helm", "argocd-controller", "kustomize-controller", "helm-controller"];
+
+#[derive(Clone, PartialEq)]
+pub enum Provenance {
+    /// A person wrote it, with all its labels.
+    Manifest,
+    /// It was read from a cluster, where others may have added labels to those that were applied.
+    Export { applied: BTreeSet<Name> },
+}
+
+impl Provenance {
+    /// That of the object itself if `pointer` is empty, and otherwise of the pod template there.
+    pub fn of(document: &Value, pointer: &str) -> Self {
+        let metadata = &document["metadata"];
+        if metadata["uid"].is_null() && metadata["resourceVersion"].is_null() {
+            return Self::Manifest;
+        }
+        let pointer = format!("{pointer}/metadata/labels");
+        let keys = |labels: Option<&Value>| -> Vec<Name> {
+            let keys = labels.and_then(Value::as_object).into_iter().flat_map(|labels| labels.keys());
+            keys.map(|key| key.trim_start_matches("f:").into()).collect()
+        };
+        let last_applied = metadata["annotations"][LAST_APPLIED].as_str().unwrap_or_default();
+        let annotated = keys(serde_json::from_str::<Value>(last_applied).unwrap_or_default().pointer(&pointer));
+        let entries = metadata["managedFields"].as_array().into_iter().flatten();
+        let managed = entries
+            .filter(|entry| APPLIERS.iter().any(|applier| entry["manager"] == *applier))
+            .flat_map(|entry| keys(entry["fieldsV1"].pointer(&pointer.replace('/', "/f:"))));
+        Self::Export { applied: managed.chain(annotated).collect() }
+    }
+
+    /// The labels that an object has once a document of this provenance is applied to it.
+    /// `previous` is the object's own provenance, where that is known.
+    pub fn merge(&self, written: &Labels, current: &Labels, previous: Option<&Self>) -> Labels {
+        match (self, previous) {
+            (Self::Export { .. }, _) | (_, Some(Self::Manifest)) => written.clone(),
+            (_, Some(Self::Export { applied })) => overlay(written, current, |key| applied.contains(key)),
+            (_, None) => overlay(written, current, |_| false),
+        }
+    }
+}
+
+/// The labels on top, and those beneath that are not removed.
+pub fn overlay(top: &Labels, beneath: &Labels, is_removed: impl Fn(&Name) -> bool) -> Labels {
+    let kept = beneath.iter().filter(|(key, _)| !is_removed(key));
+    kept.chain(top.iter()).cloned().collect::<BTreeMap<_, _>>().into()
+}

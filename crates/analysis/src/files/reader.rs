@@ -1,0 +1,288 @@
+//! Turns the documents of files into records.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use model::cni::Cni;
+use model::kinds::{
+    Decoded, Descriptor, Installation, POD, Reference, decode_endpoints, decode_service, decode_slice, workload_name,
+};
+use model::objects::{HostNetworkPod, Id, Kind, Object, is_dns_label, is_dns_subdomain};
+use rustc_hash::FxBuildHasher;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::classify::{Class, Outline, classify};
+use super::json_text::repeated_key;
+use super::manifests::Warning;
+use super::nulls::{self, Schema};
+use super::provenance::Provenance;
+use super::workloads::{self, Workload};
+use super::{Manifests, documents, strict};
+
+/// Well above the 3 MiB that an API server accepts.
+const MAX_OBJECT_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Reading<'a> {
+    /// The kinds to read, beside workloads and Services.
+    pub kinds: &'a [Kind],
+    pub cni: &'a dyn Cni,
+    /// For the objects that name none.
+    pub namespace: &'a str,
+}
+
+impl Reading<'_> {
+    /// Reads objects that came from the API server.
+    pub fn live_objects(self, objects: &[Value]) -> anyhow::Result<Manifests> {
+        let mut reader = Reader::new(self);
+        objects.iter().try_for_each(|object| reader.add(&object.to_string(), "the cluster", ("", "")))?;
+        Ok(reader.manifests)
+    }
+}
+
+pub struct Reader<'a> {
+    reading: Reading<'a>,
+    pub manifests: Manifests,
+    /// Of any kind, read or not.
+    pub object_count: usize,
+    /// How many names have been made from each `generateName`.
+    generated: BTreeMap<String, usize>,
+}
+
+/// One object, and what reading it has brought to light.
+struct Document<'a> {
+    json: &'a str,
+    api: &'a str,
+    kind: &'a str,
+    id: Option<Id>,
+    warnings: Vec<String>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(reading: Reading<'a>) -> Self {
+        Self { reading, manifests: Manifests::default(), object_count: 0, generated: BTreeMap::new() }
+    }
+
+    pub fn add_input(&mut self, name: &str, bytes: Vec<u8>) -> anyhow::Result<()> {
+        let documents = documents::parse(bytes).with_context(|| name.to_owned())?;
+        // It is what a failed export leaves behind.
+        if documents.is_empty() {
+            self.manifests.warnings.push(Warning {
+                text: format!("{name} holds no document"),
+                object: None,
+                fingerprint: 0,
+            });
+        }
+        let mut documents = documents.into_iter().zip(1..);
+        documents.try_for_each(|(json, number)| self.add(&json, &format!("{name}, document {number}"), ("", "")))
+    }
+
+    /// Adds an object, or each item of a list. The API server leaves the version and the kind
+    /// out of the items of a typed list, so those are `implied`.
+    fn add(&mut self, json: &str, origin: &str, implied: (&str, &str)) -> anyhow::Result<()> {
+        if json.starts_with('[') {
+            return self.add_items(json, origin, ("", ""));
+        }
+        ensure!(json.starts_with('{'), "{origin}: expected a Kubernetes object");
+        let outline: Outline = serde_json::from_str(json).with_context(|| origin.to_owned())?;
+        let api = outline.api_version().unwrap_or_else(|| implied.0.to_owned());
+        let kind = outline.kind().unwrap_or_else(|| implied.1.to_owned());
+        match (kind.strip_suffix("List"), outline.items) {
+            (Some(""), Some(items)) => return self.add_items(items.get(), origin, ("", "")),
+            (Some(item_kind), Some(items)) => return self.add_items(items.get(), origin, (&api, item_kind)),
+            (Some(item_kind), None) if outline.spec.is_none() => {
+                return check_empty_list(json, item_kind).context(origin.to_owned());
+            }
+            _ => {}
+        }
+        self.object_count += usize::from(!kind.is_empty());
+        let origin = match outline.name().filter(|_| !kind.is_empty()) {
+            Some(name) => format!("{origin} ({} {})", kind.escape_debug(), name.escape_debug()),
+            None => origin.to_owned(),
+        };
+        let mut document = Document { json, api: &api, kind: &kind, id: None, warnings: Vec::new() };
+        self.add_object(&mut document, &outline).with_context(|| origin.clone())?;
+        self.manifests.warnings.extend(document.warnings.iter().map(|message| Warning {
+            text: format!("{origin}: {message}"),
+            object: document.id.clone(),
+            fingerprint: FxBuildHasher.hash_one((message, json)),
+        }));
+        Ok(())
+    }
+
+    fn add_items(&mut self, json: &str, origin: &str, implied: (&str, &str)) -> anyhow::Result<()> {
+        let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) else {
+            bail!("{origin}: items: a list is required")
+        };
+        let mut items = items.into_iter().zip(1..);
+        items.try_for_each(|(item, number)| self.add(item.get(), &format!("{origin}, item {number}"), implied))
+    }
+
+    fn add_object(&mut self, document: &mut Document, outline: &Outline) -> anyhow::Result<()> {
+        let outcome = match classify(outline, document.api, document.kind)? {
+            Class::Read(descriptor) if self.reading.kinds.contains(&descriptor.kind) => {
+                return self.add_record(document, descriptor);
+            }
+            Class::Read(descriptor) => {
+                self.manifests.left_out.extend(Some(descriptor.kind).filter(|kind| kind.is_policy()));
+                Ok(())
+            }
+            Class::Workload => return self.add_workload(document),
+            Class::PossibleWorkload if document.json.len() <= MAX_OBJECT_BYTES => self.add_workload(document),
+            Class::Service => self.parse_namespaced(document).and_then(|value| {
+                self.manifests.services.add(decode_service(&value)?);
+                Ok(())
+            }),
+            Class::EndpointSlice => self.parse_namespaced(document).and_then(|value| {
+                self.manifests.services.slices.push(decode_slice(&value)?);
+                Ok(())
+            }),
+            Class::Endpoints => self.parse_namespaced(document).and_then(|value| {
+                self.manifests.services.slices.extend(decode_endpoints(&value)?);
+                Ok(())
+            }),
+            Class::Skipped(reason) => Err(anyhow!(reason)),
+            Class::PossibleWorkload | Class::Unrelated => Ok(()),
+        };
+        // We do not know these kinds well enough to call an object invalid.
+        document.warnings.extend(outcome.err().map(|reason| format!("skipped, since {reason:#}")));
+        Ok(())
+    }
+
+    fn add_record(&mut self, document: &mut Document, descriptor: &Descriptor) -> anyhow::Result<()> {
+        let mut value = document.parse()?;
+        strict::check_spec(descriptor, &value)?;
+        let schema = if descriptor.installation == Installation::BuiltIn { Schema::BuiltIn } else { Schema::Crd };
+        document.warnings.extend(nulls::resolve(&mut value, schema));
+        self.complete_metadata(&mut value, descriptor.kind)?;
+        let Decoded { id, object, .. } = strict::decode(descriptor, self.reading.cni, &value)?;
+        let object = object.or_else(|| self.host_network_pod(descriptor, &value));
+        // Each command reports what is not enforced itself, for files and clusters alike.
+        let harmless = object.iter().flat_map(Object::problems).filter(|problem| !problem.affects_enforcement());
+        document.warnings.extend(harmless.map(ToString::to_string));
+        if matches!(id.kind, Kind::Namespace | Kind::Pod) {
+            let provenance = Provenance::of(&value, "");
+            if provenance == Provenance::Manifest {
+                self.manifests.references.push(document.reference(&id.namespace, &id.name));
+            }
+            self.manifests.provenances.insert(id.clone(), provenance);
+        }
+        if self.manifests.objects.insert(id.clone(), object.clone()).is_some_and(|earlier| earlier != object) {
+            document.warnings.push(format!("replaces an earlier definition of {id}"));
+        }
+        document.id = Some(id);
+        Ok(())
+    }
+
+    /// Under a CNI that has no use for such a pod, the commands still name it for what it is.
+    fn host_network_pod(&self, descriptor: &Descriptor, value: &Value) -> Option<Object> {
+        if descriptor.kind != Kind::Pod || value["spec"]["hostNetwork"] != true {
+            return None;
+        }
+        let ordinary = json!({"metadata": value["metadata"], "status": value.get("status").unwrap_or(&json!({}))});
+        let object = strict::decode(&POD, self.reading.cni, &ordinary).ok()?.object?;
+        let (labels, workload) = (object.labels()?.clone(), object.workload().cloned());
+        Some(Object::HostNetworkPod(Arc::new(HostNetworkPod { labels, workload, addresses: Box::default() })))
+    }
+
+    fn add_workload(&mut self, document: &mut Document) -> anyhow::Result<()> {
+        let mut value = document.parse()?;
+        let warnings = nulls::resolve(&mut value, Schema::BuiltIn);
+        let group = document.api.split_once('/').map_or("", |(group, _)| group);
+        let is_workload = !workloads::template_pointers(&value, group, document.kind).is_empty();
+        if !is_workload || workloads::is_made_from_a_template(&value, document.kind) {
+            document.warnings.clear();
+            return Ok(());
+        }
+        document.warnings.extend(warnings);
+        self.complete_metadata(&mut value, Kind::Pod)?;
+        let Id { namespace, name, .. } =
+            strict::decode(&POD, self.reading.cni, &json!({"metadata": value["metadata"]}))?.id;
+        let workload = Workload::read(&value, group, document.kind, self.reading.cni)?;
+        let id = (namespace.clone(), workload_name(document.kind, &name));
+        if self.manifests.workloads.get(&id).is_some_and(|earlier| *earlier != workload) {
+            document.warnings.push(format!("replaces an earlier definition of {} {namespace}/{name}", document.kind));
+        }
+        self.manifests.workloads.insert(id, workload);
+        self.manifests.references.push(document.reference(&namespace, &name));
+        Ok(())
+    }
+
+    fn parse_namespaced(&mut self, document: &mut Document) -> anyhow::Result<Value> {
+        let mut value = document.parse()?;
+        nulls::resolve(&mut value, Schema::Service);
+        self.complete_metadata(&mut value, Kind::Pod)?;
+        Ok(value)
+    }
+
+    fn complete_metadata(&mut self, document: &mut Value, kind: Kind) -> anyhow::Result<()> {
+        let metadata = document["metadata"].as_object_mut().context("metadata: a mapping with a name is required")?;
+        if let Some(prefix) = metadata
+            .get("generateName")
+            .and_then(Value::as_str)
+            .filter(|_| metadata.get("name").is_none_or(|name| name == ""))
+        {
+            let count = self.generated.entry(prefix.to_owned()).or_default();
+            *count += 1;
+            metadata.insert("name".to_owned(), format!("{prefix}{count}").into());
+        }
+        let name = metadata.get("name").unwrap_or(&Value::Null);
+        let is_valid = if kind == Kind::Namespace { is_dns_label } else { is_dns_subdomain };
+        ensure!(name.as_str().is_some_and(is_valid), "metadata.name: {name} is not a valid name");
+        if kind.is_namespaced() {
+            let namespace = metadata.entry("namespace").or_insert("".into());
+            if namespace == "" {
+                *namespace = self.reading.namespace.into();
+            }
+            ensure!(
+                namespace.as_str().is_some_and(is_dns_label),
+                "metadata.namespace: {namespace} is not a valid name"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Document<'_> {
+    /// Of a repeated key the last value counts, as it does for kubectl.
+    fn parse(&mut self) -> anyhow::Result<Value> {
+        ensure!(
+            self.json.len() <= MAX_OBJECT_BYTES,
+            "the object is larger than the limit of {} MiB",
+            MAX_OBJECT_BYTES >> 20
+        );
+        let value: Value = serde_json::from_str(self.json)?;
+        // The text is compact, so it is longer than the value's only if something was dropped.
+        if value.to_string().len() < self.json.len()
+            && let Some(path) = repeated_key(self.json)
+        {
+            self.warnings.push(format!("{} is repeated, and only its last value counts", path[1..].escape_debug()));
+        }
+        Ok(value)
+    }
+
+    fn reference(&self, namespace: &str, name: &str) -> Reference {
+        Reference {
+            api_version: self.api.into(),
+            kind: self.kind.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+        }
+    }
+}
+
+/// A misspelt `items` must not pass for an empty list.
+fn check_empty_list(json: &str, item_kind: &str) -> anyhow::Result<()> {
+    if item_kind.is_empty() || item_kind.contains("NetworkPolicy") {
+        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
+        if let Some(field) =
+            fields.keys().find(|field| !["apiVersion", "kind", "metadata", "items"].contains(&field.as_str()))
+        {
+            bail!("{}: unknown field", field.escape_debug());
+        }
+    }
+    Ok(())
+}

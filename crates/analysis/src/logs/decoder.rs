@@ -1,0 +1,136 @@
+//! Puts workloads and rules in place of a line's addresses and its ACL's name.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use engine::compile::Purpose;
+use engine::index::{EndpointId, Index};
+use model::objects::{Action, Direction, DomainName, Id, Name, Network, Policy, Services, Wildcards};
+use rustc_hash::FxHashMap;
+
+use super::directory::{Directory, Holder, Party};
+use super::line::{Line, Traffic};
+use super::reasons::{Reason, Reasons};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Verdict {
+    Denied,
+    /// A staged policy would have denied it.
+    Staged,
+    /// A cluster policy has left it to the next tier.
+    Passed,
+    Allowed,
+}
+
+impl Verdict {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Denied => "denied",
+            Self::Staged => "staged",
+            Self::Passed => "passed",
+            Self::Allowed => "allowed",
+        }
+    }
+}
+
+/// What the lines of one row of the summary have in common.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Entry {
+    pub verdict: Verdict,
+    pub from: Party,
+    pub to: Party,
+    pub traffic: Traffic,
+    /// A Service that leads to the destination's port. The log cannot tell whether the call went through it.
+    pub service: Option<Name>,
+    pub direction: Option<Direction>,
+    pub reason: Reason,
+    /// Whether what was denied or staged is a packet of a TCP connection that was open already.
+    pub is_midstream: bool,
+}
+
+/// An entry, and the pods at its two ends.
+pub struct Decoded {
+    pub entry: Entry,
+    pub(super) pods: [Option<Arc<Holder>>; 2],
+}
+
+pub struct Decoder<'a> {
+    /// It has only the enforced policies.
+    index: &'a Index,
+    staged: &'a [Arc<Policy>],
+    directory: Directory,
+    reasons: Reasons,
+    /// The policies that isolate a pod, for each pod that has come up.
+    isolating: FxHashMap<(EndpointId, Direction, Verdict), Arc<[Id]>>,
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(
+        index: &'a Index,
+        staged: &'a [Arc<Policy>],
+        services: &Services,
+        seen: &[(DomainName, IpAddr)],
+    ) -> Self {
+        let (directory, reasons) = (Directory::new(index, services, seen), Reasons::new(index.cluster()));
+        Self { index, staged, directory, reasons, isolating: FxHashMap::default() }
+    }
+
+    pub fn decode(&mut self, line: &Line) -> Decoded {
+        let verdict = match line.action {
+            Action::Allow => Verdict::Allowed,
+            Action::Deny => Verdict::Denied,
+            Action::Pass if line.name.ends_with(Purpose::StagedDeny.as_str()) => Verdict::Staged,
+            Action::Pass => Verdict::Passed,
+        };
+        let mut reason = self.reasons.find(&line.name, line.direction);
+        let cni = &self.index.settings().cni;
+        let space = reason
+            .namespace()
+            .map_or(Network::DEFAULT, |name| cni.primary_network(self.index.cluster(), name).address_space());
+        let [(from, source), (mut to, destination)] =
+            [line.from, line.to].map(|address| self.directory.find(address, line.time, &space));
+        if let Reason::Isolation { namespace, direction, policies } = &mut reason {
+            let subject = if *direction == Direction::Egress { &source } else { &destination };
+            if let Some(pod) = subject.as_ref().filter(|pod| pod.endpoint.namespace == *namespace) {
+                *policies = self.isolating(&pod.endpoint, *direction, verdict);
+            }
+        }
+        // The ACL tells which name had the address then. A pod's own lookup can be more exact than a wildcard.
+        if let Reason::Rule { domain: Some(domain), .. } = &reason
+            && destination.is_none()
+            && !matches!(&to, Party::Domain(known) if domain.covers(known, Wildcards::AnyDepth))
+        {
+            to = Party::Domain(domain.clone());
+        }
+        let service = match (&destination, &line.traffic) {
+            (Some(pod), Traffic::Port(port)) => pod.service_on(*port).cloned(),
+            _ => None,
+        };
+        let entry = Entry {
+            verdict,
+            from,
+            to,
+            traffic: line.traffic.clone(),
+            service,
+            direction: line.direction.or(reason.direction()),
+            reason,
+            is_midstream: line.is_midstream && verdict <= Verdict::Staged,
+        };
+        Decoded { entry, pods: [source, destination] }
+    }
+
+    fn isolating(&mut self, pod: &EndpointId, direction: Direction, verdict: Verdict) -> Arc<[Id]> {
+        let (index, staged) = (self.index, self.staged);
+        let find = || {
+            let enforced = index.cluster().policies_in(&pod.namespace).map(|(_, policy)| policy);
+            let policies: Vec<_> =
+                if verdict == Verdict::Staged { staged.iter().collect() } else { enforced.collect() };
+            let endpoint = index.endpoints().get(pod);
+            let isolates = |policy: &&Arc<Policy>| {
+                policy.governs(direction) && endpoint.is_some_and(|pod| index.policy_for(policy, pod).is_some())
+            };
+            policies.into_iter().filter(isolates).map(|policy| policy.source.id()).collect()
+        };
+        self.isolating.entry((pod.clone(), direction, verdict)).or_insert_with(find).clone()
+    }
+}

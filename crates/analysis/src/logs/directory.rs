@@ -1,0 +1,185 @@
+//! Says who has an address.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use engine::index::{ClusterRanges, EndpointId, Index};
+use ipnet::IpNet;
+use jiff::Timestamp;
+use model::objects::{Created, DomainName, Kind, L4Port, Name, Network, Services};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::connections::is_placeholder;
+
+/// One end of a logged packet.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Party {
+    Workload(Workload),
+    /// By its namespace and name.
+    Service(Name, Name),
+    Node(Name, IpAddr),
+    /// An address whose pod is younger than the line, so that it was probably another's.
+    Reused(IpAddr, Workload),
+    /// An address of the pod network that no pod has now.
+    Vacant(IpAddr),
+    /// An outside address, by a name that has it.
+    Domain(DomainName),
+    Outside(IpAddr),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Workload {
+    pub namespace: Name,
+    /// `kind/name`, or the name of a pod that nothing owns.
+    pub name: Name,
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl Party {
+    pub fn namespace(&self) -> Option<&Name> {
+        match self {
+            Self::Workload(Workload { namespace, .. }) | Self::Service(namespace, _) => Some(namespace),
+            _ => None,
+        }
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Workload(_) => "workload",
+            Self::Service(..) => "service",
+            Self::Node(..) => "node",
+            Self::Reused(..) => "reused",
+            Self::Vacant(_) => "vacant",
+            Self::Domain(_) => "domain",
+            Self::Outside(_) => "outside",
+        }
+    }
+
+    /// Whether a newer view of the cluster might know it.
+    pub fn is_unknown(&self) -> bool {
+        matches!(self, Self::Vacant(_) | Self::Outside(_))
+    }
+}
+
+impl fmt::Display for Party {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Workload(workload) => workload.fmt(f),
+            Self::Domain(name) => name.fmt(f),
+            Self::Service(namespace, name) => write!(f, "{namespace}/svc/{name}"),
+            Self::Node(name, address) => write!(f, "node {name} ({address})"),
+            Self::Reused(address, workload) => {
+                write!(f, "{address} (its pod, of {workload}, is younger than the line)")
+            }
+            Self::Vacant(address) => write!(f, "{address} (unknown: no pod has it now)"),
+            Self::Outside(address) => write!(f, "{address} (unknown: outside the cluster)"),
+        }
+    }
+}
+
+/// A pod on one network.
+pub struct Holder {
+    pub endpoint: EndpointId,
+    workload: Workload,
+    created: Created,
+    /// The Services that lead to it, by its own ports.
+    services: Vec<(L4Port, Name)>,
+}
+
+impl Holder {
+    /// `namespace/svc/name` of the first Service that leads to this port.
+    pub fn service_on(&self, port: L4Port) -> Option<&Name> {
+        self.services.iter().find(|(target, _)| *target == port).map(|(_, service)| service)
+    }
+}
+
+pub struct Directory {
+    /// Separate networks may overlap, so an address can have several.
+    pods: FxHashMap<IpAddr, Vec<Arc<Holder>>>,
+    others: FxHashMap<IpAddr, Party>,
+    ranges: ClusterRanges,
+    /// Not every CNI shows its subnets, so an address near a pod's counts as one of the pod network too.
+    neighbourhoods: FxHashSet<IpNet>,
+}
+
+impl Directory {
+    /// `seen` has the answers that pods are known to have got.
+    pub fn new(index: &Index, services: &Services, seen: &[(DomainName, IpAddr)]) -> Self {
+        let cluster = index.cluster();
+        let mut pods = FxHashMap::<_, Vec<_>>::default();
+        for (endpoint, pod) in index.endpoints().iter().filter_map(|it| Some((it, it.pod.as_ref()?))) {
+            let EndpointId { namespace, name, .. } = &endpoint.id;
+            let leading =
+                services.within(namespace).filter(|it| it.selector.as_ref().is_some_and(|it| it.matches(&pod.labels)));
+            let services = leading.flat_map(|service| {
+                let ports = service.ports.iter().filter_map(|port| port.target_on(pod));
+                ports.map(|port| (port, format!("{namespace}/svc/{}", service.name).into()))
+            });
+            let holder = Arc::new(Holder {
+                endpoint: endpoint.id.clone(),
+                workload: Workload {
+                    namespace: namespace.clone(),
+                    name: pod.workload.as_ref().unwrap_or(name).clone(),
+                },
+                created: pod.created,
+                services: services.collect(),
+            });
+            for address in endpoint.addresses().filter(|address| !is_placeholder(*address)) {
+                pods.entry(address).or_default().push(holder.clone());
+            }
+        }
+        // The later entries win, so the most exact name goes last.
+        let answers = cluster
+            .dns_answers()
+            .flat_map(|(name, answer)| answer.addresses.iter().map(move |address| (name.clone(), *address)));
+        let mut names: Vec<_> = answers.chain(seen.iter().cloned()).collect();
+        names.sort_by_key(|(name, _)| !name.is_wildcard());
+        let mut others: FxHashMap<_, _> =
+            names.into_iter().map(|(name, address)| (address, Party::Domain(name))).collect();
+        for service in services.iter() {
+            let party = Party::Service(service.namespace.clone(), service.name.clone());
+            let addresses = service.cluster_addresses.iter().chain(&service.external_addresses);
+            others.extend(addresses.map(|address| (*address, party.clone())));
+        }
+        for (id, node) in cluster.of_kind(Kind::Node).filter_map(|(id, node)| Some((id, node.as_node()?))) {
+            let of_port = index.settings().cni.probe_addresses(cluster, &id.name, &Network::DEFAULT);
+            let addresses = node.host_addresses().into_iter().chain(node.network.addresses());
+            others.extend(addresses.chain(of_port).map(|address| (address, Party::Node(id.name.clone(), address))));
+        }
+        let neighbourhoods = pods.keys().copied().map(neighbourhood).collect();
+        Self { pods, others, ranges: ClusterRanges::of(cluster, index.settings()), neighbourhoods }
+    }
+
+    /// Who had an address at a time, and its pod. `space` is preferred where networks overlap.
+    pub fn find(&self, address: IpAddr, time: Option<Timestamp>, space: &Network) -> (Party, Option<Arc<Holder>>) {
+        let holders = self.pods.get(&address).into_iter().flatten();
+        let Some(holder) = holders.min_by_key(|holder| holder.endpoint.network.address_space() != space) else {
+            return (self.find_other(address), None);
+        };
+        let is_younger = |time: Timestamp| i64::from(holder.created.0) > time.as_second();
+        if holder.created != Created::NOT_YET && time.is_some_and(is_younger) {
+            return (Party::Reused(address, holder.workload.clone()), None);
+        }
+        (Party::Workload(holder.workload.clone()), Some(holder.clone()))
+    }
+
+    fn find_other(&self, address: IpAddr) -> Party {
+        let is_in_pod_network =
+            || self.neighbourhoods.contains(&neighbourhood(address)) || self.ranges.contains(address);
+        match self.others.get(&address) {
+            Some(party) => party.clone(),
+            None if is_in_pod_network() => Party::Vacant(address),
+            None => Party::Outside(address),
+        }
+    }
+}
+
+fn neighbourhood(address: IpAddr) -> IpNet {
+    IpNet::new_assert(address, if address.is_ipv4() { 24 } else { 64 }).trunc()
+}

@@ -1,0 +1,152 @@
+//! One line of the ACL log, such as:
+//!
+//! ```text
+//! 2026-01-05T10:00:00.123Z|00007|acl_log(ovn_pinctrl0)|INFO|name="shop:ingress:default-deny", verdict=drop,
+//! severity=alert, direction=to-lport: tcp,nw_src=10.128.0.11,nw_dst=10.128.0.13,tp_src=41234,tp_dst=5432,tcp_flags=syn
+//! ```
+
+use std::fmt;
+use std::net::IpAddr;
+
+use jiff::{Timestamp, Zoned};
+use model::objects::{Action, Direction, L4Port, Name, Protocol};
+use serde_json::Value;
+
+use super::time;
+
+const MODULE: &str = "|acl_log";
+
+#[derive(Debug, PartialEq)]
+pub struct Line {
+    pub time: Option<Timestamp>,
+    /// The name of the ACL.
+    pub name: Name,
+    pub action: Action,
+    pub direction: Option<Direction>,
+    pub from: IpAddr,
+    pub to: IpAddr,
+    pub traffic: Traffic,
+    /// Whether it is a TCP packet that opens no connection. It may be a reply, so its port says little.
+    pub is_midstream: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Traffic {
+    Port(L4Port),
+    /// A protocol that has no ports, or a later fragment of one that has.
+    Other(Name),
+}
+
+impl fmt::Display for Traffic {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Port(port) => port.fmt(f),
+            Self::Other(protocol) => f.write_str(protocol),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Parsed {
+    Line(Line),
+    /// A line of the ACL log that is cut short, or is not about an IP packet.
+    Unreadable,
+    /// Any other line.
+    Unrelated,
+}
+
+impl Line {
+    /// `now` gives the year and the time zone to a time that lacks them.
+    pub fn parse(text: &str, now: &Zoned) -> Parsed {
+        let text = text.trim();
+        let Some((prefix, rest)) = text.split_once(MODULE) else { return Parsed::Unrelated };
+        let line = if text.starts_with('{') { Self::from_json(text, now) } else { Self::read(prefix, rest, now) };
+        line.map_or(Parsed::Unreadable, Parsed::Line)
+    }
+
+    /// An entry of `journalctl -o json`, of a container runtime or of a log collector.
+    fn from_json(text: &str, now: &Zoned) -> Option<Self> {
+        let entry: Value = serde_json::from_str(text).ok()?;
+        let message = ["MESSAGE", "message", "log"].into_iter().find_map(|key| entry[key].as_str())?;
+        let (prefix, rest) = message.trim().split_once(MODULE)?;
+        let line = Self::read(prefix, rest, now)?;
+        let of_journal = || Timestamp::from_microsecond(entry["__REALTIME_TIMESTAMP"].as_str()?.parse().ok()?).ok();
+        Some(Self { time: line.time.or_else(of_journal), ..line })
+    }
+
+    fn read(prefix: &str, rest: &str, now: &Zoned) -> Option<Self> {
+        let (_, rest) = rest.split_once("|name=")?;
+        let (name, rest) = rest.rsplit_once(", verdict=")?;
+        let (settings, packet) = rest.split_once(": ")?;
+        let action = match settings.split(',').next()? {
+            "allow" => Action::Allow,
+            "drop" | "reject" => Action::Deny,
+            "pass" => Action::Pass,
+            _ => return None,
+        };
+        let direction = match settings.rsplit_once("direction=") {
+            Some((_, "to-lport")) => Some(Direction::Ingress),
+            Some((_, "from-lport")) => Some(Direction::Egress),
+            _ => None,
+        };
+        let packet = Packet::read(packet)?;
+        Some(Self {
+            time: time::find(prefix, now),
+            name: name.trim_matches('"').into(),
+            action,
+            direction,
+            from: packet.source.parse().ok()?,
+            to: packet.destination.parse().ok()?,
+            traffic: packet.traffic()?,
+            is_midstream: packet.is_midstream(),
+        })
+    }
+}
+
+/// The fields of a packet, as Open vSwitch prints them. Those that it lacks are empty.
+#[derive(Default)]
+struct Packet<'a> {
+    protocol: &'a str,
+    protocol_number: &'a str,
+    source: &'a str,
+    destination: &'a str,
+    port: &'a str,
+    tcp_flags: &'a str,
+    fragment: &'a str,
+}
+
+impl<'a> Packet<'a> {
+    fn read(text: &'a str) -> Option<Self> {
+        let mut fields = text.split(',');
+        let mut packet = Self { protocol: fields.next()?.trim_end_matches('6'), ..Self::default() };
+        for (key, value) in fields.filter_map(|field| field.split_once('=')) {
+            match key {
+                "nw_src" | "ipv6_src" => packet.source = value,
+                "nw_dst" | "ipv6_dst" => packet.destination = value,
+                "nw_proto" => packet.protocol_number = value,
+                "nw_frag" => packet.fragment = value,
+                "tp_dst" => packet.port = value,
+                "tcp_flags" => packet.tcp_flags = value,
+                _ => {}
+            }
+        }
+        Some(packet)
+    }
+
+    fn traffic(&self) -> Option<Traffic> {
+        Some(match Protocol::ALL.into_iter().find(|protocol| protocol.as_str() == self.protocol) {
+            Some(protocol) if self.fragment == "later" => Traffic::Other(format!("{protocol} fragment").into()),
+            // The flags come last. Without them the line is cut short, perhaps within the port.
+            Some(Protocol::Tcp) if self.tcp_flags.is_empty() => return None,
+            Some(protocol) => Traffic::Port(L4Port { protocol, port: self.port.parse().ok()? }),
+            None if self.protocol == "icmp" => Traffic::Other(self.protocol.into()),
+            None if self.protocol == "igmp" => Traffic::Other(self.protocol.into()),
+            None => Traffic::Other(format!("protocol {}", self.protocol_number.parse::<u8>().ok()?).into()),
+        })
+    }
+
+    fn is_midstream(&self) -> bool {
+        let has = |flag| self.tcp_flags.split('|').any(|set| set == flag);
+        !self.tcp_flags.is_empty() && (has("ack") || !has("syn"))
+    }
+}

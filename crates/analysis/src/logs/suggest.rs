@@ -1,0 +1,202 @@
+//! Works out which rules would allow the connections that were logged as denied or staged.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use model::objects::{Action, Direction, L4Port, Mode, Name, Stage};
+
+use super::decoder::{Decoded, Entry};
+use super::directory::Workload;
+use super::line::Traffic;
+use super::manifest::{Draft, DraftPeer};
+use super::reasons::Reason;
+use super::selectors::{self, OwnSelectors};
+use super::{Line, MAX_KEPT, Party, Verdict};
+use crate::connections::{World, decide};
+
+/// A workload would have to allow a peer on a port.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Need {
+    subject: Workload,
+    direction: Direction,
+    peer: Party,
+    port: L4Port,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    /// Nothing isolates the workload, so it needs the rule only if the suggestion does.
+    IfIsolated,
+    /// It was denied by a Baseline rule, or by an isolation that is staged or gone. The rule will isolate it.
+    Isolating,
+    Isolated,
+}
+
+pub struct Suggester<'a> {
+    enforced: &'a World,
+    /// The same with the staged policies enforced. If the suggestion is to be enforced, they lack
+    /// their rules, since it must not lean on rules that are only on trial.
+    staged: &'a World,
+    /// That of the suggested policies.
+    mode: Mode,
+    needs: BTreeMap<Need, Urgency>,
+    /// What cannot or need not be allowed, in words.
+    remarks: BTreeSet<String>,
+    /// The lines for which there was no room.
+    left_out: u64,
+}
+
+pub struct Suggestion {
+    pub drafts: Vec<Draft>,
+    pub remarks: BTreeSet<String>,
+    /// The lines for which there was no room.
+    pub unread_lines: u64,
+}
+
+impl<'a> Suggester<'a> {
+    pub fn new(enforced: &'a World, staged: &'a World, mode: Mode) -> Self {
+        Self { enforced, staged, mode, needs: BTreeMap::new(), remarks: BTreeSet::new(), left_out: 0 }
+    }
+
+    pub fn add(&mut self, line: &Line, decoded: &Decoded) {
+        let Entry { verdict, from, to, traffic, .. } = &decoded.entry;
+        if *verdict > Verdict::Staged {
+            return;
+        }
+        match self.needs_of([line.from, line.to], decoded) {
+            Ok(needs) => {
+                if self.needs.len() >= MAX_KEPT && needs.iter().any(|(need, _)| !self.needs.contains_key(need)) {
+                    self.left_out += 1;
+                    return;
+                }
+                for (need, urgency) in needs {
+                    self.needs.entry(need).and_modify(|known| *known = urgency.max(*known)).or_insert(urgency);
+                }
+            }
+            Err(why) if self.remarks.len() < MAX_KEPT => {
+                self.remarks.insert(format!("{from} -> {to} {traffic}: {why}"));
+            }
+            Err(_) => self.left_out += 1,
+        }
+    }
+
+    /// A line tells of one end only. The other end may deny the connection too, so both are judged.
+    fn needs_of(
+        &self,
+        addresses: [IpAddr; 2],
+        Decoded { entry, pods }: &Decoded,
+    ) -> Result<Vec<(Need, Urgency)>, &'static str> {
+        let Traffic::Port(port) = entry.traffic else { return Err("only a rule for all ports could allow this") };
+        if entry.is_midstream || port.port == 0 {
+            return Err("this packet opened no connection, and may have been a reply");
+        }
+        for party in [&entry.from, &entry.to] {
+            match party {
+                Party::Reused(..) | Party::Vacant(_) => return Err("it is not known which workload had the address"),
+                Party::Service(..) => return Err("policy sees a Service's backends, and this call reached none"),
+                Party::Workload(_) | Party::Node(..) | Party::Domain(_) | Party::Outside(_) => {}
+            }
+        }
+        let world = if entry.verdict == Verdict::Staged { self.staged } else { self.enforced };
+        let decide_in = |world: &World, direction| {
+            let ends = [0, 1].map(|side| {
+                let endpoint = pods[side].as_ref().and_then(|pod| world.index.endpoints().get(&pod.endpoint));
+                world.end(endpoint, addresses[side])
+            });
+            decide(world, ends, direction, port)
+        };
+        let is_isolated_now = |direction| {
+            self.mode == Mode::Staged || matches!(decide_in(self.enforced, direction), Some((Stage::Namespace, _)))
+        };
+        let mut needs = Vec::new();
+        for (direction, subject, peer) in
+            [(Direction::Egress, &entry.from, &entry.to), (Direction::Ingress, &entry.to, &entry.from)]
+        {
+            let Party::Workload(subject) = subject else { continue };
+            let was_isolated = matches!(&entry.reason, Reason::Isolation { direction: logged, namespace, .. } if *logged == direction && *namespace == subject.namespace);
+            let urgency = match decide_in(world, direction) {
+                Some((Stage::Admin, Action::Deny)) => {
+                    return Err("a rule of the Admin tier denies it, which no NetworkPolicy can override");
+                }
+                Some((Stage::Admin | Stage::Namespace, Action::Allow)) => continue,
+                Some((Stage::Namespace, _)) if is_isolated_now(direction) => Urgency::Isolated,
+                Some((_, Action::Deny)) => Urgency::Isolating,
+                _ if was_isolated => Urgency::Isolating,
+                _ => Urgency::IfIsolated,
+            };
+            // A NetworkPolicy cannot name a domain.
+            let peer = match peer {
+                Party::Domain(_) => Party::Outside(addresses[usize::from(direction == Direction::Egress)]),
+                peer => peer.clone(),
+            };
+            needs.push((Need { subject: subject.clone(), direction, peer, port }, urgency));
+        }
+        let is_of_the_cni = matches!(entry.reason, Reason::Unknown(_))
+            || entry.reason.policies().iter().any(|policy| !policy.kind.is_policy());
+        if is_of_the_cni && needs.iter().all(|(_, urgency)| *urgency == Urgency::IfIsolated) {
+            return Err("it was denied by an ACL that is of no NetworkPolicy we know");
+        }
+        Ok(needs)
+    }
+
+    /// The workloads whose own selectors `finish` would like to know.
+    pub fn workloads(&self) -> BTreeSet<(&Name, &Name)> {
+        let peers =
+            self.needs.keys().filter_map(|need| if let Party::Workload(peer) = &need.peer { Some(peer) } else { None });
+        self.needs.keys().map(|need| &need.subject).chain(peers).map(|it| (&it.namespace, &it.name)).collect()
+    }
+
+    pub fn finish(mut self, own_selectors: &OwnSelectors) -> Suggestion {
+        let cluster = self.staged.cluster();
+        let mut selectors = BTreeMap::new();
+        let mut selector_of = |workload: &Workload| {
+            selectors
+                .entry(workload.clone())
+                .or_insert_with(|| selectors::choose(workload, cluster, own_selectors))
+                .clone()
+        };
+        let urgent = self.needs.iter().filter(|(_, urgency)| **urgency > Urgency::IfIsolated);
+        let governed: BTreeSet<_> = urgent.map(|(need, _)| (&need.subject, need.direction)).collect();
+        let mut drafts = BTreeMap::new();
+        for (Need { subject, direction, peer, port }, urgency) in &self.needs {
+            if !governed.contains(&(subject, *direction)) {
+                continue;
+            }
+            let draft_peer = match peer {
+                Party::Workload(peer) => {
+                    selector_of(peer).map(|labels| DraftPeer::Pods(peer.namespace.clone(), labels))
+                }
+                Party::Node(_, address) => Ok(DraftPeer::Node((*address).into())),
+                Party::Outside(address) => Ok(DraftPeer::Outside((*address).into())),
+                Party::Service(..) | Party::Reused(..) | Party::Vacant(_) | Party::Domain(_) => continue,
+            };
+            match selector_of(subject).and_then(|labels| Ok((labels, draft_peer?))) {
+                Ok((labels, draft_peer)) => {
+                    let draft = drafts
+                        .entry((&subject.namespace, labels.clone()))
+                        .or_insert_with(|| Draft::new(subject.clone(), labels));
+                    draft.allow(*direction, draft_peer, *port, *urgency != Urgency::Isolated);
+                }
+                Err(why) => {
+                    let ends = if *direction == Direction::Egress {
+                        format!("{subject} -> {peer}")
+                    } else {
+                        format!("{peer} -> {subject}")
+                    };
+                    self.remarks.insert(format!("{ends} {port}: {why}"));
+                }
+            }
+        }
+        // To take the name of a policy that exists would replace its rules.
+        let existing = if self.mode == Mode::Staged { cluster } else { self.enforced.cluster() };
+        let mut taken = existing.policies().map(|(id, _)| (id.namespace.clone(), id.name.clone())).collect();
+        let mut drafts: Vec<_> = drafts.into_values().collect();
+        drafts.sort_by(|a, b| a.subject.cmp(&b.subject));
+        for draft in &mut drafts {
+            self.remarks.extend(draft.drop_crowds());
+        }
+        drafts.retain(|draft| !draft.is_empty());
+        drafts.iter_mut().for_each(|draft| draft.choose_name(&mut taken));
+        Suggestion { drafts, remarks: self.remarks, unread_lines: self.left_out }
+    }
+}

@@ -1,0 +1,414 @@
+//! The port groups that decide: a policy's, a namespace's default deny, a
+//! shared rule's, a node's, and the admission gate.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use model::cni::{Cni, Hairpin, StartUp, TOP_OF_TIER};
+use model::objects::{
+    Action, Block, Direction, EndpointKind, Family, Id, Kind, LogLevels, Network, Networks, Peer, Policy, PortRef,
+    PortSet, Protocol, Rule, Selection, Stage,
+};
+
+use super::acl::{ovn_tier, shared_pairs};
+use super::expr::SpecialTraffic;
+use super::optimise::{Traffic, count_parts, guard_fields};
+use super::pieces::{Cut, Piece, RuleDomain, pieces};
+use super::priorities::{GATE_DROP, GATE_PASS, RECHECK};
+use super::{AclSpec, Expr, Feed, Form, Group, Isolation, Names, Purpose, SetEdits, SetRef, SharedRule, Side, Sink};
+use crate::northbound::rows::{Acl, NODE, Pairs, RowId, SHARED, key};
+use crate::northbound::{DatabaseFacts, owner_pairs};
+
+pub(super) type Match = Expr<Feed>;
+
+/// The most address sets that one egress rule's peers and named ports may multiply to.
+const MAX_PAIRS: usize = 64;
+
+/// Whether an egress rule's named ports get address sets for each of its peers, and not one set for all pods.
+pub fn names_ports_by_peer(rule: &Rule) -> bool {
+    !rule.peers.contains(&Peer::Any) && rule.selections().count() * rule.named_ports.len() <= MAX_PAIRS
+}
+
+/// The side of a packet that the governed pod is on, then the peer's side.
+pub(super) fn sides(direction: Direction) -> (Side, Side) {
+    match direction {
+        Direction::Ingress => (Side::Destination, Side::Source),
+        Direction::Egress => (Side::Source, Side::Destination),
+    }
+}
+
+/// A group's ACLs apply to whole switches, so each must be narrowed to the group.
+pub(super) fn in_group(direction: Direction, traffic: Match) -> Match {
+    let traffic = if traffic == Expr::TRUE { Expr::Ip } else { traffic };
+    Expr::all([Expr::InGroup(sides(direction).0), traffic])
+}
+
+pub(super) fn among(side: Side, selection: &Selection, sink: Sink) -> Match {
+    if selection.is_impossible() {
+        return Expr::FALSE;
+    }
+    Expr::Among(side, Feed { selection: selection.clone(), sink })
+}
+
+fn all_pods_on(networks: &Networks) -> Selection {
+    Selection::all(EndpointKind::Pod).on(networks)
+}
+
+/// The `external_ids` pair that names a separate network.
+pub(super) fn network_pair(space: &Network) -> Option<(&'static str, &str)> {
+    Some((key::NETWORK, space.name()?))
+}
+
+pub(super) fn by_number(port: PortRef) -> Sink {
+    Sink::Addresses(Some(port))
+}
+
+pub(super) fn hosts(side: Side, addresses: &[IpAddr]) -> Match {
+    Expr::nets(side, addresses.iter().copied().map(IpNet::from))
+}
+
+pub(super) fn unlogged(
+    purpose: Purpose,
+    direction: Direction,
+    (stage, priority): (Stage, u16),
+    action: Action,
+    when: Match,
+) -> AclSpec<Feed> {
+    AclSpec {
+        purpose,
+        direction,
+        stage,
+        priority,
+        action,
+        log: LogLevels::default(),
+        when,
+        copy_of: None,
+        domain: None,
+        piece: 0,
+    }
+}
+
+/// The traffic that an isolation drops unless something allows it.
+pub(super) fn isolated_traffic(isolation: Isolation) -> Match {
+    let with_ports = Protocol::ALL.into_iter().map(|protocol| PortSet::range(protocol, PortSet::EVERY_PORT));
+    if isolation.is_lax { Expr::ports(&with_ports.collect()) } else { Expr::Ip }
+}
+
+fn drop_for(isolation: Isolation, priority: u16, log: LogLevels) -> AclSpec<Feed> {
+    let (direction, traffic) = (isolation.direction, isolated_traffic(isolation));
+    let when = in_group(direction, traffic);
+    AclSpec { log, ..unlogged(Purpose::DefaultDeny, direction, (Stage::Namespace, priority), Action::Deny, when) }
+}
+
+/// The addresses that a name has now, and the connections that were opened to those that it had.
+fn to_domain(domain: &RuleDomain, ports: &PortSet) -> Match {
+    let addresses = among(Side::Destination, &domain.name.selection(), Sink::Addresses(None));
+    Expr::all([Expr::any([addresses, Expr::Special(SpecialTraffic::Labelled(domain.label()))]), Expr::ports(ports)])
+}
+
+/// What a DHCP client receives or sends.
+fn dhcp(direction: Direction) -> Match {
+    Expr::Special(if direction == Direction::Ingress { SpecialTraffic::DhcpReply } else { SpecialTraffic::DhcpRequest })
+}
+
+pub struct Compiler {
+    pub names: Names,
+    cni: Arc<dyn Cni>,
+    /// Whether the database has ACL tiers.
+    tiers: bool,
+    allows_icmp: bool,
+    form: Form,
+    /// Those of the default network, which nearly every policy needs.
+    default_denies: BTreeMap<Isolation, SharedRule>,
+}
+
+impl Compiler {
+    pub fn new(cni: Arc<dyn Cni>, form: Form, database: &DatabaseFacts) -> Self {
+        Self {
+            names: Names::new(database),
+            allows_icmp: cni.allows_icmp(&database.cni_settings),
+            cni,
+            tiers: database.tiers,
+            form,
+            default_denies: Isolation::all()
+                .map(|isolation| (isolation, SharedRule::default_deny(isolation, &Network::DEFAULT)))
+                .collect(),
+        }
+    }
+
+    /// The row for one of a group's ACLs.
+    pub fn row(&self, group: &Group<SetRef>, acl: &AclSpec<SetRef>) -> Acl {
+        let edits = SetEdits::for_match(&acl.when, group.spans_switches);
+        let when = match self.form {
+            Form::Plain => acl.when.text(&group.id.name, edits),
+            Form::Optimised | Form::Preview => guard_fields(&acl.when).text(&group.id.name, edits),
+        };
+        acl.columns(group, when, &self.names, self.tiers)
+    }
+
+    /// The highest OVN priority that we use in the tier of an ordered stage.
+    pub fn top_of(&self, stage: Stage) -> u16 {
+        if stage == Stage::Baseline { self.cni.priorities().top_of_baseline } else { TOP_OF_TIER }
+    }
+
+    /// A policy's rules. `first_priority` is the OVN priority of a cluster policy's first rule.
+    /// `may_share` tells that its namespace's budget has room for an ACL for each part that could be shared.
+    pub fn compile_policy(
+        &self,
+        id: &RowId,
+        policy: &Policy,
+        log: LogLevels,
+        first_priority: Option<u16>,
+        may_share: bool,
+    ) -> Group<Feed> {
+        let mut acls = Vec::new();
+        for direction in Direction::BOTH {
+            let mut may_drop = false;
+            for (index, rule) in policy.rules(direction).iter().enumerate() {
+                let priority = first_priority.map_or(self.cni.priorities().allow, |first| first - index as u16);
+                let mut add = |purpose, action, traffic, domain, piece| {
+                    let when = in_group(direction, traffic);
+                    acls.push(AclSpec {
+                        purpose,
+                        direction,
+                        stage: policy.stage,
+                        priority,
+                        action,
+                        log,
+                        when,
+                        copy_of: None,
+                        domain,
+                        piece,
+                    });
+                    may_drop |= action == Action::Deny;
+                };
+                let has_parts = may_share && count_parts(policy, direction, rule) > 0;
+                let stands_alone = |peer: &Selection| match policy.stage {
+                    Stage::Namespace => has_parts && peer.looks_outside(&policy.source.namespace),
+                    Stage::Admin | Stage::Baseline => true,
+                };
+                let cut = if self.form.is_optimised() { Cut::ByPortAndPeer(&stands_alone) } else { Cut::NoFurther };
+                for Piece { rule, domain, number } in pieces(rule, cut) {
+                    let traffic = match &domain {
+                        Some(domain) => to_domain(domain, &rule.ports),
+                        None => self.rule(&policy.subject, direction, &rule, Expr::ports(&rule.ports), by_number),
+                    };
+                    add(Purpose::Rule(index), rule.action, traffic, domain, number);
+                }
+                // To miss a port that the budget has taken would fail open, so drop on all of that pod's ports.
+                if rule.action != Action::Allow && !rule.named_ports.is_empty() {
+                    let traffic = self.rule(&policy.subject, direction, rule, Expr::FALSE, Sink::OverBudget);
+                    add(Purpose::OverBudget(index), Action::Deny, traffic, None, 0);
+                }
+            }
+            if may_drop {
+                let when = in_group(direction, self.essential(direction));
+                acls.push(unlogged(
+                    Purpose::Essential,
+                    direction,
+                    (policy.stage, self.top_of(policy.stage)),
+                    Action::Allow,
+                    when,
+                ));
+                acls.extend(self.rechecks(direction, policy.stage));
+            }
+        }
+        if policy.log.of(Action::Deny).is_some() {
+            let priority = self.cni.priorities().logged_deny;
+            acls.extend(Isolation::by(policy).map(|isolation| drop_for(isolation, priority, policy.log)));
+        }
+        let owner = policy.source.id();
+        let external_ids = Pairs::marked(
+            "policy",
+            owner_pairs(&owner).into_iter().chain(network_pair(policy.subject.networks.address_space())),
+        );
+        Group::new(id.clone(), Some(owner), external_ids, acls)
+    }
+
+    /// The default deny for a namespace's isolated pods.
+    pub fn compile_isolation(&self, id: RowId, namespace: &str, isolation: Isolation, log: LogLevels) -> Group<Feed> {
+        let external_ids =
+            Pairs::marked("isolation", [(key::NAMESPACE, namespace), (key::DIRECTION, isolation.direction.as_str())]);
+        let owner = Id::global(Kind::Namespace, namespace);
+        Group::new(id, Some(owner), external_ids, self.default_deny(isolation, log))
+    }
+
+    /// The shared rule that can stand for a namespace's default deny and for its pods' place in `compile_node`.
+    pub fn shared_default_deny(&self, isolation: Isolation, space: &Network) -> SharedRule {
+        if space.is_separate() {
+            SharedRule::default_deny(isolation, space)
+        } else {
+            self.default_denies[&isolation].clone()
+        }
+    }
+
+    /// A shared rule's group. `node` is empty if one group serves all nodes.
+    pub fn compile_shared(&self, shared: &SharedRule, node: &str, node_addresses: &[IpAddr]) -> Group<Feed> {
+        let direction = shared.direction();
+        let acls = match shared.traffic() {
+            Traffic::DefaultDeny(isolation) => {
+                let own_node = (direction == Direction::Ingress).then(|| self.own_node(node_addresses));
+                self.default_deny(*isolation, LogLevels::default()).into_iter().chain(own_node).collect()
+            }
+            Traffic::Rule(rule) => {
+                // Only a named port of an ingress rule looks at the subject's labels, and such a rule is never shared.
+                let subject = all_pods_on(shared.networks());
+                let allow = |Piece { rule, number, .. }| {
+                    let traffic = self.rule(&subject, direction, &rule, Expr::ports(&rule.ports), by_number);
+                    let when = in_group(direction, traffic);
+                    AclSpec { piece: number, ..self.allow(Purpose::SharedRule, direction, when) }
+                };
+                pieces(rule, Cut::ByPortAndPeer(&|_| false)).into_iter().map(allow).collect()
+            }
+        };
+        let pairs = shared_pairs(shared).into_iter().chain((!node.is_empty()).then_some((key::NODE, node)));
+        let pairs = pairs.chain(network_pair(shared.networks().address_space()));
+        let group = Group::new(self.names.shared_group(shared, node), None, Pairs::marked(SHARED, pairs), acls);
+        Group { shared: Some(shared.clone()), ..group }
+    }
+
+    /// Lets a node reach the pods on it that their namespace's own group isolates for ingress.
+    pub fn compile_node(&self, node: &str, space: &Network, addresses: &[IpAddr]) -> Group<Feed> {
+        let id = self.names.node_group(node, space);
+        let external_ids = Pairs::marked(NODE, [(key::NODE, node)].into_iter().chain(network_pair(space)));
+        Group::new(id, Some(Id::global(Kind::Node, node)), external_ids, vec![self.own_node(addresses)])
+    }
+
+    /// Lets a node reach every pod on it, past the CNI's own ACLs. `None` under a CNI that has no need of that.
+    pub fn compile_probes(&self, node: &str, addresses: &[IpAddr]) -> Option<Group<Feed>> {
+        let acl =
+            AclSpec { purpose: Purpose::Probes, priority: self.cni.priorities().probes?, ..self.own_node(addresses) };
+        let (owner, external_ids) = (Id::global(Kind::Node, node), Pairs::marked(NODE, [(key::NODE, node)]));
+        Some(Group::new(self.names.probes_group(node), Some(owner), external_ids, vec![acl]))
+    }
+
+    /// Drops IP traffic of every port on a pod switch that is not yet in the group.
+    pub fn compile_admission(&self) -> Group<Feed> {
+        let id = self.names.admission_group();
+        let acls = Direction::BOTH.into_iter().flat_map(|direction| {
+            let admitted = Expr::any([Expr::InGroup(sides(direction).0), self.essential(direction)]);
+            [
+                unlogged(Purpose::Admitted, direction, (Stage::Admin, GATE_PASS), Action::Pass, admitted),
+                unlogged(Purpose::NotAdmitted, direction, (Stage::Admin, GATE_DROP), Action::Deny, Expr::Ip),
+            ]
+        });
+        // The gate's drop is for the ports outside the group, so its recheck is for every port.
+        let rechecks = self.rechecks(Direction::Ingress, Stage::Admin).into_iter();
+        let acls = acls.chain(rechecks.map(|acl| acl.map(|_| Expr::Special(SpecialTraffic::Blocked)))).collect();
+        Group::new(id, None, Pairs::marked("admission", []), acls)
+    }
+
+    /// The drop, and what an isolated pod needs beside it. The allow also makes
+    /// its switch track connections, without which replies would be dropped.
+    fn default_deny(&self, isolation: Isolation, log: LogLevels) -> Vec<AclSpec<Feed>> {
+        let direction = isolation.direction;
+        let when = in_group(direction, self.exempt_from(isolation));
+        let allow = self.allow(Purpose::Essential, direction, when);
+        [drop_for(isolation, self.cni.priorities().deny, log), allow]
+            .into_iter()
+            .chain(self.rechecks(direction, Stage::Namespace))
+            .collect()
+    }
+
+    /// What an isolation never drops, apart from the traffic of a pod's own node.
+    pub(super) fn exempt_from(&self, isolation: Isolation) -> Match {
+        let Isolation { direction, is_lax } = isolation;
+        let exempt = [is_lax.then(|| dhcp(direction)), self.allows_icmp.then_some(Expr::Special(SpecialTraffic::Icmp))];
+        let hairpin = match (direction, self.cni.hairpin()) {
+            (Direction::Egress, _) => Expr::FALSE,
+            (Direction::Ingress, Hairpin::From(sources)) => hosts(Side::Source, sources),
+            (Direction::Ingress, Hairpin::Loopback) => {
+                Expr::all([Expr::InGroup(Side::Source), Expr::Special(SpecialTraffic::Loopback)])
+            }
+        };
+        Expr::any([self.essential(direction), hairpin].into_iter().chain(exempt.into_iter().flatten()))
+    }
+
+    fn own_node(&self, addresses: &[IpAddr]) -> AclSpec<Feed> {
+        self.allow(Purpose::OwnNode, Direction::Ingress, in_group(Direction::Ingress, hosts(Side::Source, addresses)))
+    }
+
+    /// An unlogged allow that ranks with NetworkPolicy rules.
+    fn allow(&self, purpose: Purpose, direction: Direction, when: Match) -> AclSpec<Feed> {
+        unlogged(purpose, direction, (Stage::Namespace, self.cni.priorities().allow), Action::Allow, when)
+    }
+
+    /// The rule's peers, on the `numbered` ports and on whatever `sink` makes of its named ports.
+    pub(super) fn rule(
+        &self,
+        subject: &Selection,
+        direction: Direction,
+        rule: &Rule,
+        numbered: Match,
+        sink: fn(PortRef) -> Sink,
+    ) -> Match {
+        let side = sides(direction).1;
+        let blocks = Expr::nets(side, rule.blocks().flat_map(Block::nets));
+        let open = rule.peers.contains(&Peer::Any);
+        let peers = if open {
+            Expr::TRUE
+        } else {
+            Expr::any(
+                rule.selections()
+                    .map(|selection| among(side, selection, Sink::Addresses(None)))
+                    .chain([blocks.clone()]),
+            )
+        };
+        let named = |pods: &Selection| {
+            // Only a pod on the pod network gives a name a number.
+            let pods = pods.on(&pods.networks);
+            Expr::any(rule.named_ports.iter().map(|port| among(Side::Destination, &pods, sink(port.clone()))))
+        };
+        if direction == Direction::Ingress {
+            return Expr::all([peers, Expr::any([numbered, named(subject)])]);
+        }
+        // For egress the peers are the pods that give a name its number.
+        let every_pod = named(&all_pods_on(&subject.networks));
+        let named = if !names_ports_by_peer(rule) {
+            Expr::all([peers.clone(), every_pod])
+        } else {
+            Expr::any(rule.selections().map(named).chain([Expr::all([blocks, every_pod])]))
+        };
+        Expr::any([Expr::all([peers, numbered]), named])
+    }
+
+    /// Keeps an open connection cut once an ingress drop in `stage` has blocked it.
+    ///
+    /// OVN has a built-in flow that unblocks any connection that no ACL of the
+    /// current tier matches. A `pass` in each lower tier gets there first. There
+    /// is none in the drop's own tier, so that the connection resumes when the
+    /// drop no longer matches.
+    fn rechecks(&self, direction: Direction, stage: Stage) -> Vec<AclSpec<Feed>> {
+        if direction == Direction::Egress || !self.tiers {
+            return Vec::new();
+        }
+        let when = in_group(direction, Expr::Special(SpecialTraffic::Blocked));
+        let pass =
+            |lower| unlogged(Purpose::Recheck { tier: lower }, direction, (stage, RECHECK), Action::Pass, when.clone());
+        (0..ovn_tier(stage)).map(pass).collect()
+    }
+
+    /// What must get past every drop. ARP is not IP, so no drop of ours sees it.
+    fn essential(&self, direction: Direction) -> Match {
+        // OVN exempts its health checks from every ACL but those after the load balancer.
+        let health_checks = (direction == Direction::Egress).then_some(SpecialTraffic::HealthCheckReply);
+        let always =
+            Expr::any([SpecialTraffic::NeighbourDiscovery].into_iter().chain(health_checks).map(Expr::Special));
+        let Some(StartUp { outside_gateways, pings_over_ipv4 }) = self.cni.start_up() else { return always };
+        let side = sides(direction).1;
+        let gateways = Expr::any([
+            among(side, &Selection::all(EndpointKind::Gateway), Sink::Addresses(None)),
+            hosts(side, outside_gateways),
+        ]);
+        let broadcast = hosts(side, &[[255; 4].into(), [0xff02, 0, 0, 0, 0, 0, 1, 2].into()]);
+        let (echo, servers): (fn(_) -> _, _) = match direction {
+            Direction::Ingress => (SpecialTraffic::EchoReply, gateways.clone()),
+            Direction::Egress => (SpecialTraffic::EchoRequest, Expr::any([gateways.clone(), broadcast])),
+        };
+        let families = [Family::V6].into_iter().chain(pings_over_ipv4.then_some(Family::V4));
+        let pings = families.map(|family| Expr::all([gateways.clone(), Expr::Special(echo(family))]));
+        Expr::any([always].into_iter().chain(pings).chain([Expr::all([servers, dhcp(direction)])]))
+    }
+}

@@ -1,0 +1,160 @@
+//! What the compiler puts out.
+
+use std::collections::BTreeSet;
+
+use model::objects::{Direction, Id, LogLevels, Mode, Name, Network, Policy, PolicyRef, PortRef, Selection, Stage};
+
+use super::SharedRule;
+use super::acl::AclSpec;
+use super::expr::{Expr, SetRef, Side};
+use crate::northbound::rows::{Pairs, RowId, key};
+
+/// What is compiled as one, into at most one port group. Compiling one can make later ones stale.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum GroupKey {
+    Admission,
+    Policy(PolicyRef),
+    /// A cluster policy on a separate network. Its peers differ on each, and so it has a group for each.
+    PolicyOn(PolicyRef, Network),
+    /// A namespace's default deny.
+    Isolation(Name, Isolation),
+    /// What a namespace's staged policies would deny.
+    Staging(Name, Isolation),
+    /// A node, in one address space. It reaches its own pods, whether their isolation is enforced or staged.
+    Node(Name, Network, Mode),
+    /// A node, which reaches all its own pods whatever the CNI's ACLs say.
+    Probes(Name),
+    /// A shared rule on one node or, with an empty name, on all.
+    Shared(SharedRule, Name),
+}
+
+impl GroupKey {
+    /// No key sorts before this one.
+    pub const FIRST: Self = Self::Admission;
+}
+
+/// What a default deny drops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Isolation {
+    pub direction: Direction,
+    /// Whether that is only TCP, UDP and SCTP, less DHCP.
+    pub is_lax: bool,
+}
+
+impl Isolation {
+    pub fn all() -> impl Iterator<Item = Self> {
+        [false, true].into_iter().flat_map(|is_lax| Direction::BOTH.map(|direction| Self { direction, is_lax }))
+    }
+
+    /// Those that a policy puts its pods under.
+    pub fn by(policy: &Policy) -> impl Iterator<Item = Self> {
+        let isolates = |direction: &Direction| policy.stage == Stage::Namespace && policy.governs(*direction);
+        Direction::BOTH.into_iter().filter(isolates).map(|direction| Self { direction, is_lax: policy.is_lax })
+    }
+
+    /// The words for it in a row's name.
+    pub(super) fn words(self) -> &'static [&'static str] {
+        if self.is_lax { &["lax", "deny"] } else { &["deny"] }
+    }
+}
+
+/// A selection, and what becomes of each endpoint in it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Feed {
+    pub selection: Selection,
+    pub sink: Sink,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Sink {
+    /// Its ports join this group, which is that key's.
+    Group(RowId, Box<GroupKey>),
+    /// Its ports join the group of this shared rule.
+    Shared(SharedRule),
+    /// Its ports join this default-deny group.
+    Isolate(RowId, Isolation),
+    /// Its ports join the group that lets their node reach them.
+    OwnNode(Mode),
+    /// Its ports join the group that lets their node past the CNI's ACLs.
+    Probes,
+    /// Its addresses join one set for each family and, if a port is named, for
+    /// each number that the name has.
+    Addresses(Option<PortRef>),
+    /// Its addresses join one set for each family, if the budget has taken numbers of this name from it.
+    OverBudget(PortRef),
+}
+
+impl Feed {
+    /// Whether it fills the address sets of every pod in the cluster.
+    pub fn is_of_all_pods(&self) -> bool {
+        self.sink == Sink::Addresses(None) && self.selection.kind.includes_pods() && self.selection.is_all()
+    }
+}
+
+impl Sink {
+    pub fn fills_address_sets(&self) -> bool {
+        matches!(self, Self::Addresses(_) | Self::OverBudget(_))
+    }
+
+    pub fn named_port(&self) -> Option<&PortRef> {
+        match self {
+            Self::Addresses(port) => port.as_ref(),
+            Self::OverBudget(port) => Some(port),
+            Self::Group(..) | Self::Shared(_) | Self::Isolate(..) | Self::OwnNode(_) | Self::Probes => None,
+        }
+    }
+}
+
+/// A port group whose ACLs name addresses by `S`.
+pub struct Group<S> {
+    pub id: RowId,
+    /// The policy, namespace or node that the group is for.
+    pub owner: Option<Id>,
+    pub external_ids: Pairs,
+    /// The shared rule that the group is for.
+    pub shared: Option<SharedRule>,
+    pub acls: Vec<AclSpec<S>>,
+    /// Whether one node may have its ports on several switches.
+    pub spans_switches: bool,
+}
+
+impl<S> Group<S> {
+    /// The levels of an ACL that logs, if one does. All in a group log at the same rate.
+    pub fn logging(&self) -> Option<LogLevels> {
+        self.acls.iter().find(|acl| acl.log.of(acl.action).is_some()).map(|acl| acl.log)
+    }
+
+    pub fn shares(&self, rule: &SharedRule) -> bool {
+        self.external_ids.get(key::SHARES).is_some_and(|names| names.split(' ').any(|name| name == rule.name()))
+    }
+}
+
+impl Group<Feed> {
+    pub(super) fn new(id: RowId, owner: Option<Id>, external_ids: Pairs, acls: Vec<AclSpec<Feed>>) -> Self {
+        Self { id, owner, external_ids, shared: None, acls, spans_switches: false }
+    }
+
+    /// Names the shared rules that act for this group, so that an operator can follow them.
+    pub fn sharing<'a>(mut self, rules: impl IntoIterator<Item = &'a SharedRule>) -> Self {
+        let names: BTreeSet<_> = rules.into_iter().map(|rule| rule.name().as_str()).collect();
+        if !names.is_empty() {
+            self.external_ids = self.external_ids.with(key::SHARES, &Vec::from_iter(names).join(" "));
+        }
+        self
+    }
+
+    /// Replaces each feed by what `resolve` makes of it, and drops the ACLs that can then match nothing.
+    /// `None` if the group then has no reason to exist.
+    pub fn link(self, mut resolve: impl FnMut(Side, Feed) -> Expr<SetRef>) -> Option<Group<SetRef>> {
+        let Self { id, owner, external_ids, shared, acls, spans_switches } = self;
+        let (serving, deciding): (Vec<_>, Vec<_>) = acls.into_iter().partition(|acl| acl.purpose.serves_a_drop());
+        let mut link =
+            |acl: AclSpec<Feed>| Some(acl.map(|when| when.link(&mut resolve))).filter(|acl| acl.when != Expr::FALSE);
+        let mut acls: Vec<_> = deciding.into_iter().filter_map(&mut link).collect();
+        if acls.is_empty() && external_ids.get(key::SHARES).is_none() {
+            return None;
+        }
+        acls.extend(serving.into_iter().filter_map(link));
+        Some(Group { id, owner, external_ids, shared, acls, spans_switches })
+    }
+}

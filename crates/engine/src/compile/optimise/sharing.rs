@@ -1,0 +1,229 @@
+//! Splits a NetworkPolicy's rules into parts that other policies may have too.
+//!
+//! These rules only allow, so splitting one by its peers changes no verdict. Each part
+//! that looks outside its namespace becomes a [`SharedRule`]: one ACL, on one port
+//! group that holds the pods of every policy with that part.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
+
+use internment::ArcIntern;
+use ipnet::IpNet;
+use model::objects::{
+    Action, Block, Direction, EndpointKind, LogLevels, Name, Network, Networks, Peer, Policy, Protocol, Rule,
+    Selection, Stage,
+};
+
+use crate::compile::Isolation;
+use crate::compile::names::{gist_of_selection, hashed_name};
+
+/// Each part repeats its rule's ports. A rule is left whole if its parts times its ports exceed this.
+const MAX_REPEATED_PORTS: usize = 64;
+/// How much of its meaning a shared rule spells out, in bytes.
+const MEANING_LIMIT: usize = 1000;
+
+/// What several policies may have in common. Two are equal if their direction, peer and ports are.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SharedRule(ArcIntern<SharedRuleData>);
+
+#[derive(Debug)]
+struct SharedRuleData {
+    /// It ends in a hash of the whole meaning, so it alone tells two rules apart.
+    name: Name,
+    meaning: String,
+    direction: Direction,
+    /// Those of the pods that it governs.
+    networks: Networks,
+    traffic: Traffic,
+}
+
+/// What a shared rule allows.
+#[derive(Debug)]
+pub enum Traffic {
+    /// Essential traffic and, for ingress, the pod's own node. It drops all that no other rule allows.
+    DefaultDeny(Isolation),
+    /// One part of a policy's rule.
+    Rule(Rule),
+}
+
+impl SharedRule {
+    /// The default deny of the namespaces that do not log it.
+    pub fn default_deny(isolation: Isolation, space: &Network) -> Self {
+        let (direction, networks) = (isolation.direction, Networks::within(space));
+        let more = if isolation.is_lax { ", DHCP, and what is not TCP, UDP or SCTP" } else { "" };
+        let meaning = format!("only the {direction} that an isolated pod needs in order to work{networks}{more}");
+        Self::new(direction, &networks, isolation.words(), meaning, Traffic::DefaultDeny(isolation))
+    }
+
+    fn allowing(direction: Direction, networks: &Networks, whole: &Rule, peers: &PartPeers) -> Self {
+        let (words, described, peers) = match peers {
+            PartPeers::Selected(selection) => {
+                (gist_of_selection(selection).into(), selection.to_string(), [Peer::Selected(selection.clone())].into())
+            }
+            PartPeers::Blocks => {
+                let nets = IpNet::aggregate(&whole.blocks().flat_map(Block::nets).collect());
+                let described = nets.iter().map(IpNet::to_string).collect::<Vec<_>>().join(", ");
+                let described = format!("{described}{networks}");
+                (vec!["cidrs".to_owned()], described, whole.blocks().cloned().map(Peer::Block).collect())
+            }
+        };
+        let named_ports = whole.named_ports.iter().map(ToString::to_string);
+        let ports = match whole.ports.is_all() {
+            true => "any port".to_owned(),
+            false => whole.ports.parts().into_iter().chain(named_ports).collect::<Vec<_>>().join(", "),
+        };
+        let preposition = if direction == Direction::Ingress { "from" } else { "to" };
+        let meaning = format!("{direction} on {ports} {preposition} {described}");
+        let rule = Rule {
+            action: Action::Allow,
+            name: None,
+            peers,
+            ports: whole.ports.clone(),
+            named_ports: whole.named_ports.clone(),
+        };
+        Self::new(
+            direction,
+            networks,
+            &words.iter().map(String::as_str).collect::<Vec<_>>(),
+            meaning,
+            Traffic::Rule(rule),
+        )
+    }
+
+    fn new(direction: Direction, networks: &Networks, words: &[&str], mut meaning: String, traffic: Traffic) -> Self {
+        // The meaning reads the same whether or not the peers include host-network pods.
+        let has_only_pods =
+            matches!(&traffic, Traffic::Rule(rule) if rule.selections().any(|it| it.kind == EndpointKind::Pod));
+        let scope = if has_only_pods { "shared, on the pod network" } else { "shared" };
+        let name = hashed_name(&[&["shared", direction.as_str()], words].concat(), &[scope, &meaning]).into();
+        meaning.truncate(meaning.floor_char_boundary(MEANING_LIMIT));
+        meaning.shrink_to_fit();
+        Self(ArcIntern::new(SharedRuleData { name, meaning, direction, networks: networks.clone(), traffic }))
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.0.name
+    }
+
+    /// What it allows, in words.
+    pub fn meaning(&self) -> &str {
+        &self.0.meaning
+    }
+
+    pub fn direction(&self) -> Direction {
+        self.0.direction
+    }
+
+    pub fn networks(&self) -> &Networks {
+        &self.0.networks
+    }
+
+    pub fn is_default_deny(&self) -> bool {
+        matches!(self.0.traffic, Traffic::DefaultDeny(_))
+    }
+
+    pub fn traffic(&self) -> &Traffic {
+        &self.0.traffic
+    }
+}
+
+/// The peers that one part takes from its rule.
+enum PartPeers {
+    Selected(Selection),
+    /// Every `ipBlock`.
+    Blocks,
+}
+
+/// A piece of one of a policy's rules.
+pub struct Part {
+    /// The rule's index in its direction.
+    pub index: usize,
+    peers: PartPeers,
+    pub shared: SharedRule,
+}
+
+/// The parts of a policy that can be shared. A rule that logs has none, since it must log under its own name.
+pub fn split(policy: &Policy, log: LogLevels) -> Vec<Part> {
+    let mut parts = Vec::new();
+    if log.of(Action::Allow).is_some() {
+        return parts;
+    }
+    for direction in Direction::BOTH {
+        for (index, rule) in policy.rules(direction).iter().enumerate() {
+            for peers in shareable_peers(policy, direction, rule) {
+                parts.push(Part {
+                    index,
+                    shared: SharedRule::allowing(direction, &policy.subject.networks, rule, &peers),
+                    peers,
+                });
+            }
+        }
+    }
+    parts
+}
+
+/// How many parts `split` makes of a rule that does not log.
+pub fn count_parts(policy: &Policy, direction: Direction, rule: &Rule) -> usize {
+    shareable_peers(policy, direction, rule).len()
+}
+
+/// The policy without these parts. Its rules keep their indices.
+pub fn remainder<'a>(policy: &'a Policy, parts: &[&Part]) -> Cow<'a, Policy> {
+    let mut policy = Cow::Borrowed(policy);
+    for Part { index, peers, shared } in parts {
+        let Some(rules) = &mut policy.to_mut().rules[shared.direction() as usize] else { continue };
+        let mut kept = std::mem::take(&mut rules[*index].peers).into_vec();
+        kept.retain(|peer| match (peers, peer) {
+            (PartPeers::Selected(taken), Peer::Selected(selection)) => selection != taken,
+            (PartPeers::Blocks, Peer::Block(_)) => false,
+            _ => true,
+        });
+        rules[*index].peers = kept.into();
+    }
+    policy
+}
+
+fn shareable_peers(policy: &Policy, direction: Direction, rule: &Rule) -> Vec<PartPeers> {
+    let ranges: usize = Protocol::ALL.into_iter().map(|protocol| rule.ports.ranges(protocol).count()).sum();
+    let ports = if rule.ports.is_all() { 1 } else { ranges + rule.named_ports.len() };
+    // A cluster policy's rules have priorities of their own.
+    let is_ordered = policy.stage != Stage::Namespace;
+    // In ingress, a named port takes its number from the policy's own pods.
+    let names_own_pods = direction == Direction::Ingress && !rule.named_ports.is_empty();
+    if is_ordered || names_own_pods || ports == 0 || rule.peers.contains(&Peer::Any) {
+        return Vec::new();
+    }
+    let looks_outside = |selection: &&Selection| selection.looks_outside(&policy.source.namespace);
+    let selected = rule.selections().filter(looks_outside).cloned().map(PartPeers::Selected);
+    let blocks = rule.blocks().any(|block| block.size > 0).then_some(PartPeers::Blocks);
+    let peers: Vec<_> = selected.chain(blocks).collect();
+    let needs_no_splitting = rule.peers.len() == 1 || rule.selections().next().is_none();
+    if needs_no_splitting || peers.len() * ports <= MAX_REPEATED_PORTS { peers } else { Vec::new() }
+}
+
+impl PartialEq for SharedRuleData {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for SharedRuleData {}
+
+impl PartialOrd for SharedRuleData {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for SharedRuleData {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.name.cmp(&other.name)
+    }
+}
+
+impl Hash for SharedRuleData {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}

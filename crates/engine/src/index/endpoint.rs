@@ -1,0 +1,138 @@
+//! Endpoints: whatever a selection can choose, with its ports and addresses worked out.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use model::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, PortRef, Ranges};
+use uuid::Uuid;
+
+use super::address_claims::Claim;
+use crate::northbound::rows::Member;
+
+/// Names an endpoint. A pod has one on each network that we govern.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EndpointId {
+    pub kind: EndpointKind,
+    pub network: Network,
+    /// Empty for what lives in no namespace.
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl EndpointId {
+    pub fn new(kind: EndpointKind, namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
+        Self { kind, network: Network::DEFAULT, namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn pod(id: &Id) -> Self {
+        Self::new(EndpointKind::Pod, id.namespace.clone(), id.name.clone())
+    }
+
+    /// The reverse of `pod`.
+    pub fn pod_id(&self) -> Id {
+        Id::new(Kind::Pod, self.namespace.clone(), self.name.clone())
+    }
+
+    /// All but the network.
+    pub(super) fn name_parts(&self) -> (EndpointKind, &Name, &Name) {
+        (self.kind, &self.namespace, &self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    pub id: EndpointId,
+    pub labels: Labels,
+    /// Its switch ports, then the addresses that it owns.
+    pub members: Box<[Member]>,
+    pub pod: Option<Arc<Pod>>,
+    /// The switch of a pod's port. `None` where each node has one switch.
+    pub switch: Option<Uuid>,
+    /// A pod's claim to its addresses.
+    pub claim: Option<Claim>,
+    /// The addresses that it claims, and to which another has a better claim. For a domain name, those inside the cluster.
+    pub lost: Box<[IpAddr]>,
+    /// Those of a pod's named ports that are within the budget.
+    pub named_ports: Arc<[NamedPort]>,
+}
+
+impl Endpoint {
+    pub(super) fn new(id: EndpointId, labels: Labels, ports: &[Uuid], addresses: &[IpAddr]) -> Self {
+        let members = ports.iter().copied().map(Member::Port).chain(addresses.iter().copied().map(Member::Address));
+        Self {
+            id,
+            labels,
+            members: members.collect(),
+            pod: None,
+            switch: None,
+            claim: None,
+            lost: Box::default(),
+            named_ports: Arc::default(),
+        }
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = Uuid> {
+        self.members.iter().filter_map(|member| match member {
+            Member::Port(port) => Some(*port),
+            Member::Address(_) => None,
+        })
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.members.iter().filter_map(|member| match member {
+            Member::Address(address) => Some(*address),
+            Member::Port(_) => None,
+        })
+    }
+
+    pub fn named_ports(&self) -> &[NamedPort] {
+        &self.named_ports
+    }
+
+    /// The named ports in the pod's spec, whether or not they are within the budget.
+    fn declared_ports(&self) -> &[NamedPort] {
+        self.pod.as_ref().map_or(&[], |pod| &pod.ports)
+    }
+
+    pub fn has_lost_numbers_of(&self, port: &PortRef) -> bool {
+        port.resolve(self.declared_ports()).count() > port.resolve(&self.named_ports).count()
+    }
+
+    /// A pod's addresses, whether or not it owns them.
+    pub fn claimed(&self) -> impl Iterator<Item = (IpAddr, Claim)> {
+        self.addresses().chain(self.lost.iter().copied()).filter_map(|address| Some((address, self.claim?)))
+    }
+
+    pub(super) fn remove_lost_addresses(&mut self, lost: Box<[IpAddr]>) {
+        if !lost.is_empty() {
+            let is_kept = |member: &Member| !matches!(member, Member::Address(address) if lost.contains(address));
+            self.members = self.members.iter().copied().filter(is_kept).collect();
+            self.lost = lost;
+        }
+    }
+
+    pub fn node(&self) -> Option<&Name> {
+        self.pod.as_ref().map(|pod| &pod.node).filter(|node| !node.is_empty())
+    }
+
+    pub fn is_in_custom_vpc(&self) -> bool {
+        self.pod.as_ref().is_some_and(|pod| pod.is_in_custom_vpc)
+    }
+
+    /// Whether OVN translates the address of a Service for it. The database tells that best, and otherwise its Subnet does.
+    pub fn has_load_balancer(&self, cluster: &Cluster) -> Option<bool> {
+        let of_switch = self.switch.and_then(|uuid| cluster.switch_with(uuid)).map(|switch| switch.has_load_balancer);
+        let is_its_own = |subnet: &&Ranges| self.addresses().any(|it| subnet.nets.iter().any(|net| net.contains(&it)));
+        of_switch.or_else(|| cluster.subnets().find(is_its_own).map(|subnet| subnet.has_load_balancer))
+    }
+
+    /// Whether both would put the same things into any feed that selects them.
+    pub fn has_same_members(&self, other: &Self) -> bool {
+        self.members == other.members
+            && self.named_ports() == other.named_ports()
+            && self.declared_ports() == other.declared_ports()
+            && self.node() == other.node()
+            && self.is_in_custom_vpc() == other.is_in_custom_vpc()
+            && self.switch == other.switch
+    }
+}

@@ -1,0 +1,171 @@
+//! Compiles the port groups that are stale, and links them to the feeds' address sets.
+
+use internment::ArcIntern;
+use model::cni::Cni;
+use model::objects::{Kind, LogLevels};
+use rustc_hash::FxHashMap;
+
+use super::membership::Membership;
+use super::recipe::Recipe;
+use super::sharers::Sharers;
+use super::state::{Stale, State};
+use crate::compile::{Group, GroupKey, Isolation, SetRef, SharedRule};
+use crate::northbound::DesiredRows;
+use crate::northbound::rows::{Pairs, RowId, Shape};
+
+/// What one key holds on to.
+#[derive(Default)]
+struct Compiled {
+    group: Option<RowId>,
+    logging: Option<LogLevels>,
+    feeds: Box<[usize]>,
+    shareable_rules: Box<[SharedRule]>,
+}
+
+pub struct Groups {
+    compiled: FxHashMap<GroupKey, Compiled>,
+    sharers: Sharers,
+    /// How many groups need the meter of each rate. `None` is the rate of `--acl-log-rate`.
+    meters: FxHashMap<Option<u16>, usize>,
+}
+
+impl Groups {
+    pub fn new(cni: &dyn Cni) -> Self {
+        Self { compiled: FxHashMap::default(), sharers: Sharers::new(cni), meters: FxHashMap::default() }
+    }
+
+    /// Every port group, with its matches still typed, for evaluation.
+    pub fn linked<'a>(&'a self, state: &'a State, membership: &'a Membership) -> impl Iterator<Item = Group<SetRef>> {
+        self.compiled.keys().filter_map(|key| {
+            let group = Recipe::new(key, state).group(&self.sharers, membership)?;
+            group.link(|side, feed| membership.feeds.resolve(side, &feed))
+        })
+    }
+
+    pub fn update_sharing_threshold(&mut self, state: &State, stale: &mut Stale) {
+        self.sharers.set_node_count(state.cluster.of_kind(Kind::Node).count(), &mut stale.groups);
+    }
+
+    pub fn rebuild_stale(&mut self, state: &State, membership: &mut Membership, stale: &mut Stale) {
+        while !stale.groups.is_empty() {
+            while let Some(key) = stale.groups.pop_first() {
+                self.rebuild(key, state, membership, stale);
+            }
+            let (feeds, mut context) = membership.feeds(state, stale);
+            feeds.stop_unused(&mut context);
+        }
+    }
+
+    /// Removes the groups and feeds of the policies that have just gone past the budget. New pods
+    /// can be the cause, and would otherwise first be added to all of those policies' rows.
+    pub fn remove_over_budget(&mut self, state: &State, membership: &mut Membership, stale: &mut Stale) {
+        let is_over_budget = |key: &GroupKey| {
+            matches!(key, GroupKey::Policy(policy) if state.budgets.over().contains_key(&policy.id()))
+                && self.compiled.contains_key(key)
+        };
+        for key in stale.groups.extract_if(.., is_over_budget).collect::<Vec<_>>() {
+            self.rebuild(key, state, membership, stale);
+        }
+        let (feeds, mut context) = membership.feeds(state, stale);
+        feeds.stop_unused(&mut context);
+    }
+
+    fn rebuild(&mut self, key: GroupKey, state: &State, membership: &mut Membership, stale: &mut Stale) {
+        let recipe = Recipe::new(&key, state);
+        let old = self.compiled.remove(&key).unwrap_or_default();
+        let shareable_rules: Box<[_]> = recipe.shareable_rules().collect();
+        match &key {
+            GroupKey::Policy(policy) if policy.namespace.is_empty() => {
+                let networks = state.separate_networks.keys();
+                stale.groups.extend(networks.map(|network| GroupKey::PolicyOn(policy.clone(), network.clone())));
+            }
+            GroupKey::Policy(policy) => {
+                self.sharers.set_rules_of(policy, &old.shareable_rules, &shareable_rules, &mut stale.groups);
+                // A namespace's default deny exists for as long as some policy isolates its pods.
+                let key = |isolation| GroupKey::Isolation(policy.namespace.clone(), isolation);
+                stale.groups.extend(Isolation::all().map(key));
+                if state.has_staged_policy(&policy.namespace) {
+                    stale.outdate_staging_in(&policy.namespace);
+                }
+            }
+            _ => {}
+        }
+
+        // New feeds start before old ones stop, so what both need is never torn down.
+        let (group, feeds) = self.start(&key, &recipe, state, membership, stale);
+        membership.feeds.replace_feeds_of(&key, &old.feeds, &feeds);
+        match (&group, old.group) {
+            (Some(group), _) => {
+                let acls = group.acls.iter().map(|acl| ArcIntern::new(state.compiler.row(group, acl))).collect();
+                let shape = Shape { external_ids: group.external_ids.clone(), acls, ..Shape::default() };
+                membership.desired.define(&group.id, Some(shape));
+            }
+            (None, Some(id)) => drop(membership.desired.define(&id, None)),
+            (None, None) => {}
+        }
+        let logging = group.as_ref().and_then(Group::logging);
+        self.replace_meter_user(old.logging, logging, state, &mut membership.desired);
+        if group.is_some() || !feeds.is_empty() {
+            let compiled =
+                Compiled { group: group.map(|group| group.id), logging, feeds: feeds.into(), shareable_rules };
+            self.compiled.insert(key, compiled);
+        }
+    }
+
+    /// Starts the feeds of a recipe's ports, compiles it, and starts the feeds of its addresses.
+    /// Ports come first, since the ACLs depend on whether there are any.
+    fn start(
+        &self,
+        key: &GroupKey,
+        recipe: &Recipe,
+        state: &State,
+        membership: &mut Membership,
+        stale: &mut Stale,
+    ) -> (Option<Group<SetRef>>, Vec<usize>) {
+        let (feeds, mut context) = membership.feeds(state, stale);
+        let port_feeds = recipe.port_feeds(&self.sharers).into_iter();
+        let mut held: Vec<_> = port_feeds.map(|feed| feeds.acquire(feed, &mut context)).collect();
+        // The first port marks this group as stale, but it is about to be compiled.
+        stale.groups.remove(key);
+        let group = recipe.group(&self.sharers, membership);
+        let (feeds, mut context) = membership.feeds(state, stale);
+        let group = group.and_then(|group| {
+            group.link(|side, feed| {
+                held.push(feeds.acquire(feed.clone(), &mut context));
+                feeds.resolve(side, &feed)
+            })
+        });
+        (group, held)
+    }
+
+    /// A meter exists for as long as some ACL logs at its rate.
+    fn replace_meter_user(
+        &mut self,
+        old: Option<LogLevels>,
+        new: Option<LogLevels>,
+        state: &State,
+        rows: &mut DesiredRows,
+    ) {
+        let names = &state.compiler.names;
+        if let Some(LogLevels { rate, .. }) = new {
+            *self.meters.entry(rate).or_default() += 1;
+            let external_ids = Pairs::marked("logging", []);
+            let meter =
+                Shape { external_ids, rate: rate.map_or(state.settings.log_rate, u32::from), ..Shape::default() };
+            rows.define(&names.meter(rate), Some(meter));
+        }
+        let Some(LogLevels { rate, .. }) = old else { return };
+        match self.meters.get_mut(&rate) {
+            Some(users) if *users > 1 => *users -= 1,
+            _ => {
+                self.meters.remove(&rate);
+                rows.define(&names.meter(rate), None);
+            }
+        }
+    }
+
+    #[cfg(test)]
+    pub fn footprint(&self) -> usize {
+        self.compiled.len() + self.sharers.footprint() + self.meters.len()
+    }
+}

@@ -1,0 +1,33 @@
+//! The handlers for what the CNIs say of their networks.
+
+use model::objects::{EndpointKind, Id, Kind, Name, Object};
+
+use super::announce;
+use crate::index::endpoint::EndpointId;
+use crate::index::state::{Stale, State};
+
+pub fn handle_definition(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &State, stale: &mut Stale) {
+    let _span = tracing::debug_span!("network", object = %id).entered();
+    announce(old, new);
+    outdate_primary_network(&id.namespace, state, stale);
+    // The switches of a network get the admission gate only while the network is defined.
+    let networks: Vec<_> =
+        old.into_iter().chain(new).filter_map(Object::as_network_definition).map(|it| &it.network).collect();
+    for (id, _) in state.cluster.of_kind(Kind::Switch) {
+        if state.cluster.switch(id).is_some_and(|switch| networks.contains(&&switch.address_space)) {
+            stale.endpoints.push(EndpointId::new(EndpointKind::NonPodPorts, "", id.name.clone()));
+        }
+    }
+}
+
+/// A namespace's pods and policies move with its primary network.
+pub fn outdate_primary_network(namespace: &Name, state: &State, stale: &mut Stale) {
+    stale.outdate_policies_in(namespace, &state.cluster);
+    stale.endpoints.extend(state.cluster.pods_in(namespace).map(|(id, _)| EndpointId::pod(id)));
+}
+
+pub fn handle_vip(id: &Id, old: Option<&Object>, new: Option<&Object>, stale: &mut Stale) {
+    let _span = tracing::debug_span!("network", object = %id).entered();
+    announce(old, new);
+    stale.endpoints.push(EndpointId::new(EndpointKind::Vip, "", id.name.clone()));
+}

@@ -1,0 +1,43 @@
+//! The policy handler, for policies of every kind.
+
+use model::objects::{Id, Policy, Stage};
+
+use super::announce;
+use crate::compile::GroupKey;
+use crate::index::state::{Stale, State};
+
+pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut State, stale: &mut Stale) {
+    let _span = tracing::debug_span!("policy", object = %id).entered();
+    announce(old, new);
+    if old.map(|old| &old.uid) != new.map(|new| &new.uid) {
+        state.budgets.forget(id);
+    }
+    if let Some(old) = old.filter(|old| old.stage != Stage::Namespace) {
+        state.priorities.remove(old);
+    }
+    match new {
+        Some(new) if new.stage != Stage::Namespace => state.priorities.insert(new),
+        _ if id.kind.is_namespaced() => state.budgets.note_policy_change(&id.namespace),
+        _ => {}
+    }
+    if new.is_some_and(Policy::is_staged) {
+        state.staged.entry(id.namespace.clone()).or_default().insert(id.clone());
+    } else if let Some(staged) = state.staged.get_mut(&id.namespace) {
+        staged.remove(id);
+        if staged.is_empty() {
+            state.staged.remove(&id.namespace);
+            stale.outdate_staging_in(&id.namespace);
+        }
+    }
+    if old.into_iter().chain(new).any(|policy| policy.domain_names().next().is_some()) {
+        stale.domain_names = true;
+    }
+    // The ACLs of staged policies repeat the rules of the Admin tier.
+    if old.into_iter().chain(new).any(|policy| policy.stage == Stage::Admin) {
+        for namespace in state.staged.keys() {
+            state.budgets.note_policy_change(namespace);
+            stale.outdate_staging_in(namespace);
+        }
+    }
+    stale.groups.extend(new.or(old).map(|policy| GroupKey::Policy(policy.source.clone())));
+}

@@ -1,0 +1,222 @@
+//! What one group key stands for in the cluster as it is now: the feeds of its ports, and its ACLs.
+
+use std::borrow::Cow;
+
+use model::objects::{
+    Action, Direction, EndpointKind, LogLevels, Mode, Name, Network, Networks, Policy, PolicyRef, Selection, Stage,
+};
+
+use super::membership::Membership;
+use super::sharers::Sharers;
+use super::staging;
+use super::state::State;
+use crate::compile::{Feed, Form, Group, GroupKey, Isolation, Part, SharedRule, Sink, remainder, split};
+use crate::northbound::rows::RowId;
+
+pub struct Recipe<'a> {
+    key: &'a GroupKey,
+    state: &'a State,
+    /// For the key of a policy that is in force.
+    policy: Option<Cow<'a, Policy>>,
+    /// For such a policy, if its rules count. One whose rules do not may still isolate its pods.
+    own_group: Option<PolicyGroup>,
+}
+
+struct PolicyGroup {
+    id: RowId,
+    log: LogLevels,
+    first_priority: Option<u16>,
+    /// The parts of its rules that can be shared.
+    parts: Vec<Part>,
+}
+
+impl<'a> Recipe<'a> {
+    pub fn new(key: &'a GroupKey, state: &'a State) -> Self {
+        let (policy, space) = match key {
+            GroupKey::Policy(source) => {
+                (in_force(source, &state.address_space_of(&source.namespace), state), &Network::DEFAULT)
+            }
+            GroupKey::PolicyOn(source, space) => (in_force(source, space, state), space),
+            _ => (None, &Network::DEFAULT),
+        };
+        let own_group = policy.as_ref().and_then(|policy| PolicyGroup::of(policy, space, state));
+        Self { key, state, policy, own_group }
+    }
+
+    pub fn shareable_rules(&self) -> impl Iterator<Item = SharedRule> {
+        let parts = self.own_group.iter().flat_map(|group| &group.parts).map(|part| part.shared.clone());
+        let default_denies = self.policy.iter().flat_map(|policy| {
+            Isolation::by(policy).filter_map(|isolation| self.shareable_deny(&policy.source.namespace, isolation))
+        });
+        parts.chain(default_denies)
+    }
+
+    /// `None` if the namespace logs what it denies, since a log line names the namespace.
+    fn shareable_deny(&self, namespace: &Name, isolation: Isolation) -> Option<SharedRule> {
+        let State { compiler, cluster, settings, .. } = self.state;
+        let is_unlogged = cluster.namespace(namespace)?.log.of(Action::Deny).is_none();
+        (is_unlogged && settings.form.is_optimised())
+            .then(|| compiler.shared_default_deny(isolation, &self.state.address_space_of(namespace)))
+    }
+
+    fn shared_deny(&self, namespace: &Name, isolation: Isolation, sharers: &Sharers) -> Option<SharedRule> {
+        self.shareable_deny(namespace, isolation).filter(|rule| sharers.is_shared(rule))
+    }
+
+    /// The feeds that put ports into groups. A policy fills its own, its namespace's, and those that it shares.
+    pub fn port_feeds(&self, sharers: &Sharers) -> Vec<Feed> {
+        let State { compiler, settings, budgets, .. } = self.state;
+        let own = |group: &RowId| Sink::Group(group.clone(), self.key.clone().into());
+        if *self.key == GroupKey::Admission && settings.strict_admission {
+            let sink = own(&compiler.names.admission_group());
+            let feed = |kind| Feed {
+                selection: Selection { networks: Networks::All, ..Selection::all(kind) },
+                sink: sink.clone(),
+            };
+            return [EndpointKind::Pod, EndpointKind::NonPodPorts, EndpointKind::Vip].map(feed).into();
+        }
+        if let GroupKey::Staging(namespace, isolation) = self.key {
+            return staging::port_feeds(namespace, *isolation, self.state);
+        }
+        let Some(policy) = &self.policy else { return Vec::new() };
+        let namespace = &policy.source.namespace;
+        let isolate = |isolation| Sink::Isolate(compiler.names.isolation_group(namespace, isolation), isolation);
+        let needs_node_group = Isolation::by(policy).any(|isolation| {
+            isolation.direction == Direction::Ingress && self.shared_deny(namespace, isolation, sharers).is_none()
+        });
+        let sinks = Isolation::by(policy)
+            .map(isolate)
+            .chain(needs_node_group.then_some(Sink::OwnNode(Mode::Enforced)))
+            .chain(self.own_group.as_ref().map(|group| own(&group.id)))
+            .chain(self.shareable_rules().filter(|rule| sharers.is_shared(rule)).map(Sink::Shared));
+        let selection = budgets.subject_of(policy);
+        // Kube-OVN does this for every pod while any NetworkPolicy exists, and stops once we enforce that kind.
+        let lets_probes_in = policy.stage == Stage::Namespace && settings.cni.priorities().probes.is_some();
+        let probes = lets_probes_in.then(|| Feed {
+            selection: Selection::all(EndpointKind::Pod).on(&Networks::only([Network::DEFAULT])),
+            sink: Sink::Probes,
+        });
+        sinks.map(|sink| Feed { selection: selection.clone(), sink }).chain(probes).collect()
+    }
+
+    /// The group, once the feeds of its ports are running.
+    pub fn group(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
+        let group = self.compile(sharers, membership)?;
+        Some(Group { spans_switches: membership.switches.spans_switches(&group.id), ..group })
+    }
+
+    fn compile(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
+        let State { compiler, cluster, settings, .. } = self.state;
+        let if_it_has_ports = |group: Group<Feed>| (membership.desired.size(&group.id) > 0).then_some(group);
+        let addresses_of = |node, space| settings.cni.probe_addresses(cluster, node, space);
+        match self.key {
+            GroupKey::Policy(_) | GroupKey::PolicyOn(..) => self.policy_group(sharers, membership),
+            GroupKey::Isolation(namespace, isolation) => {
+                self.isolation_group(namespace, *isolation, sharers, membership)
+            }
+            GroupKey::Shared(rule, node) => if_it_has_ports(compiler.compile_shared(
+                rule,
+                node,
+                &addresses_of(node, rule.networks().address_space()),
+            )),
+            GroupKey::Staging(namespace, isolation) => staging::group(namespace, *isolation, self.state, membership),
+            GroupKey::Node(node, space, Mode::Staged) => {
+                if_it_has_ports(compiler.compile_staging_node(node, space, &addresses_of(node, space)))
+            }
+            GroupKey::Node(node, space, Mode::Enforced) => {
+                if_it_has_ports(compiler.compile_node(node, space, &addresses_of(node, space)))
+            }
+            GroupKey::Probes(node) => {
+                if_it_has_ports(compiler.compile_probes(node, &addresses_of(node, &Network::DEFAULT))?)
+            }
+            GroupKey::Admission => settings.strict_admission.then(|| compiler.compile_admission()),
+        }
+    }
+
+    fn policy_group(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
+        let (policy, PolicyGroup { id, log, first_priority, parts }) =
+            (self.policy.as_ref()?, self.own_group.as_ref()?);
+        let shared: Vec<_> = match self.treatment(id, membership) {
+            Treatment::Omit => return None,
+            Treatment::KeepEveryAcl => Vec::new(),
+            Treatment::Share => parts.iter().filter(|part| sharers.is_shared(&part.shared)).collect(),
+        };
+        let (rest, may_share) = (remainder(policy, &shared), self.state.budgets.may_share(&policy.source.id()));
+        let group = self.state.compiler.compile_policy(id, &rest, *log, *first_priority, may_share);
+        Some(group.sharing(shared.iter().map(|part| &part.shared)))
+    }
+
+    fn isolation_group(
+        &self,
+        namespace: &Name,
+        isolation: Isolation,
+        sharers: &Sharers,
+        membership: &Membership,
+    ) -> Option<Group<Feed>> {
+        let State { compiler, cluster, .. } = self.state;
+        let id = compiler.names.isolation_group(namespace, isolation);
+        let treatment = self.treatment(&id, membership);
+        if treatment == Treatment::Omit || !membership.feeds.isolates(&id) {
+            return None;
+        }
+        let group = compiler.compile_isolation(id, namespace, isolation, cluster.namespace(namespace)?.log);
+        Some(match self.shared_deny(namespace, isolation, sharers).filter(|_| treatment == Treatment::Share) {
+            Some(rule) => Group { acls: Vec::new(), ..group }.sharing([&rule]),
+            None => group,
+        })
+    }
+
+    fn treatment(&self, group: &RowId, membership: &Membership) -> Treatment {
+        let settings = &self.state.settings;
+        match membership.desired.size(group) {
+            0 if settings.omits_empty_groups() => Treatment::Omit,
+            // With no port, the groups of its shared rules may not exist, and `render` would show nothing.
+            0 if settings.form == Form::Preview => Treatment::KeepEveryAcl,
+            _ if settings.form.is_optimised() => Treatment::Share,
+            _ => Treatment::KeepEveryAcl,
+        }
+    }
+}
+
+/// What becomes of the group of a policy or of a default deny.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Treatment {
+    Omit,
+    KeepEveryAcl,
+    Share,
+}
+
+impl PolicyGroup {
+    /// `None` if the policy has no ACL of its own or is past the budget, or is a cluster policy that has no tier to go in.
+    fn of(policy: &Policy, space: &Network, state: &State) -> Option<Self> {
+        let (source, budgets) = (&policy.source, &state.budgets);
+        let has_rules = policy.all_rules().next().is_some();
+        let logs_its_deny = policy.stage == Stage::Namespace && policy.log.of(Action::Deny).is_some();
+        if !(has_rules || logs_its_deny) || budgets.over().contains_key(&source.id()) {
+            return None;
+        }
+        let (log, first_priority) = match policy.stage {
+            Stage::Namespace => (policy.log.or(state.cluster.namespace(&source.namespace)?.log), None),
+            _ if !state.database.tiers => return None,
+            _ if state.database.logs_pass => (policy.log, Some(state.priorities.first_of(source)?)),
+            _ => (policy.log.without(Action::Pass), Some(state.priorities.first_of(source)?)),
+        };
+        let may_share = state.settings.form.is_optimised() && budgets.may_share(&source.id());
+        let parts = if may_share { split(policy, log) } else { Vec::new() };
+        Some(Self { id: state.compiler.names.policy_group(source, space), log, first_priority, parts })
+    }
+}
+
+/// `None` if the policy is staged, if it or its namespace is gone, or if it can select no port of this database.
+fn in_force<'a>(source: &PolicyRef, space: &Network, state: &'a State) -> Option<Cow<'a, Policy>> {
+    let State { cluster, settings, .. } = state;
+    let policy =
+        cluster.policy(&source.id()).filter(|policy| !policy.is_staged() && !policy.subject.is_impossible())?;
+    let is_elsewhere = if source.namespace.is_empty() {
+        space.is_separate() && !state.separate_networks.contains_key(space)
+    } else {
+        cluster.namespace(&source.namespace)?;
+        settings.omits_empty_groups() && cluster.pod_ports_in(&source.namespace).next().is_none()
+    };
+    (!is_elsewhere).then(|| policy.on(&Networks::within(space)))
+}

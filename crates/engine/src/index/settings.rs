@@ -1,0 +1,39 @@
+//! The flags that decide which rows there are.
+
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use model::cni::Cni;
+use model::objects::Kind;
+
+use super::budget::Budget;
+use crate::compile::Form;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub cni: Arc<dyn Cni>,
+    /// The kinds to watch: those that policies select from, and the policies to enforce.
+    pub kinds: Vec<Kind>,
+    pub strict_admission: bool,
+    /// Logged packets a second, for each ACL.
+    pub log_rate: u32,
+    pub budget: Budget,
+    pub form: Form,
+    pub dns: DnsRanges,
+}
+
+/// Which addresses a domain name may lead to.
+#[derive(Clone, Debug, Default)]
+pub struct DnsRanges {
+    /// Those that it may lead to even if they are inside the cluster.
+    pub dns_allow_cidr: Vec<IpNet>,
+    /// Ranges that are inside the cluster, beside those that its objects show.
+    pub cluster_cidr: Vec<IpNet>,
+}
+
+impl Settings {
+    /// A database that serves one node needs no rows for the pods of the others.
+    pub fn omits_empty_groups(&self) -> bool {
+        self.form == Form::Optimised && self.cni.has_per_node_databases()
+    }
+}

@@ -1,0 +1,74 @@
+//! Whether each policy is enforced, and if not, why.
+
+use std::collections::BTreeSet;
+
+use model::objects::{Enforcement, Id, Mode, Name, Policy, Resolution};
+
+use super::locks::LockKey;
+use super::writer::Writer;
+use crate::index::Index;
+
+/// How many problems a condition's message spells out.
+const SHOWN: usize = 5;
+
+/// The verdict on each cluster policy and staged policy that is not on its way to the database.
+pub fn all(index: &Index, writer: &Writer) -> Vec<Enforcement> {
+    let no_namespace = Name::default();
+    let of_cluster = index.cluster().policies_in(&no_namespace).map(|(id, _)| id);
+    let committed = of_cluster.chain(index.staged_policies().values().flatten());
+    // A policy that has never committed is only in the queue.
+    let failing = writer.failing().keys().filter_map(|key| writer.queue().get(key));
+    let ids: BTreeSet<_> = committed.chain(failing.flat_map(|work| work.changes.keys())).collect();
+    ids.iter().filter_map(|id| enforcement(id, writer.latest(id, index)?.as_policy()?, index, writer)).collect()
+}
+
+pub fn count_unenforced(index: &Index, writer: Option<&Writer>) -> usize {
+    let is_failing = |id: &Id| {
+        !id.kind.is_namespaced() && writer.is_some_and(|writer| writer.failing().contains_key(&LockKey::of_object(id)))
+    };
+    index
+        .cluster()
+        .policies()
+        .filter(|(id, policy)| is_failing(id) || index.shortfalls_of(policy).next().is_some())
+        .count()
+}
+
+fn enforcement(id: &Id, policy: &Policy, index: &Index, writer: &Writer) -> Option<Enforcement> {
+    let key = LockKey::of_object(id);
+    let enforcement = |enforced, reason: &str, message: &str| {
+        let (reason, message, status) = (reason.to_owned(), message.to_owned(), policy.status.as_deref()?.clone());
+        Some(Enforcement {
+            policy: policy.source.clone(),
+            mode: policy.mode,
+            generation: policy.generation,
+            status,
+            enforced,
+            reason,
+            message,
+        })
+    };
+    if let Some(message) = writer.failing().get(&key) {
+        return enforcement(false, "TransactionFailed", message);
+    }
+    let resolutions: Vec<_> =
+        policy.domain_names().map(|name| Some(&index.cluster().dns_answer(&name.id())?.resolution)).collect();
+    if writer.is_pending(&key) || resolutions.iter().any(|it| it.is_none_or(|it| *it == Resolution::Pending)) {
+        return None;
+    }
+    let problems: Vec<_> = index.shortfalls_of(policy).take(SHOWN).collect();
+    let Some(first) = problems.first() else {
+        let message = match policy.mode {
+            Mode::Enforced if policy.domain_names().any(|name| name.is_wildcard()) => {
+                "Every rule is committed to the northbound database. With a DNSNameResolver, * stands for only one label."
+            }
+            Mode::Enforced => "Every rule is committed to the northbound database.",
+            Mode::Staged => "The new connections that it would deny are logged.",
+        };
+        return enforcement(true, policy.mode.condition_type(), message);
+    };
+    enforcement(
+        false,
+        &format!("{:?}", first.kind),
+        &problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
+    )
+}

@@ -1,0 +1,269 @@
+//! Kube-OVN: a switch for each subnet, across nodes, in one central database.
+
+mod policy_annotations;
+mod survey;
+
+use std::net::IpAddr;
+
+pub use policy_annotations::POLICY_ANNOTATIONS;
+
+use super::{
+    Annotations, Cni, CniName, DetectedSettings, Hairpin, PolicyOptions, PrimaryNetwork, Priorities, RouterPortRole,
+    RowKeys, SettingMarker, StartUp,
+};
+use crate::objects::{
+    Attachment, Cluster, EndpointKind, Family, Id, Kind, Labels, Name, Namespace, Network, NodeNetwork, Scope,
+    parse_addresses,
+};
+
+const IP_ADDRESS: &str = "ovn.kubernetes.io/ip_address";
+const ROUTER: &str = "ovn.kubernetes.io/logical_router";
+const VM_NAME: &str = "ovn.kubernetes.io/virtualmachine";
+/// A pod has such an annotation for each network. The network's provider comes before this.
+const ADDRESS_SUFFIX: &str = ".kubernetes.io/ip_address";
+/// The provider of the default network. That of an attachment is `<name>.<namespace>.ovn`.
+const DEFAULT_PROVIDER: &str = "ovn";
+
+pub fn reads_annotation(key: &str) -> bool {
+    key.ends_with(ADDRESS_SUFFIX) || [ROUTER, VM_NAME].contains(&key) || POLICY_ANNOTATIONS.contains(&key)
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct KubeOvn {
+    /// The gateways and DHCP servers outside OVN, as underlay subnets have them.
+    pub gateway_address: Vec<IpAddr>,
+    pub gateway_check: GatewayCheck,
+    pub np_enforcement: NpEnforcement,
+    /// The name of the default VPC, unless it is the usual one.
+    pub cluster_router: Option<String>,
+}
+
+/// How a starting pod checks its IPv4 gateway.
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum GatewayCheck {
+    #[default]
+    Arp,
+    Ping,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum NpEnforcement {
+    #[default]
+    Standard,
+    Lax,
+}
+
+impl Cni for KubeOvn {
+    fn name(&self) -> CniName {
+        CniName::KubeOvn
+    }
+
+    /// Only strict admission must tell the port of a virtual IP from that of a pod.
+    fn watched_kinds(&self, strict_admission: bool) -> &'static [Kind] {
+        if strict_admission { &[Kind::Subnet, Kind::Vip] } else { &[Kind::Subnet] }
+    }
+
+    fn cni_only_policy_kinds(&self) -> &'static [Kind] {
+        &[]
+    }
+
+    fn port_name(&self, port: &Id) -> String {
+        let (pod, attachment) = port.pod_and_attachment();
+        let suffix = attachment.map(|attachment| format!(".{}", provider_of(attachment))).unwrap_or_default();
+        format!("{pod}.{}{suffix}", port.namespace)
+    }
+
+    fn identify(&self, port_name: &str, row: RowKeys) -> Option<Id> {
+        let owner = row("pod").and_then(|pod| pod.split_once('/'));
+        if let (Some(node), None) = (port_name.strip_prefix("node-"), owner) {
+            return Some(Id::global(Kind::NodeSwitchPort, node));
+        }
+        // It records the owner of every pod's port. Others, such as a node's gateway port, can have a dot in their name too.
+        if owner.is_none() && row("vendor") == Some("kube-ovn") {
+            return None;
+        }
+        // A pod's name may hold dots, so only the recorded owner tells the
+        // attachment `web.shop.net.ovn` from pod `web.shop.net` in namespace `ovn`.
+        if let Some((namespace, pod)) = owner
+            && let Some(provider) = port_name.strip_prefix(&format!("{pod}.{namespace}."))
+        {
+            return Some(Id::pod_port(namespace, pod, Some(&attachment_of(provider))));
+        }
+        let (pod, namespace) = port_name.rsplit_once('.')?;
+        let is_main = owner.is_none_or(|(owner_namespace, _)| owner_namespace == namespace);
+        is_main.then(|| Id::pod_port(namespace, pod, None))
+    }
+
+    fn node_of<'a>(&self, port: &'a Id) -> &'a str {
+        &port.name
+    }
+
+    fn address_space(&self, _row: RowKeys) -> Network {
+        Network::DEFAULT
+    }
+
+    fn asks_for_own_network(&self, _namespace: &Namespace) -> bool {
+        false
+    }
+
+    fn primary_network(&self, _cluster: &Cluster, _namespace: &Name) -> PrimaryNetwork {
+        PrimaryNetwork::Default
+    }
+
+    fn network_of(&self, _cluster: &Cluster, _namespace: &Name, attachment: &str) -> Option<Network> {
+        Some(Network::attachment(attachment))
+    }
+
+    fn policy_options(&self, annotations: &Annotations, scope: &Scope) -> PolicyOptions {
+        match scope {
+            Scope::Namespace => {
+                policy_annotations::of_network_policy(annotations, self.np_enforcement == NpEnforcement::Lax)
+            }
+            Scope::Cluster { .. } => policy_annotations::of_cluster_policy(annotations),
+        }
+    }
+
+    fn signs(&self) -> &'static [SettingMarker] {
+        &[]
+    }
+
+    fn allows_icmp(&self, _shown: &DetectedSettings) -> bool {
+        false
+    }
+
+    /// Every subnet but the one that joins the nodes.
+    fn awaits_pods(&self, switch: RowKeys, has_node_port: bool) -> bool {
+        (switch("vendor") == Some("kube-ovn") || switch("subnet").is_some()) && !has_node_port
+    }
+
+    fn router_port_role(&self, _port_name: &str) -> RouterPortRole {
+        RouterPortRole::Gateway
+    }
+
+    fn has_per_node_databases(&self) -> bool {
+        false
+    }
+
+    fn lacks_controller_on_dpu(&self, _node: &Labels) -> bool {
+        false
+    }
+
+    fn has_switch_per_node(&self) -> bool {
+        false
+    }
+
+    fn annotated_addresses(&self, annotations: &Annotations) -> Box<[IpAddr]> {
+        parse_addresses(annotations.get(IP_ADDRESS).split(','))
+    }
+
+    /// A provider without `.ovn` is not an OVN network: Kube-OVN only assigns its addresses.
+    fn attachments(&self, annotations: &Annotations) -> Box<[Attachment]> {
+        let on_ovn = annotations.ending_in(ADDRESS_SUFFIX).filter(|(provider, _)| provider.contains(".ovn"));
+        let attachment = |(provider, addresses): (&str, &str)| Attachment {
+            name: attachment_of(provider),
+            addresses: parse_addresses(addresses.split(',')),
+        };
+        on_ovn.map(attachment).collect()
+    }
+
+    fn gives_main_port(&self, annotations: &Annotations) -> bool {
+        annotations.find(IP_ADDRESS).is_some()
+    }
+
+    fn is_in_custom_vpc(&self, annotations: &Annotations) -> bool {
+        annotations.find(ROUTER).is_some_and(|vpc| vpc != self.cluster_router.as_deref().unwrap_or("ovn-cluster"))
+    }
+
+    fn vm_name(&self, annotations: &Annotations, owner: Option<&Name>) -> Option<Name> {
+        match annotations.get(VM_NAME) {
+            "" => owner.cloned(),
+            vm_name => Some(vm_name.into()),
+        }
+    }
+
+    fn node_network(&self, _annotations: &Annotations) -> NodeNetwork {
+        NodeNetwork::default()
+    }
+
+    /// The address of the node's port counts only in a family that has no InternalIP,
+    /// since masqueraded Service traffic comes from it too.
+    fn probe_addresses(&self, cluster: &Cluster, node: &Name, _space: &Network) -> Vec<IpAddr> {
+        let internal = cluster.node(&Id::global(Kind::Node, node.clone())).map_or(&[][..], |node| &node.internal);
+        let port =
+            cluster.port(&Id::global(Kind::NodeSwitchPort, node.clone())).map_or(&[][..], |port| &port.addresses);
+        let lacks_family = |address: &&IpAddr| internal.iter().all(|own| Family::of(*own) != Family::of(**address));
+        internal.iter().chain(port.iter().filter(lacks_family)).copied().collect()
+    }
+
+    fn link_ranges(&self) -> &[ipnet::IpNet] {
+        &[]
+    }
+
+    fn host_network_namespaces(&self) -> &[String] {
+        &[]
+    }
+
+    fn host_addresses(&self, _cluster: &Cluster, _node: &Name, _shown: &DetectedSettings) -> Vec<IpAddr> {
+        Vec::new()
+    }
+
+    fn peer_kind(&self, _has_pod_selector: bool) -> EndpointKind {
+        EndpointKind::Pod
+    }
+
+    /// Its security groups have the priorities from 2003 up in both tiers, and must go first.
+    /// It lets nodes past those and past a private subnet at 3000, but only while it enforces NetworkPolicy itself.
+    fn priorities(&self) -> Priorities {
+        Priorities { deny: 1999, logged_deny: 2000, allow: 2001, probes: Some(3000), top_of_baseline: 2002 }
+    }
+
+    /// The source is the Service's VIP, which any pod could forge. The switch's own mark cannot be.
+    fn hairpin(&self) -> Hairpin<'_> {
+        Hairpin::Loopback
+    }
+
+    fn start_up(&self) -> Option<StartUp<'_>> {
+        let pings_over_ipv4 = self.gateway_check == GatewayCheck::Ping;
+        Some(StartUp { outside_gateways: &self.gateway_address, pings_over_ipv4 })
+    }
+
+    fn note_on_node_address(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+/// Turns `name.namespace.ovn` into `namespace/name`. A provider that ends in an interface's name is returned unchanged.
+fn attachment_of(provider: &str) -> Name {
+    let definition = provider.strip_suffix(".ovn").and_then(|rest| rest.rsplit_once('.'));
+    definition.map_or_else(|| provider.into(), |(name, namespace)| format!("{namespace}/{name}").into())
+}
+
+fn provider_of(attachment: &str) -> String {
+    attachment
+        .split_once('/')
+        .map_or_else(|| attachment.to_owned(), |(namespace, name)| format!("{name}.{namespace}.ovn"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn identify(name: &str, pod: Option<&str>) -> Option<String> {
+        KubeOvn::default().identify(name, &|_| pod).map(|id| id.to_string())
+    }
+
+    #[test]
+    fn the_recorded_owner_tells_an_attachment_from_a_pod_with_dots_in_its_name() {
+        assert_eq!(identify("a.b.shop", Some("shop/a.b")).unwrap(), "PodSwitchPort shop/a.b");
+        assert_eq!(
+            identify("node-exporter.shop", Some("shop/node-exporter")).unwrap(),
+            "PodSwitchPort shop/node-exporter"
+        );
+        assert_eq!(identify("node-n1.example", None).unwrap(), "NodeSwitchPort n1.example");
+        assert_eq!(identify("web.shop.a.b.lab.ovn", Some("shop/web")).unwrap(), "PodSwitchPort shop/web on lab/a.b");
+        assert_eq!(identify("web.ovn.net.ovn.ovn", Some("ovn/web")).unwrap(), "PodSwitchPort ovn/web on ovn/net");
+        assert_eq!(identify("web.shop.net.ovn", Some("ovn/web.shop.net")).unwrap(), "PodSwitchPort ovn/web.shop.net");
+    }
+}

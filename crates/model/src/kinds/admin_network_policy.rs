@@ -1,0 +1,40 @@
+//! AdminNetworkPolicy, which always decides in the admin stage.
+
+use serde::Deserialize;
+
+use super::descriptor::{Decoder, Descriptor, Installation};
+use crate::fields::{ClusterPolicy, ClusterPolicySpec, Dialect, EgressRule, IngressRule, Place, Problems, Subject};
+use crate::objects::{Action, Kind, PolicyKind, Scope, Stage};
+
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    kind: Kind::Policy(Spec::KIND),
+    api_version: "policy.networking.k8s.io/v1alpha1",
+    plural: "adminnetworkpolicies",
+    installation: Installation::CrdWithOptionalRbac,
+    list_limits: &[("from", 100), ("to", 100), ("ports", 100), ("networks", 25), ("domainNames", 25)],
+    decoder: Decoder::of::<ClusterPolicy<Spec>>(),
+};
+
+api_type! {
+    struct Spec { priority: Option<i32>, subject: Subject, ingress: Vec<IngressRule>, egress: Vec<EgressRule> }
+}
+
+impl ClusterPolicySpec for Spec {
+    const KIND: &PolicyKind =
+        &PolicyKind { name: "AdminNetworkPolicy", scope: Scope::Cluster { tag: "admin" }, rank: 2 };
+    const DIALECT: Dialect = Dialect {
+        actions: &[("Allow", Action::Allow), ("Deny", Action::Deny), ("Pass", Action::Pass)],
+        has_protocols: false,
+        has_domain_names: true,
+        has_optional_namespace_selector: false,
+        max_rules: 100,
+    };
+
+    fn place(&self, _name: &str, problems: &mut Problems) -> Option<Place> {
+        Some(Place { stage: Stage::Admin, priority: Place::read_priority(self.priority, problems)? })
+    }
+
+    fn parts(&self) -> (&Subject, &[IngressRule], &[EgressRule]) {
+        (&self.subject, &self.ingress, &self.egress)
+    }
+}

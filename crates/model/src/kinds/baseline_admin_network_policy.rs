@@ -1,0 +1,44 @@
+//! BaselineAdminNetworkPolicy, of which a cluster has at most one.
+
+use serde::Deserialize;
+
+use super::descriptor::{Decoder, Descriptor, Installation};
+use crate::fields::{ClusterPolicy, ClusterPolicySpec, Dialect, EgressRule, IngressRule, Place, Problems, Subject};
+use crate::objects::{Action, Kind, PolicyKind, Scope, Stage};
+
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    kind: Kind::Policy(Spec::KIND),
+    api_version: "policy.networking.k8s.io/v1alpha1",
+    plural: "baselineadminnetworkpolicies",
+    installation: Installation::CrdWithOptionalRbac,
+    list_limits: &[("from", 100), ("to", 100), ("ports", 100), ("networks", 25)],
+    decoder: Decoder::of::<ClusterPolicy<Spec>>(),
+};
+
+api_type! {
+    struct Spec { subject: Subject, ingress: Vec<IngressRule>, egress: Vec<EgressRule> }
+}
+
+impl ClusterPolicySpec for Spec {
+    const KIND: &PolicyKind =
+        &PolicyKind { name: "BaselineAdminNetworkPolicy", scope: Scope::Cluster { tag: "baseline" }, rank: 3 };
+    const DIALECT: Dialect = Dialect {
+        actions: &[("Allow", Action::Allow), ("Deny", Action::Deny)],
+        has_protocols: false,
+        has_domain_names: false,
+        has_optional_namespace_selector: false,
+        max_rules: 100,
+    };
+
+    /// It has no priority, and goes after every policy of its stage that has one.
+    fn place(&self, name: &str, problems: &mut Problems) -> Option<Place> {
+        if name != "default" {
+            return problems.invalid("metadata.name", "a BaselineAdminNetworkPolicy must be named default");
+        }
+        Some(Place { stage: Stage::Baseline, priority: Place::MAX_PRIORITY + 1 })
+    }
+
+    fn parts(&self) -> (&Subject, &[IngressRule], &[EgressRule]) {
+        (&self.subject, &self.ingress, &self.egress)
+    }
+}

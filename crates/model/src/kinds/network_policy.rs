@@ -1,0 +1,237 @@
+//! NetworkPolicy, with the API server's defaults and checks.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
+use crate::cni::{Cni, PolicyOptions};
+use crate::fields::{Checked, LabelSelector, Metadata, Ports, Problems, indexed};
+use crate::objects::{
+    Action, Block, Kind, Mode, Name, Networks, Object, Peer, Policy, PolicyKind, PortRef, PortSet, Protocol, Rule,
+    Scope, Selection, Selector, Stage, Wording, is_port_name,
+};
+
+const KIND: &PolicyKind = &PolicyKind { name: "NetworkPolicy", scope: Scope::Namespace, rank: 0 };
+
+pub const DESCRIPTOR: Descriptor = Descriptor {
+    kind: Kind::Policy(KIND),
+    api_version: "networking.k8s.io/v1",
+    plural: "networkpolicies",
+    installation: Installation::BuiltIn,
+    list_limits: &[],
+    decoder: Decoder::of::<NetworkPolicy>(),
+};
+
+#[derive(Deserialize)]
+struct NetworkPolicy {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: Checked<Spec>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pod_selector: LabelSelector,
+    policy_types: Vec<Name>,
+    ingress: Vec<IngressRule>,
+    egress: Vec<EgressRule>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct IngressRule {
+    from: Vec<PeerSpec>,
+    ports: Vec<PortSpec>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct EgressRule {
+    to: Vec<PeerSpec>,
+    ports: Vec<PortSpec>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PeerSpec {
+    pod_selector: Option<LabelSelector>,
+    namespace_selector: Option<LabelSelector>,
+    ip_block: Option<IpBlock>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct IpBlock {
+    cidr: Name,
+    except: Vec<Name>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PortSpec {
+    protocol: Option<Name>,
+    port: Option<Value>,
+    end_port: Option<i64>,
+}
+
+impl Resource for NetworkPolicy {
+    fn convert(self, cni: &dyn Cni) -> Converted {
+        let policy = read_spec(KIND, &self.metadata, &self.spec, cni);
+        (self.metadata, Some(Object::Policy(Arc::new(policy))))
+    }
+}
+
+/// The enforced policy that an object of this kind with this spec stands for.
+pub fn read_spec(kind: &'static PolicyKind, metadata: &Metadata, checked: &Checked<Spec>, cni: &dyn Cni) -> Policy {
+    let (spec, mut problems) = (&checked.known, Problems::default());
+    let home = Selector::namespace(&metadata.namespace);
+    let unknown_outside_rules = checked.unknown_outside_rules();
+    problems.add_unknown_fields(&unknown_outside_rules, "the policy allows nothing");
+    let mut convert = |field: String, peers_key, peers, ports| {
+        let rule = rule(&field, peers_key, peers, ports, &home, cni, &mut problems);
+        let unknown = checked.unknown_in(&field);
+        problems.add_unknown_fields(unknown, "the rule allows nothing");
+        if unknown.is_empty() && unknown_outside_rules.is_empty() {
+            rule
+        } else {
+            Rule { peers: Box::default(), ..rule }
+        }
+    };
+    let ingress =
+        indexed("spec.ingress", &spec.ingress).map(|(field, r)| convert(field, "from", &r.from, &r.ports)).collect();
+    let egress = indexed("spec.egress", &spec.egress).map(|(field, r)| convert(field, "to", &r.to, &r.ports)).collect();
+    for (field, name) in indexed("spec.policyTypes", &spec.policy_types)
+        .filter(|(_, name)| !["Ingress", "Egress"].contains(&name.as_str()))
+    {
+        problems.invalid::<()>(&field, format!("{name:?} is neither Ingress nor Egress"));
+    }
+    let governs = |name, by_default| {
+        if spec.policy_types.is_empty() { by_default } else { spec.policy_types.iter().any(|listed| listed == name) }
+    };
+    let mut rules =
+        [governs("Ingress", true).then_some(ingress), governs("Egress", !spec.egress.is_empty()).then_some(egress)];
+    let pods = spec.pod_selector.convert("spec.podSelector", &mut problems);
+    let PolicyOptions { networks, allows_nothing, is_lax, log, problems: of_annotations } =
+        cni.policy_options(&metadata.annotations, &kind.scope);
+    problems.extend(of_annotations);
+    // Not knowing which pods or networks are meant, isolate them all and allow nothing.
+    if pods.is_none() || allows_nothing {
+        rules.iter_mut().flatten().for_each(|rules| *rules = Box::default());
+    }
+    let mut port_lists = spec.ingress.iter().map(|r| &r.ports).chain(spec.egress.iter().map(|r| &r.ports));
+    let wording = Wording {
+        has_unlisted_rules: (rules[0].is_none() && !spec.ingress.is_empty())
+            || (rules[1].is_none() && !spec.egress.is_empty()),
+        has_port_beside_protocol: port_lists.any(|ports| has_port_beside_protocol(ports)),
+    };
+    let policy = Policy {
+        source: metadata.source(kind),
+        mode: Mode::Enforced,
+        uid: metadata.uid(),
+        stage: Stage::Namespace,
+        subject: Selection::pods(home, pods.unwrap_or_default()),
+        rules,
+        problems: problems.into_first_few(),
+        created: metadata.created(),
+        priority: 0,
+        log,
+        is_lax,
+        wording,
+        generation: 0,
+        status: None,
+    };
+    if networks == Networks::default() { policy } else { policy.on(&networks).into_owned() }
+}
+
+fn rule(
+    field: &str,
+    peers_key: &str,
+    peers: &[PeerSpec],
+    ports: &[PortSpec],
+    home: &Selector,
+    cni: &dyn Cni,
+    problems: &mut Problems,
+) -> Rule {
+    let peers = match peers {
+        [] => [Peer::Any].into(),
+        peers => indexed(&format!("{field}.{peers_key}"), peers)
+            .filter_map(|(field, peer)| peer.convert(&field, home, cni, problems))
+            .collect(),
+    };
+    let (ports, named_ports) = match ports {
+        [] => (PortSet::all(), Box::default()),
+        ports => Ports::split(
+            indexed(&format!("{field}.ports"), ports).filter_map(|(field, port)| port.convert(&field, problems)),
+        ),
+    };
+    Rule { action: Action::Allow, name: None, peers, ports, named_ports }
+}
+
+fn has_port_beside_protocol(ports: &[PortSpec]) -> bool {
+    Protocol::ALL.into_iter().any(|protocol| {
+        let of_protocol = || ports.iter().filter(|port| Protocol::from_api(port.protocol.as_deref()) == Some(protocol));
+        of_protocol().any(|port| port.port.is_none()) && of_protocol().any(|port| port.port.is_some())
+    })
+}
+
+impl PeerSpec {
+    fn convert(&self, field: &str, home: &Selector, cni: &dyn Cni, problems: &mut Problems) -> Option<Peer> {
+        match (&self.ip_block, self.pod_selector.is_some() || self.namespace_selector.is_some()) {
+            (Some(block), false) => block.convert(&format!("{field}.ipBlock"), problems).map(Peer::Block),
+            (Some(_), true) => problems.invalid(field, "an ipBlock cannot share a peer with a selector"),
+            (None, false) => problems.invalid(field, "a peer needs a podSelector, a namespaceSelector or an ipBlock"),
+            (None, true) => {
+                let mut convert = |selector: &Option<LabelSelector>, key, absent: Selector| {
+                    selector
+                        .as_ref()
+                        .map_or(Some(absent), |selector| selector.convert(&format!("{field}.{key}"), problems))
+                };
+                let namespaces = convert(&self.namespace_selector, "namespaceSelector", home.clone());
+                let pods = convert(&self.pod_selector, "podSelector", Selector::default());
+                let kind = cni.peer_kind(self.pod_selector.is_some());
+                Some(Peer::Selected(Selection { kind, ..Selection::pods(namespaces?, pods?) }))
+            }
+        }
+    }
+}
+
+impl IpBlock {
+    fn convert(&self, field: &str, problems: &mut Problems) -> Option<Block> {
+        let cidr = problems.cidr(&format!("{field}.cidr"), &self.cidr)?;
+        let field = format!("{field}.except");
+        let except = indexed(&field, &self.except).map(|(field, text)| match problems.cidr(&field, text)? {
+            hole if cidr.may_except(hole) => Some(hole.net),
+            hole => problems.invalid(&field, format!("{} is not strictly inside {}", hole.net, cidr.net)),
+        });
+        Some(Block::new(cidr.net, except.collect::<Option<_>>()?))
+    }
+}
+
+impl PortSpec {
+    fn convert(&self, field: &str, problems: &mut Problems) -> Option<Ports> {
+        let [protocol_field, port_field, end_field] =
+            ["protocol", "port", "endPort"].map(|key| format!("{field}.{key}"));
+        let protocol = problems.protocol(&protocol_field, self.protocol.as_deref())?;
+        if let Some(number) = self.port.as_ref().and_then(Value::as_i64) {
+            let first = problems.port(&port_field, number)?;
+            return match problems.port(&end_field, self.end_port.unwrap_or(number))? {
+                last if last < first => problems.invalid(&end_field, format!("{last} is below the port, {first}")),
+                last => Some(Ports::Numbered(PortSet::range(protocol, first..=last))),
+            };
+        }
+        match &self.port {
+            _ if self.end_port.is_some() => problems.invalid(&end_field, "an endPort needs a numeric port"),
+            None => Some(Ports::Numbered(PortSet::range(protocol, PortSet::EVERY_PORT))),
+            Some(Value::String(name)) if is_port_name(name) => {
+                Some(Ports::Named(PortRef { name: name.into(), protocol: Some(protocol) }))
+            }
+            Some(other) => problems.invalid(
+                &port_field,
+                format!("{other} is neither a port number, which takes no quotes, nor a valid port name"),
+            ),
+        }
+    }
+}

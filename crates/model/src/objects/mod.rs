@@ -1,0 +1,46 @@
+//! Compact records of everything that policy depends on.
+//!
+//! ```text
+//! Policy --subject, peers--> Selection --labels--> Namespace, Pod, Node
+//!                                                              |    |
+//!                     northbound database:         PodSwitchPort  NodeSwitchPort
+//! ```
+//!
+//! A record holds only what policy depends on, so two versions of an object
+//! that differ in anything else are equal and cause no work.
+
+mod address_text;
+mod addresses;
+mod cluster;
+mod domain;
+mod id;
+mod labels;
+mod logging;
+mod names;
+mod network;
+mod policy;
+mod ports;
+mod problem;
+mod records;
+mod selection;
+mod service;
+mod status;
+
+pub use address_text::{Cidr, parse_addresses};
+pub use addresses::{Block, Family, address_bits, nth_address};
+pub use cluster::{Change, Cluster};
+pub use domain::{DnsAnswer, DomainName, NameResolver, Resolution, SeenRecord, Wildcards};
+pub use id::{Created, Id, Kind, Name, PolicyKind, PolicyRef, Scope, Uid};
+pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
+pub use logging::{LOG_ANNOTATION, LogLevels, Severity};
+pub use names::{first_few, is_dns_label, is_dns_subdomain, is_label_text, is_port_name, shortened};
+pub use network::{Network, Networks};
+pub use policy::{Action, Direction, Mode, Peer, Policy, Rule, Stage, Wording};
+pub use ports::{L4Port, NamedPort, PortRef, PortSet, Protocol};
+pub use problem::{ENFORCED_ON_DPU, Problem, ProblemKind};
+pub use records::{
+    Attachment, HostNetworkPod, Namespace, NetworkDefinition, Node, NodeNetwork, Object, Pod, Port, Ranges, Switch,
+};
+pub use selection::{EndpointKind, Selection};
+pub use service::{EndpointSlice, Service, ServicePort, Services, TargetPort};
+pub use status::{Condition, Enforcement, Status};

@@ -1,0 +1,33 @@
+//! Talks to the API server: lists, watches, the Lease, Events and statuses.
+
+mod api_server;
+mod conditions;
+mod discovery;
+mod events;
+mod lease;
+mod list;
+mod lookup;
+mod name_resolvers;
+mod published;
+mod request;
+mod rights;
+mod services;
+mod source;
+mod status;
+pub mod uninstall;
+mod watch;
+
+pub use api_server::ApiServer;
+pub use conditions::{Reporter, StatusUpdate};
+pub use events::{Notice, publish_events};
+pub use lease::{Candidate, Election, LeaseOptions, Role, delete_lease};
+pub use lookup::look_up;
+use model::NAME;
+pub use published::{Published, Topic};
+use request::{REQUEST_TIMEOUT, request};
+pub use request::{RequestError, is_forbidden, retry_while_busy};
+pub use rights::{Asked, installed_account, missing_rights, service_account_exists};
+pub use services::{find_dns_service, list_services, list_slices};
+pub use source::Source;
+pub use status::{publish_statuses, withdraw_statuses};
+pub use watch::WatchEvent;

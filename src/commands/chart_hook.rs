@@ -1,0 +1,71 @@
+//! `ovn-netpol chart-hook`, for the Helm chart's cleanup. The image has no shell in which a pod could wait.
+//!
+//! Only a DaemonSet runs on each node, and Helm waits only for a Job. So with a database on each node,
+//! the DaemonSet's pods clean up and then idle, while a Job waits until all of them are ready.
+
+use std::time::Duration;
+
+use clap::Subcommand;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::options::{ClusterOptions, object_name};
+use super::output::warn;
+use crate::clients::kubernetes::uninstall::{describe_cleaners, describe_controller};
+
+const POLL_PERIOD: Duration = Duration::from_secs(2);
+
+#[derive(Subcommand)]
+pub enum ChartHook {
+    /// Wait until the controller is gone, since it would put the rows back
+    AwaitUninstall {
+        /// Only the controller's pod on this node counts
+        #[arg(long, value_parser = object_name)]
+        node: Option<String>,
+        #[command(flatten)]
+        cluster: ClusterOptions,
+    },
+    /// Wait until each node's database is clean
+    AwaitCleanup(ClusterOptions),
+    /// Do nothing until SIGTERM
+    Idle,
+}
+
+impl ChartHook {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        match self {
+            Self::AwaitUninstall { node, cluster } => {
+                let client = cluster.client().await?;
+                unless_terminated(wait(async || Ok(describe_controller(&client, node.as_deref()).await?))).await?;
+            }
+            Self::AwaitCleanup(cluster) => {
+                let client = cluster.client().await?;
+                unless_terminated(wait(async || Ok(describe_cleaners(&client).await?))).await?;
+            }
+            Self::Idle => {
+                signal(SignalKind::terminate())?.recv().await;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The first process of a container ignores SIGTERM unless it has a handler.
+pub async fn unless_terminated<T>(work: impl Future<Output = T>) -> anyhow::Result<T> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        outcome = work => Ok(outcome),
+        _ = terminate.recv() => anyhow::bail!("stopped by SIGTERM before the work was done"),
+    }
+}
+
+/// Asks until nothing remains, and prints each new answer.
+async fn wait(remaining: impl AsyncFn() -> anyhow::Result<Option<String>>) {
+    let mut last = String::new();
+    while let Some(state) = remaining().await.unwrap_or_else(|error| Some(format!("{error:#}"))) {
+        if state != last {
+            warn(&[&state]);
+            last = state;
+        }
+        tokio::time::sleep(POLL_PERIOD).await;
+    }
+}

@@ -1,0 +1,131 @@
+//! `ovn-netpol cleanup`
+
+use std::io::{self, Write};
+
+use anyhow::anyhow;
+use clap::{Args, ValueEnum};
+use engine::northbound::Transaction;
+use model::cni::CniName;
+use model::kinds;
+use model::objects::{Id, Name};
+use serde::Serialize;
+
+use super::live::DATABASE;
+use super::options::{ClusterOptions, DatabaseOptions, object_name, one_of};
+use super::output::{Output, plain, warn};
+use super::progress::Progress;
+use crate::clients::kubernetes::{Source, delete_lease, withdraw_statuses};
+use crate::clients::northbound::{Database, Event, History};
+
+#[derive(Args)]
+#[command(after_help = "Stop the controller first, or it will put the rows back. Afterwards no policy is enforced.
+
+Examples:
+  ovn-netpol cleanup --dry-run
+  ovn-netpol cleanup --nb-db tcp:10.0.0.1:6641 --remove rows,statuses,lease")]
+pub struct Cleanup {
+    /// What to remove
+    #[arg(long, value_enum, value_name = "PARTS", value_delimiter = ',', default_value = "rows")]
+    remove: Vec<Part>,
+    /// List what would be removed, and leave it
+    #[arg(long)]
+    dry_run: bool,
+    /// Has no effect, since the rows of either profile are removed; accepted so that you can pass the flags of `run`
+    #[arg(long, value_parser = one_of::<CniName>(), default_value_t)]
+    cni: CniName,
+    /// The Lease's name
+    #[arg(long, value_name = "NAME", default_value = "ovn-netpol", value_parser = object_name)]
+    lease_name: String,
+    /// The Lease's namespace [default: the pod's, or the kubeconfig context's]
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    lease_namespace: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    cluster: ClusterOptions,
+    #[command(flatten)]
+    database: DatabaseOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// Our rows in the northbound database
+    Rows,
+    /// Our conditions in the status of policies
+    Statuses,
+    /// The Lease of the leader election
+    Lease,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer {
+    dry_run: bool,
+    rows: Vec<Row>,
+    /// The policies that had conditions of ours.
+    statuses: Vec<Id>,
+    lease: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    table: &'static str,
+    name: Name,
+}
+
+impl Cleanup {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        let mut answer = Answer { dry_run: self.dry_run, ..Answer::default() };
+        // The statuses go first, so that a failure cannot leave a policy that has no rows and says `Enforced`.
+        if self.remove.contains(&Part::Statuses) {
+            let kinds: Vec<_> = kinds::all().filter(|it| it.has_status()).map(|it| it.kind).collect();
+            for source in Source::each(&self.cluster.client().await?, &kinds, &self.cni.bare()) {
+                answer.statuses.extend(withdraw_statuses(&source, |_| true, self.dry_run).await?);
+            }
+        }
+        if self.remove.contains(&Part::Lease) {
+            let (client, namespace) = (self.cluster.client().await?, self.lease_namespace.as_deref());
+            answer.lease = delete_lease(client, namespace, &self.lease_name, self.dry_run).await?;
+        }
+        if self.remove.contains(&Part::Rows) {
+            answer.rows = self.remove_rows().await?;
+        }
+        self.output.show(&answer, |out| answer.write(&self.remove, out))
+    }
+
+    /// One transaction, so that no pod is ever left with a deny and without its allows.
+    async fn remove_rows(&self) -> anyhow::Result<Vec<Row>> {
+        let database = Database { switches: false, writes: !self.dry_run, ..self.database.database(self.cni.bare())? };
+        let (mut session, replica) =
+            Progress::start().wait_for(DATABASE, database.open(&mut History::default())).await?;
+        let Transaction { operations, rows } = Transaction::cleanup(&replica);
+        if !self.dry_run && !rows.is_empty() {
+            session.transact(1, &operations)?;
+            loop {
+                if let Event::Reply(_, outcome) = session.recv().await? {
+                    break outcome.map_err(|failure| anyhow!("no row was removed: {}", failure.reason))?;
+                }
+            }
+        }
+        let kept = replica.rows().count() - rows.len();
+        warn(&Vec::from_iter((kept > 0).then(|| {
+            format!("{kept} of our rows stay, since ACLs on another owner's port group or switch name them")
+        })));
+        Ok(rows.into_iter().map(|id| Row { table: id.table.as_str(), name: id.name }).collect())
+    }
+}
+
+impl Answer {
+    fn write(&self, parts: &[Part], out: &mut dyn Write) -> io::Result<()> {
+        let removed = if self.dry_run { "Would remove" } else { "Removed" };
+        self.rows.iter().try_for_each(|Row { table, name }| writeln!(out, "{table} {}", plain(name)))?;
+        parts.iter().try_for_each(|part| match (part, &self.lease) {
+            (Part::Rows, _) => writeln!(out, "{removed} {} rows, with their ACLs.", self.rows.len()),
+            (Part::Statuses, _) => writeln!(out, "{removed} our conditions from {} policies.", self.statuses.len()),
+            (Part::Lease, Some(lease)) => writeln!(out, "{removed} the Lease {lease}."),
+            (Part::Lease, None) => {
+                writeln!(out, "There is no such Lease. If it is elsewhere, give --lease-namespace or --lease-name.")
+            }
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! Reads the lines of log files and of standard input, in bounded memory.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use analysis::logs::{Line, Parsed};
+use anyhow::{Context, ensure};
+use jiff::Zoned;
+
+/// Many times the length of any line of the ACL log. The rest of a longer line is skipped.
+const MAX_LINE: u64 = 1 << 16;
+const POLL_PERIOD: Duration = Duration::from_millis(200);
+/// How the files begin that hold no plain text.
+const NOT_TEXT: [(&[u8], &str); 6] = [
+    (b"\x1f\x8b", "compressed; pipe it through zcat"),
+    (b"\x28\xb5\x2f\xfd", "compressed; pipe it through zstdcat"),
+    (b"\xfd7zXZ", "compressed; pipe it through xzcat"),
+    (b"LPKSHHRH", "a journal; pipe it through journalctl --file"),
+    (b"\xff\xfe", "in UTF-16; pipe it through iconv -f UTF-16"),
+    (b"\xfe\xff", "in UTF-16; pipe it through iconv -f UTF-16"),
+];
+
+pub struct LogInput {
+    path: PathBuf,
+    reader: BufReader<Box<dyn Read + Send>>,
+    /// For a regular file.
+    inode: Option<u64>,
+    bytes_read: u64,
+    /// What has been read of the next line.
+    text: Vec<u8>,
+}
+
+impl LogInput {
+    /// The path `-` is standard input.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let (source, inode): (Box<dyn Read + Send>, _) = if path == "-" {
+            (Box::new(io::stdin()), None)
+        } else {
+            let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+            let metadata = file.metadata()?;
+            ensure!(
+                !metadata.is_dir(),
+                "{} is a folder; name the log files, and give manifests with -f",
+                path.display()
+            );
+            (Box::new(file), metadata.is_file().then(|| metadata.ino()))
+        };
+        Ok(Self {
+            path: path.to_owned(),
+            reader: BufReader::with_capacity(1 << 16, source),
+            inode,
+            bytes_read: 0,
+            text: Vec::new(),
+        })
+    }
+
+    /// Hands over each line up to the end.
+    pub fn read(mut self, mut take: impl FnMut(Parsed)) -> anyhow::Result<()> {
+        let now = Zoned::now();
+        while self.fill()? {
+            take(self.parse(&now));
+        }
+        // The last line may have no end.
+        take(self.parse(&now));
+        Ok(())
+    }
+
+    /// Hands over each line until `take` returns false. It waits for a file to grow, and goes on in the next one when it is rotated.
+    pub fn follow(mut self, mut take: impl FnMut(Parsed) -> bool) -> anyhow::Result<()> {
+        loop {
+            while self.fill()? {
+                if !take(self.parse(&Zoned::now())) {
+                    return Ok(());
+                }
+            }
+            let Some(inode) = self.inode else {
+                take(self.parse(&Zoned::now()));
+                return Ok(());
+            };
+            match std::fs::metadata(&self.path) {
+                Ok(now) if now.ino() != inode || now.len() < self.bytes_read => self = Self::open(&self.path)?,
+                _ => std::thread::sleep(POLL_PERIOD),
+            }
+        }
+    }
+
+    /// Returns whether `text` now holds a whole line.
+    fn fill(&mut self) -> anyhow::Result<bool> {
+        let name = if self.path == *"-" { Path::new("standard input") } else { &self.path };
+        let context = || format!("cannot read {}", name.display());
+        if self.bytes_read == 0 {
+            let start = self.reader.fill_buf().with_context(context)?;
+            if let Some((_, what)) = NOT_TEXT.iter().find(|(magic, _)| start.starts_with(magic)) {
+                anyhow::bail!("{} is {what}", name.display());
+            }
+        }
+        let room = MAX_LINE - self.text.len() as u64;
+        self.bytes_read +=
+            (&mut self.reader).take(room).read_until(b'\n', &mut self.text).with_context(context)? as u64;
+        if self.text.len() as u64 == MAX_LINE && !self.text.ends_with(b"\n") {
+            self.bytes_read += self.reader.skip_until(b'\n').with_context(context)? as u64;
+            return Ok(true);
+        }
+        Ok(self.text.ends_with(b"\n"))
+    }
+
+    fn parse(&mut self, now: &Zoned) -> Parsed {
+        let parsed = Line::parse(String::from_utf8_lossy(&self.text).trim_start_matches('\u{feff}'), now);
+        self.text.clear();
+        parsed
+    }
+}

@@ -1,0 +1,270 @@
+//! `ovn-netpol logs`
+
+mod input;
+mod suggestion;
+mod table;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use analysis::connections::World;
+use analysis::files::Reading;
+use analysis::logs::{Decoded, Decoder, Entry, Line, MAX_KEPT, OwnSelectors, Parsed, Row, Suggester, Summary};
+use anyhow::ensure;
+use clap::Args;
+use input::LogInput;
+use model::kinds::{NETWORK_POLICY, Reference, STAGED_NETWORK_POLICY};
+use model::objects::{Mode, Services};
+use tokio::sync::mpsc;
+
+use super::names::NameFacts;
+use super::options::NamespaceFilter;
+use super::output::{Output, print, warn};
+use super::progress::Progress;
+use super::source::{Snapshot, SourceOptions};
+use super::staged::StagedPolicies;
+use crate::clients::kubernetes::{list_services, look_up};
+
+/// With `--follow`, the cluster is read again once it is this old, or sooner for an address that it lacks.
+const MAX_AGE: Duration = Duration::from_secs(60);
+const MAX_AGE_IF_UNKNOWN: Duration = Duration::from_secs(2);
+/// A cluster that takes long to read is kept for at least this many times as long.
+const KEPT_FOR_LOADS: u32 = 20;
+const BACKLOG: usize = 1024;
+
+#[derive(Args)]
+#[command(
+    mut_arg("files", |files| files.num_args(1).help("Take the cluster from this file or folder, and not from a server; may be repeated")),
+    after_help = "Examples:
+  ovn-netpol logs /var/log/ovn/ovn-controller.log
+  kubectl logs -n ovn-kubernetes -l app=ovnkube-node -c ovn-controller --tail=-1 | ovn-netpol logs -n shop
+  journalctl -fu ovn-controller | ovn-netpol logs --follow
+  ovn-netpol logs -n shop --suggest acl-audit-log.log > allow.yaml"
+)]
+pub struct Logs {
+    /// Logs of ovn-controller [default: standard input]
+    #[arg(value_name = "FILE")]
+    logs: Vec<PathBuf>,
+    #[command(flatten)]
+    namespaces: NamespaceFilter,
+    /// Print each line as it comes, and wait for files to grow
+    #[arg(long, conflicts_with = "suggest")]
+    follow: bool,
+    /// Print the NetworkPolicies that would allow what was denied or staged
+    #[arg(long)]
+    suggest: bool,
+    /// Print the suggested policies as StagedNetworkPolicies
+    #[arg(long, requires = "suggest")]
+    staged: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    pub source: SourceOptions,
+}
+
+/// The cluster, as far as the log is about it.
+struct View {
+    /// It has only the enforced policies.
+    world: World,
+    staged: StagedPolicies,
+    services: Services,
+    names: NameFacts,
+    /// Those of files. A live cluster is asked for the few that are needed.
+    selectors: Option<OwnSelectors>,
+    notes: Vec<String>,
+}
+
+impl View {
+    fn decoder(&self) -> Decoder<'_> {
+        Decoder::new(&self.world.index, &self.staged.0, &self.services, &self.names.seen)
+    }
+}
+
+impl Logs {
+    pub async fn execute(mut self) -> anyhow::Result<()> {
+        // The log has the lines of the policies that are left to the CNI too.
+        self.source.live.rows.enforce = None;
+        self.source.live.controller_enforces = None;
+        let paths = if self.logs.is_empty() { &["-".into()][..] } else { &self.logs };
+        let from_stdin = paths.iter().chain(&self.source.files).filter(|path| *path == "-").count();
+        ensure!(from_stdin < 2, "standard input can be read only once");
+        ensure!(
+            !self.logs.is_empty() || !std::io::stdin().is_terminal(),
+            "name a log file, or pipe a log to standard input"
+        );
+        // A mistake in a name is reported before any server is asked.
+        paths
+            .iter()
+            .filter(|path| !path.exists() || path.is_dir())
+            .try_for_each(|path| LogInput::open(path).map(drop))?;
+        let view = self.view().await?;
+        warn(&view.notes);
+        self.namespaces.warn_of_unknown(view.world.cluster());
+        match (self.follow, self.suggest) {
+            (true, _) => self.stream(paths, view).await,
+            (_, true) => self.suggest(paths, &view).await,
+            _ => self.summarise(paths, &view),
+        }
+    }
+
+    async fn view(&self) -> anyhow::Result<View> {
+        let (Snapshot { mut cluster, settings, facts, mut notes, staged_error, names, .. }, manifests) =
+            self.source.snapshot().await?;
+        notes.extend(staged_error);
+        let selectors = manifests.as_ref().map(|manifests| manifests.workload_selectors());
+        let services = match manifests {
+            Some(manifests) => manifests.services,
+            None => list_services(&self.source.live.client().await?, &[]).await.unwrap_or_else(|error| {
+                notes.push(format!("No Service is named, since {error:#}."));
+                Services::default()
+            }),
+        };
+        let staged = StagedPolicies::take_from(&mut cluster);
+        Ok(View { world: World::new(cluster, settings, facts, &[]), staged, services, names, selectors, notes })
+    }
+
+    fn is_wanted(&self, Entry { from, to, reason, .. }: &Entry) -> bool {
+        let mut namespaces = [from.namespace(), to.namespace(), reason.namespace()].into_iter().flatten();
+        self.namespaces.listed().is_empty() || namespaces.any(|namespace| self.namespaces.includes(namespace))
+    }
+
+    /// Hands over each line of the ACL log that is wanted.
+    fn read(&self, paths: &[PathBuf], view: &View, mut take: impl FnMut(&Line, Decoded)) -> anyhow::Result<()> {
+        let (mut decoder, mut readable, mut unreadable, mut timeless) = (view.decoder(), 0u64, 0u64, 0u64);
+        Progress::during("Reading the log", || {
+            paths.iter().try_for_each(|path| {
+                LogInput::open(path)?.read(|parsed| match parsed {
+                    Parsed::Line(line) => {
+                        readable += 1;
+                        timeless += u64::from(line.time.is_none());
+                        Some(decoder.decode(&line))
+                            .filter(|it| self.is_wanted(&it.entry))
+                            .into_iter()
+                            .for_each(|it| take(&line, it));
+                    }
+                    Parsed::Unreadable => unreadable += 1,
+                    Parsed::Unrelated => {}
+                })
+            })
+        })?;
+        if timeless > 0 {
+            warn(&[format!(
+                "{timeless} lines have no time that can be read, so their addresses may have been other pods'."
+            )]);
+        }
+        if unreadable > 0 {
+            warn(&[format!("{unreadable} of the ACL log's lines are cut short or not about IP, and were skipped.")]);
+        } else if readable == 0 {
+            warn(&["The input has no line of an ACL log. Those are in the log of ovn-controller, on the pod's node."]);
+        }
+        Ok(())
+    }
+
+    fn summarise(&self, paths: &[PathBuf], view: &View) -> anyhow::Result<()> {
+        let mut summary = Summary::default();
+        self.read(paths, view, |line, decoded| summary.add(decoded.entry, line.time))?;
+        warn(overflow(summary.left_out).as_slice());
+        let rows = summary.into_rows();
+        print(|out| match &rows[..] {
+            rows if self.output.is_json() => rows.iter().try_for_each(|row| table::write_json(out, row)),
+            [] => writeln!(out, "No connection was logged."),
+            rows => table::write_table(out, rows),
+        })
+    }
+
+    async fn suggest(&self, paths: &[PathBuf], view: &View) -> anyhow::Result<()> {
+        let (index, mut cluster) = (&view.world.index, view.world.cluster().clone());
+        let (kind, mode) =
+            if self.staged { (&STAGED_NETWORK_POLICY, Mode::Staged) } else { (&NETWORK_POLICY, Mode::Enforced) };
+        match mode {
+            Mode::Staged => view.staged.enforce_in(&mut cluster),
+            Mode::Enforced => view.staged.without_rules().enforce_in(&mut cluster),
+        }
+        let after_staging = World::new(cluster, index.settings().clone(), index.database().clone(), &[]);
+        let mut suggester = Suggester::new(&view.world, &after_staging, mode);
+        self.read(paths, view, |line, decoded| suggester.add(line, &decoded))?;
+        let selectors = match &view.selectors {
+            Some(selectors) => selectors,
+            None => &self.live_selectors(&suggester, view).await?,
+        };
+        suggestion::show(&suggester.finish(selectors), kind, mode, &self.output)
+    }
+
+    async fn live_selectors(&self, suggester: &Suggester<'_>, view: &View) -> anyhow::Result<OwnSelectors> {
+        let references =
+            suggester.workloads().into_iter().filter_map(|(namespace, name)| Reference::of_workload(namespace, name));
+        let (objects, forbidden) = look_up(&self.source.live.client().await?, &references.collect::<Vec<_>>()).await?;
+        warn(&Vec::from_iter(forbidden.iter().map(|plural| {
+            format!("You may not get {plural}, so their selectors are guessed from their pods' labels.")
+        })));
+        let reading = Reading { kinds: &[], cni: &*view.world.index.settings().cni, namespace: "default" };
+        Ok(reading.live_objects(&objects)?.workload_selectors())
+    }
+
+    async fn stream(&self, paths: &[PathBuf], mut view: View) -> anyhow::Result<()> {
+        let mut lines = follow_all(paths);
+        let (mut min_age, mut waiting) = (Duration::ZERO, None);
+        loop {
+            let (mut decoder, loaded) = (view.decoder(), Instant::now());
+            loop {
+                let is_retry = waiting.is_some();
+                let line = match waiting.take() {
+                    Some(line) => line,
+                    None => match lines.recv().await {
+                        Some(line) => line?,
+                        None => return Ok(()),
+                    },
+                };
+                let entry = decoder.decode(&line).entry;
+                let max_age =
+                    if entry.from.is_unknown() || entry.to.is_unknown() { MAX_AGE_IF_UNKNOWN } else { MAX_AGE };
+                if self.source.files.is_empty() && !is_retry && loaded.elapsed() > max_age.max(min_age) {
+                    waiting = Some(line);
+                    break;
+                }
+                if self.is_wanted(&entry)
+                    && !self.print_now(&Row { entry, count: 1, times: line.time.zip(line.time) })?
+                {
+                    return Ok(());
+                }
+            }
+            let started = Instant::now();
+            match self.view().await {
+                Ok(new) => view = new,
+                Err(error) => warn(&[format!("Going on with the cluster as it was: {error:#}")]),
+            }
+            min_age = started.elapsed() * KEPT_FOR_LOADS;
+        }
+    }
+
+    /// Returns false once nobody reads the output.
+    fn print_now(&self, row: &Row) -> anyhow::Result<bool> {
+        let out = &mut anstream::stdout().lock();
+        let written = if self.output.is_json() { table::write_json(out, row) } else { table::write_line(out, row) };
+        match written.and_then(|()| out.flush()) {
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
+            outcome => Ok(outcome.map(|()| true)?),
+        }
+    }
+}
+
+/// Follows each input on a thread of its own.
+fn follow_all(paths: &[PathBuf]) -> mpsc::Receiver<anyhow::Result<Line>> {
+    let (sender, lines) = mpsc::channel(BACKLOG);
+    for (path, sender) in paths.iter().map(|path| (path.clone(), sender.clone())) {
+        std::thread::spawn(move || {
+            let take =
+                |parsed| if let Parsed::Line(line) = parsed { sender.blocking_send(Ok(line)).is_ok() } else { true };
+            if let Err(error) = LogInput::open(&path).and_then(|input| input.follow(take)) {
+                let _ = sender.blocking_send(Err(error));
+            }
+        });
+    }
+    lines
+}
+
+/// The warning about the lines for which there was no room.
+fn overflow(lines: u64) -> Option<String> {
+    (lines > 0).then(|| format!("The log has more than {MAX_KEPT} different connections, so {lines} lines are left out. Narrow it with -n or grep."))
+}

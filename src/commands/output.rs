@@ -1,0 +1,94 @@
+//! Standard output: text or JSON, with colour only on a terminal.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+
+use anstyle::{AnsiColor, Style};
+use clap::{Args, ValueEnum};
+use engine::northbound::rows::Acl;
+use serde::Serialize;
+
+/// A name that is longer pushes its own line out, and not the others.
+pub const MAX_COLUMN: usize = 60;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Output {
+    /// The form of the answer
+    #[arg(short, long, value_enum, default_value = "text", help_heading = None)]
+    output: Format,
+}
+
+impl Output {
+    pub fn is_json(&self) -> bool {
+        matches!(self.output, Format::Json)
+    }
+
+    pub fn show(
+        &self,
+        value: &impl Serialize,
+        text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> anyhow::Result<()> {
+        match self.output {
+            Format::Text => print(text),
+            Format::Json => print(|out| json(out, value)),
+        }
+    }
+}
+
+/// A reader that stops early, as `head` does, is no error and changes no exit status.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, anstream::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub fn json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
+}
+
+pub fn warn(warnings: &[impl Display]) {
+    for warning in warnings {
+        // A warning that cannot be written must not change the exit status.
+        let _ = writeln!(anstream::stderr(), "{} {}", yellow("warning:"), plain(&warning.to_string()));
+    }
+}
+
+/// Text from outside, without what would steer a terminal or start a line.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
+fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+pub fn red(text: impl Display) -> String {
+    paint(AnsiColor::Red.on_default(), text)
+}
+
+pub fn yellow(text: impl Display) -> String {
+    paint(AnsiColor::Yellow.on_default(), text)
+}
+
+pub fn green(text: impl Display) -> String {
+    paint(AnsiColor::Green.on_default(), text)
+}
+
+pub fn bold(text: impl Display) -> String {
+    paint(Style::new().bold(), text)
+}
+
+/// Much as `ovn-nbctl acl-list` prints it.
+pub fn acl_line(acl: &Acl) -> String {
+    let log = acl.severity.as_ref().filter(|_| acl.log).map(|severity| format!(" log({severity})")).unwrap_or_default();
+    plain(&format!("{} tier {} {} ({}) {}{log}", acl.direction, acl.tier, acl.priority, acl.r#match, acl.action))
+}

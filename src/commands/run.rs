@@ -1,0 +1,182 @@
+//! `ovn-netpol run`
+
+use std::io::IsTerminal;
+use std::net::{IpAddr, SocketAddr};
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use engine::dns::Limits;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::options::{ClusterOptions, DatabaseOptions, object_name, seconds};
+use super::row_options::RowOptions;
+use crate::clients::kubernetes::{LeaseOptions, Published, Topic};
+use crate::clients::northbound::Database;
+use crate::controller::{self, Config, DNS_PORT, DnsConfig};
+
+#[derive(Args)]
+#[command(
+    args_override_self = true,
+    after_help = "Examples:
+  ovn-netpol run --nb-db unix:/var/run/ovn/ovnnb_db.sock
+  ovn-netpol run --cni kube-ovn --leader-elect --nb-db tcp:10.0.0.1:6641,tcp:10.0.0.2:6641,tcp:10.0.0.3:6641"
+)]
+pub struct Run {
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9430", value_parser = listen_address)]
+    listen: Listen,
+    /// The least severe log lines to print: error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: Level,
+    /// The form of log lines
+    #[arg(long, short_alias = 'o', value_enum, default_value = "text")]
+    log_format: LogFormat,
+    /// Stop adding changes to a transaction once it is about this large
+    #[arg(long, value_name = "BYTES", default_value_t = 1 << 20, value_parser = clap::value_parser!(u32).range(1..))]
+    transaction_size: u32,
+    /// Fail /healthz and give up the Lease once the engine has made no progress for this long
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
+    stall_timeout: Duration,
+    /// With one database for each node: this node, whose name goes into the cluster policies' condition
+    #[arg(long, value_name = "NAME", value_parser = object_name, conflicts_with = "leader_elect")]
+    node: Option<String>,
+    /// Write only while holding the Lease
+    #[arg(long, help_heading = "Leader election")]
+    leader_elect: bool,
+    /// The Lease's name
+    #[arg(long, value_name = "NAME", default_value = "ovn-netpol", value_parser = object_name, help_heading = "Leader election")]
+    lease_name: String,
+    /// The Lease's namespace [default: the pod's, or the kubeconfig context's]
+    #[arg(long, value_name = "NAME", value_parser = object_name, help_heading = "Leader election")]
+    lease_namespace: Option<String>,
+    /// How long a standby waits for a silent leader
+    #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds, help_heading = "Leader election")]
+    lease_duration: Duration,
+    #[command(flatten)]
+    dns: DnsOptions,
+    #[command(flatten)]
+    cluster: ClusterOptions,
+    #[command(flatten)]
+    database: DatabaseOptions,
+    #[command(flatten)]
+    rows: RowOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Domain names")]
+struct DnsOptions {
+    /// Ask each of these servers, as IP or IP:PORT [default: the cluster's DNS Service]
+    #[arg(long, value_name = "ADDR", value_delimiter = ',', value_parser = dns_server)]
+    dns_server: Vec<SocketAddr>,
+    /// Keep an address for this long after its TTL
+    #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = seconds)]
+    dns_grace: Duration,
+    /// Keep the last answer for this long after its TTL while DNS does not answer
+    #[arg(long, value_name = "SECONDS", default_value = "3600", value_parser = seconds)]
+    dns_outage: Duration,
+    /// The most names that are resolved
+    #[arg(long, value_name = "NUMBER", default_value = "500")]
+    dns_max_names: NonZeroUsize,
+    /// The most addresses that one name keeps
+    #[arg(long, value_name = "NUMBER", default_value = "500")]
+    dns_max_addresses: NonZeroUsize,
+    /// The most queries a second
+    #[arg(long, value_name = "NUMBER", default_value = "100")]
+    dns_max_rate: NonZeroU32,
+}
+
+impl DnsOptions {
+    fn config(self, namespace: &str) -> DnsConfig {
+        let limits = Limits {
+            grace: self.dns_grace,
+            outage: self.dns_outage,
+            names: self.dns_max_names.get(),
+            addresses: self.dns_max_addresses.get(),
+            queries_per_second: self.dns_max_rate.get(),
+        };
+        DnsConfig { servers: self.dns_server, limits, namespace: namespace.into() }
+    }
+}
+
+fn dns_server(text: &str) -> Result<SocketAddr, &'static str> {
+    let without_port = |_| text.parse::<IpAddr>().map(|address| (address, DNS_PORT).into());
+    text.parse().or_else(without_port).map_err(|_| "expected IP or IP:PORT, such as 10.96.0.10 or [fd00::a]:5353")
+}
+
+#[derive(Clone)]
+struct Listen(Vec<SocketAddr>);
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Run {
+    pub async fn execute(self, published: [(Topic, Published); 2]) -> anyhow::Result<ExitCode> {
+        self.start_logging();
+        controller::exit_on_panic();
+        let settings = self.rows.settings();
+        let database = Database {
+            switches: settings.strict_admission || !settings.cni.has_switch_per_node(),
+            writes: true,
+            ..self.database.database(settings.cni.clone())?
+        };
+        let cluster = self.cluster.api_server().await?;
+        // Bad credentials are a mistake in the set-up, and get that exit status.
+        cluster.client()?;
+        let lease =
+            LeaseOptions { namespace: self.lease_namespace, name: self.lease_name, duration: self.lease_duration };
+        let config = Config {
+            lease: self.leader_elect.then_some(lease),
+            node: self.node.map(Into::into),
+            stall_timeout: self.stall_timeout,
+            listen: self.listen.0,
+            transaction_size: self.transaction_size as usize,
+            dns: self.dns.config(self.rows.dns_resolver_namespace()),
+            published,
+            cluster,
+            database,
+            settings,
+        };
+        Ok(controller::run(config).await.map_or_else(
+            |error| {
+                tracing::error!("{error:#}");
+                ExitCode::FAILURE
+            },
+            |()| ExitCode::SUCCESS,
+        ))
+    }
+
+    /// Libraries stay silent below trace: each error of theirs is reported by the code that got it.
+    fn start_logging(&self) {
+        let filter = Targets::new()
+            .with_target(env!("CARGO_CRATE_NAME"), self.log_level)
+            .with_default((self.log_level == Level::TRACE).then_some(Level::DEBUG));
+        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let lines = match self.log_format {
+            LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+            LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        };
+        tracing_subscriber::registry().with(lines).with(filter).init();
+    }
+}
+
+/// `:PORT` is every address of both families, or of IPv4 on a host without IPv6.
+fn listen_address(text: &str) -> Result<Listen, &'static str> {
+    let choices = if text.starts_with(':') {
+        vec![format!("[::]{text}"), format!("0.0.0.0{text}")]
+    } else {
+        vec![text.replace("localhost:", "127.0.0.1:")]
+    };
+    choices
+        .iter()
+        .map(|choice| choice.parse())
+        .collect::<Result<_, _>>()
+        .map(Listen)
+        .map_err(|_| "expected IP:PORT, such as 127.0.0.1:9430, [::]:9430 or :9430")
+}
