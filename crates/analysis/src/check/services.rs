@@ -22,9 +22,11 @@ pub fn finding(index: &Index) -> Option<Finding> {
         policy.rules(Direction::Egress).iter().flat_map(|rule| rule.selections()).any(|peer| peer.kind.includes_pods())
     };
     let governs_one = |policy: &Policy| {
-        let own = &policy.source.namespace;
-        let in_scope = pods.iter().filter(|(namespace, _)| own.is_empty() || **namespace == own);
-        in_scope.flat_map(|(_, pods)| pods).any(|pod| index.policy_for(policy, pod).is_some())
+        let is_governed = |pod: &&Endpoint| index.policy_for(policy, pod).is_some();
+        match policy.source.own_namespace() {
+            Some(own) => pods.get(own).is_some_and(|pods| pods.iter().any(is_governed)),
+            None => pods.values().flatten().any(is_governed),
+        }
     };
     let remark = Remark::about(
         cluster.policies().filter(|(_, policy)| selects_pods(policy) && governs_one(policy)).map(|(id, _)| id),

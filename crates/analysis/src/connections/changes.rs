@@ -40,7 +40,7 @@ impl Changes {
 
 fn is_same(old: &Object, new: &Object) -> bool {
     fn meaning(it: &Policy) -> impl PartialEq {
-        (it.stage, it.priority, &it.subject, &it.rules, it.is_lax, it.log)
+        (it.tier, it.semantics, &it.subject, &it.rules, it.log)
     }
     match (old, new) {
         (Object::Policy(old), Object::Policy(new)) => meaning(old) == meaning(new),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use engine::compile::Form;
 use engine::index::{Endpoint, EndpointId, Settings};
 use engine::northbound::DatabaseFacts;
-use model::objects::{Cluster, Direction, Id, Services, Stage, Wildcards, first_few};
+use model::objects::{Cluster, Direction, Id, Services, Wildcards, first_few};
 use serde::Serialize;
 
 use super::changes::{Changes, Verb};
@@ -160,7 +160,7 @@ impl Review<'_> {
             warnings.push(ASSUMPTION.to_owned());
         }
         let of_egress =
-            policies.iter().filter(|(_, policy)| policy.stage == Stage::Namespace && policy.governs(Direction::Egress));
+            policies.iter().filter(|(_, policy)| policy.is_allow_list() && policy.governs(Direction::Egress));
         let governed: BTreeSet<_> = of_egress
             .flat_map(|(_, policy)| after.index.endpoints().select(&policy.subject))
             .map(|pod| &pod.id)

@@ -57,7 +57,7 @@ impl<'a> Difference<'a> {
             let is_lasting = |set: &&Name| worlds.iter().all(|world| world.has_set(set));
             (end.address, end.sets.iter().chain(end.masked_sets).filter(is_lasting).collect::<Vec<_>>())
         };
-        let effect = |(group, acl): &Entry<'a>| (&group.id.name, acl.stage, acl.action, &acl.when);
+        let effect = |(group, acl): &Entry<'a>| (&group.id.name, acl.tier, acl.action, &acl.when);
         let is_touched = |class: usize, direction| {
             reach[0].iter().zip(&reach[1]).any(|(old, new)| {
                 old.ends[class].map(identity) != new.ends[class].map(identity)

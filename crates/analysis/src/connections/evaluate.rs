@@ -1,16 +1,16 @@
 //! Evaluates ACLs as OVN would, for all ports at once.
 
 use engine::compile::{Expr, SetRef, Side, SpecialTraffic};
-use model::objects::{Action, Direction, Family, L4Port, Name, PortSet, Stage};
+use model::objects::{Action, Direction, Family, L4Port, Name, PortSet, Tier};
 
 use super::world::{End, Entry, World};
 
 /// The new connections that get through. `None` stands for an end that no ACL names.
 pub fn allowed(acls: &[Entry], family: Family, from: Option<End>, to: Option<End>) -> PortSet {
     let (mut allowed, mut undecided) = (PortSet::default(), PortSet::all());
-    for stage in [Stage::Admin, Stage::Namespace, Stage::Baseline] {
+    for tier in [Tier::Admin, Tier::Namespace, Tier::Baseline] {
         let mut passed = PortSet::default();
-        for (group, acl) in acls.iter().filter(|(_, acl)| acl.stage == stage) {
+        for (group, acl) in acls.iter().filter(|(_, acl)| acl.tier == tier) {
             let matched = Flow { family, from, to, is_ping: false }.matching(&acl.when, &group.id.name);
             if matched.is_empty() {
                 continue;
@@ -29,12 +29,12 @@ pub fn allowed(acls: &[Entry], family: Family, from: Option<End>, to: Option<End
 }
 
 /// The tier that allows or denies a new connection in one direction, if one does, and which it does.
-pub fn decide(world: &World, [from, to]: [End; 2], direction: Direction, port: L4Port) -> Option<(Stage, Action)> {
+pub fn decide(world: &World, [from, to]: [End; 2], direction: Direction, port: L4Port) -> Option<(Tier, Action)> {
     let acls = world.acls(if direction == Direction::Egress { from } else { to }, direction);
     let flow = Flow { family: Family::of(from.address), from: Some(from), to: Some(to), is_ping: false };
-    acls.chunk_by(|a, b| a.1.stage == b.1.stage).find_map(|tier| {
+    acls.chunk_by(|a, b| a.1.tier == b.1.tier).find_map(|tier| {
         let (_, acl) = tier.iter().find(|(group, acl)| flow.matching(&acl.when, &group.id.name).contains(port))?;
-        (acl.action != Action::Pass).then_some((acl.stage, acl.action))
+        (acl.action != Action::Pass).then_some((acl.tier, acl.action))
     })
 }
 

@@ -6,7 +6,7 @@ use anyhow::Context;
 use engine::compile::{Purpose, SharedRule, split};
 use engine::index::Endpoint;
 use engine::northbound::rows::{Acl, Member, RowId};
-use model::objects::{Action, Direction, EndpointKind, Family, Id, LogLevels, Network, Policy, Stage};
+use model::objects::{Action, Direction, EndpointKind, Family, Id, LogLevels, Network, Policy, Tier};
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -80,7 +80,7 @@ pub struct Outcome {
 
 #[derive(Serialize)]
 pub struct Step {
-    pub tier: Stage,
+    pub tier: Tier,
     /// `None` if nothing in the tier matched.
     pub action: Option<Action>,
     pub policy: Option<Id>,
@@ -229,11 +229,11 @@ impl Packet<'_> {
         let flow =
             Flow { family, from: Some(self.from.end), to: Some(self.to.end), is_ping: self.traffic == Traffic::Ping };
         let mut steps = Vec::new();
-        for tier in acls.chunk_by(|a, b| a.1.stage == b.1.stage) {
+        for tier in acls.chunk_by(|a, b| a.1.tier == b.1.tier) {
             let hit = tier.iter().find(|(group, acl)| self.traffic.is_in(&flow.matching(&acl.when, &group.id.name)));
             let Some((group, acl)) = hit else {
                 steps.push(Step {
-                    tier: tier[0].1.stage,
+                    tier: tier[0].1.tier,
                     action: None,
                     policy: None,
                     rule: None,
@@ -264,7 +264,7 @@ impl Packet<'_> {
             };
             let columns = world.index.compiler().row(group, acl);
             steps.push(Step {
-                tier: acl.stage,
+                tier: acl.tier,
                 action: Some(acl.action),
                 policy,
                 rule,
@@ -281,14 +281,11 @@ impl Packet<'_> {
             policy.governs(direction)
                 && subject.endpoint.is_some_and(|pod| world.index.policy_for(policy, pod).is_some())
         };
-        let isolating: Vec<_> = world
-            .cluster()
-            .policies()
-            .filter(|(_, policy)| policy.stage == Stage::Namespace && governs(policy))
-            .collect();
+        let isolating: Vec<_> =
+            world.cluster().policies().filter(|(_, policy)| policy.is_allow_list() && governs(policy)).collect();
         let rules = isolating
             .iter()
-            .filter(|(id, _)| denied_in == Some(Stage::Namespace) && !world.index.over_budget().contains_key(id))
+            .filter(|(id, _)| denied_in == Some(Tier::Namespace) && !world.index.over_budget().contains_key(id))
             .flat_map(|(id, policy)| {
                 policy.rules(direction).iter().enumerate().map(move |(index, rule)| {
                     let misses =

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use model::objects::{
-    Cluster, Kind, NAMESPACE_LABEL, Name, Object, Operator, Peer, Policy, Requirement, Selection, Selector, Stage,
+    Cluster, Kind, NAMESPACE_LABEL, Name, Object, Operator, Peer, Policy, Requirement, Selection, Selector,
 };
 
 /// The cluster as it would allow least and most, for any labels of the `unknown` namespaces.
@@ -17,7 +17,7 @@ pub fn strictest_and_laxest(cluster: &Cluster, unknown: &[Name]) -> Option<[Clus
     let among_unknown = |selector: &Selector| narrow(&by_name_alone(selector), by_name(Operator::In(unknown.into())));
     let (mut strictest, mut laxest) = (cluster.clone(), cluster.clone());
     for (id, policy) in cluster.policies().filter(|(_, policy)| policy.selections().any(asks_for_labels)) {
-        if policy.stage == Stage::Namespace {
+        if policy.is_allow_list() {
             strictest.set(id.clone(), Some(with_peers(policy, |it| vec![among_known(it)])));
             laxest.set(id.clone(), Some(with_peers(policy, |it| vec![among_known(it), among_unknown(it)])));
         } else if may_apply(policy, cluster) {

@@ -150,7 +150,7 @@ impl World {
             .flat_map(|group| group.acls.iter().filter(|acl| acl.direction == direction).map(move |acl| (group, acl)))
             .filter(|(_, acl)| !matches!(acl.purpose, Purpose::Recheck { .. } | Purpose::Probes))
             .collect();
-        acls.sort_by_key(|(_, acl)| (acl.stage, Reverse(acl.priority)));
+        acls.sort_by_key(|(_, acl)| (acl.tier, Reverse(acl.priority)));
         acls
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use engine::compile::{LogName, Purpose};
 use model::cni::log_names;
-use model::objects::{Cluster, Direction, DomainName, Id, Kind, Name, Policy, Stage, first_few};
+use model::objects::{Cluster, Direction, DomainName, Id, Kind, Name, Policy, first_few};
 use rustc_hash::FxHashMap;
 
 /// What an ACL is for.
@@ -93,7 +93,7 @@ impl Reasons {
     }
 
     fn add_policy(&mut self, id: &Id, policy: &Policy, direction: Direction) {
-        if policy.stage == Stage::Namespace && policy.governs(direction) {
+        if policy.is_allow_list() && policy.governs(direction) {
             let ours = LogName::new(id, direction, Purpose::DefaultDeny.as_str()).fitted();
             self.add(
                 [ours, log_names::of_policy_deny(&policy.source).into()],

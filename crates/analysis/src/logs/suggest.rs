@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use model::objects::{Action, Direction, L4Port, Mode, Name, Stage};
+use model::objects::{Action, Direction, L4Port, Mode, Name, Tier};
 
 use super::decoder::{Decoded, Entry};
 use super::directory::Workload;
@@ -106,7 +106,7 @@ impl<'a> Suggester<'a> {
             decide(world, ends, direction, port)
         };
         let is_isolated_now = |direction| {
-            self.mode == Mode::Staged || matches!(decide_in(self.enforced, direction), Some((Stage::Namespace, _)))
+            self.mode == Mode::Staged || matches!(decide_in(self.enforced, direction), Some((Tier::Namespace, _)))
         };
         let mut needs = Vec::new();
         for (direction, subject, peer) in
@@ -115,11 +115,11 @@ impl<'a> Suggester<'a> {
             let Party::Workload(subject) = subject else { continue };
             let was_isolated = matches!(&entry.reason, Reason::Isolation { direction: logged, namespace, .. } if *logged == direction && *namespace == subject.namespace);
             let urgency = match decide_in(world, direction) {
-                Some((Stage::Admin, Action::Deny)) => {
+                Some((Tier::Admin, Action::Deny)) => {
                     return Err("a rule of the Admin tier denies it, which no NetworkPolicy can override");
                 }
-                Some((Stage::Admin | Stage::Namespace, Action::Allow)) => continue,
-                Some((Stage::Namespace, _)) if is_isolated_now(direction) => Urgency::Isolated,
+                Some((Tier::Admin | Tier::Namespace, Action::Allow)) => continue,
+                Some((Tier::Namespace, _)) if is_isolated_now(direction) => Urgency::Isolated,
                 Some((_, Action::Deny)) => Urgency::Isolating,
                 _ if was_isolated => Urgency::Isolating,
                 _ => Urgency::IfIsolated,

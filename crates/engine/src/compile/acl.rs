@@ -1,17 +1,17 @@
 //! An ACL as the compiler means it, and its translation into columns.
 
-use model::objects::{Action, Direction, LogLevels, Stage};
+use model::objects::{Action, Direction, LogLevels, Tier};
 
 use super::{Expr, Group, LogName, Names, RuleDomain, SetRef, SharedRule};
 use crate::northbound::owner_pairs;
 use crate::northbound::rows::{Acl, Pairs, key};
 
 /// Tier 0 is left to the CNI, and to the ACLs of staged policies, which decide nothing.
-pub fn ovn_tier(stage: Stage) -> u8 {
-    match stage {
-        Stage::Admin => 1,
-        Stage::Namespace => 2,
-        Stage::Baseline => 3,
+pub fn ovn_tier(tier: Tier) -> u8 {
+    match tier {
+        Tier::Admin => 1,
+        Tier::Namespace => 2,
+        Tier::Baseline => 3,
     }
 }
 
@@ -85,7 +85,7 @@ impl Purpose {
 pub struct AclSpec<S> {
     pub purpose: Purpose,
     pub direction: Direction,
-    pub stage: Stage,
+    pub tier: Tier,
     pub priority: u16,
     pub action: Action,
     pub log: LogLevels,
@@ -100,8 +100,8 @@ pub struct AclSpec<S> {
 
 impl<S> AclSpec<S> {
     pub fn map<T>(self, f: impl FnOnce(Expr<S>) -> Expr<T>) -> AclSpec<T> {
-        let Self { purpose, direction, stage, priority, action, log, when, copy_of, domain, piece } = self;
-        AclSpec { purpose, direction, stage, priority, action, log, when: f(when), copy_of, domain, piece }
+        let Self { purpose, direction, tier, priority, action, log, when, copy_of, domain, piece } = self;
+        AclSpec { purpose, direction, tier, priority, action, log, when: f(when), copy_of, domain, piece }
     }
 }
 
@@ -113,7 +113,7 @@ impl AclSpec<SetRef> {
         let (tier, tier_id) = match self.purpose {
             Purpose::Recheck { tier } => (tier, Some(tier.to_string())),
             Purpose::StagedDeny | Purpose::StagedAllow => (0, None),
-            _ => (ovn_tier(self.stage), None),
+            _ => (ovn_tier(self.tier), None),
         };
         let piece = (self.piece > 0).then(|| self.piece.to_string());
         let ids = (owner.into_iter().flat_map(owner_pairs))

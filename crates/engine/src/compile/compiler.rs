@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use model::cni::{Cni, Hairpin, StartUp, TOP_OF_TIER};
 use model::objects::{
     Action, Block, Direction, EndpointKind, Family, Id, Kind, LogLevels, Network, Networks, Peer, Policy, PortRef,
-    PortSet, Protocol, Rule, Selection, Stage,
+    PortSet, Protocol, Rule, Selection, Tier,
 };
 
 use super::acl::{ovn_tier, shared_pairs};
@@ -72,14 +72,14 @@ pub(super) fn hosts(side: Side, addresses: &[IpAddr]) -> Match {
 pub(super) fn unlogged(
     purpose: Purpose,
     direction: Direction,
-    (stage, priority): (Stage, u16),
+    (tier, priority): (Tier, u16),
     action: Action,
     when: Match,
 ) -> AclSpec<Feed> {
     AclSpec {
         purpose,
         direction,
-        stage,
+        tier,
         priority,
         action,
         log: LogLevels::default(),
@@ -99,7 +99,7 @@ pub(super) fn isolated_traffic(isolation: Isolation) -> Match {
 fn drop_for(isolation: Isolation, priority: u16, log: LogLevels) -> AclSpec<Feed> {
     let (direction, traffic) = (isolation.direction, isolated_traffic(isolation));
     let when = in_group(direction, traffic);
-    AclSpec { log, ..unlogged(Purpose::DefaultDeny, direction, (Stage::Namespace, priority), Action::Deny, when) }
+    AclSpec { log, ..unlogged(Purpose::DefaultDeny, direction, (Tier::Namespace, priority), Action::Deny, when) }
 }
 
 /// The addresses that a name has now, and the connections that were opened to those that it had.
@@ -148,9 +148,9 @@ impl Compiler {
         acl.columns(group, when, &self.names, self.tiers)
     }
 
-    /// The highest OVN priority that we use in the tier of an ordered stage.
-    pub fn top_of(&self, stage: Stage) -> u16 {
-        if stage == Stage::Baseline { self.cni.priorities().top_of_baseline } else { TOP_OF_TIER }
+    /// The highest OVN priority that we use for the ordered policies of a tier.
+    pub fn top_of(&self, tier: Tier) -> u16 {
+        if tier == Tier::Baseline { self.cni.priorities().top_of_baseline } else { TOP_OF_TIER }
     }
 
     /// A policy's rules. `first_priority` is the OVN priority of a cluster policy's first rule.
@@ -173,7 +173,7 @@ impl Compiler {
                     acls.push(AclSpec {
                         purpose,
                         direction,
-                        stage: policy.stage,
+                        tier: policy.tier,
                         priority,
                         action,
                         log,
@@ -185,9 +185,8 @@ impl Compiler {
                     may_drop |= action == Action::Deny;
                 };
                 let has_parts = may_share && count_parts(policy, direction, rule) > 0;
-                let stands_alone = |peer: &Selection| match policy.stage {
-                    Stage::Namespace => has_parts && peer.looks_outside(&policy.source.namespace),
-                    Stage::Admin | Stage::Baseline => true,
+                let stands_alone = |peer: &Selection| {
+                    !policy.is_allow_list() || has_parts && peer.looks_outside(&policy.source.namespace)
                 };
                 let cut = if self.form.is_optimised() { Cut::ByPortAndPeer(&stands_alone) } else { Cut::NoFurther };
                 for Piece { rule, domain, number } in pieces(rule, cut) {
@@ -208,11 +207,11 @@ impl Compiler {
                 acls.push(unlogged(
                     Purpose::Essential,
                     direction,
-                    (policy.stage, self.top_of(policy.stage)),
+                    (policy.tier, self.top_of(policy.tier)),
                     Action::Allow,
                     when,
                 ));
-                acls.extend(self.rechecks(direction, policy.stage));
+                acls.extend(self.rechecks(direction, policy.tier));
             }
         }
         if policy.log.of(Action::Deny).is_some() {
@@ -290,12 +289,12 @@ impl Compiler {
         let acls = Direction::BOTH.into_iter().flat_map(|direction| {
             let admitted = Expr::any([Expr::InGroup(sides(direction).0), self.essential(direction)]);
             [
-                unlogged(Purpose::Admitted, direction, (Stage::Admin, GATE_PASS), Action::Pass, admitted),
-                unlogged(Purpose::NotAdmitted, direction, (Stage::Admin, GATE_DROP), Action::Deny, Expr::Ip),
+                unlogged(Purpose::Admitted, direction, (Tier::Admin, GATE_PASS), Action::Pass, admitted),
+                unlogged(Purpose::NotAdmitted, direction, (Tier::Admin, GATE_DROP), Action::Deny, Expr::Ip),
             ]
         });
         // The gate's drop is for the ports outside the group, so its recheck is for every port.
-        let rechecks = self.rechecks(Direction::Ingress, Stage::Admin).into_iter();
+        let rechecks = self.rechecks(Direction::Ingress, Tier::Admin).into_iter();
         let acls = acls.chain(rechecks.map(|acl| acl.map(|_| Expr::Special(SpecialTraffic::Blocked)))).collect();
         Group::new(id, None, Pairs::marked("admission", []), acls)
     }
@@ -308,7 +307,7 @@ impl Compiler {
         let allow = self.allow(Purpose::Essential, direction, when);
         [drop_for(isolation, self.cni.priorities().deny, log), allow]
             .into_iter()
-            .chain(self.rechecks(direction, Stage::Namespace))
+            .chain(self.rechecks(direction, Tier::Namespace))
             .collect()
     }
 
@@ -332,7 +331,7 @@ impl Compiler {
 
     /// An unlogged allow that ranks with NetworkPolicy rules.
     fn allow(&self, purpose: Purpose, direction: Direction, when: Match) -> AclSpec<Feed> {
-        unlogged(purpose, direction, (Stage::Namespace, self.cni.priorities().allow), Action::Allow, when)
+        unlogged(purpose, direction, (Tier::Namespace, self.cni.priorities().allow), Action::Allow, when)
     }
 
     /// The rule's peers, on the `numbered` ports and on whatever `sink` makes of its named ports.
@@ -374,20 +373,20 @@ impl Compiler {
         Expr::any([Expr::all([peers, numbered]), named])
     }
 
-    /// Keeps an open connection cut once an ingress drop in `stage` has blocked it.
+    /// Keeps an open connection cut once an ingress drop in `tier` has blocked it.
     ///
     /// OVN has a built-in flow that unblocks any connection that no ACL of the
     /// current tier matches. A `pass` in each lower tier gets there first. There
     /// is none in the drop's own tier, so that the connection resumes when the
     /// drop no longer matches.
-    fn rechecks(&self, direction: Direction, stage: Stage) -> Vec<AclSpec<Feed>> {
+    fn rechecks(&self, direction: Direction, tier: Tier) -> Vec<AclSpec<Feed>> {
         if direction == Direction::Egress || !self.tiers {
             return Vec::new();
         }
         let when = in_group(direction, Expr::Special(SpecialTraffic::Blocked));
         let pass =
-            |lower| unlogged(Purpose::Recheck { tier: lower }, direction, (stage, RECHECK), Action::Pass, when.clone());
-        (0..ovn_tier(stage)).map(pass).collect()
+            |lower| unlogged(Purpose::Recheck { tier: lower }, direction, (tier, RECHECK), Action::Pass, when.clone());
+        (0..ovn_tier(tier)).map(pass).collect()
     }
 
     /// What must get past every drop. ARP is not IP, so no drop of ours sees it.

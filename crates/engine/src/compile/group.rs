@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use model::objects::{Direction, Id, LogLevels, Mode, Name, Network, Policy, PolicyRef, PortRef, Selection, Stage};
+use model::objects::{Direction, Id, LogLevels, Mode, Name, Network, Policy, PolicyRef, PortRef, Selection};
 
 use super::SharedRule;
 use super::acl::AclSpec;
@@ -48,8 +48,8 @@ impl Isolation {
 
     /// Those that a policy puts its pods under.
     pub fn by(policy: &Policy) -> impl Iterator<Item = Self> {
-        let isolates = |direction: &Direction| policy.stage == Stage::Namespace && policy.governs(*direction);
-        Direction::BOTH.into_iter().filter(isolates).map(|direction| Self { direction, is_lax: policy.is_lax })
+        let isolates = |direction: &Direction| policy.is_allow_list() && policy.governs(*direction);
+        Direction::BOTH.into_iter().filter(isolates).map(|direction| Self { direction, is_lax: policy.is_lax() })
     }
 
     /// The words for it in a row's name.

@@ -13,7 +13,7 @@
 //! ```
 
 use model::objects::{
-    Action, Direction, Id, Kind, LogLevels, Name, Network, Networks, Policy, Rule, Selection, Selector, Severity, Stage,
+    Action, Direction, Id, Kind, LogLevels, Name, Network, Networks, Policy, Rule, Selection, Selector, Severity, Tier,
 };
 
 use super::compiler::{Match, among, by_number, hosts, in_group, isolated_traffic, network_pair, sides, unlogged};
@@ -58,7 +58,7 @@ impl Staging<'_> {
 
 fn pass(purpose: Purpose, direction: Direction, priority: u16, traffic: Match) -> AclSpec<Feed> {
     let when = in_group(direction, Expr::all([Expr::Special(SpecialTraffic::NewConnection), traffic]));
-    unlogged(purpose, direction, (Stage::Namespace, priority), Action::Pass, when)
+    unlogged(purpose, direction, (Tier::Namespace, priority), Action::Pass, when)
 }
 
 impl Compiler {
@@ -129,5 +129,5 @@ impl Compiler {
 /// This ACL is in a later tier for a second reason: OVN remembers a connection in a tier where no ACL matches.
 fn tracking() -> AclSpec<Feed> {
     let when = in_group(Direction::Ingress, Expr::Special(SpecialTraffic::NeighbourDiscovery));
-    unlogged(Purpose::Tracking, Direction::Ingress, (Stage::Namespace, 0), Action::Allow, when)
+    unlogged(Purpose::Tracking, Direction::Ingress, (Tier::Namespace, 0), Action::Allow, when)
 }

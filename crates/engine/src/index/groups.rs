@@ -75,7 +75,7 @@ impl Groups {
         let old = self.compiled.remove(&key).unwrap_or_default();
         let shareable_rules: Box<[_]> = recipe.shareable_rules().collect();
         match &key {
-            GroupKey::Policy(policy) if policy.namespace.is_empty() => {
+            GroupKey::Policy(policy) if policy.own_namespace().is_none() => {
                 let networks = state.separate_networks.keys();
                 stale.groups.extend(networks.map(|network| GroupKey::PolicyOn(policy.clone(), network.clone())));
             }

@@ -40,7 +40,7 @@ pub use endpoints::Endpoints;
 use groups::Groups;
 use membership::Membership;
 pub use membership::TouchedClaims;
-use model::objects::{Change, Cluster, DomainName, EndpointKind, Id, Kind, Name, Object, Policy, Problem, Stage};
+use model::objects::{Change, Cluster, DomainName, EndpointKind, Id, Kind, Name, Object, Policy, Problem, Semantics};
 pub use ranges::ClusterRanges;
 pub use settings::{DnsRanges, Settings};
 use state::{Stale, State};
@@ -272,9 +272,9 @@ impl Index {
 
     /// Every reason why this policy is not enforced as written, with the gravest first.
     pub fn shortfalls_of<'a>(&self, policy: &'a Policy) -> impl Iterator<Item = Problem> + use<'a> {
-        let whole = match policy.stage {
+        let whole = match policy.semantics {
             _ if policy.is_staged() && !self.database().can_stage() => Some(Problem::staging_unsupported()),
-            Stage::Namespace => self.over_budget().get(&policy.source.id()).cloned(),
+            Semantics::AllowList { .. } => self.over_budget().get(&policy.source.id()).cloned(),
             _ if !self.database().tiers => Some(Problem::tiers_unsupported(policy.source.kind)),
             _ if self.state.priorities.first_of(&policy.source).is_none() => Some(Problem::tier_full()),
             _ => None,
@@ -282,15 +282,15 @@ impl Index {
         let is_in_subject = |namespace: &&Name| {
             self.endpoints().namespace_labels(namespace).is_some_and(|labels| policy.subject.namespaces.matches(labels))
         };
-        let ungoverned = match &policy.source.namespace {
-            own if own.is_empty() => self.ungoverned_pods().keys().find(is_in_subject),
-            own => Some(own).filter(|own| self.ungoverned_pods().contains_key(*own)),
+        let ungoverned = match policy.source.own_namespace() {
+            None => self.ungoverned_pods().keys().find(is_in_subject),
+            own => own.filter(|own| self.ungoverned_pods().contains_key(*own)),
         };
         let names: BTreeSet<_> = policy.domain_names().collect();
         let of_names: Vec<_> = names.iter().flat_map(|name| self.problems_of_name(name)).collect();
         let whole = whole.into_iter().chain(ungoverned.map(|namespace| Problem::unknown_network(namespace)));
         // The CNI goes on enforcing NetworkPolicy there.
-        let needs_us = policy.stage != Stage::Namespace || policy.is_staged();
+        let needs_us = !policy.is_allow_list() || policy.is_staged();
         let unattended = self.state.dpu_hosts_without_controller.first().filter(|_| needs_us);
         let whole = whole.chain(unattended.map(|node| Problem::no_controller_on_dpu(node)));
         whole.chain(policy.problems.iter().filter(|problem| problem.affects_enforcement()).cloned()).chain(of_names)

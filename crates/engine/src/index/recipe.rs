@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use model::objects::{
-    Action, Direction, EndpointKind, LogLevels, Mode, Name, Network, Networks, Policy, PolicyRef, Selection, Stage,
+    Action, Direction, EndpointKind, LogLevels, Mode, Name, Network, Networks, Policy, PolicyRef, Selection, Semantics,
 };
 
 use super::membership::Membership;
@@ -91,7 +91,7 @@ impl<'a> Recipe<'a> {
             .chain(self.shareable_rules().filter(|rule| sharers.is_shared(rule)).map(Sink::Shared));
         let selection = budgets.subject_of(policy);
         // Kube-OVN does this for every pod while any NetworkPolicy exists, and stops once we enforce that kind.
-        let lets_probes_in = policy.stage == Stage::Namespace && settings.cni.priorities().probes.is_some();
+        let lets_probes_in = policy.is_allow_list() && settings.cni.priorities().probes.is_some();
         let probes = lets_probes_in.then(|| Feed {
             selection: Selection::all(EndpointKind::Pod).on(&Networks::only([Network::DEFAULT])),
             sink: Sink::Probes,
@@ -191,12 +191,12 @@ impl PolicyGroup {
     fn of(policy: &Policy, space: &Network, state: &State) -> Option<Self> {
         let (source, budgets) = (&policy.source, &state.budgets);
         let has_rules = policy.all_rules().next().is_some();
-        let logs_its_deny = policy.stage == Stage::Namespace && policy.log.of(Action::Deny).is_some();
+        let logs_its_deny = policy.is_allow_list() && policy.log.of(Action::Deny).is_some();
         if !(has_rules || logs_its_deny) || budgets.over().contains_key(&source.id()) {
             return None;
         }
-        let (log, first_priority) = match policy.stage {
-            Stage::Namespace => (policy.log.or(state.cluster.namespace(&source.namespace)?.log), None),
+        let (log, first_priority) = match policy.semantics {
+            Semantics::AllowList { .. } => (policy.log.or(state.cluster.namespace(&source.namespace)?.log), None),
             _ if !state.database.tiers => return None,
             _ if state.database.logs_pass => (policy.log, Some(state.priorities.first_of(source)?)),
             _ => (policy.log.without(Action::Pass), Some(state.priorities.first_of(source)?)),
@@ -212,7 +212,7 @@ fn in_force<'a>(source: &PolicyRef, space: &Network, state: &'a State) -> Option
     let State { cluster, settings, .. } = state;
     let policy =
         cluster.policy(&source.id()).filter(|policy| !policy.is_staged() && !policy.subject.is_impossible())?;
-    let is_elsewhere = if source.namespace.is_empty() {
+    let is_elsewhere = if source.own_namespace().is_none() {
         space.is_separate() && !state.separate_networks.contains_key(space)
     } else {
         cluster.namespace(&source.namespace)?;

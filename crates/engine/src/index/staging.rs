@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use model::objects::{Action, Direction, Mode, Name, Networks, Policy, Selection, Severity, Stage};
+use model::objects::{Action, Direction, Mode, Name, Networks, Policy, Selection, Severity, Tier};
 
 use super::membership::Membership;
 use super::state::State;
@@ -49,7 +49,7 @@ pub fn group(namespace: &Name, isolation: Isolation, state: &State, membership: 
         return None;
     }
     let (record, networks) = (cluster.namespace(namespace)?, Networks::within(&state.address_space_of(namespace)));
-    let admin = priorities.in_order(Stage::Admin).filter_map(|source| cluster.policy(&source.id()));
+    let admin = priorities.in_order(Tier::Admin).filter_map(|source| cluster.policy(&source.id()));
     // A staged policy that fits the budget has paid for the copies of the Admin tier's rules.
     let is_paid = state.staged.get(namespace)?.iter().any(|policy| !budgets.over().contains_key(policy));
     let admin = admin.filter(|policy| is_paid && policy.subject.namespaces.matches(&record.labels));

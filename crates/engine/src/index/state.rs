@@ -65,9 +65,8 @@ impl Stale {
 impl State {
     /// The policy as it applies in an address space. `None` for a namespace's policy outside that of its namespace.
     pub fn policy_in<'a>(&self, policy: &'a Policy, space: &Network) -> Option<Cow<'a, Policy>> {
-        let namespace = &policy.source.namespace;
-        (namespace.is_empty() || self.address_space_of(namespace) == *space)
-            .then(|| policy.on(&Networks::within(space)))
+        let applies = policy.source.own_namespace().is_none_or(|own| self.address_space_of(own) == *space);
+        applies.then(|| policy.on(&Networks::within(space)))
     }
 
     pub fn has_staged_policy(&self, namespace: &Name) -> bool {

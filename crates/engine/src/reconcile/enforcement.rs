@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use model::objects::{Enforcement, Id, Mode, Name, Policy, Resolution};
+use model::objects::{Enforcement, Id, Mode, Policy, Resolution};
 
 use super::locks::LockKey;
 use super::writer::Writer;
@@ -13,8 +13,7 @@ const SHOWN: usize = 5;
 
 /// The verdict on each cluster policy and staged policy that is not on its way to the database.
 pub fn all(index: &Index, writer: &Writer) -> Vec<Enforcement> {
-    let no_namespace = Name::default();
-    let of_cluster = index.cluster().policies_in(&no_namespace).map(|(id, _)| id);
+    let of_cluster = index.cluster().cluster_policies().map(|(id, _)| id);
     let committed = of_cluster.chain(index.staged_policies().values().flatten());
     // A policy that has never committed is only in the queue.
     let failing = writer.failing().keys().filter_map(|key| writer.queue().get(key));

@@ -8,7 +8,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::objects::Stage;
+use model::objects::Tier;
 
 use super::drift::Comparison;
 use super::locks::LockKey;
@@ -65,7 +65,7 @@ fn turn_of(key: &LockKey, touched: &TouchedRows, comparison: Comparison, is_firs
         let stays = replica.row(id).is_some() && index.desired().shape(id).is_some();
         stays && (parts.every_member || !parts.members.is_empty()) && is_for_others(id, comparison)
     };
-    let is_baseline = |id| index.cluster().policy(id).is_some_and(|policy| policy.stage == Stage::Baseline);
+    let is_baseline = |id| index.cluster().policy(id).is_some_and(|policy| policy.tier == Tier::Baseline);
     match key {
         LockKey::ClusterPolicy(id) if is_first_start && is_baseline(id) => Turn::Baseline,
         LockKey::ClusterPolicy(_) => Turn::Together,

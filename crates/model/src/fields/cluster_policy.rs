@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::cluster_rules::RuleReader;
 use super::{Checked, Conditions, Dialect, EgressRule, IngressRule, Metadata, Problems, Subject, indexed};
 use crate::cni::Cni;
-use crate::objects::{Action, Mode, Object, Policy, PolicyKind, Rule, Selection, Selector, Stage, Wording};
+use crate::objects::{Action, Mode, Object, Policy, PolicyKind, Rule, Selection, Selector, Semantics, Tier, Wording};
 
 /// The spec of one such kind.
 pub trait ClusterPolicySpec: DeserializeOwned + Default {
@@ -23,7 +23,7 @@ pub trait ClusterPolicySpec: DeserializeOwned + Default {
 
 #[derive(Clone, Copy)]
 pub struct Place {
-    pub stage: Stage,
+    pub tier: Tier,
     pub priority: u16,
 }
 
@@ -78,7 +78,7 @@ impl<S: ClusterPolicySpec> ClusterPolicy<S> {
 
         // With no place in the order, or no known subject, a policy applies to nothing.
         let subject = place.and(subject).unwrap_or_else(|| Selection::pods(Selector::nothing(), Selector::default()));
-        let Place { stage, priority } = place.unwrap_or(Place { stage: Stage::Admin, priority: Place::MAX_PRIORITY });
+        let Place { tier, priority } = place.unwrap_or(Place { tier: Tier::Admin, priority: Place::MAX_PRIORITY });
         let options = cni.policy_options(&metadata.annotations, &S::KIND.scope);
         problems.extend(options.problems);
         let policy = Policy {
@@ -87,12 +87,11 @@ impl<S: ClusterPolicySpec> ClusterPolicy<S> {
             created: metadata.created(),
             generation: metadata.generation,
             mode: Mode::Enforced,
-            stage,
-            priority,
+            tier,
+            semantics: Semantics::Ordered { priority },
             subject,
             rules: [Some(ingress), Some(egress)],
             log: metadata.log_levels(&mut problems).or(options.log),
-            is_lax: false,
             wording: Wording::default(),
             problems: problems.into_first_few(),
             status: Some(Box::new(status.convert(&metadata))),

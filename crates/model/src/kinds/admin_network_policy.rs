@@ -1,10 +1,10 @@
-//! AdminNetworkPolicy, which always decides in the admin stage.
+//! AdminNetworkPolicy, which always decides in the admin tier.
 
 use serde::Deserialize;
 
 use super::descriptor::{Decoder, Descriptor, Installation};
 use crate::fields::{ClusterPolicy, ClusterPolicySpec, Dialect, EgressRule, IngressRule, Place, Problems, Subject};
-use crate::objects::{Action, Kind, PolicyKind, Scope, Stage};
+use crate::objects::{Action, Kind, PolicyKind, Scope, Tier};
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     kind: Kind::Policy(Spec::KIND),
@@ -31,7 +31,7 @@ impl ClusterPolicySpec for Spec {
     };
 
     fn place(&self, _name: &str, problems: &mut Problems) -> Option<Place> {
-        Some(Place { stage: Stage::Admin, priority: Place::read_priority(self.priority, problems)? })
+        Some(Place { tier: Tier::Admin, priority: Place::read_priority(self.priority, problems)? })
     }
 
     fn parts(&self) -> (&Subject, &[IngressRule], &[EgressRule]) {

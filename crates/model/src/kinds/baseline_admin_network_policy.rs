@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::descriptor::{Decoder, Descriptor, Installation};
 use crate::fields::{ClusterPolicy, ClusterPolicySpec, Dialect, EgressRule, IngressRule, Place, Problems, Subject};
-use crate::objects::{Action, Kind, PolicyKind, Scope, Stage};
+use crate::objects::{Action, Kind, PolicyKind, Scope, Tier};
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     kind: Kind::Policy(Spec::KIND),
@@ -30,12 +30,12 @@ impl ClusterPolicySpec for Spec {
         max_rules: 100,
     };
 
-    /// It has no priority, and goes after every policy of its stage that has one.
+    /// It has no priority, and goes after every policy of its tier that has one.
     fn place(&self, name: &str, problems: &mut Problems) -> Option<Place> {
         if name != "default" {
             return problems.invalid("metadata.name", "a BaselineAdminNetworkPolicy must be named default");
         }
-        Some(Place { stage: Stage::Baseline, priority: Place::MAX_PRIORITY + 1 })
+        Some(Place { tier: Tier::Baseline, priority: Place::MAX_PRIORITY + 1 })
     }
 
     fn parts(&self) -> (&Subject, &[IngressRule], &[EgressRule]) {

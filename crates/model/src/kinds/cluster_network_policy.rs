@@ -1,10 +1,10 @@
-//! ClusterNetworkPolicy, which has its stage in a field.
+//! ClusterNetworkPolicy, which has its tier in a field.
 
 use serde::Deserialize;
 
 use super::descriptor::{Decoder, Descriptor, Installation};
 use crate::fields::{ClusterPolicy, ClusterPolicySpec, Dialect, EgressRule, IngressRule, Place, Problems, Subject};
-use crate::objects::{Action, Kind, PolicyKind, Scope, Stage};
+use crate::objects::{Action, Kind, PolicyKind, Scope, Tier};
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     kind: Kind::Policy(Spec::KIND),
@@ -31,13 +31,13 @@ impl ClusterPolicySpec for Spec {
     };
 
     fn place(&self, _name: &str, problems: &mut Problems) -> Option<Place> {
-        let stage = match self.tier.as_str() {
-            "Admin" => Some(Stage::Admin),
-            "Baseline" => Some(Stage::Baseline),
+        let tier = match self.tier.as_str() {
+            "Admin" => Some(Tier::Admin),
+            "Baseline" => Some(Tier::Baseline),
             other => problems.invalid("spec.tier", format!("{other:?} is neither Admin nor Baseline")),
         };
         let priority = Place::read_priority(self.priority, problems);
-        Some(Place { stage: stage?, priority: priority? })
+        Some(Place { tier: tier?, priority: priority? })
     }
 
     fn parts(&self) -> (&Subject, &[IngressRule], &[EgressRule]) {

@@ -10,7 +10,7 @@ use crate::cni::{Cni, PolicyOptions};
 use crate::fields::{Checked, LabelSelector, Metadata, Ports, Problems, indexed};
 use crate::objects::{
     Action, Block, Kind, Mode, Name, Networks, Object, Peer, Policy, PolicyKind, PortRef, PortSet, Protocol, Rule,
-    Scope, Selection, Selector, Stage, Wording, is_port_name,
+    Scope, Selection, Selector, Semantics, Tier, Wording, is_port_name,
 };
 
 const KIND: &PolicyKind = &PolicyKind { name: "NetworkPolicy", scope: Scope::Namespace, rank: 0 };
@@ -131,14 +131,13 @@ pub fn read_spec(kind: &'static PolicyKind, metadata: &Metadata, checked: &Check
         source: metadata.source(kind),
         mode: Mode::Enforced,
         uid: metadata.uid(),
-        stage: Stage::Namespace,
+        tier: Tier::Namespace,
         subject: Selection::pods(home, pods.unwrap_or_default()),
         rules,
         problems: problems.into_first_few(),
         created: metadata.created(),
-        priority: 0,
         log,
-        is_lax,
+        semantics: Semantics::AllowList { is_lax },
         wording,
         generation: 0,
         status: None,

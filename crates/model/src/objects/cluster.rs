@@ -131,7 +131,11 @@ impl Cluster {
         objects.filter_map(|(id, object)| Some((id, object.as_policy()?)))
     }
 
-    /// The policies of a namespace or, for the empty name, the cluster policies.
+    pub fn cluster_policies(&self) -> impl Iterator<Item = (&Id, &Arc<Policy>)> {
+        let objects = self.policy_kinds().filter(|kind| !kind.is_namespaced()).flat_map(|kind| self.of_kind(kind));
+        objects.filter_map(|(id, object)| Some((id, object.as_policy()?)))
+    }
+
     pub fn policies_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = (&'a Id, &'a Arc<Policy>)> {
         let objects = self.policy_kinds().flat_map(|kind| self.within(kind, namespace));
         objects.filter_map(|(id, object)| Some((id, object.as_policy()?)))
@@ -139,8 +143,7 @@ impl Cluster {
 
     /// The names in the rules, each once. Those of the oldest policy come first.
     pub fn domain_names(&self) -> Vec<DomainName> {
-        let no_namespace = Name::default();
-        let mut policies: Vec<_> = self.policies_in(&no_namespace).map(|(_, policy)| policy).collect();
+        let mut policies: Vec<_> = self.cluster_policies().map(|(_, policy)| policy).collect();
         policies.sort_by_key(|policy| policy.created);
         let mut seen = BTreeSet::new();
         policies.into_iter().flat_map(|policy| policy.domain_names()).filter(|name| seen.insert(name.clone())).collect()

@@ -211,6 +211,11 @@ pub struct PolicyRef {
 }
 
 impl PolicyRef {
+    /// `None` for a cluster policy.
+    pub fn own_namespace(&self) -> Option<&Name> {
+        matches!(self.kind.scope, Scope::Namespace).then_some(&self.namespace)
+    }
+
     pub fn id(&self) -> Id {
         Id::new(Kind::Policy(self.kind), self.namespace.clone(), self.name.clone())
     }

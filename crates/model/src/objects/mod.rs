@@ -35,7 +35,7 @@ pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
 pub use logging::{LOG_ANNOTATION, LogLevels, Severity};
 pub use names::{first_few, is_dns_label, is_dns_subdomain, is_label_text, is_port_name, shortened};
 pub use network::{Network, Networks};
-pub use policy::{Action, Direction, Mode, Peer, Policy, Rule, Stage, Wording};
+pub use policy::{Action, Direction, Mode, Peer, Policy, Rule, Semantics, Tier, Wording};
 pub use ports::{L4Port, NamedPort, PortRef, PortSet, Protocol};
 pub use problem::{ENFORCED_ON_DPU, Problem, ProblemKind};
 pub use records::{

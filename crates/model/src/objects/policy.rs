@@ -41,19 +41,25 @@ pub enum Action {
     Pass,
 }
 
-/// Where a policy decides, in the order of evaluation.
+/// Where a policy decides. A tier gets the traffic that no earlier one has decided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub enum Stage {
-    /// Rules go in order, and the first that matches decides.
+pub enum Tier {
     Admin,
-    /// A policy isolates its pods, and its rules then only allow.
     #[serde(rename = "NetworkPolicy")]
     Namespace,
-    /// As `Admin`, for the traffic that no earlier stage has decided.
     Baseline,
 }
 
-impl fmt::Display for Stage {
+/// How a policy's rules decide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Semantics {
+    /// The first rule that matches decides. Within a tier, the policy with the lower number goes first.
+    Ordered { priority: u16 },
+    /// The policy isolates its pods, and its rules only allow. A lax one isolates them only for TCP, UDP and SCTP.
+    AllowList { is_lax: bool },
+}
+
+impl fmt::Display for Tier {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(f)
     }
@@ -114,16 +120,13 @@ pub struct Policy {
     pub created: Created,
     pub generation: i64,
     pub mode: Mode,
-    pub stage: Stage,
-    /// Within its stage a lower number decides first. The namespace stage has no order.
-    pub priority: u16,
+    pub tier: Tier,
+    pub semantics: Semantics,
     pub subject: Selection,
     /// By direction. `None` where the policy does not govern that direction.
     pub rules: [Option<Box<[Rule]>>; 2],
-    /// In the namespace stage, the namespace's levels count where these are off.
+    /// For a policy in a namespace, the namespace's levels count where these are off.
     pub log: LogLevels,
-    /// Whether it isolates its pods only for TCP, UDP and SCTP.
-    pub is_lax: bool,
     pub wording: Wording,
     pub problems: Vec<Problem>,
     /// `None` if its kind has no conditions.
@@ -143,6 +146,14 @@ impl Policy {
             }
         }
         Cow::Owned(policy)
+    }
+
+    pub fn is_allow_list(&self) -> bool {
+        matches!(self.semantics, Semantics::AllowList { .. })
+    }
+
+    pub fn is_lax(&self) -> bool {
+        self.semantics == Semantics::AllowList { is_lax: true }
     }
 
     pub fn is_staged(&self) -> bool {

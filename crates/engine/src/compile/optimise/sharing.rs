@@ -11,8 +11,7 @@ use std::hash::{Hash, Hasher};
 use internment::ArcIntern;
 use ipnet::IpNet;
 use model::objects::{
-    Action, Block, Direction, EndpointKind, LogLevels, Name, Network, Networks, Peer, Policy, Protocol, Rule,
-    Selection, Stage,
+    Action, Block, Direction, EndpointKind, LogLevels, Name, Network, Networks, Peer, Policy, Protocol, Rule, Selection,
 };
 
 use crate::compile::Isolation;
@@ -188,7 +187,7 @@ fn shareable_peers(policy: &Policy, direction: Direction, rule: &Rule) -> Vec<Pa
     let ranges: usize = Protocol::ALL.into_iter().map(|protocol| rule.ports.ranges(protocol).count()).sum();
     let ports = if rule.ports.is_all() { 1 } else { ranges + rule.named_ports.len() };
     // A cluster policy's rules have priorities of their own.
-    let is_ordered = policy.stage != Stage::Namespace;
+    let is_ordered = !policy.is_allow_list();
     // In ingress, a named port takes its number from the policy's own pods.
     let names_own_pods = direction == Direction::Ingress && !rule.named_ports.is_empty();
     if is_ordered || names_own_pods || ports == 0 || rule.peers.contains(&Peer::Any) {

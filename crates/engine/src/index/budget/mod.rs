@@ -12,7 +12,7 @@ pub use ledger::Usage;
 use ledger::{Cost, Excess, Ledger, Sharing};
 pub use limits::Budget;
 use model::objects::{
-    Cluster, Direction, Id, Name, NamedPort, Networks, Pod, Policy, PolicyRef, Problem, Selection, Selector, Stage,
+    Cluster, Direction, Id, Name, NamedPort, Networks, Pod, Policy, PolicyRef, Problem, Selection, Selector, Tier,
 };
 use rustc_hash::FxHashMap;
 use tenant::Tenant;
@@ -202,9 +202,8 @@ impl Budgets {
 fn admin_copies(namespace: &Name, cluster: &Cluster) -> Cost {
     let Some(record) = cluster.namespace(namespace) else { return Cost::default() };
     let is_governed = |direction: &Direction| cluster.policies_in(namespace).any(|(_, it)| it.governs(*direction));
-    let (directions, no_namespace) = (Vec::from_iter(Direction::BOTH.into_iter().filter(is_governed)), Name::default());
-    let admin = cluster.policies_in(&no_namespace).map(|(_, policy)| policy);
-    let admin =
-        admin.filter(|policy| policy.stage == Stage::Admin && policy.subject.namespaces.matches(&record.labels));
+    let directions = Vec::from_iter(Direction::BOTH.into_iter().filter(is_governed));
+    let admin = cluster.cluster_policies().map(|(_, policy)| policy);
+    let admin = admin.filter(|policy| policy.tier == Tier::Admin && policy.subject.namespaces.matches(&record.labels));
     Cost::of_copies(admin.flat_map(|policy| directions.iter().flat_map(|direction| policy.rules(*direction))))
 }

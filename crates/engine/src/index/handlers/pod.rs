@@ -59,8 +59,7 @@ fn count_port(network: &Network, step: Step, state: &mut State, stale: &mut Stal
         state.separate_networks.remove(network);
     }
     if was_empty || is_empty {
-        let no_namespace = Name::default();
-        let policies = state.cluster.policies_in(&no_namespace);
+        let policies = state.cluster.cluster_policies();
         stale.groups.extend(policies.map(|(_, policy)| GroupKey::PolicyOn(policy.source.clone(), network.clone())));
     }
 }

@@ -1,6 +1,6 @@
 //! The policy handler, for policies of every kind.
 
-use model::objects::{Id, Policy, Stage};
+use model::objects::{Id, Policy, Tier};
 
 use super::announce;
 use crate::compile::GroupKey;
@@ -12,13 +12,9 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
     if old.map(|old| &old.uid) != new.map(|new| &new.uid) {
         state.budgets.forget(id);
     }
-    if let Some(old) = old.filter(|old| old.stage != Stage::Namespace) {
-        state.priorities.remove(old);
-    }
-    match new {
-        Some(new) if new.stage != Stage::Namespace => state.priorities.insert(new),
-        _ if id.kind.is_namespaced() => state.budgets.note_policy_change(&id.namespace),
-        _ => {}
+    state.priorities.replace(old, new);
+    if id.kind.is_namespaced() {
+        state.budgets.note_policy_change(&id.namespace);
     }
     if new.is_some_and(Policy::is_staged) {
         state.staged.entry(id.namespace.clone()).or_default().insert(id.clone());
@@ -33,7 +29,7 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
         stale.domain_names = true;
     }
     // The ACLs of staged policies repeat the rules of the Admin tier.
-    if old.into_iter().chain(new).any(|policy| policy.stage == Stage::Admin) {
+    if old.into_iter().chain(new).any(|policy| policy.tier == Tier::Admin) {
         for namespace in state.staged.keys() {
             state.budgets.note_policy_change(namespace);
             stale.outdate_staging_in(namespace);

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{KubeOvn, NpEnforcement};
 use crate::cni::survey::{has_rule, policies_where};
 use crate::cni::{Answers, DetectedSettings, PolicyGroup, Query, Remark, Survey, Surveyor};
-use crate::objects::{Cluster, Direction, EndpointKind, Kind, Policy, Stage};
+use crate::objects::{Cluster, Direction, EndpointKind, Kind, Policy};
 
 /// The key in `external_ids` that marks the port group of each kind of cluster policy.
 const CLUSTER_KINDS: [(&str, &str); 3] =
@@ -74,7 +74,7 @@ impl KubeOvn {
         let theirs: BTreeMap<_, _> =
             rows.rows_of(DEFAULT_DENIES).iter().map(|acl| (acl.name.as_str(), acl.r#match.contains("sctp"))).collect();
         let differs =
-            |policy: &Policy| theirs.get(&*policy.source.id().path()).is_some_and(|is_lax| *is_lax != policy.is_lax);
+            |policy: &Policy| theirs.get(&*policy.source.id().path()).is_some_and(|is_lax| *is_lax != policy.is_lax());
         let other_mode = if self.np_enforcement == NpEnforcement::Lax { "standard" } else { "lax" };
         Remark::about(
             policies_where(cluster, differs),
@@ -141,8 +141,7 @@ fn security_groups(rows: &Answers) -> Option<Remark> {
 }
 
 fn departures(cluster: &Cluster) -> [Option<Remark>; 5] {
-    let isolating =
-        |test: &dyn Fn(&Policy) -> bool| policies_where(cluster, |it| it.stage == Stage::Namespace && test(it));
+    let isolating = |test: &dyn Fn(&Policy) -> bool| policies_where(cluster, |it| it.is_allow_list() && test(it));
     let mut ports = cluster.of_kind(Kind::PodSwitchPort).filter_map(|(_, port)| port.as_port());
     let has_ipv6 = ports.any(|port| port.addresses.iter().any(|address| address.is_ipv6()));
     let names_nodes =
@@ -154,7 +153,7 @@ fn departures(cluster: &Cluster) -> [Option<Remark>; 5] {
             "Where pods call their node, as for node-local DNS or the API server, add an ipBlock for the nodes.",
         ),
         Remark::about(
-            isolating(&|policy| has_ipv6 && !policy.is_lax),
+            isolating(&|policy| has_ipv6 && !policy.is_lax()),
             "Kube-OVN lets all ICMPv6 through. We let through only neighbour discovery and pings of the gateway.",
             "Where pods ping each other, add a rule with no ports, or make the policy lax.",
         ),

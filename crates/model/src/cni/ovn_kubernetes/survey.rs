@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{GATEWAY_ROUTER_PORT, OvnKubernetes};
 use crate::cni::survey::{has_rule, policies_where};
 use crate::cni::{Answers, Cni, DetectedSettings, PolicyGroup, Query, Remark, Setting, Survey, Surveyor};
-use crate::objects::{Cluster, Id, Kind, Network, Policy, Stage};
+use crate::objects::{Cluster, Id, Kind, Network, Policy};
 
 const ADMIN_KINDS: [&str; 2] = ["AdminNetworkPolicy", "BaselineAdminNetworkPolicy"];
 const HAIRPIN_ACLS: &str = "hairpin ACLs";
@@ -118,7 +118,7 @@ impl OvnKubernetes {
         };
         [
             Remark::about(
-                policies_where(cluster, |policy| policy.stage == Stage::Namespace && names_a_port(policy)),
+                policies_where(cluster, |policy| policy.is_allow_list() && names_a_port(policy)),
                 "ovn-kubernetes takes a named port for every port of its protocol, or for none if the rule has a number \
                  too. We look the name up on each destination pod.",
                 "Look at `ovn-netpol matrix`, and list any other port that these pods need.",
@@ -130,7 +130,7 @@ impl OvnKubernetes {
                 "Remove whichever of the two entries is not meant.",
             ),
             Remark::about(
-                policies_where(cluster, |policy| policy.stage != Stage::Namespace && reaches_one(policy)),
+                policies_where(cluster, |policy| !policy.is_allow_list() && reaches_one(policy)),
                 "ovn-kubernetes does not apply cluster policies on user-defined networks. We do.",
                 "Look at `ovn-netpol matrix`, or leave those namespaces out of the subject.",
             ),
