@@ -84,7 +84,7 @@ impl RowOptions {
         let is_used = |kind: &Kind| match kind {
             Kind::Policy(_) => self.enforce.as_ref().is_none_or(|enforced| enforced.contains(kind)),
             _ if kinds::OF_CNIS.iter().any(|descriptor| descriptor.kind == *kind) => {
-                cni.watched_kinds(strict_admission).contains(kind)
+                cni.profile().watches(*kind, strict_admission)
             }
             _ => true,
         };

@@ -122,7 +122,7 @@ impl Run {
         controller::exit_on_panic();
         let settings = self.rows.settings();
         let database = Database {
-            switches: settings.strict_admission || !settings.cni.has_switch_per_node(),
+            switches: settings.strict_admission || settings.cni.profile().layout.tracks_switches(),
             writes: true,
             ..self.database.database(settings.cni.clone())?
         };

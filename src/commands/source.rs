@@ -111,7 +111,7 @@ impl FileOptions {
 
 /// Those that the controller watches, the staged policies, and the CNI's own policies.
 pub fn kinds_to_read(settings: &Settings) -> Vec<Kind> {
-    [&settings.kinds, settings.cni.cni_only_policy_kinds(), &[STAGED_NETWORK_POLICY.kind]].concat()
+    [&settings.kinds, settings.cni.profile().own_policy_kinds, &[STAGED_NETWORK_POLICY.kind]].concat()
 }
 
 /// The note for a kind that `--enforce` leaves out, and of which there are policies.

@@ -81,7 +81,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         .with_context(|| format!("cannot listen on {}; choose another address with --listen", listen[0]))?;
     let enforce =
         settings.kinds.iter().filter(|kind| kind.is_policy()).map(ToString::to_string).collect::<Vec<_>>().join(",");
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), cni = %settings.cni.name(), enforce, listen = %listener.local_addr()?, "starting");
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), cni = %settings.cni.profile().name, enforce, listen = %listener.local_addr()?, "starting");
 
     let metrics = Arc::new(Metrics::new());
     let (inputs, inbox) = mpsc::channel(INPUT_BACKLOG);

@@ -170,7 +170,7 @@ impl Telemetry {
                 .map(|_| "check --nb-db and --cni".to_owned()),
         };
         if let (Some(advice), false) = (&advice, self.warned) {
-            let cni = engine.index().settings().cni.name();
+            let cni = engine.index().settings().cni.profile().name;
             tracing::warn!(
                 "{pods} running pods have no port under --cni {cni}, so no policy is enforced on them; {advice}"
             );

@@ -148,9 +148,9 @@ impl Database {
         let mut replica = Replica::new(self.cni.clone(), supported.tiers);
         let (connection, main) = (&mut session.connection, Monitor::Main.name());
         let (groups, rest) = supported.main_request_in_steps(self.switches);
-        let signs = Supported::signs_request(self.cni.signs());
+        let markers = Supported::markers_request(self.cni.profile().markers);
         let requests =
-            [(Monitor::Foreign, Supported::foreign_request()), (Monitor::Signs, signs), (Monitor::Main, groups)];
+            [(Monitor::Foreign, Supported::foreign_request()), (Monitor::Markers, markers), (Monitor::Main, groups)];
         for (monitor, request) in requests {
             let rows = connection.call("monitor_cond", (DATABASE, monitor.name(), request)).await?;
             replica.load(monitor, &rows)?;

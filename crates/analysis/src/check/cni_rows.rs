@@ -29,13 +29,12 @@ pub fn findings(survey: Survey, index: &Index, replica: &Replica, left_out: &[Id
     let still_there = groups_by_flag.into_iter().map(|(disable_flag, groups)| {
         let message = "The CNI has rows of its own for policies that we enforce. They are in force even if its \
                        controller no longer updates them, so what they allow is allowed.";
-        let fix = if index.cluster().is_openshift() && index.settings().cni.name() == CniName::OvnKubernetes {
-            "OpenShift cannot hand these kinds over, so leave them to it with --enforce=np,snp,cnp.".to_owned()
-        } else {
-            format!(
-                "Once ovn-netpol is ready, run the CNI with {disable_flag}. Delete any of these groups that stay, with \
+        let fix = match disable_flag {
+            Some(flag) => format!(
+                "Once ovn-netpol is ready, run the CNI with {flag}. Delete any of these groups that stay, with \
                  `ovn-nbctl pg-del NAME`."
-            )
+            ),
+            None => "OpenShift cannot hand these kinds over, so leave them to it with --enforce=np,snp,cnp.".to_owned(),
         };
         Topic::CniRows.finding(Remark::new(message, groups, fix))
     });

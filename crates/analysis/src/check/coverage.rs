@@ -11,8 +11,10 @@ use super::{Finding, Topic};
 pub fn findings(index: &Index, replica: &Replica) -> Vec<Finding> {
     let (cluster, cni) = (index.cluster(), &index.settings().cni);
     let Coverage { running_without_port, better_profile, .. } = Coverage::of(index, replica);
-    let message =
-        format!("These running pods have no port under --cni {}, so no policy is enforced on them.", cni.name());
+    let message = format!(
+        "These running pods have no port under --cni {}, so no policy is enforced on them.",
+        cni.profile().name
+    );
     let (topic, fix) = match better_profile {
         Some(other) => (Topic::WrongFlag, format!("Pass --cni {other}, which their ports match.")),
         None => (Topic::UngovernedPort, "Make sure that --nb-db is the database of their nodes.".to_owned()),

@@ -166,7 +166,7 @@ impl Packet<'_> {
             format!("The pods are on the separate networks {from} and {to}. No policy can connect them.")
         }));
         if self.from.endpoint.is_some_and(|from| from.id.kind == EndpointKind::Node) {
-            notes.extend(self.world.index.settings().cni.note_on_node_address().map(str::to_owned));
+            notes.extend(self.world.index.settings().cni.profile().has_management_port.then(|| "Under ovn-kubernetes a node reaches its pods from its management port, such as 10.128.0.2, and not from this address.".to_owned()));
         }
         let [ingress, egress] = Direction::BOTH.map(|direction| {
             if to_itself || separated.is_some() {

@@ -197,7 +197,7 @@ enum Translation {
 fn translation(world: &World, query: &Query) -> anyhow::Result<Translation> {
     let [from, _] = locate(world, [&query.from; 2], query.network.as_deref())?;
     let pod = from.first().and_then(|from| from.endpoint).filter(|endpoint| endpoint.pod.is_some());
-    let Some(pod) = pod.filter(|_| world.index.settings().cni.watched_kinds(false).contains(&Kind::Subnet)) else {
+    let Some(pod) = pod.filter(|_| world.index.settings().cni.profile().may_lack_load_balancers) else {
         return Ok(Translation::ByOvn);
     };
     Ok(match pod.has_load_balancer(world.cluster()) {

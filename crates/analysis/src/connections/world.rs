@@ -206,9 +206,8 @@ fn places_of<'a>(id: &Id, pod: &'a Pod, index: &Index) -> BTreeMap<Network, (Opt
     if let PrimaryNetwork::Separate(network, attachment) = cni.primary_network(cluster, &id.namespace) {
         places.insert(network, (Some(attachment), &[]));
     }
-    // Where one database has every port and has been read, it alone says which attachments there are.
-    let knows_every_port = !cni.has_per_node_databases() && cluster.of_kind(Kind::PodSwitchPort).next().is_some();
-    for attachment in pod.attachments.iter().filter(|_| !knows_every_port) {
+    let has_read_ports = cluster.of_kind(Kind::PodSwitchPort).next().is_some();
+    for attachment in if has_read_ports { cni.profile().layout.annotated_attachments(pod) } else { &pod.attachments } {
         let network = cni.network_of(cluster, &id.namespace, &attachment.name);
         places.extend(network.map(|network| (network, (Some(attachment.name.clone()), &attachment.addresses[..]))));
     }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use model::cni::{Cni, Hairpin, StartUp, TOP_OF_TIER};
+use model::cni::{Cni, Exemptions, Hairpin, Priorities, StartUp, TOP_OF_TIER};
 use model::objects::{
     Action, Block, Direction, EndpointKind, Family, Id, Kind, LogLevels, Network, Networks, Peer, Policy, PortRef,
     PortSet, Protocol, Rule, Selection, Tier,
@@ -115,21 +115,21 @@ fn dhcp(direction: Direction) -> Match {
 
 pub struct Compiler {
     pub names: Names,
-    cni: Arc<dyn Cni>,
+    priorities: &'static Priorities,
+    exemptions: Exemptions,
     /// Whether the database has ACL tiers.
     tiers: bool,
-    allows_icmp: bool,
     form: Form,
     /// Those of the default network, which nearly every policy needs.
     default_denies: BTreeMap<Isolation, SharedRule>,
 }
 
 impl Compiler {
-    pub fn new(cni: Arc<dyn Cni>, form: Form, database: &DatabaseFacts) -> Self {
+    pub fn new(cni: &dyn Cni, form: Form, database: &DatabaseFacts) -> Self {
         Self {
             names: Names::new(database),
-            allows_icmp: cni.allows_icmp(&database.cni_settings),
-            cni,
+            exemptions: cni.exemptions(&database.cni_settings),
+            priorities: &cni.profile().priorities,
             tiers: database.tiers,
             form,
             default_denies: Isolation::all()
@@ -150,7 +150,7 @@ impl Compiler {
 
     /// The highest OVN priority that we use for the ordered policies of a tier.
     pub fn top_of(&self, tier: Tier) -> u16 {
-        if tier == Tier::Baseline { self.cni.priorities().top_of_baseline } else { TOP_OF_TIER }
+        if tier == Tier::Baseline { self.priorities.top_of_baseline } else { TOP_OF_TIER }
     }
 
     /// A policy's rules. `first_priority` is the OVN priority of a cluster policy's first rule.
@@ -167,7 +167,7 @@ impl Compiler {
         for direction in Direction::BOTH {
             let mut may_drop = false;
             for (index, rule) in policy.rules(direction).iter().enumerate() {
-                let priority = first_priority.map_or(self.cni.priorities().allow, |first| first - index as u16);
+                let priority = first_priority.map_or(self.priorities.allow, |first| first - index as u16);
                 let mut add = |purpose, action, traffic, domain, piece| {
                     let when = in_group(direction, traffic);
                     acls.push(AclSpec {
@@ -215,7 +215,7 @@ impl Compiler {
             }
         }
         if policy.log.of(Action::Deny).is_some() {
-            let priority = self.cni.priorities().logged_deny;
+            let priority = self.priorities.logged_deny;
             acls.extend(Isolation::by(policy).map(|isolation| drop_for(isolation, priority, policy.log)));
         }
         let owner = policy.source.id();
@@ -277,8 +277,7 @@ impl Compiler {
 
     /// Lets a node reach every pod on it, past the CNI's own ACLs. `None` under a CNI that has no need of that.
     pub fn compile_probes(&self, node: &str, addresses: &[IpAddr]) -> Option<Group<Feed>> {
-        let acl =
-            AclSpec { purpose: Purpose::Probes, priority: self.cni.priorities().probes?, ..self.own_node(addresses) };
+        let acl = AclSpec { purpose: Purpose::Probes, priority: self.priorities.probes?, ..self.own_node(addresses) };
         let (owner, external_ids) = (Id::global(Kind::Node, node), Pairs::marked(NODE, [(key::NODE, node)]));
         Some(Group::new(self.names.probes_group(node), Some(owner), external_ids, vec![acl]))
     }
@@ -305,7 +304,7 @@ impl Compiler {
         let direction = isolation.direction;
         let when = in_group(direction, self.exempt_from(isolation));
         let allow = self.allow(Purpose::Essential, direction, when);
-        [drop_for(isolation, self.cni.priorities().deny, log), allow]
+        [drop_for(isolation, self.priorities.deny, log), allow]
             .into_iter()
             .chain(self.rechecks(direction, Tier::Namespace))
             .collect()
@@ -314,8 +313,9 @@ impl Compiler {
     /// What an isolation never drops, apart from the traffic of a pod's own node.
     pub(super) fn exempt_from(&self, isolation: Isolation) -> Match {
         let Isolation { direction, is_lax } = isolation;
-        let exempt = [is_lax.then(|| dhcp(direction)), self.allows_icmp.then_some(Expr::Special(SpecialTraffic::Icmp))];
-        let hairpin = match (direction, self.cni.hairpin()) {
+        let exempt =
+            [is_lax.then(|| dhcp(direction)), self.exemptions.icmp.then_some(Expr::Special(SpecialTraffic::Icmp))];
+        let hairpin = match (direction, &self.exemptions.hairpin) {
             (Direction::Egress, _) => Expr::FALSE,
             (Direction::Ingress, Hairpin::From(sources)) => hosts(Side::Source, sources),
             (Direction::Ingress, Hairpin::Loopback) => {
@@ -331,7 +331,7 @@ impl Compiler {
 
     /// An unlogged allow that ranks with NetworkPolicy rules.
     fn allow(&self, purpose: Purpose, direction: Direction, when: Match) -> AclSpec<Feed> {
-        unlogged(purpose, direction, (Tier::Namespace, self.cni.priorities().allow), Action::Allow, when)
+        unlogged(purpose, direction, (Tier::Namespace, self.priorities.allow), Action::Allow, when)
     }
 
     /// The rule's peers, on the `numbered` ports and on whatever `sink` makes of its named ports.
@@ -395,7 +395,7 @@ impl Compiler {
         let health_checks = (direction == Direction::Egress).then_some(SpecialTraffic::HealthCheckReply);
         let always =
             Expr::any([SpecialTraffic::NeighbourDiscovery].into_iter().chain(health_checks).map(Expr::Special));
-        let Some(StartUp { outside_gateways, pings_over_ipv4 }) = self.cni.start_up() else { return always };
+        let Some(StartUp { outside_gateways, pings_over_ipv4 }) = &self.exemptions.start_up else { return always };
         let side = sides(direction).1;
         let gateways = Expr::any([
             among(side, &Selection::all(EndpointKind::Gateway), Sink::Addresses(None)),

@@ -25,8 +25,7 @@ fn of_pod(id: &Id, pod: &Arc<Pod>, State { cluster, settings, .. }: &State) -> V
     if !pod.has_only_attachments {
         ports.entry(None).or_default();
     }
-    // Where one database has every port, an attachment's address needs no trust in an annotation.
-    let annotated = if settings.cni.has_per_node_databases() { &pod.attachments[..] } else { &[] };
+    let annotated = settings.cni.profile().layout.annotated_attachments(pod);
     for attachment in annotated {
         ports.entry(Some(&attachment.name)).or_default();
     }

@@ -43,7 +43,10 @@ impl Groups {
     }
 
     pub fn update_sharing_threshold(&mut self, state: &State, stale: &mut Stale) {
-        self.sharers.set_node_count(state.cluster.of_kind(Kind::Node).count(), &mut stale.groups);
+        let nodes = state.cluster.of_kind(Kind::Node).count();
+        if let Some(threshold) = state.settings.cni.profile().layout.sharing_threshold(nodes) {
+            self.sharers.set_threshold(threshold, &mut stale.groups);
+        }
     }
 
     pub fn rebuild_stale(&mut self, state: &State, membership: &mut Membership, stale: &mut Stale) {

@@ -141,10 +141,8 @@ impl Index {
         let Self { state, stale, membership, groups } = self;
         if std::mem::take(&mut stale.nodes) && state.settings.form.is_optimised() {
             groups.update_sharing_threshold(state, stale);
-            if state.settings.cni.has_switch_per_node() {
-                let (feeds, mut context) = membership.feeds(state, stale);
-                feeds.set_subnets(PodSubnets::of(&state.cluster), &mut context);
-            }
+            let (feeds, mut context) = membership.feeds(state, stale);
+            feeds.set_subnets(PodSubnets::of(&state.cluster), &mut context);
         }
         handlers::dns::update_ranges(state, stale);
         stale.groups.extend(state.priorities.reallocate(&state.compiler).into_iter().map(GroupKey::Policy));

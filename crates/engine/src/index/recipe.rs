@@ -91,7 +91,7 @@ impl<'a> Recipe<'a> {
             .chain(self.shareable_rules().filter(|rule| sharers.is_shared(rule)).map(Sink::Shared));
         let selection = budgets.subject_of(policy);
         // Kube-OVN does this for every pod while any NetworkPolicy exists, and stops once we enforce that kind.
-        let lets_probes_in = policy.is_allow_list() && settings.cni.priorities().probes.is_some();
+        let lets_probes_in = policy.is_allow_list() && settings.cni.profile().priorities.probes.is_some();
         let probes = lets_probes_in.then(|| Feed {
             selection: Selection::all(EndpointKind::Pod).on(&Networks::only([Network::DEFAULT])),
             sink: Sink::Probes,

@@ -32,8 +32,7 @@ pub struct DnsRanges {
 }
 
 impl Settings {
-    /// A database that serves one node needs no rows for the pods of the others.
     pub fn omits_empty_groups(&self) -> bool {
-        self.form == Form::Optimised && self.cni.has_per_node_databases()
+        self.form == Form::Optimised && self.cni.profile().layout.omits_empty_groups()
     }
 }

@@ -1,10 +1,4 @@
 //! Decides which rules are shared.
-//!
-//! With a switch for each node, every part that can be shared is. Where switches span
-//! the nodes, one group for the cluster would make every node expand its ACL again
-//! whenever a pod joined. So there a shared rule has a group for each node. Sharing then
-//! replaces one ACL for each namespace with one for each node, and so it starts only
-//! when there are as many namespaces with the rule as there are nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,8 +7,6 @@ use model::objects::{Name, PolicyRef};
 use rustc_hash::FxHashMap;
 
 use crate::compile::{GroupKey, SharedRule};
-
-const MIN_NAMESPACES: usize = 2;
 
 /// A rule's policies, by namespace.
 type Policies = BTreeMap<Name, BTreeSet<PolicyRef>>;
@@ -30,10 +22,10 @@ pub enum Sharers {
 
 impl Sharers {
     pub fn new(cni: &dyn Cni) -> Self {
-        if cni.has_switch_per_node() {
-            return Self::EveryRule;
+        match cni.profile().layout.sharing_threshold(0) {
+            Some(threshold) => Self::CommonRules { threshold, policies_by_rule: FxHashMap::default() },
+            None => Self::EveryRule,
         }
-        Self::CommonRules { threshold: MIN_NAMESPACES, policies_by_rule: FxHashMap::default() }
     }
 
     pub fn is_shared(&self, rule: &SharedRule) -> bool {
@@ -46,9 +38,9 @@ impl Sharers {
     }
 
     /// The policies of a rule that crosses the threshold become stale.
-    pub fn set_node_count(&mut self, nodes: usize, stale: &mut BTreeSet<GroupKey>) {
+    pub fn set_threshold(&mut self, new: usize, stale: &mut BTreeSet<GroupKey>) {
         let Self::CommonRules { threshold, policies_by_rule } = self else { return };
-        let old = std::mem::replace(threshold, nodes.max(MIN_NAMESPACES));
+        let old = std::mem::replace(threshold, new);
         for policies in policies_by_rule.values() {
             if (policies.len() >= old) != (policies.len() >= *threshold) {
                 stale.extend(keys_of(policies));

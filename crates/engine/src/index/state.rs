@@ -79,7 +79,7 @@ impl State {
 
     pub fn new(settings: Settings, database: DatabaseFacts) -> Self {
         Self {
-            compiler: Compiler::new(settings.cni.clone(), settings.form, &database),
+            compiler: Compiler::new(&*settings.cni, settings.form, &database),
             cluster: Cluster::default(),
             budgets: Budgets::new(settings.budget.clone()),
             priorities: Priorities::default(),

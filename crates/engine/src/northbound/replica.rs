@@ -23,19 +23,19 @@ pub enum Monitor {
     /// The names of other owners' rows.
     Foreign,
     /// The rows that show the CNI's settings and OVN's release.
-    Signs,
+    Markers,
 }
 
 impl Monitor {
     pub fn named(name: &str) -> Self {
-        [Self::Foreign, Self::Signs].into_iter().find(|monitor| monitor.name() == name).unwrap_or(Self::Main)
+        [Self::Foreign, Self::Markers].into_iter().find(|monitor| monitor.name() == name).unwrap_or(Self::Main)
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Main => "main",
             Self::Foreign => "foreign",
-            Self::Signs => "signs",
+            Self::Markers => "markers",
         }
     }
 }
@@ -105,9 +105,9 @@ pub struct Replica {
     /// How many of our ACLs name each set and meter.
     named: FxHashMap<RowId, usize>,
     foreign: FxHashMap<Uuid, RowId>,
-    known_signs: &'static [SettingMarker],
-    /// The rows that are such signs.
-    signs: FxHashMap<Uuid, Setting>,
+    known_markers: &'static [SettingMarker],
+    /// The rows that are such markers.
+    markers: FxHashMap<Uuid, Setting>,
     /// Those of `NB_Global`.
     global_options: Pairs,
     frozen: BTreeSet<Kind>,
@@ -117,8 +117,8 @@ impl Replica {
     pub fn new(cni: Arc<dyn Cni>, tiers: bool) -> Self {
         Self {
             facts: DatabaseFacts { tiers, ..DatabaseFacts::default() },
-            known_signs: cni.signs(),
-            signs: FxHashMap::default(),
+            known_markers: cni.profile().markers,
+            markers: FxHashMap::default(),
             topology: Topology::new(cni),
             rows: FxHashMap::default(),
             ids: FxHashMap::default(),
@@ -231,8 +231,8 @@ impl Replica {
             match (monitor, Table::ALL.into_iter().find(|named| named.as_str() == table)) {
                 (Monitor::Foreign, Some(table)) => self.update_foreign(table, uuid, columns),
                 (Monitor::Foreign, None) => {}
-                (Monitor::Signs, _) if table == "NB_Global" => self.update_global_options(columns),
-                (Monitor::Signs, _) => self.update_sign(table, uuid, columns.is_some()),
+                (Monitor::Markers, _) if table == "NB_Global" => self.update_global_options(columns),
+                (Monitor::Markers, _) => self.update_marker(table, uuid, columns.is_some()),
                 (Monitor::Main, Some(table)) => arrivals.extend(self.update_row(table, uuid, columns, touched)),
                 (Monitor::Main, None) if table == "ACL" => self.update_acl(uuid, columns, touched),
                 (Monitor::Main, None) if table == "Meter_Band" => self.update_band(uuid, columns, touched),
@@ -241,7 +241,7 @@ impl Replica {
         })?;
         match monitor {
             Monitor::Foreign => self.facts.taken = self.foreign.values().cloned().collect(),
-            Monitor::Signs => self.facts.cni_settings = self.signs.values().copied().collect(),
+            Monitor::Markers => self.facts.cni_settings = self.markers.values().copied().collect(),
             Monitor::Main => {}
         }
         self.rows.reserve(arrivals.len());
@@ -264,10 +264,10 @@ impl Replica {
         self.facts.logs_pass = !release.is_some_and(Release::loses_a_logged_pass);
     }
 
-    fn update_sign(&mut self, table: &str, uuid: Uuid, exists: bool) {
-        match self.known_signs.iter().find(|sign| exists && sign.table == table) {
-            Some(sign) => drop(self.signs.insert(uuid, sign.setting)),
-            None => drop(self.signs.remove(&uuid)),
+    fn update_marker(&mut self, table: &str, uuid: Uuid, exists: bool) {
+        match self.known_markers.iter().find(|marker| exists && marker.table == table) {
+            Some(marker) => drop(self.markers.insert(uuid, marker.setting)),
+            None => drop(self.markers.remove(&uuid)),
         }
     }
 

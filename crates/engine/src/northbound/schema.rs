@@ -83,10 +83,11 @@ impl Supported {
     }
 
     /// Only whether the rows exist, and the options in which northd tells its release.
-    pub fn signs_request(signs: &[SettingMarker]) -> Value {
-        let condition = |sign: &SettingMarker| json!([["external_ids", "includes", ["map", sign.external_ids]]]);
-        let tables =
-            signs.iter().map(|sign| (sign.table.to_owned(), json!([{"columns": ["name"], "where": condition(sign)}])));
+    pub fn markers_request(markers: &[SettingMarker]) -> Value {
+        let condition = |marker: &SettingMarker| json!([["external_ids", "includes", ["map", marker.external_ids]]]);
+        let tables = markers
+            .iter()
+            .map(|marker| (marker.table.to_owned(), json!([{"columns": ["name"], "where": condition(marker)}])));
         let global = ("NB_Global".to_owned(), json!([{"columns": ["options"]}]));
         tables.chain([global]).collect::<Map<_, _>>().into()
     }

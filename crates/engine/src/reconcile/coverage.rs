@@ -24,9 +24,7 @@ impl Coverage {
     pub fn of(index: &Index, replica: &Replica) -> Self {
         let mut coverage = Self::default();
         let cni = &index.settings().cni;
-        // A database that holds only some nodes has only their pods' ports.
-        let nodes: FxHashSet<_> = index.cluster().of_kind(Kind::NodeSwitchPort).map(|(id, _)| &id.name).collect();
-        let is_local = |node| !cni.has_per_node_databases() || nodes.is_empty() || nodes.contains(node);
+        let is_local = |node| cni.profile().layout.has_ports_of(node, index.cluster());
         for (endpoint, pod) in index.endpoints().iter().filter_map(|endpoint| Some((endpoint, endpoint.pod.as_ref()?)))
         {
             if endpoint.ports().next().is_some() {
@@ -36,7 +34,7 @@ impl Coverage {
                 coverage.running_without_port.extend(pod.running.then(|| endpoint.id.pod_id()));
             }
         }
-        let (running, other) = (&coverage.running_without_port, cni.name().other());
+        let (running, other) = (&coverage.running_without_port, cni.profile().name.other());
         let is_of_one =
             |port: Id| port.kind == Kind::PodSwitchPort && running.contains(&Id { kind: Kind::Pod, ..port });
         coverage.better_profile =

@@ -191,7 +191,7 @@ impl Database {
             let is_seen = |row: &&Rc<Row>| match monitor {
                 Monitor::Main => is_ours(row) || !(is_named || *table == "ACL"),
                 Monitor::Foreign => is_named && !is_ours(row),
-                Monitor::Signs => false,
+                Monitor::Markers => false,
             };
             let (old, new) = (before.rows.get(key).filter(is_seen), self.rows.get(key).filter(is_seen));
             let change = match (old, new) {

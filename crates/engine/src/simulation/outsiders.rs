@@ -32,14 +32,14 @@ impl Sim {
 
     fn port_name(&self, path: &str) -> String {
         let (namespace, pod) = path.split_once('/').unwrap();
-        match self.settings.cni.name() {
+        match self.settings.cni.profile().name {
             CniName::OvnKubernetes => format!("{namespace}_{pod}"),
             CniName::KubeOvn => format!("{pod}.{namespace}"),
         }
     }
 
     pub(super) fn add_node_port(&mut self, node: &str, address: &str) {
-        let prefix = if self.settings.cni.name() == CniName::KubeOvn { "node" } else { "k8s" };
+        let prefix = if self.settings.cni.profile().name == CniName::KubeOvn { "node" } else { "k8s" };
         self.replace_port(&format!("{prefix}-{node}"), &[address], None, &[]);
     }
 
@@ -52,7 +52,7 @@ impl Sim {
     pub fn add_attachment_port(&mut self, path: &str, network: &str, addresses: &[&str]) {
         let (namespace, main) = (path.split_once('/').unwrap().0, self.port_name(path));
         let attachment = format!("{namespace}/net");
-        let (name, ids) = match self.settings.cni.name() {
+        let (name, ids) = match self.settings.cni.profile().name {
             CniName::OvnKubernetes => (
                 format!("{namespace}.net_{main}"),
                 vec![("k8s.ovn.org/nad", &*attachment), ("k8s.ovn.org/network", network)],

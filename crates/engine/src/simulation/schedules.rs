@@ -180,7 +180,7 @@ impl Schedule {
                     "k8s.ovn.org/pod-networks": networks.to_string(),
                     "ovn.kubernetes.io/ip_address": annotated,
                 });
-                object_under(self.sim.settings.cni.name(), Kind::Pod, &path, body)
+                object_under(self.sim.settings.cni.profile().name, Kind::Pod, &path, body)
             }
             20 => return self.sim.remove_port(&path),
             21..26 => {
@@ -200,7 +200,7 @@ impl Schedule {
                 let (key, value) = self.pick(&POLICY_OPTIONS);
                 let metadata =
                     json!({"annotations": {format!("ovn.kubernetes.io/{key}"): value.replace("HOME", home)}});
-                let cni = self.sim.settings.cni.name();
+                let cni = self.sim.settings.cni.profile().name;
                 // Under ovn-kubernetes these would only bring a warning.
                 let metadata = if cni == CniName::KubeOvn { metadata } else { json!({}) };
                 object_under(cni, NETWORK_POLICY, &path, json!({"metadata": metadata, "spec": spec}))

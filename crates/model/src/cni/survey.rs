@@ -73,8 +73,8 @@ impl Survey {
 pub struct PolicyGroup {
     pub kind: &'static str,
     pub name: Name,
-    /// The CNI's flag for that kind, with the value that turns it off.
-    pub disable_flag: &'static str,
+    /// The CNI's flag for that kind, with the value that turns it off. `None` where it cannot be set.
+    pub disable_flag: Option<&'static str>,
 }
 
 /// A finding before it has a topic.

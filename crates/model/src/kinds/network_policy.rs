@@ -190,7 +190,10 @@ impl PeerSpec {
                 };
                 let namespaces = convert(&self.namespace_selector, "namespaceSelector", home.clone());
                 let pods = convert(&self.pod_selector, "podSelector", Selector::default());
-                let kind = cni.peer_kind(self.pod_selector.is_some());
+                let kind = match self.pod_selector {
+                    Some(_) => cni.profile().peers_with_pod_selector,
+                    None => cni.profile().peers_without_pod_selector,
+                };
                 Some(Peer::Selected(Selection { kind, ..Selection::pods(namespaces?, pods?) }))
             }
         }

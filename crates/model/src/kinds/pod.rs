@@ -77,9 +77,9 @@ impl Resource for Pod {
         if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
             return (metadata, None);
         }
-        let mut own = parse_addresses(status.ips.iter().map(|entry| &entry.ip).chain([&status.ip]).map(Name::as_str));
+        let own = parse_addresses(status.ips.iter().map(|entry| &entry.ip).chain([&status.ip]).map(Name::as_str));
         if spec.host_network {
-            let is_peer = cni.peer_kind(true) == EndpointKind::HostNetworkPod;
+            let is_peer = cni.profile().peers_with_pod_selector == EndpointKind::HostNetworkPod;
             let pod = objects::HostNetworkPod {
                 workload: workload(&metadata),
                 labels: std::mem::take(&mut metadata.labels).into(),
@@ -87,15 +87,6 @@ impl Resource for Pod {
             };
             return (metadata, is_peer.then(|| Object::HostNetworkPod(Arc::new(pod))));
         }
-        // Before a pod has a node, the annotation is only its author's wish.
-        let annotated = own.is_empty() && !spec.node_name.is_empty();
-        if annotated {
-            own = one_of_each_family(&cni.annotated_addresses(&metadata.annotations));
-        }
-        let mut attachments =
-            if spec.node_name.is_empty() { Box::default() } else { cni.attachments(&metadata.annotations) };
-        attachments.iter_mut().for_each(|attachment| attachment.addresses = one_of_each_family(&attachment.addresses));
-        let has_only_attachments = !attachments.is_empty() && !cni.gives_main_port(&metadata.annotations);
         let sidecars = spec.init_containers.iter().filter(|container| container.restart_policy == "Always");
         let ports = spec
             .containers
@@ -109,30 +100,22 @@ impl Resource for Pod {
         });
         let ports: BTreeSet<_> = ports.collect();
         let instance = metadata.owner_references.iter().find(|owner| owner.kind == "VirtualMachineInstance");
-        let pod = objects::Pod {
+        let mut pod = objects::Pod {
             uid: metadata.uid(),
-            node: spec.node_name.clone(),
+            annotated: own.is_empty() && !spec.node_name.is_empty(),
+            node: spec.node_name,
             addresses: own,
-            annotated,
-            attachments,
-            has_only_attachments,
-            is_in_custom_vpc: cni.is_in_custom_vpc(&metadata.annotations),
             created: metadata.created(),
             terminating: metadata.deletion_timestamp.is_some(),
             ports: if ports.is_empty() { Arc::default() } else { ports.into_iter().collect() },
-            vm_name: cni.vm_name(&metadata.annotations, instance.map(|instance| &instance.name)),
             workload: workload(&metadata),
             running: status.phase == "Running",
             labels: std::mem::take(&mut metadata.labels).into(),
+            ..objects::Pod::default()
         };
+        cni.complete_pod(&mut pod, &metadata.annotations, instance.map(|instance| &instance.name));
         (metadata, Some(Object::Pod(Arc::new(pod))))
     }
-}
-
-/// A pod has one address in each family on a network, however many its annotation names.
-fn one_of_each_family(addresses: &[IpAddr]) -> Box<[IpAddr]> {
-    let first = |family| addresses.iter().copied().find(|address| Family::of(*address) == family);
-    Family::BOTH.into_iter().filter_map(first).collect()
 }
 
 /// Looks past a ReplicaSet, a ReplicationController or a scheduled Job, by the way that their owners name them.

@@ -44,6 +44,13 @@ pub struct Pod {
     pub running: bool,
 }
 
+impl Pod {
+    /// Before that, the CNI's annotations on it are only its author's wish.
+    pub fn is_scheduled(&self) -> bool {
+        !self.node.is_empty()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attachment {
     /// `namespace/name` of its NetworkAttachmentDefinition.

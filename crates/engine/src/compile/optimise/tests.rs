@@ -97,7 +97,8 @@ impl Draw {
     fn add_port(&mut self, kind: Kind, path: &str, addresses: &[String]) -> Uuid {
         let uuid = Uuid::from_u128(self.objects.len() as u128);
         let addresses = addresses.iter().map(|text| text.parse().unwrap()).collect();
-        let switch = (!self.settings.cni.has_switch_per_node()).then(|| Uuid::from_u128(self.pick(&[1, 1, 1, 2])));
+        let switch =
+            self.settings.cni.profile().layout.tracks_switches().then(|| Uuid::from_u128(self.pick(&[1, 1, 1, 2])));
         let port = Port { uuid, addresses, switch, ..Port::default() };
         self.objects.push((id(kind, path), Some(Object::Port(Arc::new(port)))));
         uuid
@@ -111,7 +112,7 @@ impl Draw {
         let name = format!("n{number}");
         let annotated = node(&name, &subnets[..families], &physical, &hybrid_overlay);
         // Kube-OVN's nodes have no subnets.
-        let is_kube_ovn = self.settings.cni.name() == CniName::KubeOvn;
+        let is_kube_ovn = self.settings.cni.profile().name == CniName::KubeOvn;
         self.objects.push(if is_kube_ovn { node(&name, &[], &physical, "") } else { annotated });
         self.add_port(Kind::RouterPort, &format!("rtos-{name}"), &addresses(number, 1));
         self.add_end(&physical, None);
@@ -173,7 +174,7 @@ impl Draw {
         let options = [("none", ""), ("none", ""), ("network_policy_enforcement", "lax"), ("enable_log", "true")];
         let (key, value) = self.pick(&options);
         let body = json!({"metadata": {"annotations": {format!("ovn.kubernetes.io/{key}"): value}}, "spec": spec});
-        self.objects.push(object_under(self.settings.cni.name(), NETWORK_POLICY, &path, body));
+        self.objects.push(object_under(self.settings.cni.profile().name, NETWORK_POLICY, &path, body));
     }
 
     fn add_cluster_policy(&mut self) {
@@ -274,7 +275,7 @@ fn the_random_clusters_use_every_rewrite() {
             ("a masked address", format!("{optimised:?}").contains("/255.255.254.")),
         ];
         let used = rewrites.into_iter().filter(|(_, is_used)| *is_used);
-        seen.extend(used.map(|(rewrite, _)| format!("{}: {rewrite}", draw.settings.cni.name())));
+        seen.extend(used.map(|(rewrite, _)| format!("{}: {rewrite}", draw.settings.cni.profile().name)));
     }
     let expected = [
         "kube-ovn: a guard",

@@ -36,7 +36,7 @@ impl Context<'_> {
             }
             Sink::Shared(rule) => {
                 // A default deny's group lets in its own node, so each node needs one.
-                let is_by_node = rule.is_default_deny() || !self.settings.cni.has_switch_per_node();
+                let is_by_node = rule.is_default_deny() || self.settings.cni.profile().layout.shares_by_node();
                 let node = endpoint.node().filter(|_| is_by_node).map_or_else(Name::default, Name::clone);
                 let key = GroupKey::Shared(rule.clone(), node.clone());
                 self.update_group_of(key, endpoint, step, |names| names.shared_group(rule, &node));

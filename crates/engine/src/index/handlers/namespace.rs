@@ -27,7 +27,7 @@ pub fn handle(
         stale.outdate_staging_in(&id.name);
     }
     let [had_own_network, has_own_network] =
-        [old, new].map(|namespace| namespace.is_some_and(|it| state.settings.cni.asks_for_own_network(it)));
+        [old, new].map(|namespace| namespace.is_some_and(|it| state.settings.cni.profile().asks_for_own_network(it)));
     if had_own_network != has_own_network {
         outdate_primary_network(&id.name, state, stale);
     }

@@ -37,7 +37,7 @@ pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &mut S
 fn note_dpu_host(name: &Name, State { cluster, settings, dpu_hosts_without_controller, .. }: &mut State) {
     let node = cluster.node(&Id::global(Kind::Node, name.clone()));
     let is_here = cluster.port(&Id::global(Kind::NodeSwitchPort, name.clone())).is_some();
-    if !is_here && node.is_some_and(|node| settings.cni.lacks_controller_on_dpu(&node.labels)) {
+    if !is_here && node.is_some_and(|node| settings.cni.profile().lacks_controller_on_dpu(&node.labels)) {
         dpu_hosts_without_controller.insert(name.clone());
     } else {
         dpu_hosts_without_controller.remove(name);

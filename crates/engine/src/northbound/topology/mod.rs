@@ -216,7 +216,7 @@ impl Topology {
 
     /// A port that has moved to another switch counts as touched.
     fn note_switches_of_ports(&mut self) {
-        if self.cni.has_switch_per_node() {
+        if !self.cni.profile().layout.tracks_switches() {
             return;
         }
         for (uuid, switch) in self.touched_switches.iter().filter_map(|uuid| self.switches.get_key_value(uuid)) {

@@ -8,11 +8,11 @@ use std::net::IpAddr;
 pub use policy_annotations::POLICY_ANNOTATIONS;
 
 use super::{
-    Annotations, Cni, CniName, DetectedSettings, Hairpin, PolicyOptions, PrimaryNetwork, Priorities, RouterPortRole,
-    RowKeys, SettingMarker, StartUp,
+    Annotations, Cni, CniName, DetectedSettings, Exemptions, Hairpin, Layout, PolicyOptions, PrimaryNetwork,
+    Priorities, Profile, RouterPortRole, RowKeys, SettingMarker, StartUp, one_of_each_family,
 };
 use crate::objects::{
-    Attachment, Cluster, EndpointKind, Family, Id, Kind, Labels, Name, Namespace, Network, NodeNetwork, Scope,
+    Attachment, Cluster, EndpointKind, Family, Id, Kind, Labels, Name, Namespace, Network, NodeNetwork, Pod, Scope,
     parse_addresses,
 };
 
@@ -55,18 +55,59 @@ pub enum NpEnforcement {
     Lax,
 }
 
+static PROFILE: Profile = Profile {
+    name: CniName::KubeOvn,
+    layout: Layout::Central,
+    // Its security groups have the priorities from 2003 up in both tiers, and must go first.
+    // It lets nodes past those and past a private subnet at 3000, but only while it enforces NetworkPolicy itself.
+    priorities: Priorities { deny: 1999, logged_deny: 2000, allow: 2001, probes: Some(3000), top_of_baseline: 2002 },
+    // Only strict admission must tell the port of a virtual IP from that of a pod.
+    watched_kinds: [&[Kind::Subnet], &[Kind::Vip]],
+    own_policy_kinds: &[],
+    markers: &[],
+    peers_with_pod_selector: EndpointKind::Pod,
+    peers_without_pod_selector: EndpointKind::Pod,
+    may_lack_load_balancers: true,
+    own_network_label: None,
+    dpu_host_labels: &[],
+    has_management_port: false,
+};
+
 impl Cni for KubeOvn {
-    fn name(&self) -> CniName {
-        CniName::KubeOvn
+    fn profile(&self) -> &'static Profile {
+        &PROFILE
     }
 
-    /// Only strict admission must tell the port of a virtual IP from that of a pod.
-    fn watched_kinds(&self, strict_admission: bool) -> &'static [Kind] {
-        if strict_admission { &[Kind::Subnet, Kind::Vip] } else { &[Kind::Subnet] }
+    fn complete_pod(&self, pod: &mut Pod, annotations: &Annotations, instance: Option<&Name>) {
+        if pod.annotated {
+            pod.addresses = one_of_each_family(annotations.get(IP_ADDRESS).split(','));
+        }
+        if pod.is_scheduled() {
+            // A provider without `.ovn` is not an OVN network: Kube-OVN only assigns its addresses.
+            let on_ovn = annotations.ending_in(ADDRESS_SUFFIX).filter(|(provider, _)| provider.contains(".ovn"));
+            let attachment = |(provider, addresses): (&str, &str)| Attachment {
+                name: attachment_of(provider),
+                addresses: one_of_each_family(addresses.split(',')),
+            };
+            pod.attachments = on_ovn.map(attachment).collect();
+        }
+        pod.has_only_attachments = !pod.attachments.is_empty() && annotations.find(IP_ADDRESS).is_none();
+        let default_vpc = self.cluster_router.as_deref().unwrap_or("ovn-cluster");
+        pod.is_in_custom_vpc = annotations.find(ROUTER).is_some_and(|vpc| vpc != default_vpc);
+        pod.vm_name = match annotations.get(VM_NAME) {
+            "" => instance.cloned(),
+            vm_name => Some(vm_name.into()),
+        };
     }
 
-    fn cni_only_policy_kinds(&self) -> &'static [Kind] {
-        &[]
+    fn exemptions(&self, _shown: &DetectedSettings) -> Exemptions {
+        let pings_over_ipv4 = self.gateway_check == GatewayCheck::Ping;
+        Exemptions {
+            icmp: false,
+            // The source is the Service's VIP, which any pod could forge. The switch's own mark cannot be.
+            hairpin: Hairpin::Loopback,
+            start_up: Some(StartUp { outside_gateways: self.gateway_address.clone(), pings_over_ipv4 }),
+        }
     }
 
     fn port_name(&self, port: &Id) -> String {
@@ -104,10 +145,6 @@ impl Cni for KubeOvn {
         Network::DEFAULT
     }
 
-    fn asks_for_own_network(&self, _namespace: &Namespace) -> bool {
-        false
-    }
-
     fn primary_network(&self, _cluster: &Cluster, _namespace: &Name) -> PrimaryNetwork {
         PrimaryNetwork::Default
     }
@@ -125,14 +162,6 @@ impl Cni for KubeOvn {
         }
     }
 
-    fn signs(&self) -> &'static [SettingMarker] {
-        &[]
-    }
-
-    fn allows_icmp(&self, _shown: &DetectedSettings) -> bool {
-        false
-    }
-
     /// Every subnet but the one that joins the nodes.
     fn awaits_pods(&self, switch: RowKeys, has_node_port: bool) -> bool {
         (switch("vendor") == Some("kube-ovn") || switch("subnet").is_some()) && !has_node_port
@@ -140,47 +169,6 @@ impl Cni for KubeOvn {
 
     fn router_port_role(&self, _port_name: &str) -> RouterPortRole {
         RouterPortRole::Gateway
-    }
-
-    fn has_per_node_databases(&self) -> bool {
-        false
-    }
-
-    fn lacks_controller_on_dpu(&self, _node: &Labels) -> bool {
-        false
-    }
-
-    fn has_switch_per_node(&self) -> bool {
-        false
-    }
-
-    fn annotated_addresses(&self, annotations: &Annotations) -> Box<[IpAddr]> {
-        parse_addresses(annotations.get(IP_ADDRESS).split(','))
-    }
-
-    /// A provider without `.ovn` is not an OVN network: Kube-OVN only assigns its addresses.
-    fn attachments(&self, annotations: &Annotations) -> Box<[Attachment]> {
-        let on_ovn = annotations.ending_in(ADDRESS_SUFFIX).filter(|(provider, _)| provider.contains(".ovn"));
-        let attachment = |(provider, addresses): (&str, &str)| Attachment {
-            name: attachment_of(provider),
-            addresses: parse_addresses(addresses.split(',')),
-        };
-        on_ovn.map(attachment).collect()
-    }
-
-    fn gives_main_port(&self, annotations: &Annotations) -> bool {
-        annotations.find(IP_ADDRESS).is_some()
-    }
-
-    fn is_in_custom_vpc(&self, annotations: &Annotations) -> bool {
-        annotations.find(ROUTER).is_some_and(|vpc| vpc != self.cluster_router.as_deref().unwrap_or("ovn-cluster"))
-    }
-
-    fn vm_name(&self, annotations: &Annotations, owner: Option<&Name>) -> Option<Name> {
-        match annotations.get(VM_NAME) {
-            "" => owner.cloned(),
-            vm_name => Some(vm_name.into()),
-        }
     }
 
     fn node_network(&self, _annotations: &Annotations) -> NodeNetwork {
@@ -207,30 +195,6 @@ impl Cni for KubeOvn {
 
     fn host_addresses(&self, _cluster: &Cluster, _node: &Name, _shown: &DetectedSettings) -> Vec<IpAddr> {
         Vec::new()
-    }
-
-    fn peer_kind(&self, _has_pod_selector: bool) -> EndpointKind {
-        EndpointKind::Pod
-    }
-
-    /// Its security groups have the priorities from 2003 up in both tiers, and must go first.
-    /// It lets nodes past those and past a private subnet at 3000, but only while it enforces NetworkPolicy itself.
-    fn priorities(&self) -> Priorities {
-        Priorities { deny: 1999, logged_deny: 2000, allow: 2001, probes: Some(3000), top_of_baseline: 2002 }
-    }
-
-    /// The source is the Service's VIP, which any pod could forge. The switch's own mark cannot be.
-    fn hairpin(&self) -> Hairpin<'_> {
-        Hairpin::Loopback
-    }
-
-    fn start_up(&self) -> Option<StartUp<'_>> {
-        let pings_over_ipv4 = self.gateway_check == GatewayCheck::Ping;
-        Some(StartUp { outside_gateways: &self.gateway_address, pings_over_ipv4 })
-    }
-
-    fn note_on_node_address(&self) -> Option<&'static str> {
-        None
     }
 }
 

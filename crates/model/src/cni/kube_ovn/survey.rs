@@ -55,7 +55,7 @@ impl Surveyor for KubeOvn {
                 None if has("np") && denying.contains(&group.name) => ("NetworkPolicy", "--enable-np=false"),
                 None => continue,
             };
-            policy_groups.push(PolicyGroup { kind, name: group.name.clone(), disable_flag });
+            policy_groups.push(PolicyGroup { kind, name: group.name.clone(), disable_flag: Some(disable_flag) });
         }
         Survey {
             policy_groups,

@@ -10,11 +10,11 @@ use serde_json::Value;
 
 use super::kube_ovn::POLICY_ANNOTATIONS;
 use super::{
-    Annotations, Cni, CniName, DetectedSettings, Hairpin, PolicyOptions, PrimaryNetwork, Priorities, RouterPortRole,
-    RowKeys, Setting, SettingMarker, StartUp, TOP_OF_TIER,
+    Annotations, Cni, CniName, DetectedSettings, Exemptions, Hairpin, Layout, PolicyOptions, PrimaryNetwork,
+    Priorities, Profile, RouterPortRole, RowKeys, Setting, SettingMarker, StartUp, TOP_OF_TIER, one_of_each_family,
 };
 use crate::objects::{
-    Attachment, Cluster, ENFORCED_ON_DPU, EndpointKind, Id, Kind, Labels, Name, Namespace, Network, NodeNetwork,
+    Attachment, Cluster, ENFORCED_ON_DPU, EndpointKind, Id, Kind, Labels, Name, Namespace, Network, NodeNetwork, Pod,
     Problem, ProblemKind, Scope, nth_address, parse_addresses,
 };
 
@@ -32,13 +32,8 @@ pub fn reads_annotation(key: &str) -> bool {
         .contains(&key)
 }
 
-/// A namespace with this label has a primary user-defined network.
-const PRIMARY_NETWORK_LABEL: &str = "k8s.ovn.org/primary-user-defined-network";
-/// The role of the default network for the pods of such a namespace.
+/// The role of the default network for the pods of a namespace with a primary user-defined network.
 const LOCKED: &str = "infrastructure-locked";
-
-/// The database of a node with one of these labels is on its DPU.
-const DPU_HOST_LABELS: [&str; 2] = ["k8s.ovn.org/dpu-host", "network.operator.openshift.io/dpu-host"];
 
 /// The prefix of the router port by which a node's gateway router joins the cluster router.
 const GATEWAY_ROUTER_PORT: &str = "rtoj-GR_";
@@ -70,17 +65,58 @@ impl OvnKubernetes {
     }
 }
 
+static PROFILE: Profile = Profile {
+    name: CniName::OvnKubernetes,
+    layout: Layout::PerNode,
+    // Above its own policy rows at 1000 and 1001, and below multicast at 1011.
+    priorities: Priorities { deny: 1002, logged_deny: 1002, allow: 1003, probes: None, top_of_baseline: TOP_OF_TIER },
+    watched_kinds: [&[Kind::NetworkAttachmentDefinition], &[]],
+    own_policy_kinds: &[Kind::EgressFirewall, Kind::MultiNetworkPolicy],
+    markers: &[
+        SettingMarker {
+            table: "ACL",
+            external_ids: &[("k8s.ovn.org/owner-type", "NetpolNamespace"), ("type", "icmpAllow")],
+            setting: Setting::AllowsIcmp,
+        },
+        // No-overlay mode shows only if it has outbound SNAT.
+        SettingMarker {
+            table: "Address_Set",
+            external_ids: &[("k8s.ovn.org/name", "no-overlay-snat-exemption"), ("network", "default")],
+            setting: Setting::NoOverlay,
+        },
+    ],
+    // Even an empty `podSelector` takes host-network pods and leaves out the nodes.
+    peers_with_pod_selector: EndpointKind::HostNetworkPod,
+    peers_without_pod_selector: EndpointKind::Host,
+    may_lack_load_balancers: false,
+    own_network_label: Some("k8s.ovn.org/primary-user-defined-network"),
+    dpu_host_labels: &["k8s.ovn.org/dpu-host", "network.operator.openshift.io/dpu-host"],
+    has_management_port: true,
+};
+
 impl Cni for OvnKubernetes {
-    fn name(&self) -> CniName {
-        CniName::OvnKubernetes
+    fn profile(&self) -> &'static Profile {
+        &PROFILE
     }
 
-    fn watched_kinds(&self, _strict_admission: bool) -> &'static [Kind] {
-        &[Kind::NetworkAttachmentDefinition]
+    fn complete_pod(&self, pod: &mut Pod, annotations: &Annotations, _instance: Option<&Name>) {
+        let networks = annotations.get(POD_NETWORKS);
+        if pod.annotated {
+            pod.addresses = pod_addresses(&default_network(networks));
+        }
+        // Most pods have no other network, and this spares them the parsing.
+        if pod.is_scheduled() && networks.contains(LOCKED) {
+            // Secondary networks are left out, since MultiNetworkPolicy governs them.
+            let primary = by_network(networks).into_iter().find(|(_, entry)| entry["role"] == "primary");
+            let attachment =
+                primary.map(|(name, entry)| Attachment { name: name.into(), addresses: pod_addresses(&entry) });
+            pod.attachments = attachment.into_iter().collect();
+        }
     }
 
-    fn cni_only_policy_kinds(&self) -> &'static [Kind] {
-        &[Kind::EgressFirewall, Kind::MultiNetworkPolicy]
+    fn exemptions(&self, shown: &DetectedSettings) -> Exemptions {
+        let icmp = self.allow_icmp || shown.contains(&Setting::AllowsIcmp);
+        Exemptions { icmp, hairpin: Hairpin::From(self.hairpin_address.clone()), start_up: None }
     }
 
     fn port_name(&self, port: &Id) -> String {
@@ -109,13 +145,9 @@ impl Cni for OvnKubernetes {
         row("k8s.ovn.org/network").filter(|name| *name != "default").map_or(Network::DEFAULT, Network::separate)
     }
 
-    fn asks_for_own_network(&self, namespace: &Namespace) -> bool {
-        namespace.labels.get(PRIMARY_NETWORK_LABEL).is_some()
-    }
-
     /// Of two definitions, the CNI keeps the one that came first.
     fn primary_network(&self, cluster: &Cluster, namespace: &Name) -> PrimaryNetwork {
-        if !cluster.namespace(namespace).is_some_and(|namespace| self.asks_for_own_network(namespace)) {
+        if !cluster.namespace(namespace).is_some_and(|namespace| PROFILE.asks_for_own_network(namespace)) {
             return PrimaryNetwork::Default;
         }
         let definitions = cluster.within(Kind::NetworkAttachmentDefinition, namespace);
@@ -143,26 +175,6 @@ impl Cni for OvnKubernetes {
         PolicyOptions { problems: ignored.map(problem).collect(), ..PolicyOptions::default() }
     }
 
-    /// No-overlay mode shows only if it has outbound SNAT.
-    fn signs(&self) -> &'static [SettingMarker] {
-        &[
-            SettingMarker {
-                table: "ACL",
-                external_ids: &[("k8s.ovn.org/owner-type", "NetpolNamespace"), ("type", "icmpAllow")],
-                setting: Setting::AllowsIcmp,
-            },
-            SettingMarker {
-                table: "Address_Set",
-                external_ids: &[("k8s.ovn.org/name", "no-overlay-snat-exemption"), ("network", "default")],
-                setting: Setting::NoOverlay,
-            },
-        ]
-    }
-
-    fn allows_icmp(&self, shown: &DetectedSettings) -> bool {
-        self.allow_icmp || shown.contains(&Setting::AllowsIcmp)
-    }
-
     fn awaits_pods(&self, _switch: RowKeys, has_node_port: bool) -> bool {
         has_node_port
     }
@@ -171,45 +183,6 @@ impl Cni for OvnKubernetes {
     fn router_port_role(&self, port_name: &str) -> RouterPortRole {
         let node = port_name.strip_prefix(GATEWAY_ROUTER_PORT).filter(|node| !node.contains('_'));
         node.map_or(RouterPortRole::None, |node| RouterPortRole::Node(node.into()))
-    }
-
-    fn has_per_node_databases(&self) -> bool {
-        true
-    }
-
-    fn lacks_controller_on_dpu(&self, node: &Labels) -> bool {
-        DPU_HOST_LABELS.iter().any(|key| node.get(key).is_some()) && node.get(ENFORCED_ON_DPU).is_none()
-    }
-
-    fn has_switch_per_node(&self) -> bool {
-        true
-    }
-
-    fn annotated_addresses(&self, annotations: &Annotations) -> Box<[IpAddr]> {
-        pod_addresses(&default_network(annotations.get(POD_NETWORKS)))
-    }
-
-    /// Secondary networks are left out, since MultiNetworkPolicy governs them.
-    fn attachments(&self, annotations: &Annotations) -> Box<[Attachment]> {
-        // Most pods have no other network, and this spares them the parsing.
-        let annotation = Some(annotations.get(POD_NETWORKS)).filter(|annotation| annotation.contains(LOCKED));
-        let primary = annotation.into_iter().flat_map(by_network).find(|(_, entry)| entry["role"] == "primary");
-        primary
-            .map(|(name, entry)| Attachment { name: name.into(), addresses: pod_addresses(&entry) })
-            .into_iter()
-            .collect()
-    }
-
-    fn gives_main_port(&self, _annotations: &Annotations) -> bool {
-        true
-    }
-
-    fn is_in_custom_vpc(&self, _annotations: &Annotations) -> bool {
-        false
-    }
-
-    fn vm_name(&self, _annotations: &Annotations, _owner: Option<&Name>) -> Option<Name> {
-        None
     }
 
     fn node_network(&self, annotations: &Annotations) -> NodeNetwork {
@@ -255,30 +228,6 @@ impl Cni for OvnKubernetes {
         let management = self.probe_addresses(cluster, node, &Network::DEFAULT);
         [&management, router.unwrap_or_default(), primary.unwrap_or_default()].concat()
     }
-
-    /// Even an empty `podSelector` takes host-network pods and leaves out the nodes.
-    fn peer_kind(&self, has_pod_selector: bool) -> EndpointKind {
-        if has_pod_selector { EndpointKind::HostNetworkPod } else { EndpointKind::Host }
-    }
-
-    /// Above its own policy rows at 1000 and 1001, and below multicast at 1011.
-    fn priorities(&self) -> Priorities {
-        Priorities { deny: 1002, logged_deny: 1002, allow: 1003, probes: None, top_of_baseline: TOP_OF_TIER }
-    }
-
-    fn hairpin(&self) -> Hairpin<'_> {
-        Hairpin::From(&self.hairpin_address)
-    }
-
-    fn start_up(&self) -> Option<StartUp<'_>> {
-        None
-    }
-
-    fn note_on_node_address(&self) -> Option<&'static str> {
-        Some(
-            "Under ovn-kubernetes a node reaches its pods from its management port, such as 10.128.0.2, and not from this address.",
-        )
-    }
 }
 
 /// What the names of a network's or an attachment's rows start with.
@@ -296,7 +245,7 @@ fn default_network(annotation: &str) -> Value {
 }
 
 fn pod_addresses(entry: &Value) -> Box<[IpAddr]> {
-    parse_addresses(["ip_addresses", "ip_address"].into_iter().flat_map(|key| strings(&entry[key])))
+    one_of_each_family(["ip_addresses", "ip_address"].into_iter().flat_map(|key| strings(&entry[key])))
 }
 
 /// A string, or the strings in a list or an object.

@@ -41,7 +41,8 @@ impl Surveyor for OvnKubernetes {
     }
 
     fn survey(&self, cluster: &Cluster, shown: &DetectedSettings, rows: &Answers) -> Survey {
-        let disable_flag = "--enable-admin-network-policy=false";
+        // OpenShift's operator sets the flag, and undoes any change to it.
+        let disable_flag = (!cluster.is_openshift()).then_some("--enable-admin-network-policy=false");
         let groups = ADMIN_KINDS.into_iter().flat_map(|kind| {
             rows.rows_of(kind).iter().map(move |row| PolicyGroup { kind, name: row.name.clone(), disable_flag })
         });
@@ -112,7 +113,8 @@ impl OvnKubernetes {
     fn departures(&self, cluster: &Cluster) -> [Option<Remark>; 3] {
         let names_a_port = |policy: &Policy| has_rule(policy, |rule| !rule.named_ports.is_empty());
         let namespaces = cluster.of_kind(Kind::Namespace).filter_map(|(_, namespace)| namespace.as_namespace());
-        let on_own_network: Vec<_> = namespaces.filter(|namespace| self.asks_for_own_network(namespace)).collect();
+        let on_own_network: Vec<_> =
+            namespaces.filter(|namespace| self.profile().asks_for_own_network(namespace)).collect();
         let reaches_one = |policy: &Policy| {
             on_own_network.iter().any(|namespace| policy.subject.namespaces.matches(&namespace.labels))
         };
