@@ -21,8 +21,11 @@ use super::telemetry::Telemetry;
 use crate::clients::kubernetes::WatchEvent;
 use crate::clients::northbound::Event;
 
-/// How often the gauges that take a walk over the cluster are brought up to date.
-const SURVEY_PERIOD: Duration = Duration::from_secs(1);
+/// How long after an event the statuses are derived again, and the gauges that take a walk over the cluster.
+/// One pass then serves all the events of that time, and an idle controller makes none.
+const STATUS_DELAY: Duration = Duration::from_millis(100);
+const SURVEY_DELAY: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_secs(1);
 /// The transaction id for writing the identity row, whose outcome nobody needs. The engine counts up from 1.
 const IDENTITY_ROW: u64 = u64::MAX >> 16;
 
@@ -59,24 +62,41 @@ impl<'a> Driver<'a> {
     }
 
     pub async fn run(mut self, mut inbox: Receiver<Input>) -> anyhow::Result<Infallible> {
-        let mut survey = interval(SURVEY_PERIOD);
-        survey.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut inputs = Vec::new();
+        let mut tick = interval(TICK);
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut inputs, mut statuses_due, mut survey_due) = (Vec::new(), None, Some(Instant::now()));
+        let at = |due: Option<Instant>| OptionFuture::from(due.map(|due| sleep_until(due.into())));
         loop {
-            let due = self.engine.next_retry().into_iter().chain(self.dns.due()).min();
-            let retry = OptionFuture::from(due.map(|due| sleep_until(due.into())));
+            let retry = self.engine.next_retry().into_iter().chain(self.dns.due()).min();
             let role = OptionFuture::from(self.leadership.as_mut().map(Leadership::changed));
-            tokio::select! {
-                count = inbox.recv_many(&mut inputs, INPUT_BACKLOG) => ensure!(count > 0, "every source of events has ended"),
-                Some(()) = retry => {}
-                Some(()) = role => {}
-                _ = survey.tick() => self.telemetry.survey(&mut self.engine),
-            }
+            let has_input = tokio::select! {
+                count = inbox.recv_many(&mut inputs, INPUT_BACKLOG) => {
+                    ensure!(count > 0, "every source of events has ended");
+                    true
+                }
+                Some(()) = at(retry) => true,
+                Some(()) = role => true,
+                Some(()) = at(statuses_due.into_iter().chain(survey_due).min()) => false,
+                _ = tick.tick() => {
+                    self.telemetry.tick(&mut self.engine);
+                    false
+                }
+            };
             let started = Instant::now();
             for input in inputs.drain(..) {
                 self.handle(input, started);
             }
             self.write();
+            if has_input || retry.is_some_and(|due| due <= Instant::now()) {
+                statuses_due.get_or_insert(started + STATUS_DELAY);
+                survey_due.get_or_insert(started + SURVEY_DELAY);
+            }
+            if statuses_due.take_if(|due| *due <= started).is_some() {
+                self.telemetry.derive_statuses(&self.engine);
+            }
+            if survey_due.take_if(|due| *due <= started).is_some() {
+                self.telemetry.survey(&self.engine);
+            }
             if let Some(first_sync) = self.first_sync.take_if(|_| self.engine.is_synced()) {
                 let _ = first_sync.send(());
             }

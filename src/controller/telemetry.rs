@@ -27,8 +27,6 @@ pub struct Telemetry {
     node: Option<Name>,
     notices: mpsc::Sender<Notice>,
     statuses: watch::Sender<Vec<StatusUpdate>>,
-    /// The engine's revision at the last survey.
-    surveyed: u64,
     coverage: Coverage,
     portless_since: Option<Instant>,
     warned: bool,
@@ -53,7 +51,6 @@ impl Telemetry {
             node,
             notices,
             statuses,
-            surveyed: u64::MAX,
             coverage: Coverage::default(),
             portless_since: None,
             warned: false,
@@ -75,11 +72,6 @@ impl Telemetry {
         for report in reports {
             self.report(report);
         }
-        if let Some(enforcement) = engine.take_enforcement() {
-            let reporter = Reporter::new(self.node.as_ref(), engine.index().cluster());
-            self.statuses
-                .send_replace(enforcement.iter().filter_map(|enforcement| reporter.update(enforcement)).collect());
-        }
         let ready = engine.is_synced() || (role == Some(Role::Standby) && engine.is_warm());
         if ready && self.metrics.ready.get() == 0 {
             self.survey(engine);
@@ -93,32 +85,44 @@ impl Telemetry {
         set(&self.metrics.stuck, engine.lasting_failures());
     }
 
-    /// Brings up to date what takes a walk over the cluster to know.
-    pub fn survey(&mut self, engine: &mut Engine) {
-        set(&self.metrics.contested, engine.contested_rows(Instant::now()));
-        if self.surveyed != engine.revision() {
-            self.surveyed = engine.revision();
-            let rows = |table: &str| self.metrics.rows.get_or_create(&[("table", table.to_owned())]).clone();
-            let replica = engine.replica();
-            for table in Table::ALL {
-                set(
-                    &rows(table.as_str()),
-                    replica.map_or(0, |replica| replica.rows().filter(|(id, _)| id.table == table).count()),
-                );
-            }
-            set(&rows("ACL"), replica.map_or(0, |replica| replica.acl_count()));
-            self.coverage = engine.coverage();
-            set(&self.metrics.waiting_pods, self.coverage.waiting);
-            set(&self.metrics.portless_pods, self.coverage.running_without_port.len());
-            set(&self.metrics.unenforced, engine.unenforced_policies());
-            let has_budget = |kind: &Kind| *kind == Kind::Pod || (kind.is_policy() && kind.is_namespaced());
-            for kind in engine.index().settings().kinds.iter().copied().filter(has_budget) {
-                let count = engine.index().over_budget().keys().filter(|id| id.kind == kind).count();
-                set(&self.metrics.over_budget.get_or_create(&[("kind", kind.to_string())]), count);
-            }
-            self.survey_names(engine.index());
-            self.metrics.wrong_cni.set(self.coverage.better_profile.is_some().into());
+    /// Works out what each status should say, and hands over those that say something else.
+    pub fn derive_statuses(&self, engine: &Engine) {
+        let reporter = Reporter::new(self.node.as_ref(), engine.index().cluster());
+        let updates: Vec<_> =
+            engine.enforcement().iter().filter_map(|enforcement| reporter.update(enforcement)).collect();
+        if *self.statuses.borrow() != updates {
+            self.statuses.send_replace(updates);
         }
+    }
+
+    /// Brings up to date what changes with time alone.
+    pub fn tick(&mut self, engine: &mut Engine) {
+        set(&self.metrics.contested, engine.contested_rows(Instant::now()));
+        self.warn_of_portless_pods(engine);
+    }
+
+    /// Brings up to date what takes a walk over the cluster to know.
+    pub fn survey(&mut self, engine: &Engine) {
+        let rows = |table: &str| self.metrics.rows.get_or_create(&[("table", table.to_owned())]).clone();
+        let replica = engine.replica();
+        for table in Table::ALL {
+            set(
+                &rows(table.as_str()),
+                replica.map_or(0, |replica| replica.rows().filter(|(id, _)| id.table == table).count()),
+            );
+        }
+        set(&rows("ACL"), replica.map_or(0, |replica| replica.acl_count()));
+        self.coverage = engine.coverage();
+        set(&self.metrics.waiting_pods, self.coverage.waiting);
+        set(&self.metrics.portless_pods, self.coverage.running_without_port.len());
+        set(&self.metrics.unenforced, engine.unenforced_policies());
+        let has_budget = |kind: &Kind| *kind == Kind::Pod || (kind.is_policy() && kind.is_namespaced());
+        for kind in engine.index().settings().kinds.iter().copied().filter(has_budget) {
+            let count = engine.index().over_budget().keys().filter(|id| id.kind == kind).count();
+            set(&self.metrics.over_budget.get_or_create(&[("kind", kind.to_string())]), count);
+        }
+        self.survey_names(engine.index());
+        self.metrics.wrong_cni.set(self.coverage.better_profile.is_some().into());
         self.warn_of_portless_pods(engine);
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use engine::index::Index;
 use engine::northbound::Replica;
-use model::cni::{CniName, PolicyGroup, Remark, Survey};
+use model::cni::{PolicyGroup, Remark, Survey};
 use model::objects::Id;
 
 use super::{Finding, Topic};

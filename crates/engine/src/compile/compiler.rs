@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use ipnet::IpNet;
 use model::cni::{Cni, Exemptions, Hairpin, Priorities, StartUp, TOP_OF_TIER};

@@ -23,8 +23,6 @@ pub struct Membership {
     pub switches: GroupSwitches,
     /// The pods that are on a primary network whose definition is missing, by namespace.
     pub ungoverned: BTreeMap<Name, BTreeSet<Name>>,
-    /// Counts the times that a domain name has got its first ignored address, or lost its last.
-    pub ignored_revision: u64,
     /// `Some` only during `Index::apply`, which reports what it touched.
     pub claims: Option<TouchedClaims>,
 }
@@ -113,8 +111,6 @@ impl Membership {
             new.remove_lost_addresses(
                 new.addresses().filter(|address| self.is_closed_to_names(*address, state)).collect(),
             );
-            self.ignored_revision +=
-                u64::from(old.as_ref().is_some_and(|old| old.lost.is_empty() != new.lost.is_empty()));
         }
         let claimed = old.iter().chain(&new).flat_map(Endpoint::claimed);
         stale.addresses.extend(claimed.map(|(address, _)| (space.clone(), address)));

@@ -212,11 +212,6 @@ impl Index {
         endpoint.map_or(&[], |endpoint| &endpoint.lost)
     }
 
-    /// It changes when a name starts or stops having ignored addresses, which a pod can bring about.
-    pub fn ignored_revision(&self) -> u64 {
-        self.membership.ignored_revision
-    }
-
     /// Why a rule with this name does not work as written.
     pub fn problems_of_name(&self, name: &DomainName) -> Vec<Problem> {
         let unresolved = self.cluster().dns_answer(&name.id()).and_then(|answer| answer.resolution.problem(name));

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use model::cni::CniName;
 use model::objects::{Id, Kind, Network};
-use rustc_hash::FxHashSet;
 
 use crate::index::Index;
 use crate::northbound::Replica;

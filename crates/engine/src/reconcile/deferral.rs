@@ -7,18 +7,10 @@
 
 use std::collections::BTreeMap;
 
+use super::backlog::Lag;
 use super::drift::Comparison;
 use super::locks::LockKey;
 use crate::northbound::TouchedRows;
-
-/// Why a key is behind.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Lag {
-    /// The database keeps refusing its changes. The index holds the version that is in force.
-    RefusedChanges,
-    /// The database lacks or refuses the rows that the index holds for it.
-    UnwrittenRows,
-}
 
 type Deferred = BTreeMap<LockKey, TouchedRows>;
 

@@ -16,14 +16,15 @@ pub fn all(index: &Index, writer: &Writer) -> Vec<Enforcement> {
     let of_cluster = index.cluster().cluster_policies().map(|(id, _)| id);
     let committed = of_cluster.chain(index.staged_policies().values().flatten());
     // A policy that has never committed is only in the queue.
-    let failing = writer.failing().keys().filter_map(|key| writer.queue().get(key));
+    let failing = writer.backlog().refused_keys().filter_map(|key| writer.queue().get(key));
     let ids: BTreeSet<_> = committed.chain(failing.flat_map(|work| work.changes.keys())).collect();
     ids.iter().filter_map(|id| enforcement(id, writer.latest(id, index)?.as_policy()?, index, writer)).collect()
 }
 
 pub fn count_unenforced(index: &Index, writer: Option<&Writer>) -> usize {
     let is_failing = |id: &Id| {
-        !id.kind.is_namespaced() && writer.is_some_and(|writer| writer.failing().contains_key(&LockKey::of_object(id)))
+        !id.kind.is_namespaced()
+            && writer.is_some_and(|writer| writer.backlog().refusal_of(&LockKey::of_object(id)).is_some())
     };
     index
         .cluster()
@@ -46,7 +47,7 @@ fn enforcement(id: &Id, policy: &Policy, index: &Index, writer: &Writer) -> Opti
             message,
         })
     };
-    if let Some(message) = writer.failing().get(&key) {
+    if let Some(message) = writer.backlog().refusal_of(&key) {
         return enforcement(false, "TransactionFailed", message);
     }
     let resolutions: Vec<_> =

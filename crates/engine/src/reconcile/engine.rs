@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use model::objects::{Change, Cluster, DomainName, Enforcement, Id, Kind, Name, Object};
+use model::objects::{Change, Cluster, DomainName, Enforcement, Id, Kind, Object};
 
 use super::barrier::Barrier;
 use super::contests::Contests;
 use super::coverage::Coverage;
 use super::drift::Comparison;
 use super::enforcement;
-use super::reports::{Report, Reports, new_problems};
+use super::reports::{Report, new_problems};
 use super::writer::{Context, Writer};
 use crate::index::{Index, Settings};
 use crate::northbound::{Changes, DatabaseFacts, Monitor, Replica, TouchedRows};
@@ -24,10 +24,7 @@ pub struct Engine {
     /// `None` while this controller may not write. Changes then go straight to the index.
     writer: Option<Writer>,
     contests: Contests,
-    reports: Reports,
-    /// Those that the statuses last told of.
-    ungoverned_namespaces: Vec<Name>,
-    ignored_revision: u64,
+    reports: Vec<Report>,
     size_limit: usize,
     last_transaction: u64,
 }
@@ -42,9 +39,7 @@ impl Engine {
             leading: true,
             writer: None,
             contests: Contests::default(),
-            reports: Reports::default(),
-            ungoverned_namespaces: Vec::new(),
-            ignored_revision: 0,
+            reports: Vec::new(),
             size_limit,
             last_transaction: 0,
         }
@@ -61,8 +56,7 @@ impl Engine {
             if known == object.as_ref() {
                 continue;
             }
-            self.reports.list.extend(new_problems(&id, known, object.as_ref()));
-            self.reports.revision += 1;
+            self.reports.extend(new_problems(&id, known, object.as_ref()));
             match &mut self.writer {
                 Some(writer) => writer.queue_change((id, object), now),
                 None => drop(self.index.handle(&id, object)),
@@ -90,9 +84,6 @@ impl Engine {
             kinds.iter().for_each(|kind| self.index.expect_list(*kind));
         }
         self.observe(objects.into_iter().map(|(id, object)| (id, Some(object))).chain(gone), now);
-        if !self.barrier.is_open() {
-            self.reports.revision += 1;
-        }
         kinds.iter().for_each(|kind| self.barrier.note_list(*kind));
     }
 
@@ -124,7 +115,6 @@ impl Engine {
     pub fn apply_monitor_update(&mut self, monitor: Monitor, json: &[u8], now: Instant) -> serde_json::Result<()> {
         let Some(replica) = &mut self.replica else { return Ok(()) };
         let Changes { mut touched, objects } = replica.update(monitor, json)?;
-        self.reports.revision += 1;
         self.observe(objects, now);
         if !self.must_resync()
             && let (Some(writer), Some(replica)) = (&mut self.writer, &self.replica)
@@ -132,7 +122,7 @@ impl Engine {
             let comparison = Comparison { index: &self.index, replica };
             writer.expect_missing_ports(&mut touched, comparison);
             comparison.retain_differing(&mut touched);
-            self.reports.list.extend(self.contests.postpone(&mut touched, now).map(Report::Contested));
+            self.reports.extend(self.contests.postpone(&mut touched, now).map(Report::Contested));
             self.repair(&touched);
         }
         Ok(())
@@ -192,8 +182,6 @@ impl Engine {
     }
 
     fn stop_writing(&mut self) {
-        self.reports.revision += 1;
-        self.reports.statuses_are_stale = true;
         if let Some(writer) = self.writer.take() {
             self.index.load(writer.stop());
         }
@@ -204,7 +192,7 @@ impl Engine {
         let (Some(writer), Some(replica)) = (&mut self.writer, &self.replica) else { return };
         let work = Comparison { index: &self.index, replica }.differences(drifted);
         if !work.is_empty() {
-            self.reports.list.push(Report::Drift { rows: drifted.0.len() });
+            self.reports.push(Report::Drift { rows: drifted.0.len() });
         }
         writer.queue_repairs(work);
     }
@@ -227,7 +215,7 @@ impl Engine {
 
     /// Whether every difference that the last resync found has been committed.
     pub fn is_synced(&self) -> bool {
-        !self.must_resync() && self.writer.as_ref().is_some_and(Writer::is_synced)
+        !self.must_resync() && self.writer.as_ref().is_some_and(|writer| writer.backlog().is_synced())
     }
 
     /// The replica, if the next transaction will be a new writer's first. Another writer may have filled it.
@@ -244,17 +232,12 @@ impl Engine {
         self.leading
     }
 
-    /// Changes whenever the index or the replica may have.
-    pub fn revision(&self) -> u64 {
-        self.reports.revision
-    }
-
     pub fn queue_depth(&self) -> usize {
         self.writer.as_ref().map_or(0, Writer::pending_keys)
     }
 
     pub fn lasting_failures(&self) -> usize {
-        self.writer.as_ref().map_or(0, |writer| writer.failing().len())
+        self.writer.as_ref().map_or(0, |writer| writer.backlog().refused_keys().count())
     }
 
     pub fn contested_rows(&mut self, now: Instant) -> usize {
@@ -279,26 +262,17 @@ impl Engine {
         enforcement::count_unenforced(&self.index, self.writer.as_ref())
     }
 
-    /// What each policy's status should say, or `None` if no status can have fallen out of date.
-    pub fn take_enforcement(&mut self) -> Option<Vec<Enforcement>> {
-        if !self.index.ungoverned_pods().keys().eq(&self.ungoverned_namespaces) {
-            self.ungoverned_namespaces = self.index.ungoverned_pods().keys().cloned().collect();
-            self.reports.statuses_are_stale = true;
-        }
-        let revision = self.index.ignored_revision();
-        self.reports.statuses_are_stale |= std::mem::replace(&mut self.ignored_revision, revision) != revision;
-        // Only a writer knows what is committed.
-        let enforcement =
-            || self.writer.as_ref().map(|writer| enforcement::all(&self.index, writer)).unwrap_or_default();
-        std::mem::take(&mut self.reports.statuses_are_stale).then(enforcement)
+    /// What each policy's status should say. Only a writer knows what is committed.
+    pub fn enforcement(&self) -> Vec<Enforcement> {
+        self.writer.as_ref().map(|writer| enforcement::all(&self.index, writer)).unwrap_or_default()
     }
 
     pub fn take_reports(&mut self) -> Vec<Report> {
         for (object, problem) in self.index.take_newly_over_budget() {
             let uid = self.index.cluster().get(&object).and_then(Object::uid).cloned().unwrap_or_default();
-            self.reports.list.push(Report::Problem { object, uid, problem });
+            self.reports.push(Report::Problem { object, uid, problem });
         }
-        std::mem::take(&mut self.reports.list)
+        std::mem::take(&mut self.reports)
     }
 
     #[cfg(test)]

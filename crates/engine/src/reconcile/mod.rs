@@ -12,6 +12,7 @@
 //! database from the rows of one cluster state to the rows of another. With no
 //! writer, events go straight to the index, and the next writer begins with a resync.
 
+mod backlog;
 mod barrier;
 mod batch;
 mod contests;

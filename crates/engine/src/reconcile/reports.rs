@@ -47,15 +47,6 @@ pub struct LastingFailure {
     pub message: String,
 }
 
-#[derive(Default)]
-pub struct Reports {
-    pub list: Vec<Report>,
-    /// Changes whenever the index or the replica may have.
-    pub revision: u64,
-    /// Whether some policy's status may have fallen out of date.
-    pub statuses_are_stale: bool,
-}
-
 /// Each problem is reported when it appears, not each time its object changes.
 pub fn new_problems(id: &Id, old: Option<&Object>, new: Option<&Object>) -> Vec<Report> {
     let Some((new, uid)) = new.and_then(|new| Some((new, new.uid()?))) else {

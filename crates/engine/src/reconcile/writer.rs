@@ -8,11 +8,12 @@ use std::time::Instant;
 
 use model::objects::{Change, Id, Kind, Object};
 
+use super::backlog::Backlog;
 use super::batch::{Attempt, Batch, estimate_size};
-use super::deferral::{Lag, defer_acls, defer_shared_ports};
+use super::deferral::{defer_acls, defer_shared_ports};
 use super::drift::Comparison;
 use super::locks::{LockKey, Locks};
-use super::reports::{FailureReport, LastingFailure, Report, Reports};
+use super::reports::{FailureReport, LastingFailure, Report};
 use super::resync::Resync;
 use super::retry_queue::{History, RetryQueue, Work};
 use crate::index::{Applied, Index};
@@ -31,7 +32,7 @@ const LASTING: usize = 3;
 pub struct Context<'a> {
     pub index: &'a mut Index,
     pub replica: &'a Replica,
-    pub reports: &'a mut Reports,
+    pub reports: &'a mut Vec<Report>,
 }
 
 impl Context<'_> {
@@ -44,14 +45,9 @@ pub struct Writer {
     queue: RetryQueue,
     locks: Locks,
     in_flight: BTreeMap<u64, Batch>,
-    /// The keys that the resync found wrong and that have not committed since.
-    unsynced: BTreeSet<LockKey>,
-    /// Those of them that must not be parted for the sake of a transaction's size.
+    backlog: Backlog,
+    /// The keys of the resync that must not be parted for the sake of a transaction's size.
     inseparable: BTreeSet<LockKey>,
-    /// The keys whose failure is a lasting one, each with what to tell its owner.
-    failing: BTreeMap<LockKey, String>,
-    /// Each such key that fails on the rows of another key, with that other.
-    held_up: BTreeSet<(LockKey, LockKey)>,
     /// A transaction is closed once its estimated size passes this many bytes.
     size_limit: usize,
     resync_size_limit: usize,
@@ -67,10 +63,8 @@ impl Writer {
             queue: RetryQueue::default(),
             locks: Locks::default(),
             in_flight: BTreeMap::new(),
-            unsynced: work.iter().map(|(key, _)| key.clone()).collect(),
+            backlog: Backlog::of_resync(work.iter().map(|(key, _)| key.clone())),
             inseparable,
-            failing: BTreeMap::new(),
-            held_up: BTreeSet::new(),
             size_limit,
             resync_size_limit: if fits { size_limit } else { size_limit.div_ceil(RESYNC_PIECES) },
         };
@@ -105,7 +99,7 @@ impl Writer {
                 Transaction::new(&batch.touched, context.index.desired(), context.replica);
             if operations.is_empty() {
                 tracing::debug!(locks = batch.keys(), "nothing to write");
-                self.commit(batch, context);
+                self.commit(batch);
                 continue;
             }
             tracing::debug!(transaction = id, locks = batch.keys(), operations = operations.len(), "sent");
@@ -121,8 +115,8 @@ impl Writer {
             Ok(()) => {
                 tracing::debug!(transaction = id, locks = batch.keys(), operations = batch.rows.len(), "committed");
                 let waited = batch.attempts.iter().filter_map(|attempt| Some(now - attempt.since?)).collect();
-                context.reports.list.push(Report::Committed { operations: batch.rows.len(), waited });
-                self.commit(batch, context);
+                context.reports.push(Report::Committed { operations: batch.rows.len(), waited });
+                self.commit(batch);
             }
             Err(failure) => self.fail(batch, failure, now, context),
         }
@@ -131,8 +125,7 @@ impl Writer {
     /// Makes an attempt for each ready key in turn, until the transaction is full.
     fn gather(&mut self, context: &mut Context) -> Batch {
         let is_alone = self.in_flight.is_empty();
-        let is_resyncing = self.unsynced.iter().any(|key| !self.failing.contains_key(key));
-        let size_limit = if is_resyncing { self.resync_size_limit } else { self.size_limit };
+        let size_limit = if self.backlog.is_resyncing() { self.resync_size_limit } else { self.size_limit };
         let (mut batch, mut size, mut max_batch) = (Batch::default(), 0, usize::MAX);
         while let Some((next, history)) = self.queue.peek() {
             let follows_on = |last: &Attempt| self.inseparable.contains(&last.key) && self.inseparable.contains(next);
@@ -175,41 +168,24 @@ impl Writer {
 
     /// Queues what an attempt for `key` would write for keys that are behind under those keys.
     fn defer(&mut self, key: &LockKey, touched: &mut TouchedRows, comparison: Comparison) {
-        if self.unsynced.is_empty() && self.failing.is_empty() {
+        if self.backlog.is_empty() {
             return;
         }
-        let lag = |owner: &LockKey| match self.lag(owner) {
-            _ if owner == key => None,
-            _ if self.held_up.contains(&(key.clone(), owner.clone())) => Some(Lag::UnwrittenRows),
-            lag => lag,
-        };
+        let lag = |owner: &LockKey| self.backlog.lag_seen_by(key, owner);
         let deferred = [defer_acls(touched, comparison, lag), defer_shared_ports(touched, comparison, lag)];
         deferred.into_iter().for_each(|work| self.queue_repairs(work));
     }
 
     /// A new shared group lacks the ports of the namespaces that are behind. That is no drift.
     pub fn expect_missing_ports(&mut self, drifted: &mut TouchedRows, comparison: Comparison) {
-        let deferred = defer_shared_ports(drifted, comparison, |owner| self.lag(owner));
+        let deferred = defer_shared_ports(drifted, comparison, |owner| self.backlog.lag(owner));
         self.queue_repairs(deferred);
     }
 
-    fn lag(&self, key: &LockKey) -> Option<Lag> {
-        if self.unsynced.contains(key) {
-            return Some(Lag::UnwrittenRows);
-        }
-        self.failing.contains_key(key).then_some(Lag::RefusedChanges)
-    }
-
-    fn commit(&mut self, batch: Batch, Context { index, reports, .. }: &mut Context) {
-        reports.revision += 1;
+    fn commit(&mut self, batch: Batch) {
         for Attempt { key, .. } in batch.attempts {
-            // A change of nodes counts too, since a deleted node's condition must be removed.
-            reports.statuses_are_stale |=
-                key == LockKey::Topology || has_statuses(&key, index) || self.failing.contains_key(&key);
-            self.unsynced.remove(&key);
+            self.backlog.note_commit(&key);
             self.inseparable.remove(&key);
-            self.failing.remove(&key);
-            self.held_up.retain(|(held, _)| *held != key);
             self.locks.unlock(&key);
             self.queue.resume(key);
         }
@@ -235,19 +211,18 @@ impl Writer {
             }
             let history = History { failures: history.failures + 1, max_batch: 1, ..history };
             self.queue.retry_later(key.clone(), changes, since, history, now);
-            context.reports.statuses_are_stale = true;
             if history.failures >= LASTING {
-                self.held_up.extend(key_of_row.clone().map(|other| (key.clone(), other)));
-                lasting = self.note_lasting_failure(key, culprit.clone(), &reason, context.index);
+                lasting = self.note_lasting_failure(key, key_of_row.clone(), culprit.clone(), &reason, context.index);
             }
         }
-        context.reports.list.push(Report::Failed(FailureReport { subject, row, reason, keys, lasting }));
+        context.reports.push(Report::Failed(FailureReport { subject, row, reason, keys, lasting }));
     }
 
     /// Returns whom to tell, unless they have been told.
     fn note_lasting_failure(
         &mut self,
         key: LockKey,
+        key_of_row: Option<LockKey>,
         culprit: Option<Id>,
         reason: &str,
         index: &Index,
@@ -256,7 +231,7 @@ impl Writer {
         let message =
             format!("The northbound database refuses the rows: {}", reason.split(": ").next().unwrap_or_default());
         let mut candidates = culprit.into_iter().chain(key.object());
-        if self.failing.insert(key, message.clone()).is_some() {
+        if !self.backlog.note_refusal(key, message.clone(), key_of_row) {
             return None;
         }
         let (uid, object) = candidates.find_map(|id| Some((self.latest(&id, index)?.uid()?.clone(), id)))?;
@@ -304,12 +279,8 @@ impl Writer {
         self.queue.keys().len() + self.locks.held().filter(|key| self.queue.get(key).is_none()).count()
     }
 
-    pub fn failing(&self) -> &BTreeMap<LockKey, String> {
-        &self.failing
-    }
-
-    pub fn is_synced(&self) -> bool {
-        self.unsynced.is_empty()
+    pub fn backlog(&self) -> &Backlog {
+        &self.backlog
     }
 
     pub fn is_idle(&self) -> bool {
@@ -326,18 +297,7 @@ impl Writer {
         self.queue.footprint()
             + self.locks.held().count()
             + self.in_flight.len()
-            + self.unsynced.len()
+            + self.backlog.footprint()
             + self.inseparable.len()
-            + self.failing.len()
-            + self.held_up.len()
-    }
-}
-
-/// Whether a commit of this key can change what some status should say.
-fn has_statuses(key: &LockKey, index: &Index) -> bool {
-    match key {
-        LockKey::ClusterPolicy(_) | LockKey::DnsAnswers => true,
-        LockKey::Namespace(name) => index.staged_policies().contains_key(name),
-        LockKey::Row(_) | LockKey::Topology => false,
     }
 }

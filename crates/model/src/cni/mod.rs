@@ -20,8 +20,7 @@ pub use profile::{Layout, Priorities, Profile, TOP_OF_TIER};
 pub use survey::{Answers, ForeignRow, PolicyGroup, Query, Remark, Survey, Surveyor};
 
 use crate::objects::{
-    Attachment, Cluster, EndpointKind, Family, Id, Kind, Labels, LogLevels, Name, Namespace, Network, Networks,
-    NodeNetwork, Pod, Problem, Scope, parse_addresses,
+    Cluster, Family, Id, LogLevels, Name, Network, Networks, NodeNetwork, Pod, Problem, Scope, parse_addresses,
 };
 
 /// The keys of a port's or a switch's map columns that some CNI gives a meaning.

@@ -1,7 +1,6 @@
 //! Pods.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -10,7 +9,7 @@ use smol_str::format_smolstr;
 use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
 use crate::cni::Cni;
 use crate::fields::Metadata;
-use crate::objects::{self, EndpointKind, Family, Kind, L4Port, Name, NamedPort, Object, Protocol, parse_addresses};
+use crate::objects::{self, EndpointKind, Kind, L4Port, Name, NamedPort, Object, Protocol, parse_addresses};
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     kind: Kind::Pod,

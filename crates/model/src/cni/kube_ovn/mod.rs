@@ -9,12 +9,9 @@ pub use policy_annotations::POLICY_ANNOTATIONS;
 
 use super::{
     Annotations, Cni, CniName, DetectedSettings, Exemptions, Hairpin, Layout, PolicyOptions, PrimaryNetwork,
-    Priorities, Profile, RouterPortRole, RowKeys, SettingMarker, StartUp, one_of_each_family,
+    Priorities, Profile, RouterPortRole, RowKeys, StartUp, one_of_each_family,
 };
-use crate::objects::{
-    Attachment, Cluster, EndpointKind, Family, Id, Kind, Labels, Name, Namespace, Network, NodeNetwork, Pod, Scope,
-    parse_addresses,
-};
+use crate::objects::{Attachment, Cluster, EndpointKind, Family, Id, Kind, Name, Network, NodeNetwork, Pod, Scope};
 
 const IP_ADDRESS: &str = "ovn.kubernetes.io/ip_address";
 const ROUTER: &str = "ovn.kubernetes.io/logical_router";

@@ -11,11 +11,11 @@ use serde_json::Value;
 use super::kube_ovn::POLICY_ANNOTATIONS;
 use super::{
     Annotations, Cni, CniName, DetectedSettings, Exemptions, Hairpin, Layout, PolicyOptions, PrimaryNetwork,
-    Priorities, Profile, RouterPortRole, RowKeys, Setting, SettingMarker, StartUp, TOP_OF_TIER, one_of_each_family,
+    Priorities, Profile, RouterPortRole, RowKeys, Setting, SettingMarker, TOP_OF_TIER, one_of_each_family,
 };
 use crate::objects::{
-    Attachment, Cluster, ENFORCED_ON_DPU, EndpointKind, Id, Kind, Labels, Name, Namespace, Network, NodeNetwork, Pod,
-    Problem, ProblemKind, Scope, nth_address, parse_addresses,
+    Attachment, Cluster, EndpointKind, Id, Kind, Name, Network, NodeNetwork, Pod, Problem, ProblemKind, Scope,
+    nth_address, parse_addresses,
 };
 
 const POD_NETWORKS: &str = "k8s.ovn.org/pod-networks";
