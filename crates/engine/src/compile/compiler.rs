@@ -13,7 +13,7 @@ use model::objects::{
 
 use super::acl::{ovn_tier, shared_pairs};
 use super::expr::SpecialTraffic;
-use super::optimise::{Traffic, count_parts, guard_fields};
+use super::optimise::{SharedEffect, count_parts, guard_fields};
 use super::pieces::{Cut, Piece, RuleDomain, pieces};
 use super::priorities::{GATE_DROP, GATE_PASS, RECHECK};
 use super::{AclSpec, Expr, Feed, Form, Group, Isolation, Names, Purpose, SetEdits, SetRef, SharedRule, Side, Sink};
@@ -245,12 +245,12 @@ impl Compiler {
     /// A shared rule's group. `node` is empty if one group serves all nodes.
     pub fn compile_shared(&self, shared: &SharedRule, node: &str, node_addresses: &[IpAddr]) -> Group<Feed> {
         let direction = shared.direction();
-        let acls = match shared.traffic() {
-            Traffic::DefaultDeny(isolation) => {
+        let acls = match shared.effect() {
+            SharedEffect::DefaultDeny(isolation) => {
                 let own_node = (direction == Direction::Ingress).then(|| self.own_node(node_addresses));
                 self.default_deny(*isolation, LogLevels::default()).into_iter().chain(own_node).collect()
             }
-            Traffic::Rule(rule) => {
+            SharedEffect::Allows(rule) => {
                 // Only a named port of an ingress rule looks at the subject's labels, and such a rule is never shared.
                 let subject = all_pods_on(shared.networks());
                 let allow = |Piece { rule, number, .. }| {

@@ -2,7 +2,7 @@
 
 use model::objects::{Direction, Id, Kind, Name, PolicyKind, Scope};
 
-use super::names::hash;
+use super::key::RowKey;
 
 /// The most characters that an ACL's name may have.
 const LIMIT: usize = 63;
@@ -37,7 +37,7 @@ impl LogName {
             return format!("{owner}{suffix}").into();
         }
         // No Kubernetes name has a tilde, so this is never the name of another owner.
-        let hash: String = hash(&[owner]).take(HASH_LENGTH).collect();
+        let hash: String = RowKey::new(owner).hash().take(HASH_LENGTH).collect();
         format!("{owner:.*}~{hash}{suffix}", room - HASH_LENGTH - 1).into()
     }
 }

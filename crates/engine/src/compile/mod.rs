@@ -7,6 +7,7 @@ mod acl;
 mod compiler;
 mod expr;
 mod group;
+mod key;
 mod log_name;
 mod names;
 mod optimise;

@@ -1,12 +1,12 @@
-//! Row names: a readable part, then a hash of the full identity.
+//! Row names: a readable part, then the hash of a structural key.
 
 use std::collections::BTreeSet;
 
 use model::objects::{
     DomainName, EndpointKind, Family, L4Port, Name, Network, Operator, PolicyRef, PortRef, Scope, Selection, Selector,
 };
-use sha2::{Digest, Sha256};
 
+use super::key::RowKey;
 use super::{Isolation, SharedRule};
 use crate::northbound::rows::{PREFIX, Pairs, RowId, Table, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
@@ -41,8 +41,8 @@ impl Names {
         };
         let id = policy.id();
         let kind = owner_pairs(&id).into_iter().filter(|(key, _)| *key == key::KIND).map(|(_, kind)| kind);
-        let identity: Vec<_> = ["policy", &policy.namespace, &policy.name].into_iter().chain(kind).collect();
-        self.group_in(space, &[scope, &policy.name], &identity)
+        let key = kind.fold(RowKey::new("policy").text(&policy.namespace).text(&policy.name), RowKey::text);
+        self.group_in(space, &[scope, &policy.name], key)
     }
 
     pub fn isolation_group(&self, namespace: &str, isolation: Isolation) -> RowId {
@@ -51,31 +51,31 @@ impl Names {
         self.name(
             Table::PortGroup,
             &[&[namespace, direction], isolation.words()].concat(),
-            &[kind, namespace, direction],
+            RowKey::new(kind).text(namespace).text(direction),
         )
     }
 
     pub fn node_group(&self, node: &str, space: &Network) -> RowId {
-        self.group_in(space, &["node", node], &["node", node])
+        self.group_in(space, &["node", node], RowKey::new("node").text(node))
     }
 
     pub fn probes_group(&self, node: &str) -> RowId {
-        self.name(Table::PortGroup, &["node", node, "probes"], &["probes", node])
+        self.name(Table::PortGroup, &["node", node, "probes"], RowKey::new("probes").text(node))
     }
 
     pub fn staging_group(&self, namespace: &str, isolation: Isolation) -> RowId {
         let (kind, direction) = (if isolation.is_lax { "lax_staged" } else { "staged" }, isolation.direction.as_str());
-        self.name(Table::PortGroup, &[namespace, direction, kind], &[kind, namespace, direction])
+        self.name(Table::PortGroup, &[namespace, direction, kind], RowKey::new(kind).text(namespace).text(direction))
     }
 
     pub fn staging_node_group(&self, node: &str, space: &Network) -> RowId {
-        self.group_in(space, &["node", node, "staged"], &["staged node", node])
+        self.group_in(space, &["node", node, "staged"], RowKey::new("staged node").text(node))
     }
 
     /// The group of a shared rule. `node` is empty if one group serves all nodes.
     pub fn shared_group(&self, rule: &SharedRule, node: &str) -> RowId {
         let name = rule.name();
-        let suffix = || hashed_name(&[node], &[name, node]).split_off(PREFIX.len());
+        let suffix = || hashed_name(&[node], RowKey::new(name).text(node)).split_off(PREFIX.len());
         self.unclaimed(
             Table::PortGroup,
             if node.is_empty() { name.clone() } else { format!("{name}_{}", suffix()).into() },
@@ -83,24 +83,25 @@ impl Names {
     }
 
     pub fn admission_group(&self) -> RowId {
-        self.name(Table::PortGroup, &["admitted"], &["admission"])
+        self.name(Table::PortGroup, &["admitted"], RowKey::new("admission"))
     }
 
     /// `None` stands for the rate of `--acl-log-rate`.
     pub fn meter(&self, rate: Option<u16>) -> RowId {
         match rate.map(|rate| rate.to_string()) {
-            Some(rate) => self.name(Table::Meter, &["acl_logging", &rate], &["meter", &rate]),
-            None => self.name(Table::Meter, &["acl_logging"], &["meter"]),
+            Some(rate) => self.name(Table::Meter, &["acl_logging", &rate], RowKey::new("meter").text(&rate)),
+            None => self.name(Table::Meter, &["acl_logging"], RowKey::new("meter")),
         }
     }
 
     /// The row in which the leader writes its token.
     pub fn fence(&self) -> RowId {
-        self.name(Table::AddressSet, &["leader"], &["fence"])
+        self.name(Table::AddressSet, &["leader"], RowKey::new("fence"))
     }
 
     /// The name and `external_ids` of one of a selection's address sets.
     pub fn address_set(&self, selection: &Selection, port: Option<&PortRef>, variant: SetVariant) -> (RowId, Pairs) {
+        let row_key = RowKey::new("set").selection(selection).named_ports(port).l4_port(variant.l4_port);
         let more = if selection.kind == EndpointKind::HostNetworkPod { ", on the host network too" } else { "" };
         let selects = format!("{selection}{more}");
         let port = port.map(|port| match variant.l4_port {
@@ -110,8 +111,7 @@ impl Names {
         let family = format!("v{}", variant.family.number());
         let [scope, labels] = gist_of_selection(selection);
         let words: Vec<_> = [&scope, &labels].into_iter().chain(&port).chain([&family]).map(String::as_str).collect();
-        // Selector text is unambiguous: keys and values are validated, and hold no punctuation of its syntax.
-        let id = self.name(Table::AddressSet, &words, &["set", &selects, port.as_deref().unwrap_or(""), &family]);
+        let id = self.name(Table::AddressSet, &words, row_key.number(variant.family.number().into()));
         let domain = DomainName::selected_by(selection);
         let ids = [(key::SELECTS, &selects[..selects.floor_char_boundary(SELECTOR_LIMIT)])]
             .into_iter()
@@ -120,17 +120,15 @@ impl Names {
         (id, Pairs::marked("peers", ids))
     }
 
-    fn group_in(&self, space: &Network, words: &[&str], identity: &[&str]) -> RowId {
+    fn group_in(&self, space: &Network, words: &[&str], key: RowKey) -> RowId {
         match space.name() {
-            Some(network) => {
-                self.name(Table::PortGroup, &[words, &[network]].concat(), &[identity, &["", network]].concat())
-            }
-            None => self.name(Table::PortGroup, words, identity),
+            Some(network) => self.name(Table::PortGroup, &[words, &[network]].concat(), key.text("").text(network)),
+            None => self.name(Table::PortGroup, words, key),
         }
     }
 
-    fn name(&self, table: Table, words: &[&str], identity: &[&str]) -> RowId {
-        self.unclaimed(table, hashed_name(words, identity).into())
+    fn name(&self, table: Table, words: &[&str], key: RowKey) -> RowId {
+        self.unclaimed(table, hashed_name(words, key).into())
     }
 
     /// The name, with a number after it if another owner has taken it.
@@ -145,13 +143,13 @@ impl Names {
     }
 }
 
-pub fn hashed_name(words: &[&str], identity: &[&str]) -> String {
+pub fn hashed_name(words: &[&str], key: RowKey) -> String {
     let mut text = PREFIX.to_owned();
     for word in words {
         text.extend(word.chars().take(WORD_LIMIT).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }));
         text.push('_');
     }
-    text.extend(hash(identity));
+    text.extend(key.hash());
     text
 }
 
@@ -179,13 +177,6 @@ fn gist(selector: &Selector) -> String {
     if words.is_empty() { "all".to_owned() } else { words.join("_") }
 }
 
-/// 80 bits of SHA-256 in base 32: a tenant cannot craft a name that lands on another's row.
-pub(super) fn hash(identity: &[&str]) -> impl Iterator<Item = char> {
-    let digest = Sha256::digest(identity.join("\0"));
-    let bits = digest.iter().take(10).fold(0u128, |bits, byte| bits << 8 | u128::from(*byte));
-    (0..16).rev().filter_map(move |i| char::from_digit((bits >> (5 * i)) as u32 & 31, 32))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -209,5 +200,11 @@ mod tests {
     #[test]
     fn names_are_stable() {
         assert_eq!(group("shop", "web"), "np_shop_web_3jjhvvtimkrvbavr");
+        let variant = SetVariant { l4_port: None, family: Family::V4 };
+        let pods = Selection::pods(Selector::namespace(&"shop".into()), Selector::default());
+        let (set, _) = Names::new(&DatabaseFacts::default()).address_set(&pods, None, variant);
+        assert_eq!(set.name, "np_shop_all_v4_29u1prpr14acar9p");
+        let isolation = Isolation { direction: model::objects::Direction::Ingress, is_lax: false };
+        assert_eq!(SharedRule::default_deny(isolation, &Network::DEFAULT).name(), "np_shared_ingress_deny_f2b89rca0iasn4ll");
     }
 }

@@ -15,7 +15,7 @@ mod subnets;
 mod tests;
 
 pub use guards::guard_fields;
-pub use sharing::{Part, SharedRule, Traffic, count_parts, remainder, split};
+pub use sharing::{Part, SharedEffect, SharedRule, count_parts, remainder, split};
 pub use subnets::PodSubnets;
 
 /// Which rows stand for the policies. All forms give the same verdicts,

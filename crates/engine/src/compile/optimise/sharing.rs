@@ -11,10 +11,11 @@ use std::hash::{Hash, Hasher};
 use internment::ArcIntern;
 use ipnet::IpNet;
 use model::objects::{
-    Action, Block, Direction, EndpointKind, LogLevels, Name, Network, Networks, Peer, Policy, Protocol, Rule, Selection,
+    Action, Block, Direction, LogLevels, Name, Network, Networks, Peer, Policy, Protocol, Rule, Selection,
 };
 
 use crate::compile::Isolation;
+use crate::compile::key::RowKey;
 use crate::compile::names::{gist_of_selection, hashed_name};
 
 /// Each part repeats its rule's ports. A rule is left whole if its parts times its ports exceed this.
@@ -28,22 +29,22 @@ pub struct SharedRule(ArcIntern<SharedRuleData>);
 
 #[derive(Debug)]
 struct SharedRuleData {
-    /// It ends in a hash of the whole meaning, so it alone tells two rules apart.
+    /// It ends in a hash of all that the rule does, so it alone tells two rules apart.
     name: Name,
     meaning: String,
     direction: Direction,
     /// Those of the pods that it governs.
     networks: Networks,
-    traffic: Traffic,
+    effect: SharedEffect,
 }
 
 /// What a shared rule allows.
 #[derive(Debug)]
-pub enum Traffic {
+pub enum SharedEffect {
     /// Essential traffic and, for ingress, the pod's own node. It drops all that no other rule allows.
     DefaultDeny(Isolation),
     /// One part of a policy's rule.
-    Rule(Rule),
+    Allows(Rule),
 }
 
 impl SharedRule {
@@ -52,19 +53,23 @@ impl SharedRule {
         let (direction, networks) = (isolation.direction, Networks::within(space));
         let more = if isolation.is_lax { ", DHCP, and what is not TCP, UDP or SCTP" } else { "" };
         let meaning = format!("only the {direction} that an isolated pod needs in order to work{networks}{more}");
-        Self::new(direction, &networks, isolation.words(), meaning, Traffic::DefaultDeny(isolation))
+        let key = RowKey::new("shared-deny").number(isolation.is_lax.into()).networks(&networks);
+        Self::new(direction, &networks, isolation.words(), key, meaning, SharedEffect::DefaultDeny(isolation))
     }
 
     fn allowing(direction: Direction, networks: &Networks, whole: &Rule, peers: &PartPeers) -> Self {
-        let (words, described, peers) = match peers {
+        let key = RowKey::new("shared-allow").ports(&whole.ports).named_ports(&whole.named_ports);
+        let (words, key, described, peers) = match peers {
             PartPeers::Selected(selection) => {
-                (gist_of_selection(selection).into(), selection.to_string(), [Peer::Selected(selection.clone())].into())
+                let (key, peers) = (key.number(0).selection(selection), [Peer::Selected(selection.clone())].into());
+                (gist_of_selection(selection).into(), key, selection.to_string(), peers)
             }
             PartPeers::Blocks => {
                 let nets = IpNet::aggregate(&whole.blocks().flat_map(Block::nets).collect());
                 let described = nets.iter().map(IpNet::to_string).collect::<Vec<_>>().join(", ");
-                let described = format!("{described}{networks}");
-                (vec!["cidrs".to_owned()], described, whole.blocks().cloned().map(Peer::Block).collect())
+                let (key, peers) =
+                    (key.number(1).nets(&nets).networks(networks), whole.blocks().cloned().map(Peer::Block));
+                (vec!["cidrs".to_owned()], key, format!("{described}{networks}"), peers.collect())
             }
         };
         let named_ports = whole.named_ports.iter().map(ToString::to_string);
@@ -81,24 +86,23 @@ impl SharedRule {
             ports: whole.ports.clone(),
             named_ports: whole.named_ports.clone(),
         };
-        Self::new(
-            direction,
-            networks,
-            &words.iter().map(String::as_str).collect::<Vec<_>>(),
-            meaning,
-            Traffic::Rule(rule),
-        )
+        let words: Vec<_> = words.iter().map(String::as_str).collect();
+        Self::new(direction, networks, &words, key, meaning, SharedEffect::Allows(rule))
     }
 
-    fn new(direction: Direction, networks: &Networks, words: &[&str], mut meaning: String, traffic: Traffic) -> Self {
-        // The meaning reads the same whether or not the peers include host-network pods.
-        let has_only_pods =
-            matches!(&traffic, Traffic::Rule(rule) if rule.selections().any(|it| it.kind == EndpointKind::Pod));
-        let scope = if has_only_pods { "shared, on the pod network" } else { "shared" };
-        let name = hashed_name(&[&["shared", direction.as_str()], words].concat(), &[scope, &meaning]).into();
+    fn new(
+        direction: Direction,
+        networks: &Networks,
+        words: &[&str],
+        key: RowKey,
+        mut meaning: String,
+        effect: SharedEffect,
+    ) -> Self {
+        let words = [&["shared", direction.as_str()], words].concat();
+        let name = hashed_name(&words, key.number(direction as usize)).into();
         meaning.truncate(meaning.floor_char_boundary(MEANING_LIMIT));
         meaning.shrink_to_fit();
-        Self(ArcIntern::new(SharedRuleData { name, meaning, direction, networks: networks.clone(), traffic }))
+        Self(ArcIntern::new(SharedRuleData { name, meaning, direction, networks: networks.clone(), effect }))
     }
 
     pub fn name(&self) -> &Name {
@@ -119,11 +123,11 @@ impl SharedRule {
     }
 
     pub fn is_default_deny(&self) -> bool {
-        matches!(self.0.traffic, Traffic::DefaultDeny(_))
+        matches!(self.0.effect, SharedEffect::DefaultDeny(_))
     }
 
-    pub fn traffic(&self) -> &Traffic {
-        &self.0.traffic
+    pub fn effect(&self) -> &SharedEffect {
+        &self.0.effect
     }
 }
 
