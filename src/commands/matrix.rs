@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use analysis::connections::{self, Parties, Party, PartyKind, PossiblePods, World};
+use analysis::connections::{self, Parties, Party, PartyKind, World};
 use clap::{Args, ValueEnum};
 use engine::compile::Form;
 use engine::index::Settings;
@@ -66,11 +66,11 @@ impl Matrix {
         notes.extend(self.staged.note(&staged, |id| self.namespaces.includes(&id.namespace)));
         notes.extend(connections::names::stand_in_for_answers(std::slice::from_mut(&mut cluster), names.wildcards));
         let world = Progress::during("Compiling the policies", || {
-            World::new(cluster, Settings { form: Form::Plain, ..settings }, facts, &[])
+            World::new(&cluster, Settings { form: Form::Plain, ..settings }, facts, &[])
         });
         let caveats = connections::caveats(&world, |_| true);
         warn(&[notes, caveats, connections::summarise(world.index.shortfalls())].concat());
-        let parties = &Parties::new(&[&world], &PossiblePods::default());
+        let parties = &Parties::new(&[&world], &Default::default());
         let selector = self.selector.unwrap_or_default();
         let shown: Vec<_> =
             parties.list.iter().map(|party| party.is_in(&world, self.namespaces.listed(), &selector)).collect();

@@ -53,7 +53,7 @@ impl Render {
     pub fn execute(self) -> anyhow::Result<()> {
         let Snapshot { cluster, settings, facts, notes, .. } =
             self.reading.snapshot(&self.files, &[], &self.rows)?.0.for_rows();
-        let index = World::new(cluster, Settings { form: Form::Preview, ..settings }, facts, &[]).index;
+        let index = World::new(&cluster, Settings { form: Form::Preview, ..settings }, facts, &[]).index;
         warn(&[notes, summarise(index.shortfalls())].concat());
         let ports = index.cluster().of_kind(Kind::PodSwitchPort);
         let ports = ports.filter_map(|(id, port)| Some((port.as_port()?.uuid, id))).collect();

@@ -44,7 +44,7 @@ pub async fn live_services(
             notes.push(format!("The name is taken not to be a Service's, since {error:#}."));
             Services::default()
         }),
-        Target::Domain(_) | Target::Pod(_) => Services::default(),
+        Target::Domain(_) | Target::Pod(_) | Target::Possible(_) => Services::default(),
     };
     if let Ok(Some(service)) = find_service(&services, query) {
         match list_slices(client, service).await {

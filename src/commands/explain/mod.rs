@@ -96,7 +96,7 @@ impl Explain {
         }
         let families = find_service(&services, &query)?.into_iter().flat_map(|service| &service.cluster_addresses);
         let families: Vec<_> = families.copied().map(Family::of).chain(family).collect();
-        let compile = |cluster| World::new(cluster, settings.clone(), facts.clone(), &families);
+        let compile = |cluster| World::new(&cluster, settings.clone(), facts.clone(), &families);
         let is_allowed = |cluster| Ok(explain(&compile(cluster), &services, &query)?.allowed);
         notes.extend(tenant::check_labels(&cluster, &visibility, is_allowed)?);
         let world = Progress::during("Compiling the policies", || compile(cluster));

@@ -121,7 +121,7 @@ impl Logs {
             }),
         };
         let staged = StagedPolicies::take_from(&mut cluster);
-        Ok(View { world: World::new(cluster, settings, facts, &[]), staged, services, names, selectors, notes })
+        Ok(View { world: World::new(&cluster, settings, facts, &[]), staged, services, names, selectors, notes })
     }
 
     fn is_wanted(&self, Entry { from, to, reason, .. }: &Entry) -> bool {
@@ -181,7 +181,7 @@ impl Logs {
             Mode::Staged => view.staged.enforce_in(&mut cluster),
             Mode::Enforced => view.staged.without_rules().enforce_in(&mut cluster),
         }
-        let after_staging = World::new(cluster, index.settings().clone(), index.database().clone(), &[]);
+        let after_staging = World::new(&cluster, index.settings().clone(), index.database().clone(), &[]);
         let mut suggester = Suggester::new(&view.world, &after_staging, mode);
         self.read(paths, view, |line, decoded| suggester.add(line, &decoded))?;
         let selectors = match &view.selectors {

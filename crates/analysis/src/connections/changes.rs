@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use model::objects::{Cluster, Id, Name, Object, Policy};
+use model::objects::{Cluster, Id, Kind, Name, Object, Policy};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -15,26 +15,26 @@ pub enum Verb {
 
 pub struct Changes {
     pub ids: BTreeSet<Id>,
+    /// The namespaces that change, or in which something does. `None` if something changes outside any.
+    pub namespaces: Option<BTreeSet<Name>>,
 }
 
 impl Changes {
     pub fn between([before, after]: &[Cluster; 2]) -> Self {
         let new_or_changed = after.iter().filter(|(id, new)| before.get(id).is_none_or(|old| !is_same(old, new)));
         let removed = before.iter().filter(|(id, _)| after.get(id).is_none());
-        Self { ids: new_or_changed.chain(removed).map(|(id, _)| id.clone()).collect() }
+        let ids: BTreeSet<_> = new_or_changed.chain(removed).map(|(id, _)| id.clone()).collect();
+        let namespaces = ids.iter().map(|id| if id.kind == Kind::Namespace { &id.name } else { &id.namespace });
+        Self { namespaces: namespaces.map(|name| (!name.is_empty()).then(|| name.clone())).collect(), ids }
     }
 
     pub fn contains(&self, id: &Id) -> bool {
         self.ids.contains(id)
     }
 
-    pub fn has_cluster_policy(&self) -> bool {
-        self.ids.iter().any(|id| id.kind.is_policy() && id.namespace.is_empty())
-    }
-
-    /// Whether the namespace changes, or something in it, or a cluster policy.
+    /// Whether the pods of this namespace may be governed differently.
     pub fn touch(&self, namespace: &Name) -> bool {
-        self.has_cluster_policy() || self.ids.iter().any(|id| id.namespace == *namespace || id.name == *namespace)
+        self.namespaces.as_ref().is_none_or(|changed| changed.contains(namespace))
     }
 }
 

@@ -5,18 +5,20 @@ use std::collections::BTreeSet;
 use engine::compile::Form;
 use engine::index::{Endpoint, EndpointId, Settings};
 use engine::northbound::DatabaseFacts;
-use model::objects::{Cluster, Direction, Id, Services, Wildcards, first_few};
+use model::objects::{Cluster, Id, Name, Services, Wildcards, first_few};
 use serde::Serialize;
 
 use super::changes::{Changes, Verb};
-use super::difference::{ConnectionSet, Difference};
+use super::difference::{ConnectionSet, differences};
 use super::dns::Dns;
 use super::lint::Linter;
 use super::names::stand_in_for_answers;
-use super::parties::{Class, HIDDEN_POD, Parties, PartyKind};
-use super::possible::PossiblePods;
-use super::world::{ASSUMPTION, World, is_placeholder};
-use super::{caveats, is_listed, on_two_cores, summarise};
+use super::parties::{Class, Parties};
+use super::placeholders::{ASSUMPTION, is_placeholder};
+use super::possible::Sketches;
+use super::witness::Search;
+use super::world::World;
+use super::{caveats, examples, is_listed, on_two_cores, summarise};
 
 pub struct Question {
     /// Before and after.
@@ -56,40 +58,31 @@ pub fn compare(
     let changes = Changes::between(&clusters);
     let inexact_names = stand_in_for_answers(&mut clusters, wildcards);
     let families = [World::families(&clusters[0]), World::families(&clusters[1])].concat();
-    let dns = Dns::find(&mut clusters, &services);
-    let possible =
-        if is_partial { PossiblePods::add_to(&mut clusters, &changes, &namespaces) } else { PossiblePods::default() };
     let settings = Settings { form: Form::Plain, ..settings };
-    let [before, after] =
-        &on_two_cores(clusters, |cluster| World::new(cluster, settings.clone(), facts.clone(), &families));
+    let worlds = on_two_cores(clusters, |cluster| World::new(&cluster, settings.clone(), facts.clone(), &families));
+    let worlds = worlds.each_ref();
 
     let is_meant = |namespace: &str| is_listed(&namespaces, namespace);
-    // A namespace whose labels are not known could be any of those that a cluster policy selects.
-    let has_unknown_labels = |name: &String| after.cluster().namespace(&name.into()).is_none_or(|it| it.is_assumed);
-    let shows_elsewhere = changes.has_cluster_policy() && namespaces.iter().any(has_unknown_labels);
-    let is_shown = |class: &Class| {
-        matches!(class.kind, PartyKind::Pods | PartyKind::Possible)
-            && (is_meant(&class.namespace) || shows_elsewhere && class.namespace.is_empty())
+    let judge = |possible: &Sketches| {
+        let parties = Parties::new(&worlds, possible);
+        let is_shown = |class: &Class| class.kind.is_pod() && is_meant(&class.namespace);
+        (differences(worlds, &parties, &changes, is_shown), parties)
     };
-    let parties = Parties::new(&[before, after], &possible);
-    let difference = Difference::new([before, after], &parties);
-    let [mut opened, mut closed] = difference.connections(|class| !class.is_combined, is_shown);
-    if opened.count(&parties) == 0 && parties.classes.iter().any(|class| class.is_combined) {
-        let [all_opened, all_closed] = difference.connections(|_| true, is_shown);
-        opened = all_opened;
-        if closed.count(&parties) == 0 {
-            closed = all_closed;
-        }
+    let mut possible = examples::for_changes(worlds, &changes, &namespaces);
+    let ([mut opened, mut closed], mut parties) = judge(&possible);
+    let search =
+        Search { worlds, parties: &parties, changes: &changes, shown: namespaces.iter().map(Name::from).collect() };
+    let empty = [(1, &opened), (0, &closed)].into_iter().filter(|(_, set)| set.count(&parties) == 0);
+    let witnesses: Vec<_> = empty.filter_map(|(gainer, _)| search.find(gainer)).flatten().collect();
+    if !witnesses.is_empty() {
+        witnesses.into_iter().for_each(|(sketch, names)| possible.entry(sketch).or_default().extend(names));
+        ([opened, closed], parties) = judge(&possible);
     }
-    let is_incomplete = possible.lacks_single || (possible.lacks_combined && opened.count(&parties) == 0);
-    drop(difference);
 
-    let review = Review { worlds: [before, after], changes: &changes, possible: &possible, is_partial };
+    let review = Review { worlds, changes: &changes, is_partial };
     let policies = review.policies();
-    let mut warnings = [review.warnings(&dns), inexact_names].concat();
-    if is_incomplete {
-        warnings.push("The selectors can be matched in more ways than were tried, so pods that the files lack may be affected too.".to_owned());
-    }
+    let mut warnings =
+        [review.warnings(), Dns::find(worlds, &services).warnings(worlds, &parties, &changes), inexact_names].concat();
     let outside: Vec<_> = policies
         .iter()
         .map(|it| &it.policy)
@@ -108,13 +101,12 @@ pub fn compare(
 struct Review<'a> {
     worlds: [&'a World; 2],
     changes: &'a Changes,
-    possible: &'a PossiblePods,
     is_partial: bool,
 }
 
 impl Review<'_> {
     fn linter<'a>(&'a self, world: &'a World) -> Linter<'a> {
-        Linter { world, possible: self.possible, is_partial: self.is_partial }
+        Linter { world, is_partial: self.is_partial }
     }
 
     fn policies(&self) -> Vec<PolicyChange> {
@@ -135,14 +127,14 @@ impl Review<'_> {
     }
 
     /// What was so before the change brings none.
-    fn warnings(&self, dns: &Dns) -> Vec<String> {
+    fn warnings(&self) -> Vec<String> {
         let [before, after] = self.worlds;
         let old_shortfalls: BTreeSet<_> =
             before.index.shortfalls().map(|(id, problem)| (id, problem.to_string())).collect();
-        let shortfalls = after.index.shortfalls().filter(|(id, problem)| {
-            !self.possible.pods.contains_key(id)
-                && (self.changes.contains(id) || !old_shortfalls.contains(&(id, problem.to_string())))
-        });
+        let shortfalls = after
+            .index
+            .shortfalls()
+            .filter(|(id, problem)| self.changes.contains(id) || !old_shortfalls.contains(&(id, problem.to_string())));
         // The changed objects come first, so that the summary never leaves them out for others.
         let (ours, others): (Vec<_>, Vec<_>) = shortfalls.partition(|(id, _)| self.changes.contains(id));
         let mut warnings = summarise(ours.into_iter().chain(others));
@@ -152,20 +144,10 @@ impl Review<'_> {
         for (id, policy) in &policies {
             warnings.extend(self.linter(after).warnings(policy).into_iter().map(|warning| format!("{id}: {warning}")));
         }
-        let is_real = |it: &&Endpoint| {
-            it.pod.is_some() && it.id.name != HIDDEN_POD && !self.possible.pods.contains_key(&it.id.pod_id())
-        };
-        let mut addresses = after.index.endpoints().iter().filter(is_real).flat_map(Endpoint::addresses);
+        let mut addresses = after.index.endpoints().iter().filter(|it| it.pod.is_some()).flat_map(Endpoint::addresses);
         if policies.iter().any(|(_, policy)| policy.blocks().next().is_some()) && addresses.any(is_placeholder) {
             warnings.push(ASSUMPTION.to_owned());
         }
-        let of_egress =
-            policies.iter().filter(|(_, policy)| policy.is_allow_list() && policy.governs(Direction::Egress));
-        let governed: BTreeSet<_> = of_egress
-            .flat_map(|(_, policy)| after.index.endpoints().select(&policy.subject))
-            .map(|pod| &pod.id)
-            .collect();
-        warnings.extend(dns.warnings(self.worlds, self.possible, |pod| governed.contains(&pod.id)));
         warnings
     }
 

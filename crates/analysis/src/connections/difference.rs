@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use model::objects::{Direction, Family, Name, PortSet};
+use model::objects::{Direction, Family, PortSet};
 
+use super::changes::Changes;
 use super::connection::Connection;
 use super::on_two_cores;
 use super::parties::{Class, Parties};
 use super::reach::Reach;
-use super::world::{End, Entry, World};
+use super::world::{GoverningAcl, World};
 
 /// Connections between classes, sorted by their source.
 #[derive(Default)]
@@ -40,78 +41,57 @@ impl ConnectionSet {
     }
 }
 
-pub struct Difference<'a> {
-    classes: &'a [Class],
-    /// Before and after, each by family.
-    reach: [[Reach<'a>; 2]; 2],
-    /// For each class and direction, whether a verdict there may have changed.
-    touched: Vec<[bool; 2]>,
-}
-
-impl<'a> Difference<'a> {
-    pub fn new(worlds: [&'a World; 2], parties: &'a Parties) -> Self {
-        let classes = &parties.classes;
-        let reach = on_two_cores(worlds, |world| Family::BOTH.map(|family| Reach::new(world, classes, family)));
-        // A set that only one world has is named only by ACLs that have changed.
-        let identity = |end: End<'a>| {
-            let is_lasting = |set: &&Name| worlds.iter().all(|world| world.has_set(set));
-            (end.address, end.sets.iter().chain(end.masked_sets).filter(is_lasting).collect::<Vec<_>>())
-        };
-        let effect = |(group, acl): &Entry<'a>| (&group.id.name, acl.tier, acl.action, &acl.when);
-        let is_touched = |class: usize, direction| {
-            reach[0].iter().zip(&reach[1]).any(|(old, new)| {
-                old.ends[class].map(identity) != new.ends[class].map(identity)
-                    || old.acls(class, direction).iter().map(effect).ne(new.acls(class, direction).iter().map(effect))
-            })
-        };
-        let touched =
-            (0..classes.len()).map(|class| Direction::BOTH.map(|direction| is_touched(class, direction))).collect();
-        Self { classes, reach, touched }
+/// The opened and the closed, with an end that is shown.
+pub fn differences(
+    worlds: [&World; 2],
+    parties: &Parties,
+    changes: &Changes,
+    is_shown: impl Fn(&Class) -> bool,
+) -> [ConnectionSet; 2] {
+    let classes = &parties.classes;
+    let reach = on_two_cores([0, 1], |at| Family::BOTH.map(|family| Reach::new(worlds[at], at, parties, family)));
+    fn effect<'a>(GoverningAcl { acl, .. }: &GoverningAcl<'a>) -> impl PartialEq + use<'a> {
+        (acl.tier, acl.action, &acl.when)
     }
+    let has_new_acls = |class, direction| {
+        let mut families = reach[0].iter().zip(&reach[1]);
+        families.any(|(old, new)| {
+            old.acls(class, direction).iter().map(effect).ne(new.acls(class, direction).iter().map(effect))
+        })
+    };
+    // Whether a verdict of the class may have changed, for each direction.
+    let touched = classes.iter().enumerate().map(|(index, class)| {
+        Direction::BOTH.map(|it| class.has_changed() || (changes.touch(&class.namespace) && has_new_acls(index, it)))
+    });
+    let touched: Vec<_> = touched.collect();
 
-    /// The opened and the closed, between classes that count, and with an end that is shown.
-    pub fn connections(
-        &self,
-        counts: impl Fn(&Class) -> bool,
-        is_shown: impl Fn(&Class) -> bool,
-    ) -> [ConnectionSet; 2] {
-        let [mut closed, mut opened] = self.reach.each_ref().map(|reach| {
-            let exists = |index: usize| reach.iter().any(|family| family.ends[index].is_some());
-            let counted = self.classes.iter().enumerate().map(|(index, class)| counts(class) && exists(index));
-            ConnectionSet { connections: Vec::new(), counted: counted.collect() }
-        });
-        for subject in (0..self.classes.len()).filter(|index| counts(&self.classes[*index])) {
-            for (from, to) in Direction::BOTH.into_iter().flat_map(|direction| self.pairs_to_try(subject, direction)) {
-                let ends = [&self.classes[from], &self.classes[to]];
-                if !ends.into_iter().all(&counts) || !ends.into_iter().any(&is_shown) || !ends[0].may_call(ends[1]) {
-                    continue;
-                }
-                let [old, new] =
-                    self.reach.each_ref().map(|reach| reach.each_ref().map(|family| family.between(from, to)));
-                if old != new {
-                    opened.connections.extend(Connection::of_families(from, to, less(&new, &old)));
-                    closed.connections.extend(Connection::of_families(from, to, less(&old, &new)));
-                }
-            }
-        }
-        let mut sets = [opened, closed];
-        sets.iter_mut().for_each(|set| set.connections.sort_by_key(|connection| connection.from));
-        sets
-    }
-
-    /// A pair that is touched at both ends is left to its source.
-    fn pairs_to_try(&self, subject: usize, direction: Direction) -> impl Iterator<Item = (usize, usize)> {
+    let [mut closed, mut opened] = [0, 1].map(|at| ConnectionSet {
+        connections: Vec::new(),
+        counted: classes.iter().map(|class| class.fingerprints[at].is_some()).collect(),
+    });
+    let subjects = (0..classes.len()).flat_map(|class| Direction::BOTH.map(|direction| (class, direction)));
+    for (subject, direction) in subjects.filter(|(class, direction)| touched[*class][*direction as usize]) {
         let mut peers = Vec::new();
-        if self.touched[subject][direction as usize] {
-            self.reach.iter().flatten().for_each(|reach| reach.add_candidates(subject, direction, &mut peers));
-        }
-        peers.retain(|peer| direction == Direction::Egress || !self.touched[*peer][Direction::Egress as usize]);
+        reach.iter().flatten().for_each(|reach| reach.add_candidates(subject, direction, &mut peers));
+        // A pair that is touched at both ends is left to its source.
+        peers.retain(|peer| direction == Direction::Egress || !touched[*peer][Direction::Egress as usize]);
         peers.sort();
         peers.dedup();
-        peers
-            .into_iter()
-            .map(move |peer| if direction == Direction::Egress { (subject, peer) } else { (peer, subject) })
+        for peer in peers {
+            let (from, to) = if direction == Direction::Egress { (subject, peer) } else { (peer, subject) };
+            if !(is_shown(&classes[from]) || is_shown(&classes[to])) || !classes[from].may_call(&classes[to]) {
+                continue;
+            }
+            let [old, new] = reach.each_ref().map(|reach| reach.each_ref().map(|family| family.between(from, to)));
+            if old != new {
+                opened.connections.extend(Connection::of_families(from, to, less(&new, &old)));
+                closed.connections.extend(Connection::of_families(from, to, less(&old, &new)));
+            }
+        }
     }
+    let mut sets = [opened, closed];
+    sets.iter_mut().for_each(|set| set.connections.sort_by_key(|connection| connection.from));
+    sets
 }
 
 /// By family.

@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use anyhow::Context;
-use engine::compile::{Purpose, SharedRule, split};
-use engine::index::Endpoint;
+use engine::compile::{AclSpec, Purpose, RuleRef};
+use engine::index::{Endpoint, EndpointId};
 use engine::northbound::rows::{Acl, Member, RowId};
-use model::objects::{Action, Direction, EndpointKind, Family, Id, LogLevels, Network, Policy, Tier};
+use model::objects::{Action, Direction, EndpointKind, Family, Id, Network, Policy, Tier};
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -14,9 +14,10 @@ use super::evaluate::Flow;
 use super::locate::{Located, locate};
 use super::names::NAME_ASSUMPTION;
 use super::near_miss::{Miss, peer_misses, port_miss};
+use super::placeholders::{ASSUMPTION, is_placeholder};
 use super::query::{Query, Traffic};
 use super::service::ServiceCall;
-use super::world::{ASSUMPTION, World, is_placeholder};
+use super::world::{GoverningAcl, World};
 use super::{caveats, summarise};
 
 /// How many of the rules that missed are shown.
@@ -54,12 +55,11 @@ pub struct Place {
 }
 
 impl Place {
-    pub(super) fn of(Located { endpoint, end, .. }: Located) -> Self {
+    pub(super) fn of(Located { endpoint, end, .. }: &Located) -> Self {
+        let path = |id: &EndpointId| format!("{}/{}", id.namespace, id.name);
         Self {
-            pod: endpoint
-                .filter(|endpoint| endpoint.pod.is_some())
-                .map(|pod| format!("{}/{}", pod.id.namespace, pod.id.name)),
-            address: (!end.assumed).then_some(end.address),
+            pod: end.pod.map(|pod| path(&pod.endpoint.id)),
+            address: (!end.is_assumed).then_some(end.address),
             network: endpoint.and_then(|endpoint| endpoint.id.network.name()).map(str::to_owned),
             name: endpoint.filter(|it| it.id.kind == EndpointKind::DomainName).map(|it| it.id.name.to_string()),
             port: endpoint.and_then(|endpoint| endpoint.ports().next()),
@@ -103,7 +103,8 @@ pub fn explain_direct(world: &World, query: &Query) -> anyhow::Result<Explanatio
     let of_family =
         |ends: &[Located<'_>], family| ends.iter().position(|located| Family::of(located.end.address) == family);
     let families = Family::BOTH.into_iter().filter(|family| query.family.is_none_or(|asked| asked == *family));
-    let mut pairs = families.filter_map(|family| Some((from[of_family(&from, family)?], to[of_family(&to, family)?])));
+    let mut pairs =
+        families.filter_map(|family| Some((&from[of_family(&from, family)?], &to[of_family(&to, family)?])));
     let (from, to) = pairs.next().context("the two ends have no address family in common")?;
     let traffic = query.port.on(to.endpoint)?;
     let mut explanation = Packet { world, from, to, traffic }.explain();
@@ -115,8 +116,8 @@ pub fn explain_direct(world: &World, query: &Query) -> anyhow::Result<Explanatio
 
 struct Packet<'a> {
     world: &'a World,
-    from: Located<'a>,
-    to: Located<'a>,
+    from: &'a Located<'a>,
+    to: &'a Located<'a>,
     traffic: Traffic,
 }
 
@@ -151,7 +152,7 @@ impl Packet<'_> {
         let pods = [self.from, self.to].into_iter().flat_map(|end| end.endpoint).filter(|it| it.pod.is_some());
         notes.extend(pods.flat_map(|pod| self.lost_addresses(pod)));
         let unassigned =
-            [self.from, self.to].into_iter().filter(|it| it.endpoint.is_none() && !it.end.masked_sets.is_empty());
+            [self.from, self.to].into_iter().filter(|it| it.endpoint.is_none() && it.end.is_in_pod_subnets);
         notes.extend(unassigned.map(|located| {
             format!(
                 "No pod has {} now, but only a pod can get it. So a rule for all pods matches it.",
@@ -211,85 +212,34 @@ impl Packet<'_> {
     /// What applies to either end and is not enforced as written.
     fn shortfalls(&self) -> Vec<String> {
         let index = &self.world.index;
-        let ends = [(self.from, Direction::Egress), (self.to, Direction::Ingress)];
         let bears_on_it = |id: &Id| match index.cluster().policy(id) {
-            Some(policy) => ends.iter().any(|(end, direction)| {
-                policy.governs(*direction) && end.endpoint.is_some_and(|pod| index.policy_for(policy, pod).is_some())
-            }),
+            Some(policy) => Direction::BOTH.into_iter().any(|direction| self.governs(policy, direction)),
             None => self.to.endpoint.is_some_and(|pod| pod.id.pod_id() == *id),
         };
         summarise(index.shortfalls().filter(|(id, _)| bears_on_it(id)))
     }
 
+    fn governs(&self, policy: &Policy, direction: Direction) -> bool {
+        let subject = if direction == Direction::Ingress { self.to } else { self.from };
+        policy.governs(direction)
+            && subject.endpoint.is_some_and(|pod| self.world.index.policy_for(policy, pod).is_some())
+    }
+
     fn outcome(&self, direction: Direction) -> Outcome {
         let (subject, peer) = if direction == Direction::Ingress { (self.to, self.from) } else { (self.from, self.to) };
-        let (world, family) = (self.world, Family::of(subject.end.address));
-        let mut acls = world.acls(subject.end, direction);
-        acls.retain(|(_, acl)| !matches!(acl.purpose, Purpose::Admitted | Purpose::NotAdmitted));
-        let flow =
-            Flow { family, from: Some(self.from.end), to: Some(self.to.end), is_ping: self.traffic == Traffic::Ping };
-        let mut steps = Vec::new();
-        for tier in acls.chunk_by(|a, b| a.1.tier == b.1.tier) {
-            let hit = tier.iter().find(|(group, acl)| self.traffic.is_in(&flow.matching(&acl.when, &group.id.name)));
-            let Some((group, acl)) = hit else {
-                steps.push(Step {
-                    tier: tier[0].1.tier,
-                    action: None,
-                    policy: None,
-                    rule: None,
-                    reason: "no rule matches".to_owned(),
-                    acl: None,
-                });
-                continue;
-            };
-            let (policy, rule) = match (&group.shared, acl.purpose.rule()) {
-                (Some(shared), _) => subject.endpoint.and_then(|pod| self.origin(shared, pod)).unzip(),
-                (None, rule) => (rule.and(group.owner.clone()), rule),
-            };
-            let reason = match (policy.as_ref().zip(rule), acl.purpose) {
-                (Some((id, index)), Purpose::OverBudget(_)) => {
-                    format!("{id}, {direction}[{index}], on every port, since the pod's named port is past the budget")
-                }
-                (Some((id, index)), _) => {
-                    let name =
-                        world.cluster().policy(id).and_then(|policy| policy.rules(direction).get(index)?.name.as_ref());
-                    let name = name.map(|name| format!(" {name:?}")).unwrap_or_default();
-                    let domain = acl.domain.as_ref().map(|domain| format!(", for {}", domain.name)).unwrap_or_default();
-                    format!("{id}, {direction}[{index}]{name}{domain}")
-                }
-                (_, Purpose::DefaultDeny) => "the pod is isolated and no rule matches".to_owned(),
-                (_, Purpose::OwnNode) => "the source is the pod's own node".to_owned(),
-                _ if flow.is_ping => "a ping like this one passes whatever the policies say".to_owned(),
-                _ => "the source is the address of a pod's own call through a Service".to_owned(),
-            };
-            let columns = world.index.compiler().row(group, acl);
-            steps.push(Step {
-                tier: acl.tier,
-                action: Some(acl.action),
-                policy,
-                rule,
-                reason,
-                acl: Some((group.id.clone(), columns)),
-            });
-            if acl.action != Action::Pass {
-                break;
-            }
-        }
-
+        let (world, flow) = (self.world, Flow::between(&self.from.end, &self.to.end));
+        let trace = flow.trace(&world.acls(&subject.end, direction), self.traffic);
+        let steps: Vec<_> = trace.into_iter().map(|(tier, hit)| self.step(tier, hit)).collect();
         let denied_in = steps.last().filter(|step| step.action == Some(Action::Deny)).map(|step| step.tier);
-        let governs = |policy: &Policy| {
-            policy.governs(direction)
-                && subject.endpoint.is_some_and(|pod| world.index.policy_for(policy, pod).is_some())
-        };
+        let own = subject.end.pod.into_iter().flat_map(|pod| world.cluster().policies_in(&pod.endpoint.id.namespace));
         let isolating: Vec<_> =
-            world.cluster().policies().filter(|(_, policy)| policy.is_allow_list() && governs(policy)).collect();
+            own.filter(|(_, policy)| policy.is_allow_list() && self.governs(policy, direction)).collect();
         let rules = isolating
             .iter()
             .filter(|(id, _)| denied_in == Some(Tier::Namespace) && !world.index.over_budget().contains_key(id))
             .flat_map(|(id, policy)| {
                 policy.rules(direction).iter().enumerate().map(move |(index, rule)| {
-                    let misses =
-                        peer_misses(world, rule, peer).into_iter().chain(port_miss(rule, self.to, self.traffic));
+                    let misses = peer_misses(rule, peer).into_iter().chain(port_miss(rule, self.to, self.traffic));
                     NearRule { policy: (*id).clone(), rule: index, misses: misses.collect() }
                 })
             });
@@ -304,16 +254,35 @@ impl Packet<'_> {
         }
     }
 
-    /// The first of the pod's policies that has this shared rule, and the index of the rule that it comes from.
-    fn origin(&self, shared: &SharedRule, pod: &Endpoint) -> Option<(Id, usize)> {
-        let index = &self.world.index;
-        let shares_it = |policy: &Policy| {
-            let group = self.world.group(&index.compiler().names.policy_group(&policy.source, &Network::DEFAULT).name);
-            group.is_some_and(|group| group.shares(shared))
+    fn step(&self, tier: Tier, hit: Option<GoverningAcl>) -> Step {
+        let rule = hit.and_then(GoverningAcl::rule);
+        Step {
+            tier,
+            action: hit.map(|hit| hit.acl.action),
+            policy: rule.map(|rule| rule.policy.id()),
+            rule: rule.map(|rule| rule.index),
+            reason: hit.map_or_else(|| "no rule matches".to_owned(), |hit| self.reason(hit)),
+            acl: hit.map(|hit| (hit.group.id.clone(), self.world.index.row(hit.group, hit.acl))),
+        }
+    }
+
+    fn reason(&self, hit: GoverningAcl) -> String {
+        let AclSpec { purpose, direction, domain, .. } = hit.acl;
+        let Some(RuleRef { policy, index }) = hit.rule() else {
+            return String::from(match purpose {
+                Purpose::DefaultDeny => "the pod is isolated and no rule matches",
+                Purpose::OwnNode => "the source is the pod's own node",
+                _ if self.traffic == Traffic::Ping => "a ping like this one passes whatever the policies say",
+                _ => "the source is the address of a pod's own call through a Service",
+            });
         };
-        let mut policies = index.cluster().policies_in(&pod.id.namespace).filter(|(_, policy)| shares_it(policy));
-        let (id, policy) = policies.find_map(|(id, policy)| Some((id, index.policy_for(policy, pod)?)))?;
-        let part = split(&policy, LogLevels::default()).into_iter().find(|part| part.shared == *shared)?;
-        Some((id.clone(), part.index))
+        let id = policy.id();
+        if *purpose == Purpose::OverBudget {
+            return format!("{id}, {direction}[{index}], on every port, since the pod's named port is past the budget");
+        }
+        let name = self.world.cluster().policy(&id).and_then(|it| it.rules(*direction).get(*index)?.name.as_ref());
+        let name = name.map(|name| format!(" {name:?}")).unwrap_or_default();
+        let domain = domain.as_ref().map(|domain| format!(", for {}", domain.name)).unwrap_or_default();
+        format!("{id}, {direction}[{index}]{name}{domain}")
     }
 }

@@ -2,40 +2,29 @@
 
 use std::collections::BTreeSet;
 
-use engine::index::Endpoint;
 use model::objects::{Direction, EndpointKind, Kind, Object, Peer, Policy, Selection, Selector, first_few};
 
-use super::parties::HIDDEN_POD;
-use super::possible::PossiblePods;
 use super::world::World;
 
 pub struct Linter<'a> {
     pub world: &'a World,
-    pub possible: &'a PossiblePods,
     /// Whether the world has only a part of the cluster.
     pub is_partial: bool,
 }
 
 impl Linter<'_> {
-    /// The endpoints that a selection takes, without the pods that merely could exist.
-    fn select<'a>(&'a self, selection: &'a Selection) -> impl Iterator<Item = &'a Endpoint> {
-        self.world
-            .index
-            .endpoints()
-            .select(selection)
-            .filter(|endpoint| !self.possible.pods.contains_key(&endpoint.id.pod_id()))
+    fn selects_any(&self, selection: &Selection) -> bool {
+        self.world.index.endpoints().select(selection).next().is_some()
     }
 
     pub fn governs_nothing(&self, policy: &Policy) -> bool {
-        self.select(&policy.subject).all(|pod| pod.id.name == HIDDEN_POD)
+        !self.selects_any(&policy.subject)
     }
 
     /// Whether we know any pod of the namespaces that a selection means, and so can tell what it misses.
     fn knows_namespaces_of(&self, selection: &Selection) -> bool {
         let everything = Selection { labels: Selector::default(), ..selection.clone() };
-        !self.is_partial
-            || selection.namespaces.only_namespace().is_some()
-                && self.select(&everything).any(|pod| pod.id.name != HIDDEN_POD)
+        !self.is_partial || selection.namespaces.only_namespace().is_some() && self.selects_any(&everything)
     }
 
     pub fn warnings(&self, policy: &Policy) -> Vec<String> {
@@ -64,7 +53,8 @@ impl Linter<'_> {
                     continue;
                 }
                 for port in &rule.named_ports {
-                    let mut pods = destinations.iter().flat_map(|selection| self.select(selection));
+                    let mut pods =
+                        destinations.iter().flat_map(|selection| self.world.index.endpoints().select(selection));
                     if pods.all(|pod| port.resolve(pod.named_ports()).next().is_none()) {
                         found.push(format!(
                             "{direction}[{index}] has an undefined named port: no destination pod defines {port}"
@@ -77,7 +67,7 @@ impl Linter<'_> {
     }
 
     fn describe_miss(&self, peer: &Selection) -> Option<String> {
-        if self.select(peer).next().is_some() || peer.kind == EndpointKind::DomainName {
+        if self.selects_any(peer) || peer.kind == EndpointKind::DomainName {
             return None;
         }
         match &self.on_host_network(peer)[..] {

@@ -7,10 +7,11 @@ use engine::index::{Endpoint, EndpointId};
 use engine::northbound::rows::Member;
 use model::objects::{Cluster, EndpointKind, Id, Kind, Name, Network, Pod};
 
+use super::end::End;
 use super::query::{Target, did_you_mean};
-use super::world::{End, World};
+use super::world::World;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Located<'a> {
     pub endpoint: Option<&'a Endpoint>,
     pub end: End<'a>,
@@ -21,14 +22,14 @@ pub struct Located<'a> {
 impl<'a> Located<'a> {
     /// `None` unless it is a pod.
     pub fn address_space(&self) -> Option<&'a Network> {
-        self.endpoint.filter(|endpoint| endpoint.pod.is_some()).map(|endpoint| endpoint.id.network.address_space())
+        self.end.pod.map(|pod| pod.endpoint.id.network.address_space())
     }
 }
 
 /// Each target once for each of its addresses. A pod that is not on `network` is taken on its primary network.
 pub fn locate<'a>(
     world: &'a World,
-    targets: [&Target; 2],
+    targets: [&'a Target; 2],
     network: Option<&str>,
 ) -> anyhow::Result<[Vec<Located<'a>>; 2]> {
     let is_asked_for = |endpoint: &Endpoint| network.is_some_and(|name| endpoint.id.network.to_string() == name);
@@ -46,6 +47,11 @@ pub fn locate<'a>(
                 };
                 *end = endpoint.addresses().map(located).collect();
                 ensure!(!end.is_empty(), "{name} has no address that a rule could match");
+                continue;
+            }
+            Target::Possible(pod) => {
+                let located = |end| Located { endpoint: Some(&pod.endpoint), end, is_sample: false };
+                *end = pod.ends(world).map(located).collect();
                 continue;
             }
             Target::Named { namespace, name } => find_pod(world, namespace, name)?,

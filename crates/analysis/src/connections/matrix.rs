@@ -18,7 +18,7 @@ pub struct Matrix<'a> {
 
 impl<'a> Matrix<'a> {
     pub fn new(world: &'a World, parties: &'a Parties, shown: Vec<bool>) -> Self {
-        let reach = Family::BOTH.map(|family| Reach::new(world, &parties.classes, family));
+        let reach = Family::BOTH.map(|family| Reach::new(world, 0, parties, family));
         let shown_classes =
             parties.classes.iter().map(|class| class.parties.iter().any(|party| shown[*party])).collect();
         Self { parties, reach, shown, shown_classes }

@@ -8,9 +8,9 @@ use anyhow::bail;
 use ipnet::IpNet;
 use model::objects::{Cluster, DnsAnswer, DomainName, Family, Object, Resolution, Services, Wildcards};
 
+use super::placeholders::name_placeholders;
 use super::query::{Query, Target};
 use super::service::find_service;
-use super::world::name_placeholders;
 
 pub const NAME_ASSUMPTION: &str =
     "A domain name is taken to have public addresses, in no block of any policy but the widest.";

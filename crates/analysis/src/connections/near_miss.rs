@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use super::locate::Located;
 use super::query::Traffic;
-use super::world::World;
 
 #[derive(Serialize)]
 pub struct Miss {
@@ -16,17 +15,17 @@ pub struct Miss {
 }
 
 /// Why the rule's closest peer does not take this one.
-pub fn peer_misses(world: &World, rule: &Rule, peer: Located) -> Vec<Miss> {
+pub fn peer_misses(rule: &Rule, peer: &Located) -> Vec<Miss> {
     let address = peer.end.address;
     let misses = |wanted: &Peer| match (wanted, peer.endpoint.filter(|endpoint| !endpoint.id.namespace.is_empty())) {
         (Peer::Any, _) => Vec::new(),
         (Peer::Block(block), _) if block.contains(address) => Vec::new(),
         (Peer::Block(block), _) => {
             let detail = match block.except.iter().find(|hole| hole.contains(&address)) {
-                Some(hole) if peer.end.assumed => {
+                Some(hole) if peer.end.is_assumed => {
                     format!("the pod has no address yet, and is taken to be in {hole}, an exception to {}", block.cidr)
                 }
-                None if peer.end.assumed => format!("wants an address in {}, and the pod has none yet", block.cidr),
+                None if peer.end.is_assumed => format!("wants an address in {}, and the pod has none yet", block.cidr),
                 Some(hole) => format!("{address} is in {hole}, an exception to {}", block.cidr),
                 None => format!("{address} is not in {}", block.cidr),
             };
@@ -43,7 +42,13 @@ pub fn peer_misses(world: &World, rule: &Rule, peer: Located) -> Vec<Miss> {
         }
         (Peer::Selected(selection), Some(pod)) => {
             let namespace = &pod.id.namespace;
-            let labels = world.index.endpoints().namespace_labels(namespace).cloned().unwrap_or_default();
+            let labels = peer
+                .end
+                .holders
+                .iter()
+                .find(|it| it.endpoint.id == pod.id)
+                .map(|it| it.namespace.clone())
+                .unwrap_or_default();
             let of_namespace =
                 label_miss("namespace", &selection.namespaces, &labels, &format!("namespace {namespace}"));
             of_namespace
@@ -59,7 +64,7 @@ pub fn peer_misses(world: &World, rule: &Rule, peer: Located) -> Vec<Miss> {
         .unwrap_or_else(|| vec![Miss { on: "address", detail: "has no valid peer".to_owned() }])
 }
 
-pub fn port_miss(rule: &Rule, to: Located, traffic: Traffic) -> Option<Miss> {
+pub fn port_miss(rule: &Rule, to: &Located, traffic: Traffic) -> Option<Miss> {
     let defined = to.endpoint.map(Endpoint::named_ports).unwrap_or_default();
     let (mut ports, mut parts) = (rule.ports.clone(), rule.ports.parts());
     for port in &rule.named_ports {

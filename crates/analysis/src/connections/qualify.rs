@@ -51,7 +51,7 @@ impl Target {
         match self {
             Self::Named { .. } => self.own_namespace().is_none(),
             Self::Host(host) => !host.contains('.'),
-            Self::Address(_) | Self::Domain(_) | Self::Pod(_) => false,
+            Self::Address(_) | Self::Domain(_) | Self::Pod(_) | Self::Possible(_) => false,
         }
     }
 }

@@ -10,6 +10,8 @@ use model::objects::{
     DomainName, Family, Id, L4Port, Name, PortRef, PortSet, Protocol, is_dns_label, is_dns_subdomain,
 };
 
+use super::possible::PossiblePod;
+
 #[derive(Clone)]
 pub struct Query {
     pub from: Target,
@@ -33,6 +35,8 @@ pub enum Target {
     Domain(DomainName),
     /// A backend of a Service.
     Pod(Id),
+    /// The same, if the files lack it.
+    Possible(Box<PossiblePod>),
 }
 
 impl FromStr for Target {

@@ -1,20 +1,29 @@
 //! Which classes reach which in one world, found without trying every pair.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 
-use engine::compile::{Expr, Purpose, SetRef, Side};
+use engine::compile::{Expr, Feed, Side};
 use ipnet::IpNet;
-use model::objects::{Action, Direction, Family, Name, PortSet};
+use model::objects::{Action, Direction, Family, L4Port, Network, PortRef, PortSet};
 use rustc_hash::FxHashMap;
 
-use super::evaluate::{allowed, most_ports};
-use super::parties::Class;
-use super::world::{End, Entry, World};
+use super::end::End;
+use super::evaluate::{Flow, Judge, Seen};
+use super::fingerprint::{AddressPrint, Fingerprint, cidrs_around};
+use super::parties::Parties;
+use super::world::{GoverningAcl, World};
 
-/// The index of an audience: the classes that are in one address set or one CIDR.
-type Audience = u32;
-const EVERYONE: Audience = 0;
+/// The peers that a match names.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Audience {
+    Everyone,
+    /// By its number among the criteria.
+    Selection(usize),
+    Cidr(IpNet),
+}
+
 /// An audience this small is tried whole.
 const FEW: usize = 16;
 
@@ -23,101 +32,87 @@ type Granters = FxHashMap<Audience, FxHashMap<PortSet, Vec<usize>>>;
 
 /// One world in one family. Classes go by their index.
 pub struct Reach<'a> {
-    family: Family,
+    world: &'a World,
+    parties: &'a Parties,
     /// `None` for a class that does not exist here.
-    pub ends: Vec<Option<End<'a>>>,
-    views: Vec<[View<'a>; 2]>,
-    members: Vec<Vec<usize>>,
-    /// For each class, the audiences that it is in, sorted.
-    audiences: Vec<Vec<Audience>>,
+    members: Vec<Option<ClassMember<'a>>>,
+    by_selection: FxHashMap<usize, Vec<usize>>,
+    /// Sorted by address, with the classes in the same order.
+    by_address: (Vec<IpAddr>, Vec<usize>),
     /// By direction.
     granters: [OnceCell<Granters>; 2],
 }
 
+struct ClassMember<'a> {
+    end: End<'a>,
+    fingerprint: &'a Fingerprint,
+    address: &'a AddressPrint,
+    /// By direction.
+    filters: [OnceCell<Filter<'a>>; 2],
+}
+
 /// How one class judges its peers in one direction.
-#[derive(Default)]
-struct View<'a> {
-    acls: Vec<Entry<'a>>,
-    /// The audiences that the ACLs name, sorted. Peers that are in the same ones get the same verdict.
-    audiences: Vec<Audience>,
+struct Filter<'a> {
+    acls: Vec<GoverningAcl<'a>>,
+    /// Those that the ACLs name.
+    selections: BTreeSet<usize>,
     /// A peer is allowed a port only if one of these has both.
     grants: Vec<(Audience, PortSet)>,
-    verdicts: RefCell<FxHashMap<Vec<Audience>, PortSet>>,
+    verdicts: RefCell<FxHashMap<PeerKey<'a>, PortSet>>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
-enum Named<'a> {
-    Set(&'a Name),
-    Net(IpNet),
-}
+/// All that a filter can tell about a pod: which of its selections take it, its CIDR, its network and its named ports.
+type PeerKey<'a> = (Vec<usize>, Option<IpNet>, &'a Network, &'a [(PortRef, Vec<L4Port>, bool)]);
 
 impl<'a> Reach<'a> {
-    pub fn new(world: &'a World, classes: &[Class], family: Family) -> Self {
-        let ends: Vec<_> = classes.iter().map(|class| class.end(world, family)).collect();
-        let mut named = FxHashMap::default();
-        let mut view = |end: Option<End<'a>>, direction| {
-            end.map(|end| View::new(world, end, direction, &mut named)).unwrap_or_default()
-        };
-        let views = ends.iter().map(|end| Direction::BOTH.map(|direction| view(*end, direction))).collect();
-
-        let (mut members, mut by_address) = (vec![Vec::new(); named.len() + 1], BTreeMap::<_, Vec<_>>::new());
-        for (class, end) in ends.iter().enumerate().filter_map(|(class, end)| Some((class, (*end)?))) {
-            let sets = end.sets.iter().chain(end.masked_sets).filter_map(|set| named.get(&Named::Set(set)));
-            sets.chain([&EVERYONE]).for_each(|audience| members[*audience as usize].push(class));
-            by_address.entry(end.address).or_default().push(class);
+    /// `position` is that of the world among those that the parties were made for.
+    pub fn new(world: &'a World, position: usize, parties: &'a Parties, family: Family) -> Self {
+        let members = parties.classes.iter().map(|class| {
+            let fingerprint = class.fingerprints[position].as_ref()?;
+            let address = fingerprint.addresses.iter().find(|address| address.family == family)?;
+            Some(ClassMember { end: class.end(world, family)?, fingerprint, address, filters: Default::default() })
+        });
+        let members: Vec<_> = members.collect();
+        let (mut by_selection, mut by_address) = (FxHashMap::<_, Vec<_>>::default(), Vec::new());
+        for (class, member) in members.iter().enumerate().filter_map(|(class, it)| Some((class, it.as_ref()?))) {
+            member.address.selections.iter().for_each(|number| by_selection.entry(*number).or_default().push(class));
+            by_address.push((member.end.address, class));
         }
-        for (name, audience) in &named {
-            if let Named::Net(net) = name {
-                members[*audience as usize]
-                    .extend(by_address.range(net.network()..=net.broadcast()).flat_map(|(_, classes)| classes));
-            }
-        }
-        let mut audiences = vec![Vec::new(); classes.len()];
-        for (classes, audience) in members.iter().zip(0..) {
-            classes.iter().for_each(|class| audiences[*class].push(audience));
-        }
-        Self { family, ends, views, members, audiences, granters: Default::default() }
+        by_address.sort_unstable();
+        let by_address = by_address.into_iter().unzip();
+        Self { world, parties, members, by_selection, by_address, granters: Default::default() }
     }
 
     /// Those that decide the class's traffic in one direction, in order.
-    pub fn acls(&self, class: usize, direction: Direction) -> &[Entry<'a>] {
-        &self.views[class][direction as usize].acls
+    pub fn acls(&self, class: usize, direction: Direction) -> &[GoverningAcl<'a>] {
+        self.filter(class, direction).map_or(&[], |filter| &filter.acls)
     }
 
     /// `None` if either class does not exist here.
     pub fn between(&self, from: usize, to: usize) -> Option<PortSet> {
-        self.ends[from].and(self.ends[to])?;
-        let sent = self.verdict(from, Direction::Egress, to);
-        Some(if sent.is_empty() { sent } else { sent.intersection(&self.verdict(to, Direction::Ingress, from)) })
-    }
-
-    fn verdict(&self, subject: usize, direction: Direction, peer: usize) -> PortSet {
-        let view = &self.views[subject][direction as usize];
-        let (mut short, mut long) = (&view.audiences, &self.audiences[peer]);
-        if short.len() > long.len() {
-            (short, long) = (long, short);
+        let (source, destination) = self.members[from].as_ref().zip(self.members[to].as_ref())?;
+        let flow = Flow::between(&source.end, &destination.end);
+        let sent = self.filter(from, Direction::Egress)?.verdict(flow, destination);
+        if sent.is_empty() {
+            return Some(sent);
         }
-        let shared = short.iter().copied().filter(|audience| long.binary_search(audience).is_ok()).collect();
-        let (from, to) = if direction == Direction::Egress { (subject, peer) } else { (peer, subject) };
-        let evaluate = || allowed(&view.acls, self.family, self.ends[from], self.ends[to]);
-        view.verdicts.borrow_mut().entry(shared).or_insert_with(evaluate).clone()
+        Some(sent.intersection(&self.filter(to, Direction::Ingress)?.verdict(flow, source)))
     }
 
     /// Adds every class with which the subject has a connection in this direction, and perhaps some more.
     /// A connection needs a grant at each end, so the shorter of the two lists will do.
     pub fn add_candidates(&self, subject: usize, direction: Direction, candidates: &mut Vec<usize>) {
-        for (audience, ports) in &self.views[subject][direction as usize].grants {
-            let named = &self.members[*audience as usize];
+        let Some((member, filter)) = self.members[subject].as_ref().zip(self.filter(subject, direction)) else {
+            return;
+        };
+        let offers = OnceCell::new();
+        for (audience, ports) in &filter.grants {
+            let named = self.classes_in(*audience);
             if named.len() > FEW {
-                let granters =
-                    self.granters(if direction == Direction::Egress { Direction::Ingress } else { Direction::Egress });
-                let grants = self.audiences[subject].iter().filter_map(|audience| granters.get(audience)).flatten();
-                let willing: Vec<_> = grants
-                    .filter(|(theirs, _)| !theirs.intersection(ports).is_empty())
-                    .map(|(_, classes)| classes)
-                    .collect();
-                if willing.iter().map(|classes| classes.len()).sum::<usize>() < named.len() {
-                    candidates.extend(willing.into_iter().flatten());
+                let offers = offers.get_or_init(|| self.offers_to(member, direction.opposite())).iter();
+                let willing: Vec<_> = offers.filter(|(theirs, _)| !theirs.intersection(ports).is_empty()).collect();
+                if willing.iter().map(|(_, classes)| classes.len()).sum::<usize>() < named.len() {
+                    candidates.extend(willing.into_iter().flat_map(|(_, classes)| *classes));
                     continue;
                 }
             }
@@ -125,59 +120,89 @@ impl<'a> Reach<'a> {
         }
     }
 
-    fn granters(&self, direction: Direction) -> &Granters {
-        self.granters[direction as usize].get_or_init(|| {
-            let mut granters = FxHashMap::<_, FxHashMap<_, Vec<_>>>::default();
-            for (class, views) in self.views.iter().enumerate() {
-                for (audience, ports) in &views[direction as usize].grants {
+    fn classes_in(&self, audience: Audience) -> &[usize] {
+        let (addresses, classes) = &self.by_address;
+        match audience {
+            Audience::Everyone => classes,
+            Audience::Selection(number) => self.by_selection.get(&number).map_or(&[], Vec::as_slice),
+            Audience::Cidr(net) => {
+                let first = addresses.partition_point(|address| *address < net.network());
+                &classes[first..addresses.partition_point(|address| *address <= net.broadcast())]
+            }
+        }
+    }
+
+    /// The ports that other classes may grant to this one in their own direction, each with those classes.
+    fn offers_to(&self, member: &ClassMember, direction: Direction) -> Vec<(&PortSet, &Vec<usize>)> {
+        let granters = self.granters[direction as usize].get_or_init(|| {
+            let mut granters = Granters::default();
+            for class in 0..self.members.len() {
+                for (audience, ports) in self.filter(class, direction).into_iter().flat_map(|filter| &filter.grants) {
                     granters.entry(*audience).or_default().entry(ports.clone()).or_default().push(class);
                 }
             }
             granters
-        })
+        });
+        let selections = member.address.selections.iter().copied().map(Audience::Selection);
+        let audiences = selections.chain(cidrs_around(member.end.address).map(Audience::Cidr));
+        audiences.chain([Audience::Everyone]).filter_map(|audience| granters.get(&audience)).flatten().collect()
     }
-}
 
-impl<'a> View<'a> {
-    fn new(world: &'a World, subject: End, direction: Direction, numbers: &mut FxHashMap<Named<'a>, Audience>) -> Self {
-        let mut acls = world.acls(subject, direction);
-        acls.retain(|(_, acl)| !matches!(acl.purpose, Purpose::Essential | Purpose::OwnNode));
-        let family = Family::of(subject.address);
-        let (peer_side, for_strangers) = match direction {
-            Direction::Ingress => (Side::Source, allowed(&acls, family, None, Some(subject))),
-            Direction::Egress => (Side::Destination, allowed(&acls, family, Some(subject), None)),
+    fn filter(&self, class: usize, direction: Direction) -> Option<&Filter<'a>> {
+        let member = self.members[class].as_ref()?;
+        Some(member.filters[direction as usize].get_or_init(|| self.new_filter(&member.end, direction)))
+    }
+
+    fn new_filter(&self, subject: &End, direction: Direction) -> Filter<'a> {
+        let mut acls = self.world.acls(subject, direction);
+        acls.retain(|acl| !acl.is_exemption());
+        let peer_side = Side::of_peer(direction);
+        let flow_with = |peer| {
+            let mut flow = Flow::between(subject, subject);
+            flow.ends[peer_side as usize] = peer;
+            flow
         };
-        let (mut audiences, mut grants) = (Vec::new(), Vec::new());
-        for (_, acl) in &acls {
-            let mut named = Vec::new();
-            find_named(&acl.when, peer_side, &mut named);
+        let for_strangers = flow_with(Seen::Stranger).allowed(&acls);
+        let (mut selections, mut grants) = (BTreeSet::new(), Vec::new());
+        for governing in &acls {
             // Ports that are open to strangers, whom no ACL names, are granted to everyone below.
-            let ports = if acl.action == Action::Deny {
-                PortSet::default()
-            } else {
-                most_ports(&acl.when).difference(&for_strangers)
-            };
-            for name in named {
-                let next = numbers.len() as Audience + 1;
-                let audience = *numbers.entry(name).or_insert(next);
-                audiences.push(audience);
-                grants.extend((!ports.is_empty()).then(|| (audience, ports.clone())));
-            }
+            let most = flow_with(Seen::Anyone).matching(&governing.acl.when, *governing).difference(&for_strangers);
+            self.for_each_audience(&governing.acl.when, peer_side, &mut |audience| {
+                if let Audience::Selection(number) = audience {
+                    selections.insert(number);
+                }
+                if governing.acl.action != Action::Deny && !most.is_empty() {
+                    grants.push((audience, most.clone()));
+                }
+            });
         }
-        grants.extend((!for_strangers.is_empty()).then_some((EVERYONE, for_strangers)));
-        audiences.sort_unstable();
-        audiences.dedup();
-        Self { acls, audiences, grants, verdicts: RefCell::default() }
+        grants.extend((!for_strangers.is_empty()).then_some((Audience::Everyone, for_strangers)));
+        Filter { acls, selections, grants, verdicts: RefCell::default() }
+    }
+
+    fn for_each_audience(&self, expr: &Expr<Feed>, peer_side: Side, take: &mut impl FnMut(Audience)) {
+        match expr {
+            Expr::All(terms) | Expr::Any(terms) => {
+                terms.iter().for_each(|term| self.for_each_audience(term, peer_side, take));
+            }
+            Expr::Among(side, feed) if *side == peer_side => {
+                take(self.parties.criteria.number_of(&feed.selection).map_or(Audience::Everyone, Audience::Selection));
+            }
+            Expr::Nets(side, _, nets) if *side == peer_side => {
+                nets.iter().filter(|net| net.prefix_len() > 0).copied().map(Audience::Cidr).for_each(take);
+            }
+            _ => {}
+        }
     }
 }
 
-fn find_named<'a>(expr: &'a Expr<SetRef>, peer_side: Side, found: &mut Vec<Named<'a>>) {
-    match expr {
-        Expr::All(terms) | Expr::Any(terms) => terms.iter().for_each(|term| find_named(term, peer_side, found)),
-        Expr::Among(side, set) if *side == peer_side => found.push(Named::Set(&set.name)),
-        Expr::Nets(side, _, nets) if *side == peer_side => {
-            found.extend(nets.iter().filter(|net| net.prefix_len() > 0).copied().map(Named::Net));
-        }
-        _ => {}
+impl<'a> Filter<'a> {
+    fn verdict(&self, flow: Flow, peer: &ClassMember<'a>) -> PortSet {
+        let Some(pod) = peer.end.pod.filter(|_| peer.end.holders.len() == 1 && !self.acls.is_empty()) else {
+            return flow.allowed(&self.acls);
+        };
+        let named = peer.address.selections.iter().copied().filter(|number| self.selections.contains(number));
+        let key = (named.collect(), peer.address.cidr, &pod.endpoint.id.network, &peer.fingerprint.named_ports[..]);
+        self.verdicts.borrow_mut().entry(key).or_insert_with(|| flow.allowed(&self.acls)).clone()
     }
 }

@@ -81,7 +81,7 @@ pub fn find_service<'a>(services: &'a Services, query: &Query) -> anyhow::Result
             }
             _ => Ok(None),
         },
-        Target::Domain(_) | Target::Pod(_) => Ok(None),
+        Target::Domain(_) | Target::Pod(_) | Target::Possible(_) => Ok(None),
     }
 }
 
@@ -266,7 +266,7 @@ fn without_backends(
     };
     Ok(Explanation {
         allowed: false,
-        from: from.first().copied().map(Place::of).unwrap_or_default(),
+        from: from.first().map(Place::of).unwrap_or_default(),
         to: Place::default(),
         port: port.l4_port.port,
         protocol: port.l4_port.protocol.as_str(),

@@ -1,94 +1,60 @@
-//! A cluster in which every pod has a port and an address, with the ACLs that govern each.
+//! A cluster as the controller would compile it. It gives the ACLs that govern any pod, real or possible.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use engine::compile::{AclSpec, Group, Purpose, SetRef};
-use engine::index::{Endpoint, EndpointId, Index, Settings};
+use elsa::sync::FrozenMap;
+use engine::compile::{AclSpec, Feed, Form, Group, GroupKey, Purpose, RuleRef};
+use engine::index::{Endpoint, EndpointId, Index, PortFeed, Settings};
 use engine::northbound::DatabaseFacts;
-use engine::northbound::rows::{Member, RowId, Table};
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use model::cni::PrimaryNetwork;
-use model::objects::{
-    Block, Change, Cluster, Direction, EndpointKind, Family, Id, Kind, Name, Network, Object, Pod, Policy, Port,
-    nth_address,
-};
-use rustc_hash::FxHashMap;
-use uuid::Uuid;
+use engine::northbound::rows::Member;
+use model::objects::{Block, Cluster, Direction, EndpointKind, Family, Id, Name, Network, Policy, Selection};
+use rustc_hash::FxHashSet;
 
-/// Reserved ranges, from which a pod that has no address yet borrows one.
-const PLACEHOLDERS: [IpNet; 2] = [
-    IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(255, 0, 0, 0), 9)),
-    IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::new(0x100, 0, 0, 0, 0, 0, 0, 0), 64)),
-];
+use super::end::{End, Holder};
+use super::placeholders::{ASSUMED_ADDRESSES, ASSUMED_FOR_NAMES, is_placeholder, placeholder_ports};
 
-/// Where such a pod lies among CIDRs: in the private ranges that pod networks are
-/// usually cut from, and at their very end, so as to be in no smaller block.
-const ASSUMED_ADDRESSES: [IpAddr; 2] =
-    [IpAddr::V4(Ipv4Addr::new(10, 255, 255, 255)), IpAddr::V6(Ipv6Addr::from_bits(u128::MAX ^ (2 << 120)))];
-
-/// The same for a domain name: public, and in none of the reserved ranges that policies like to deny.
-const ASSUMED_FOR_NAMES: [IpAddr; 2] =
-    [IpAddr::V4(Ipv4Addr::new(44, 255, 255, 255)), IpAddr::V6(Ipv6Addr::new(0x2fff, 0xffff, 0, 0, 0, 0, 0, 1))];
-/// The placeholders of names start here, far beyond those of pods.
-const FIRST_OF_NAMES: u32 = 1 << 22;
-
-pub const ASSUMPTION: &str =
-    "A pod with no address is taken to be in 10.0.0.0/8 and fd00::/8, but in no smaller block.";
-
-pub fn is_placeholder(address: IpAddr) -> bool {
-    PLACEHOLDERS.iter().any(|net| net.contains(&address))
-}
-
-/// One in each family.
-pub fn name_placeholders(number: u32) -> Vec<IpAddr> {
-    PLACEHOLDERS.into_iter().filter_map(|net| nth_address(net, FIRST_OF_NAMES + number)).collect()
-}
-
-/// One end of a packet.
+/// An ACL, and the way in which a policy puts pods under it.
 #[derive(Clone, Copy)]
-pub struct End<'a> {
-    pub address: IpAddr,
-    /// Whether that is only an assumption about a pod that has none.
-    pub assumed: bool,
-    /// The port groups and the address sets that hold it, each sorted.
-    pub groups: &'a [Name],
-    pub sets: &'a [Name],
-    /// The address sets that hold it by a masked address.
-    pub masked_sets: &'a [Name],
+pub struct GoverningAcl<'a> {
+    pub acl: &'a AclSpec<Feed>,
+    pub group: &'a Group<Feed>,
+    feed: &'a PortFeed,
 }
 
-/// An ACL and its group.
-pub type Entry<'a> = (&'a Group<SetRef>, &'a AclSpec<SetRef>);
+impl<'a> GoverningAcl<'a> {
+    pub fn subject(self) -> &'a Selection {
+        &self.feed.subject
+    }
 
+    pub fn rule(self) -> Option<&'a RuleRef> {
+        self.acl.rule.as_ref().or(self.feed.rule.as_ref())
+    }
+
+    /// Whether it is for the traffic that no policy can stop, which the lists of connections leave out.
+    pub fn is_exemption(self) -> bool {
+        matches!(self.acl.purpose, Purpose::Essential | Purpose::OwnNode)
+    }
+}
+
+/// Policies are compiled only when a question needs them.
 pub struct World {
     pub index: Index,
-    groups: FxHashMap<Name, Group<SetRef>>,
-    memberships: FxHashMap<Member, Vec<Name>>,
-    /// The sets that hold the pod subnets, by family.
-    masked_sets: [Vec<Name>; 2],
+    /// By namespace and address space. Those of the cluster policies are under the empty name.
+    feeds: FrozenMap<(Name, Network), Box<[PortFeed]>>,
+    groups: FrozenMap<GroupKey, Box<Option<Group<Feed>>>>,
 }
 
 impl World {
-    /// Placeholders come in the families that the cluster uses, and in `asked`.
-    pub fn new(cluster: Cluster, settings: Settings, facts: DatabaseFacts, asked: &[Family]) -> Self {
-        let families: BTreeSet<_> = Self::families(&cluster).into_iter().chain(asked.iter().copied()).collect();
-        let mut index = Index::new(settings, facts, &cluster);
-        index.load(stand_in_ports(&index, &families));
-
-        let mut memberships = FxHashMap::<_, Vec<_>>::default();
-        for id in index.desired().shapes().map(|(id, _)| id).collect::<BTreeSet<_>>() {
-            index.desired().members(id).for_each(|member| memberships.entry(member).or_default().push(id.name.clone()));
-        }
-        let groups = index.groups().map(|group| (group.id.name.clone(), group)).collect();
-        let masked_sets = Family::BOTH.map(|family| {
-            let masked = index.pod_subnets().masked_addresses(family);
-            let sets = index.desired().shapes().filter(|(_, shape)| shape.masked_addresses.as_ref() == Some(masked));
-            sets.map(|(id, _)| id.name.clone()).collect()
-        });
-        Self { index, groups, memberships, masked_sets }
+    /// Placeholders come in the families that the cluster uses, and in `asked`. The plain form fills no rows.
+    pub fn new(cluster: &Cluster, settings: Settings, facts: DatabaseFacts, asked: &[Family]) -> Self {
+        let families: BTreeSet<_> = Self::families(cluster).into_iter().chain(asked.iter().copied()).collect();
+        let build = if settings.form == Form::Plain { Index::without_rows } else { Index::new };
+        let mut index = build(settings, facts, cluster);
+        index.load(placeholder_ports(&index, &families));
+        Self { index, feeds: FrozenMap::new(), groups: FrozenMap::new() }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -104,12 +70,8 @@ impl World {
         self.policies().flat_map(|(_, policy)| policy.blocks())
     }
 
-    pub fn has_set(&self, name: &Name) -> bool {
-        self.index.desired().shape(&RowId { table: Table::AddressSet, name: name.clone() }).is_some()
-    }
-
-    pub fn group(&self, name: &str) -> Option<&Group<SetRef>> {
-        self.groups.get(name)
+    pub fn address_space_of(&self, namespace: &Name) -> Network {
+        self.index.settings().cni.primary_network(self.cluster(), namespace).address_space()
     }
 
     /// `None` too for the default network's endpoint of a pod on a separate network. The CNI locks that port.
@@ -127,30 +89,72 @@ impl World {
         endpoints
     }
 
-    pub fn end(&self, endpoint: Option<&Endpoint>, address: IpAddr) -> End<'_> {
-        let rows = |member| self.memberships.get(&member).map_or(&[][..], Vec::as_slice);
-        let port = endpoint.and_then(|endpoint| endpoint.ports().next());
-        let assumed = endpoint.is_some() && is_placeholder(address);
-        let is_in_subnets = self.index.pod_subnets().contains(address);
+    pub fn end<'a>(&'a self, endpoint: Option<&'a Endpoint>, address: IpAddr) -> End<'a> {
+        let endpoints = self.index.endpoints();
+        let holder = |endpoint: &'a Endpoint| {
+            Some(Holder { endpoint, namespace: endpoints.namespace_labels(&endpoint.id.namespace)? })
+        };
+        let is_assumed = endpoint.is_some() && is_placeholder(address);
         let is_name = endpoint.is_some_and(|endpoint| endpoint.id.kind == EndpointKind::DomainName);
         let assumptions = if is_name { ASSUMED_FOR_NAMES } else { ASSUMED_ADDRESSES };
         End {
-            address: if assumed { assumptions[Family::of(address) as usize] } else { address },
-            assumed,
-            groups: port.map_or(&[], |port| rows(Member::Port(port))),
-            sets: rows(Member::Address(address)),
-            masked_sets: if is_in_subnets { &self.masked_sets[Family::of(address) as usize] } else { &[] },
+            address: if is_assumed { assumptions[Family::of(address) as usize] } else { address },
+            is_assumed,
+            pod: endpoint.filter(|endpoint| endpoint.pod.is_some()).and_then(holder),
+            holders: endpoints.holders(Member::Address(address)).filter_map(holder).collect(),
+            is_in_pod_subnets: self.index.pod_subnets().contains(address),
         }
     }
 
     /// The ACLs that govern the new connections of this end, in the order that OVN tries them.
-    pub fn acls(&self, subject: End, direction: Direction) -> Vec<Entry<'_>> {
-        let groups = subject.groups.iter().filter_map(|name| self.groups.get(name));
-        let mut acls: Vec<_> = groups
-            .flat_map(|group| group.acls.iter().filter(|acl| acl.direction == direction).map(move |acl| (group, acl)))
-            .filter(|(_, acl)| !matches!(acl.purpose, Purpose::Recheck { .. } | Purpose::Probes))
-            .collect();
-        acls.sort_by_key(|(_, acl)| (acl.tier, Reverse(acl.priority)));
+    pub fn acls(&self, subject: &End, direction: Direction) -> Vec<GoverningAcl<'_>> {
+        let Some(pod) = subject.pod else { return Vec::new() };
+        let (id, mut sinks) = (&pod.endpoint.id, FxHashSet::default());
+        let feeds = self.feeds([&id.namespace], id.network.address_space());
+        let feeds = feeds.filter(|(_, feed)| pod.is_in(&feed.subject) && sinks.insert(&feed.sink));
+        self.acls_behind(feeds, pod.endpoint.node(), id.network.address_space(), direction)
+    }
+
+    /// The same for all pods of these namespaces at once. Each ACL holds only for its own subject.
+    pub fn acls_in<'a>(
+        &self,
+        namespaces: impl IntoIterator<Item = &'a Name>,
+        space: &Network,
+        direction: Direction,
+    ) -> Vec<GoverningAcl<'_>> {
+        self.acls_behind(self.feeds(namespaces, space), None, space, direction)
+    }
+
+    /// Those of the cluster policies and of these namespaces, each with its namespace.
+    fn feeds<'a>(
+        &self,
+        namespaces: impl IntoIterator<Item = &'a Name>,
+        space: &Network,
+    ) -> impl Iterator<Item = (Name, &PortFeed)> {
+        let namespaces = namespaces.into_iter().filter(|name| !name.is_empty()).cloned();
+        [Name::default()].into_iter().chain(namespaces).flat_map(move |namespace| {
+            let policies = self.cluster().policies_in(&namespace);
+            let compile = || policies.flat_map(|(_, policy)| self.index.port_feeds(&policy.source, space)).collect();
+            let feeds = self.feeds.insert_with((namespace.clone(), space.clone()), compile);
+            feeds.iter().map(move |feed| (namespace.clone(), feed))
+        })
+    }
+
+    fn acls_behind<'a>(
+        &'a self,
+        feeds: impl Iterator<Item = (Name, &'a PortFeed)>,
+        node: Option<&Name>,
+        space: &Network,
+        direction: Direction,
+    ) -> Vec<GoverningAcl<'a>> {
+        let (layout, mut acls) = (self.index.settings().cni.profile().layout, Vec::new());
+        for (namespace, feed) in feeds {
+            let Some(key) = feed.sink.group_key(&namespace, node, space, layout) else { continue };
+            let Some(group) = self.groups.insert_with_key(key, |key| self.index.compile(key).into()) else { continue };
+            let deciding = group.acls.iter().filter(|acl| !matches!(acl.purpose, Purpose::Recheck { .. }));
+            acls.extend(deciding.filter(|acl| acl.direction == direction).map(|acl| GoverningAcl { acl, group, feed }));
+        }
+        acls.sort_by_key(|it| (it.acl.tier, Reverse(it.acl.priority)));
         acls
     }
 
@@ -169,47 +173,4 @@ impl World {
         }
         families.into_iter().collect()
     }
-}
-
-/// A port for each pod on each of its networks, where it lacks a port or an address.
-fn stand_in_ports(index: &Index, families: &BTreeSet<Family>) -> Vec<Change> {
-    let pods = index.cluster().pods();
-    let places = pods.flat_map(|(id, pod)| places_of(id, pod, index).into_iter().map(move |place| (id, pod, place)));
-    let is_free = |address: &IpAddr| index.endpoints().holders(Member::Address(*address)).next().is_none();
-    let ports = places.zip(1..).filter_map(|((id, pod, (network, (attachment, annotated))), number)| {
-        let address_space = network.address_space().clone();
-        let endpoint = index.endpoints().get(&EndpointId { network, ..EndpointId::pod(id) });
-        let port = endpoint.and_then(|endpoint| endpoint.ports().next());
-        let has_address = endpoint.is_some_and(|endpoint| endpoint.addresses().next().is_some());
-        let addresses = match endpoint {
-            _ if has_address && port.is_some() => return None,
-            // A port with no address leaves the pod those that it has, and no better claim to them.
-            _ if has_address => Box::default(),
-            None if !annotated.is_empty() && annotated.iter().all(is_free) => annotated.into(),
-            _ => families.iter().filter_map(|family| nth_address(PLACEHOLDERS[*family as usize], number)).collect(),
-        };
-        let uuid = port.unwrap_or(Uuid::from_u128(number.into()));
-        let switch = endpoint.and_then(|endpoint| endpoint.switch);
-        let port = Port { uuid, addresses, pod: Some(pod.uid.clone()), address_space, switch };
-        Some((Id::pod_port(&id.namespace, &id.name, attachment.as_deref()), Some(Object::Port(Arc::new(port)))))
-    });
-    ports.collect()
-}
-
-/// The networks on which a pod should have a port, each with its attachment and that attachment's annotated addresses.
-fn places_of<'a>(id: &Id, pod: &'a Pod, index: &Index) -> BTreeMap<Network, (Option<Name>, &'a [IpAddr])> {
-    let (cluster, cni) = (index.cluster(), &index.settings().cni);
-    let mut places = BTreeMap::new();
-    if !pod.has_only_attachments {
-        places.insert(Network::DEFAULT, (None, &[][..]));
-    }
-    if let PrimaryNetwork::Separate(network, attachment) = cni.primary_network(cluster, &id.namespace) {
-        places.insert(network, (Some(attachment), &[]));
-    }
-    let has_read_ports = cluster.of_kind(Kind::PodSwitchPort).next().is_some();
-    for attachment in if has_read_ports { cni.profile().layout.annotated_attachments(pod) } else { &pod.attachments } {
-        let network = cni.network_of(cluster, &id.namespace, &attachment.name);
-        places.extend(network.map(|network| (network, (Some(attachment.name.clone()), &attachment.addresses[..]))));
-    }
-    places
 }

@@ -12,7 +12,7 @@ use super::manifest::{Draft, DraftPeer};
 use super::reasons::Reason;
 use super::selectors::{self, OwnSelectors};
 use super::{Line, MAX_KEPT, Party, Verdict};
-use crate::connections::{World, decide};
+use crate::connections::{self, Flow, World};
 
 /// A workload would have to allow a peer on a port.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -99,11 +99,13 @@ impl<'a> Suggester<'a> {
         }
         let world = if entry.verdict == Verdict::Staged { self.staged } else { self.enforced };
         let decide_in = |world: &World, direction| {
-            let ends = [0, 1].map(|side| {
+            let [from, to] = [0, 1].map(|side| {
                 let endpoint = pods[side].as_ref().and_then(|pod| world.index.endpoints().get(&pod.endpoint));
                 world.end(endpoint, addresses[side])
             });
-            decide(world, ends, direction, port)
+            let acls = world.acls(if direction == Direction::Egress { &from } else { &to }, direction);
+            let (tier, hit) = Flow::between(&from, &to).trace(&acls, connections::Traffic::Port(port)).pop()?;
+            Some((tier, hit?.acl.action)).filter(|(_, action)| *action != Action::Pass)
         };
         let is_isolated_now = |direction| {
             self.mode == Mode::Staged || matches!(decide_in(self.enforced, direction), Some((Tier::Namespace, _)))

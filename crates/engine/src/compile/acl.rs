@@ -1,6 +1,6 @@
 //! An ACL as the compiler means it, and its translation into columns.
 
-use model::objects::{Action, Direction, LogLevels, Tier};
+use model::objects::{Action, Direction, LogLevels, PolicyRef, Tier};
 
 use super::{Expr, Group, LogName, Names, RuleDomain, SetRef, SharedRule};
 use crate::northbound::owner_pairs;
@@ -20,12 +20,18 @@ pub(super) fn shared_pairs(rule: &SharedRule) -> [(&str, &str); 2] {
     [(key::SHARED_RULE, rule.name()), (key::ALLOWS, rule.meaning())]
 }
 
+/// One rule of a policy. Its direction is that of the ACL.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RuleRef {
+    pub policy: PolicyRef,
+    pub index: usize,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// The policy's rule with this index.
-    Rule(usize),
-    /// Stands in for that Deny or Pass on the pods whose named port is past their namespace's budget.
-    OverBudget(usize),
+    Rule,
+    /// Stands in for a Deny or a Pass on the pods whose named port is past their namespace's budget.
+    OverBudget,
     /// A part of the rules of one or more policies.
     SharedRule,
     DefaultDeny,
@@ -49,14 +55,6 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    /// The index of the rule that the ACL is for.
-    pub fn rule(self) -> Option<usize> {
-        match self {
-            Self::Rule(index) | Self::OverBudget(index) => Some(index),
-            _ => None,
-        }
-    }
-
     /// Whether the ACL is there only for the sake of a drop beside it.
     pub fn serves_a_drop(self) -> bool {
         matches!(self, Self::Essential | Self::Recheck { .. })
@@ -64,8 +62,8 @@ impl Purpose {
 
     pub fn as_str(self) -> &'static str {
         match self {
-            Self::Rule(_) => "rule",
-            Self::OverBudget(_) => "over-budget",
+            Self::Rule => "rule",
+            Self::OverBudget => "over-budget",
             Self::SharedRule => "shared-rule",
             Self::DefaultDeny => "default-deny",
             Self::Essential => "essential",
@@ -90,8 +88,9 @@ pub struct AclSpec<S> {
     pub action: Action,
     pub log: LogLevels,
     pub when: Expr<S>,
-    /// For an ACL of staged policies: the rule whose match it repeats.
-    pub copy_of: Option<String>,
+    /// The rule that it stands for or, in an ACL of staged policies, repeats. A shared rule stands for many, and
+    /// so each policy's `PortFeed` names its own.
+    pub rule: Option<RuleRef>,
     /// For an ACL that has one domain name as its peer.
     pub domain: Option<RuleDomain>,
     /// Which of the pieces of its rule, or of that name, the ACL is for.
@@ -100,19 +99,22 @@ pub struct AclSpec<S> {
 
 impl<S> AclSpec<S> {
     pub fn map<T>(self, f: impl FnOnce(Expr<S>) -> Expr<T>) -> AclSpec<T> {
-        let Self { purpose, direction, tier, priority, action, log, when, copy_of, domain, piece } = self;
-        AclSpec { purpose, direction, tier, priority, action, log, when: f(when), copy_of, domain, piece }
+        let Self { purpose, direction, tier, priority, action, log, when, rule, domain, piece } = self;
+        AclSpec { purpose, direction, tier, priority, action, log, when: f(when), rule, domain, piece }
     }
 }
 
 impl AclSpec<SetRef> {
     /// The row for this ACL on its group.
-    pub(super) fn columns(&self, group: &Group<SetRef>, r#match: String, names: &Names, tiers: bool) -> Acl {
+    pub(super) fn columns<S>(&self, group: &Group<S>, r#match: String, names: &Names, tiers: bool) -> Acl {
         let owner = group.owner.as_ref();
-        let rule = self.purpose.rule().map(|index| index.to_string());
+        let is_staged = matches!(self.purpose, Purpose::StagedDeny | Purpose::StagedAllow);
+        let rule = self.rule.as_ref().filter(|_| !is_staged).map(|rule| rule.index.to_string());
+        let copy_of = self.rule.as_ref().filter(|_| is_staged);
+        let copy_of = copy_of.map(|RuleRef { policy, index }| format!("{}, rule {index}", policy.id()));
         let (tier, tier_id) = match self.purpose {
             Purpose::Recheck { tier } => (tier, Some(tier.to_string())),
-            Purpose::StagedDeny | Purpose::StagedAllow => (0, None),
+            _ if is_staged => (0, None),
             _ => (ovn_tier(self.tier), None),
         };
         let piece = (self.piece > 0).then(|| self.piece.to_string());
@@ -121,7 +123,7 @@ impl AclSpec<SetRef> {
             .chain([(key::DIRECTION, self.direction.as_str())])
             .chain(rule.as_deref().map(|rule| (key::RULE, rule)))
             .chain(piece.as_deref().map(|piece| (key::PIECE, piece)))
-            .chain(self.copy_of.as_deref().map(|rule| (key::COPY_OF, rule)))
+            .chain(copy_of.as_deref().map(|rule| (key::COPY_OF, rule)))
             .chain(self.domain.as_ref().map(|domain| (key::DOMAIN_NAME, domain.name.as_str())))
             .chain(tier_id.as_deref().map(|tier| (key::TIER, tier)));
         let severity = self.log.of(self.action);
@@ -148,7 +150,7 @@ impl AclSpec<SetRef> {
         }
     }
 
-    fn log_name(&self, group: &Group<SetRef>, rule: Option<&str>) -> LogName {
+    fn log_name<S>(&self, group: &Group<S>, rule: Option<&str>) -> LogName {
         let of_domain = rule.zip(self.domain.as_ref()).map(|(rule, domain)| format!("{rule}.{}", domain.position));
         let detail = of_domain.as_deref().or(rule).unwrap_or(self.purpose.as_str());
         match &group.owner {

@@ -16,7 +16,9 @@ use super::expr::SpecialTraffic;
 use super::optimise::{SharedEffect, count_parts, guard_fields};
 use super::pieces::{Cut, Piece, RuleDomain, pieces};
 use super::priorities::{GATE_DROP, GATE_PASS, RECHECK};
-use super::{AclSpec, Expr, Feed, Form, Group, Isolation, Names, Purpose, SetEdits, SetRef, SharedRule, Side, Sink};
+use super::{
+    AclSpec, Expr, Feed, Form, Group, Isolation, Names, Purpose, RuleRef, SetEdits, SetRef, SharedRule, Side, Sink,
+};
 use crate::northbound::rows::{Acl, NODE, Pairs, RowId, SHARED, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
 
@@ -30,18 +32,10 @@ pub fn names_ports_by_peer(rule: &Rule) -> bool {
     !rule.peers.contains(&Peer::Any) && rule.selections().count() * rule.named_ports.len() <= MAX_PAIRS
 }
 
-/// The side of a packet that the governed pod is on, then the peer's side.
-pub(super) fn sides(direction: Direction) -> (Side, Side) {
-    match direction {
-        Direction::Ingress => (Side::Destination, Side::Source),
-        Direction::Egress => (Side::Source, Side::Destination),
-    }
-}
-
 /// A group's ACLs apply to whole switches, so each must be narrowed to the group.
 pub(super) fn in_group(direction: Direction, traffic: Match) -> Match {
     let traffic = if traffic == Expr::TRUE { Expr::Ip } else { traffic };
-    Expr::all([Expr::InGroup(sides(direction).0), traffic])
+    Expr::all([Expr::InGroup(Side::of_subject(direction)), traffic])
 }
 
 pub(super) fn among(side: Side, selection: &Selection, sink: Sink) -> Match {
@@ -83,7 +77,7 @@ pub(super) fn unlogged(
         action,
         log: LogLevels::default(),
         when,
-        copy_of: None,
+        rule: None,
         domain: None,
         piece: 0,
     }
@@ -138,7 +132,7 @@ impl Compiler {
     }
 
     /// The row for one of a group's ACLs.
-    pub fn row(&self, group: &Group<SetRef>, acl: &AclSpec<SetRef>) -> Acl {
+    pub fn row<S>(&self, group: &Group<S>, acl: &AclSpec<SetRef>) -> Acl {
         let edits = SetEdits::for_match(&acl.when, group.spans_switches);
         let when = match self.form {
             Form::Plain => acl.when.text(&group.id.name, edits),
@@ -177,7 +171,7 @@ impl Compiler {
                         action,
                         log,
                         when,
-                        copy_of: None,
+                        rule: Some(RuleRef { policy: policy.source.clone(), index }),
                         domain,
                         piece,
                     });
@@ -193,12 +187,12 @@ impl Compiler {
                         Some(domain) => to_domain(domain, &rule.ports),
                         None => self.rule(&policy.subject, direction, &rule, Expr::ports(&rule.ports), by_number),
                     };
-                    add(Purpose::Rule(index), rule.action, traffic, domain, number);
+                    add(Purpose::Rule, rule.action, traffic, domain, number);
                 }
                 // To miss a port that the budget has taken would fail open, so drop on all of that pod's ports.
                 if rule.action != Action::Allow && !rule.named_ports.is_empty() {
                     let traffic = self.rule(&policy.subject, direction, rule, Expr::FALSE, Sink::OverBudget);
-                    add(Purpose::OverBudget(index), Action::Deny, traffic, None, 0);
+                    add(Purpose::OverBudget, Action::Deny, traffic, None, 0);
                 }
             }
             if may_drop {
@@ -285,7 +279,7 @@ impl Compiler {
     pub fn compile_admission(&self) -> Group<Feed> {
         let id = self.names.admission_group();
         let acls = Direction::BOTH.into_iter().flat_map(|direction| {
-            let admitted = Expr::any([Expr::InGroup(sides(direction).0), self.essential(direction)]);
+            let admitted = Expr::any([Expr::InGroup(Side::of_subject(direction)), self.essential(direction)]);
             [
                 unlogged(Purpose::Admitted, direction, (Tier::Admin, GATE_PASS), Action::Pass, admitted),
                 unlogged(Purpose::NotAdmitted, direction, (Tier::Admin, GATE_DROP), Action::Deny, Expr::Ip),
@@ -342,7 +336,7 @@ impl Compiler {
         numbered: Match,
         sink: fn(PortRef) -> Sink,
     ) -> Match {
-        let side = sides(direction).1;
+        let side = Side::of_peer(direction);
         let blocks = Expr::nets(side, rule.blocks().flat_map(Block::nets));
         let open = rule.peers.contains(&Peer::Any);
         let peers = if open {
@@ -395,7 +389,7 @@ impl Compiler {
         let always =
             Expr::any([SpecialTraffic::NeighbourDiscovery].into_iter().chain(health_checks).map(Expr::Special));
         let Some(StartUp { outside_gateways, pings_over_ipv4 }) = &self.exemptions.start_up else { return always };
-        let side = sides(direction).1;
+        let side = Side::of_peer(direction);
         let gateways = Expr::any([
             among(side, &Selection::all(EndpointKind::Gateway), Sink::Addresses(None)),
             hosts(side, outside_gateways),

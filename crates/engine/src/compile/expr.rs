@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use std::hash::Hash;
 
 use ipnet::IpNet;
-use model::objects::{Family, Name, PortSet, Protocol};
+use model::objects::{Direction, Family, Name, PortSet, Protocol};
 use rustc_hash::FxHashSet;
 
 use super::SetEdits;
@@ -14,6 +14,17 @@ use super::SetEdits;
 pub enum Side {
     Source,
     Destination,
+}
+
+impl Side {
+    /// That of the pod which a policy governs.
+    pub fn of_subject(direction: Direction) -> Self {
+        if direction == Direction::Ingress { Self::Destination } else { Self::Source }
+    }
+
+    pub fn of_peer(direction: Direction) -> Self {
+        Self::of_subject(direction.opposite())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use model::cni::Layout;
 use model::objects::{Direction, Id, LogLevels, Mode, Name, Network, Policy, PolicyRef, PortRef, Selection};
 
 use super::SharedRule;
@@ -96,6 +97,28 @@ impl Sink {
         matches!(self, Self::Addresses(_) | Self::OverBudget(_))
     }
 
+    /// The group that the ports of a pod join. `None` if there is none for it.
+    pub fn group_key(
+        &self,
+        namespace: &Name,
+        node: Option<&Name>,
+        space: &Network,
+        layout: Layout,
+    ) -> Option<GroupKey> {
+        Some(match self {
+            Self::Group(_, key) => (**key).clone(),
+            Self::Isolate(_, isolation) => GroupKey::Isolation(namespace.clone(), *isolation),
+            Self::OwnNode(mode) => GroupKey::Node(node?.clone(), space.clone(), *mode),
+            Self::Probes => GroupKey::Probes(node?.clone()),
+            Self::Shared(rule) => {
+                // A default deny's group lets in its own node, so each node needs one.
+                let node = node.filter(|_| rule.is_default_deny() || layout.shares_by_node());
+                GroupKey::Shared(rule.clone(), node.cloned().unwrap_or_default())
+            }
+            Self::Addresses(_) | Self::OverBudget(_) => return None,
+        })
+    }
+
     pub fn named_port(&self) -> Option<&PortRef> {
         match self {
             Self::Addresses(port) => port.as_ref(),
@@ -114,6 +137,8 @@ pub struct Group<S> {
     /// The shared rule that the group is for.
     pub shared: Option<SharedRule>,
     pub acls: Vec<AclSpec<S>>,
+    /// Whether shared rules act for it.
+    pub has_shared_rules: bool,
     /// Whether one node may have its ports on several switches.
     pub spans_switches: bool,
 }
@@ -123,21 +148,18 @@ impl<S> Group<S> {
     pub fn logging(&self) -> Option<LogLevels> {
         self.acls.iter().find(|acl| acl.log.of(acl.action).is_some()).map(|acl| acl.log)
     }
-
-    pub fn shares(&self, rule: &SharedRule) -> bool {
-        self.external_ids.get(key::SHARES).is_some_and(|names| names.split(' ').any(|name| name == rule.name()))
-    }
 }
 
 impl Group<Feed> {
     pub(super) fn new(id: RowId, owner: Option<Id>, external_ids: Pairs, acls: Vec<AclSpec<Feed>>) -> Self {
-        Self { id, owner, external_ids, shared: None, acls, spans_switches: false }
+        Self { id, owner, external_ids, shared: None, acls, has_shared_rules: false, spans_switches: false }
     }
 
     /// Names the shared rules that act for this group, so that an operator can follow them.
     pub fn sharing<'a>(mut self, rules: impl IntoIterator<Item = &'a SharedRule>) -> Self {
         let names: BTreeSet<_> = rules.into_iter().map(|rule| rule.name().as_str()).collect();
-        if !names.is_empty() {
+        self.has_shared_rules = !names.is_empty();
+        if self.has_shared_rules {
             self.external_ids = self.external_ids.with(key::SHARES, &Vec::from_iter(names).join(" "));
         }
         self
@@ -146,15 +168,15 @@ impl Group<Feed> {
     /// Replaces each feed by what `resolve` makes of it, and drops the ACLs that can then match nothing.
     /// `None` if the group then has no reason to exist.
     pub fn link(self, mut resolve: impl FnMut(Side, Feed) -> Expr<SetRef>) -> Option<Group<SetRef>> {
-        let Self { id, owner, external_ids, shared, acls, spans_switches } = self;
+        let Self { id, owner, external_ids, shared, acls, has_shared_rules, spans_switches } = self;
         let (serving, deciding): (Vec<_>, Vec<_>) = acls.into_iter().partition(|acl| acl.purpose.serves_a_drop());
         let mut link =
             |acl: AclSpec<Feed>| Some(acl.map(|when| when.link(&mut resolve))).filter(|acl| acl.when != Expr::FALSE);
         let mut acls: Vec<_> = deciding.into_iter().filter_map(&mut link).collect();
-        if acls.is_empty() && external_ids.get(key::SHARES).is_none() {
+        if acls.is_empty() && !has_shared_rules {
             return None;
         }
         acls.extend(serving.into_iter().filter_map(link));
-        Some(Group { id, owner, external_ids, shared, acls, spans_switches })
+        Some(Group { id, owner, external_ids, shared, acls, has_shared_rules, spans_switches })
     }
 }

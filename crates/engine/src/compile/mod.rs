@@ -16,7 +16,7 @@ mod priorities;
 mod set_edits;
 mod staging;
 
-pub use acl::{AclSpec, Purpose};
+pub use acl::{AclSpec, Purpose, RuleRef};
 pub use compiler::{Compiler, names_ports_by_peer};
 pub use expr::{Expr, SetRef, Side, SpecialTraffic};
 pub use group::{Feed, Group, GroupKey, Isolation, Sink};

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use model::objects::{
-    DomainName, EndpointKind, Family, L4Port, Name, Network, Operator, PolicyRef, PortRef, Scope, Selection, Selector,
+    DomainName, EndpointKind, Family, L4Port, Mode, Name, Network, Operator, PolicyRef, PortRef, Scope, Selection,
+    Selector,
 };
 
 use super::key::RowKey;
-use super::{Isolation, SharedRule};
+use super::{GroupKey, Isolation, SharedRule};
 use crate::northbound::rows::{PREFIX, Pairs, RowId, Table, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
 
@@ -97,6 +98,20 @@ impl Names {
     /// The row in which the leader writes its token.
     pub fn fence(&self) -> RowId {
         self.name(Table::AddressSet, &["leader"], RowKey::new("fence"))
+    }
+
+    pub fn group(&self, key: &GroupKey) -> RowId {
+        match key {
+            GroupKey::Admission => self.admission_group(),
+            GroupKey::Policy(policy) => self.policy_group(policy, &Network::DEFAULT),
+            GroupKey::PolicyOn(policy, space) => self.policy_group(policy, space),
+            GroupKey::Isolation(namespace, isolation) => self.isolation_group(namespace, *isolation),
+            GroupKey::Staging(namespace, isolation) => self.staging_group(namespace, *isolation),
+            GroupKey::Node(node, space, Mode::Enforced) => self.node_group(node, space),
+            GroupKey::Node(node, space, Mode::Staged) => self.staging_node_group(node, space),
+            GroupKey::Probes(node) => self.probes_group(node),
+            GroupKey::Shared(rule, node) => self.shared_group(rule, node),
+        }
     }
 
     /// The name and `external_ids` of one of a selection's address sets.

@@ -16,9 +16,9 @@ use model::objects::{
     Action, Direction, Id, Kind, LogLevels, Name, Network, Networks, Policy, Rule, Selection, Selector, Severity, Tier,
 };
 
-use super::compiler::{Match, among, by_number, hosts, in_group, isolated_traffic, network_pair, sides, unlogged};
+use super::compiler::{Match, among, by_number, hosts, in_group, isolated_traffic, network_pair, unlogged};
 use super::pieces::with_names_merged;
-use super::{AclSpec, Compiler, Expr, Feed, Group, Isolation, Purpose, Side, Sink, SpecialTraffic};
+use super::{AclSpec, Compiler, Expr, Feed, Group, Isolation, Purpose, RuleRef, Side, Sink, SpecialTraffic};
 use crate::northbound::rows::{NODE, Pairs, key};
 
 /// How often the Admin tier's rules may alternate between passing and deciding. Later ones are not
@@ -71,8 +71,8 @@ impl Compiler {
             let only_isolated =
                 if isolation.is_lax && purpose == Purpose::StagedDeny { isolated.clone() } else { Expr::TRUE };
             let traffic = Expr::all([only_isolated, self.copy_rule(staging, policy, &with_names_merged(rule))]);
-            let copy_of = Some(format!("{}, rule {index}", policy.source.id()));
-            acls.push(AclSpec { copy_of, ..staging.acl(purpose, priority, traffic) });
+            let rule = Some(RuleRef { policy: policy.source.clone(), index });
+            acls.push(AclSpec { rule, ..staging.acl(purpose, priority, traffic) });
         };
 
         let admin_rules = staging.rules_of(&staging.admin);
@@ -114,8 +114,11 @@ impl Compiler {
         let subject = Selection { namespaces: Selector::namespace(staging.namespace), ..policy.subject.clone() };
         let is_whole_namespace = subject.labels.requirements().is_empty()
             && subject.networks == Networks::within(subject.networks.address_space());
-        let in_subject =
-            if is_whole_namespace { Expr::TRUE } else { among(sides(direction).0, &subject, Sink::Addresses(None)) };
+        let in_subject = if is_whole_namespace {
+            Expr::TRUE
+        } else {
+            among(Side::of_subject(direction), &subject, Sink::Addresses(None))
+        };
         let ports = Expr::ports(&rule.ports);
         match direction {
             // The sets of a named port hold only the subject's pods. OVN would multiply them by another set of destinations.

@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use model::objects::{Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, PortRef, Ranges};
+use model::objects::{
+    Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, PortRef, Ranges, Selection,
+};
 use uuid::Uuid;
 
 use super::address_claims::Claim;
@@ -57,7 +59,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn new(id: EndpointId, labels: Labels, ports: &[Uuid], addresses: &[IpAddr]) -> Self {
+    pub fn new(id: EndpointId, labels: Labels, ports: &[Uuid], addresses: &[IpAddr]) -> Self {
         let members = ports.iter().copied().map(Member::Port).chain(addresses.iter().copied().map(Member::Address));
         Self {
             id,
@@ -69,6 +71,13 @@ impl Endpoint {
             lost: Box::default(),
             named_ports: Arc::default(),
         }
+    }
+
+    /// `namespace` has the labels of its namespace.
+    pub fn is_in(&self, selection: &Selection, namespace: &Labels) -> bool {
+        selection.includes_kind(self.id.kind, &self.id.network)
+            && selection.labels.matches(&self.labels)
+            && selection.namespaces.matches(namespace)
     }
 
     pub fn ports(&self) -> impl Iterator<Item = Uuid> {

@@ -115,9 +115,7 @@ impl Endpoints {
     }
 
     pub fn selects(&self, selection: &Selection, endpoint: &Endpoint) -> bool {
-        selection.includes_kind(endpoint.id.kind, &endpoint.id.network)
-            && selection.labels.matches(&endpoint.labels)
-            && self.namespace_labels(&endpoint.id.namespace).is_some_and(|labels| selection.namespaces.matches(labels))
+        self.namespace_labels(&endpoint.id.namespace).is_some_and(|labels| endpoint.is_in(selection, labels))
     }
 
     pub fn select(&self, selection: &Selection) -> impl Iterator<Item = &Endpoint> {

@@ -6,7 +6,7 @@ use model::objects::{Kind, LogLevels};
 use rustc_hash::FxHashMap;
 
 use super::membership::Membership;
-use super::recipe::Recipe;
+use super::recipe::{Ports, Recipe};
 use super::sharers::Sharers;
 use super::state::{Stale, State};
 use crate::compile::{Group, GroupKey, Isolation, SetRef, SharedRule};
@@ -24,7 +24,7 @@ struct Compiled {
 
 pub struct Groups {
     compiled: FxHashMap<GroupKey, Compiled>,
-    sharers: Sharers,
+    pub sharers: Sharers,
     /// How many groups need the meter of each rate. `None` is the rate of `--acl-log-rate`.
     meters: FxHashMap<Option<u16>, usize>,
 }
@@ -32,14 +32,6 @@ pub struct Groups {
 impl Groups {
     pub fn new(cni: &dyn Cni) -> Self {
         Self { compiled: FxHashMap::default(), sharers: Sharers::new(cni), meters: FxHashMap::default() }
-    }
-
-    /// Every port group, with its matches still typed, for evaluation.
-    pub fn linked<'a>(&'a self, state: &'a State, membership: &'a Membership) -> impl Iterator<Item = Group<SetRef>> {
-        self.compiled.keys().filter_map(|key| {
-            let group = Recipe::new(key, state).group(&self.sharers, membership)?;
-            group.link(|side, feed| membership.feeds.resolve(side, &feed))
-        })
     }
 
     pub fn update_sharing_threshold(&mut self, state: &State, stale: &mut Stale) {
@@ -74,7 +66,7 @@ impl Groups {
     }
 
     fn rebuild(&mut self, key: GroupKey, state: &State, membership: &mut Membership, stale: &mut Stale) {
-        let recipe = Recipe::new(&key, state);
+        let recipe = Recipe::new(&key, state, Ports::AsTheyAre);
         let old = self.compiled.remove(&key).unwrap_or_default();
         let shareable_rules: Box<[_]> = recipe.shareable_rules().collect();
         match &key {

@@ -22,6 +22,7 @@ mod handlers;
 mod label_index;
 mod membership;
 mod priorities;
+mod queries;
 mod ranges;
 mod recipe;
 mod selections;
@@ -41,11 +42,13 @@ use groups::Groups;
 use membership::Membership;
 pub use membership::TouchedClaims;
 use model::objects::{Change, Cluster, DomainName, EndpointKind, Id, Kind, Name, Object, Policy, Problem, Semantics};
+pub use queries::PortFeed;
 pub use ranges::ClusterRanges;
+pub use selections::Selections;
 pub use settings::{DnsRanges, Settings};
 use state::{Stale, State};
 
-use crate::compile::{Compiler, Group, GroupKey, PodSubnets, SetRef};
+use crate::compile::{Compiler, Form, GroupKey, PodSubnets};
 use crate::northbound::{DatabaseFacts, DesiredRows, TouchedRows};
 
 pub struct Index {
@@ -53,6 +56,7 @@ pub struct Index {
     stale: Stale,
     membership: Membership,
     groups: Groups,
+    has_rows: bool,
 }
 
 /// What some changes did.
@@ -65,6 +69,15 @@ pub struct Applied {
 
 impl Index {
     pub fn new(settings: Settings, database: DatabaseFacts, cluster: &Cluster) -> Self {
+        Self::build(settings, database, cluster, true)
+    }
+
+    /// For questions. It has the endpoints and can compile any group, but fills no row.
+    pub fn without_rows(settings: Settings, database: DatabaseFacts, cluster: &Cluster) -> Self {
+        Self::build(Settings { form: Form::Plain, ..settings }, database, cluster, false)
+    }
+
+    fn build(settings: Settings, database: DatabaseFacts, cluster: &Cluster, has_rows: bool) -> Self {
         let stale = Stale {
             groups: [GroupKey::Admission].into(),
             nodes: true,
@@ -74,7 +87,7 @@ impl Index {
         };
         let groups = Groups::new(&*settings.cni);
         let mut index =
-            Self { state: State::new(settings, database), stale, membership: Membership::default(), groups };
+            Self { state: State::new(settings, database), stale, membership: Membership::default(), groups, has_rows };
         index.load(cluster.iter().map(|(id, object)| (id.clone(), Some(object.clone()))));
         index
     }
@@ -138,7 +151,7 @@ impl Index {
 
     /// Brings up to date all that the handlers have outdated.
     pub fn update_rows(&mut self) {
-        let Self { state, stale, membership, groups } = self;
+        let Self { state, stale, membership, groups, has_rows } = self;
         if std::mem::take(&mut stale.nodes) && state.settings.form.is_optimised() {
             groups.update_sharing_threshold(state, stale);
             let (feeds, mut context) = membership.feeds(state, stale);
@@ -158,6 +171,9 @@ impl Index {
             if matches!(kind, Kind::Pod | Kind::PodSwitchPort) {
                 membership.endpoints.compact();
             }
+        }
+        if !*has_rows {
+            stale.groups.clear();
         }
         groups.rebuild_stale(state, membership, stale);
     }
@@ -194,11 +210,6 @@ impl Index {
     /// The addresses that the sets of all pods hold as masked addresses.
     pub fn pod_subnets(&self) -> &PodSubnets {
         self.membership.feeds.subnets()
-    }
-
-    /// Every port group, with its matches still typed, for evaluation.
-    pub fn groups(&self) -> impl Iterator<Item = Group<SetRef>> {
-        self.groups.linked(&self.state, &self.membership)
     }
 
     /// The names in the policies, or `None` if they are the same as at the last call.
@@ -292,7 +303,7 @@ impl Index {
     /// The number of entries in every collection, to show that nothing outlives its object.
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
-        let Self { state, stale, membership, groups } = self;
+        let Self { state, stale, membership, groups, .. } = self;
         let objects = state.cluster.iter().count()
             + state.vm_ports.len()
             + state.dpu_hosts_without_controller.len()

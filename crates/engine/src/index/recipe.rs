@@ -10,7 +10,7 @@ use super::membership::Membership;
 use super::sharers::Sharers;
 use super::staging;
 use super::state::State;
-use crate::compile::{Feed, Form, Group, GroupKey, Isolation, Part, SharedRule, Sink, remainder, split};
+use crate::compile::{Feed, Form, Group, GroupKey, Isolation, Part, RuleRef, SharedRule, Sink, remainder, split};
 use crate::northbound::rows::RowId;
 
 pub struct Recipe<'a> {
@@ -20,6 +20,15 @@ pub struct Recipe<'a> {
     policy: Option<Cow<'a, Policy>>,
     /// For such a policy, if its rules count. One whose rules do not may still isolate its pods.
     own_group: Option<PolicyGroup>,
+    ports: Ports,
+}
+
+/// Which groups are taken to have ports.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ports {
+    AsTheyAre,
+    /// All, as a question about a pod that does not exist needs.
+    Assumed,
 }
 
 struct PolicyGroup {
@@ -31,16 +40,26 @@ struct PolicyGroup {
 }
 
 impl<'a> Recipe<'a> {
-    pub fn new(key: &'a GroupKey, state: &'a State) -> Self {
+    pub fn new(key: &'a GroupKey, state: &'a State, ports: Ports) -> Self {
         let (policy, space) = match key {
             GroupKey::Policy(source) => {
-                (in_force(source, &state.address_space_of(&source.namespace), state), &Network::DEFAULT)
+                (in_force(source, &state.address_space_of(&source.namespace), state, ports), &Network::DEFAULT)
             }
-            GroupKey::PolicyOn(source, space) => (in_force(source, space, state), space),
+            GroupKey::PolicyOn(source, space) => (in_force(source, space, state, ports), space),
             _ => (None, &Network::DEFAULT),
         };
         let own_group = policy.as_ref().and_then(|policy| PolicyGroup::of(policy, space, state));
-        Self { key, state, policy, own_group }
+        Self { key, state, policy, own_group, ports }
+    }
+
+    /// The first of the policy's rules that has this part.
+    pub fn rule_behind(&self, shared: &SharedRule) -> Option<RuleRef> {
+        let part = self.own_group.as_ref()?.parts.iter().find(|part| part.shared == *shared)?;
+        Some(RuleRef { policy: self.policy.as_ref()?.source.clone(), index: part.index })
+    }
+
+    fn has_ports(&self, group: &RowId, membership: &Membership) -> bool {
+        self.ports == Ports::Assumed || membership.desired.size(group) > 0
     }
 
     pub fn shareable_rules(&self) -> impl Iterator<Item = SharedRule> {
@@ -107,7 +126,7 @@ impl<'a> Recipe<'a> {
 
     fn compile(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
         let State { compiler, cluster, settings, .. } = self.state;
-        let if_it_has_ports = |group: Group<Feed>| (membership.desired.size(&group.id) > 0).then_some(group);
+        let if_it_has_ports = |group: Group<Feed>| self.has_ports(&group.id, membership).then_some(group);
         let addresses_of = |node, space| settings.cni.probe_addresses(cluster, node, space);
         match self.key {
             GroupKey::Policy(_) | GroupKey::PolicyOn(..) => self.policy_group(sharers, membership),
@@ -156,7 +175,7 @@ impl<'a> Recipe<'a> {
         let State { compiler, cluster, .. } = self.state;
         let id = compiler.names.isolation_group(namespace, isolation);
         let treatment = self.treatment(&id, membership);
-        if treatment == Treatment::Omit || !membership.feeds.isolates(&id) {
+        if treatment == Treatment::Omit || (self.ports == Ports::AsTheyAre && !membership.feeds.isolates(&id)) {
             return None;
         }
         let group = compiler.compile_isolation(id, namespace, isolation, cluster.namespace(namespace)?.log);
@@ -168,10 +187,10 @@ impl<'a> Recipe<'a> {
 
     fn treatment(&self, group: &RowId, membership: &Membership) -> Treatment {
         let settings = &self.state.settings;
-        match membership.desired.size(group) {
-            0 if settings.omits_empty_groups() => Treatment::Omit,
+        match self.has_ports(group, membership) {
+            false if settings.omits_empty_groups() => Treatment::Omit,
             // With no port, the groups of its shared rules may not exist, and `render` would show nothing.
-            0 if settings.form == Form::Preview => Treatment::KeepEveryAcl,
+            false if settings.form == Form::Preview => Treatment::KeepEveryAcl,
             _ if settings.form.is_optimised() => Treatment::Share,
             _ => Treatment::KeepEveryAcl,
         }
@@ -208,7 +227,7 @@ impl PolicyGroup {
 }
 
 /// `None` if the policy is staged, if it or its namespace is gone, or if it can select no port of this database.
-fn in_force<'a>(source: &PolicyRef, space: &Network, state: &'a State) -> Option<Cow<'a, Policy>> {
+fn in_force<'a>(source: &PolicyRef, space: &Network, state: &'a State, ports: Ports) -> Option<Cow<'a, Policy>> {
     let State { cluster, settings, .. } = state;
     let policy =
         cluster.policy(&source.id()).filter(|policy| !policy.is_staged() && !policy.subject.is_impossible())?;
@@ -218,5 +237,5 @@ fn in_force<'a>(source: &PolicyRef, space: &Network, state: &'a State) -> Option
         cluster.namespace(&source.namespace)?;
         settings.omits_empty_groups() && cluster.pod_ports_in(&source.namespace).next().is_none()
     };
-    (!is_elsewhere).then(|| policy.on(&Networks::within(space)))
+    (ports == Ports::Assumed || !is_elsewhere).then(|| policy.on(&Networks::within(space)))
 }

@@ -89,6 +89,15 @@ impl Block {
     }
 }
 
+/// Whether it is in one of the ranges that pod networks are usually cut from.
+pub fn is_private(address: IpAddr) -> bool {
+    match address {
+        // The second range is 100.64.0.0/10, which carriers share.
+        IpAddr::V4(address) => address.is_private() || matches!(address.octets(), [100, 64..128, ..]),
+        IpAddr::V6(address) => address.is_unique_local(),
+    }
+}
+
 /// An address as a number.
 pub fn address_bits(address: IpAddr) -> u128 {
     match address {

@@ -11,7 +11,7 @@ use super::Name;
 pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// Pairs sorted by key.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Labels(ArcIntern<Box<[(Name, Name)]>>);
 
 impl Labels {

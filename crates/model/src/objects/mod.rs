@@ -27,7 +27,7 @@ mod service;
 mod status;
 
 pub use address_text::{Cidr, parse_addresses};
-pub use addresses::{Block, Family, address_bits, nth_address};
+pub use addresses::{Block, Family, address_bits, is_private, nth_address};
 pub use cluster::{Change, Cluster};
 pub use domain::{DnsAnswer, DomainName, NameResolver, Resolution, SeenRecord, Wildcards};
 pub use id::{Created, Id, Kind, Name, PolicyKind, PolicyRef, Scope, Uid};

@@ -19,6 +19,10 @@ pub enum Direction {
 impl Direction {
     pub const BOTH: [Self; 2] = [Self::Ingress, Self::Egress];
 
+    pub fn opposite(self) -> Self {
+        if self == Self::Ingress { Self::Egress } else { Self::Ingress }
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Ingress => "ingress",

@@ -54,7 +54,7 @@ impl fmt::Display for L4Port {
 }
 
 /// A container port that has a name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NamedPort {
     pub name: Name,
     pub l4_port: L4Port,

@@ -170,12 +170,7 @@ impl Feeds {
             return Vec::new();
         };
         let mut slots = self.selections.for_endpoint(namespace, &endpoint.labels);
-        slots.retain(|slot| {
-            let selection = &self.running[*slot].feed.selection;
-            selection.includes_kind(endpoint.id.kind, &endpoint.id.network)
-                && selection.labels.matches(&endpoint.labels)
-                && selection.namespaces.matches(namespace)
-        });
+        slots.retain(|slot| endpoint.is_in(&self.running[*slot].feed.selection, namespace));
         slots
     }
 

@@ -1,0 +1,123 @@
+//! All that the policies can tell about an end. Ends with one fingerprint get the same verdicts.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use engine::index::Selections;
+use ipnet::IpNet;
+use model::objects::{Direction, EndpointKind, Family, L4Port, Networks, Peer, Policy, PortRef, Selection};
+use rustc_hash::FxHashMap;
+
+use super::end::{End, Holder};
+use super::world::World;
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Fingerprint {
+    pub addresses: Vec<AddressPrint>,
+    /// The numbers of the port names that rules use on it, and whether the budget has taken some.
+    pub named_ports: Vec<(PortRef, Vec<L4Port>, bool)>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct AddressPrint {
+    pub family: Family,
+    /// The numbers of the selections that take it, sorted.
+    pub selections: Vec<usize>,
+    /// The smallest CIDR of any policy that holds it.
+    pub cidr: Option<IpNet>,
+}
+
+/// The selections and CIDRs in the policies of some worlds. Selections that take the same pods have one number.
+#[derive(Default)]
+pub struct Criteria {
+    numbers: FxHashMap<Selection, usize>,
+    uses: Vec<SelectionUse>,
+    by_label: Selections,
+    pub cidrs: BTreeSet<IpNet>,
+}
+
+struct SelectionUse {
+    selection: Selection,
+    /// Beside pods, it takes endpoints of these kinds.
+    kinds: BTreeSet<EndpointKind>,
+    port_names: BTreeSet<PortRef>,
+}
+
+impl Criteria {
+    pub fn of(worlds: &[&World]) -> Self {
+        let mut criteria = Self::default();
+        criteria.add(&Selection::all(EndpointKind::Pod), &[]);
+        for (_, policy) in worlds.iter().flat_map(|world| world.cluster().policies()) {
+            mentions(policy).for_each(|(selection, ports)| criteria.add(&selection, &ports));
+        }
+        let blocks = worlds.iter().flat_map(|world| world.blocks());
+        criteria.cidrs = blocks.flat_map(|block| block.except.iter().chain([&block.cidr])).copied().collect();
+        criteria
+    }
+
+    fn add(&mut self, selection: &Selection, port_names: &[PortRef]) {
+        let number = *self.numbers.entry(selection.on(&Networks::All)).or_insert_with_key(|selection| {
+            self.by_label.insert(selection, self.uses.len());
+            self.uses.push(SelectionUse { selection: selection.clone(), kinds: [].into(), port_names: [].into() });
+            self.uses.len() - 1
+        });
+        self.uses[number].kinds.insert(selection.kind);
+        self.uses[number].port_names.extend(port_names.iter().cloned());
+    }
+
+    pub fn number_of(&self, selection: &Selection) -> Option<usize> {
+        self.numbers.get(&selection.on(&Networks::All)).copied()
+    }
+
+    /// For the ends of one endpoint, one for each of its addresses.
+    pub fn fingerprint(&self, ends: &[End]) -> Fingerprint {
+        let print = |end: &End| {
+            let mut selections: Vec<_> = end.holders.iter().flat_map(|holder| self.taking(*holder)).collect();
+            selections.sort_unstable();
+            selections.dedup();
+            AddressPrint { family: Family::of(end.address), selections, cidr: self.smallest_cidr(end.address) }
+        };
+        let addresses: Vec<_> = ends.iter().map(print).collect();
+        let numbers = addresses.iter().flat_map(|address| &address.selections);
+        let names: BTreeSet<_> = numbers.flat_map(|number| &self.uses[*number].port_names).collect();
+        let resolve = |name: &PortRef| {
+            let pod = ends.first()?.pod?.endpoint;
+            let numbers: Vec<_> = name.resolve(pod.named_ports()).collect();
+            let has_lost_some = pod.has_lost_numbers_of(name);
+            (has_lost_some || !numbers.is_empty()).then(|| (name.clone(), numbers, has_lost_some))
+        };
+        Fingerprint { named_ports: names.into_iter().filter_map(resolve).collect(), addresses }
+    }
+
+    fn taking(&self, Holder { endpoint, namespace }: Holder) -> impl Iterator<Item = usize> {
+        self.by_label.for_endpoint(namespace, &endpoint.labels).into_iter().filter(move |number| {
+            let SelectionUse { selection, kinds, .. } = &self.uses[*number];
+            (selection.kind == endpoint.id.kind || kinds.contains(&endpoint.id.kind))
+                && selection.labels.matches(&endpoint.labels)
+                && selection.namespaces.matches(namespace)
+        })
+    }
+
+    fn smallest_cidr(&self, address: IpAddr) -> Option<IpNet> {
+        cidrs_around(address).take_while(|_| !self.cidrs.is_empty()).find(|net| self.cidrs.contains(net))
+    }
+}
+
+/// The smallest comes first.
+pub fn cidrs_around(address: IpAddr) -> impl Iterator<Item = IpNet> {
+    std::iter::successors(Some(IpNet::from(address)), IpNet::supernet)
+}
+
+/// The endpoints that a policy names, each with the names of the ports that it lets them receive on.
+pub fn mentions(policy: &Policy) -> impl Iterator<Item = (Selection, Vec<PortRef>)> {
+    let received = policy.rules(Direction::Ingress).iter().flat_map(|rule| &rule.named_ports).cloned().collect();
+    let rules = Direction::BOTH.into_iter().flat_map(|it| policy.rules(it).iter().map(move |rule| (it, rule)));
+    let peers = rules.flat_map(|(direction, rule)| {
+        let ports = if direction == Direction::Egress { &rule.named_ports[..] } else { &[] };
+        rule.peers.iter().map(|peer| match peer {
+            Peer::Selected(selection) => (selection.clone(), ports.to_vec()),
+            Peer::Any | Peer::Block(_) => (Selection::all(EndpointKind::Pod), ports.to_vec()),
+        })
+    });
+    [(policy.subject.clone(), received)].into_iter().chain(peers)
+}

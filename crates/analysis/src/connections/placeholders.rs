@@ -1,0 +1,84 @@
+//! Gives a pod that has no port or no address yet one of each, so that it can be compiled and judged.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+
+use engine::index::{EndpointId, Index};
+use engine::northbound::rows::Member;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use model::cni::PrimaryNetwork;
+use model::objects::{Change, Family, Id, Kind, Name, Network, Object, Pod, Port, nth_address};
+use uuid::Uuid;
+
+/// Reserved ranges, from which a pod that has no address yet borrows one.
+const PLACEHOLDERS: [IpNet; 2] = [
+    IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(255, 0, 0, 0), 9)),
+    IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::new(0x100, 0, 0, 0, 0, 0, 0, 0), 64)),
+];
+
+/// Where such a pod lies among CIDRs: in the private ranges that pod networks are
+/// usually cut from, and at their very end, so as to be in no smaller block.
+pub const ASSUMED_ADDRESSES: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::new(10, 255, 255, 255)), IpAddr::V6(Ipv6Addr::from_bits(u128::MAX ^ (2 << 120)))];
+
+/// The same for a domain name: public, and in none of the reserved ranges that policies like to deny.
+pub const ASSUMED_FOR_NAMES: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::new(44, 255, 255, 255)), IpAddr::V6(Ipv6Addr::new(0x2fff, 0xffff, 0, 0, 0, 0, 0, 1))];
+/// The placeholders of names start here, far beyond those of pods.
+const FIRST_OF_NAMES: u32 = 1 << 22;
+
+pub const ASSUMPTION: &str =
+    "A pod with no address is taken to be in 10.0.0.0/8 and fd00::/8, but in no smaller block.";
+
+pub fn is_placeholder(address: IpAddr) -> bool {
+    PLACEHOLDERS.iter().any(|net| net.contains(&address))
+}
+
+/// One in each family.
+pub fn name_placeholders(number: u32) -> Vec<IpAddr> {
+    PLACEHOLDERS.into_iter().filter_map(|net| nth_address(net, FIRST_OF_NAMES + number)).collect()
+}
+
+/// A port for each pod on each of its networks, where it lacks a port or an address.
+pub fn placeholder_ports(index: &Index, families: &BTreeSet<Family>) -> Vec<Change> {
+    let pods = index.cluster().pods();
+    let places = pods.flat_map(|(id, pod)| places_of(id, pod, index).into_iter().map(move |place| (id, pod, place)));
+    let is_free = |address: &IpAddr| index.endpoints().holders(Member::Address(*address)).next().is_none();
+    let ports = places.zip(1..).filter_map(|((id, pod, (network, (attachment, annotated))), number)| {
+        let address_space = network.address_space().clone();
+        let endpoint = index.endpoints().get(&EndpointId { network, ..EndpointId::pod(id) });
+        let port = endpoint.and_then(|endpoint| endpoint.ports().next());
+        let has_address = endpoint.is_some_and(|endpoint| endpoint.addresses().next().is_some());
+        let addresses = match endpoint {
+            _ if has_address && port.is_some() => return None,
+            // A port with no address leaves the pod those that it has, and no better claim to them.
+            _ if has_address => Box::default(),
+            None if !annotated.is_empty() && annotated.iter().all(is_free) => annotated.into(),
+            _ => families.iter().filter_map(|family| nth_address(PLACEHOLDERS[*family as usize], number)).collect(),
+        };
+        let uuid = port.unwrap_or(Uuid::from_u128(number.into()));
+        let switch = endpoint.and_then(|endpoint| endpoint.switch);
+        let port = Port { uuid, addresses, pod: Some(pod.uid.clone()), address_space, switch };
+        Some((Id::pod_port(&id.namespace, &id.name, attachment.as_deref()), Some(Object::Port(Arc::new(port)))))
+    });
+    ports.collect()
+}
+
+/// The networks on which a pod should have a port, each with its attachment and that attachment's annotated addresses.
+fn places_of<'a>(id: &Id, pod: &'a Pod, index: &Index) -> BTreeMap<Network, (Option<Name>, &'a [IpAddr])> {
+    let (cluster, cni) = (index.cluster(), &index.settings().cni);
+    let mut places = BTreeMap::new();
+    if !pod.has_only_attachments {
+        places.insert(Network::DEFAULT, (None, &[][..]));
+    }
+    if let PrimaryNetwork::Separate(network, attachment) = cni.primary_network(cluster, &id.namespace) {
+        places.insert(network, (Some(attachment), &[]));
+    }
+    let has_read_ports = cluster.of_kind(Kind::PodSwitchPort).next().is_some();
+    for attachment in if has_read_ports { cni.profile().layout.annotated_attachments(pod) } else { &pod.attachments } {
+        let network = cni.network_of(cluster, &id.namespace, &attachment.name);
+        places.extend(network.map(|network| (network, (Some(attachment.name.clone()), &attachment.addresses[..]))));
+    }
+    places
+}

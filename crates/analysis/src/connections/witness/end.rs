@@ -1,0 +1,161 @@
+//! An end of a connection that the solver chooses: one of some known classes, or a pod with any labels.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use engine::compile::{Feed, Sink};
+use ipnet::IpNet;
+use model::objects::{NAMESPACE_LABEL, Name, Network, Selection, Selector};
+use rustc_hash::FxHashMap;
+
+use super::Domain;
+use super::circuit::{Choice, Circuit, Lit};
+use super::unknowns::{UnknownLabels, UnknownPort};
+use crate::connections::end::End;
+use crate::connections::parties::Class;
+use crate::connections::possible::{ANY_VALUE, Sketch};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Identity {
+    /// By its index in the domain's classes.
+    Known(usize),
+    /// By the index of its address in the domain.
+    Possible(usize),
+}
+
+pub struct UnknownEnd<'a> {
+    circuit: &'a Circuit,
+    domain: &'a Domain<'a>,
+    identity: Choice<Identity>,
+    pub is_possible: Lit,
+    /// For each world, the choices that have each address.
+    by_address: [BTreeMap<IpAddr, Vec<Lit>>; 2],
+    /// For each world, the known classes that a selection can take.
+    selectable: [Vec<(Lit, &'a End<'a>)>; 2],
+    network: Choice<&'a Network>,
+    labels: UnknownLabels<'a>,
+    /// Only the name counts for a namespace whose labels we know.
+    pub namespace: UnknownLabels<'a>,
+    is_in_known_namespace: Lit,
+    /// The answers of `is_in_namespaces`.
+    namespace_tests: RefCell<FxHashMap<(Selector, usize), Lit>>,
+}
+
+impl<'a> UnknownEnd<'a> {
+    pub fn new(circuit: &'a Circuit, domain: &'a Domain<'a>) -> Self {
+        let known = (0..domain.classes.len()).map(Identity::Known);
+        let identity = Choice::among(circuit, known.chain((0..domain.addresses.len()).map(Identity::Possible)));
+        let (mut by_address, mut selectable) = ([0, 1].map(|_| BTreeMap::<_, Vec<_>>::new()), [Vec::new(), Vec::new()]);
+        for ((choice, is_chosen), world) in identity.values.iter().flat_map(|it| [(it, 0), (it, 1)]) {
+            let address = match *choice {
+                Identity::Possible(index) => domain.addresses[index].0,
+                Identity::Known(index) => {
+                    let Some(end) = &domain.classes[index].1[world] else { continue };
+                    selectable[world].extend((!end.holders.is_empty()).then_some((*is_chosen, end)));
+                    end.address
+                }
+            };
+            by_address[world].entry(address).or_default().push(*is_chosen);
+        }
+        let namespace = UnknownLabels::new(circuit);
+        circuit.require([namespace.has(NAMESPACE_LABEL, None)]);
+        let is_in_space = circuit.any(domain.namespaces_in_space.iter().map(|name| namespace.is_named(name)));
+        let is_in_known_namespace = circuit.any(domain.namespaces.keys().map(|name| namespace.is_named(name)));
+        // Only a namespace that we know can be on a separate network.
+        circuit.require([
+            is_in_space,
+            circuit.all([!is_in_known_namespace, circuit.constant(!domain.space.is_separate())]),
+        ]);
+        Self {
+            is_possible: identity.satisfies(circuit, |it| matches!(it, Identity::Possible(_))),
+            network: Choice::among(circuit, &domain.networks),
+            labels: UnknownLabels::new(circuit),
+            namespace_tests: RefCell::default(),
+            circuit,
+            domain,
+            identity,
+            by_address,
+            selectable,
+            namespace,
+            is_in_known_namespace,
+        }
+    }
+
+    pub fn is_known_and(&self, test: impl Fn(&Class, &[Option<End>; 2]) -> bool) -> Lit {
+        self.identity.satisfies(self.circuit, |identity| {
+            matches!(identity, Identity::Known(at) if test(self.domain.classes[*at].0, &self.domain.classes[*at].1))
+        })
+    }
+
+    /// Whether it is a pod of one of these namespaces or, given none, of any.
+    pub fn is_pod_in(&self, namespaces: &[Name]) -> Lit {
+        let circuit = self.circuit;
+        let names = namespaces.iter().map(|name| self.namespace.is_named(name));
+        let is_there = circuit.any(names.chain([circuit.constant(namespaces.is_empty())]));
+        let is_listed = |name| namespaces.is_empty() || namespaces.contains(&name);
+        let known = self.is_known_and(|class, _| class.kind.is_pod() && is_listed(class.namespace.clone()));
+        circuit.any([known, circuit.all([self.is_possible, is_there])])
+    }
+
+    pub fn is_within(&self, nets: &[IpNet], world: usize) -> Lit {
+        let within = nets.iter().flat_map(|net| self.by_address[world].range(net.network()..=net.broadcast()));
+        self.circuit.any(within.flat_map(|(_, choices)| choices).copied())
+    }
+
+    pub fn is_among(&self, feed: &Feed, port: &UnknownPort, world: usize) -> Lit {
+        let circuit = self.circuit;
+        let has_port = match &feed.sink {
+            Sink::Addresses(Some(name)) => port.is_named(name),
+            sink => circuit.constant(!matches!(sink, Sink::OverBudget(_))),
+        };
+        let known =
+            self.selectable[world].iter().map(|(is, end)| circuit.all([*is, port.is_in(&end.traffic_in(feed))]));
+        circuit.any(known.chain([circuit.all([self.is_possible_in(&feed.selection, world), has_port])]))
+    }
+
+    fn is_possible_in(&self, Selection { kind, networks, namespaces, labels }: &Selection, world: usize) -> Lit {
+        self.circuit.all([
+            self.is_possible,
+            self.circuit.constant(kind.includes_pods()),
+            self.network.satisfies(self.circuit, |network| networks.contains(network)),
+            self.labels.matches(labels),
+            self.is_in_namespaces(namespaces, world),
+        ])
+    }
+
+    fn is_in_namespaces(&self, selector: &Selector, world: usize) -> Lit {
+        *self.namespace_tests.borrow_mut().entry((selector.clone(), world)).or_insert_with(|| {
+            let known = match selector.only_namespace() {
+                Some(name) => self.domain.namespaces.range::<Name, _>(name..=name),
+                None => self.domain.namespaces.range::<Name, _>(..),
+            };
+            let selected = known.filter(|(_, labels)| selector.matches(&labels[world]));
+            let unknown = self.circuit.all([!self.is_in_known_namespace, self.namespace.matches(selector)]);
+            self.circuit.any(selected.map(|(name, _)| self.namespace.is_named(name)).chain([unknown]))
+        })
+    }
+
+    /// Moves to a solution in which it is as ordinary as it can be.
+    pub fn minimise(&self) {
+        let usual = [self.identity.values[&Identity::Possible(0)], self.network.values[&self.domain.space]];
+        [!self.is_possible].into_iter().chain(usual).for_each(|wish| self.circuit.prefer(wish));
+        self.labels.minimise();
+        self.namespace.minimise();
+    }
+
+    /// `None` if it is a known class.
+    pub fn solution(&self) -> Option<Sketch> {
+        let Identity::Possible(address) = *self.identity.chosen(self.circuit)? else { return None };
+        let mut namespace = self.namespace.solution();
+        namespace.retain(|key, value| key != NAMESPACE_LABEL || *value != ANY_VALUE);
+        let network = self.network.chosen(self.circuit).filter(|network| !network.is_separate());
+        Some(Sketch {
+            namespace,
+            labels: self.labels.solution(),
+            port: None,
+            address: (address > 0).then(|| self.domain.addresses[address]),
+            network: network.copied().cloned().unwrap_or_default(),
+        })
+    }
+}

@@ -1,0 +1,202 @@
+//! Decides exactly whether one world allows a connection that another does not, between any pods that could exist.
+//!
+//! The two ends and the port are unknowns. The evaluator turns each world's ACLs into a formula over them, and a SAT
+//! solver finds values for which the formulas differ, or proves that there are none.
+
+mod circuit;
+mod end;
+mod unknowns;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use circuit::{Circuit, Lit};
+use end::UnknownEnd;
+use engine::compile::{Expr, Feed, Side, Sink};
+use ipnet::IpNet;
+use model::objects::{Direction, Family, Kind, Labels, Name, Network, Networks, is_private};
+use unknowns::UnknownPort;
+
+use super::changes::Changes;
+use super::end::End;
+use super::evaluate::Judge;
+use super::parties::{Class, Parties, PartyKind};
+use super::possible::{Sketch, Sketches, known_labels, labels_in, usual_addresses};
+use super::world::{GoverningAcl, World};
+
+pub struct Search<'a> {
+    /// Before and after.
+    pub worlds: [&'a World; 2],
+    pub parties: &'a Parties,
+    pub changes: &'a Changes,
+    /// A connection counts if it has a pod of one of these at an end. Empty means all.
+    pub shown: Vec<Name>,
+}
+
+/// The values that the ends can have, in one address space and one family.
+struct Domain<'a> {
+    space: Network,
+    family: Family,
+    /// The classes that no possible pod stands for, each with its end before and after.
+    classes: Vec<(&'a Class, [Option<End<'a>>; 2])>,
+    /// Those of a possible pod, each with its smallest CIDR. The usual one comes first.
+    addresses: Vec<(IpAddr, IpNet)>,
+    networks: BTreeSet<Network>,
+    /// Those whose labels we know, with the labels before and after.
+    namespaces: &'a BTreeMap<Name, [Labels; 2]>,
+    /// Those of any world that are in the address space.
+    namespaces_in_space: &'a [Name],
+}
+
+impl Search<'_> {
+    /// The possible pods at the ends of a connection that only the world at position `gainer` allows, if there is one.
+    pub fn find(&self, gainer: usize) -> Option<Sketches> {
+        let worlds = &self.worlds;
+        let names = worlds.iter().flat_map(|world| world.cluster().of_kind(Kind::Namespace)).map(|(id, _)| &id.name);
+        let (mut namespaces, mut spaces) = (BTreeMap::new(), BTreeMap::from([(Network::DEFAULT, Vec::new())]));
+        for name in names.collect::<BTreeSet<_>>() {
+            spaces.entry(worlds[1].address_space_of(name)).or_default().push(name.clone());
+            if let Some(known) = known_labels(worlds, name) {
+                namespaces.insert(name.clone(), worlds.map(|world| labels_in(world, name).unwrap_or(&known).clone()));
+            }
+        }
+        // Unless a peer has changed, a verdict can change only where policies have.
+        let is_gaining_peer = |class: &Class| class.has_changed() && class.fingerprints[gainer].is_some();
+        let peers_are_same =
+            !self.parties.classes.iter().any(is_gaining_peer) && namespaces.values().all(|[a, b]| a == b);
+        let changed = self.changes.namespaces.as_ref().filter(|_| peers_are_same);
+
+        let places =
+            spaces.iter().flat_map(|space| usual_addresses(worlds).into_iter().map(move |usual| (space, usual)));
+        places.into_iter().find_map(|((space, in_space), usual)| {
+            let domain = self.domain(space, usual, &namespaces, in_space);
+            if let Some(changed) = changed {
+                let changed: Vec<_> = in_space.iter().filter(|name| changed.contains(*name)).cloned().collect();
+                let may_gain = |direction| self.solve(&domain, gainer, Some((direction, &changed))).is_some();
+                if changed.is_empty() || !Direction::BOTH.into_iter().any(may_gain) {
+                    return None;
+                }
+            }
+            self.solve(&domain, gainer, None)
+        })
+    }
+
+    fn domain<'a>(
+        &'a self,
+        space: &Network,
+        usual: IpAddr,
+        namespaces: &'a BTreeMap<Name, [Labels; 2]>,
+        namespaces_in_space: &'a [Name],
+    ) -> Domain<'a> {
+        let (family, mut classes, mut addresses) = (Family::of(usual), Vec::new(), BTreeMap::new());
+        for class in self.parties.classes.iter().filter(|class| class.address_space().is_none_or(|it| it == space)) {
+            let prints = class.fingerprints.iter().flatten().flat_map(|fingerprint| &fingerprint.addresses);
+            let Some(print) = prints.into_iter().find(|print| print.family == family) else { continue };
+            let cidr = print.cidr.unwrap_or(family.every_address());
+            let is_known = !class.kind.is_pod() || (class.kind == PartyKind::Pods && class.has_changed());
+            if !is_known && addresses.contains_key(&cidr) {
+                continue;
+            }
+            let ends = self.worlds.map(|world| class.end(world, family));
+            let could_be_a_pod =
+                |end: &&End| class.kind.is_pod() || (class.kind == PartyKind::Network && is_private(end.address));
+            addresses.extend(ends.iter().flatten().find(could_be_a_pod).map(|end| (cidr, end.address)));
+            classes.extend(is_known.then_some((class, ends)));
+        }
+        let others = addresses.into_iter().map(|(cidr, address)| (address, cidr));
+        let subjects = self.worlds.iter().flat_map(|world| world.policies()).map(|(_, policy)| &policy.subject);
+        let attachments =
+            subjects.filter_map(|it| if let Networks::Only(only) = &it.networks { Some(only.iter()) } else { None });
+        let networks = attachments.flatten().filter(|network| network.address_space() == space).chain([space]);
+        Domain {
+            space: space.clone(),
+            family,
+            classes,
+            addresses: [(usual, usual.into())].into_iter().chain(others).collect(),
+            networks: networks.cloned().collect(),
+            namespaces,
+            namespaces_in_space,
+        }
+    }
+
+    /// With `only`, it looks at the verdict in one direction for the pods of a few namespaces, which costs little.
+    fn solve(&self, domain: &Domain, gainer: usize, only: Option<(Direction, &[Name])>) -> Option<Sketches> {
+        let circuit = &Circuit::new();
+        let (ends, port) = (&[(); 2].map(|()| UnknownEnd::new(circuit, domain)), &UnknownPort::new(circuit));
+        let allowed_in = |world: usize| {
+            let verdict = |direction| {
+                let namespaces = only.map_or(domain.namespaces_in_space, |(_, namespaces)| namespaces);
+                let mut acls = self.worlds[world].acls_in(namespaces, &domain.space, direction);
+                acls.retain(|acl| !acl.is_exemption());
+                Formulas { circuit, ends, port, family: domain.family, world }.allowed(&acls)
+            };
+            let directions = Direction::BOTH.into_iter().filter(|it| only.is_none_or(|(only, _)| only == *it));
+            let exists = ends.iter().map(|end| !end.is_known_and(|_, versions| versions[world].is_none()));
+            circuit.all(directions.map(verdict).chain(exists))
+        };
+        let [source, destination] = ends;
+        let gain = circuit.all([
+            allowed_in(gainer),
+            !allowed_in(1 - gainer),
+            // The pairs of known classes have been judged already.
+            circuit.any([source.is_possible, destination.is_possible]),
+            !source.is_known_and(|class, _| !class.is_source()),
+            circuit.any([source.is_pod_in(&self.shown), destination.is_pod_in(&self.shown)]),
+            only.map_or(circuit.constant(true), |(it, namespaces)| {
+                ends[Side::of_subject(it) as usize].is_pod_in(namespaces)
+            }),
+        ]);
+        source.namespace.agree_if_named_alike(&destination.namespace);
+        circuit.require([gain]);
+        if !circuit.allows(gain) {
+            return None;
+        }
+        port.minimise();
+        ends.iter().for_each(UnknownEnd::minimise);
+        let (names, port) = port.solution();
+        let source = source.solution().map(|sketch| (sketch, BTreeSet::new()));
+        let destination = destination.solution().map(|sketch| (Sketch { port, ..sketch }, BTreeSet::from_iter(names)));
+        Some(source.into_iter().chain(destination).collect())
+    }
+}
+
+/// Judges unknown ends in one world.
+struct Formulas<'a> {
+    circuit: &'a Circuit,
+    ends: &'a [UnknownEnd<'a>; 2],
+    port: &'a UnknownPort<'a>,
+    family: Family,
+    world: usize,
+}
+
+impl Judge for Formulas<'_> {
+    type Set = Lit;
+
+    fn all(&self, sets: impl Iterator<Item = Lit>) -> Lit {
+        self.circuit.all(sets)
+    }
+
+    fn any(&self, sets: impl Iterator<Item = Lit>) -> Lit {
+        self.circuit.any(sets)
+    }
+
+    fn not(&self, set: Lit) -> Lit {
+        !set
+    }
+
+    fn test(&self, test: &Expr<Feed>, acl: GoverningAcl) -> Lit {
+        let is_among = |side: &Side, feed: &Feed| self.ends[*side as usize].is_among(feed, self.port, self.world);
+        match test {
+            Expr::InGroup(side) => {
+                is_among(side, &Feed { selection: acl.subject().clone(), sink: Sink::Addresses(None) })
+            }
+            Expr::Among(side, feed) => is_among(side, feed),
+            Expr::Nets(_, family, nets) if nets.iter().any(|net| net.prefix_len() == 0) => {
+                self.circuit.constant(*family == self.family)
+            }
+            Expr::Nets(side, _, nets) => self.ends[*side as usize].is_within(nets, self.world),
+            Expr::Ports(_, ports) => self.port.is_in(ports),
+            test => self.circuit.constant(!matches!(test, Expr::Special(_))),
+        }
+    }
+}

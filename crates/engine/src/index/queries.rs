@@ -1,0 +1,44 @@
+//! Gives the ACLs that would govern a pod, whether or not the cluster has that pod.
+
+use model::objects::{Network, PolicyRef, Selection};
+
+use super::Index;
+use super::recipe::{Ports, Recipe};
+use crate::compile::{AclSpec, Feed, Group, GroupKey, RuleRef, Sink};
+use crate::northbound::rows::Acl;
+
+/// One of the ways in which a policy puts its pods into port groups.
+pub struct PortFeed {
+    pub subject: Selection,
+    pub sink: Sink,
+    /// For a shared rule, the policy's own rule that it stands for.
+    pub rule: Option<RuleRef>,
+}
+
+impl Index {
+    /// Those of a policy in one address space. They lead to every ACL by which it decides a verdict.
+    pub fn port_feeds(&self, policy: &PolicyRef, space: &Network) -> Vec<PortFeed> {
+        let key = match policy.own_namespace() {
+            None if space.is_separate() => GroupKey::PolicyOn(policy.clone(), space.clone()),
+            _ => GroupKey::Policy(policy.clone()),
+        };
+        let recipe = Recipe::new(&key, &self.state, Ports::Assumed);
+        let feeds = recipe.port_feeds(&self.groups.sharers).into_iter().filter(|feed| feed.sink != Sink::Probes);
+        let with_rule = |Feed { selection, sink }| {
+            let rule = if let Sink::Shared(shared) = &sink { recipe.rule_behind(shared) } else { None };
+            PortFeed { subject: selection, sink, rule }
+        };
+        feeds.map(with_rule).collect()
+    }
+
+    /// The group as it is once it has a port.
+    pub fn compile(&self, key: &GroupKey) -> Option<Group<Feed>> {
+        Recipe::new(key, &self.state, Ports::Assumed).group(&self.groups.sharers, &self.membership)
+    }
+
+    /// The row for one of such a group's ACLs.
+    pub fn row(&self, group: &Group<Feed>, acl: &AclSpec<Feed>) -> Acl {
+        let linked = acl.clone().map(|when| when.link(&mut |side, feed| self.membership.feeds.resolve(side, &feed)));
+        self.compiler().row(group, &linked)
+    }
+}
