@@ -108,6 +108,29 @@ impl Sim {
         self.transact(&Transaction::cleanup(&self.load_replica()).operations).unwrap();
     }
 
+    /// Leaves the rows as a release would that named its address sets and shared groups in another way.
+    pub fn give_earlier_names(&mut self) {
+        let sets = self.database.table("Address_Set").map(|(uuid, row)| ("Address_Set", uuid, row));
+        let groups = self.database.table("Port_Group").map(|(uuid, row)| ("Port_Group", uuid, row));
+        let renamed = sets.chain(groups.filter(|(.., row)| text(row, "name").starts_with("np_shared_")));
+        let update = |table, uuid, column, text: String| Operation {
+            table,
+            verb: Verb::Update { r#where: by_uuid(uuid), row: vec![(column, Datum::one(text.as_str()))] },
+        };
+        let names =
+            renamed.map(|(table, uuid, row)| update(table, uuid, "name", text(row, "name").replacen("np_", "np_0", 1)));
+        let matches = self.database.table("ACL").map(|(uuid, row)| {
+            update(
+                "ACL",
+                uuid,
+                "match",
+                text(row, "match").replace("$np_", "$np_0").replace("@np_shared_", "@np_0shared_"),
+            )
+        });
+        self.promise = Promise::NoDanglingName;
+        self.transact(&names.chain(matches).collect::<Vec<_>>()).unwrap();
+    }
+
     /// Spoils one of our rows, or takes its name or gives one back.
     pub(super) fn meddle(&mut self, rng: &mut fastrand::Rng) {
         let tables = [Table::ALL.map(Table::as_str).as_slice(), &["ACL", "Meter_Band"]].concat();

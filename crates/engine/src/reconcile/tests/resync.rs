@@ -125,6 +125,25 @@ fn no_change_of_one_object_leaves_a_gap() {
     }
 }
 
+#[test]
+fn rows_that_an_earlier_release_named_are_replaced_with_no_gap() {
+    let mut rng = Rng::with_seed(2);
+    let from_team = |name| {
+        let peer = json!({"namespaceSelector": {"matchLabels": {"team": "d"}}});
+        policy(&format!("{name}/common"), json!({"podSelector": {}, "ingress": [{"from": [peer]}]}))
+    };
+    let mut sim = cluster(["a", "b", "c"].map(from_team));
+    for round in 0..30 {
+        let before = verdicts(&sim);
+        sim.crash();
+        sim.give_earlier_names();
+        assert_no_gap(&mut sim, &format!("round {round}"));
+        assert_eq!(verdicts(&sim), before);
+        sim.change(random_change(&mut rng));
+        assert_no_gap(&mut sim, "a change between the rounds");
+    }
+}
+
 fn random_change(rng: &mut Rng) -> Change {
     let name = |rng: &mut Rng| NAMES[rng.usize(..NAMES.len())];
     let some_teams = |rng: &mut Rng| match rng.bool() {
