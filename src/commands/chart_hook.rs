@@ -63,7 +63,7 @@ async fn wait(remaining: impl AsyncFn() -> anyhow::Result<Option<String>>) {
     let mut last = String::new();
     while let Some(state) = remaining().await.unwrap_or_else(|error| Some(format!("{error:#}"))) {
         if state != last {
-            warn(&[&state]);
+            warn([&state]);
             last = state;
         }
         tokio::time::sleep(POLL_PERIOD).await;

@@ -13,9 +13,8 @@ use serde::Serialize;
 
 use super::live::{DATABASE, LiveOptions};
 use super::options::NamespaceFilter;
-use super::output::{Output, bold, green, plain, red};
+use super::output::{Output, bold, green, plain, red, remarks};
 use super::progress::Progress;
-use super::source::Snapshot;
 use crate::clients::evidence::gather;
 use crate::clients::kubernetes::{Asked, installed_account, missing_rights, service_account_exists};
 use crate::clients::northbound::Database;
@@ -44,7 +43,7 @@ pub struct Check {
 }
 
 #[derive(Serialize)]
-struct Answer {
+struct CheckReport {
     clean: bool,
     findings: Vec<Finding>,
     /// What could not be checked.
@@ -54,8 +53,10 @@ struct Answer {
 impl Check {
     pub async fn execute(self) -> anyhow::Result<bool> {
         let database = self.live.database.database(self.live.rows.settings().cni)?;
-        let Snapshot { cluster, settings, facts, replica, mut notes, .. } = self.live.snapshot().await?.for_rows();
-        let (client, replica) = (self.live.client().await?, replica.context("no database was read")?);
+        let snapshot = self.live.snapshot().await?;
+        let (for_rows, settings) = (snapshot.cluster_for_rows(), snapshot.settings.clone());
+        let (mut notes, cluster) = (remarks(&for_rows), for_rows.result);
+        let (client, replica) = (self.live.client().await?, snapshot.replica.as_ref().context("no database was read")?);
         let mut evidence = Progress::start()
             .wait_for(DATABASE, gather(&client, &database, &settings, &settings.cni.queries(&cluster)))
             .await?;
@@ -81,12 +82,12 @@ impl Check {
         };
 
         self.namespaces.warn_of_unknown(&cluster);
-        let index = Index::new(settings, facts, &cluster);
-        evidence.controller = find_controller(&database, &replica).await;
-        evidence.drift = self.lasting_drift(&index, &replica, &evidence.controller).await?;
-        let mut findings = findings(&index, &replica, &evidence);
+        let index = Index::new(settings, snapshot.facts(), &cluster);
+        evidence.controller = find_controller(&database, replica).await;
+        evidence.drift = self.lasting_drift(&index, replica, &evidence.controller).await?;
+        let mut findings = findings(&index, replica, &evidence);
         findings.retain_mut(|finding| finding.narrow(|namespace| self.namespaces.includes(namespace)));
-        let answer = Answer { clean: findings.is_empty(), findings, notes };
+        let answer = CheckReport { clean: findings.is_empty(), findings, notes };
         self.output.show(&answer, |out| answer.write(out))?;
         Ok(answer.clean)
     }
@@ -102,8 +103,9 @@ impl Check {
             return Ok(first);
         }
         tokio::time::sleep(CATCH_UP).await;
-        let Snapshot { cluster, settings, facts, replica, .. } = self.live.snapshot().await?.for_rows();
-        let second = drift(&Index::new(settings, facts, &cluster), &replica.context("no database was read")?);
+        let snapshot = self.live.snapshot().await?;
+        let index = Index::new(snapshot.settings.clone(), snapshot.facts(), &snapshot.cluster_for_rows().result);
+        let second = drift(&index, &snapshot.replica.context("no database was read")?);
         Ok(&first & &second)
     }
 }
@@ -117,7 +119,7 @@ async fn find_controller(database: &Database, replica: &Replica) -> Controller {
     }
 }
 
-impl Answer {
+impl CheckReport {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         for Finding { topic, message, objects, fix, .. } in &self.findings {
             writeln!(out, "{} {}", bold(red(format!("{topic}:"))), plain(message))?;

@@ -129,7 +129,7 @@ fn parse<T: Args>(Published { version, flags }: &Published) -> anyhow::Result<T>
     let (known, unknown): (Vec<_>, Vec<_>) =
         flags.iter().partition(|text| parser.get_arguments().any(|flag| flag.get_long() == Some(name_of(text))));
     for text in unknown {
-        warn(&[format!("The controller, of version {version}, has {text}, which this version does not know.")]);
+        warn([format!("The controller, of version {version}, has {text}, which this version does not know.")]);
     }
     parser.try_get_matches_from(known).and_then(|matches| T::from_arg_matches(&matches)).map_err(|error| {
         let text = error.to_string();

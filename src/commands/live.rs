@@ -2,18 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use analysis::connections::add_stored_answers;
+use analysis::{Extent, Snapshot, Unread};
+use anyhow::Context;
 use clap::Args;
 use engine::index::Settings;
-use engine::northbound::Replica;
-use model::kinds::{self, STAGED_NETWORK_POLICY};
-use model::objects::{Cluster, Id, Kind, Object};
+use model::kinds::{self, NETWORK_POLICY};
+use model::objects::{Cluster, Id, Kind, Labels, Name, Object};
 
-use super::names::NameFacts;
+use super::names::read_name_facts;
 use super::options::{ClusterOptions, DatabaseOptions};
 use super::progress::Progress;
 use super::row_options::RowOptions;
-use super::source::{Snapshot, Visibility, kinds_to_read, left_to_cni};
-use crate::clients::kubernetes::{Source, retry_while_busy};
+use super::source::kinds_to_read;
+use crate::clients::kubernetes::{Source, is_forbidden, list_services, retry_while_busy};
 use crate::clients::northbound::History;
 
 pub const DATABASE: &str = "the northbound database";
@@ -44,12 +46,51 @@ impl LiveOptions {
         Ok(self.client().await?.default_namespace().to_owned())
     }
 
-    /// Reads the database too, if one is given.
+    /// The whole cluster, and the database too if one is given.
     pub async fn snapshot(&self) -> anyhow::Result<Snapshot> {
-        let settings = self.rows.settings();
-        let (sources, progress) = (self.sources(&settings).await?, Progress::start());
+        self.read(&[]).await
+    }
+
+    /// The same or, for a tenant who may not read that, the namespaces that `theirs` gives.
+    pub async fn snapshot_or(
+        &self,
+        theirs: impl AsyncFnOnce() -> anyhow::Result<Vec<Name>>,
+    ) -> anyhow::Result<Snapshot> {
+        match self.snapshot().await {
+            Err(error) if is_forbidden(&error) => match &theirs().await?[..] {
+                [] => Err(error.context("you may not read every namespace, so name yours with -n")),
+                namespaces => self.read(namespaces).await,
+            },
+            outcome => outcome,
+        }
+    }
+
+    /// Adds the Services of these namespaces or, given none, of all that the snapshot has.
+    pub async fn add_services(&self, snapshot: &mut Snapshot, namespaces: &[Name]) -> anyhow::Result<()> {
+        let namespaces = match (&snapshot.extent, namespaces) {
+            (Extent::Files, _) => return Ok(()),
+            (Extent::Namespaces(all), []) => all,
+            (_, []) => &[Name::default()][..],
+            (_, some) => some,
+        };
+        for namespace in namespaces {
+            match list_services(&self.client().await?, namespace).await {
+                Ok(services) => snapshot.services.extend(services),
+                Err(error) => snapshot.services_error = Some(format!("{error:#}")),
+            }
+        }
+        Ok(())
+    }
+
+    /// No namespace means all.
+    async fn read(&self, namespaces: &[Name]) -> anyhow::Result<Snapshot> {
+        let (settings, progress, is_whole) = (self.rows.settings(), Progress::start(), namespaces.is_empty());
+        // The policies that are left to the CNI are listed too, in order to say so.
+        let is_listed = |kind: &Kind| kind.is_policy() || kinds_to_read(&settings).contains(kind);
+        let kinds: Vec<_> = kinds::all().map(|descriptor| descriptor.kind).filter(is_listed).collect();
+        let sources = Source::each(&self.client().await?, &kinds, &settings.cni);
         let replica = async {
-            if !self.database.is_given() {
+            if !self.database.is_given() || !is_whole {
                 return Ok(None);
             }
             let database = self.database.database(settings.cni.clone())?;
@@ -57,75 +98,78 @@ impl LiveOptions {
         };
         let lists = sources
             .iter()
-            .map(|source| progress.wait_for(source.descriptor.plural, list(source, &settings, &progress)));
+            .map(|it| progress.wait_for(it.descriptor.plural, list(it, namespaces, &settings, &progress)));
         let (lists, replica) = futures::try_join!(futures::future::try_join_all(lists), replica)?;
-        let (mut cluster, mut notes, mut staged_error) = (Cluster::default(), Vec::new(), None);
-        let mut visibility = Visibility::default();
-        for (kind, list) in sources.iter().map(|source| source.descriptor.kind).zip(lists) {
+
+        let extent = if is_whole { Extent::Cluster } else { Extent::Namespaces(namespaces.to_vec()) };
+        let mut snapshot = Snapshot { replica, ..Snapshot::new(Cluster::default(), settings, extent) };
+        let Snapshot { cluster, replica, unread, names, kinds_of_cni, .. } = &mut snapshot;
+        for (kind, list) in kinds.into_iter().zip(lists) {
             match list {
-                List::Read(objects) => cluster.extend(objects),
-                List::LeftOut(note) | List::Forbidden(note) if kind == STAGED_NETWORK_POLICY.kind => {
-                    staged_error = Some(note);
-                }
-                List::LeftOut(note) => notes.push(note),
-                List::Forbidden(note) => {
-                    notes.push(note);
-                    visibility.unseen_kinds.push(kind);
-                }
+                Ok(objects) => cluster.extend(objects),
+                Err(why) => unread.push((kind, why)),
             }
         }
-        notes.extend(self.notes_on_policies_of_cni(&cluster));
+        namespaces.iter().for_each(|namespace| cluster.assume_namespace(namespace, &Labels::default()));
         cluster.extend(replica.iter().flat_map(|replica| replica.topology.objects()));
-        let facts = replica.as_ref().map(Replica::facts).cloned().unwrap_or_default();
-        let names = NameFacts::read(self, &cluster).await?;
-        names.add_answers(&mut cluster, replica.as_ref());
-        Ok(Snapshot { cluster, settings, facts, replica, notes, staged_error, names, visibility })
-    }
-
-    /// The kinds of policy in the cluster that the controller does not enforce.
-    pub fn kinds_of_cni(&self, cluster: &Cluster) -> Vec<Kind> {
-        let kinds: BTreeSet<_> = cluster.policies().filter(|(_, it)| !it.is_staged()).map(|(id, _)| id.kind).collect();
+        if !cluster.domain_names().is_empty() {
+            *names = read_name_facts(self, cluster).await?;
+            add_stored_answers(cluster, replica.as_ref(), names.wildcards);
+        }
+        let in_use: BTreeSet<_> = cluster.policies().filter(|(_, it)| !it.is_staged()).map(|(id, _)| id.kind).collect();
         let is_left = |kind: &Kind| self.controller_enforces.as_ref().is_some_and(|enforced| !enforced.contains(kind));
-        kinds.into_iter().filter(is_left).collect()
-    }
-
-    pub fn notes_on_policies_of_cni(&self, cluster: &Cluster) -> Vec<String> {
-        let note =
-            |kind| format!("The controller leaves {kind} to the CNI. This answer assumes that the CNI enforces it.");
-        self.kinds_of_cni(cluster).into_iter().map(note).collect()
-    }
-
-    /// The policies that are left to the CNI are listed too, in order to say so.
-    async fn sources(&self, settings: &Settings) -> anyhow::Result<Vec<Source>> {
-        let is_listed = |kind: &Kind| kind.is_policy() || kinds_to_read(settings).contains(kind);
-        let listed: Vec<_> = kinds::all().map(|descriptor| descriptor.kind).filter(is_listed).collect();
-        Ok(Source::each(&self.client().await?, &listed, &settings.cni))
+        kinds_of_cni.extend(in_use.into_iter().filter(is_left));
+        Ok(snapshot)
     }
 }
 
-/// A kind that the answer does without comes with a note that says so.
-enum List {
-    Read(Vec<(Id, Object)>),
-    LeftOut(String),
-    Forbidden(String),
-}
-
-async fn list(source: &Source, settings: &Settings, progress: &Progress) -> anyhow::Result<List> {
-    let kind = source.descriptor.kind;
-    let is_left_out = kind.is_policy() && !kinds_to_read(settings).contains(&kind);
-    match retry_while_busy(|| source.list_and_count(|| progress.count_object())).await {
-        Ok(list) if list.objects.is_empty() || !is_left_out => Ok(List::Read(list.objects)),
-        Ok(_) => Ok(List::LeftOut(left_to_cni(kind))),
-        Err(_) if is_left_out => {
-            Ok(List::LeftOut(format!("{kind} is left to the CNI and cannot be listed, so this answer leaves it out.")))
-        }
+/// The objects of a kind, or why an answer must do without them.
+async fn list(
+    source: &Source,
+    namespaces: &[Name],
+    settings: &Settings,
+    progress: &Progress,
+) -> anyhow::Result<Result<Vec<(Id, Object)>, Unread>> {
+    let (kind, is_whole) = (source.descriptor.kind, namespaces.is_empty());
+    let is_left_out = !kinds_to_read(settings).contains(&kind);
+    let error = match list_within(source, namespaces, progress).await {
+        Ok(objects) if objects.is_empty() || !is_left_out => return Ok(Ok(objects)),
+        Ok(_) => return Ok(Err(Unread::LeftToCni)),
+        Err(_) if is_left_out => return Ok(Err(Unread::LeftToCniAndForbidden)),
+        Err(error) => error,
+    };
+    let advice = source.missing_rights(&error).filter(|_| is_whole);
+    match kind {
+        _ if !is_forbidden(&error) || (is_whole && advice.is_none()) => Err(error),
+        _ if kind == Kind::Pod || kind == NETWORK_POLICY.kind => Err(error).context(format!(
+            "this answer needs the {} of {}",
+            source.descriptor.plural,
+            namespaces.join(" and ")
+        )),
         // The controller has kept domain names out of these ranges already, and an answer about a Service says if it lacks a Subnet.
-        Err(error) if matches!(kind, Kind::ServiceCidr | Kind::Subnet) && source.missing_rights(&error).is_some() => {
-            Ok(List::Read(Vec::new()))
-        }
-        Err(error) => match source.missing_rights(&error) {
-            Some(advice) => Ok(List::Forbidden(format!("This answer leaves out {kind}: {advice}."))),
-            None => Err(error),
-        },
+        Kind::ServiceCidr | Kind::Subnet => Ok(Ok(Vec::new())),
+        _ => Ok(Err(Unread::Forbidden(advice))),
     }
+}
+
+/// The objects that are in these namespaces or have none, or those of the namespaces themselves that the user may get.
+async fn list_within(source: &Source, namespaces: &[Name], progress: &Progress) -> anyhow::Result<Vec<(Id, Object)>> {
+    let (kind, mut objects) = (source.descriptor.kind, Vec::new());
+    let list = async |source: &Source| {
+        anyhow::Ok(retry_while_busy(|| source.list_and_count(|| progress.count_object())).await?.objects)
+    };
+    if namespaces.is_empty() || (kind != Kind::Namespace && !kind.is_namespaced()) {
+        return list(source).await;
+    }
+    for namespace in namespaces {
+        if kind != Kind::Namespace {
+            objects.extend(list(&Source { namespace: namespace.clone(), ..source.clone() }).await?);
+            continue;
+        }
+        match source.get_object(namespace).await {
+            Err(error) if is_forbidden(&error) => {}
+            object => objects.extend(object?),
+        }
+    }
+    Ok(objects)
 }

@@ -2,21 +2,18 @@
 
 use std::io::{self, Write};
 
-use analysis::connections::{self, Parties, Party, PartyKind, World};
+use analysis::connections::{self, Listing, Party, PartyKind};
 use clap::{Args, ValueEnum};
-use engine::compile::Form;
-use engine::index::Settings;
 use model::fields::parse_selector;
 use model::objects::Selector;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::connection_line::{ConnectionLine, Streamed};
-use super::options::NamespaceFilter;
-use super::output::{MAX_COLUMN, bold, json, plain, print, warn};
+use super::options::{NamespaceFilter, StagedOption};
+use super::output::{MAX_COLUMN, bold, gaps, json, plain, print, remarks, warn};
 use super::progress::Progress;
-use super::source::{Snapshot, SourceOptions};
-use super::staged::StagedOption;
+use super::source::SourceOptions;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -49,76 +46,66 @@ enum Format {
     Mermaid,
 }
 
-struct Answer<'a> {
-    matrix: connections::Matrix<'a>,
-    parties: &'a Parties,
+struct MatrixReport<'a> {
+    listing: Listing<'a>,
+    incomplete: Vec<String>,
     /// The indexes of the parties to list.
     listed: Vec<usize>,
 }
 
 impl Matrix {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let (snapshot, _) = self.source.snapshot().await?;
-        snapshot.check_staged(&self.staged)?;
-        let Snapshot { mut cluster, settings, facts, mut notes, names, .. } = snapshot;
-        self.namespaces.warn_of_unknown(&cluster);
-        let staged = self.staged.apply(&mut cluster);
-        notes.extend(self.staged.note(&staged, |id| self.namespaces.includes(&id.namespace)));
-        notes.extend(connections::names::stand_in_for_answers(std::slice::from_mut(&mut cluster), names.wildcards));
-        let world = Progress::during("Compiling the policies", || {
-            World::new(&cluster, Settings { form: Form::Plain, ..settings }, facts, &[])
-        });
-        let caveats = connections::caveats(&world, |_| true);
-        warn(&[notes, caveats, connections::summarise(world.index.shortfalls())].concat());
-        let parties = &Parties::new(&[&world], &Default::default());
-        let selector = self.selector.unwrap_or_default();
-        let shown: Vec<_> =
-            parties.list.iter().map(|party| party.is_in(&world, self.namespaces.listed(), &selector)).collect();
-        if !shown.contains(&true) {
-            warn(&["there is no pod or workload to show".to_owned()]);
-        }
-        let matrix = connections::Matrix::new(&world, parties, shown);
-        let answer = Answer { listed: matrix.listed_parties(), matrix, parties };
+        let (snapshot, selector) = (self.source.snapshot(&self.namespaces).await?, self.selector.unwrap_or_default());
+        let answer = Progress::during("Compiling the policies", || {
+            connections::Matrix::of(&snapshot, self.namespaces.listed(), &selector, self.staged.staged)
+        })?;
+        warn(remarks(&answer));
+        let listing = answer.result.listing();
+        let report = MatrixReport { listed: listing.listed_parties(), listing, incomplete: gaps(&answer) };
         print(|out| match self.output {
-            Format::Table => answer.table(out),
-            Format::Json => answer.json(out),
-            Format::Dot => answer.dot(out),
-            Format::Mermaid => answer.mermaid(out),
+            Format::Table => report.table(out),
+            Format::Json => report.json(out),
+            Format::Dot => report.dot(out),
+            Format::Mermaid => report.mermaid(out),
         })
     }
 }
 
-impl Answer<'_> {
+impl MatrixReport<'_> {
     fn listed(&self) -> impl Iterator<Item = (usize, &Party)> {
-        self.listed.iter().map(|index| (*index, &self.parties.list[*index]))
+        self.listed.iter().map(|index| (*index, &self.listing.parties.list[*index]))
     }
 
     /// Writes each connection, given its ends and its ports in words.
     fn for_each_connection(&self, mut write: impl FnMut(usize, usize, &str) -> io::Result<()>) -> io::Result<()> {
-        let mut labels = FxHashMap::default();
-        self.matrix.connections().try_for_each(|connection| {
-            let key = (connection.family, connection.ports.clone());
-            write(connection.from, connection.to, labels.entry(key).or_insert_with(|| connection.label(&[])))
+        let (parties, mut labels) = (self.listing.parties, FxHashMap::default());
+        self.listing.connections().try_for_each(|connection| {
+            let names = parties.port_names(parties.list[connection.to].kind);
+            let key = (connection.family, connection.ports.clone(), names.is_empty());
+            write(connection.from, connection.to, labels.entry(key).or_insert_with(|| connection.label(names)))
         })
     }
 
     fn table(&self, out: &mut dyn Write) -> io::Result<()> {
         let width = self.listed().map(|(_, party)| party.name.len()).fold("FROM".len(), usize::max).min(MAX_COLUMN);
-        let names: Vec<_> = self.parties.list.iter().map(|party| format!("{:width$}  ", plain(&party.name))).collect();
+        let names: Vec<_> =
+            self.listing.parties.list.iter().map(|party| format!("{:width$}  ", plain(&party.name))).collect();
         writeln!(out, "{}", bold(format!("{:width$}  {:width$}  PORTS", "FROM", "TO")))?;
         self.for_each_connection(|from, to, ports| writeln!(out, "{}{}{ports}", names[from], names[to]))
     }
 
     fn json(&self, out: &mut dyn Write) -> io::Result<()> {
         #[derive(Serialize)]
-        struct Json<P, C> {
+        struct MatrixJson<'a, P, C> {
             parties: P,
             connections: C,
+            incomplete: &'a [String],
         }
         let parties = Streamed(|| self.listed().map(|(_, party)| party));
-        let connections =
-            Streamed(|| self.matrix.connections().map(|connection| ConnectionLine::new(&connection, self.parties)));
-        json(out, &Json { parties, connections })
+        let connections = Streamed(|| {
+            self.listing.connections().map(|connection| ConnectionLine::new(&connection, self.listing.parties))
+        });
+        json(out, &MatrixJson { parties, connections, incomplete: &self.incomplete })
     }
 
     fn dot(&self, out: &mut dyn Write) -> io::Result<()> {

@@ -23,7 +23,6 @@ mod report;
 mod row_options;
 mod run;
 mod source;
-mod staged;
 mod verify;
 mod version;
 

@@ -5,12 +5,13 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use analysis::Diagnostic;
 use analysis::connections::is_listed;
 use anyhow::{Context, ensure};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use model::cni::Cni;
-use model::objects::{Cluster, is_dns_subdomain};
+use model::objects::{Cluster, Name, is_dns_subdomain};
 use strum::VariantNames;
 use tokio::sync::OnceCell;
 
@@ -62,11 +63,22 @@ impl NamespaceFilter {
         is_listed(self.listed(), namespace)
     }
 
-    /// A misspelt namespace would otherwise give a clean answer.
-    pub fn warn_of_unknown(&self, cluster: &Cluster) {
-        let unknown = self.listed().iter().filter(|name| cluster.namespace(&name.as_str().into()).is_none());
-        warn(&unknown.map(|name| format!("There is no namespace {name:?}.")).collect::<Vec<_>>());
+    /// The namespaces to read for a tenant: those that are listed, or else their own. `-A` gives none.
+    pub fn or_own(&self, own: &str) -> Vec<Name> {
+        let listed = self.listed().iter().map(Name::from);
+        listed.chain((self.namespace.is_empty() && !self.all_namespaces).then(|| own.into())).collect()
     }
+
+    pub fn warn_of_unknown(&self, cluster: &Cluster) {
+        warn(Diagnostic::of_unknown_namespaces(cluster, self.listed()));
+    }
+}
+
+#[derive(Args)]
+pub struct StagedOption {
+    /// Answer as if every StagedNetworkPolicy were enforced
+    #[arg(long)]
+    pub staged: bool,
 }
 
 #[derive(Args)]

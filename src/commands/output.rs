@@ -3,13 +3,15 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
+use analysis::Answer;
 use anstyle::{AnsiColor, Style};
 use clap::{Args, ValueEnum};
 use engine::northbound::rows::Acl;
 use serde::Serialize;
 
 /// A name that is longer pushes its own line out, and not the others.
-pub const MAX_COLUMN: usize = 60;
+pub const MAX_COLUMN: usize = 48;
+const SCREEN_WIDTH: usize = 120;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Format {
@@ -55,7 +57,22 @@ pub fn json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
     writeln!(out)
 }
 
-pub fn warn(warnings: &[impl Display]) {
+/// All that an answer says beside its result, in words. What was not judged comes last.
+pub fn remarks<T>(answer: &Answer<T>) -> Vec<String> {
+    answer.diagnostics.iter().map(ToString::to_string).chain(gaps(answer)).collect()
+}
+
+pub fn gaps<T>(answer: &Answer<T>) -> Vec<String> {
+    answer.completeness.gaps().iter().map(ToString::to_string).collect()
+}
+
+/// Breaks text that is wider than a screen at its spaces, and indents the later lines.
+pub fn fitted(text: &str) -> String {
+    let options = textwrap::Options::new(SCREEN_WIDTH).subsequent_indent("    ").break_words(false);
+    textwrap::fill(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+}
+
+pub fn warn(warnings: impl IntoIterator<Item: Display>) {
     for warning in warnings {
         // A warning that cannot be written must not change the exit status.
         let _ = writeln!(anstream::stderr(), "{} {}", yellow("warning:"), plain(&warning.to_string()));

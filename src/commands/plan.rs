@@ -1,21 +1,23 @@
 //! `ovn-netpol plan`
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use analysis::connections::{DNS_NAMESPACES, Question, compare, is_listed};
+use analysis::connections::{DNS_NAMESPACES, Proposal, compare};
 use analysis::files::{Manifests, Reading};
+use analysis::{Diagnostic, Extent, Snapshot};
 use anyhow::{bail, ensure};
 use clap::Args;
-use model::objects::Wildcards;
+use model::objects::Name;
 
 use super::inputs::read_files;
 use super::live::LiveOptions;
-use super::names::NameFacts;
+use super::names::read_name_facts;
+use super::options::StagedOption;
 use super::progress::Progress;
 use super::report::ReportOptions;
-use super::source::{FileOptions, Snapshot, kinds_to_read, left_to_cni};
-use super::staged::{StagedOption, StagedPolicies};
-use crate::clients::kubernetes::{list_services, look_up};
+use super::source::{FileOptions, kinds_to_read};
+use crate::clients::kubernetes::{list_idle_workloads, look_up};
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 no change, 1 changes (see --fail-on), 2 error.
@@ -61,46 +63,14 @@ impl Plan {
         let settings = self.live.rows.settings();
         let kinds = &kinds_to_read(&settings);
         let reading = Reading { kinds, cni: &*settings.cni, namespace: &namespace };
-        let mut manifests = self.read(reading, &self.files)?;
-        let (snapshot, mut current) = if is_live {
-            self.read_live(reading, &manifests).await?
-        } else {
-            let base = self.read(reading, &self.base)?;
-            // The warnings of the base are not about the change.
-            (Snapshot { notes: Vec::new(), ..Snapshot::of(&base, settings.clone()) }, base)
+        let files = &self.read(reading, &self.files)?;
+        let snapshot = match &self.base[..] {
+            [] => self.read_live(reading, files).await?,
+            base => Snapshot::of_files(self.read(reading, base)?, settings.clone()),
         };
-        snapshot.check_staged(&self.staged)?;
-        let Snapshot { cluster: mut old, settings, facts, mut notes, .. } = snapshot;
-
-        let mut new = old.clone();
-        let is_meant = |namespace: &str| is_listed(namespaces, namespace);
-        for (id, _) in old.policies().filter(|(id, _)| self.prune && is_meant(&id.namespace) && !manifests.defines(id))
-        {
-            new.set(id.clone(), None);
-        }
-        notes.extend(manifests.apply_to(&mut new, &current));
-        notes.extend(manifests.left_out.union(&current.left_out).copied().map(left_to_cni));
-        let (old_staged, new_staged) = (StagedPolicies::take_from(&mut old), self.staged.apply(&mut new));
-        if !self.staged.staged {
-            notes.extend(old_staged.note_on_changes(&new_staged));
-        }
-        notes.sort();
-        notes.dedup();
-
-        if is_live {
-            self.report.namespaces.warn_of_unknown(&new);
-        }
-        let mut services = std::mem::take(&mut current.services);
-        services.extend(std::mem::take(&mut manifests.services));
-        let wildcards = if is_live { NameFacts::read(&self.live, &new).await?.wildcards } else { Wildcards::default() };
-        let (clusters, namespaces) = ([old, new], namespaces.to_vec());
-        let question = Question { clusters, settings, facts, services, wildcards, namespaces, is_partial: !is_live };
-        let comparison = Progress::during("Comparing the connections", || compare(question));
-        let mut warnings = manifests.warnings_beyond(&current);
-        if self.prune && !is_live {
-            warnings.extend(current.warnings_beyond(&manifests));
-        }
-        self.report.report(comparison, &warnings, notes)
+        let proposal =
+            Proposal { files, replaces: false, prunes: self.prune, enforces_staged: self.staged.staged, namespaces };
+        self.report.report(&Progress::during("Comparing the connections", || compare(&snapshot, &proposal))?)
     }
 
     fn read(&self, reading: Reading, paths: &[PathBuf]) -> anyhow::Result<Manifests> {
@@ -113,17 +83,28 @@ impl Plan {
         Ok(manifests)
     }
 
-    /// The cluster, and its versions of the objects in the files.
-    async fn read_live(&self, reading: Reading<'_>, manifests: &Manifests) -> anyhow::Result<(Snapshot, Manifests)> {
-        let (mut snapshot, client) = (self.live.snapshot().await?, self.live.client().await?);
-        let (objects, forbidden) = look_up(&client, &manifests.references).await?;
-        let note =
-            |plural| format!("You may not get {plural}, so a label that the files remove from one is taken to stay.");
-        snapshot.notes.extend(forbidden.into_iter().map(note));
-        let mut current = reading.live_objects(&objects)?;
-        current.add_idle_workloads(&mut snapshot.cluster);
+    /// The cluster, with its idle workloads and its versions of the objects in the files.
+    async fn read_live(&self, reading: Reading<'_>, files: &Manifests) -> anyhow::Result<Snapshot> {
+        let (live, client) = (&self.live, self.live.client().await?);
+        let of_tenant = async || {
+            let named = files.namespaces().into_iter().chain(self.report.namespaces.or_own(reading.namespace));
+            Ok(Vec::from_iter(named.collect::<BTreeSet<_>>()))
+        };
+        let mut snapshot = live.snapshot_or(of_tenant).await?;
+        let (current, forbidden) = look_up(&client, &files.references).await?;
+        snapshot.diagnostics.extend(forbidden.into_iter().map(|plural| Diagnostic::CurrentVersionsUnread { plural }));
+        let namespaces = if let Extent::Namespaces(some) = &snapshot.extent { some } else { &[Name::default()][..] };
+        let (idle, forbidden) = list_idle_workloads(&client, namespaces).await?;
+        if !forbidden.is_empty() {
+            snapshot.diagnostics.push(Diagnostic::IdleWorkloadsUnread { plural: forbidden.join(", ") });
+        }
+        snapshot.documents = reading.live_objects(&[idle, current].concat())?;
+        snapshot.documents.add_idle_workloads(&mut snapshot.cluster);
         // Without these, DNS is still found by its pods.
-        current.services = list_services(&client, &DNS_NAMESPACES).await.unwrap_or_default();
-        Ok((snapshot, current))
+        live.add_services(&mut snapshot, &DNS_NAMESPACES.map(Name::from)).await?;
+        if files.has_domain_names() && snapshot.cluster.domain_names().is_empty() {
+            snapshot.names = read_name_facts(live, &snapshot.cluster).await?;
+        }
+        Ok(snapshot)
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use analysis::connections::{World, is_placeholder, summarise};
+use analysis::Diagnostic;
+use analysis::connections::{World, is_placeholder};
 use clap::Args;
 use engine::compile::Form;
 use engine::index::{Index, Settings};
@@ -14,9 +15,9 @@ use model::objects::{Id, Kind, Name};
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::output::{Output, acl_line, bold, warn};
+use super::output::{Output, acl_line, bold, remarks, warn};
 use super::row_options::RowOptions;
-use super::source::{FileOptions, Snapshot};
+use super::source::FileOptions;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -51,10 +52,12 @@ struct Row<'a> {
 
 impl Render {
     pub fn execute(self) -> anyhow::Result<()> {
-        let Snapshot { cluster, settings, facts, notes, .. } =
-            self.reading.snapshot(&self.files, &[], &self.rows)?.0.for_rows();
-        let index = World::new(&cluster, Settings { form: Form::Preview, ..settings }, facts, &[]).index;
-        warn(&[notes, summarise(index.shortfalls())].concat());
+        let snapshot = self.reading.snapshot(&self.files, &[], &self.rows)?;
+        let (for_rows, settings) =
+            (snapshot.cluster_for_rows(), Settings { form: Form::Preview, ..snapshot.settings.clone() });
+        let index = World::new(&for_rows.result, settings, snapshot.facts(), &[]).index;
+        warn(remarks(&for_rows));
+        warn(Diagnostic::of_problems(index.shortfalls()));
         let ports = index.cluster().of_kind(Kind::PodSwitchPort);
         let ports = ports.filter_map(|(id, port)| Some((port.as_port()?.uuid, id))).collect();
         let mut tables: BTreeMap<_, Vec<_>> = Table::ALL.map(|table| (table.as_str(), Vec::new())).into();

@@ -3,18 +3,17 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
+use analysis::Answer;
 use analysis::connections::{Comparison, ConnectionSet, Party, PolicyChange, SummaryLine, Verb, summarise_connections};
-use analysis::files::Warning;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use super::connection_line::{ConnectionLine, Streamed};
 use super::options::NamespaceFilter;
-use super::output::{MAX_COLUMN, green, json, plain, print, red, warn};
+use super::output::{MAX_COLUMN, fitted, gaps, green, json, plain, print, red, warn};
 
 /// In each list of a Markdown answer, unless all pairs are asked for. A comment on a pull request has a size limit.
 const MAX_ROWS: usize = 100;
-const NO_CHANGES: &str = "No connection changes.";
 
 #[derive(Args)]
 pub struct ReportOptions {
@@ -22,7 +21,10 @@ pub struct ReportOptions {
     pub namespaces: NamespaceFilter,
     /// What makes the exit status 1
     #[arg(long, value_name = "WHAT", value_delimiter = ',', default_value = "opened,closed")]
-    fail_on: Vec<Finding>,
+    fail_on: Vec<FailOn>,
+    /// Let an answer pass though something that bears on it was not judged
+    #[arg(long)]
+    accept_incomplete: bool,
     /// List every pair of workloads, and not whole namespaces
     #[arg(long)]
     all_pairs: bool,
@@ -32,7 +34,7 @@ pub struct ReportOptions {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Finding {
+enum FailOn {
     Opened,
     Closed,
     Warning,
@@ -46,30 +48,25 @@ enum Format {
 }
 
 impl ReportOptions {
-    /// Returns whether nothing that `--fail-on` lists was found.
-    pub fn report(
-        &self,
-        mut comparison: Comparison,
-        of_files: &[&Warning],
-        notes: Vec<String>,
-    ) -> anyhow::Result<bool> {
-        let about_changes =
-            of_files.iter().filter(|it| it.object.as_ref().is_none_or(|id| comparison.changes.contains(id)));
-        let earlier: Vec<_> = about_changes.map(ToString::to_string).chain(notes).collect();
-        comparison.warnings.splice(..0, earlier);
+    /// Returns whether the answer passes: nothing that `--fail-on` lists was found, and nothing was left unjudged.
+    pub fn report(&self, answer: &Answer<Comparison>) -> anyhow::Result<bool> {
+        let comparison = &answer.result;
         let [opened, closed] = [&comparison.opened, &comparison.closed].map(|set| set.count(&comparison.parties));
-        let report = Report { comparison: &comparison, opened, closed, all_pairs: self.all_pairs };
-        warn(&comparison.warnings);
+        let warnings = answer.diagnostics.iter().map(ToString::to_string).collect();
+        let report =
+            Report { comparison, opened, closed, warnings, incomplete: gaps(answer), all_pairs: self.all_pairs };
+        warn(&report.warnings);
         print(|out| match self.output {
             Format::Text => report.text(out),
             Format::Json => report.json(out),
             Format::Markdown => report.markdown(out),
         })?;
-        Ok(!self.fail_on.iter().any(|finding| match finding {
-            Finding::Opened => opened > 0 || !comparison.ungoverned.is_empty(),
-            Finding::Closed => closed > 0,
-            Finding::Warning => !comparison.warnings.is_empty(),
-        }))
+        let is_found = |finding: &FailOn| match finding {
+            FailOn::Opened => opened > 0 || report.has_escapes(),
+            FailOn::Closed => closed > 0,
+            FailOn::Warning => !report.warnings.is_empty(),
+        };
+        Ok(!self.fail_on.iter().any(is_found) && (self.accept_incomplete || report.incomplete.is_empty()))
     }
 }
 
@@ -77,6 +74,8 @@ struct Report<'a> {
     comparison: &'a Comparison,
     opened: usize,
     closed: usize,
+    warnings: Vec<String>,
+    incomplete: Vec<String>,
     all_pairs: bool,
 }
 
@@ -99,19 +98,28 @@ impl Report<'_> {
         }))
     }
 
+    /// Whether a workload comes to the host network.
+    fn has_escapes(&self) -> bool {
+        !self.comparison.moved_to_host_network.is_empty() || !self.comparison.new_on_host_network.is_empty()
+    }
+
     fn totals(&self) -> String {
-        if self.opened + self.closed + self.comparison.ungoverned.len() == 0 {
-            return NO_CHANGES.to_owned();
+        let counts = format!("{} opened, {} closed", self.opened, self.closed);
+        match (self.opened + self.closed > 0 || self.has_escapes(), self.incomplete.is_empty()) {
+            (false, true) => "No connection changes.".to_owned(),
+            (true, true) => format!("{counts}."),
+            (_, false) => format!("{counts}, in what could be judged. The answer is incomplete."),
         }
-        format!("{} opened, {} closed.", self.opened, self.closed)
     }
 
     /// One sentence for each policy that changes and each workload that escapes. `quote` marks a name.
     fn events(&self, quote: impl Fn(&str) -> String) -> Vec<String> {
-        let Comparison { policies, ungoverned, .. } = self.comparison;
-        let moves = ungoverned
-            .iter()
-            .map(|name| format!("{} moves to the host network, which no policy governs.", quote(name)));
+        let Comparison { policies, moved_to_host_network, new_on_host_network, .. } = self.comparison;
+        let moves = [(moved_to_host_network, "moves to"), (new_on_host_network, "is new on")]
+            .into_iter()
+            .flat_map(|(names, verb)| names.iter().map(move |name| (name, verb)));
+        let moves =
+            moves.map(|(name, verb)| format!("{} {verb} the host network, which no policy governs.", quote(name)));
         let policies = policies.iter().map(|PolicyChange { policy, change, selects_no_known_workload }| {
             let verb = match change {
                 Verb::Added => "added",
@@ -127,7 +135,7 @@ impl Report<'_> {
     fn text(&self, out: &mut dyn Write) -> io::Result<()> {
         let Comparison { opened, closed, .. } = self.comparison;
         let events = self.events(plain);
-        events.iter().try_for_each(|event| writeln!(out, "{event}"))?;
+        events.iter().try_for_each(|event| writeln!(out, "{}", fitted(event)))?;
         if !events.is_empty() {
             writeln!(out)?;
         }
@@ -140,13 +148,18 @@ impl Report<'_> {
         };
         let (from_width, to_width, gap) = (width(0), width(1), if first.is_empty() { "" } else { "\n" });
         for (sign, [from, to, ports]) in first.into_iter().chain(lines) {
-            writeln!(out, "{sign} {:from_width$} -> {:to_width$}  {ports}", plain(&from), plain(&to))?;
+            let line = format!("{sign} {:from_width$} -> {:to_width$}  {ports}", plain(&from), plain(&to));
+            writeln!(out, "{}", fitted(&line))?;
         }
-        writeln!(out, "{gap}{}", self.totals())
+        write!(out, "{gap}")?;
+        self.incomplete
+            .iter()
+            .try_for_each(|gap| writeln!(out, "{}\n", fitted(&format!("Not judged: {}", plain(gap)))))?;
+        writeln!(out, "{}", self.totals())
     }
 
     fn markdown(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Comparison { opened, closed, warnings, .. } = self.comparison;
+        let Comparison { opened, closed, .. } = self.comparison;
         let limit = if self.all_pairs { usize::MAX } else { MAX_ROWS };
         writeln!(out, "### Network policy\n\n{}", self.totals())?;
         let mut section = |title: &str, head: &str, rows: &mut dyn Iterator<Item = String>| {
@@ -161,12 +174,13 @@ impl Report<'_> {
                 more => writeln!(out, "\nThere are {more} more, which the text form lists."),
             }
         };
+        section("Not judged", "", &mut self.incomplete.iter().map(|gap| format!("- {}", code(gap))))?;
         section("Changes", "", &mut self.events(code).into_iter().map(|event| format!("- {event}")))?;
         for (title, set) in [("Opened", opened), ("Closed", closed)] {
             let mut rows = self.lines(set).map(|line| format!("| {} |", line.map(|cell| code(&cell)).join(" | ")));
             section(title, "| From | To | Ports |\n| --- | --- | --- |\n", &mut rows)?;
         }
-        section("Warnings", "", &mut warnings.iter().map(|warning| format!("- {}", code(warning))))
+        section("Warnings", "", &mut self.warnings.iter().map(|warning| format!("- {}", code(warning))))
     }
 
     fn json(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -177,15 +191,31 @@ impl Report<'_> {
             opened: C,
             closed: C,
             moved_to_host_network: &'a [String],
+            new_on_host_network: &'a [String],
             parties: Vec<&'a Party>,
             warnings: &'a [String],
+            incomplete: &'a [String],
         }
-        let Comparison { policies, parties, opened, closed, ungoverned, warnings, .. } = self.comparison;
+        let Comparison { policies, parties, opened, closed, moved_to_host_network, new_on_host_network } =
+            self.comparison;
+        let Self { warnings, incomplete, .. } = self;
         let used: BTreeSet<_> = opened.ends(parties).chain(closed.ends(parties)).collect();
         let [opened, closed] = [opened, closed]
             .map(|set| Streamed(move || set.each_pair(parties).map(|it| ConnectionLine::new(&it, parties))));
         let parties = used.into_iter().map(|index| &parties.list[index]).collect();
-        json(out, &Json { policies, opened, closed, moved_to_host_network: ungoverned, parties, warnings })
+        json(
+            out,
+            &Json {
+                policies,
+                opened,
+                closed,
+                moved_to_host_network,
+                new_on_host_network,
+                parties,
+                warnings,
+                incomplete,
+            },
+        )
     }
 }
 

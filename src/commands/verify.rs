@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use analysis::connections::summarise;
+use analysis::Diagnostic;
 use anyhow::Context;
 use clap::Args;
 use engine::index::Index;
@@ -14,8 +14,7 @@ use serde::Serialize;
 
 use super::live::LiveOptions;
 use super::options::NamespaceFilter;
-use super::output::{Output, acl_line, bold, green, plain, red, warn};
-use super::source::Snapshot;
+use super::output::{Output, acl_line, bold, green, plain, red, remarks, warn};
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 match, 1 drift, 2 error.
@@ -33,14 +32,14 @@ pub struct Verify {
 }
 
 #[derive(Serialize)]
-struct Answer {
+struct VerifyReport {
     matches: bool,
     rows: usize,
-    differences: Vec<Finding>,
+    differences: Vec<DriftedRow>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
-struct Finding {
+struct DriftedRow {
     /// The Kubernetes object that the row is for.
     object: String,
     table: &'static str,
@@ -54,10 +53,13 @@ impl Verify {
     pub async fn execute(self) -> anyhow::Result<bool> {
         // A missing --nb-db or a bad TLS file is reported before the API server is asked anything.
         self.live.database.database(self.live.rows.settings().cni)?;
-        let Snapshot { cluster, settings, facts, replica, notes, .. } = self.live.snapshot().await?.for_rows();
-        self.namespaces.warn_of_unknown(&cluster);
-        let (index, replica) = (Index::new(settings, facts, &cluster), replica.context("no database was read")?);
-        warn(&[notes, summarise(index.shortfalls())].concat());
+        let snapshot = self.live.snapshot().await?;
+        let for_rows = snapshot.cluster_for_rows();
+        self.namespaces.warn_of_unknown(&for_rows.result);
+        let index = Index::new(snapshot.settings.clone(), snapshot.facts(), &for_rows.result);
+        let replica = snapshot.replica.context("no database was read")?;
+        warn(remarks(&for_rows));
+        warn(Diagnostic::of_problems(index.shortfalls()));
         let mut rows = all_rows_touched(index.desired(), &replica).0;
         // A cluster-wide row can bear on any namespace, so it stays.
         let is_meant =
@@ -75,7 +77,7 @@ impl Verify {
         }
         differences.sort();
         let rows = index.desired().shapes().filter(|(_, shape)| is_meant(&shape.external_ids)).count();
-        let answer = Answer { matches: differences.is_empty(), rows, differences };
+        let answer = VerifyReport { matches: differences.is_empty(), rows, differences };
         // Under the wrong profile every row differs, and to list them would bury the cause.
         let coverage = Coverage::of(&index, &replica);
         let better_profile = coverage.better_profile.filter(|_| coverage.with_port == 0 && !answer.matches);
@@ -90,7 +92,7 @@ impl Verify {
     }
 }
 
-fn finding(id: &RowId, difference: Difference, index: &Index, replica: &Replica) -> Finding {
+fn finding(id: &RowId, difference: Difference, index: &Index, replica: &Replica) -> DriftedRow {
     let (state, ids, details): (_, &Pairs, _) = match difference {
         Difference::Missing { shape, .. } => ("missing", &shape.external_ids, Vec::new()),
         Difference::Unwanted { stored, .. } | Difference::Dissolving { stored, .. } => {
@@ -101,7 +103,7 @@ fn finding(id: &RowId, difference: Difference, index: &Index, replica: &Replica)
     let object = (ids.get(key::ALLOWS).map(|allows| format!("Shared rule: {allows}")))
         .or_else(|| Owner::of(ids).map(|owner| owner.to_string()))
         .or_else(|| ids.get(key::SELECTS).map(|selects| format!("Peers: {selects}")));
-    Finding {
+    DriftedRow {
         object: object.unwrap_or_else(|| "Cluster".to_owned()),
         table: id.table.as_str(),
         name: id.name.clone(),
@@ -145,11 +147,11 @@ fn changed_columns(old: &Acl, new: &Acl) -> String {
     columns.map(|(column, value)| format!("{column} is {}, not {value}", old[column])).collect::<Vec<_>>().join("; ")
 }
 
-impl Answer {
+impl VerifyReport {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         for findings in self.differences.chunk_by(|a, b| a.object == b.object) {
             writeln!(out, "{}", bold(plain(&findings[0].object)))?;
-            for Finding { state, table, name, details, .. } in findings {
+            for DriftedRow { state, table, name, details, .. } in findings {
                 writeln!(out, "  {} {table} {}", red(state), plain(name))?;
                 details.iter().try_for_each(|detail| writeln!(out, "    {}", plain(detail)))?;
             }

@@ -48,6 +48,6 @@ impl Version {
             let published = Progress::start().wait_for("the API server", Published::read(&client, Topic::Rows)).await?;
             published.ok_or_else(|| anyhow::anyhow!("none has published it in this cluster"))
         };
-        read.await.inspect_err(|error| warn(&[format!("The controller's version is not known: {error:#}")])).ok()
+        read.await.inspect_err(|error| warn([format!("The controller's version is not known: {error:#}")])).ok()
     }
 }

@@ -156,7 +156,12 @@ fn openings_that_hide_behind_other_policies_or_missing_objects_are_found() {
             from("new"),
             "any pod with app=new,egress=db in shop",
         ),
-        (vec![], deny(), in_namespace(json!({"kubernetes.io/metadata.name": "shop", "env": "prod"})), "any pod in shop with env=prod"),
+        (
+            vec![],
+            deny(),
+            in_namespace(json!({"kubernetes.io/metadata.name": "shop", "env": "prod"})),
+            "any pod in shop with env=prod",
+        ),
         (
             vec![in_namespace(json!({"db": "ok"}))],
             namespace("lab", json!({})),

@@ -1,8 +1,20 @@
 //! Answers questions about a cluster, from the ACLs that the controller would write. It has no I/O and no clock.
 //!
+//! ```text
+//! Snapshot --question--> Answer { result, diagnostics, completeness }
+//! ```
+//!
 //! This crate is a part of the program `ovn-netpol`, and its items may change in any release.
 
+mod answer;
 pub mod check;
 pub mod connections;
+mod diagnostic;
 pub mod files;
 pub mod logs;
+mod snapshot;
+mod staged;
+
+pub use answer::{Answer, Completeness, Gap};
+pub use diagnostic::{Diagnostic, Mistake};
+pub use snapshot::{Extent, NameFacts, Snapshot, Unread};

@@ -1,17 +1,11 @@
-//! What the commands make of staged policies. An answer about verdicts either leaves them out or takes them as enforced.
+//! An answer about verdicts either leaves the staged policies out or takes them as enforced.
 
 use std::sync::Arc;
 
-use clap::Args;
 use model::kinds::{NETWORK_POLICY, STAGED_NETWORK_POLICY};
-use model::objects::{Cluster, Created, Id, Kind, Mode, Object, Policy, first_few};
+use model::objects::{Cluster, Created, Id, Kind, Mode, Object, Policy};
 
-#[derive(Args)]
-pub struct StagedOption {
-    /// Answer as if every StagedNetworkPolicy were enforced
-    #[arg(long)]
-    pub staged: bool,
-}
+use crate::Diagnostic;
 
 /// The staged policies that have been taken out of a cluster.
 pub struct StagedPolicies(pub Vec<Arc<Policy>>);
@@ -25,18 +19,20 @@ impl StagedPolicies {
     }
 
     /// For a comparison that leaves the staged policies out, if some are new or changed.
-    pub fn note_on_changes(&self, new: &Self) -> Option<String> {
+    pub fn note_on_changes(&self, new: &Self) -> Option<Diagnostic> {
         let is_unchanged = |policy: &Policy| {
             let old = self.0.binary_search_by_key(&&policy.source, |old| &old.source).map(|at| &self.0[at]);
             old.is_ok_and(|old| old.subject == policy.subject && old.rules == policy.rules)
         };
-        let names: Vec<_> = new.0.iter().filter(|it| !is_unchanged(it)).map(|it| it.source.id().path()).collect();
-        (!names.is_empty()).then(|| {
-            format!(
-                "Staging {} changes no connection. `plan --staged` shows what enforcing would do.",
-                first_few(&names)
-            )
-        })
+        let ids: Vec<_> = new.0.iter().filter(|it| !is_unchanged(it)).map(|it| it.source.id()).collect();
+        (!ids.is_empty()).then_some(Diagnostic::StagedChange(ids))
+    }
+
+    /// Says what became of those that bear on the answer.
+    pub fn note(&self, are_enforced: bool, bears_on_it: impl Fn(&Id) -> bool) -> Option<Diagnostic> {
+        let ids: Vec<_> = self.0.iter().map(|policy| policy.source.id()).filter(bears_on_it).collect();
+        let note = if are_enforced { Diagnostic::StagedAsEnforced } else { Diagnostic::StagedLeftOut };
+        (!ids.is_empty()).then(|| note(ids))
     }
 
     /// The same policies, which only isolate their pods.
@@ -57,31 +53,6 @@ impl StagedPolicies {
             let id = policy.source.id();
             policy.created = cluster.policy(&id).map_or(Created::NOT_YET, |old| old.created);
             cluster.set(id, Some(Object::Policy(Arc::new(policy))));
-        }
-    }
-}
-
-impl StagedOption {
-    /// Leaves only enforced policies in the cluster, and returns those that were staged.
-    pub fn apply(&self, cluster: &mut Cluster) -> StagedPolicies {
-        let policies = StagedPolicies::take_from(cluster);
-        if self.staged {
-            policies.enforce_in(cluster);
-        }
-        policies
-    }
-
-    /// Says what became of those staged policies that bear on the answer.
-    pub fn note(&self, policies: &StagedPolicies, bears_on_it: impl Fn(&Id) -> bool) -> Option<String> {
-        let ids = policies.0.iter().map(|policy| policy.source.id()).filter(bears_on_it);
-        let names: Vec<_> = ids.map(|id| id.path()).collect();
-        let some = first_few(&names);
-        match self.staged {
-            _ if names.is_empty() => None,
-            true => Some(format!("This answer takes the staged {some} as enforced.")),
-            false => {
-                Some(format!("This answer leaves out the staged {some}. Give --staged to see what enforcing would do."))
-            }
         }
     }
 }

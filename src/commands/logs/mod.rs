@@ -8,23 +8,21 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use analysis::connections::World;
 use analysis::files::Reading;
-use analysis::logs::{Decoded, Decoder, Entry, Line, MAX_KEPT, OwnSelectors, Parsed, Row, Suggester, Summary};
+use analysis::logs::{ClusterView, Decoded, Entry, Line, MAX_KEPT, OwnSelectors, Parsed, Row, Suggester, Summary};
+use analysis::{Answer, Extent};
 use anyhow::ensure;
 use clap::Args;
 use input::LogInput;
 use model::kinds::{NETWORK_POLICY, Reference, STAGED_NETWORK_POLICY};
-use model::objects::{Mode, Services};
+use model::objects::Mode;
 use tokio::sync::mpsc;
 
-use super::names::NameFacts;
 use super::options::NamespaceFilter;
-use super::output::{Output, print, warn};
+use super::output::{Output, print, remarks, warn};
 use super::progress::Progress;
-use super::source::{Snapshot, SourceOptions};
-use super::staged::StagedPolicies;
-use crate::clients::kubernetes::{list_services, look_up};
+use super::source::SourceOptions;
+use crate::clients::kubernetes::look_up;
 
 /// With `--follow`, the cluster is read again once it is this old, or sooner for an address that it lacks.
 const MAX_AGE: Duration = Duration::from_secs(60);
@@ -63,24 +61,6 @@ pub struct Logs {
     pub source: SourceOptions,
 }
 
-/// The cluster, as far as the log is about it.
-struct View {
-    /// It has only the enforced policies.
-    world: World,
-    staged: StagedPolicies,
-    services: Services,
-    names: NameFacts,
-    /// Those of files. A live cluster is asked for the few that are needed.
-    selectors: Option<OwnSelectors>,
-    notes: Vec<String>,
-}
-
-impl View {
-    fn decoder(&self) -> Decoder<'_> {
-        Decoder::new(&self.world.index, &self.staged.0, &self.services, &self.names.seen)
-    }
-}
-
 impl Logs {
     pub async fn execute(mut self) -> anyhow::Result<()> {
         // The log has the lines of the policies that are left to the CNI too.
@@ -98,9 +78,10 @@ impl Logs {
             .iter()
             .filter(|path| !path.exists() || path.is_dir())
             .try_for_each(|path| LogInput::open(path).map(drop))?;
-        let view = self.view().await?;
-        warn(&view.notes);
-        self.namespaces.warn_of_unknown(view.world.cluster());
+        let answer = self.view().await?;
+        warn(remarks(&answer));
+        let view = answer.result;
+        self.namespaces.warn_of_unknown(&view.snapshot.cluster);
         match (self.follow, self.suggest) {
             (true, _) => self.stream(paths, view).await,
             (_, true) => self.suggest(paths, &view).await,
@@ -108,20 +89,10 @@ impl Logs {
         }
     }
 
-    async fn view(&self) -> anyhow::Result<View> {
-        let (Snapshot { mut cluster, settings, facts, mut notes, staged_error, names, .. }, manifests) =
-            self.source.snapshot().await?;
-        notes.extend(staged_error);
-        let selectors = manifests.as_ref().map(|manifests| manifests.workload_selectors());
-        let services = match manifests {
-            Some(manifests) => manifests.services,
-            None => list_services(&self.source.live.client().await?, &[]).await.unwrap_or_else(|error| {
-                notes.push(format!("No Service is named, since {error:#}."));
-                Services::default()
-            }),
-        };
-        let staged = StagedPolicies::take_from(&mut cluster);
-        Ok(View { world: World::new(&cluster, settings, facts, &[]), staged, services, names, selectors, notes })
+    async fn view(&self) -> anyhow::Result<Answer<ClusterView>> {
+        let mut snapshot = self.source.snapshot(&self.namespaces).await?;
+        self.source.live.add_services(&mut snapshot, &[]).await?;
+        Ok(ClusterView::of(snapshot))
     }
 
     fn is_wanted(&self, Entry { from, to, reason, .. }: &Entry) -> bool {
@@ -130,7 +101,7 @@ impl Logs {
     }
 
     /// Hands over each line of the ACL log that is wanted.
-    fn read(&self, paths: &[PathBuf], view: &View, mut take: impl FnMut(&Line, Decoded)) -> anyhow::Result<()> {
+    fn read(&self, paths: &[PathBuf], view: &ClusterView, mut take: impl FnMut(&Line, Decoded)) -> anyhow::Result<()> {
         let (mut decoder, mut readable, mut unreadable, mut timeless) = (view.decoder(), 0u64, 0u64, 0u64);
         Progress::during("Reading the log", || {
             paths.iter().try_for_each(|path| {
@@ -149,22 +120,22 @@ impl Logs {
             })
         })?;
         if timeless > 0 {
-            warn(&[format!(
+            warn([format!(
                 "{timeless} lines have no time that can be read, so their addresses may have been other pods'."
             )]);
         }
         if unreadable > 0 {
-            warn(&[format!("{unreadable} of the ACL log's lines are cut short or not about IP, and were skipped.")]);
+            warn([format!("{unreadable} of the ACL log's lines are cut short or not about IP, and were skipped.")]);
         } else if readable == 0 {
-            warn(&["The input has no line of an ACL log. Those are in the log of ovn-controller, on the pod's node."]);
+            warn(["The input has no line of an ACL log. Those are in the log of ovn-controller, on the pod's node."]);
         }
         Ok(())
     }
 
-    fn summarise(&self, paths: &[PathBuf], view: &View) -> anyhow::Result<()> {
+    fn summarise(&self, paths: &[PathBuf], view: &ClusterView) -> anyhow::Result<()> {
         let mut summary = Summary::default();
         self.read(paths, view, |line, decoded| summary.add(decoded.entry, line.time))?;
-        warn(overflow(summary.left_out).as_slice());
+        warn(overflow(summary.left_out));
         let rows = summary.into_rows();
         print(|out| match &rows[..] {
             rows if self.output.is_json() => rows.iter().try_for_each(|row| table::write_json(out, row)),
@@ -173,36 +144,30 @@ impl Logs {
         })
     }
 
-    async fn suggest(&self, paths: &[PathBuf], view: &View) -> anyhow::Result<()> {
-        let (index, mut cluster) = (&view.world.index, view.world.cluster().clone());
+    async fn suggest(&self, paths: &[PathBuf], view: &ClusterView) -> anyhow::Result<()> {
         let (kind, mode) =
             if self.staged { (&STAGED_NETWORK_POLICY, Mode::Staged) } else { (&NETWORK_POLICY, Mode::Enforced) };
-        match mode {
-            Mode::Staged => view.staged.enforce_in(&mut cluster),
-            Mode::Enforced => view.staged.without_rules().enforce_in(&mut cluster),
-        }
-        let after_staging = World::new(&cluster, index.settings().clone(), index.database().clone(), &[]);
-        let mut suggester = Suggester::new(&view.world, &after_staging, mode);
+        let mut suggester = view.suggester(mode);
         self.read(paths, view, |line, decoded| suggester.add(line, &decoded))?;
-        let selectors = match &view.selectors {
-            Some(selectors) => selectors,
-            None => &self.live_selectors(&suggester, view).await?,
+        let selectors = match view.snapshot.extent {
+            Extent::Files => &view.snapshot.documents.workload_selectors(),
+            _ => &self.live_selectors(&suggester, view).await?,
         };
         suggestion::show(&suggester.finish(selectors), kind, mode, &self.output)
     }
 
-    async fn live_selectors(&self, suggester: &Suggester<'_>, view: &View) -> anyhow::Result<OwnSelectors> {
+    async fn live_selectors(&self, suggester: &Suggester<'_>, view: &ClusterView) -> anyhow::Result<OwnSelectors> {
         let references =
             suggester.workloads().into_iter().filter_map(|(namespace, name)| Reference::of_workload(namespace, name));
-        let (objects, forbidden) = look_up(&self.source.live.client().await?, &references.collect::<Vec<_>>()).await?;
-        warn(&Vec::from_iter(forbidden.iter().map(|plural| {
+        let (objects, forbidden) = look_up(&self.source.live.client().await?, &references.collect()).await?;
+        warn(forbidden.iter().map(|plural| {
             format!("You may not get {plural}, so their selectors are guessed from their pods' labels.")
-        })));
-        let reading = Reading { kinds: &[], cni: &*view.world.index.settings().cni, namespace: "default" };
+        }));
+        let reading = Reading { kinds: &[], cni: &*view.snapshot.settings.cni, namespace: "default" };
         Ok(reading.live_objects(&objects)?.workload_selectors())
     }
 
-    async fn stream(&self, paths: &[PathBuf], mut view: View) -> anyhow::Result<()> {
+    async fn stream(&self, paths: &[PathBuf], mut view: ClusterView) -> anyhow::Result<()> {
         let mut lines = follow_all(paths);
         let (mut min_age, mut waiting) = (Duration::ZERO, None);
         loop {
@@ -231,8 +196,8 @@ impl Logs {
             }
             let started = Instant::now();
             match self.view().await {
-                Ok(new) => view = new,
-                Err(error) => warn(&[format!("Going on with the cluster as it was: {error:#}")]),
+                Ok(new) => view = new.result,
+                Err(error) => warn([format!("Going on with the cluster as it was: {error:#}")]),
             }
             min_age = started.elapsed() * KEPT_FOR_LOADS;
         }

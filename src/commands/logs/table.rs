@@ -68,7 +68,9 @@ fn party(party: &Party) -> Value {
     let (name, address) = match party {
         Party::Workload(_) | Party::Service(..) | Party::Domain(_) => (Some(party.to_string()), None),
         Party::Node(name, address) => (Some(name.to_string()), Some(address)),
-        Party::Reused(address, _) | Party::Vacant(address) | Party::Outside(address) => (None, Some(address)),
+        Party::Reused(address, _) | Party::Vacant(address) | Party::Unseen(address) | Party::Outside(address) => {
+            (None, Some(address))
+        }
     };
     json!({"kind": party.kind(), "name": name, "address": address})
 }

@@ -4,44 +4,34 @@ use std::collections::BTreeSet;
 
 use engine::compile::Form;
 use engine::index::{Endpoint, EndpointId, Settings};
-use engine::northbound::DatabaseFacts;
-use model::objects::{Cluster, Id, Name, Services, Wildcards, first_few};
+use model::objects::{Id, Kind, Name, Object, Selector};
 use serde::Serialize;
 
+use super::caveats::caveats;
 use super::changes::{Changes, Verb};
 use super::difference::{ConnectionSet, differences};
 use super::dns::Dns;
 use super::lint::Linter;
 use super::names::stand_in_for_answers;
-use super::parties::{Class, Parties};
-use super::placeholders::{ASSUMPTION, is_placeholder};
+use super::parties::Parties;
+use super::placeholders::is_placeholder;
 use super::possible::Sketches;
+use super::proposal::Proposal;
+use super::unknown_labels::asks_for_labels;
 use super::witness::Search;
 use super::world::World;
-use super::{caveats, examples, is_listed, on_two_cores, summarise};
-
-pub struct Question {
-    /// Before and after.
-    pub clusters: [Cluster; 2],
-    pub settings: Settings,
-    pub facts: DatabaseFacts,
-    pub services: Services,
-    pub wildcards: Wildcards,
-    /// Only connections with an end in one of these count. Empty means all.
-    pub namespaces: Vec<String>,
-    /// Whether the clusters are files, which hold only a part of the real one.
-    pub is_partial: bool,
-}
+use super::{examples, is_listed, on_two_cores};
+use crate::{Answer, Diagnostic, Extent, Gap, Snapshot};
 
 pub struct Comparison {
-    pub changes: Changes,
     pub policies: Vec<PolicyChange>,
     pub parties: Parties,
     pub opened: ConnectionSet,
     pub closed: ConnectionSet,
     /// The workloads that a policy governed, and that move to the host network, where none does.
-    pub ungoverned: Vec<String>,
-    pub warnings: Vec<String>,
+    pub moved_to_host_network: Vec<String>,
+    /// The other workloads that were not there before.
+    pub new_on_host_network: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -52,61 +42,111 @@ pub struct PolicyChange {
     pub selects_no_known_workload: bool,
 }
 
-pub fn compare(
-    Question { mut clusters, settings, facts, services, wildcards, namespaces, is_partial }: Question,
-) -> Comparison {
+pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answer<Comparison>> {
+    let (mut clusters, of_applying) = proposal.clusters(snapshot)?;
     let changes = Changes::between(&clusters);
-    let inexact_names = stand_in_for_answers(&mut clusters, wildcards);
+    let inexact_names = stand_in_for_answers(&mut clusters, snapshot.names.wildcards);
     let families = [World::families(&clusters[0]), World::families(&clusters[1])].concat();
-    let settings = Settings { form: Form::Plain, ..settings };
+    let (settings, facts) = (Settings { form: Form::Plain, ..snapshot.settings.clone() }, snapshot.facts());
     let worlds = on_two_cores(clusters, |cluster| World::new(&cluster, settings.clone(), facts.clone(), &families));
-    let worlds = worlds.each_ref();
+    let review = Review { snapshot, proposal, worlds: worlds.each_ref(), changes: &changes };
 
-    let is_meant = |namespace: &str| is_listed(&namespaces, namespace);
-    let judge = |possible: &Sketches| {
-        let parties = Parties::new(&worlds, possible);
-        let is_shown = |class: &Class| class.kind.is_pod() && is_meant(&class.namespace);
-        (differences(worlds, &parties, &changes, is_shown), parties)
-    };
-    let mut possible = examples::for_changes(worlds, &changes, &namespaces);
-    let ([mut opened, mut closed], mut parties) = judge(&possible);
-    let search =
-        Search { worlds, parties: &parties, changes: &changes, shown: namespaces.iter().map(Name::from).collect() };
-    let empty = [(1, &opened), (0, &closed)].into_iter().filter(|(_, set)| set.count(&parties) == 0);
-    let witnesses: Vec<_> = empty.filter_map(|(gainer, _)| search.find(gainer)).flatten().collect();
-    if !witnesses.is_empty() {
-        witnesses.into_iter().for_each(|(sketch, names)| possible.entry(sketch).or_default().extend(names));
-        ([opened, closed], parties) = judge(&possible);
+    let mut gaps = proposal.files.gaps_since(&snapshot.documents, proposal.replaces, !changes.ids.is_empty());
+    gaps.extend(snapshot.unread_gaps());
+    let ([opened, closed], parties) = review.connections(&mut gaps);
+    if opened.count(&parties) == 0 {
+        gaps.extend(review.unknown_labels());
     }
-
-    let review = Review { worlds, changes: &changes, is_partial };
-    let policies = review.policies();
-    let mut warnings =
-        [review.warnings(), Dns::find(worlds, &services).warnings(worlds, &parties, &changes), inexact_names].concat();
-    let outside: Vec<_> = policies
-        .iter()
-        .map(|it| &it.policy)
-        .filter(|id| !id.namespace.is_empty() && !is_meant(&id.namespace))
-        .collect();
-    if !outside.is_empty() {
-        warnings.push(format!(
-            "Only a part of the effect of {} is shown, since --namespace leaves it out.",
-            first_few(&outside)
-        ));
-    }
-    let ungoverned = review.moved_to_host_network(is_meant);
-    Comparison { changes, policies, parties, opened, closed, ungoverned, warnings }
+    let mut services = snapshot.services.clone();
+    services.extend(proposal.files.services.clone());
+    let of_dns = Dns::find(review.worlds, &services).warnings(review.worlds, &parties, &changes);
+    let diagnostics = [review.notes_on_inputs(), of_applying, review.warnings(), of_dns, inexact_names].concat();
+    let [moved_to_host_network, new_on_host_network] = review.on_host_network();
+    let comparison =
+        Comparison { policies: review.policies(), parties, opened, closed, moved_to_host_network, new_on_host_network };
+    Ok(Answer::new(comparison, diagnostics, gaps))
 }
 
 struct Review<'a> {
+    snapshot: &'a Snapshot,
+    proposal: &'a Proposal<'a>,
     worlds: [&'a World; 2],
     changes: &'a Changes,
-    is_partial: bool,
 }
 
 impl Review<'_> {
-    fn linter<'a>(&'a self, world: &'a World) -> Linter<'a> {
-        Linter { world, is_partial: self.is_partial }
+    fn is_meant(&self, namespace: &str) -> bool {
+        is_listed(self.proposal.namespaces, namespace)
+    }
+
+    fn linter<'a>(&self, world: &'a World) -> Linter<'a> {
+        Linter { world, is_partial: self.snapshot.extent != Extent::Cluster }
+    }
+
+    /// The opened and the closed. Either is empty only if no pod that could exist has such a connection.
+    fn connections(&self, gaps: &mut Vec<Gap>) -> ([ConnectionSet; 2], Parties) {
+        let Self { worlds, changes, proposal: Proposal { namespaces, .. }, .. } = *self;
+        let judge = |possible: &Sketches| {
+            let parties = Parties::new(&worlds, possible);
+            (
+                differences(worlds, &parties, changes, |class| class.kind.is_pod() && self.is_meant(&class.namespace)),
+                parties,
+            )
+        };
+        let mut possible = examples::for_changes(worlds, changes, namespaces);
+        let (sets, parties) = judge(&possible);
+        let search = Search { worlds, parties: &parties, changes, shown: namespaces.iter().map(Name::from).collect() };
+        let witnesses = [(&sets[0], 1), (&sets[1], 0)]
+            .map(|(set, gainer)| (set.count(&parties) == 0 && !changes.ids.is_empty()).then(|| search.find(gainer))?);
+        if witnesses.iter().all(Option::is_none) {
+            return (sets, parties);
+        }
+        for (sketch, port_names) in witnesses.iter().flatten().flatten() {
+            possible.entry(sketch.clone()).or_default().extend(port_names.iter().cloned());
+        }
+        let (sets, parties) = judge(&possible);
+        let is_unconfirmed =
+            sets.iter().zip(witnesses).any(|(set, witness)| witness.is_some() && set.count(&parties) == 0);
+        gaps.extend(is_unconfirmed.then_some(Gap::NoExample));
+        (sets, parties)
+    }
+
+    /// A known pod is judged as if a namespace that we have not read had no labels. That can hide what its own change does.
+    fn unknown_labels(&self) -> Option<Gap> {
+        let [before, after] = self.worlds.map(World::cluster);
+        let selections = after.policies().flat_map(|(_, policy)| policy.selections());
+        let doubtful: BTreeSet<_> = selections.filter(|it| asks_for_labels(it)).map(|it| &it.labels).collect();
+        let is_in_doubt = |id: &&Id| {
+            let Some(new) = after.pod(id) else { return false };
+            let differs =
+                |it: &&Selector| it.matches(&new.labels) != before.pod(id).is_some_and(|old| it.matches(&old.labels));
+            after.namespace(&id.namespace).is_some_and(|it| it.is_assumed) && doubtful.iter().any(differs)
+        };
+        let namespaces: BTreeSet<_> =
+            self.changes.ids.iter().filter(is_in_doubt).map(|id| id.namespace.clone()).collect();
+        (!namespaces.is_empty()).then(|| Gap::UnknownLabels(Vec::from_iter(namespaces)))
+    }
+
+    /// What is unchanged in the files brings none.
+    fn notes_on_inputs(&self) -> Vec<Diagnostic> {
+        let (Self { snapshot, proposal, .. }, files) = (self, self.proposal.files);
+        let (base, is_live) = (&snapshot.documents, snapshot.extent != Extent::Files);
+        let mut warnings = files.warnings_beyond(base);
+        if proposal.replaces || (proposal.prunes && !is_live) {
+            warnings.extend(base.warnings_beyond(files));
+        }
+        warnings.retain(|warning| warning.object.as_ref().is_none_or(|id| self.changes.contains(id)));
+        let mut notes: Vec<_> = warnings.into_iter().map(|warning| warning.diagnostic.clone()).collect();
+        if proposal.replaces {
+            notes.extend(base.empty_inputs.iter().chain(&files.empty_inputs).cloned().map(Diagnostic::NoObject));
+        }
+        if is_live {
+            notes.extend(Diagnostic::of_unknown_namespaces(self.worlds[1].cluster(), proposal.namespaces));
+            notes.extend(snapshot.diagnostics.iter().cloned());
+        }
+        let limits = snapshot.limits();
+        notes.extend(files.left_out.iter().copied().map(Diagnostic::LeftToCni).filter(|it| !limits.contains(it)));
+        [notes, limits].concat()
     }
 
     fn policies(&self) -> Vec<PolicyChange> {
@@ -127,7 +167,7 @@ impl Review<'_> {
     }
 
     /// What was so before the change brings none.
-    fn warnings(&self) -> Vec<String> {
+    fn warnings(&self) -> Vec<Diagnostic> {
         let [before, after] = self.worlds;
         let old_shortfalls: BTreeSet<_> =
             before.index.shortfalls().map(|(id, problem)| (id, problem.to_string())).collect();
@@ -137,29 +177,46 @@ impl Review<'_> {
             .filter(|(id, problem)| self.changes.contains(id) || !old_shortfalls.contains(&(id, problem.to_string())));
         // The changed objects come first, so that the summary never leaves them out for others.
         let (ours, others): (Vec<_>, Vec<_>) = shortfalls.partition(|(id, _)| self.changes.contains(id));
-        let mut warnings = summarise(ours.into_iter().chain(others));
+        let mut warnings = Diagnostic::of_problems(ours.into_iter().chain(others));
         warnings.extend(caveats(after, |namespace| self.changes.touch(namespace)));
 
         let policies: Vec<_> = after.policies().filter(|(id, _)| self.changes.contains(id)).collect();
         for (id, policy) in &policies {
-            warnings.extend(self.linter(after).warnings(policy).into_iter().map(|warning| format!("{id}: {warning}")));
+            warnings.extend(
+                self.linter(after).mistakes(policy).into_iter().map(|it| Diagnostic::Mistake((*id).clone(), it)),
+            );
         }
         let mut addresses = after.index.endpoints().iter().filter(|it| it.pod.is_some()).flat_map(Endpoint::addresses);
         if policies.iter().any(|(_, policy)| policy.blocks().next().is_some()) && addresses.any(is_placeholder) {
-            warnings.push(ASSUMPTION.to_owned());
+            warnings.push(Diagnostic::AssumedPodAddress);
         }
+        let ids = self.changes.ids.iter().filter(|id| id.kind.is_policy() && !id.namespace.is_empty());
+        let outside: Vec<_> = ids.filter(|id| !self.is_meant(&id.namespace)).cloned().collect();
+        warnings.extend((!outside.is_empty()).then_some(Diagnostic::OutsideNamespaces(outside)));
         warnings
     }
 
-    fn moved_to_host_network(&self, is_meant: impl Fn(&str) -> bool) -> Vec<String> {
-        let [before, after] = self.worlds;
-        let moved = self.changes.ids.iter().filter(|id| is_meant(&id.namespace)).filter_map(|id| {
-            let (pod, _) = before.cluster().pod(id).zip(after.cluster().host_network_pod(id))?;
-            let endpoint = before.usable_endpoints(&EndpointId::pod(id)).into_iter().next()?;
-            let is_governed =
-                before.cluster().policies().any(|(_, policy)| before.index.policy_for(policy, endpoint).is_some());
-            is_governed.then(|| format!("{}/{}", id.namespace, pod.workload.as_ref().unwrap_or(&id.name)))
-        });
-        Vec::from_iter(moved.collect::<BTreeSet<_>>())
+    /// The workloads that come to the host network: those that a policy governed, and the others.
+    fn on_host_network(&self) -> [Vec<String>; 2] {
+        let ([before, after], mut names) = (self.worlds, [BTreeSet::new(), BTreeSet::new()]);
+        for id in self.changes.ids.iter().filter(|id| self.is_meant(&id.namespace)) {
+            let Some(pod) = after.cluster().host_network_pod(id) else { continue };
+            let mut earlier = before.cluster().within(Kind::Pod, &id.namespace).filter_map(|(other, it)| match it {
+                Object::HostNetworkPod(it) => Some((other, it)),
+                _ => None,
+            });
+            if earlier.any(|(other, it)| other == id || (it.workload.is_some() && it.workload == pod.workload)) {
+                continue;
+            }
+            let endpoint = before.usable_endpoints(&EndpointId::pod(id)).into_iter().next();
+            let governs = |policy| endpoint.is_some_and(|it| before.index.policy_for(policy, it).is_some());
+            let was_governed = before.cluster().policies().any(|(_, policy)| governs(policy));
+            names[usize::from(!was_governed)].insert(format!(
+                "{}/{}",
+                id.namespace,
+                pod.workload.as_ref().unwrap_or(&id.name)
+            ));
+        }
+        names.map(Vec::from_iter)
     }
 }

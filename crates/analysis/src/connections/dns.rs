@@ -6,7 +6,7 @@ use std::sync::Arc;
 use engine::index::{Endpoint, EndpointId};
 use model::objects::{
     Cluster, Direction, Family, Id, Kind, L4Port, Name, NamedPort, Network, Operator, Pod, PortRef, Protocol,
-    Requirement, Selector, Services, first_few,
+    Requirement, Selector, Services,
 };
 
 use super::changes::Changes;
@@ -15,6 +15,7 @@ use super::evaluate::{Flow, Judge};
 use super::parties::{Class, Parties, PartyKind};
 use super::possible::{PossiblePod, Sketch, name_label, usual_addresses};
 use super::world::World;
+use crate::Diagnostic;
 
 const DNS_PORT: L4Port = L4Port { protocol: Protocol::Udp, port: 53 };
 
@@ -81,7 +82,7 @@ impl Dns {
     }
 
     /// One for each namespace with pods that cannot reach DNS, and that could before or whose egress a changed policy governs.
-    pub fn warnings(&self, worlds: [&World; 2], parties: &Parties, changes: &Changes) -> Vec<String> {
+    pub fn warnings(&self, worlds: [&World; 2], parties: &Parties, changes: &Changes) -> Vec<Diagnostic> {
         let ([before, after], servers) = (worlds, worlds.map(|world| self.servers(world)));
         let is_cut_off = |class: &Class| {
             let Some(pod) = class.ends(after).first().and_then(|end| end.pod) else { return false };
@@ -107,12 +108,12 @@ impl Dns {
                     .extend(names.map(|it| it.strip_prefix(&prefix).unwrap_or(it)));
             }
         }
-        let Self { namespace: home, selector, port, .. } = self;
-        let warnings = cut_off.into_iter().map(|(namespace, names)| {
-            let some = first_few(&Vec::from_iter(names));
-            format!(
-                "Namespace {namespace}: egress isolation cuts off DNS for {some}; allow {port} to {selector} in {home}"
-            )
+        let warnings = cut_off.into_iter().map(|(namespace, names)| Diagnostic::DnsCutOff {
+            namespace: namespace.clone(),
+            parties: names.into_iter().map(Name::from).collect(),
+            port: self.port,
+            servers: self.selector.clone(),
+            home: self.namespace.clone(),
         });
         warnings.collect()
     }

@@ -4,98 +4,22 @@ use std::net::IpAddr;
 
 use anyhow::Context;
 use engine::compile::{AclSpec, Purpose, RuleRef};
-use engine::index::{Endpoint, EndpointId};
-use engine::northbound::rows::{Acl, Member, RowId};
+use engine::index::Endpoint;
+use engine::northbound::rows::Member;
 use model::objects::{Action, Direction, EndpointKind, Family, Id, Network, Policy, Tier};
-use serde::Serialize;
-use uuid::Uuid;
 
+use super::caveats::caveats;
 use super::evaluate::Flow;
+use super::explanation::{Explanation, NearRule, Outcome, Place, Step};
 use super::locate::{Located, locate};
-use super::names::NAME_ASSUMPTION;
-use super::near_miss::{Miss, peer_misses, port_miss};
-use super::placeholders::{ASSUMPTION, is_placeholder};
+use super::near_miss::{peer_misses, port_miss};
+use super::placeholders::is_placeholder;
 use super::query::{Query, Traffic};
-use super::service::ServiceCall;
 use super::world::{GoverningAcl, World};
-use super::{caveats, summarise};
+use crate::Diagnostic;
 
 /// How many of the rules that missed are shown.
 const NEAREST: usize = 5;
-
-#[derive(Serialize)]
-pub struct Explanation {
-    pub allowed: bool,
-    pub from: Place,
-    pub to: Place,
-    /// 0 for a ping.
-    pub port: u16,
-    pub protocol: &'static str,
-    pub egress: Outcome,
-    pub ingress: Outcome,
-    pub notes: Vec<String>,
-    /// For a call to a Service. The other fields are then those of one backend.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub service: Option<ServiceCall>,
-}
-
-#[derive(Default, Serialize)]
-pub struct Place {
-    pub pod: Option<String>,
-    /// `None` for a pod that has none yet.
-    pub address: Option<IpAddr>,
-    /// The pod's network, unless it is the default one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub network: Option<String>,
-    /// The domain name that it is or that has its address.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-    #[serde(skip)]
-    pub port: Option<Uuid>,
-}
-
-impl Place {
-    pub(super) fn of(Located { endpoint, end, .. }: &Located) -> Self {
-        let path = |id: &EndpointId| format!("{}/{}", id.namespace, id.name);
-        Self {
-            pod: end.pod.map(|pod| path(&pod.endpoint.id)),
-            address: (!end.is_assumed).then_some(end.address),
-            network: endpoint.and_then(|endpoint| endpoint.id.network.name()).map(str::to_owned),
-            name: endpoint.filter(|it| it.id.kind == EndpointKind::DomainName).map(|it| it.id.name.to_string()),
-            port: endpoint.and_then(|endpoint| endpoint.ports().next()),
-        }
-    }
-}
-
-/// One direction's verdict.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Outcome {
-    pub allowed: bool,
-    /// The path through the tiers. The last step decides; with none, nothing governs.
-    pub steps: Vec<Step>,
-    pub isolated_by: Vec<Id>,
-    pub nearest: Vec<NearRule>,
-}
-
-#[derive(Serialize)]
-pub struct Step {
-    pub tier: Tier,
-    /// `None` if nothing in the tier matched.
-    pub action: Option<Action>,
-    pub policy: Option<Id>,
-    pub rule: Option<usize>,
-    pub reason: String,
-    #[serde(skip)]
-    pub acl: Option<(RowId, Acl)>,
-}
-
-#[derive(Serialize)]
-pub struct NearRule {
-    pub policy: Id,
-    pub rule: usize,
-    pub misses: Vec<Miss>,
-}
 
 /// For a connection straight to its destination.
 pub fn explain_direct(world: &World, query: &Query) -> anyhow::Result<Explanation> {
@@ -109,7 +33,7 @@ pub fn explain_direct(world: &World, query: &Query) -> anyhow::Result<Explanatio
     let traffic = query.port.on(to.endpoint)?;
     let mut explanation = Packet { world, from, to, traffic }.explain();
     if pairs.any(|(from, to)| Packet { world, from, to, traffic }.explain().allowed != explanation.allowed) {
-        explanation.notes.push("Over IPv6 the verdict is the opposite; see it with --ipv6.".to_owned());
+        explanation.notes.push(Diagnostic::FamiliesDiffer);
     }
     Ok(explanation)
 }
@@ -132,42 +56,34 @@ impl Packet<'_> {
         {
             let mut pods = self.world.cluster().pods_in(&sample.id.namespace);
             if pods.any(|(_, other)| other.workload == pod.workload && other.labels != pod.labels) {
-                notes.push(format!(
-                    "The pods of this workload differ in their labels. The verdict is that of {}.",
-                    sample.id.name
-                ));
+                notes.push(Diagnostic::ReplicasDiffer(sample.id.name.clone()));
             }
         }
         let to_itself = from.pod.is_some() && from.pod == to.pod && !self.from.is_sample && !self.to.is_sample;
         if to_itself {
-            notes.push("A pod's traffic to itself always passes, through a Service too.".to_owned());
+            notes.push(Diagnostic::ToItself);
         } else if [&from, &to].iter().any(|it| it.pod.is_some() && it.address.is_none())
             && self.world.blocks().next().is_some()
         {
-            notes.push(ASSUMPTION.to_owned());
+            notes.push(Diagnostic::AssumedPodAddress);
         }
         if to.name.is_some() && to.address.is_none() {
-            notes.push(NAME_ASSUMPTION.to_owned());
+            notes.push(Diagnostic::AssumedNameAddress);
         }
         let pods = [self.from, self.to].into_iter().flat_map(|end| end.endpoint).filter(|it| it.pod.is_some());
         notes.extend(pods.flat_map(|pod| self.lost_addresses(pod)));
         let unassigned =
             [self.from, self.to].into_iter().filter(|it| it.endpoint.is_none() && it.end.is_in_pod_subnets);
-        notes.extend(unassigned.map(|located| {
-            format!(
-                "No pod has {} now, but only a pod can get it. So a rule for all pods matches it.",
-                located.end.address
-            )
-        }));
+        notes.extend(unassigned.map(|located| Diagnostic::VacantAddress(located.end.address)));
         notes.extend(self.shortfalls());
         let endpoints = [self.from.endpoint, self.to.endpoint];
         notes.extend(caveats(self.world, |name| endpoints.iter().flatten().any(|end| end.id.namespace == *name)));
         let separated = self.from.address_space().zip(self.to.address_space()).filter(|(from, to)| from != to);
-        notes.extend(separated.map(|(from, to)| {
-            format!("The pods are on the separate networks {from} and {to}. No policy can connect them.")
-        }));
+        notes.extend(separated.map(|(from, to)| Diagnostic::SeparateNetworks(from.clone(), to.clone())));
         if self.from.endpoint.is_some_and(|from| from.id.kind == EndpointKind::Node) {
-            notes.extend(self.world.index.settings().cni.profile().has_management_port.then(|| "Under ovn-kubernetes a node reaches its pods from its management port, such as 10.128.0.2, and not from this address.".to_owned()));
+            notes.extend(
+                self.world.index.settings().cni.profile().has_management_port.then_some(Diagnostic::ManagementPort),
+            );
         }
         let [ingress, egress] = Direction::BOTH.map(|direction| {
             if to_itself || separated.is_some() {
@@ -177,31 +93,18 @@ impl Packet<'_> {
             }
         });
         let (port, protocol) = self.traffic.port_and_protocol();
-        Explanation {
-            allowed: egress.allowed && ingress.allowed,
-            from,
-            to,
-            port,
-            protocol,
-            egress,
-            ingress,
-            notes,
-            service: None,
-        }
+        let allowed = egress.allowed && ingress.allowed;
+        Explanation { allowed, from, to, port, protocol, egress, ingress, notes, ..Explanation::default() }
     }
 
-    fn lost_addresses(&self, pod: &Endpoint) -> Vec<String> {
-        let path = |pod: &Endpoint| format!("{}/{}", pod.id.namespace, pod.id.name);
+    fn lost_addresses(&self, pod: &Endpoint) -> Vec<Diagnostic> {
+        let path = |pod: &Endpoint| pod.id.pod_id().path();
         let note = |address: &IpAddr| {
             let is_rival = |owner: &&Endpoint| {
                 owner.pod.is_some() && owner.id.network.address_space() == pod.id.network.address_space()
             };
             let owner = self.world.index.endpoints().holders(Member::Address(*address)).find(is_rival);
-            let owner = owner.map_or_else(|| "a node or another port".to_owned(), path);
-            format!(
-                "{} names the address {address}, but {owner} owns it, so no rule takes it for this pod's.",
-                path(pod)
-            )
+            Diagnostic::LostAddress { pod: path(pod), address: *address, owner: owner.map(path) }
         };
         // A pod that has lost all its addresses has been given a placeholder in their stead.
         let record =
@@ -210,13 +113,13 @@ impl Packet<'_> {
     }
 
     /// What applies to either end and is not enforced as written.
-    fn shortfalls(&self) -> Vec<String> {
+    fn shortfalls(&self) -> Vec<Diagnostic> {
         let index = &self.world.index;
         let bears_on_it = |id: &Id| match index.cluster().policy(id) {
             Some(policy) => Direction::BOTH.into_iter().any(|direction| self.governs(policy, direction)),
             None => self.to.endpoint.is_some_and(|pod| pod.id.pod_id() == *id),
         };
-        summarise(index.shortfalls().filter(|(id, _)| bears_on_it(id)))
+        Diagnostic::of_problems(index.shortfalls().filter(|(id, _)| bears_on_it(id)))
     }
 
     fn governs(&self, policy: &Policy, direction: Direction) -> bool {

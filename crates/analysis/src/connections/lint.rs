@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use model::objects::{Direction, EndpointKind, Kind, Object, Peer, Policy, Selection, Selector, first_few};
+use model::objects::{Direction, EndpointKind, Kind, Object, Peer, Policy, Selection, Selector};
 
 use super::world::World;
+use crate::Mistake;
 
 pub struct Linter<'a> {
     pub world: &'a World,
@@ -27,22 +28,18 @@ impl Linter<'_> {
         !self.is_partial || selection.namespaces.only_namespace().is_some() && self.selects_any(&everything)
     }
 
-    pub fn warnings(&self, policy: &Policy) -> Vec<String> {
+    pub fn mistakes(&self, policy: &Policy) -> Vec<Mistake> {
         let mut found = Vec::new();
         let on_hosts = self.on_host_network(&policy.subject);
         if self.governs_nothing(policy) && !on_hosts.is_empty() {
-            found.push(format!(
-                "it selects only workloads on the host network, which no policy governs: {}",
-                first_few(&on_hosts)
-            ));
+            found.push(Mistake::GovernsHostNetwork(on_hosts));
         } else if self.governs_nothing(policy) && self.knows_namespaces_of(&policy.subject) {
-            found.push(format!("the selector of the pods it governs matches nothing: {}", policy.subject));
+            found.push(Mistake::GovernsNothing(policy.subject.clone()));
         }
         let every_pod = Selection::all(EndpointKind::Pod);
         for direction in Direction::BOTH {
             for (index, rule) in policy.rules(direction).iter().enumerate() {
-                let misses = rule.selections().filter_map(|selection| self.describe_miss(selection));
-                found.extend(misses.map(|miss| format!("{direction}[{index}] has a selector that matches {miss}")));
+                found.extend(rule.selections().filter_map(|selection| self.miss(direction, index, selection)));
                 let peers = rule
                     .peers
                     .iter()
@@ -56,9 +53,7 @@ impl Linter<'_> {
                     let mut pods =
                         destinations.iter().flat_map(|selection| self.world.index.endpoints().select(selection));
                     if pods.all(|pod| port.resolve(pod.named_ports()).next().is_none()) {
-                        found.push(format!(
-                            "{direction}[{index}] has an undefined named port: no destination pod defines {port}"
-                        ));
+                        found.push(Mistake::UndefinedPort(direction, index, port.clone()));
                     }
                 }
             }
@@ -66,16 +61,13 @@ impl Linter<'_> {
         found
     }
 
-    fn describe_miss(&self, peer: &Selection) -> Option<String> {
+    fn miss(&self, direction: Direction, index: usize, peer: &Selection) -> Option<Mistake> {
         if self.selects_any(peer) || peer.kind == EndpointKind::DomainName {
             return None;
         }
-        match &self.on_host_network(peer)[..] {
-            [] => self.knows_namespaces_of(peer).then(|| format!("nothing: {peer}")),
-            names => Some(format!(
-                "only workloads on the host network, which have their node's address: {}",
-                first_few(names)
-            )),
+        match self.on_host_network(peer) {
+            names if !names.is_empty() => Some(Mistake::PeerOnHostNetwork(direction, index, names)),
+            _ => self.knows_namespaces_of(peer).then(|| Mistake::PeerMatchesNothing(direction, index, peer.clone())),
         }
     }
 

@@ -1,30 +1,77 @@
 //! Who reaches whom.
 
-use model::objects::{Direction, Family};
+use engine::compile::Form;
+use engine::index::Settings;
+use model::objects::{Direction, Family, Selector};
 
+use super::caveats::caveats;
 use super::connection::Connection;
+use super::names::stand_in_for_answers;
 use super::parties::{Parties, PartyKind};
+use super::possible::Sketches;
 use super::reach::Reach;
+use super::unknown_labels::asks_for_labels;
 use super::world::World;
+use super::{examples, is_listed};
+use crate::{Answer, Diagnostic, Extent, Gap, Snapshot};
 
-pub struct Matrix<'a> {
-    parties: &'a Parties,
-    reach: [Reach<'a>; 2],
+pub struct Matrix {
+    world: World,
+    pub parties: Parties,
     /// For each party, whether the connections with an end there are wanted.
     shown: Vec<bool>,
+}
+
+/// Works the connections out as they are read, since there can be billions.
+pub struct Listing<'a> {
+    pub parties: &'a Parties,
+    reach: [Reach<'a>; 2],
+    shown: &'a [bool],
     /// For each class, whether one of its parties is shown.
     shown_classes: Vec<bool>,
 }
 
-impl<'a> Matrix<'a> {
-    pub fn new(world: &'a World, parties: &'a Parties, shown: Vec<bool>) -> Self {
+impl Matrix {
+    /// Of the connections with an end that is in one of `namespaces`, if any are given, and has these labels.
+    pub fn of(
+        snapshot: &Snapshot,
+        namespaces: &[String],
+        selector: &Selector,
+        enforces_staged: bool,
+    ) -> anyhow::Result<Answer<Self>> {
+        let mut cluster = snapshot.cluster.clone();
+        let staged = snapshot.settle_staged(&mut cluster, enforces_staged)?;
+        let mut notes = Diagnostic::of_unknown_namespaces(&cluster, namespaces);
+        notes.extend(staged.note(enforces_staged, |id| is_listed(namespaces, &id.namespace)));
+        notes.extend(stand_in_for_answers(std::slice::from_mut(&mut cluster), snapshot.names.wildcards));
+        let world =
+            World::new(&cluster, Settings { form: Form::Plain, ..snapshot.settings.clone() }, snapshot.facts(), &[]);
+        notes.extend(caveats(&world, |_| true));
+        notes.extend(Diagnostic::of_problems(world.index.shortfalls()));
+
+        let possible =
+            if snapshot.extent == Extent::Cluster { Sketches::new() } else { examples::for_what_is_absent(&world) };
+        let parties = Parties::new(&[&world], &possible);
+        let shown: Vec<_> =
+            parties.list.iter().map(|party| parties.is_in(party, &world, namespaces, selector)).collect();
+        notes.extend((!shown.contains(&true)).then_some(Diagnostic::NothingToShow));
+        let unread = snapshot.unread_namespaces();
+        let is_in_doubt = !unread.is_empty() && world.policies().any(|(_, it)| it.selections().any(asks_for_labels));
+        let gaps = Vec::from_iter(is_in_doubt.then_some(Gap::UnknownLabels(unread)));
+        Ok(snapshot.answer(Self { world, parties, shown }, notes, gaps))
+    }
+
+    pub fn listing(&self) -> Listing<'_> {
+        let Self { world, parties, shown } = self;
         let reach = Family::BOTH.map(|family| Reach::new(world, 0, parties, family));
         let shown_classes =
             parties.classes.iter().map(|class| class.parties.iter().any(|party| shown[*party])).collect();
-        Self { parties, reach, shown, shown_classes }
+        Listing { parties, reach, shown, shown_classes }
     }
+}
 
-    /// Between parties, in their order. They are worked out as they are read, since there can be billions.
+impl Listing<'_> {
+    /// Between parties, in their order.
     pub fn connections(&self) -> impl Iterator<Item = Connection> {
         let mut last = None;
         self.parties.list.iter().enumerate().flat_map(move |(from, party)| {
@@ -63,9 +110,17 @@ impl<'a> Matrix<'a> {
         let pairs = peers
             .into_iter()
             .map(move |peer| if direction == Direction::Egress { (class, peer) } else { (peer, class) });
-        let classes = &self.parties.classes;
-        pairs.filter(|(from, to)| classes[*from].may_call(&classes[*to])).flat_map(|(from, to)| {
+        pairs.filter(|(from, to)| self.is_of_interest(*from, *to)).flat_map(|(from, to)| {
             Connection::of_families(from, to, self.reach.each_ref().map(|reach| reach.between(from, to)))
         })
+    }
+
+    /// Where no policy governs either end, a possible pod would only repeat what any outside address can do.
+    fn is_of_interest(&self, from: usize, to: usize) -> bool {
+        let [source, destination] = [from, to].map(|class| &self.parties.classes[class]);
+        let is_governed = |class, direction| self.reach.iter().any(|reach| !reach.acls(class, direction).is_empty());
+        let are_known = source.kind != PartyKind::Possible && destination.kind != PartyKind::Possible;
+        source.may_call(destination)
+            && (are_known || is_governed(from, Direction::Egress) || is_governed(to, Direction::Ingress))
     }
 }

@@ -5,18 +5,17 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::bail;
+use engine::northbound::Replica;
 use ipnet::IpNet;
 use model::objects::{Cluster, DnsAnswer, DomainName, Family, Object, Resolution, Services, Wildcards};
 
 use super::placeholders::name_placeholders;
 use super::query::{Query, Target};
 use super::service::find_service;
-
-pub const NAME_ASSUMPTION: &str =
-    "A domain name is taken to have public addresses, in no block of any policy but the widest.";
+use crate::Diagnostic;
 
 /// Makes each name of any of the clusters a party in them all. Returns a warning for each that is judged inexactly.
-pub fn stand_in_for_answers(clusters: &mut [Cluster], wildcards: Wildcards) -> Vec<String> {
+pub fn stand_in_for_answers(clusters: &mut [Cluster], wildcards: Wildcards) -> Vec<Diagnostic> {
     let names: BTreeSet<_> = clusters.iter().flat_map(Cluster::domain_names).collect();
     // A party is judged by its lowest address. So a wildcard gets its own before those of the names that it covers.
     let mut names = Vec::from_iter(names);
@@ -36,9 +35,7 @@ pub fn stand_in_for_answers(clusters: &mut [Cluster], wildcards: Wildcards) -> V
             let mut of_family = known.iter().filter(|address| Family::of(**address) == Family::of(net.addr()));
             of_family.any(|address| net.contains(address) != is_judged_inside)
         };
-        warnings.extend(cidrs.iter().find(is_missed).map(|net| {
-            format!("{name} has an address in {net}, so this answer may not hold for all of its addresses. Ask explain about each.")
-        }));
+        warnings.extend(cidrs.iter().find(is_missed).map(|net| Diagnostic::NameInBlock(name.clone(), *net)));
         own.insert(name, judged);
     }
     for name in &names {
@@ -91,8 +88,33 @@ pub fn look_up(name: &DomainName, cluster: &mut Cluster, wildcards: Wildcards) {
     cluster.set(name.id(), Some(answer(name, addresses, wildcards)));
 }
 
+/// Takes the answers from the database, which has those that the controller last got. No command asks a DNS server,
+/// since its answers need not be the cluster's.
+pub fn add_stored_answers(cluster: &mut Cluster, replica: Option<&Replica>, wildcards: Wildcards) {
+    let mut stored = replica.map(Replica::domain_addresses).unwrap_or_default();
+    for name in cluster.domain_names() {
+        let addresses = stored.remove(&name).unwrap_or_default();
+        // A wildcard's addresses outlast its CRD for a while.
+        let wildcards = if addresses.is_empty() { wildcards } else { Wildcards::OneLabel };
+        cluster.set(name.id(), Some(answer(&name, addresses, wildcards)));
+    }
+}
+
+/// Fails if a rule has the name and the database has no address for it. Gives a note if that is so of its wildcard.
+pub fn check_stored(name: &DomainName, replica: &Replica) -> anyhow::Result<Option<Diagnostic>> {
+    let stored = replica.domain_addresses();
+    if let Some(addresses) = stored.get(name) {
+        let advice = "it does not resolve, or only to addresses inside the cluster; the policy's status tells which";
+        anyhow::ensure!(!addresses.is_empty(), "the database has no address for {name}: {advice}");
+        return Ok(None);
+    }
+    let empty =
+        stored.into_iter().find(|(other, addresses)| addresses.is_empty() && other.covers(name, Wildcards::OneLabel));
+    Ok(empty.map(|(wildcard, _)| Diagnostic::EmptyWildcard(wildcard)))
+}
+
 /// A wildcard that the cluster cannot serve has no address.
-pub fn answer(name: &DomainName, addresses: BTreeSet<IpAddr>, wildcards: Wildcards) -> Object {
+fn answer(name: &DomainName, addresses: BTreeSet<IpAddr>, wildcards: Wildcards) -> Object {
     Object::DnsAnswer(Arc::new(match wildcards {
         Wildcards::Unsupported(reason) if name.is_wildcard() => {
             DnsAnswer { addresses: Box::default(), resolution: Resolution::Unserved(reason.into()) }

@@ -57,16 +57,6 @@ impl PartyKind {
     }
 }
 
-impl Party {
-    /// Whether it is pods of one of these namespaces, if any are given, and some match the selector.
-    pub fn is_in(&self, world: &World, namespaces: &[String], selector: &Selector) -> bool {
-        let pod = |name: &Name| world.cluster().pod(&Id::new(Kind::Pod, self.namespace.clone(), name.clone()));
-        self.kind == PartyKind::Pods
-            && is_listed(namespaces, &self.namespace)
-            && self.members.iter().filter_map(pod).any(|pod| selector.matches(&pod.labels))
-    }
-}
-
 /// Parties of one namespace that every world treats alike.
 pub struct Class {
     pub kind: PartyKind,
@@ -208,6 +198,16 @@ impl Parties {
         parties.classes.iter_mut().for_each(|class| class.parties.clear());
         parties.list.iter().enumerate().for_each(|(index, party)| parties.classes[party.class].parties.push(index));
         parties
+    }
+
+    /// Whether a party is pods of one of these namespaces, if any are given, and some match the selector.
+    pub(super) fn is_in(&self, party: &Party, world: &World, namespaces: &[String], selector: &Selector) -> bool {
+        let pod = |name: &Name| world.cluster().pod(&Id::new(Kind::Pod, party.namespace.clone(), name.clone()));
+        let matches = match &self.classes[party.class].sample {
+            Sample::Possible(pod) => !party.namespace.is_empty() && selector.matches(&pod.endpoint.labels),
+            _ => party.kind.is_pod() && party.members.iter().filter_map(pod).any(|pod| selector.matches(&pod.labels)),
+        };
+        matches && is_listed(namespaces, &party.namespace)
     }
 
     /// Returns its number, or that of the class that is like it.

@@ -28,9 +28,6 @@ pub const ASSUMED_FOR_NAMES: [IpAddr; 2] =
 /// The placeholders of names start here, far beyond those of pods.
 const FIRST_OF_NAMES: u32 = 1 << 22;
 
-pub const ASSUMPTION: &str =
-    "A pod with no address is taken to be in 10.0.0.0/8 and fd00::/8, but in no smaller block.";
-
 pub fn is_placeholder(address: IpAddr) -> bool {
     PLACEHOLDERS.iter().any(|net| net.contains(&address))
 }

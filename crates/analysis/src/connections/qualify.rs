@@ -73,14 +73,13 @@ impl Qualifier<'_> {
         }
     }
 
-    /// A bare name is first that of a Service beside the source, as it would be in DNS.
+    /// A bare name is a pod's or a workload's. Failing that it is a Service's beside the source, as it would be in DNS.
     pub fn destination(&self, target: Target, source: &Target) -> anyhow::Result<Target> {
         match (target, source) {
-            (Target::Host(name), Target::Named { namespace, .. }) if !name.contains('.') => {
-                let as_service =
-                    Target::Named { namespace: namespace.clone(), name: format!("{SERVICE}/{name}").into() };
-                let is_a_pod = self.services.get(namespace, &name).is_none() && !self.homes_of(&name).is_empty();
-                if is_a_pod { self.place(&name) } else { Ok(as_service) }
+            (Target::Host(name), Target::Named { namespace, .. })
+                if !name.contains('.') && self.homes_of(&name).is_empty() =>
+            {
+                Ok(Target::Named { namespace: namespace.clone(), name: format!("{SERVICE}/{name}").into() })
             }
             (target, _) => self.source(target),
         }

@@ -3,34 +3,22 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, bail, ensure};
-use model::objects::{Family, Kind, L4Port, Object, Service, ServicePort, Services, TargetPort};
-use serde::Serialize;
+use model::objects::{Family, Kind, L4Port, NamedPort, Object, Service, ServicePort, Services, TargetPort};
 
-use super::explain::{Explanation, Outcome, Place, explain_direct};
+use super::examples::fewest_labels;
+use super::explain::explain_direct;
+use super::explanation::{Backend, Explanation, Place, ServiceCall};
 use super::locate::locate;
+use super::placeholders::ASSUMED_ADDRESSES;
+use super::possible::{PossiblePod, Sketch, name_label, usual_addresses};
 use super::query::{PortQuery, Query, Target, Traffic, did_you_mean};
 use super::world::World;
+use crate::{Diagnostic, Extent, Snapshot};
 
-#[derive(Serialize)]
-pub struct ServiceCall {
-    pub name: String,
-    /// The address that is called, if the Service has one.
-    pub address: Option<IpAddr>,
-    pub port: u16,
-    pub backends: Vec<Backend>,
-}
-
-#[derive(Serialize)]
-pub struct Backend {
-    pub pod: Option<String>,
-    pub address: Option<IpAddr>,
-    pub port: u16,
-    pub allowed: bool,
-}
-
-pub fn explain(world: &World, services: &Services, query: &Query) -> anyhow::Result<Explanation> {
+pub fn explain(world: &World, snapshot: &Snapshot, query: &Query) -> anyhow::Result<Explanation> {
+    let services = &snapshot.services;
     if let Some(service) = find_service(services, query)? {
-        return explain_call(world, services, service, query);
+        return explain_call(world, snapshot, service, query);
     }
     let mut explanation = explain_direct(world, query).map_err(|error| match &query.to {
         Target::Named { namespace, name } if services.get(namespace, name).is_some() && !has_pod(world, &query.to) => {
@@ -41,7 +29,7 @@ pub fn explain(world: &World, services: &Services, query: &Query) -> anyhow::Res
     if let Target::Address(address) = &query.to {
         let owners = services.iter().filter(|service| service.external_addresses.contains(address));
         let mismatches = owners.filter_map(|service| find_port(service, &query.port).err());
-        explanation.notes.extend(mismatches.map(|error| format!("The address is taken for a plain host's. {error}.")));
+        explanation.notes.extend(mismatches.map(|error| Diagnostic::NotItsServicePort { reason: error.to_string() }));
     }
     Ok(explanation)
 }
@@ -104,7 +92,7 @@ fn find_port<'a>(service: &'a Service, query: &PortQuery) -> anyhow::Result<&'a 
     })
 }
 
-fn explain_call(world: &World, services: &Services, service: &Service, query: &Query) -> anyhow::Result<Explanation> {
+fn explain_call(world: &World, snapshot: &Snapshot, service: &Service, query: &Query) -> anyhow::Result<Explanation> {
     if let Some(host) = &service.alias_of {
         bail!("Service {} is only a name for {}; ask about that name", service.path(), host.escape_debug());
     }
@@ -127,8 +115,15 @@ fn explain_call(world: &World, services: &Services, service: &Service, query: &Q
         "Service {} has no address of that family",
         service.path()
     );
-    let (targets, mut notes) = backends(world, services, service, port, family);
-    ensure!(!targets.is_empty() || notes.is_empty(), "{}", notes.join(" "));
+    let (mut targets, mut notes) = backends(world, &snapshot.services, service, port, family);
+    if targets.is_empty()
+        && let Some(note) = notes.first()
+    {
+        bail!("{note}");
+    }
+    if snapshot.extent == Extent::Files && snapshot.services.slices_of(service).next().is_none() {
+        targets.extend(assumed_backend(world, service, port, family, &mut notes));
+    }
     let explain_one = |(to, l4_port)| {
         explain_direct(world, &Query { to, port: PortQuery::Traffic(Traffic::Port(l4_port)), family, ..query.clone() })
     };
@@ -142,17 +137,9 @@ fn explain_call(world: &World, services: &Services, service: &Service, query: &Q
                     explanation.egress = explain_one(called.clone())?.egress;
                     explanation.allowed = explanation.egress.allowed && explanation.ingress.allowed;
                 }
-                notes.push(
-                    "The source's subnet has no OVN load balancer, so its egress rules see the Service's address and \
-                     port. The node may also replace the source by an address of its own."
-                        .to_owned(),
-                );
+                notes.push(Diagnostic::NoLoadBalancer);
             }
-            _ => notes.push(
-                "This verdict holds only if the source's subnet has OVN load balancers. Without them, egress rules see the \
-                 Service's address and not its backend."
-                    .to_owned(),
-            ),
+            _ => notes.push(Diagnostic::UnknownLoadBalancer),
         }
     }
     let backends: Vec<_> = explanations
@@ -162,10 +149,7 @@ fn explain_call(world: &World, services: &Services, service: &Service, query: &Q
 
     let allowed = backends.iter().filter(|backend| backend.allowed).count();
     if allowed > 0 && allowed < backends.len() {
-        notes.push(format!(
-            "The backends differ: {allowed} of {} can be reached, so only some connections work.",
-            backends.len()
-        ));
+        notes.push(Diagnostic::BackendsDiffer { allowed, all: backends.len() });
     }
     // A denied backend goes first, since that is what needs explaining.
     let mut explanation = match explanations.into_iter().min_by_key(|explanation| explanation.allowed) {
@@ -173,11 +157,7 @@ fn explain_call(world: &World, services: &Services, service: &Service, query: &Q
         None => without_backends(world, service, port, query)?,
     };
     if explanation.from.pod.is_none() && !service.is_headless && !service.keeps_source {
-        notes.push(
-            "This verdict is for the source as given. A node replaces a source outside the cluster by an address of its \
-             own, unless the Service has externalTrafficPolicy: Local."
-                .to_owned(),
-        );
+        notes.push(Diagnostic::SourceMayBeReplaced);
     }
     explanation.notes.splice(..0, notes);
     explanation.service = Some(ServiceCall { name: service.path(), address, port: port.l4_port.port, backends });
@@ -214,7 +194,7 @@ fn backends(
     service: &Service,
     port: &ServicePort,
     family: Option<Family>,
-) -> (Vec<(Target, L4Port)>, Vec<String>) {
+) -> (Vec<(Target, L4Port)>, Vec<Diagnostic>) {
     let family_or_default = family.unwrap_or(World::families(world.cluster())[0]);
     let is_of_family = |address: &&IpAddr| Family::of(**address) == family_or_default;
     let (mut addresses, mut notes) = (Vec::new(), Vec::new());
@@ -241,15 +221,43 @@ fn backends(
                 (Some(address), TargetPort::Number(number)) => {
                     backends.push((Target::Address(*address), L4Port { port: *number, ..port.l4_port }))
                 }
-                _ => notes.push(format!(
-                    "{} is on the host network, and is left out. Ask about its node's address.",
-                    id.path()
-                )),
+                _ => notes.push(Diagnostic::HostNetworkBackend(id.clone())),
             },
             _ => {}
         }
     }
     (backends, notes)
+}
+
+/// A pod for a Service that selects none of those in the files.
+fn assumed_backend(
+    world: &World,
+    service: &Service,
+    port: &ServicePort,
+    family: Option<Family>,
+    notes: &mut Vec<Diagnostic>,
+) -> Option<(Target, L4Port)> {
+    let mut pods = world.cluster().pods_in(&service.namespace);
+    let selector = service.selector.as_ref().filter(|selector| !pods.any(|(_, pod)| selector.matches(&pod.labels)))?;
+    let sketch = Sketch {
+        namespace: name_label(&service.namespace),
+        labels: fewest_labels(selector).pop()?,
+        ..Sketch::default()
+    };
+    notes.push(Diagnostic::AssumedBackend(selector.clone()));
+    // A policy may know the port by the name that the Service gives it.
+    let (name, l4_port) = match &port.target {
+        TargetPort::Number(number) => (&port.name, L4Port { port: *number, ..port.l4_port }),
+        TargetPort::Name(name) => {
+            notes.push(Diagnostic::AssumedPortNumber(name.clone()));
+            (name, port.l4_port)
+        }
+    };
+    let ports = vec![NamedPort { name: name.clone(), l4_port }];
+    let addresses = family.map_or_else(|| usual_addresses(&[world]), |it| vec![ASSUMED_ADDRESSES[it as usize]]);
+    let mut pod = PossiblePod::new(&sketch, ports, &addresses, &[world]);
+    pod.endpoint.id.name = format!("(a pod with {selector})").into();
+    Some((Target::Possible(pod.into()), l4_port))
 }
 
 fn without_backends(
@@ -259,20 +267,12 @@ fn without_backends(
     query: &Query,
 ) -> anyhow::Result<Explanation> {
     let [from, _] = locate(world, [&query.from; 2], query.network.as_deref())?;
-    let why = match (&service.selector, &port.target) {
-        (None, _) => "It has no selector, and no EndpointSlice has a ready address".to_owned(),
-        (Some(selector), TargetPort::Number(_)) => format!("No pod that has {selector} is ready"),
-        (Some(selector), TargetPort::Name(name)) => format!("No ready pod has {selector} and a port named {name}"),
-    };
+    let port_name = if let TargetPort::Name(name) = &port.target { Some(name.clone()) } else { None };
     Ok(Explanation {
-        allowed: false,
         from: from.first().map(Place::of).unwrap_or_default(),
-        to: Place::default(),
         port: port.l4_port.port,
         protocol: port.l4_port.protocol.as_str(),
-        egress: Outcome::default(),
-        ingress: Outcome::default(),
-        notes: vec![format!("The Service has no backends, so the call fails whatever the policies say. {why}.")],
-        service: None,
+        notes: vec![Diagnostic::NoBackends { selector: service.selector.clone(), port_name }],
+        ..Explanation::default()
     })
 }

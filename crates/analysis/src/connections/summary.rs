@@ -128,6 +128,7 @@ struct Namer<'a> {
     /// The classes that count, by namespace.
     by_namespace: BTreeMap<&'a Name, Vec<usize>>,
     class_count: usize,
+    pod_class_count: usize,
 }
 
 impl<'a> Namer<'a> {
@@ -136,7 +137,8 @@ impl<'a> Namer<'a> {
         for (index, class) in parties.classes.iter().enumerate().filter(|(index, _)| counted[*index]) {
             by_namespace.entry(&class.namespace).or_default().push(index);
         }
-        Self { parties, class_count: by_namespace.values().map(Vec::len).sum(), by_namespace }
+        let pod_class_count = by_namespace.values().flatten().filter(|it| parties.classes[**it].kind.is_pod()).count();
+        Self { parties, pod_class_count, class_count: by_namespace.values().map(Vec::len).sum(), by_namespace }
     }
 
     /// Whether this names a party that cannot call itself.
@@ -174,12 +176,17 @@ impl<'a> Namer<'a> {
     fn peer_terms(&self, peers: &[usize], hub: &Class, direction: Direction, own: &[Term]) -> Vec<Term> {
         let terms = self.terms(peers.iter().copied());
         let name_count = names(&terms).len();
-        if name_count < 3 || peers.len() * 2 < self.class_count {
+        let classes = &self.parties.classes;
+        let pod_count = peers.iter().filter(|peer| classes[**peer].kind.is_pod()).count();
+        // "Any pod" must hold for those of the namespaces that nothing names too.
+        let is_pods_alone = pod_count == peers.len() && peers.iter().any(|peer| classes[*peer].namespace.is_empty());
+        if name_count < 3 || peers.len() * 2 < if is_pods_alone { self.pod_class_count } else { self.class_count } {
             return terms;
         }
         let is_left_out = |index: &usize| {
-            let peer = &self.parties.classes[*index];
+            let peer = &classes[*index];
             peers.binary_search(index).is_err()
+                && (peer.kind.is_pod() || !is_pods_alone)
                 && if direction == Direction::Ingress { peer.may_call(hub) } else { hub.may_call(peer) }
         };
         let left_out = self.terms(self.by_namespace.values().flatten().copied().filter(is_left_out));
@@ -189,9 +196,14 @@ impl<'a> Namer<'a> {
         if others.len() + 1 >= name_count || (others.len() > 2 && name_count <= MOST_LINES) {
             return terms;
         }
-        let but_itself = if itself.is_empty() { "" } else { " else" };
+        let all = match (is_pods_alone, itself.is_empty()) {
+            (true, true) => "any pod",
+            (true, false) => "any other pod",
+            (false, true) => "everything",
+            (false, false) => "everything else",
+        };
         let but_others = if others.is_empty() { String::new() } else { format!(" but {}", first_few(&others)) };
-        vec![joined(format!("everything{but_itself}{but_others}"), &terms)]
+        vec![joined(format!("{all}{but_others}"), &terms)]
     }
 }
 

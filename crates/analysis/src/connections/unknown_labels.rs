@@ -32,7 +32,8 @@ fn may_apply(policy: &Policy, cluster: &Cluster) -> bool {
     cluster.of_kind(Kind::Namespace).filter_map(|(_, it)| it.as_namespace()).any(|it| selector.matches(&it.labels))
 }
 
-fn asks_for_labels(selection: &Selection) -> bool {
+/// Whether it asks for more of a namespace than its name.
+pub fn asks_for_labels(selection: &Selection) -> bool {
     by_name_alone(&selection.namespaces) != selection.namespaces
 }
 

@@ -1,15 +1,17 @@
 //! The objects that files hold, and what applying them does to a cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::Arc;
 
 use model::kinds::Reference;
 use model::objects::{Cluster, HostNetworkPod, Id, Kind, Labels, Name, Namespace, Object, Pod, Policy, Services};
+use serde_json::Value;
 
 use super::provenance::Provenance;
 use super::rollout::{Rollout, pods_by_workload};
+use super::unjudged::Doubt;
 use super::workloads::Workload;
+use crate::{Diagnostic, Gap};
 
 /// A workload's namespace, and its `kind/name`.
 pub(super) type WorkloadId = (Name, Name);
@@ -21,8 +23,13 @@ pub struct Manifests {
     /// That of each namespace and pod.
     pub(super) provenances: BTreeMap<Id, Provenance>,
     pub(super) workloads: BTreeMap<WorkloadId, Workload>,
-    /// The objects whose effect depends on their current version: namespaces, pods and workloads.
-    pub references: Vec<Reference>,
+    /// The objects whose effect depends on their current version: namespaces, pods, workloads and the unjudged.
+    pub references: BTreeSet<Reference>,
+    /// The spec of each object that bears on traffic, and that only the CNI can judge.
+    pub(super) unjudged: BTreeMap<Reference, Value>,
+    /// The annotations by which the CNI places a pod or a workload, for those that have some.
+    pub(super) placements: BTreeMap<Reference, Vec<(String, Value)>>,
+    pub(crate) doubts: Vec<Doubt>,
     pub services: Services,
     /// The kinds of which the files have objects that were not read.
     pub left_out: BTreeSet<Kind>,
@@ -32,17 +39,11 @@ pub struct Manifests {
 }
 
 pub struct Warning {
-    pub text: String,
+    pub diagnostic: Diagnostic,
     /// The object that it is about, if that was read.
     pub object: Option<Id>,
     /// Equal for the same warning about the same document, wherever that is.
     pub fingerprint: u64,
-}
-
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.text)
-    }
 }
 
 impl Manifests {
@@ -60,8 +61,34 @@ impl Manifests {
         self.warnings.iter().filter(|warning| !known.contains(&warning.fingerprint)).collect()
     }
 
+    /// Those that its objects are in.
+    pub fn namespaces(&self) -> BTreeSet<Name> {
+        let namespaces = self.objects.keys().map(|id| &id.namespace).chain(self.workloads.keys().map(|id| &id.0));
+        namespaces.filter(|name| !name.is_empty()).cloned().collect()
+    }
+
+    pub fn has_domain_names(&self) -> bool {
+        self.objects.values().flatten().filter_map(Object::as_policy).any(|it| it.domain_names().next().is_some())
+    }
+
+    /// What cannot be judged about a change from `base` to these files. `replaces` says that what they lack is gone,
+    /// and `has_changes` that something which we do judge has changed.
+    pub fn gaps_since(&self, base: &Self, replaces: bool, has_changes: bool) -> Vec<Gap> {
+        let changed = self.unjudged.iter().filter(|(object, spec)| base.unjudged.get(object) != Some(spec));
+        let removed = base.unjudged.iter().filter(|(object, _)| replaces && !self.unjudged.contains_key(object));
+        let moved = self.references.iter().filter(|it| self.placements.get(it) != base.placements.get(it));
+        let objects = changed.chain(removed).map(|(object, _)| Gap::ChangedObject(object.clone()));
+        let mut gaps: Vec<_> = objects.chain(moved.cloned().map(Gap::ChangedPlacement)).collect();
+        let is_in = |others: &Self, doubt: &Doubt| others.doubts.iter().any(|other| other.unread == doubt.unread);
+        // What both sides leave unread matters only if something else changes.
+        gaps.extend(self.doubts.iter().filter(|it| has_changes || !is_in(base, it)).map(|it| it.gap.clone()));
+        let of_base = base.doubts.iter().filter(|it| !is_in(self, it) && (replaces || has_changes));
+        gaps.extend(of_base.map(|doubt| doubt.gap.clone()));
+        gaps
+    }
+
     /// The cluster that has just these objects, and warnings.
-    pub fn to_cluster(&self) -> (Cluster, Vec<String>) {
+    pub fn to_cluster(&self) -> (Cluster, Vec<Diagnostic>) {
         let mut cluster = Cluster::default();
         let warnings = self.apply_to(&mut cluster, &Self::default());
         (cluster, warnings)
@@ -69,7 +96,7 @@ impl Manifests {
 
     /// The cluster that has just these objects, in place of those of `base`, whose cluster is `old`.
     /// A workload that both have keeps its stand-ins, so that they can be compared.
-    pub fn to_cluster_after(&self, base: &Self, old: &Cluster) -> (Cluster, Vec<String>) {
+    pub fn to_cluster_after(&self, base: &Self, old: &Cluster) -> (Cluster, Vec<Diagnostic>) {
         let is_kept = |(id, pod): &(&Id, &Object)| {
             !base.defines(id)
                 && pod.workload().is_some_and(|name| self.workloads.contains_key(&(id.namespace.clone(), name.clone())))
@@ -82,7 +109,7 @@ impl Manifests {
 
     /// Does to a cluster what `kubectl apply` and the workload controllers would, and returns warnings.
     /// `current` has the documents of the cluster's own objects.
-    pub fn apply_to(&self, cluster: &mut Cluster, current: &Self) -> Vec<String> {
+    pub fn apply_to(&self, cluster: &mut Cluster, current: &Self) -> Vec<Diagnostic> {
         for (id, object) in &self.objects {
             let applied = object.as_ref().map(|object| match cluster.get(id) {
                 Some(old) => self.with_merged_labels(id, in_place_of(old, object), old, current),
@@ -95,6 +122,9 @@ impl Manifests {
 
     /// Gives stand-ins to those of a live cluster's workloads that have no pod, such as a job between its runs.
     pub fn add_idle_workloads(&self, cluster: &mut Cluster) {
+        // One CNI has no record of a pod on the host network.
+        let on_hosts = self.objects.iter().filter(|(_, it)| matches!(it, Some(Object::HostNetworkPod(_))));
+        on_hosts.for_each(|(id, pod)| drop(cluster.set(id.clone(), cluster.get(id).or(pod.as_ref()).cloned())));
         self.roll_out(cluster, &Self::default(), <[Id]>::is_empty);
     }
 
@@ -105,7 +135,7 @@ impl Manifests {
         with_labels(&new, provenance.merge(written, labels, current.provenances.get(id)))
     }
 
-    fn roll_out(&self, cluster: &mut Cluster, current: &Self, is_wanted: impl Fn(&[Id]) -> bool) -> Vec<String> {
+    fn roll_out(&self, cluster: &mut Cluster, current: &Self, is_wanted: impl Fn(&[Id]) -> bool) -> Vec<Diagnostic> {
         let selections = cluster.policies().flat_map(|(_, policy)| policy.selections());
         let selected_keys = &selections.flat_map(|it| it.labels.requirements()).map(|it| it.key.clone()).collect();
         let (pods, mut warnings) = (pods_by_workload(cluster), Vec::new());

@@ -9,8 +9,10 @@ mod provenance;
 mod reader;
 mod rollout;
 mod strict;
+mod unjudged;
 mod workloads;
 
 pub use documents::MAX_BYTES;
 pub use manifests::{Manifests, Warning};
 pub use reader::{Reader, Reading};
+pub(crate) use workloads::NAME_LABELS;

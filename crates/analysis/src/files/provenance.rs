@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use model::objects::{Labels, Name};
 use serde_json::Value;
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The field managers that apply manifests, and keep no annotation of what they applied.
 const APPLIERS: [&str; 5] = ["kubectl", "helm", "argocd-controller", "kustomize-controller", "helm-controller"];
 

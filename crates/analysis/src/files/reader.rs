@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use model::cni::Cni;
+use model::cni::{Cni, bears_on_traffic};
 use model::kinds::{
     Decoded, Descriptor, Installation, POD, Reference, decode_endpoints, decode_service, decode_slice, workload_name,
 };
@@ -19,8 +19,10 @@ use super::json_text::repeated_key;
 use super::manifests::Warning;
 use super::nulls::{self, Schema};
 use super::provenance::Provenance;
+use super::unjudged::{Doubt, UnreadContent, as_applied, nested_policy, placement};
 use super::workloads::{self, Workload};
 use super::{Manifests, documents, strict};
+use crate::{Diagnostic, Gap};
 
 /// Well above the 3 MiB that an API server accepts.
 const MAX_OBJECT_BYTES: usize = 8 << 20;
@@ -55,6 +57,7 @@ pub struct Reader<'a> {
 /// One object, and what reading it has brought to light.
 struct Document<'a> {
     json: &'a str,
+    origin: &'a str,
     api: &'a str,
     kind: &'a str,
     id: Option<Id>,
@@ -71,7 +74,7 @@ impl<'a> Reader<'a> {
         // It is what a failed export leaves behind.
         if documents.is_empty() {
             self.manifests.warnings.push(Warning {
-                text: format!("{name} holds no document"),
+                diagnostic: Diagnostic::NoDocument(name.to_owned()),
                 object: None,
                 fingerprint: 0,
             });
@@ -103,10 +106,10 @@ impl<'a> Reader<'a> {
             Some(name) => format!("{origin} ({} {})", kind.escape_debug(), name.escape_debug()),
             None => origin.to_owned(),
         };
-        let mut document = Document { json, api: &api, kind: &kind, id: None, warnings: Vec::new() };
+        let mut document = Document { json, origin: &origin, api: &api, kind: &kind, id: None, warnings: Vec::new() };
         self.add_object(&mut document, &outline).with_context(|| origin.clone())?;
         self.manifests.warnings.extend(document.warnings.iter().map(|message| Warning {
-            text: format!("{origin}: {message}"),
+            diagnostic: Diagnostic::OfDocument { origin: origin.clone(), remark: message.clone() },
             object: document.id.clone(),
             fingerprint: FxBuildHasher.hash_one((message, json)),
         }));
@@ -122,7 +125,16 @@ impl<'a> Reader<'a> {
     }
 
     fn add_object(&mut self, document: &mut Document, outline: &Outline) -> anyhow::Result<()> {
-        let outcome = match classify(outline, document.api, document.kind)? {
+        let class = classify(outline, document.api, document.kind)?;
+        let known_kind = if let Class::Read(descriptor) = class { Some(descriptor.kind) } else { None };
+        let is_left_to_cni = known_kind.is_some_and(|kind| kind.is_policy() && !self.reading.kinds.contains(&kind));
+        if is_left_to_cni || bears_on_traffic(document.group(), document.kind) {
+            self.add_unjudged(document, known_kind.is_some_and(Kind::is_namespaced))?;
+        } else if let Some((kind, json)) = known_kind.map_or_else(|| nested_policy(document.json), |_| None) {
+            let gap = Gap::NestedPolicy { origin: document.origin.to_owned(), kind };
+            self.manifests.doubts.push(Doubt { gap, unread: UnreadContent::Json(json) });
+        }
+        let outcome = match class {
             Class::Read(descriptor) if self.reading.kinds.contains(&descriptor.kind) => {
                 return self.add_record(document, descriptor);
             }
@@ -152,6 +164,36 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    fn add_unjudged(&mut self, document: &Document, is_namespaced: bool) -> anyhow::Result<()> {
+        let value: Value = serde_json::from_str(document.json)?;
+        let [namespace, name] = ["namespace", "name"].map(|key| value["metadata"][key].as_str().unwrap_or_default());
+        let namespace = if namespace.is_empty() && is_namespaced { self.reading.namespace } else { namespace };
+        let (object, spec) = (document.reference(namespace, name), as_applied(&value, "/spec"));
+        if let Some(earlier) = self.manifests.unjudged.insert(object.clone(), spec.clone()).filter(|it| *it != spec) {
+            self.add_second_definition(document, &object, UnreadContent::Json(earlier));
+        }
+        // The names become part of a URL.
+        let is_valid = is_dns_subdomain(name) && (namespace.is_empty() || is_dns_label(namespace));
+        self.manifests.references.extend(is_valid.then_some(object));
+        Ok(())
+    }
+
+    fn add_second_definition(&mut self, document: &Document, object: &Reference, earlier: UnreadContent) {
+        let gap = Gap::DefinedTwice { origin: document.origin.to_owned(), object: object.clone() };
+        self.manifests.doubts.push(Doubt { gap, unread: earlier });
+    }
+
+    fn add_placement(&mut self, document: &Document, object: &Reference, placement: Vec<(String, Value)>) {
+        if placement.is_empty() && !self.manifests.placements.contains_key(object) {
+            return;
+        }
+        if let Some(earlier) =
+            self.manifests.placements.insert(object.clone(), placement.clone()).filter(|it| *it != placement)
+        {
+            self.add_second_definition(document, object, UnreadContent::Json(earlier.into_iter().collect()));
+        }
+    }
+
     fn add_record(&mut self, document: &mut Document, descriptor: &Descriptor) -> anyhow::Result<()> {
         let mut value = document.parse()?;
         strict::check_spec(descriptor, &value)?;
@@ -163,15 +205,19 @@ impl<'a> Reader<'a> {
         // Each command reports what is not enforced itself, for files and clusters alike.
         let harmless = object.iter().flat_map(Object::problems).filter(|problem| !problem.affects_enforcement());
         document.warnings.extend(harmless.map(ToString::to_string));
+        let reference = document.reference(&id.namespace, &id.name);
+        if id.kind == Kind::Pod {
+            self.add_placement(document, &reference, placement(&value, &[String::new()]));
+        }
         if matches!(id.kind, Kind::Namespace | Kind::Pod) {
             let provenance = Provenance::of(&value, "");
             if provenance == Provenance::Manifest {
-                self.manifests.references.push(document.reference(&id.namespace, &id.name));
+                self.manifests.references.insert(reference.clone());
             }
             self.manifests.provenances.insert(id.clone(), provenance);
         }
-        if self.manifests.objects.insert(id.clone(), object.clone()).is_some_and(|earlier| earlier != object) {
-            document.warnings.push(format!("replaces an earlier definition of {id}"));
+        if let Some(earlier) = self.manifests.objects.insert(id.clone(), object.clone()).filter(|it| *it != object) {
+            self.add_second_definition(document, &reference, UnreadContent::Object(earlier));
         }
         document.id = Some(id);
         Ok(())
@@ -191,9 +237,9 @@ impl<'a> Reader<'a> {
     fn add_workload(&mut self, document: &mut Document) -> anyhow::Result<()> {
         let mut value = document.parse()?;
         let warnings = nulls::resolve(&mut value, Schema::BuiltIn);
-        let group = document.api.split_once('/').map_or("", |(group, _)| group);
-        let is_workload = !workloads::template_pointers(&value, group, document.kind).is_empty();
-        if !is_workload || workloads::is_made_from_a_template(&value, document.kind) {
+        let (group, kind) = (document.group(), document.kind);
+        let pointers = workloads::template_pointers(&value, group, kind);
+        if pointers.is_empty() || workloads::is_made_from_a_template(&value, document.kind) {
             document.warnings.clear();
             return Ok(());
         }
@@ -203,11 +249,13 @@ impl<'a> Reader<'a> {
             strict::decode(&POD, self.reading.cni, &json!({"metadata": value["metadata"]}))?.id;
         let workload = Workload::read(&value, group, document.kind, self.reading.cni)?;
         let id = (namespace.clone(), workload_name(document.kind, &name));
-        if self.manifests.workloads.get(&id).is_some_and(|earlier| *earlier != workload) {
-            document.warnings.push(format!("replaces an earlier definition of {} {namespace}/{name}", document.kind));
+        let reference = document.reference(&namespace, &name);
+        if let Some(earlier) = self.manifests.workloads.remove(&id).filter(|earlier| *earlier != workload) {
+            self.add_second_definition(document, &reference, UnreadContent::Workload(earlier));
         }
+        self.add_placement(document, &reference, placement(&value, &pointers));
         self.manifests.workloads.insert(id, workload);
-        self.manifests.references.push(document.reference(&namespace, &name));
+        self.manifests.references.insert(reference);
         Ok(())
     }
 
@@ -246,7 +294,11 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl Document<'_> {
+impl<'a> Document<'a> {
+    fn group(&self) -> &'a str {
+        self.api.split_once('/').map_or("", |(group, _)| group)
+    }
+
     /// Of a repeated key the last value counts, as it does for kubectl.
     fn parse(&mut self) -> anyhow::Result<Value> {
         ensure!(

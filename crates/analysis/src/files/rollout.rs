@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use model::objects::{Cluster, Id, Kind, Labels, Name, NamedPort, Object, Pod, first_few};
+use model::objects::{Cluster, Id, Kind, Labels, Name, NamedPort, Object, Pod};
 
 use super::Manifests;
 use super::manifests::{WorkloadId, with_labels};
 use super::provenance::overlay;
 use super::workloads::{ORDINAL_LABELS, Template, Workload};
+use crate::Diagnostic;
 
 /// The pods of each workload, on the pod network or the host's.
 pub fn pods_by_workload(cluster: &Cluster) -> BTreeMap<WorkloadId, Vec<Id>> {
@@ -32,7 +33,7 @@ pub struct Rollout<'a> {
 impl Rollout<'_> {
     /// Its pods keep their places, and the labels that others gave them. A template with no pod gets
     /// stand-ins. Returns a warning if the outcome is a guess.
-    pub fn run(&self, cluster: &mut Cluster, pods: &[Id]) -> Option<String> {
+    pub fn run(&self, cluster: &mut Cluster, pods: &[Id]) -> Option<Diagnostic> {
         let path = format!("{}/{}", self.id.0, self.id.1);
         let (mut warning, mut in_use) = (None, BTreeSet::new());
         for id in pods {
@@ -51,16 +52,13 @@ impl Rollout<'_> {
                 Some(old) if is_same(old, new) => continue,
                 None if is_listed && is_current => {}
                 None if is_listed => {
-                    warning = Some(format!(
-                        "The listed pods of {path} lack labels of its template, so both they and the template are evaluated."
-                    ));
+                    warning = Some(Diagnostic::PodsLackLabels { workload: path.clone() });
                     continue;
                 }
                 old => {
                     let renewed = renew(&pod, old, new);
                     if is_listed && renewed != pod {
-                        warning =
-                            Some(format!("The listed pods of {path} are replaced, since its template has changed."));
+                        warning = Some(Diagnostic::PodsReplaced { workload: path.clone() });
                     } else if old.is_none() {
                         warning = warning.or_else(|| self.warn_of_kept_labels(&path, &labels, new));
                     }
@@ -104,17 +102,12 @@ impl Rollout<'_> {
     }
 
     /// Without the old template, a label that was taken out of it looks like one that an operator set.
-    fn warn_of_kept_labels(&self, path: &str, labels: &Labels, template: &Template) -> Option<String> {
+    fn warn_of_kept_labels(&self, path: &str, labels: &Labels, template: &Template) -> Option<Diagnostic> {
         let own = template.stand_ins.first()?.1.labels()?;
         let keys = labels.iter().map(|(key, _)| key);
-        let kept: Vec<_> = keys.filter(|key| own.get(key).is_none() && self.selected_keys.contains(*key)).collect();
-        (!kept.is_empty()).then(|| {
-            format!(
-                "The current template of {path} is not known. Its pods are taken to keep these labels, which the new \
-                 one lacks: {}.",
-                first_few(&kept)
-            )
-        })
+        let keys: Vec<_> =
+            keys.filter(|key| own.get(key).is_none() && self.selected_keys.contains(*key)).cloned().collect();
+        (!keys.is_empty()).then(|| Diagnostic::LabelsKept { workload: path.to_owned(), keys })
     }
 }
 

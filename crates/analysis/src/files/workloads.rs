@@ -17,6 +17,10 @@ const MAX_ORDINALS: u64 = 1000;
 /// They hold the name and the index of a StatefulSet's pod.
 pub const ORDINAL_LABELS: [&str; 2] = ["statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index"];
 
+/// The labels in which a workload's controller repeats the workload's name.
+pub const NAME_LABELS: [&str; 5] =
+    [ORDINAL_LABELS[0], "job-name", "batch.kubernetes.io/job-name", "deploymentconfig", "vm.kubevirt.io/name"];
+
 #[derive(PartialEq)]
 pub struct Workload {
     pub templates: Vec<Template>,

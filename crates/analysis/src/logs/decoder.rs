@@ -1,16 +1,16 @@
 //! Puts workloads and rules in place of a line's addresses and its ACL's name.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use engine::compile::Purpose;
 use engine::index::{EndpointId, Index};
-use model::objects::{Action, Direction, DomainName, Id, Name, Network, Policy, Services, Wildcards};
+use model::objects::{Action, Direction, Id, Name, Network, Policy, Wildcards};
 use rustc_hash::FxHashMap;
 
 use super::directory::{Directory, Holder, Party};
 use super::line::{Line, Traffic};
 use super::reasons::{Reason, Reasons};
+use crate::Snapshot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Verdict {
@@ -65,13 +65,8 @@ pub struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(
-        index: &'a Index,
-        staged: &'a [Arc<Policy>],
-        services: &Services,
-        seen: &[(DomainName, IpAddr)],
-    ) -> Self {
-        let (directory, reasons) = (Directory::new(index, services, seen), Reasons::new(index.cluster()));
+    pub(super) fn new(index: &'a Index, staged: &'a [Arc<Policy>], snapshot: &Snapshot) -> Self {
+        let (directory, reasons) = (Directory::new(index, snapshot), Reasons::new(index.cluster()));
         Self { index, staged, directory, reasons, isolating: FxHashMap::default() }
     }
 

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use engine::index::{ClusterRanges, EndpointId, Index};
 use ipnet::IpNet;
 use jiff::Timestamp;
-use model::objects::{Created, DomainName, Kind, L4Port, Name, Network, Services};
+use model::objects::{Created, DomainName, Kind, L4Port, Name, Network, is_private};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::connections::is_placeholder;
+use crate::{Extent, NameFacts, Snapshot};
 
 /// One end of a logged packet.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,6 +24,8 @@ pub enum Party {
     Reused(IpAddr, Workload),
     /// An address of the pod network that no pod has now.
     Vacant(IpAddr),
+    /// An address that may be a pod's in a namespace that the user may not read.
+    Unseen(IpAddr),
     /// An outside address, by a name that has it.
     Domain(DomainName),
     Outside(IpAddr),
@@ -56,6 +59,7 @@ impl Party {
             Self::Node(..) => "node",
             Self::Reused(..) => "reused",
             Self::Vacant(_) => "vacant",
+            Self::Unseen(_) => "unseen",
             Self::Domain(_) => "domain",
             Self::Outside(_) => "outside",
         }
@@ -63,7 +67,7 @@ impl Party {
 
     /// Whether a newer view of the cluster might know it.
     pub fn is_unknown(&self) -> bool {
-        matches!(self, Self::Vacant(_) | Self::Outside(_))
+        matches!(self, Self::Vacant(_) | Self::Unseen(_) | Self::Outside(_))
     }
 }
 
@@ -78,6 +82,7 @@ impl fmt::Display for Party {
                 write!(f, "{address} (its pod, of {workload}, is younger than the line)")
             }
             Self::Vacant(address) => write!(f, "{address} (unknown: no pod has it now)"),
+            Self::Unseen(address) => write!(f, "{address} (unknown: perhaps in a namespace that you may not read)"),
             Self::Outside(address) => write!(f, "{address} (unknown: outside the cluster)"),
         }
     }
@@ -106,11 +111,11 @@ pub struct Directory {
     ranges: ClusterRanges,
     /// Not every CNI shows its subnets, so an address near a pod's counts as one of the pod network too.
     neighbourhoods: FxHashSet<IpNet>,
+    is_of_a_tenant: bool,
 }
 
 impl Directory {
-    /// `seen` has the answers that pods are known to have got.
-    pub fn new(index: &Index, services: &Services, seen: &[(DomainName, IpAddr)]) -> Self {
+    pub fn new(index: &Index, Snapshot { services, names: NameFacts { seen, .. }, extent, .. }: &Snapshot) -> Self {
         let cluster = index.cluster();
         let mut pods = FxHashMap::<_, Vec<_>>::default();
         for (endpoint, pod) in index.endpoints().iter().filter_map(|it| Some((it, it.pod.as_ref()?))) {
@@ -153,7 +158,8 @@ impl Directory {
             others.extend(addresses.chain(of_port).map(|address| (address, Party::Node(id.name.clone(), address))));
         }
         let neighbourhoods = pods.keys().copied().map(neighbourhood).collect();
-        Self { pods, others, ranges: ClusterRanges::of(cluster, index.settings()), neighbourhoods }
+        let is_of_a_tenant = matches!(extent, Extent::Namespaces(_));
+        Self { pods, others, is_of_a_tenant, ranges: ClusterRanges::of(cluster, index.settings()), neighbourhoods }
     }
 
     /// Who had an address at a time, and its pod. `space` is preferred where networks overlap.
@@ -174,6 +180,7 @@ impl Directory {
             || self.neighbourhoods.contains(&neighbourhood(address)) || self.ranges.contains(address);
         match self.others.get(&address) {
             Some(party) => party.clone(),
+            None if self.is_of_a_tenant && (is_in_pod_network() || is_private(address)) => Party::Unseen(address),
             None if is_in_pod_network() => Party::Vacant(address),
             None => Party::Outside(address),
         }

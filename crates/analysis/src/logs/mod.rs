@@ -14,6 +14,7 @@ mod selectors;
 mod suggest;
 mod summary;
 mod time;
+mod view;
 
 pub use decoder::{Decoded, Decoder, Entry, Verdict};
 pub use directory::Party;
@@ -22,6 +23,7 @@ pub use reasons::Reason;
 pub use selectors::OwnSelectors;
 pub use suggest::{Suggester, Suggestion};
 pub use summary::{Row, Summary};
+pub use view::ClusterView;
 
 /// The most distinct connections that are kept. It bounds the memory, whatever a log holds.
 pub const MAX_KEPT: usize = 50_000;

@@ -36,7 +36,7 @@ pub struct Suggester<'a> {
     enforced: &'a World,
     /// The same with the staged policies enforced. If the suggestion is to be enforced, they lack
     /// their rules, since it must not lean on rules that are only on trial.
-    staged: &'a World,
+    staged: World,
     /// That of the suggested policies.
     mode: Mode,
     needs: BTreeMap<Need, Urgency>,
@@ -54,7 +54,7 @@ pub struct Suggestion {
 }
 
 impl<'a> Suggester<'a> {
-    pub fn new(enforced: &'a World, staged: &'a World, mode: Mode) -> Self {
+    pub(super) fn new(enforced: &'a World, staged: World, mode: Mode) -> Self {
         Self { enforced, staged, mode, needs: BTreeMap::new(), remarks: BTreeSet::new(), left_out: 0 }
     }
 
@@ -92,12 +92,14 @@ impl<'a> Suggester<'a> {
         }
         for party in [&entry.from, &entry.to] {
             match party {
-                Party::Reused(..) | Party::Vacant(_) => return Err("it is not known which workload had the address"),
+                Party::Reused(..) | Party::Vacant(_) | Party::Unseen(_) => {
+                    return Err("it is not known which workload had the address");
+                }
                 Party::Service(..) => return Err("policy sees a Service's backends, and this call reached none"),
                 Party::Workload(_) | Party::Node(..) | Party::Domain(_) | Party::Outside(_) => {}
             }
         }
-        let world = if entry.verdict == Verdict::Staged { self.staged } else { self.enforced };
+        let world = if entry.verdict == Verdict::Staged { &self.staged } else { self.enforced };
         let decide_in = |world: &World, direction| {
             let [from, to] = [0, 1].map(|side| {
                 let endpoint = pods[side].as_ref().and_then(|pod| world.index.endpoints().get(&pod.endpoint));
@@ -170,7 +172,9 @@ impl<'a> Suggester<'a> {
                 }
                 Party::Node(_, address) => Ok(DraftPeer::Node((*address).into())),
                 Party::Outside(address) => Ok(DraftPeer::Outside((*address).into())),
-                Party::Service(..) | Party::Reused(..) | Party::Vacant(_) | Party::Domain(_) => continue,
+                Party::Service(..) | Party::Reused(..) | Party::Vacant(_) | Party::Unseen(_) | Party::Domain(_) => {
+                    continue;
+                }
             };
             match selector_of(subject).and_then(|labels| Ok((labels, draft_peer?))) {
                 Ok((labels, draft_peer)) => {

@@ -220,6 +220,9 @@ mod tests {
         let (set, _) = Names::new(&DatabaseFacts::default()).address_set(&pods, None, variant);
         assert_eq!(set.name, "np_shop_all_v4_29u1prpr14acar9p");
         let isolation = Isolation { direction: model::objects::Direction::Ingress, is_lax: false };
-        assert_eq!(SharedRule::default_deny(isolation, &Network::DEFAULT).name(), "np_shared_ingress_deny_f2b89rca0iasn4ll");
+        assert_eq!(
+            SharedRule::default_deny(isolation, &Network::DEFAULT).name(),
+            "np_shared_ingress_deny_f2b89rca0iasn4ll"
+        );
     }
 }

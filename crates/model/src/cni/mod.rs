@@ -6,6 +6,7 @@ pub mod log_names;
 mod ovn_kubernetes;
 mod profile;
 mod survey;
+mod traffic_objects;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -18,6 +19,7 @@ pub use kube_ovn::{GatewayCheck, KubeOvn, NpEnforcement};
 pub use ovn_kubernetes::OvnKubernetes;
 pub use profile::{Layout, Priorities, Profile, TOP_OF_TIER};
 pub use survey::{Answers, ForeignRow, PolicyGroup, Query, Remark, Survey, Surveyor};
+pub use traffic_objects::{bears_on_traffic, places_a_pod};
 
 use crate::objects::{
     Cluster, Family, Id, LogLevels, Name, Network, Networks, NodeNetwork, Pod, Problem, Scope, parse_addresses,

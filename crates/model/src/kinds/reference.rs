@@ -2,6 +2,7 @@
 
 use crate::objects::{Name, is_dns_subdomain};
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Reference {
     pub api_version: Name,
     pub kind: Name,
@@ -31,6 +32,13 @@ impl Reference {
             namespace: namespace.clone(),
             name: name.into(),
         })
+    }
+}
+
+impl std::fmt::Display for Reference {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{} {}{slash}{}", self.kind, self.namespace, self.name)
     }
 }
 

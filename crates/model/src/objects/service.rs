@@ -5,12 +5,13 @@ use std::net::IpAddr;
 
 use super::{L4Port, Name, NamedPort, Pod, PortRef, Selector};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Services {
     by_path: BTreeMap<(Name, Name), Service>,
     pub slices: Vec<EndpointSlice>,
 }
 
+#[derive(Clone)]
 pub struct Service {
     pub namespace: Name,
     pub name: Name,
@@ -28,17 +29,20 @@ pub struct Service {
     pub ports: Vec<ServicePort>,
 }
 
+#[derive(Clone)]
 pub struct ServicePort {
     pub name: Name,
     pub l4_port: L4Port,
     pub target: TargetPort,
 }
 
+#[derive(Clone)]
 pub enum TargetPort {
     Number(u16),
     Name(Name),
 }
 
+#[derive(Clone)]
 pub struct EndpointSlice {
     pub namespace: Name,
     pub service: Name,

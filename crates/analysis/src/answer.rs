@@ -1,0 +1,68 @@
+//! What every question gets back.
+
+use derive_more::Display;
+use model::kinds::Reference;
+use model::objects::{Kind, Name, first_few};
+
+use crate::Diagnostic;
+
+pub struct Answer<T> {
+    pub result: T,
+    /// What the reader should know beside the result.
+    pub diagnostics: Vec<Diagnostic>,
+    pub completeness: Completeness,
+}
+
+pub enum Completeness {
+    Exact,
+    /// For at least one reason.
+    Incomplete(Vec<Gap>),
+}
+
+/// Something that bears on an answer, and that was not judged. An `origin` is a place in the files.
+#[derive(Clone, Debug, PartialEq, Display)]
+pub enum Gap {
+    #[display("{_0} changes. It bears on traffic, but only the CNI knows how.")]
+    ChangedObject(Reference),
+    #[display("The annotations that choose the network, address or security groups of {_0} change.")]
+    ChangedPlacement(Reference),
+    #[display("{origin}: it holds a {kind}, which is not read. Give the objects that it makes.")]
+    NestedPolicy { origin: String, kind: Kind },
+    #[display("{origin}: replaces an earlier definition of {object}. Only the later one is read.")]
+    DefinedTwice { origin: String, object: Reference },
+    #[display("This answer leaves out {kind}: {advice}.")]
+    Forbidden { kind: Kind, advice: String },
+    #[display("You may not read {}. A policy of such a kind can overrule this verdict.", listed(_0))]
+    UnreadPolicies(Vec<Kind>),
+    #[display("You may not read {}, so this answer assumes that there is none.", listed(_0))]
+    UnreadKinds(Vec<Kind>),
+    #[display("An end is an address that may be a pod's in a namespace that you may not read.")]
+    UnreadEnd,
+    #[display(
+        "The labels of the namespace {} are not known, and a selector that asks for some bears on its pods.",
+        first_few(_0)
+    )]
+    UnknownLabels(Vec<Name>),
+    #[display("Some pod that could exist gains or loses a connection, but no example could be made.")]
+    NoExample,
+}
+
+fn listed(kinds: &[Kind]) -> String {
+    kinds.iter().map(Kind::to_string).collect::<Vec<_>>().join(", ")
+}
+
+impl Completeness {
+    pub fn gaps(&self) -> &[Gap] {
+        match self {
+            Self::Exact => &[],
+            Self::Incomplete(gaps) => gaps,
+        }
+    }
+}
+
+impl<T> Answer<T> {
+    pub(crate) fn new(result: T, diagnostics: Vec<Diagnostic>, gaps: Vec<Gap>) -> Self {
+        let completeness = if gaps.is_empty() { Completeness::Exact } else { Completeness::Incomplete(gaps) };
+        Self { result, diagnostics, completeness }
+    }
+}

@@ -1,0 +1,77 @@
+//! Finds what in a document bears on traffic, and is more than we can judge.
+
+use model::cni::places_a_pod;
+use model::kinds;
+use model::objects::{Kind, Object};
+use serde_json::Value;
+
+use super::provenance::LAST_APPLIED;
+use super::workloads::Workload;
+use crate::Gap;
+
+/// A reason why every answer about some files is incomplete.
+pub struct Doubt {
+    pub gap: Gap,
+    /// By this, a comparison knows that both sides have the same doubt.
+    pub(super) unread: UnreadContent,
+}
+
+#[derive(PartialEq)]
+pub(super) enum UnreadContent {
+    Json(Value),
+    Object(Option<Object>),
+    Workload(Workload),
+}
+
+/// The kind of a policy that the document holds below its top, as an object or as text. Templates, generators and
+/// ConfigMaps do, and what becomes of it is not known.
+pub fn nested_policy(json: &str) -> Option<(Kind, Value)> {
+    let policies =
+        kinds::POLICIES.iter().map(|policy| policy.kind).chain([Kind::EgressFirewall, Kind::MultiNetworkPolicy]);
+    if !json.contains("NetworkPolicy") && !json.contains("EgressFirewall") {
+        return None;
+    }
+    let document: Value = serde_json::from_str(json).ok()?;
+    let fields = document.as_object()?.iter().filter(|(key, _)| *key != "metadata" && *key != "status");
+    let is_nested = |kind: &Kind| fields.clone().any(|(_, value)| holds(value, &kind.to_string()));
+    let kind = policies.into_iter().find(is_nested).filter(|_| document["kind"] != "CustomResourceDefinition")?;
+    Some((kind, document))
+}
+
+/// A mere reference to the kind has no content beside it.
+fn holds(value: &Value, kind: &str) -> bool {
+    match value {
+        Value::Object(fields) => {
+            let has_content = ["spec", "data", "clone"].iter().any(|key| fields.contains_key(*key));
+            (value["kind"] == kind && has_content) || fields.values().any(|value| holds(value, kind))
+        }
+        Value::Array(items) => items.iter().any(|item| holds(item, kind)),
+        Value::String(text) => {
+            let words: Vec<_> = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+            words.contains(&"spec") && words.windows(2).any(|pair| pair == ["kind", kind])
+        }
+        _ => false,
+    }
+}
+
+/// The mapping at a JSON pointer. Of an export it leaves out the keys that were not applied, which are defaults or the CNI's.
+pub fn as_applied(document: &Value, pointer: &str) -> Value {
+    let mut value = document.pointer(pointer).cloned().unwrap_or_default();
+    let applied =
+        document["metadata"]["annotations"][LAST_APPLIED].as_str().filter(|_| !document["metadata"]["uid"].is_null());
+    let applied = applied.and_then(|text| serde_json::from_str::<Value>(text).ok());
+    if let Some((fields, applied)) = value.as_object_mut().zip(applied) {
+        fields.retain(|key, _| applied.pointer(pointer).is_some_and(|applied| applied.get(key).is_some()));
+    }
+    value
+}
+
+/// The annotations that place the pods of these templates. An empty pointer is the document itself.
+pub fn placement(document: &Value, pointers: &[String]) -> Vec<(String, Value)> {
+    let annotations =
+        pointers.iter().filter_map(|pointer| match as_applied(document, &format!("{pointer}/metadata/annotations")) {
+            Value::Object(annotations) => Some(annotations),
+            _ => None,
+        });
+    annotations.flatten().filter(|(key, _)| places_a_pod(key)).collect()
+}

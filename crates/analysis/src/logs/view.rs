@@ -1,0 +1,49 @@
+//! The cluster, as far as a log is about it.
+
+use engine::compile::Form;
+use engine::index::Settings;
+use model::objects::{Cluster, Mode};
+
+use super::{Decoder, Suggester};
+use crate::connections::World;
+use crate::staged::StagedPolicies;
+use crate::{Answer, Diagnostic, Snapshot};
+
+pub struct ClusterView {
+    pub snapshot: Snapshot,
+    /// It has only the enforced policies.
+    world: World,
+    staged: StagedPolicies,
+}
+
+impl ClusterView {
+    pub fn of(snapshot: Snapshot) -> Answer<Self> {
+        let mut cluster = snapshot.cluster.clone();
+        let staged = StagedPolicies::take_from(&mut cluster);
+        let notes = snapshot.services_error.clone().map(|cause| Diagnostic::ServicesUnnamed { cause });
+        let Answer { result: world, diagnostics, completeness } = snapshot.answer(
+            compile(&cluster, &snapshot),
+            Vec::from_iter(notes),
+            Vec::from_iter(snapshot.unread_staged()),
+        );
+        Answer { result: Self { snapshot, world, staged }, diagnostics, completeness }
+    }
+
+    pub fn decoder(&self) -> Decoder<'_> {
+        Decoder::new(&self.world.index, &self.staged.0, &self.snapshot)
+    }
+
+    /// `mode` is that of the policies to suggest.
+    pub fn suggester(&self, mode: Mode) -> Suggester<'_> {
+        let mut cluster = self.world.cluster().clone();
+        match mode {
+            Mode::Staged => self.staged.enforce_in(&mut cluster),
+            Mode::Enforced => self.staged.without_rules().enforce_in(&mut cluster),
+        }
+        Suggester::new(&self.world, compile(&cluster, &self.snapshot), mode)
+    }
+}
+
+fn compile(cluster: &Cluster, snapshot: &Snapshot) -> World {
+    World::new(cluster, Settings { form: Form::Plain, ..snapshot.settings.clone() }, snapshot.facts(), &[])
+}

@@ -1,0 +1,24 @@
+//! The objects and annotations by which a CNI, and not a policy of ours, decides what passes.
+
+const GROUPS: [&str; 3] = ["kubeovn.io", "k8s.ovn.org", "k8s.cni.cncf.io"];
+/// These only shape traffic or record a fact. A kind that we do not know is taken to do more.
+const HARMLESS_KINDS: [&str; 5] = ["EgressQoS", "NetworkQoS", "QoSPolicy", "IP", "DNSNameResolver"];
+/// Kube-OVN puts the name of an attachment in front of its own.
+const ANNOTATION_ENDINGS: [&str; 6] = [
+    ".kubernetes.io/logical_switch",
+    ".kubernetes.io/security_groups",
+    ".kubernetes.io/ip_address",
+    ".kubernetes.io/ip_pool",
+    "k8s.v1.cni.cncf.io/networks",
+    "v1.multus-cni.io/default-network",
+];
+
+/// Whether an object of this API group and kind can open or close connections under either CNI.
+pub fn bears_on_traffic(group: &str, kind: &str) -> bool {
+    GROUPS.contains(&group) && !HARMLESS_KINDS.contains(&kind)
+}
+
+/// Whether an annotation with this key puts a pod on a network, at an address or into a security group.
+pub fn places_a_pod(annotation: &str) -> bool {
+    ANNOTATION_ENDINGS.iter().any(|ending| annotation.ends_with(ending))
+}
