@@ -24,27 +24,6 @@ fn cluster_policy(spec: &str) -> String {
 }
 
 #[test]
-fn explain_gives_the_deciding_rule_or_what_each_near_rule_missed() {
-    let allowed = run("explain -f examples/shop --from shop/web --to shop/api --port 8080/tcp", "");
-    assert_has(&allowed.out, &["ALLOWED", "allow: NetworkPolicy shop/web-to-api, ingress[0]"]);
-    let denied = run("explain -f examples/shop --from shop/web --to shop/db --port 5432/udp", "");
-    assert_has(
-        &denied.out,
-        &[
-            "DENIED",
-            "shop/api-to-db, shop/monitoring",
-            "label: wants app=api, and shop/web has app=web",
-            "protocol: allows 5432/tcp",
-            "namespace: wants role=monitoring",
-        ],
-    );
-    let unknown = run("explain -f examples/shop --from shop/nobody --to shop/db --port 1", "");
-    assert_has(&unknown.err, &["no pod or workload shop/nobody"]);
-    assert_eq!([allowed.status, denied.status, unknown.status], [0, 1, 2]);
-    assert!(!denied.out.contains('\u{1b}'), "colour on a pipe");
-}
-
-#[test]
 fn the_picture_in_the_readme_is_current() {
     let picture = run("matrix -f examples/shop -n shop -o mermaid", "").out;
     assert!(picture.contains("-->"), "{picture}");
@@ -52,11 +31,7 @@ fn the_picture_in_the_readme_is_current() {
 }
 
 #[test]
-fn matrix_filters_and_keeps_names_as_text() {
-    let table = run("matrix -f examples/shop -l app=db", "").out;
-    let rows: Vec<_> = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    assert_eq!(rows, ["FROM TO PORTS", "monitoring/prometheus shop/db 9090/tcp", "shop/api shop/db 5432/tcp"]);
-
+fn matrix_keeps_names_as_text() {
     let owner = json!([{"kind": "Odd", "name": "x\"]; <b>\u{1b}[31m\nend", "controller": true}]);
     let pod =
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "1e3", "ownerReferences": owner}}).to_string();

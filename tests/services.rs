@@ -127,3 +127,32 @@ fn what_a_service_does_not_offer_is_not_answered_as_if_it_did() {
     assert_has(&answer.out, &["Backend 198.51.100.1  443/tcp  allowed"]);
     assert_eq!(explain("--from shop/web --to api.front.shop.svc.cluster.local --port 8080", &[]).status, 0);
 }
+
+#[test]
+fn a_service_whose_pods_the_files_lack_is_judged_by_its_selector() {
+    let service = object(
+        "v1",
+        "Service",
+        "made",
+        json!({"selector": {"app": "made"}, "ports": [{"port": 80, "targetPort": 9090}]}),
+    );
+    // Every pod of `shop` accepts `monitoring` on that port.
+    let answer = explain("--from monitoring/prometheus --to shop/svc/made --port 80", std::slice::from_ref(&service));
+    assert_has(
+        &answer.out,
+        &["ALLOWED", "NetworkPolicy shop/monitoring", "The files hold no pod that the Service selects"],
+    );
+    assert_has(
+        &explain("--from shop/web --to shop/svc/made --port 80", &[service]).out,
+        &["DENIED", "the pod is isolated"],
+    );
+}
+
+#[test]
+fn a_bare_name_means_the_workload_though_a_service_has_it_too() {
+    let mut service = front(json!(8080));
+    service["metadata"]["name"] = "api".into();
+    let status =
+        |to| explain(&format!("-n shop --from web --to {to} --port 80"), std::slice::from_ref(&service)).status;
+    assert_eq!(["api", "shop/api", "svc/api"].map(status), [1, 1, 0]);
+}

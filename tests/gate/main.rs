@@ -3,6 +3,7 @@
 mod applying;
 #[path = "../command/mod.rs"]
 mod command;
+mod incomplete;
 mod inputs;
 mod possible;
 mod reports;

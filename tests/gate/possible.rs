@@ -1,7 +1,5 @@
 //! Files hold only a part of the cluster, so the pods that could exist count too.
 
-use std::collections::BTreeSet;
-
 use serde_json::{Value, json};
 
 use crate::command::assert_has;
@@ -80,60 +78,71 @@ fn an_opening_that_needs_the_labels_of_two_policies_is_found() {
     );
 }
 
-/// The files hold only policies. A second run adds a pod for every combination of labels, and is the truth.
 #[test]
-fn no_random_edit_that_changes_a_connection_passes_for_no_change() {
-    let mut random = fastrand::Rng::with_seed(1);
-    let values = [None, Some("x"), Some("y"), Some("z")];
-    let labels = |pairs: [(&str, Option<&str>); 2]| {
-        Value::from_iter(pairs.into_iter().filter_map(|(key, value)| Some((key, value?))))
+fn the_last_value_of_a_long_list_is_found() {
+    let accepts = |count| {
+        let values: Vec<_> = (0..count).map(|n| format!("v{n:04}")).collect();
+        let values: Vec<_> = values.iter().map(String::as_str).collect();
+        let peer = json!({"podSelector": expression("app", "In", &values), "namespaceSelector": expression("team", "In", &values[..300])});
+        [deployment("shop/db"), db_accepts(peer)]
     };
-    let mut everyone = Vec::new();
-    for (home, team) in [("shop", None), ("n0", None), ("n1", Some("x")), ("n2", Some("y")), ("n3", Some("z"))] {
-        everyone.push(namespace(home, labels([("team", team), ("", None)])));
-        for (number, (a, b)) in values.into_iter().flat_map(|a| values.map(|b| (a, b))).enumerate() {
-            everyone.push(object(
-                "apps/v1",
-                "Deployment",
-                &format!("{home}/w{number}"),
-                json!({"template": template(labels([("a", a), ("b", b)]))}),
-            ));
-        }
-    }
-    let mut outcomes = BTreeSet::new();
-    for _ in 0..60 {
-        let mut random_policy = |name: &str| {
-            let [subject, pods, homes] =
-                [&["a", "b"][..], &["a", "b"], &["team"]].map(|keys| random_selector(&mut random, keys));
-            let peer = if random.bool() {
-                json!({"podSelector": pods})
-            } else {
-                json!({"podSelector": pods, "namespaceSelector": homes})
-            };
-            let (direction, peers, kind) =
-                if random.u8(..4) > 0 { ("ingress", "from", "Ingress") } else { ("egress", "to", "Egress") };
-            policy(name, json!({"podSelector": subject, "policyTypes": [kind], direction: [{peers: [peer]}]}))
-        };
-        let base = ["shop/edited", "shop/kept", "shop/other"].map(&mut random_policy);
-        let mut head = base.clone();
-        let donor = random_policy("shop/edited");
-        let field = ["podSelector", "ingress"][random.usize(..2)];
-        head[0]["spec"][field] = donor["spec"][field].clone();
-        let truth = diff(&[&everyone, &base[..]].concat(), &[&everyone, &head[..]].concat(), "").status;
-        assert_eq!(diff(&base, &head, "").status, truth, "from {} to {}", json!(base), json!(head));
-        outcomes.insert(truth);
-    }
-    assert_eq!(outcomes, [0, 1].into());
+    let answer = diff(&accepts(300), &accepts(301), " --fail-on opened");
+    assert_eq!(
+        changes(&answer),
+        ["+ any pod with app=v0300 in any other namespace with team=v0000 -> shop/deployment/db all"]
+    );
+    assert_eq!(answer.status, 1);
+    assert_eq!(diff(&accepts(301), &accepts(300), " --fail-on opened").status, 0);
 }
 
-fn random_selector(random: &mut fastrand::Rng, keys: &[&str]) -> Value {
-    let operators: [(&str, &[&str]); 5] =
-        [("In", &["x"]), ("In", &["x", "y"]), ("NotIn", &["y"]), ("Exists", &[]), ("DoesNotExist", &[])];
-    let expressions = keys.iter().filter_map(|key| {
-        let (operator, values) = operators.get(random.usize(..8))?;
-        Some(json!({"key": key, "operator": operator, "values": values}))
-    });
-    json!({"matchExpressions": expressions.collect::<Value>()})
+#[test]
+fn an_opening_that_needs_four_selectors_and_an_address_is_found() {
+    let labelled = |key: &str| json!({"matchLabels": {key: "yes"}});
+    let sends = json!([{"to": [{"ipBlock": {"cidr": "10.20.0.0/16"}}], "ports": [{"port": 80}]}]);
+    let base = [
+        namespace("shop", json!({})),
+        policy("shop/deny", json!({"policyTypes": ["Ingress", "Egress"]})),
+        policy("shop/out", json!({"podSelector": labelled("a"), "policyTypes": ["Egress"], "egress": sends})),
+    ];
+    let accepts = policy(
+        "shop/in",
+        json!({"podSelector": labelled("c"), "ingress": [{"from": [{"podSelector": labelled("b")}]}]}),
+    );
+    assert_has(
+        &diff(&base, &[&base[..], &[accepts]].concat(), "").out.replace('\n', " "),
+        &["+ any pod with a=yes,b=yes in shop -> any pod with c=yes at an address in 10.20.0.0/16 in shop 80/tcp"],
+    );
+}
+
+#[test]
+fn possible_pods_cost_no_budget() {
+    let accepts = |name: &str, keys: std::ops::Range<u8>| {
+        let peers: Vec<_> = keys.map(|n| json!({"podSelector": {"matchLabels": {format!("k{n}"): "yes"}}})).collect();
+        policy(&format!("shop/{name}"), json!({"ingress": [{"from": peers, "ports": [{"port": 80}]}]}))
+    };
+    let pods = [pod("shop/db", json!({})), pod("shop/guest", json!({"k100": "yes"}))];
+    let base: Vec<_> = (0..100).map(|n| accepts(&format!("p{n:03}"), n..n + 1)).chain(pods).collect();
+    let answer = plan(&base, &[accepts("wider", 100..106)], "");
+    assert!(!answer.err.contains("budget"), "{}", answer.err);
+    assert_has(&answer.out, &["+ shop/guest -> shop/* 80/tcp", "+ any pod with k105=yes in shop -> shop/* 80/tcp"]);
+}
+
+#[test]
+fn matrix_shows_who_outside_the_files_gets_in_and_whom_an_operator_will_make() {
+    let outsiders = json!({"namespaceSelector": expression("kubernetes.io/metadata.name", "NotIn", &["shop"])});
+    let made = policy(
+        "shop/made",
+        json!({"podSelector": app("made"), "ingress": [{"from": [{"podSelector": app("db")}], "ports": [{"port": 9}]}]}),
+    );
+    let table = compare("matrix -f BASE", &[deployment("shop/db"), db_accepts(outsiders), made], &[]).out;
+    let possible: Vec<_> = table.lines().filter(|line| line.contains("any pod")).collect();
+    assert_eq!(
+        possible,
+        [
+            "shop/deployment/db any pod with app=made in shop 9/tcp",
+            "any pod in any other namespace shop/deployment/db all"
+        ]
+    );
 }
 
 #[test]

@@ -77,3 +77,53 @@ fn markdown_and_json_say_what_the_text_says() {
     let closed = json!({"from": stranger["name"], "to": "shop/odd/a`|@all\n", "ports": ["all"]});
     assert!(answer["closed"].as_array().unwrap().contains(&closed), "{answer}");
 }
+
+#[test]
+fn a_renamed_workload_opens_nothing_unless_a_policy_knows_its_name() {
+    let job = |name: &str| {
+        object("batch/v1", "Job", &format!("shop/{name}"), json!({"template": template(json!({"app": "move"}))}))
+    };
+    let tree = |name, peer: Value| [deployment("shop/db"), job(name), db_accepts(json!({"podSelector": peer}))];
+    assert_eq!(diff(&tree("old", app("move")), &tree("new", app("move")), "").out, "No connection changes.\n");
+    let by_name = || json!({"matchLabels": {"job-name": "new"}});
+    assert_eq!(
+        changes(&diff(&tree("old", by_name()), &tree("new", by_name()), "")),
+        ["+ shop/job/new -> shop/deployment/db all"]
+    );
+    let twins = [&tree("old", app("move"))[..], &[job("new")]].concat();
+    assert_eq!(diff(&twins[..3], &twins, " --fail-on opened").status, 1);
+}
+
+#[test]
+fn a_new_workload_on_the_host_network_is_named_and_fails_the_gate() {
+    let agent = |name| with(deployment(name), "/spec/template/spec/hostNetwork", json!(true));
+    for cni in ["ovn-kubernetes", "kube-ovn"] {
+        let (base, flags) = ([deployment("shop/db")], format!(" --cni {cni} --fail-on opened"));
+        let head = [deployment("shop/db"), agent("shop/agent")];
+        let answer = diff(&base, &head, &flags);
+        assert_has(&answer.out, &["shop/deployment/agent is new on the host network, which no policy governs."]);
+        assert_eq!([answer.status, diff(&head, &head, &flags).status], [1, 0]);
+    }
+}
+
+#[test]
+fn every_pod_and_no_outside_address_reads_any_pod() {
+    let closed = [tenants(), vec![policy("t1/deny", json!({}))]].concat();
+    let open = policy("t1/w0", json!({"podSelector": app("w0"), "ingress": [{"from": [{"namespaceSelector": {}}]}]}));
+    assert_eq!(changes(&plan(&closed, &[open], "")), ["+ any pod -> t1/deployment/w0 all"]);
+}
+
+#[test]
+fn long_names_and_many_ports_fit_a_screen() {
+    let name = |n| format!("shop/{}-{n}", "long".repeat(12));
+    let ports: Vec<_> = (1..200).map(|n| json!({"port": 2 * n})).collect();
+    let base =
+        [(0..12).map(|n| deployment(&name(n))).collect(), vec![deployment("shop/db"), policy("shop/deny", json!({}))]]
+            .concat();
+    let others = json!({"podSelector": {"matchExpressions": [{"key": "app", "operator": "NotIn", "values": ["db"]}]}});
+    let open = policy("shop/db", json!({"podSelector": app("db"), "ingress": [{"from": [others], "ports": ports}]}));
+    let folder = tempfile::tempdir().unwrap();
+    let answer = run(&format!("plan --base {} -f -", write(folder.path(), "base.json", json!(base))), open.to_string());
+    assert_has(&answer.out, &["398/tcp"]);
+    assert_eq!(answer.out.lines().find(|line| line.len() > 120), None);
+}

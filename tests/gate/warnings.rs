@@ -49,3 +49,14 @@ fn what_is_unchanged_brings_no_warning() {
         assert_eq!((answer.status, answer.err.as_str()), (1, ""));
     }
 }
+
+#[test]
+fn a_policy_that_is_named_like_a_namespace_brings_no_warning_about_it() {
+    let base = [
+        deployment("shop/db"),
+        deployment("lab/web"),
+        object("k8s.ovn.org/v1", "EgressFirewall", "lab/default", json!({})),
+    ];
+    assert_eq!(plan(&base, &[policy("shop/lab", json!({}))], "").err, "");
+    assert_has(&plan(&base, &[policy("lab/shop", json!({}))], "").err, &["In namespace lab"]);
+}

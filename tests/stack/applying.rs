@@ -54,11 +54,13 @@ fn loosely_written_files_are_taken_or_refused_as_the_server_does_and_mean_the_sa
         let ours = stack.cli(&["matrix", "-f", "pods.yaml", "policy.yaml"]);
         assert_eq!(ours.status.success(), created.status.success(), "{document}{}{}", stderr(&ours), stderr(&created));
         if created.status.success() {
-            assert_eq!(
-                stdout(&ours),
-                stdout(&try_run(stack.site.command(binary()).arg("matrix").env_remove("OVN_NB_DB"))),
-                "{document}"
-            );
+            // Only the answer about files has pods that could exist.
+            let known = |table: String| -> Vec<String> {
+                let lines = table.lines().filter(|line| !line.contains("any "));
+                lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+            };
+            let live = try_run(stack.site.command(binary()).arg("matrix").env_remove("OVN_NB_DB"));
+            assert_eq!(known(stdout(&ours)), known(stdout(&live)), "{document}");
             stack.site.shell("kubectl delete -f policy.yaml");
             taken += 1;
         }
@@ -107,4 +109,22 @@ fn a_live_plan_places_objects_and_merges_labels_as_kubectl_apply_does() {
     apply(shop(json!({})));
     let status = |port| stack.cli(&["explain", "--from", "shop/web", "--to", "shop/db", "--port", port]).status.code();
     assert_eq!(["1", "2"].map(status), [Some(1), Some(0)]);
+}
+
+#[test]
+fn a_live_plan_counts_idle_workloads_and_pods_that_could_exist() {
+    let stack = Stack::new(Ovn::New);
+    let pods = json!({"restartPolicy": "Never", "containers": [{"name": "c", "image": "app"}]});
+    let job = json!({"spec": {"template": {"metadata": {"labels": {"app": "backup"}}, "spec": pods}}});
+    let (metadata, spec) =
+        (json!({"namespace": "shop", "name": "backup"}), json!({"schedule": "0 3 * * *", "jobTemplate": job}));
+    stack.create([&pod("shop/db", "db", 11), &policy("shop/deny", json!({"podSelector": app("db")}))]);
+    let idle = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": metadata, "spec": spec});
+    stack.site.shell(&format!("kubectl apply -f {}", stack.site.write("idle.json", idle.to_string())));
+    for (client, source) in [("backup", "shop/cronjob/backup"), ("nobody", "any pod with app=nobody in shop")] {
+        let file = stack.site.write("open.json", allow("shop/open", client, "db", 5432).to_string());
+        let output = stack.cli(&["plan", "-f", &file, "--fail-on", "opened"]);
+        assert_has(&stdout(&output), &[&format!("+ {source} -> shop/db  5432/tcp")]);
+        assert_eq!(output.status.code(), Some(1));
+    }
 }

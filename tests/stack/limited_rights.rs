@@ -1,4 +1,4 @@
-//! `explain` for a user who may read only a part of the cluster.
+//! The commands for a user who may read only a part of the cluster.
 
 use std::process::Output;
 
@@ -118,7 +118,7 @@ fn a_tenant_gets_no_verdict_that_depends_on_labels_that_they_may_not_read() {
     for port in [80, 81] {
         assert_has(&refusal(&stack, "pod/debug", "db", port), &["may depend on the labels of the namespace shop"]);
     }
-    let notes = ["No selector for them changes this verdict", "taken not to be a Service"];
+    let notes = ["No selector for them changes this verdict"];
     assert_has(&explain(&stack, "deploy/web", "db", 5432), &[&["ALLOWED"], &notes[..]].concat());
     assert_has(&explain(&stack, "deploy/web", "db", 80), &["DENIED"]);
 
@@ -126,4 +126,42 @@ fn a_tenant_gets_no_verdict_that_depends_on_labels_that_they_may_not_read() {
     grant(&stack, Some("other"), "namespaces");
     assert_has(&explain(&stack, "other/debug", "shop/db", 80), &["DENIED"]);
     assert_has(&explain(&stack, "other/debug", "shop/db", 81), &["ALLOWED"]);
+}
+
+#[test]
+fn a_tenant_can_use_matrix_plan_and_logs_and_is_told_what_was_not_seen() {
+    let stack = shop();
+    become_tenant(&stack);
+    grant(&stack, Some("shop"), "pods,services,networkpolicies,namespaces");
+    let unseen = ["sees only shop", "You may not read ClusterNetworkPolicy"];
+    let run = |args: &str| {
+        let output = netpol(&stack, &format!("{args} --context shop"));
+        let text = stderr(&output) + &stdout(&output);
+        assert_has(&text, &unseen);
+        (output.status.code(), text.split_whitespace().collect::<Vec<_>>().join(" "))
+    };
+
+    let (_, matrix) = run("matrix");
+    assert_has(&matrix, &["shop/deployment/web shop/statefulset/db 5432/tcp"]);
+    assert!(!matrix.contains("other/debug"), "{matrix}");
+    assert_has(&stderr(&netpol(&stack, "matrix --context shop -n other")), &["needs the pods of other"]);
+
+    let wider = with(allow("shop/db", "web", "db", 5432), "/spec/ingress/0/from/0/namespaceSelector", json!({}));
+    let (status, plan) = run(&format!("plan -f {}", stack.site.write("wider.json", wider.to_string())));
+    assert_has(&plan, &["+ any pod with app=web in any other namespace -> shop/statefulset/db 5432/tcp"]);
+    assert_eq!(status, Some(1));
+    let same = stack.site.write("same.json", allow("shop/db", "web", "db", 5432).to_string());
+    assert_eq!(run(&format!("plan -f {same}")).0, Some(1));
+    assert_eq!(run(&format!("plan -f {same} --accept-incomplete")).0, Some(0));
+
+    let line = |from: u8| {
+        format!(
+            "|00007|acl_log(ovn_pinctrl0)|INFO|name=\"x\", verdict=drop, severity=alert, direction=to-lport: \
+             tcp,nw_src={},nw_dst={},tp_src=4000,tp_dst=5432,tcp_flags=syn\n",
+            ips(from.into())[0],
+            ips(11)[0]
+        )
+    };
+    let (_, logs) = run(&format!("logs {}", stack.site.write("acl.log", line(12) + &line(13))));
+    assert_has(&logs, &["shop/debug", "(unknown: perhaps in a namespace that you may not read)"]);
 }
