@@ -3,7 +3,7 @@
 use analysis::check::Evidence;
 use engine::index::Settings;
 use kube::Client;
-use model::cni::Query;
+use model::cni::RowQuery;
 use model::kinds;
 use model::objects::Object;
 
@@ -15,7 +15,7 @@ pub async fn gather(
     client: &Client,
     database: &Database,
     settings: &Settings,
-    queries: &[Query],
+    queries: &[RowQuery],
 ) -> anyhow::Result<Evidence> {
     let policy_kinds = kinds::POLICIES.iter().map(|descriptor| descriptor.kind);
     let kinds: Vec<_> = policy_kinds.filter(|kind| !settings.kinds.contains(kind)).collect();

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use analysis::check::{Controller, Drift, Finding, drift, findings};
+use analysis::check::{ControllerPresence, Drift, Finding, drift, findings};
 use anyhow::Context;
 use clap::Args;
 use engine::index::Index;
@@ -93,13 +93,18 @@ impl Check {
     }
 
     /// Beside a controller that may be running, only what still differs at a second look counts.
-    async fn lasting_drift(&self, index: &Index, replica: &Replica, controller: &Controller) -> anyhow::Result<Drift> {
+    async fn lasting_drift(
+        &self,
+        index: &Index,
+        replica: &Replica,
+        controller: &ControllerPresence,
+    ) -> anyhow::Result<Drift> {
         let first = match controller {
-            Controller::OfEarlierRelease => Drift::new(),
-            Controller::Absent | Controller::Unknown(_) if !replica.has_port_groups() => Drift::new(),
+            ControllerPresence::OfEarlierRelease => Drift::new(),
+            ControllerPresence::Absent | ControllerPresence::Unknown(_) if !replica.has_port_groups() => Drift::new(),
             _ => drift(index, replica),
         };
-        if first.is_empty() || *controller == Controller::Absent {
+        if first.is_empty() || *controller == ControllerPresence::Absent {
             return Ok(first);
         }
         tokio::time::sleep(CATCH_UP).await;
@@ -110,12 +115,12 @@ impl Check {
     }
 }
 
-async fn find_controller(database: &Database, replica: &Replica) -> Controller {
+async fn find_controller(database: &Database, replica: &Replica) -> ControllerPresence {
     match database.has_controller().await {
-        Ok(true) => Controller::Connected,
-        _ if replica.has_rows_of_early_formats() => Controller::OfEarlierRelease,
-        Ok(false) => Controller::Absent,
-        Err(error) => Controller::Unknown(format!("{error:#}")),
+        Ok(true) => ControllerPresence::Connected,
+        _ if replica.has_rows_of_early_formats() => ControllerPresence::OfEarlierRelease,
+        Ok(false) => ControllerPresence::Absent,
+        Err(error) => ControllerPresence::Unknown(format!("{error:#}")),
     }
 }
 

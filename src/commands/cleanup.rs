@@ -26,7 +26,7 @@ Examples:
 pub struct Cleanup {
     /// What to remove
     #[arg(long, value_enum, value_name = "PARTS", value_delimiter = ',', default_value = "rows")]
-    remove: Vec<Part>,
+    remove: Vec<Removable>,
     /// List what would be removed, and leave it
     #[arg(long)]
     dry_run: bool,
@@ -48,7 +48,7 @@ pub struct Cleanup {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Part {
+enum Removable {
     /// Our rows in the northbound database
     Rows,
     /// Our conditions in the status of policies
@@ -59,42 +59,42 @@ enum Part {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Answer {
+struct CleanupReport {
     dry_run: bool,
-    rows: Vec<Row>,
+    rows: Vec<RemovedRow>,
     /// The policies that had conditions of ours.
     statuses: Vec<Id>,
     lease: Option<String>,
 }
 
 #[derive(Serialize)]
-struct Row {
+struct RemovedRow {
     table: &'static str,
     name: Name,
 }
 
 impl Cleanup {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let mut answer = Answer { dry_run: self.dry_run, ..Answer::default() };
+        let mut answer = CleanupReport { dry_run: self.dry_run, ..CleanupReport::default() };
         // The statuses go first, so that a failure cannot leave a policy that has no rows and says `Enforced`.
-        if self.remove.contains(&Part::Statuses) {
+        if self.remove.contains(&Removable::Statuses) {
             let kinds: Vec<_> = kinds::all().filter(|it| it.has_status()).map(|it| it.kind).collect();
             for source in Source::each(&self.cluster.client().await?, &kinds, &self.cni.bare()) {
                 answer.statuses.extend(withdraw_statuses(&source, |_| true, self.dry_run).await?);
             }
         }
-        if self.remove.contains(&Part::Lease) {
+        if self.remove.contains(&Removable::Lease) {
             let (client, namespace) = (self.cluster.client().await?, self.lease_namespace.as_deref());
             answer.lease = delete_lease(client, namespace, &self.lease_name, self.dry_run).await?;
         }
-        if self.remove.contains(&Part::Rows) {
+        if self.remove.contains(&Removable::Rows) {
             answer.rows = self.remove_rows().await?;
         }
         self.output.show(&answer, |out| answer.write(&self.remove, out))
     }
 
     /// One transaction, so that no pod is ever left with a deny and without its allows.
-    async fn remove_rows(&self) -> anyhow::Result<Vec<Row>> {
+    async fn remove_rows(&self) -> anyhow::Result<Vec<RemovedRow>> {
         let database = Database { switches: false, writes: !self.dry_run, ..self.database.database(self.cni.bare())? };
         let (mut session, replica) =
             Progress::start().wait_for(DATABASE, database.open(&mut History::default())).await?;
@@ -111,19 +111,21 @@ impl Cleanup {
         warn(&Vec::from_iter((kept > 0).then(|| {
             format!("{kept} of our rows stay, since ACLs on another owner's port group or switch name them")
         })));
-        Ok(rows.into_iter().map(|id| Row { table: id.table.as_str(), name: id.name }).collect())
+        Ok(rows.into_iter().map(|id| RemovedRow { table: id.table.as_str(), name: id.name }).collect())
     }
 }
 
-impl Answer {
-    fn write(&self, parts: &[Part], out: &mut dyn Write) -> io::Result<()> {
+impl CleanupReport {
+    fn write(&self, parts: &[Removable], out: &mut dyn Write) -> io::Result<()> {
         let removed = if self.dry_run { "Would remove" } else { "Removed" };
-        self.rows.iter().try_for_each(|Row { table, name }| writeln!(out, "{table} {}", plain(name)))?;
+        self.rows.iter().try_for_each(|RemovedRow { table, name }| writeln!(out, "{table} {}", plain(name)))?;
         parts.iter().try_for_each(|part| match (part, &self.lease) {
-            (Part::Rows, _) => writeln!(out, "{removed} {} rows, with their ACLs.", self.rows.len()),
-            (Part::Statuses, _) => writeln!(out, "{removed} our conditions from {} policies.", self.statuses.len()),
-            (Part::Lease, Some(lease)) => writeln!(out, "{removed} the Lease {lease}."),
-            (Part::Lease, None) => {
+            (Removable::Rows, _) => writeln!(out, "{removed} {} rows, with their ACLs.", self.rows.len()),
+            (Removable::Statuses, _) => {
+                writeln!(out, "{removed} our conditions from {} policies.", self.statuses.len())
+            }
+            (Removable::Lease, Some(lease)) => writeln!(out, "{removed} the Lease {lease}."),
+            (Removable::Lease, None) => {
                 writeln!(out, "There is no such Lease. If it is elsewhere, give --lease-namespace or --lease-name.")
             }
         })

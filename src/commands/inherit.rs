@@ -13,7 +13,7 @@ use super::options::DatabaseOptions;
 use super::output::{plain, warn};
 use super::progress::Progress;
 use super::row_options::RowOptions;
-use crate::clients::kubernetes::{Published, RequestError, Topic, is_forbidden};
+use crate::clients::kubernetes::{FlagGroup, Published, RequestError, is_forbidden};
 
 /// Moves each field that `$own` lacks over from `$other`, and gives the names of those fields' flags.
 /// The compiler insists that every field is listed.
@@ -40,7 +40,7 @@ pub enum Judging {
 }
 
 /// What `run` publishes: its flags as they were given.
-pub fn to_publish(matches: &ArgMatches) -> [(Topic, Published); 2] {
+pub fn to_publish(matches: &ArgMatches) -> [(FlagGroup, Published); 2] {
     let as_given = |flag: &Arg| {
         let (id, long) = (flag.get_id().as_str(), flag.get_long()?);
         matches.value_source(id).filter(|source| *source != ValueSource::DefaultValue)?;
@@ -48,10 +48,12 @@ pub fn to_publish(matches: &ArgMatches) -> [(Topic, Published); 2] {
         let needs_no_value = flag.is_require_equals_set() && values == ["true"];
         Some(if needs_no_value { format!("--{long}") } else { format!("--{long}={}", values.join(",")) })
     };
-    [(Topic::Rows, parser::<RowOptions>()), (Topic::Database, parser::<DatabaseOptions>())].map(|(topic, parser)| {
-        let flags = parser.get_arguments().filter_map(as_given).collect();
-        (topic, Published { version: env!("CARGO_PKG_VERSION").to_owned(), flags })
-    })
+    [(FlagGroup::Rows, parser::<RowOptions>()), (FlagGroup::Database, parser::<DatabaseOptions>())].map(
+        |(topic, parser)| {
+            let flags = parser.get_arguments().filter_map(as_given).collect();
+            (topic, Published { version: env!("CARGO_PKG_VERSION").to_owned(), flags })
+        },
+    )
 }
 
 /// The controller's flags that a command has taken.
@@ -70,7 +72,7 @@ impl Inherited {
         }
         // The command itself reports a kubeconfig that cannot be used.
         let Ok(client) = options.client().await else { return Ok(inherited) };
-        if let Some(published) = read(&client, Topic::Rows).await? {
+        if let Some(published) = read(&client, FlagGroup::Rows).await? {
             let mut controller: RowOptions = parse(&published)?;
             if judging == Judging::Connections
                 && let Some(enforced) = controller.enforce.take()
@@ -81,7 +83,7 @@ impl Inherited {
             inherited.rows = flags_named(published, &options.rows.inherit(controller));
         }
         if (judging == Judging::Rows || options.database.is_given())
-            && let Some(published) = read(&client, Topic::Database).await?
+            && let Some(published) = read(&client, FlagGroup::Database).await?
         {
             let controller = parse(&published)?;
             inherited.database = flags_named(published, &options.database.inherit(controller));
@@ -110,7 +112,7 @@ impl Inherited {
 }
 
 /// `None` if there is none, or if it is not for this user. To go on after any other failure could give a wrong answer.
-async fn read(client: &kube::Client, topic: Topic) -> anyhow::Result<Option<Published>> {
+async fn read(client: &kube::Client, topic: FlagGroup) -> anyhow::Result<Option<Published>> {
     match Progress::start().wait_for("the controller's flags", Published::read(client, topic)).await {
         Err(error) if is_forbidden(&error) => Ok(None),
         // No flag would help where the server is out of reach or refuses the credentials.

@@ -15,7 +15,7 @@ const BUILDERS: [[&str; 2]; 2] = [["kustomize", "build"], ["kubectl", "kustomize
 pub fn read_files(reading: Reading, paths: &[PathBuf], allows_empty_folder: bool) -> anyhow::Result<Manifests> {
     let mut reader = Reader::new(reading);
     for path in paths {
-        let (inputs, objects_before) = (Input::find(path)?, reader.object_count);
+        let (inputs, objects_before) = (ManifestSource::find(path)?, reader.object_count);
         ensure!(
             allows_empty_folder || !inputs.is_empty(),
             "the folder {} holds no .yaml, .yml or .json file",
@@ -26,20 +26,20 @@ pub fn read_files(reading: Reading, paths: &[PathBuf], allows_empty_folder: bool
             reader.add_input(&name, input.read().with_context(|| name.clone())?)?;
         }
         if reader.object_count == objects_before {
-            let name = if *path == *"-" { Input::Stdin.name() } else { path.display().to_string() };
+            let name = if *path == *"-" { ManifestSource::Stdin.name() } else { path.display().to_string() };
             reader.manifests.empty_inputs.push(name);
         }
     }
     Ok(reader.manifests)
 }
 
-enum Input {
+enum ManifestSource {
     Stdin,
     File(PathBuf),
     Kustomization(PathBuf),
 }
 
-impl Input {
+impl ManifestSource {
     /// The files of a folder come in the order of their names.
     pub fn find(path: &Path) -> anyhow::Result<Vec<Self>> {
         if path == "-" {

@@ -20,7 +20,7 @@ use super::source::SourceOptions;
   ovn-netpol matrix -n shop
   ovn-netpol matrix -f manifests/ -l app=db -o json
   ovn-netpol matrix -n shop -o dot | dot -Tsvg > shop.svg")]
-pub struct Matrix {
+pub struct MatrixCommand {
     #[command(flatten)]
     namespaces: NamespaceFilter,
     /// Only connections with an end that has these labels, as in app=db,tier!=test
@@ -28,7 +28,7 @@ pub struct Matrix {
     selector: Option<Selector>,
     /// The form of the answer
     #[arg(short, long, value_enum, default_value = "table")]
-    output: Format,
+    output: MatrixFormat,
     #[command(flatten)]
     staged: StagedOption,
     #[command(flatten)]
@@ -36,7 +36,7 @@ pub struct Matrix {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+enum MatrixFormat {
     #[value(alias = "text")]
     Table,
     Json,
@@ -53,7 +53,7 @@ struct MatrixReport<'a> {
     listed: Vec<usize>,
 }
 
-impl Matrix {
+impl MatrixCommand {
     pub async fn execute(self) -> anyhow::Result<()> {
         let (snapshot, selector) = (self.source.snapshot(&self.namespaces).await?, self.selector.unwrap_or_default());
         let answer = Progress::during("Compiling the policies", || {
@@ -63,10 +63,10 @@ impl Matrix {
         let listing = answer.result.listing();
         let report = MatrixReport { listed: listing.listed_parties(), listing, incomplete: gaps(&answer) };
         print(|out| match self.output {
-            Format::Table => report.table(out),
-            Format::Json => report.json(out),
-            Format::Dot => report.dot(out),
-            Format::Mermaid => report.mermaid(out),
+            MatrixFormat::Table => report.table(out),
+            MatrixFormat::Json => report.json(out),
+            MatrixFormat::Dot => report.dot(out),
+            MatrixFormat::Mermaid => report.mermaid(out),
         })
     }
 }

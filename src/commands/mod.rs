@@ -59,7 +59,7 @@ enum Command {
     /// Say whether one connection is allowed, and why
     Explain(explain::Explain),
     /// Show who can reach whom, on which ports
-    Matrix(matrix::Matrix),
+    Matrix(matrix::MatrixCommand),
     /// Show the connections that applying files would open and close
     Plan(plan::Plan),
     /// Show the connections that differ between two trees of files
@@ -130,7 +130,7 @@ impl Command {
                 Some((live, Judging::Rows))
             }
             Self::Explain(explain::Explain { source, .. })
-            | Self::Matrix(matrix::Matrix { source, .. })
+            | Self::Matrix(matrix::MatrixCommand { source, .. })
             | Self::Logs(logs::Logs { source, .. })
                 if source.files.is_empty() =>
             {

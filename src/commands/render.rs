@@ -37,7 +37,7 @@ pub struct Render {
 
 /// Columns by their names in the database.
 #[derive(Serialize)]
-struct Row<'a> {
+struct RenderedRow<'a> {
     name: &'a Name,
     external_ids: &'a Pairs,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -62,7 +62,7 @@ impl Render {
         let ports = ports.filter_map(|(id, port)| Some((port.as_port()?.uuid, id))).collect();
         let mut tables: BTreeMap<_, Vec<_>> = Table::ALL.map(|table| (table.as_str(), Vec::new())).into();
         for (id, shape) in index.desired().shapes().collect::<BTreeMap<_, _>>() {
-            tables.entry(id.table.as_str()).or_default().push(Row {
+            tables.entry(id.table.as_str()).or_default().push(RenderedRow {
                 name: &id.name,
                 external_ids: &shape.external_ids,
                 ports: (id.table == Table::PortGroup).then(|| members(&index, &ports, id)),
@@ -95,7 +95,7 @@ fn members(index: &Index, ports: &BTreeMap<Uuid, &Id>, id: &RowId) -> Vec<String
     members
 }
 
-impl Row<'_> {
+impl RenderedRow<'_> {
     fn write(&self, table: &str, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "{table} {}", bold(self.name))?;
         let described = [key::SELECTS, key::ALLOWS].into_iter().find_map(|key| self.external_ids.get(key));

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use analysis::Answer;
-use analysis::connections::{Comparison, ConnectionSet, Party, PolicyChange, SummaryLine, Verb, summarise_connections};
+use analysis::connections::{
+    ChangeKind, Comparison, ConnectionSet, Party, PolicyChange, SummaryLine, summarise_connections,
+};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
@@ -30,7 +32,7 @@ pub struct ReportOptions {
     all_pairs: bool,
     /// The form of the answer
     #[arg(short, long, value_enum, default_value = "text")]
-    output: Format,
+    output: ReportFormat,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -41,7 +43,7 @@ enum FailOn {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+enum ReportFormat {
     Text,
     Json,
     Markdown,
@@ -53,13 +55,19 @@ impl ReportOptions {
         let comparison = &answer.result;
         let [opened, closed] = [&comparison.opened, &comparison.closed].map(|set| set.count(&comparison.parties));
         let warnings = answer.diagnostics.iter().map(ToString::to_string).collect();
-        let report =
-            Report { comparison, opened, closed, warnings, incomplete: gaps(answer), all_pairs: self.all_pairs };
+        let report = ComparisonReport {
+            comparison,
+            opened,
+            closed,
+            warnings,
+            incomplete: gaps(answer),
+            all_pairs: self.all_pairs,
+        };
         warn(&report.warnings);
         print(|out| match self.output {
-            Format::Text => report.text(out),
-            Format::Json => report.json(out),
-            Format::Markdown => report.markdown(out),
+            ReportFormat::Text => report.text(out),
+            ReportFormat::Json => report.json(out),
+            ReportFormat::Markdown => report.markdown(out),
         })?;
         let is_found = |finding: &FailOn| match finding {
             FailOn::Opened => opened > 0 || report.has_escapes(),
@@ -70,7 +78,7 @@ impl ReportOptions {
     }
 }
 
-struct Report<'a> {
+struct ComparisonReport<'a> {
     comparison: &'a Comparison,
     opened: usize,
     closed: usize,
@@ -80,10 +88,10 @@ struct Report<'a> {
 }
 
 /// From, to, and the ports.
-type Line = [String; 3];
+type ReportLine = [String; 3];
 
-impl Report<'_> {
-    fn lines<'a>(&'a self, set: &'a ConnectionSet) -> Box<dyn Iterator<Item = Line> + 'a> {
+impl ComparisonReport<'_> {
+    fn lines<'a>(&'a self, set: &'a ConnectionSet) -> Box<dyn Iterator<Item = ReportLine> + 'a> {
         let parties = &self.comparison.parties;
         if !self.all_pairs {
             return Box::new(
@@ -122,9 +130,9 @@ impl Report<'_> {
             moves.map(|(name, verb)| format!("{} {verb} the host network, which no policy governs.", quote(name)));
         let policies = policies.iter().map(|PolicyChange { policy, change, selects_no_known_workload }| {
             let verb = match change {
-                Verb::Added => "added",
-                Verb::Changed => "changed",
-                Verb::Removed => "removed",
+                ChangeKind::Added => "added",
+                ChangeKind::Changed => "changed",
+                ChangeKind::Removed => "removed",
             };
             let remark = if *selects_no_known_workload { " It selects no workload that we know." } else { "" };
             format!("{} is {verb}.{remark}", quote(&policy.to_string()))

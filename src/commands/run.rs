@@ -14,7 +14,7 @@ use tracing_subscriber::prelude::*;
 
 use super::options::{ClusterOptions, DatabaseOptions, object_name, seconds};
 use super::row_options::RowOptions;
-use crate::clients::kubernetes::{LeaseOptions, Published, Topic};
+use crate::clients::kubernetes::{FlagGroup, LeaseOptions, Published};
 use crate::clients::northbound::Database;
 use crate::controller::{self, Config, DNS_PORT, DnsConfig};
 
@@ -117,7 +117,7 @@ enum LogFormat {
 }
 
 impl Run {
-    pub async fn execute(self, published: [(Topic, Published); 2]) -> anyhow::Result<ExitCode> {
+    pub async fn execute(self, published: [(FlagGroup, Published); 2]) -> anyhow::Result<ExitCode> {
         self.start_logging();
         controller::exit_on_panic();
         let settings = self.rows.settings();

@@ -8,7 +8,7 @@ use anyhow::ensure;
 use engine::ovsdb::Operation;
 use engine::reconcile::{Engine, Report};
 use futures::future::OptionFuture;
-use model::cni::Query;
+use model::cni::RowQuery;
 use tokio::sync::mpsc::Receiver;
 use tokio::sync::oneshot;
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
@@ -38,7 +38,7 @@ pub struct Driver<'a> {
     rivals: Rivals,
     /// Told when this controller, as the writer, has first brought the database up to date.
     first_sync: Option<oneshot::Sender<()>>,
-    waiting_checkup: Option<oneshot::Sender<Vec<Query>>>,
+    waiting_checkup: Option<oneshot::Sender<Vec<RowQuery>>>,
 }
 
 impl<'a> Driver<'a> {

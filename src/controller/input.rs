@@ -3,7 +3,7 @@
 use analysis::check::Evidence;
 use engine::northbound::Replica;
 use engine::ovsdb::Operation;
-use model::cni::Query;
+use model::cni::RowQuery;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
@@ -24,7 +24,7 @@ pub enum Input {
     Disconnected,
     Dns(DnsEvent),
     /// The checkup asks what to select from the database. It is answered once the controller is ready.
-    WantsQueries(oneshot::Sender<Vec<Query>>),
+    WantsQueries(oneshot::Sender<Vec<RowQuery>>),
     Evidence(Box<Evidence>),
 }
 

@@ -46,7 +46,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::clients::kubernetes::{
-    ApiServer, Candidate, LeaseOptions, Published, Role, Source, Topic, publish_events, publish_statuses,
+    ApiServer, Candidate, FlagGroup, LeaseOptions, Published, Role, Source, publish_events, publish_statuses,
 };
 use crate::clients::northbound::Database;
 
@@ -58,7 +58,7 @@ pub struct Config {
     pub settings: Settings,
     pub dns: DnsConfig,
     /// What to tell the commands.
-    pub published: [(Topic, Published); 2],
+    pub published: [(FlagGroup, Published); 2],
     /// The first of these that can be bound.
     pub listen: Vec<SocketAddr>,
     pub transaction_size: usize,

@@ -8,13 +8,13 @@ use model::objects::Name;
 use tokio::sync::oneshot;
 
 use crate::clients::backoff::Backoff;
-use crate::clients::kubernetes::{Published, Source, Topic, is_forbidden, withdraw_statuses};
+use crate::clients::kubernetes::{FlagGroup, Published, Source, is_forbidden, withdraw_statuses};
 
 /// Publishes its flags. The rows of the kinds that are `left_out` are gone, so their statuses must not say `Enforced`.
 pub async fn announce(
     synced: oneshot::Receiver<()>,
     client: Client,
-    published: [(Topic, Published); 2],
+    published: [(FlagGroup, Published); 2],
     left_out: Vec<Source>,
     node: Option<Name>,
 ) -> anyhow::Result<Infallible> {
@@ -33,7 +33,7 @@ pub async fn announce(
     std::future::pending().await
 }
 
-async fn publish(client: &Client, published: &[(Topic, Published)]) {
+async fn publish(client: &Client, published: &[(FlagGroup, Published)]) {
     let mut backoff = Backoff::for_api_server();
     for (topic, flags) in published {
         while let Err(error) = flags.write(client, *topic).await {

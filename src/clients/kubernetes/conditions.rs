@@ -28,11 +28,11 @@ pub struct StatusUpdate {
     pub condition: Condition,
     /// The indexes of the conditions to remove, in ascending order.
     pub remove: Vec<usize>,
-    pub urgency: Urgency,
+    pub urgency: StatusUrgency,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Urgency {
+pub enum StatusUrgency {
     After(Duration),
     /// It only removes conditions beyond the limit. An earlier version writes those again at once.
     Tidying,
@@ -71,7 +71,7 @@ impl<'a> Reporter<'a> {
         let (remove, urgency) = match self.node {
             Some(node) => self.make_room(node, &condition, old.is_some(), is_current, status)?,
             None if is_current => return None,
-            None => (Vec::new(), Urgency::After(Duration::ZERO)),
+            None => (Vec::new(), StatusUrgency::After(Duration::ZERO)),
         };
         Some(StatusUpdate { policy: policy.id(), status: status.clone(), condition, remove, urgency })
     }
@@ -84,7 +84,7 @@ impl<'a> Reporter<'a> {
         has_condition: bool,
         is_current: bool,
         status: &Status,
-    ) -> Option<(Vec<usize>, Urgency)> {
+    ) -> Option<(Vec<usize>, StatusUrgency)> {
         let exists = |node: &str| self.cluster.node(&Id::global(Kind::Node, node)).is_some();
         let others = status.ours.iter().filter(|(_, other)| other.node().is_some_and(|other| other != node));
         let (mut present, departed): (Vec<_>, Vec<_>) = others.partition(|(_, other)| other.node().is_some_and(exists));
@@ -100,11 +100,11 @@ impl<'a> Reporter<'a> {
         let surplus = present.split_off(present.len().min(MAX_NODE_CONDITIONS - 1));
         let departed = if exists(node) { departed } else { Vec::new() };
         let urgency = match surplus.first() {
-            _ if has_condition && (!is_current || !departed.is_empty()) => Urgency::After(Duration::ZERO),
-            Some(_) if has_condition => Urgency::Tidying,
+            _ if has_condition && (!is_current || !departed.is_empty()) => StatusUrgency::After(Duration::ZERO),
+            Some(_) if has_condition => StatusUrgency::Tidying,
             None if has_condition => return None,
             Some((_, weakest)) if worth(weakest) >= worth(ours) => return None,
-            weakest => Urgency::After(self.wait_for_turn(node, weakest.is_none())),
+            weakest => StatusUrgency::After(self.wait_for_turn(node, weakest.is_none())),
         };
         let mut remove: Vec<_> = surplus.into_iter().chain(departed).map(|(index, _)| *index).collect();
         remove.sort_unstable();

@@ -48,7 +48,7 @@ pub struct LeaseOptions {
     pub duration: Duration,
 }
 
-enum Holder {
+enum LeaseHolder {
     Us,
     Another,
 }
@@ -109,17 +109,17 @@ impl Election {
                 Err(error) => backoff.warn_once(&anyhow::anyhow!("{error}")),
             }
             let (next, pause) = match (outcome, current) {
-                (Ok(Holder::Us), Role::Leader { token, .. }) => {
+                (Ok(LeaseHolder::Us), Role::Leader { token, .. }) => {
                     (Role::Leader { token, confirmed: started }, self.duration / 5)
                 }
-                (Ok(Holder::Us), _) => {
+                (Ok(LeaseHolder::Us), _) => {
                     term += 1;
                     (
                         Role::Leader { token: format!("{}/{term}", self.identity).into(), confirmed: started },
                         self.duration / 5,
                     )
                 }
-                (Ok(Holder::Another), _) => (Role::Standby, POLL),
+                (Ok(LeaseHolder::Another), _) => (Role::Standby, POLL),
                 (Err(_), Role::Leader { token, confirmed }) if confirmed.elapsed() < self.duration * 2 / 3 => {
                     (Role::Leader { token, confirmed }, POLL)
                 }
@@ -147,7 +147,7 @@ impl Election {
         Ok(())
     }
 
-    async fn try_to_hold(&mut self) -> Result<Holder, RequestError> {
+    async fn try_to_hold(&mut self) -> Result<LeaseHolder, RequestError> {
         let found = request("get", "leases", self.api.get_opt(&self.name)).await?;
         let mut spec = found.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
         let since = self.seen.take().filter(|(seen, _)| *seen == spec).map_or_else(Instant::now, |(_, since)| since);
@@ -161,7 +161,7 @@ impl Election {
                 .and_then(|seconds| seconds.try_into().ok())
                 .map_or(self.duration, Duration::from_secs);
             if !holder.is_empty() && since.elapsed() < theirs {
-                return Ok(Holder::Another);
+                return Ok(LeaseHolder::Another);
             }
             spec.acquire_time.clone_from(&now);
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
@@ -181,7 +181,7 @@ impl Election {
                 request("create", "leases", self.api.create(&params, &Lease { metadata, spec: Some(spec) })).await?
             }
         };
-        Ok(Holder::Us)
+        Ok(LeaseHolder::Us)
     }
 }
 

@@ -23,7 +23,7 @@ pub use events::{Notice, publish_events};
 pub use lease::{Candidate, Election, LeaseOptions, Role, delete_lease};
 pub use lookup::{list_idle_workloads, look_up};
 use model::NAME;
-pub use published::{Published, Topic};
+pub use published::{FlagGroup, Published};
 use request::{REQUEST_TIMEOUT, request};
 pub use request::{RequestError, is_forbidden, retry_while_busy};
 pub use rights::{Asked, installed_account, missing_rights, service_account_exists};

@@ -9,14 +9,14 @@ use super::request::{get, retry_while_busy};
 use super::{NAME, RequestError, request};
 
 #[derive(Clone, Copy)]
-pub enum Topic {
+pub enum FlagGroup {
     /// The flags that decide the rows. The manifests let every user read them.
     Rows,
     /// How the controller reaches the northbound database.
     Database,
 }
 
-impl Topic {
+impl FlagGroup {
     fn name(self) -> String {
         match self {
             Self::Rows => format!("{NAME}-flags"),
@@ -38,7 +38,7 @@ pub struct Published {
 
 impl Published {
     /// `None` if no controller has written it.
-    pub async fn read(client: &Client, topic: Topic) -> anyhow::Result<Option<Self>> {
+    pub async fn read(client: &Client, topic: FlagGroup) -> anyhow::Result<Option<Self>> {
         let object = retry_while_busy(async || Ok(get(client, "get", "configmaps", topic.path()).await?)).await?;
         let object = object.unwrap_or_default();
         let [version, flags] = ["version", "flags"].map(|key| object["data"][key].as_str());
@@ -47,7 +47,7 @@ impl Published {
     }
 
     /// This is a server-side apply, which RBAC can limit to one name, as it cannot a plain create.
-    pub async fn write(&self, client: &Client, topic: Topic) -> Result<(), RequestError> {
+    pub async fn write(&self, client: &Client, topic: FlagGroup) -> Result<(), RequestError> {
         let data = json!({"version": self.version, "flags": self.flags.join("\n")});
         let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": topic.name()}, "data": data});
         let patch = http::Request::patch(format!("{}?fieldManager={NAME}&force=true", topic.path()))

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use super::conditions::{StatusUpdate, Urgency};
+use super::conditions::{StatusUpdate, StatusUrgency};
 use super::{NAME, RequestError, Source, request};
 use crate::clients::backoff::Backoff;
 
@@ -33,8 +33,8 @@ impl Outdated {
     fn due(&self, update: &StatusUpdate, last_tidied: Option<&Instant>) -> Option<Instant> {
         match (&self.sent, update.urgency) {
             (Some((sent, retry_at)), _) if sent == update => *retry_at,
-            (_, Urgency::After(delay)) => Some(self.since + delay),
-            (_, Urgency::Tidying) => Some(last_tidied.map_or(self.since, |at| *at + TIDYING_PAUSE)),
+            (_, StatusUrgency::After(delay)) => Some(self.since + delay),
+            (_, StatusUrgency::Tidying) => Some(last_tidied.map_or(self.since, |at| *at + TIDYING_PAUSE)),
         }
     }
 
@@ -82,7 +82,7 @@ pub async fn publish_statuses(
                     wake = now;
                     continue;
                 }
-                Ok(()) if update.urgency == Urgency::Tidying => {
+                Ok(()) if update.urgency == StatusUrgency::Tidying => {
                     tidied.insert(update.policy.clone(), now);
                     None
                 }

@@ -39,7 +39,7 @@ pub enum WatchEvent {
 }
 
 #[derive(Deserialize)]
-struct Envelope<'a> {
+struct WatchEnvelope<'a> {
     r#type: &'a str,
     #[serde(borrow)]
     object: &'a RawValue,
@@ -137,7 +137,7 @@ impl<T: From<WatchEvent>> Watcher<T> {
     }
 
     fn read_event(&mut self, line: &[u8]) -> anyhow::Result<Option<Change>> {
-        let Envelope { r#type, object } = serde_json::from_slice(line)?;
+        let WatchEnvelope { r#type, object } = serde_json::from_slice(line)?;
         match r#type {
             "ERROR" => {
                 let status = serde_json::from_str(object.get())?;

@@ -8,14 +8,16 @@ use bytes::Bytes;
 use engine::northbound::{DATABASE, Monitor, Replica, Supported};
 use engine::ovsdb::{Failure, Operation, outcome};
 use futures::stream::{FuturesUnordered, StreamExt};
-use model::cni::{Answers, Cni, Query};
+use model::cni::{Answers, Cni, RowQuery};
 use serde::ser::{Serialize, SerializeSeq, Serializer};
 use serde_json::json;
 use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::survey;
-use crate::clients::ovsdb::{Connection, Message, Progress, Remote, Remotes, SERVER_MONITOR, ServerState, TlsFiles};
+use crate::clients::ovsdb::{
+    Message, Remote, Remotes, RpcConnection, SERVER_MONITOR, ServerProgress, ServerState, TlsFiles,
+};
 
 const SCHEMA: &str = include_str!("../../../schema/northbound.ovsschema");
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -44,8 +46,8 @@ pub enum Event {
 
 pub struct Session {
     pub remote: Remote,
-    progress: Progress,
-    connection: Connection,
+    progress: ServerProgress,
+    connection: RpcConnection,
     server: ServerState,
     writes: bool,
 }
@@ -53,7 +55,7 @@ pub struct Session {
 /// What earlier sessions have taught.
 #[derive(Default)]
 pub struct History {
-    progress: Progress,
+    progress: ServerProgress,
     /// The index of the remote to try first: the one after the last that was used.
     next_remote: usize,
 }
@@ -70,7 +72,7 @@ impl Database {
     }
 
     /// Selects other owners' rows, in a session of its own.
-    pub async fn answer(&self, queries: &[Query]) -> anyhow::Result<Answers> {
+    pub async fn answer(&self, queries: &[RowQuery]) -> anyhow::Result<Answers> {
         let reader = Self { writes: false, ..self.clone() };
         let ask = async |mut greeted: Greeted| survey::answer(&mut greeted.session.connection, queries).await;
         reader.with_first_server(&mut History::default(), ask).await
@@ -115,13 +117,13 @@ impl Database {
         bail!("cannot use the northbound database: {}", errors.join("; "))
     }
 
-    async fn greet(&self, remote: &Remote, mut progress: Progress) -> anyhow::Result<Greeted> {
+    async fn greet(&self, remote: &Remote, mut progress: ServerProgress) -> anyhow::Result<Greeted> {
         let dial = async {
             let stream = remote
                 .dial(self.tls.as_ref())
                 .await
                 .context("cannot connect (is the server up, and is --nb-db right?)")?;
-            let mut connection = Connection::new(stream, self.probe_after);
+            let mut connection = RpcConnection::new(stream, self.probe_after);
             let names = connection.call("list_dbs", [(); 0]).await?;
             anyhow::Ok((connection, serde_json::from_slice::<Vec<String>>(&names)?))
         };
@@ -165,7 +167,7 @@ impl Database {
 }
 
 /// Deletes a row that cannot exist, which a read-only server refuses all the same.
-async fn try_writing(connection: &mut Connection) -> anyhow::Result<()> {
+async fn try_writing(connection: &mut RpcConnection) -> anyhow::Result<()> {
     let delete = json!({"op": "delete", "table": "Address_Set", "where": [["_uuid", "==", ["uuid", Uuid::nil()]]]});
     let results = connection.call("transact", (DATABASE, delete)).await?;
     outcome(Ok(&results))?.map_err(|failure| anyhow!("{READ_ONLY}: {}", failure.reason))

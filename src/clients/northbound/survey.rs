@@ -5,21 +5,21 @@ use std::collections::BTreeMap;
 use anyhow::anyhow;
 use engine::northbound::{DATABASE, marked};
 use engine::ovsdb::{Datum, outcome};
-use model::cni::{Answers, ForeignRow, Query};
+use model::cni::{Answers, ForeignRow, RowQuery};
 use model::objects::Name;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::clients::ovsdb::Connection;
+use crate::clients::ovsdb::RpcConnection;
 
 #[derive(Deserialize)]
 struct Selected {
     rows: Vec<BTreeMap<Name, Datum>>,
 }
 
-pub async fn answer(connection: &mut Connection, queries: &[Query]) -> anyhow::Result<Answers> {
+pub async fn answer(connection: &mut RpcConnection, queries: &[RowQuery]) -> anyhow::Result<Answers> {
     let global = json!({"op": "select", "table": "NB_Global", "where": [], "columns": ["options", "external_ids"]});
-    let selects = queries.iter().map(|Query { table, columns, conditions, .. }| {
+    let selects = queries.iter().map(|RowQuery { table, columns, conditions, .. }| {
         let conditions = [marked("excludes"), conditions.clone()];
         let conditions: Vec<_> = conditions.iter().filter_map(Value::as_array).flatten().collect();
         json!({"op": "select", "table": table, "where": conditions, "columns": columns})

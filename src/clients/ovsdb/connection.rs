@@ -48,7 +48,7 @@ struct Request<'a, I, P> {
     params: P,
 }
 
-pub struct Connection {
+pub struct RpcConnection {
     reader: ReadHalf<Box<dyn Stream>>,
     writer: WriteHalf<Box<dyn Stream>>,
     framer: Framer,
@@ -62,7 +62,7 @@ pub struct Connection {
     is_probing: bool,
 }
 
-impl Connection {
+impl RpcConnection {
     /// After `probe_after` of silence the server is sent an echo, and after as long again it is given up.
     pub fn new(stream: Box<dyn Stream>, probe_after: Duration) -> Self {
         let (reader, writer) = tokio::io::split(stream);
@@ -195,9 +195,9 @@ mod tests {
     use super::*;
     use crate::clients::json_stream::tests::any_json;
 
-    fn pair() -> (Connection, DuplexStream) {
+    fn pair() -> (RpcConnection, DuplexStream) {
         let (client, server) = tokio::io::duplex(1 << 16);
-        (Connection::new(Box::new(client), Duration::from_secs(5)), server)
+        (RpcConnection::new(Box::new(client), Duration::from_secs(5)), server)
     }
 
     #[tokio::test(start_paused = true)]

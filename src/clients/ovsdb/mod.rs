@@ -5,7 +5,7 @@ mod remote;
 mod server;
 mod tls;
 
-pub use connection::{Connection, Message};
+pub use connection::{Message, RpcConnection};
 pub use remote::{Remote, Remotes};
-pub use server::{Progress, SERVER_MONITOR, ServerState};
+pub use server::{SERVER_MONITOR, ServerProgress, ServerState};
 pub use tls::TlsFiles;

@@ -5,13 +5,13 @@ use engine::ovsdb::{Columns, for_each_row};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::Connection;
+use super::RpcConnection;
 
 pub const SERVER_MONITOR: &str = "server";
 
 /// The newest log index seen, and of which cluster.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Progress {
+pub struct ServerProgress {
     cluster: Option<Uuid>,
     index: u64,
 }
@@ -21,11 +21,11 @@ pub struct ServerState {
     clustered: bool,
     connected: bool,
     leader: bool,
-    progress: Progress,
+    progress: ServerProgress,
 }
 
 impl ServerState {
-    pub async fn monitor(connection: &mut Connection, database: &str) -> anyhow::Result<Self> {
+    pub async fn monitor(connection: &mut RpcConnection, database: &str) -> anyhow::Result<Self> {
         let request = json!({"Database": [{
             "columns": ["model", "connected", "leader", "cid", "index"],
             "where": [["name", "==", database]],
@@ -64,7 +64,7 @@ impl ServerState {
     }
 
     /// Refuses a server whose data may be old, and advances `seen` otherwise.
-    pub fn check(&self, seen: &mut Progress, leader_only: bool) -> anyhow::Result<()> {
+    pub fn check(&self, seen: &mut ServerProgress, leader_only: bool) -> anyhow::Result<()> {
         ensure!(self.connected, "the server is cut off from its cluster");
         if !self.clustered {
             return Ok(());
@@ -92,13 +92,13 @@ mod tests {
             clustered: true,
             connected: true,
             leader: true,
-            progress: Progress { cluster: Some(Uuid::from_u128(cluster)), index },
+            progress: ServerProgress { cluster: Some(Uuid::from_u128(cluster)), index },
         }
     }
 
     #[test]
     fn a_server_behind_what_was_seen_is_refused_unless_its_cluster_is_new() {
-        let mut seen = Progress::default();
+        let mut seen = ServerProgress::default();
         leader(1, 9).check(&mut seen, true).unwrap();
         let refusal = leader(1, 8).check(&mut seen, true).unwrap_err().to_string();
         assert!(refusal.ends_with("restored from a backup, restart ovn-netpol to accept it"), "{refusal}");

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::net::IpAddr;
 
-use analysis::connections::{Explanation, Outcome, ServiceCall, StoredAcl};
+use analysis::connections::{DirectionVerdict, Explanation, ServiceCall, StoredAcl};
 use analysis::{Answer, Gap, Snapshot};
 use model::objects::{Action, Direction, Kind};
 use serde::Serialize;
@@ -102,7 +102,12 @@ impl<'a> ExplainReport<'a> {
     }
 }
 
-fn write_outcome(out: &mut dyn Write, direction: Direction, pod: Option<&str>, outcome: &Outcome) -> io::Result<()> {
+fn write_outcome(
+    out: &mut dyn Write,
+    direction: Direction,
+    pod: Option<&str>,
+    outcome: &DirectionVerdict,
+) -> io::Result<()> {
     let heading = if direction == Direction::Egress { "Egress" } else { "Ingress" };
     writeln!(out, "\n{}: {}", bold(heading), if outcome.allowed { green("allowed") } else { red("denied") })?;
     for step in &outcome.steps {

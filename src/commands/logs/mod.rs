@@ -9,7 +9,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use analysis::files::Reading;
-use analysis::logs::{ClusterView, Decoded, Entry, Line, MAX_KEPT, OwnSelectors, Parsed, Row, Suggester, Summary};
+use analysis::logs::{
+    ClusterView, DecodedLine, Line, LogEntry, MAX_KEPT, OwnSelectors, Parsed, Suggester, Summary, SummaryRow,
+};
 use analysis::{Answer, Extent};
 use anyhow::ensure;
 use clap::Args;
@@ -95,13 +97,18 @@ impl Logs {
         Ok(ClusterView::of(snapshot))
     }
 
-    fn is_wanted(&self, Entry { from, to, reason, .. }: &Entry) -> bool {
+    fn is_wanted(&self, LogEntry { from, to, reason, .. }: &LogEntry) -> bool {
         let mut namespaces = [from.namespace(), to.namespace(), reason.namespace()].into_iter().flatten();
         self.namespaces.listed().is_empty() || namespaces.any(|namespace| self.namespaces.includes(namespace))
     }
 
     /// Hands over each line of the ACL log that is wanted.
-    fn read(&self, paths: &[PathBuf], view: &ClusterView, mut take: impl FnMut(&Line, Decoded)) -> anyhow::Result<()> {
+    fn read(
+        &self,
+        paths: &[PathBuf],
+        view: &ClusterView,
+        mut take: impl FnMut(&Line, DecodedLine),
+    ) -> anyhow::Result<()> {
         let (mut decoder, mut readable, mut unreadable, mut timeless) = (view.decoder(), 0u64, 0u64, 0u64);
         Progress::during("Reading the log", || {
             paths.iter().try_for_each(|path| {
@@ -189,7 +196,7 @@ impl Logs {
                     break;
                 }
                 if self.is_wanted(&entry)
-                    && !self.print_now(&Row { entry, count: 1, times: line.time.zip(line.time) })?
+                    && !self.print_now(&SummaryRow { entry, count: 1, times: line.time.zip(line.time) })?
                 {
                     return Ok(());
                 }
@@ -204,7 +211,7 @@ impl Logs {
     }
 
     /// Returns false once nobody reads the output.
-    fn print_now(&self, row: &Row) -> anyhow::Result<bool> {
+    fn print_now(&self, row: &SummaryRow) -> anyhow::Result<bool> {
         let out = &mut anstream::stdout().lock();
         let written = if self.output.is_json() { table::write_json(out, row) } else { table::write_line(out, row) };
         match written.and_then(|()| out.flush()) {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use analysis::logs::{Entry, Party, Reason, Row, Traffic, Verdict};
+use analysis::logs::{LogEntry, LoggedEnd, LoggedTraffic, Reason, SummaryRow, Verdict};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use crate::commands::output::{MAX_COLUMN, bold, green, plain, red, yellow};
 
 const HEADINGS: [&str; 8] = ["COUNT", "FIRST", "LAST", "VERDICT", "FROM", "TO", "PORT", "RULE"];
 
-pub fn write_table(out: &mut dyn Write, rows: &[Row]) -> io::Result<()> {
+pub fn write_table(out: &mut dyn Write, rows: &[SummaryRow]) -> io::Result<()> {
     // The date is said once if all the lines have the same.
     let mut dates =
         rows.iter().flat_map(|row| row.times).flat_map(<[_; 2]>::from).map(|time| time.strftime("%F").to_string());
@@ -18,7 +18,7 @@ pub fn write_table(out: &mut dyn Write, rows: &[Row]) -> io::Result<()> {
     let time = |time: Option<Timestamp>| {
         time.map_or("-".to_owned(), |time| time.strftime(if date.is_some() { "%T" } else { "%FT%T" }).to_string())
     };
-    let cells = |Row { entry, count, times }: &Row| {
+    let cells = |SummaryRow { entry, count, times }: &SummaryRow| {
         let (first, last) = times.unzip();
         let [from, to, port, rule] = describe(entry);
         [count.to_string(), time(first), time(last), entry.verdict.as_str().to_owned(), from, to, port, rule]
@@ -42,17 +42,17 @@ pub fn write_table(out: &mut dyn Write, rows: &[Row]) -> io::Result<()> {
 }
 
 /// For `--follow`.
-pub fn write_line(out: &mut dyn Write, Row { entry, times, .. }: &Row) -> io::Result<()> {
+pub fn write_line(out: &mut dyn Write, SummaryRow { entry, times, .. }: &SummaryRow) -> io::Result<()> {
     let time = times.map_or("-".to_owned(), |(time, _)| time.strftime("%FT%TZ").to_string());
     let ([from, to, port, rule], verdict) = (describe(entry), format!("{:7}", entry.verdict.as_str()));
     writeln!(out, "{time}  {}  {from} -> {to}  {port}  {rule}", paint(entry.verdict, &verdict))
 }
 
-pub fn write_json(out: &mut dyn Write, Row { entry, count, times }: &Row) -> io::Result<()> {
-    let Entry { verdict, from, to, traffic, service, direction, reason, is_midstream } = entry;
+pub fn write_json(out: &mut dyn Write, SummaryRow { entry, count, times }: &SummaryRow) -> io::Result<()> {
+    let LogEntry { verdict, from, to, traffic, service, direction, reason, is_midstream } = entry;
     let (protocol, port) = match traffic {
-        Traffic::Port(port) => (port.protocol.as_str(), Some(port.port)),
-        Traffic::Other(protocol) => (protocol.as_str(), None),
+        LoggedTraffic::Port(port) => (port.protocol.as_str(), Some(port.port)),
+        LoggedTraffic::Other(protocol) => (protocol.as_str(), None),
     };
     let rule = if let Reason::Rule { index, .. } = reason { Some(index) } else { None };
     let (first, last) = times.map(|(first, last)| (first.to_string(), last.to_string())).unzip();
@@ -64,19 +64,20 @@ pub fn write_json(out: &mut dyn Write, Row { entry, count, times }: &Row) -> io:
     writeln!(out, "{object}")
 }
 
-fn party(party: &Party) -> Value {
+fn party(party: &LoggedEnd) -> Value {
     let (name, address) = match party {
-        Party::Workload(_) | Party::Service(..) | Party::Domain(_) => (Some(party.to_string()), None),
-        Party::Node(name, address) => (Some(name.to_string()), Some(address)),
-        Party::Reused(address, _) | Party::Vacant(address) | Party::Unseen(address) | Party::Outside(address) => {
-            (None, Some(address))
-        }
+        LoggedEnd::Workload(_) | LoggedEnd::Service(..) | LoggedEnd::Domain(_) => (Some(party.to_string()), None),
+        LoggedEnd::Node(name, address) => (Some(name.to_string()), Some(address)),
+        LoggedEnd::Reused(address, _)
+        | LoggedEnd::Vacant(address)
+        | LoggedEnd::Unseen(address)
+        | LoggedEnd::Outside(address) => (None, Some(address)),
     };
     json!({"kind": party.kind(), "name": name, "address": address})
 }
 
 /// From, to, the port and the rule.
-fn describe(Entry { from, to, traffic, service, reason, is_midstream, .. }: &Entry) -> [String; 4] {
+fn describe(LogEntry { from, to, traffic, service, reason, is_midstream, .. }: &LogEntry) -> [String; 4] {
     let service = service.as_ref().and_then(|service| service.split_once('/')).map(|(_, name)| format!(" ({name})"));
     let port = format!("{traffic}{}", if *is_midstream { " (already open)" } else { "" });
     [from.to_string(), format!("{to}{}", service.unwrap_or_default()), port, reason.to_string()]

@@ -14,7 +14,7 @@ use model::objects::{DomainName, Family, Name};
 use tokio::sync::mpsc::{Sender, UnboundedReceiver};
 
 use super::DnsEvent;
-use super::server::{Answer, Server};
+use super::server::{DnsReply, Server};
 use crate::clients::kubernetes::find_dns_service;
 use crate::controller::input::Input;
 
@@ -88,12 +88,12 @@ async fn look_up(name: &DomainName, servers: Servers) -> Lookup {
 }
 
 /// Servers may differ, and a pod may ask any of them, so every server's answer counts.
-fn merge(answers: Vec<Result<Answer, Name>>) -> Result<Answer, Name> {
+fn merge(answers: Vec<Result<DnsReply, Name>>) -> Result<DnsReply, Name> {
     let records: Records = answers.iter().flatten().flat_map(|answer| &answer.records).copied().collect();
     match answers.iter().find_map(|answer| answer.as_ref().err()) {
         // The server that failed may be the only one that knows the name.
         Some(reason) if records.is_empty() => Err(reason.clone()),
-        _ => Ok(Answer { records, least_ttl: answers.iter().flatten().filter_map(|answer| answer.least_ttl).min() }),
+        _ => Ok(DnsReply { records, least_ttl: answers.iter().flatten().filter_map(|answer| answer.least_ttl).min() }),
     }
 }
 
@@ -104,8 +104,8 @@ mod tests {
     #[test]
     fn a_name_is_gone_only_if_every_server_says_so() {
         let silence = || Err("silence".into());
-        let found = || Answer { records: vec![([192, 0, 2, 1].into(), Duration::ZERO)], least_ttl: None };
-        assert_eq!(merge(vec![Ok(Answer::default()), silence()]), silence());
+        let found = || DnsReply { records: vec![([192, 0, 2, 1].into(), Duration::ZERO)], least_ttl: None };
+        assert_eq!(merge(vec![Ok(DnsReply::default()), silence()]), silence());
         assert_eq!(merge(vec![silence(), Ok(found())]), Ok(found()));
     }
 }

@@ -24,7 +24,7 @@ const MAX_CHAIN: usize = 32;
 
 /// One family's addresses, from one server or from all.
 #[derive(Debug, Default, PartialEq)]
-pub struct Answer {
+pub struct DnsReply {
     pub records: Records,
     pub least_ttl: Option<Duration>,
 }
@@ -42,7 +42,7 @@ impl Server {
         })
     }
 
-    pub async fn query(&self, name: &DomainName, family: Family) -> Result<Answer, Name> {
+    pub async fn query(&self, name: &DomainName, family: Family) -> Result<DnsReply, Name> {
         let name = QueryName::from_ascii(format!("{name}.")).map_err(|error| error.to_string())?;
         let over_udp = Box::pin(ask(&self.udp_first, &name, family));
         let over_tcp = Box::pin(async {
@@ -74,14 +74,14 @@ fn resolver(mut config: NameServerConfig, port: u16) -> Result<TokioResolver, Ne
 }
 
 /// `None` if no reply comes.
-async fn ask(resolver: &TokioResolver, name: &QueryName, family: Family) -> Option<Result<Answer, Name>> {
+async fn ask(resolver: &TokioResolver, name: &QueryName, family: Family) -> Option<Result<DnsReply, Name>> {
     let record_type = if family == Family::V4 { RecordType::A } else { RecordType::AAAA };
     match timeout(LOOKUP_TIMEOUT, resolver.lookup(name.clone(), record_type)).await.ok()? {
         Ok(reply) => Some(Ok(follow_aliases(name, reply.answers(), family))),
         Err(NetError::Dns(DnsError::NoRecordsFound(none)))
             if matches!(none.response_code, ResponseCode::NXDomain | ResponseCode::NoError) =>
         {
-            Some(Ok(Answer::default()))
+            Some(Ok(DnsReply::default()))
         }
         Err(NetError::Dns(DnsError::ResponseCode(code))) => Some(Err(format!("the DNS server answers: {code}").into())),
         Err(_) => None,
@@ -89,7 +89,7 @@ async fn ask(resolver: &TokioResolver, name: &QueryName, family: Family) -> Opti
 }
 
 /// Takes the addresses of the name and of its CNAMEs' targets, and no other name's.
-fn follow_aliases(name: &QueryName, reply: &[Record], family: Family) -> Answer {
+fn follow_aliases(name: &QueryName, reply: &[Record], family: Family) -> DnsReply {
     let target_of = |alias: &&QueryName| {
         reply.iter().find_map(|record| match &record.data {
             RData::CNAME(target) if record.name == **alias => Some(&target.0),
@@ -101,7 +101,7 @@ fn follow_aliases(name: &QueryName, reply: &[Record], family: Family) -> Answer 
     let ttl = |record: &Record| Duration::from_secs(record.ttl.into());
     // A client goes by the least TTL of the chain, or by that of the address. The longer one is safe for a lease.
     let records = relevant.clone().filter_map(|record| Some((record.data.ip_addr()?, ttl(record))));
-    Answer {
+    DnsReply {
         records: records.filter(|(address, _): &(IpAddr, _)| Family::of(address.to_canonical()) == family).collect(),
         least_ttl: relevant.map(ttl).min(),
     }
@@ -124,7 +124,7 @@ mod tests {
             Record::from_rdata(name("www.example."), 1, RData::CNAME(CNAME(name("api.example.")))),
         ];
         let records = vec![([192, 0, 2, 1].into(), Duration::from_secs(3600))];
-        let expected = Answer { records, least_ttl: Some(Duration::from_secs(1)) };
+        let expected = DnsReply { records, least_ttl: Some(Duration::from_secs(1)) };
         assert_eq!(follow_aliases(&name("www.example."), &reply, Family::V4), expected);
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use engine::index::Index;
 use engine::northbound::Replica;
-use model::cni::{PolicyGroup, Remark, Survey};
+use model::cni::{CniPolicyGroup, Remark, Survey};
 use model::objects::Id;
 
 use super::{Finding, Topic};
@@ -18,7 +18,7 @@ pub fn findings(survey: Survey, index: &Index, replica: &Replica, left_out: &[Id
     let Survey { policy_groups, always_enforced, wrong_flags, unsafe_release, untracked_switches, departures } = survey;
     let is_ours = |kind: &str| index.settings().kinds.iter().any(|enforced| enforced.to_string() == kind);
     let mut groups_by_flag = BTreeMap::<_, Vec<_>>::new();
-    for PolicyGroup { kind, name, disable_flag } in &policy_groups {
+    for CniPolicyGroup { kind, name, disable_flag } in &policy_groups {
         if is_ours(kind) {
             groups_by_flag.entry(*disable_flag).or_default().push(format!("Port_Group {name}"));
         }

@@ -16,7 +16,7 @@ use engine::northbound::Replica;
 use model::cni::{Answers, Remark};
 use model::objects::{Id, first_few};
 use serde::Serialize;
-pub use upkeep::{Controller, Drift, drift};
+pub use upkeep::{ControllerPresence, Drift, drift};
 
 /// What must be asked for beside the index and the replica.
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub struct Evidence {
     /// The policies of the kinds that `--enforce` leaves out.
     pub left_out: Vec<Id>,
     pub missing_rights: Option<MissingRights>,
-    pub controller: Controller,
+    pub controller: ControllerPresence,
     /// Only the command fills this in, since the controller repairs drift by itself.
     pub drift: Drift,
 }

@@ -11,7 +11,7 @@ use super::{Evidence, Finding, Topic};
 
 /// Whether a controller is connected to the database.
 #[derive(Clone, Default, PartialEq)]
-pub enum Controller {
+pub enum ControllerPresence {
     #[default]
     Connected,
     Absent,
@@ -41,24 +41,24 @@ pub fn drift(index: &Index, replica: &Replica) -> Drift {
 
 pub fn findings(survey: &Survey, index: &Index, replica: &Replica, evidence: &Evidence) -> Vec<Finding> {
     let unattended = match &evidence.controller {
-        Controller::Connected => None,
-        Controller::Unknown(reason) => Some(Remark::new(
+        ControllerPresence::Connected => None,
+        ControllerPresence::Unknown(reason) => Some(Remark::new(
             format!("It is not known whether a controller is connected: {reason}."),
             Vec::new(),
             "Give --nb-db every member of the database, as the controller has it.",
         )),
-        Controller::OfEarlierRelease => Some(Remark::new(
+        ControllerPresence::OfEarlierRelease => Some(Remark::new(
             "An earlier release wrote the rows, so it is not known whether they are right or its controller is running.",
             Vec::new(),
             "Upgrade. Until then, use that release's `verify`.",
         )),
-        Controller::Absent if replica.has_port_groups() => Some(Remark::new(
+        ControllerPresence::Absent if replica.has_port_groups() => Some(Remark::new(
             "No controller is connected to this database. Its rules stay as they are, and follow no change of the pods or \
              the policies.",
             Vec::new(),
             "Start ovn-netpol, or remove the rules with `ovn-netpol cleanup`.",
         )),
-        Controller::Absent => {
+        ControllerPresence::Absent => {
             let policies = index.cluster().policies().map(|(id, _)| id);
             Remark::about(
                 policies.filter(|policy| !survey.enforces(policy.kind)),

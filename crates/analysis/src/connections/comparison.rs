@@ -8,9 +8,9 @@ use model::objects::{Id, Kind, Name, Object, Selector};
 use serde::Serialize;
 
 use super::caveats::caveats;
-use super::changes::{Changes, Verb};
+use super::changes::{ChangeKind, Changes};
 use super::difference::{ConnectionSet, differences};
-use super::dns::Dns;
+use super::dns::ClusterDns;
 use super::lint::Linter;
 use super::names::stand_in_for_answers;
 use super::parties::Parties;
@@ -38,7 +38,7 @@ pub struct Comparison {
 #[serde(rename_all = "camelCase")]
 pub struct PolicyChange {
     pub policy: Id,
-    pub change: Verb,
+    pub change: ChangeKind,
     pub selects_no_known_workload: bool,
 }
 
@@ -59,7 +59,7 @@ pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answe
     }
     let mut services = snapshot.services.clone();
     services.extend(proposal.files.services.clone());
-    let of_dns = Dns::find(review.worlds, &services).warnings(review.worlds, &parties, &changes);
+    let of_dns = ClusterDns::find(review.worlds, &services).warnings(review.worlds, &parties, &changes);
     let diagnostics = [review.notes_on_inputs(), of_applying, review.warnings(), of_dns, inexact_names].concat();
     let [moved_to_host_network, new_on_host_network] = review.on_host_network();
     let comparison =
@@ -153,9 +153,9 @@ impl Review<'_> {
         let [before, after] = self.worlds;
         let changes = self.changes.ids.iter().filter_map(|id| {
             let (change, world, policy) = match (before.cluster().policy(id), after.cluster().policy(id)) {
-                (None, new) => (Verb::Added, after, new?),
-                (Some(_), Some(new)) => (Verb::Changed, after, new),
-                (Some(old), None) => (Verb::Removed, before, old),
+                (None, new) => (ChangeKind::Added, after, new?),
+                (Some(_), Some(new)) => (ChangeKind::Changed, after, new),
+                (Some(old), None) => (ChangeKind::Removed, before, old),
             };
             Some(PolicyChange {
                 policy: id.clone(),

@@ -10,7 +10,7 @@ use model::objects::{Action, Direction, EndpointKind, Family, Id, Network, Polic
 
 use super::caveats::caveats;
 use super::evaluate::Flow;
-use super::explanation::{Explanation, NearRule, Outcome, Place, Step};
+use super::explanation::{DirectionVerdict, Explanation, NearRule, Place, TierStep};
 use super::locate::{Located, locate};
 use super::near_miss::{peer_misses, port_miss};
 use super::placeholders::is_placeholder;
@@ -31,21 +31,21 @@ pub fn explain_direct(world: &World, query: &Query) -> anyhow::Result<Explanatio
         families.filter_map(|family| Some((&from[of_family(&from, family)?], &to[of_family(&to, family)?])));
     let (from, to) = pairs.next().context("the two ends have no address family in common")?;
     let traffic = query.port.on(to.endpoint)?;
-    let mut explanation = Packet { world, from, to, traffic }.explain();
-    if pairs.any(|(from, to)| Packet { world, from, to, traffic }.explain().allowed != explanation.allowed) {
+    let mut explanation = AskedConnection { world, from, to, traffic }.explain();
+    if pairs.any(|(from, to)| AskedConnection { world, from, to, traffic }.explain().allowed != explanation.allowed) {
         explanation.notes.push(Diagnostic::FamiliesDiffer);
     }
     Ok(explanation)
 }
 
-struct Packet<'a> {
+struct AskedConnection<'a> {
     world: &'a World,
     from: &'a Located<'a>,
     to: &'a Located<'a>,
     traffic: Traffic,
 }
 
-impl Packet<'_> {
+impl AskedConnection<'_> {
     fn explain(&self) -> Explanation {
         let (from, to) = (Place::of(self.from), Place::of(self.to));
         let mut notes = Vec::new();
@@ -87,7 +87,7 @@ impl Packet<'_> {
         }
         let [ingress, egress] = Direction::BOTH.map(|direction| {
             if to_itself || separated.is_some() {
-                Outcome { allowed: to_itself, ..Outcome::default() }
+                DirectionVerdict { allowed: to_itself, ..DirectionVerdict::default() }
             } else {
                 self.outcome(direction)
             }
@@ -128,7 +128,7 @@ impl Packet<'_> {
             && subject.endpoint.is_some_and(|pod| self.world.index.policy_for(policy, pod).is_some())
     }
 
-    fn outcome(&self, direction: Direction) -> Outcome {
+    fn outcome(&self, direction: Direction) -> DirectionVerdict {
         let (subject, peer) = if direction == Direction::Ingress { (self.to, self.from) } else { (self.from, self.to) };
         let (world, flow) = (self.world, Flow::between(&self.from.end, &self.to.end));
         let trace = flow.trace(&world.acls(&subject.end, direction), self.traffic);
@@ -149,7 +149,7 @@ impl Packet<'_> {
         let mut nearest: Vec<_> = rules.collect();
         nearest.sort_by_key(|rule| rule.misses.len());
         nearest.truncate(NEAREST);
-        Outcome {
+        DirectionVerdict {
             allowed: denied_in.is_none(),
             steps,
             isolated_by: isolating.into_iter().map(|(id, _)| id.clone()).collect(),
@@ -157,9 +157,9 @@ impl Packet<'_> {
         }
     }
 
-    fn step(&self, tier: Tier, hit: Option<GoverningAcl>) -> Step {
+    fn step(&self, tier: Tier, hit: Option<GoverningAcl>) -> TierStep {
         let rule = hit.and_then(GoverningAcl::rule);
-        Step {
+        TierStep {
             tier,
             action: hit.map(|hit| hit.acl.action),
             policy: rule.map(|rule| rule.policy.id()),

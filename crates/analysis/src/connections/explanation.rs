@@ -19,8 +19,8 @@ pub struct Explanation {
     /// 0 for a ping.
     pub port: u16,
     pub protocol: &'static str,
-    pub egress: Outcome,
-    pub ingress: Outcome,
+    pub egress: DirectionVerdict,
+    pub ingress: DirectionVerdict,
     /// They move to the answer once it is whole.
     #[serde(skip)]
     pub(super) notes: Vec<Diagnostic>,
@@ -63,16 +63,16 @@ impl Place {
 /// One direction's verdict.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outcome {
+pub struct DirectionVerdict {
     pub allowed: bool,
     /// The path through the tiers. The last step decides; with none, nothing governs.
-    pub steps: Vec<Step>,
+    pub steps: Vec<TierStep>,
     pub isolated_by: Vec<Id>,
     pub nearest: Vec<NearRule>,
 }
 
 #[derive(Serialize)]
-pub struct Step {
+pub struct TierStep {
     pub tier: Tier,
     /// `None` if nothing in the tier matched.
     pub action: Option<Action>,

@@ -33,13 +33,13 @@ mod unknown_labels;
 mod witness;
 mod world;
 
-pub use changes::Verb;
+pub use changes::ChangeKind;
 pub use comparison::{Comparison, PolicyChange, compare};
 pub use connection::Connection;
 pub use difference::ConnectionSet;
 pub use dns::DNS_NAMESPACES;
 pub(crate) use evaluate::Flow;
-pub use explanation::{Explanation, Outcome, Place, ServiceCall, StoredAcl};
+pub use explanation::{DirectionVerdict, Explanation, Place, ServiceCall, StoredAcl};
 pub use matrix::{Listing, Matrix};
 pub use names::add_stored_answers;
 pub use parties::{Parties, Party, PartyKind};

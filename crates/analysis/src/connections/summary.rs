@@ -38,7 +38,7 @@ struct Term {
 }
 
 /// Every class of the source reaches every class of the destination, on the same ports.
-struct Block {
+struct LineGroup {
     from: Rc<Term>,
     to: Rc<Term>,
     label: usize,
@@ -59,7 +59,7 @@ pub fn summarise_connections(set: &ConnectionSet, parties: &Parties) -> BTreeSet
     let mut uncovered: FxHashSet<_> =
         real.map(|(connection, label)| (connection.from, connection.to, *label)).collect();
     let mut lines = BTreeSet::new();
-    for Block { from, to, label } in blocks {
+    for LineGroup { from, to, label } in blocks {
         let count_before = uncovered.len();
         for (from, to) in from.classes.iter().flat_map(|from| to.classes.iter().map(move |to| (*from, *to))) {
             uncovered.remove(&(from, to, label));
@@ -99,7 +99,7 @@ fn labels(set: &ConnectionSet, parties: &Parties) -> (Vec<(String, u32)>, Vec<us
 
 /// The blocks for the fans in one direction. A hub is the class at which a fan meets.
 /// Hubs with the same namespace, peers and ports share their blocks.
-fn blocks(set: &ConnectionSet, label_of: &[usize], direction: Direction, namer: &Namer) -> Vec<Block> {
+fn blocks(set: &ConnectionSet, label_of: &[usize], direction: Direction, namer: &Namer) -> Vec<LineGroup> {
     let mut fans = BTreeMap::<_, Vec<_>>::new();
     for (Connection { from, to, .. }, label) in set.connections.iter().zip(label_of) {
         let (hub, peer) = if direction == Direction::Ingress { (*to, *from) } else { (*from, *to) };
@@ -117,7 +117,7 @@ fn blocks(set: &ConnectionSet, label_of: &[usize], direction: Direction, namer: 
         let [own, theirs] = [own, theirs].map(|terms| shorten(terms).into_iter().map(Rc::new).collect::<Vec<_>>());
         let (from, to) = if direction == Direction::Ingress { (theirs, own) } else { (own, theirs) };
         blocks.extend(
-            from.iter().flat_map(|from| to.iter().map(|to| Block { from: from.clone(), to: to.clone(), label })),
+            from.iter().flat_map(|from| to.iter().map(|to| LineGroup { from: from.clone(), to: to.clone(), label })),
         );
     }
     blocks

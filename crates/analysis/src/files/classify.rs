@@ -33,14 +33,14 @@ impl Outline<'_> {
 
     pub fn name(&self) -> Option<String> {
         #[derive(Deserialize)]
-        struct Named {
+        struct NameOnly {
             name: String,
         }
-        serde_json::from_str(self.metadata?.get()).ok().map(|Named { name }| name)
+        serde_json::from_str(self.metadata?.get()).ok().map(|NameOnly { name }| name)
     }
 }
 
-pub enum Class {
+pub enum DocumentType {
     Read(&'static Descriptor),
     Service,
     EndpointSlice,
@@ -54,33 +54,33 @@ pub enum Class {
     Unrelated,
 }
 
-pub fn classify(Outline { metadata, spec, .. }: &Outline, api: &str, kind: &str) -> anyhow::Result<Class> {
+pub fn classify(Outline { metadata, spec, .. }: &Outline, api: &str, kind: &str) -> anyhow::Result<DocumentType> {
     let group = api.split_once('/').map_or("", |(group, _)| group);
     // Other projects use these kinds' names in groups of their own.
     let is_foreign =
         group.contains('.') && !group.contains("k8s") && !group.contains("networking.") && group != "ovn-netpol.io";
     let is_policy_api = kinds::POLICIES.iter().any(|policy| policy.api_version == api);
     Ok(match kinds::all().find(|known| known.kind.to_string().eq_ignore_ascii_case(kind)) {
-        Some(known) if api == known.api_version && kind == known.kind.to_string() => Class::Read(known),
+        Some(known) if api == known.api_version && kind == known.kind.to_string() => DocumentType::Read(known),
         Some(known) if api == known.api_version => bail!("kind: expected {}", known.kind),
         Some(known) if known.kind.is_policy() && !is_foreign => {
             bail!("apiVersion: expected {}, not {api:?}", known.api_version)
         }
         _ if kind.is_empty() && (api.is_empty() || metadata.is_none()) && spec.is_none() => {
-            Class::Skipped("it is not a Kubernetes object".to_owned())
+            DocumentType::Skipped("it is not a Kubernetes object".to_owned())
         }
         _ if kind.is_empty() => bail!("kind: a kind is required"),
         _ if api.is_empty() && spec.is_some() => bail!("apiVersion: an apiVersion is required"),
         None if is_policy_api && !NEIGHBOURS.contains(&kind) => bail!("kind: {api} has no kind {kind:?}"),
         _ if kind.contains("NetworkPolicy") => {
-            Class::Skipped(format!("ovn-netpol does not enforce this kind of {}", api.escape_debug()))
+            DocumentType::Skipped(format!("ovn-netpol does not enforce this kind of {}", api.escape_debug()))
         }
         _ if group == "kustomize.config.k8s.io" => bail!("a Kustomization is not applied as it is; give its folder"),
-        _ if (api, kind) == ("v1", "Service") => Class::Service,
-        _ if (api, kind) == ("v1", "Endpoints") => Class::Endpoints,
-        _ if (api, kind) == ("discovery.k8s.io/v1", "EndpointSlice") => Class::EndpointSlice,
-        _ if workloads::built_in_template(group, kind).is_some() => Class::Workload,
-        _ if spec.is_some_and(|spec| workloads::may_hold_template(spec.get())) => Class::PossibleWorkload,
-        _ => Class::Unrelated,
+        _ if (api, kind) == ("v1", "Service") => DocumentType::Service,
+        _ if (api, kind) == ("v1", "Endpoints") => DocumentType::Endpoints,
+        _ if (api, kind) == ("discovery.k8s.io/v1", "EndpointSlice") => DocumentType::EndpointSlice,
+        _ if workloads::built_in_template(group, kind).is_some() => DocumentType::Workload,
+        _ if spec.is_some_and(|spec| workloads::may_hold_template(spec.get())) => DocumentType::PossibleWorkload,
+        _ => DocumentType::Unrelated,
     })
 }

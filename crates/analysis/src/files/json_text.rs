@@ -13,24 +13,24 @@ pub struct JsonText(pub String);
 impl<'de> Deserialize<'de> for JsonText {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut text = Vec::new();
-        Writer { text: &mut text, is_document: true }.deserialize(deserializer)?;
+        JsonWriter { text: &mut text, is_document: true }.deserialize(deserializer)?;
         String::from_utf8(text).map(Self).map_err(de::Error::custom)
     }
 }
 
 /// Appends one value to the text.
-struct Writer<'a> {
+struct JsonWriter<'a> {
     text: &'a mut Vec<u8>,
     is_document: bool,
 }
 
-impl Writer<'_> {
+impl JsonWriter<'_> {
     fn write<E: de::Error>(&mut self, scalar: impl Serialize) -> Result<(), E> {
         serde_json::to_writer(&mut *self.text, &scalar).map_err(E::custom)
     }
 
-    fn inner(&mut self) -> Writer<'_> {
-        Writer { text: self.text, is_document: false }
+    fn inner(&mut self) -> JsonWriter<'_> {
+        JsonWriter { text: self.text, is_document: false }
     }
 
     fn close(self, bracket: u8) {
@@ -39,7 +39,7 @@ impl Writer<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Writer<'_> {
+impl<'de> DeserializeSeed<'de> for JsonWriter<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -55,7 +55,7 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'de> Visitor<'de> for Writer<'_> {
+impl<'de> Visitor<'de> for JsonWriter<'_> {
     type Value = ();
 
     scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str);

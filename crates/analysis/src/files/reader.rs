@@ -14,7 +14,7 @@ use rustc_hash::FxBuildHasher;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::classify::{Class, Outline, classify};
+use super::classify::{DocumentType, Outline, classify};
 use super::json_text::repeated_key;
 use super::manifests::Warning;
 use super::nulls::{self, Schema};
@@ -126,7 +126,7 @@ impl<'a> Reader<'a> {
 
     fn add_object(&mut self, document: &mut Document, outline: &Outline) -> anyhow::Result<()> {
         let class = classify(outline, document.api, document.kind)?;
-        let known_kind = if let Class::Read(descriptor) = class { Some(descriptor.kind) } else { None };
+        let known_kind = if let DocumentType::Read(descriptor) = class { Some(descriptor.kind) } else { None };
         let is_left_to_cni = known_kind.is_some_and(|kind| kind.is_policy() && !self.reading.kinds.contains(&kind));
         if is_left_to_cni || bears_on_traffic(document.group(), document.kind) {
             self.add_unjudged(document, known_kind.is_some_and(Kind::is_namespaced))?;
@@ -135,29 +135,29 @@ impl<'a> Reader<'a> {
             self.manifests.doubts.push(Doubt { gap, unread: UnreadContent::Json(json) });
         }
         let outcome = match class {
-            Class::Read(descriptor) if self.reading.kinds.contains(&descriptor.kind) => {
+            DocumentType::Read(descriptor) if self.reading.kinds.contains(&descriptor.kind) => {
                 return self.add_record(document, descriptor);
             }
-            Class::Read(descriptor) => {
+            DocumentType::Read(descriptor) => {
                 self.manifests.left_out.extend(Some(descriptor.kind).filter(|kind| kind.is_policy()));
                 Ok(())
             }
-            Class::Workload => return self.add_workload(document),
-            Class::PossibleWorkload if document.json.len() <= MAX_OBJECT_BYTES => self.add_workload(document),
-            Class::Service => self.parse_namespaced(document).and_then(|value| {
+            DocumentType::Workload => return self.add_workload(document),
+            DocumentType::PossibleWorkload if document.json.len() <= MAX_OBJECT_BYTES => self.add_workload(document),
+            DocumentType::Service => self.parse_namespaced(document).and_then(|value| {
                 self.manifests.services.add(decode_service(&value)?);
                 Ok(())
             }),
-            Class::EndpointSlice => self.parse_namespaced(document).and_then(|value| {
+            DocumentType::EndpointSlice => self.parse_namespaced(document).and_then(|value| {
                 self.manifests.services.slices.push(decode_slice(&value)?);
                 Ok(())
             }),
-            Class::Endpoints => self.parse_namespaced(document).and_then(|value| {
+            DocumentType::Endpoints => self.parse_namespaced(document).and_then(|value| {
                 self.manifests.services.slices.extend(decode_endpoints(&value)?);
                 Ok(())
             }),
-            Class::Skipped(reason) => Err(anyhow!(reason)),
-            Class::PossibleWorkload | Class::Unrelated => Ok(()),
+            DocumentType::Skipped(reason) => Err(anyhow!(reason)),
+            DocumentType::PossibleWorkload | DocumentType::Unrelated => Ok(()),
         };
         // We do not know these kinds well enough to call an object invalid.
         document.warnings.extend(outcome.err().map(|reason| format!("skipped, since {reason:#}")));

@@ -7,8 +7,8 @@ use engine::index::{EndpointId, Index};
 use model::objects::{Action, Direction, Id, Name, Network, Policy, Wildcards};
 use rustc_hash::FxHashMap;
 
-use super::directory::{Directory, Holder, Party};
-use super::line::{Line, Traffic};
+use super::directory::{Directory, LoggedEnd, LoggedPod};
+use super::line::{Line, LoggedTraffic};
 use super::reasons::{Reason, Reasons};
 use crate::Snapshot;
 
@@ -35,11 +35,11 @@ impl Verdict {
 
 /// What the lines of one row of the summary have in common.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Entry {
+pub struct LogEntry {
     pub verdict: Verdict,
-    pub from: Party,
-    pub to: Party,
-    pub traffic: Traffic,
+    pub from: LoggedEnd,
+    pub to: LoggedEnd,
+    pub traffic: LoggedTraffic,
     /// A Service that leads to the destination's port. The log cannot tell whether the call went through it.
     pub service: Option<Name>,
     pub direction: Option<Direction>,
@@ -49,12 +49,12 @@ pub struct Entry {
 }
 
 /// An entry, and the pods at its two ends.
-pub struct Decoded {
-    pub entry: Entry,
-    pub(super) pods: [Option<Arc<Holder>>; 2],
+pub struct DecodedLine {
+    pub entry: LogEntry,
+    pub(super) pods: [Option<Arc<LoggedPod>>; 2],
 }
 
-pub struct Decoder<'a> {
+pub struct LineDecoder<'a> {
     /// It has only the enforced policies.
     index: &'a Index,
     staged: &'a [Arc<Policy>],
@@ -64,13 +64,13 @@ pub struct Decoder<'a> {
     isolating: FxHashMap<(EndpointId, Direction, Verdict), Arc<[Id]>>,
 }
 
-impl<'a> Decoder<'a> {
+impl<'a> LineDecoder<'a> {
     pub(super) fn new(index: &'a Index, staged: &'a [Arc<Policy>], snapshot: &Snapshot) -> Self {
         let (directory, reasons) = (Directory::new(index, snapshot), Reasons::new(index.cluster()));
         Self { index, staged, directory, reasons, isolating: FxHashMap::default() }
     }
 
-    pub fn decode(&mut self, line: &Line) -> Decoded {
+    pub fn decode(&mut self, line: &Line) -> DecodedLine {
         let verdict = match line.action {
             Action::Allow => Verdict::Allowed,
             Action::Deny => Verdict::Denied,
@@ -93,15 +93,15 @@ impl<'a> Decoder<'a> {
         // The ACL tells which name had the address then. A pod's own lookup can be more exact than a wildcard.
         if let Reason::Rule { domain: Some(domain), .. } = &reason
             && destination.is_none()
-            && !matches!(&to, Party::Domain(known) if domain.covers(known, Wildcards::AnyDepth))
+            && !matches!(&to, LoggedEnd::Domain(known) if domain.covers(known, Wildcards::AnyDepth))
         {
-            to = Party::Domain(domain.clone());
+            to = LoggedEnd::Domain(domain.clone());
         }
         let service = match (&destination, &line.traffic) {
-            (Some(pod), Traffic::Port(port)) => pod.service_on(*port).cloned(),
+            (Some(pod), LoggedTraffic::Port(port)) => pod.service_on(*port).cloned(),
             _ => None,
         };
-        let entry = Entry {
+        let entry = LogEntry {
             verdict,
             from,
             to,
@@ -111,7 +111,7 @@ impl<'a> Decoder<'a> {
             reason,
             is_midstream: line.is_midstream && verdict <= Verdict::Staged,
         };
-        Decoded { entry, pods: [source, destination] }
+        DecodedLine { entry, pods: [source, destination] }
     }
 
     fn isolating(&mut self, pod: &EndpointId, direction: Direction, verdict: Verdict) -> Arc<[Id]> {

@@ -15,13 +15,13 @@ use crate::{Extent, NameFacts, Snapshot};
 
 /// One end of a logged packet.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Party {
-    Workload(Workload),
+pub enum LoggedEnd {
+    Workload(WorkloadPath),
     /// By its namespace and name.
     Service(Name, Name),
     Node(Name, IpAddr),
     /// An address whose pod is younger than the line, so that it was probably another's.
-    Reused(IpAddr, Workload),
+    Reused(IpAddr, WorkloadPath),
     /// An address of the pod network that no pod has now.
     Vacant(IpAddr),
     /// An address that may be a pod's in a namespace that the user may not read.
@@ -32,22 +32,22 @@ pub enum Party {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Workload {
+pub struct WorkloadPath {
     pub namespace: Name,
     /// `kind/name`, or the name of a pod that nothing owns.
     pub name: Name,
 }
 
-impl fmt::Display for Workload {
+impl fmt::Display for WorkloadPath {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
     }
 }
 
-impl Party {
+impl LoggedEnd {
     pub fn namespace(&self) -> Option<&Name> {
         match self {
-            Self::Workload(Workload { namespace, .. }) | Self::Service(namespace, _) => Some(namespace),
+            Self::Workload(WorkloadPath { namespace, .. }) | Self::Service(namespace, _) => Some(namespace),
             _ => None,
         }
     }
@@ -71,7 +71,7 @@ impl Party {
     }
 }
 
-impl fmt::Display for Party {
+impl fmt::Display for LoggedEnd {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Workload(workload) => workload.fmt(f),
@@ -89,15 +89,15 @@ impl fmt::Display for Party {
 }
 
 /// A pod on one network.
-pub struct Holder {
+pub struct LoggedPod {
     pub endpoint: EndpointId,
-    workload: Workload,
+    workload: WorkloadPath,
     created: Created,
     /// The Services that lead to it, by its own ports.
     services: Vec<(L4Port, Name)>,
 }
 
-impl Holder {
+impl LoggedPod {
     /// `namespace/svc/name` of the first Service that leads to this port.
     pub fn service_on(&self, port: L4Port) -> Option<&Name> {
         self.services.iter().find(|(target, _)| *target == port).map(|(_, service)| service)
@@ -106,8 +106,8 @@ impl Holder {
 
 pub struct Directory {
     /// Separate networks may overlap, so an address can have several.
-    pods: FxHashMap<IpAddr, Vec<Arc<Holder>>>,
-    others: FxHashMap<IpAddr, Party>,
+    pods: FxHashMap<IpAddr, Vec<Arc<LoggedPod>>>,
+    others: FxHashMap<IpAddr, LoggedEnd>,
     ranges: ClusterRanges,
     /// Not every CNI shows its subnets, so an address near a pod's counts as one of the pod network too.
     neighbourhoods: FxHashSet<IpNet>,
@@ -126,9 +126,9 @@ impl Directory {
                 let ports = service.ports.iter().filter_map(|port| port.target_on(pod));
                 ports.map(|port| (port, format!("{namespace}/svc/{}", service.name).into()))
             });
-            let holder = Arc::new(Holder {
+            let holder = Arc::new(LoggedPod {
                 endpoint: endpoint.id.clone(),
-                workload: Workload {
+                workload: WorkloadPath {
                     namespace: namespace.clone(),
                     name: pod.workload.as_ref().unwrap_or(name).clone(),
                 },
@@ -146,16 +146,16 @@ impl Directory {
         let mut names: Vec<_> = answers.chain(seen.iter().cloned()).collect();
         names.sort_by_key(|(name, _)| !name.is_wildcard());
         let mut others: FxHashMap<_, _> =
-            names.into_iter().map(|(name, address)| (address, Party::Domain(name))).collect();
+            names.into_iter().map(|(name, address)| (address, LoggedEnd::Domain(name))).collect();
         for service in services.iter() {
-            let party = Party::Service(service.namespace.clone(), service.name.clone());
+            let party = LoggedEnd::Service(service.namespace.clone(), service.name.clone());
             let addresses = service.cluster_addresses.iter().chain(&service.external_addresses);
             others.extend(addresses.map(|address| (*address, party.clone())));
         }
         for (id, node) in cluster.of_kind(Kind::Node).filter_map(|(id, node)| Some((id, node.as_node()?))) {
             let of_port = index.settings().cni.probe_addresses(cluster, &id.name, &Network::DEFAULT);
             let addresses = node.host_addresses().into_iter().chain(node.network.addresses());
-            others.extend(addresses.chain(of_port).map(|address| (address, Party::Node(id.name.clone(), address))));
+            others.extend(addresses.chain(of_port).map(|address| (address, LoggedEnd::Node(id.name.clone(), address))));
         }
         let neighbourhoods = pods.keys().copied().map(neighbourhood).collect();
         let is_of_a_tenant = matches!(extent, Extent::Namespaces(_));
@@ -163,26 +163,31 @@ impl Directory {
     }
 
     /// Who had an address at a time, and its pod. `space` is preferred where networks overlap.
-    pub fn find(&self, address: IpAddr, time: Option<Timestamp>, space: &Network) -> (Party, Option<Arc<Holder>>) {
+    pub fn find(
+        &self,
+        address: IpAddr,
+        time: Option<Timestamp>,
+        space: &Network,
+    ) -> (LoggedEnd, Option<Arc<LoggedPod>>) {
         let holders = self.pods.get(&address).into_iter().flatten();
         let Some(holder) = holders.min_by_key(|holder| holder.endpoint.network.address_space() != space) else {
             return (self.find_other(address), None);
         };
         let is_younger = |time: Timestamp| i64::from(holder.created.0) > time.as_second();
         if holder.created != Created::NOT_YET && time.is_some_and(is_younger) {
-            return (Party::Reused(address, holder.workload.clone()), None);
+            return (LoggedEnd::Reused(address, holder.workload.clone()), None);
         }
-        (Party::Workload(holder.workload.clone()), Some(holder.clone()))
+        (LoggedEnd::Workload(holder.workload.clone()), Some(holder.clone()))
     }
 
-    fn find_other(&self, address: IpAddr) -> Party {
+    fn find_other(&self, address: IpAddr) -> LoggedEnd {
         let is_in_pod_network =
             || self.neighbourhoods.contains(&neighbourhood(address)) || self.ranges.contains(address);
         match self.others.get(&address) {
             Some(party) => party.clone(),
-            None if self.is_of_a_tenant && (is_in_pod_network() || is_private(address)) => Party::Unseen(address),
-            None if is_in_pod_network() => Party::Vacant(address),
-            None => Party::Outside(address),
+            None if self.is_of_a_tenant && (is_in_pod_network() || is_private(address)) => LoggedEnd::Unseen(address),
+            None if is_in_pod_network() => LoggedEnd::Vacant(address),
+            None => LoggedEnd::Outside(address),
         }
     }
 }

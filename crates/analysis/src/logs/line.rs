@@ -25,19 +25,19 @@ pub struct Line {
     pub direction: Option<Direction>,
     pub from: IpAddr,
     pub to: IpAddr,
-    pub traffic: Traffic,
+    pub traffic: LoggedTraffic,
     /// Whether it is a TCP packet that opens no connection. It may be a reply, so its port says little.
     pub is_midstream: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Traffic {
+pub enum LoggedTraffic {
     Port(L4Port),
     /// A protocol that has no ports, or a later fragment of one that has.
     Other(Name),
 }
 
-impl fmt::Display for Traffic {
+impl fmt::Display for LoggedTraffic {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Port(port) => port.fmt(f),
@@ -89,7 +89,7 @@ impl Line {
             Some((_, "from-lport")) => Some(Direction::Egress),
             _ => None,
         };
-        let packet = Packet::read(packet)?;
+        let packet = LoggedPacket::read(packet)?;
         Some(Self {
             time: time::find(prefix, now),
             name: name.trim_matches('"').into(),
@@ -105,7 +105,7 @@ impl Line {
 
 /// The fields of a packet, as Open vSwitch prints them. Those that it lacks are empty.
 #[derive(Default)]
-struct Packet<'a> {
+struct LoggedPacket<'a> {
     protocol: &'a str,
     protocol_number: &'a str,
     source: &'a str,
@@ -115,7 +115,7 @@ struct Packet<'a> {
     fragment: &'a str,
 }
 
-impl<'a> Packet<'a> {
+impl<'a> LoggedPacket<'a> {
     fn read(text: &'a str) -> Option<Self> {
         let mut fields = text.split(',');
         let mut packet = Self { protocol: fields.next()?.trim_end_matches('6'), ..Self::default() };
@@ -133,15 +133,15 @@ impl<'a> Packet<'a> {
         Some(packet)
     }
 
-    fn traffic(&self) -> Option<Traffic> {
+    fn traffic(&self) -> Option<LoggedTraffic> {
         Some(match Protocol::ALL.into_iter().find(|protocol| protocol.as_str() == self.protocol) {
-            Some(protocol) if self.fragment == "later" => Traffic::Other(format!("{protocol} fragment").into()),
+            Some(protocol) if self.fragment == "later" => LoggedTraffic::Other(format!("{protocol} fragment").into()),
             // The flags come last. Without them the line is cut short, perhaps within the port.
             Some(Protocol::Tcp) if self.tcp_flags.is_empty() => return None,
-            Some(protocol) => Traffic::Port(L4Port { protocol, port: self.port.parse().ok()? }),
-            None if self.protocol == "icmp" => Traffic::Other(self.protocol.into()),
-            None if self.protocol == "igmp" => Traffic::Other(self.protocol.into()),
-            None => Traffic::Other(format!("protocol {}", self.protocol_number.parse::<u8>().ok()?).into()),
+            Some(protocol) => LoggedTraffic::Port(L4Port { protocol, port: self.port.parse().ok()? }),
+            None if self.protocol == "icmp" => LoggedTraffic::Other(self.protocol.into()),
+            None if self.protocol == "igmp" => LoggedTraffic::Other(self.protocol.into()),
+            None => LoggedTraffic::Other(format!("protocol {}", self.protocol_number.parse::<u8>().ok()?).into()),
         })
     }
 

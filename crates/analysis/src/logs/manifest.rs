@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use model::objects::{Direction, L4Port, NAMESPACE_LABEL, Name, Operator, PortSet, Protocol, Selector};
 use serde_json::{Value, json};
 
-use super::directory::Workload;
+use super::directory::WorkloadPath;
 use crate::connections::DNS_NAMESPACES;
 
 /// With more than this in one direction, a policy is neither readable nor sure to fit its namespace's budget.
@@ -23,29 +23,29 @@ pub enum DraftPeer {
 }
 
 pub struct Draft {
-    pub subject: Workload,
+    pub subject: WorkloadPath,
     name: String,
     labels: Selector,
     /// The ports of each peer. DNS is kept apart from the rest.
-    allowed: BTreeMap<(Direction, Topic, DraftPeer), BTreeSet<L4Port>>,
+    allowed: BTreeMap<(Direction, RuleTopic, DraftPeer), BTreeSet<L4Port>>,
     /// The directions in which nothing else isolates its pods.
     isolates: BTreeSet<Direction>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Topic {
+enum RuleTopic {
     Dns,
     Other,
 }
 
 struct DraftRule<'a> {
-    topic: Topic,
+    topic: RuleTopic,
     peers: Vec<DraftPeer>,
     ports: &'a BTreeSet<L4Port>,
 }
 
 impl Draft {
-    pub fn new(subject: Workload, labels: Selector) -> Self {
+    pub fn new(subject: WorkloadPath, labels: Selector) -> Self {
         Self { subject, name: String::new(), labels, allowed: BTreeMap::new(), isolates: BTreeSet::new() }
     }
 
@@ -54,7 +54,10 @@ impl Draft {
         let is_dns_namespace =
             matches!(&peer, DraftPeer::Pods(namespace, _) if DNS_NAMESPACES.contains(&namespace.as_str()));
         let is_dns = direction == Direction::Egress && (port.port == 53 || (port.port == 5353 && is_dns_namespace));
-        self.allowed.entry((direction, if is_dns { Topic::Dns } else { Topic::Other }, peer)).or_default().insert(port);
+        self.allowed
+            .entry((direction, if is_dns { RuleTopic::Dns } else { RuleTopic::Other }, peer))
+            .or_default()
+            .insert(port);
         self.isolates.extend(isolates.then_some(direction));
     }
 
@@ -162,7 +165,7 @@ impl Draft {
     }
 
     fn write_rule(&self, direction: Direction, rule: &DraftRule, out: &mut dyn Write) -> fmt::Result {
-        if rule.topic == Topic::Dns {
+        if rule.topic == RuleTopic::Dns {
             let has_tcp = rule.ports.iter().any(|port| port.protocol == Protocol::Tcp);
             writeln!(
                 out,

@@ -16,13 +16,13 @@ mod summary;
 mod time;
 mod view;
 
-pub use decoder::{Decoded, Decoder, Entry, Verdict};
-pub use directory::Party;
-pub use line::{Line, Parsed, Traffic};
+pub use decoder::{DecodedLine, LineDecoder, LogEntry, Verdict};
+pub use directory::LoggedEnd;
+pub use line::{Line, LoggedTraffic, Parsed};
 pub use reasons::Reason;
 pub use selectors::OwnSelectors;
 pub use suggest::{Suggester, Suggestion};
-pub use summary::{Row, Summary};
+pub use summary::{Summary, SummaryRow};
 pub use view::ClusterView;
 
 /// The most distinct connections that are kept. It bounds the memory, whatever a log holds.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use model::objects::{Cluster, Kind, Labels, Name, Object, Operator, Requirement, Selector};
 
-use super::directory::Workload;
+use super::directory::WorkloadPath;
 
 /// The labels of each workload's own `spec.selector`, by its namespace and its `kind/name`.
 pub type OwnSelectors = BTreeMap<(Name, Name), Labels>;
@@ -39,7 +39,7 @@ const CONVENTIONAL: [&str; 6] =
 type Label = (Name, Name);
 
 /// An error says why no selector will do.
-pub fn choose(workload: &Workload, cluster: &Cluster, own_selectors: &OwnSelectors) -> Result<Selector, String> {
+pub fn choose(workload: &WorkloadPath, cluster: &Cluster, own_selectors: &OwnSelectors) -> Result<Selector, String> {
     let pods = cluster.within(Kind::Pod, &workload.namespace);
     let pods = pods.filter_map(|(id, pod)| Some((pod.workload().unwrap_or(&id.name), pod.labels()?, pod)));
     let (members, mut others): (Vec<_>, Vec<_>) = pods.partition(|(name, ..)| **name == workload.name);

@@ -5,21 +5,21 @@ use std::net::IpAddr;
 
 use model::objects::{Action, Direction, L4Port, Mode, Name, Tier};
 
-use super::decoder::{Decoded, Entry};
-use super::directory::Workload;
-use super::line::Traffic;
+use super::decoder::{DecodedLine, LogEntry};
+use super::directory::WorkloadPath;
+use super::line::LoggedTraffic;
 use super::manifest::{Draft, DraftPeer};
 use super::reasons::Reason;
 use super::selectors::{self, OwnSelectors};
-use super::{Line, MAX_KEPT, Party, Verdict};
+use super::{Line, LoggedEnd, MAX_KEPT, Verdict};
 use crate::connections::{self, Flow, World};
 
 /// A workload would have to allow a peer on a port.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Need {
-    subject: Workload,
+    subject: WorkloadPath,
     direction: Direction,
-    peer: Party,
+    peer: LoggedEnd,
     port: L4Port,
 }
 
@@ -58,8 +58,8 @@ impl<'a> Suggester<'a> {
         Self { enforced, staged, mode, needs: BTreeMap::new(), remarks: BTreeSet::new(), left_out: 0 }
     }
 
-    pub fn add(&mut self, line: &Line, decoded: &Decoded) {
-        let Entry { verdict, from, to, traffic, .. } = &decoded.entry;
+    pub fn add(&mut self, line: &Line, decoded: &DecodedLine) {
+        let LogEntry { verdict, from, to, traffic, .. } = &decoded.entry;
         if *verdict > Verdict::Staged {
             return;
         }
@@ -84,19 +84,19 @@ impl<'a> Suggester<'a> {
     fn needs_of(
         &self,
         addresses: [IpAddr; 2],
-        Decoded { entry, pods }: &Decoded,
+        DecodedLine { entry, pods }: &DecodedLine,
     ) -> Result<Vec<(Need, Urgency)>, &'static str> {
-        let Traffic::Port(port) = entry.traffic else { return Err("only a rule for all ports could allow this") };
+        let LoggedTraffic::Port(port) = entry.traffic else { return Err("only a rule for all ports could allow this") };
         if entry.is_midstream || port.port == 0 {
             return Err("this packet opened no connection, and may have been a reply");
         }
         for party in [&entry.from, &entry.to] {
             match party {
-                Party::Reused(..) | Party::Vacant(_) | Party::Unseen(_) => {
+                LoggedEnd::Reused(..) | LoggedEnd::Vacant(_) | LoggedEnd::Unseen(_) => {
                     return Err("it is not known which workload had the address");
                 }
-                Party::Service(..) => return Err("policy sees a Service's backends, and this call reached none"),
-                Party::Workload(_) | Party::Node(..) | Party::Domain(_) | Party::Outside(_) => {}
+                LoggedEnd::Service(..) => return Err("policy sees a Service's backends, and this call reached none"),
+                LoggedEnd::Workload(_) | LoggedEnd::Node(..) | LoggedEnd::Domain(_) | LoggedEnd::Outside(_) => {}
             }
         }
         let world = if entry.verdict == Verdict::Staged { &self.staged } else { self.enforced };
@@ -116,7 +116,7 @@ impl<'a> Suggester<'a> {
         for (direction, subject, peer) in
             [(Direction::Egress, &entry.from, &entry.to), (Direction::Ingress, &entry.to, &entry.from)]
         {
-            let Party::Workload(subject) = subject else { continue };
+            let LoggedEnd::Workload(subject) = subject else { continue };
             let was_isolated = matches!(&entry.reason, Reason::Isolation { direction: logged, namespace, .. } if *logged == direction && *namespace == subject.namespace);
             let urgency = match decide_in(world, direction) {
                 Some((Tier::Admin, Action::Deny)) => {
@@ -130,7 +130,7 @@ impl<'a> Suggester<'a> {
             };
             // A NetworkPolicy cannot name a domain.
             let peer = match peer {
-                Party::Domain(_) => Party::Outside(addresses[usize::from(direction == Direction::Egress)]),
+                LoggedEnd::Domain(_) => LoggedEnd::Outside(addresses[usize::from(direction == Direction::Egress)]),
                 peer => peer.clone(),
             };
             needs.push((Need { subject: subject.clone(), direction, peer, port }, urgency));
@@ -145,15 +145,17 @@ impl<'a> Suggester<'a> {
 
     /// The workloads whose own selectors `finish` would like to know.
     pub fn workloads(&self) -> BTreeSet<(&Name, &Name)> {
-        let peers =
-            self.needs.keys().filter_map(|need| if let Party::Workload(peer) = &need.peer { Some(peer) } else { None });
+        let peers = self
+            .needs
+            .keys()
+            .filter_map(|need| if let LoggedEnd::Workload(peer) = &need.peer { Some(peer) } else { None });
         self.needs.keys().map(|need| &need.subject).chain(peers).map(|it| (&it.namespace, &it.name)).collect()
     }
 
     pub fn finish(mut self, own_selectors: &OwnSelectors) -> Suggestion {
         let cluster = self.staged.cluster();
         let mut selectors = BTreeMap::new();
-        let mut selector_of = |workload: &Workload| {
+        let mut selector_of = |workload: &WorkloadPath| {
             selectors
                 .entry(workload.clone())
                 .or_insert_with(|| selectors::choose(workload, cluster, own_selectors))
@@ -167,12 +169,16 @@ impl<'a> Suggester<'a> {
                 continue;
             }
             let draft_peer = match peer {
-                Party::Workload(peer) => {
+                LoggedEnd::Workload(peer) => {
                     selector_of(peer).map(|labels| DraftPeer::Pods(peer.namespace.clone(), labels))
                 }
-                Party::Node(_, address) => Ok(DraftPeer::Node((*address).into())),
-                Party::Outside(address) => Ok(DraftPeer::Outside((*address).into())),
-                Party::Service(..) | Party::Reused(..) | Party::Vacant(_) | Party::Unseen(_) | Party::Domain(_) => {
+                LoggedEnd::Node(_, address) => Ok(DraftPeer::Node((*address).into())),
+                LoggedEnd::Outside(address) => Ok(DraftPeer::Outside((*address).into())),
+                LoggedEnd::Service(..)
+                | LoggedEnd::Reused(..)
+                | LoggedEnd::Vacant(_)
+                | LoggedEnd::Unseen(_)
+                | LoggedEnd::Domain(_) => {
                     continue;
                 }
             };

@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
-use super::{Entry, MAX_KEPT};
+use super::{LogEntry, MAX_KEPT};
 
-pub struct Row {
-    pub entry: Entry,
+pub struct SummaryRow {
+    pub entry: LogEntry,
     pub count: u64,
     /// The first and the last time, if any line has one.
     pub times: Option<(Timestamp, Timestamp)>,
@@ -16,13 +16,13 @@ pub struct Row {
 
 #[derive(Default)]
 pub struct Summary {
-    rows: FxHashMap<Entry, (u64, Option<(Timestamp, Timestamp)>)>,
+    rows: FxHashMap<LogEntry, (u64, Option<(Timestamp, Timestamp)>)>,
     /// The lines for which there was no room.
     pub left_out: u64,
 }
 
 impl Summary {
-    pub fn add(&mut self, entry: Entry, time: Option<Timestamp>) {
+    pub fn add(&mut self, entry: LogEntry, time: Option<Timestamp>) {
         if self.rows.len() >= MAX_KEPT && !self.rows.contains_key(&entry) {
             self.left_out += 1;
             return;
@@ -35,9 +35,9 @@ impl Summary {
     }
 
     /// What was denied comes first, and within a verdict what is most frequent.
-    pub fn into_rows(self) -> Vec<Row> {
+    pub fn into_rows(self) -> Vec<SummaryRow> {
         let mut rows: Vec<_> =
-            self.rows.into_iter().map(|(entry, (count, times))| Row { entry, count, times }).collect();
+            self.rows.into_iter().map(|(entry, (count, times))| SummaryRow { entry, count, times }).collect();
         rows.sort_unstable_by(|a, b| {
             (a.entry.verdict, Reverse(a.count), &a.entry).cmp(&(b.entry.verdict, Reverse(b.count), &b.entry))
         });

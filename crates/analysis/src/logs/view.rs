@@ -4,7 +4,7 @@ use engine::compile::Form;
 use engine::index::Settings;
 use model::objects::{Cluster, Mode};
 
-use super::{Decoder, Suggester};
+use super::{LineDecoder, Suggester};
 use crate::connections::World;
 use crate::staged::StagedPolicies;
 use crate::{Answer, Diagnostic, Snapshot};
@@ -29,8 +29,8 @@ impl ClusterView {
         Answer { result: Self { snapshot, world, staged }, diagnostics, completeness }
     }
 
-    pub fn decoder(&self) -> Decoder<'_> {
-        Decoder::new(&self.world.index, &self.staged.0, &self.snapshot)
+    pub fn decoder(&self) -> LineDecoder<'_> {
+        LineDecoder::new(&self.world.index, &self.staged.0, &self.snapshot)
     }
 
     /// `mode` is that of the policies to suggest.

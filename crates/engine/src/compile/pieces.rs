@@ -61,7 +61,7 @@ pub(super) fn pieces<'a>(rule: &'a Rule, cut: Cut) -> Vec<Piece<'a>> {
     }
 
     let mut pieces = Vec::new();
-    let mut add = |peer_lists: &[Vec<Peer>], ports: &[Ports], domain: Option<RuleDomain>| {
+    let mut add = |peer_lists: &[Vec<Peer>], ports: &[PiecePorts], domain: Option<RuleDomain>| {
         let pairs = peer_lists.iter().flat_map(|peers| ports.iter().map(move |ports| (peers, ports)));
         for (number, (peers, (ports, named_ports))) in pairs.enumerate() {
             let (peers, ports, named_ports) = (peers[..].into(), ports.clone(), named_ports.clone());
@@ -105,13 +105,13 @@ fn cut_peers(mut peers: Vec<Peer>, stands_alone: &dyn Fn(&Selection) -> bool) ->
 }
 
 /// Numbered ports, and named ones.
-type Ports = (PortSet, Box<[PortRef]>);
+type PiecePorts = (PortSet, Box<[PortRef]>);
 
-fn all_ports(rule: &Rule) -> Ports {
+fn all_ports(rule: &Rule) -> PiecePorts {
     (rule.ports.clone(), rule.named_ports.clone())
 }
 
-fn cut_ports(rule: &Rule) -> Vec<Ports> {
+fn cut_ports(rule: &Rule) -> Vec<PiecePorts> {
     if rule.ports.is_all() {
         return vec![all_ports(rule)];
     }

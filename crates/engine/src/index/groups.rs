@@ -6,7 +6,7 @@ use model::objects::{Kind, LogLevels};
 use rustc_hash::FxHashMap;
 
 use super::membership::Membership;
-use super::recipe::{Ports, Recipe};
+use super::recipe::{PortPresence, Recipe};
 use super::sharers::Sharers;
 use super::state::{Stale, State};
 use crate::compile::{Group, GroupKey, Isolation, SetRef, SharedRule};
@@ -66,7 +66,7 @@ impl Groups {
     }
 
     fn rebuild(&mut self, key: GroupKey, state: &State, membership: &mut Membership, stale: &mut Stale) {
-        let recipe = Recipe::new(&key, state, Ports::AsTheyAre);
+        let recipe = Recipe::new(&key, state, PortPresence::AsTheyAre);
         let old = self.compiled.remove(&key).unwrap_or_default();
         let shareable_rules: Box<[_]> = recipe.shareable_rules().collect();
         match &key {

@@ -9,7 +9,7 @@ use model::objects::{EndpointKind, Id, Labels, Name, Network};
 use super::derive;
 use super::endpoint::{Endpoint, EndpointId};
 use super::endpoints::Endpoints;
-use super::feeds::{Context, Feeds};
+use super::feeds::{FeedContext, Feeds};
 use super::group_switches::GroupSwitches;
 use super::ranges::is_local;
 use super::state::{Stale, State};
@@ -37,11 +37,11 @@ pub struct TouchedClaims {
 
 impl Membership {
     /// The feeds, with what they read from and write to.
-    pub fn feeds<'a>(&'a mut self, state: &'a State, stale: &'a mut Stale) -> (&'a mut Feeds, Context<'a>) {
+    pub fn feeds<'a>(&'a mut self, state: &'a State, stale: &'a mut Stale) -> (&'a mut Feeds, FeedContext<'a>) {
         let Self { endpoints, feeds, desired, switches, .. } = self;
         (
             feeds,
-            Context {
+            FeedContext {
                 compiler: &state.compiler,
                 settings: &state.settings,
                 endpoints,

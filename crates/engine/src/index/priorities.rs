@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::compile::{Compiler, allocate};
 
 #[derive(Default)]
-pub struct Priorities {
+pub struct PriorityAllocation {
     /// How many priorities each policy needs, in the order of evaluation: by priority, then kind, then name.
     needs: BTreeMap<(Tier, u16, PolicyRef), usize>,
     /// The OVN priority of each policy's first rule. A policy that does not fit its tier has none.
@@ -16,7 +16,7 @@ pub struct Priorities {
     is_stale: bool,
 }
 
-impl Priorities {
+impl PriorityAllocation {
     pub fn first_of(&self, policy: &PolicyRef) -> Option<u16> {
         self.first.get(policy).copied()
     }

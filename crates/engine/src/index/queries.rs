@@ -3,7 +3,7 @@
 use model::objects::{Network, PolicyRef, Selection};
 
 use super::Index;
-use super::recipe::{Ports, Recipe};
+use super::recipe::{PortPresence, Recipe};
 use crate::compile::{AclSpec, Feed, Group, GroupKey, RuleRef, Sink};
 use crate::northbound::rows::Acl;
 
@@ -22,7 +22,7 @@ impl Index {
             None if space.is_separate() => GroupKey::PolicyOn(policy.clone(), space.clone()),
             _ => GroupKey::Policy(policy.clone()),
         };
-        let recipe = Recipe::new(&key, &self.state, Ports::Assumed);
+        let recipe = Recipe::new(&key, &self.state, PortPresence::Assumed);
         let feeds = recipe.port_feeds(&self.groups.sharers).into_iter().filter(|feed| feed.sink != Sink::Probes);
         let with_rule = |Feed { selection, sink }| {
             let rule = if let Sink::Shared(shared) = &sink { recipe.rule_behind(shared) } else { None };
@@ -33,7 +33,7 @@ impl Index {
 
     /// The group as it is once it has a port.
     pub fn compile(&self, key: &GroupKey) -> Option<Group<Feed>> {
-        Recipe::new(key, &self.state, Ports::Assumed).group(&self.groups.sharers, &self.membership)
+        Recipe::new(key, &self.state, PortPresence::Assumed).group(&self.groups.sharers, &self.membership)
     }
 
     /// The row for one of such a group's ACLs.

@@ -20,12 +20,12 @@ pub struct Recipe<'a> {
     policy: Option<Cow<'a, Policy>>,
     /// For such a policy, if its rules count. One whose rules do not may still isolate its pods.
     own_group: Option<PolicyGroup>,
-    ports: Ports,
+    ports: PortPresence,
 }
 
 /// Which groups are taken to have ports.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ports {
+pub enum PortPresence {
     AsTheyAre,
     /// All, as a question about a pod that does not exist needs.
     Assumed,
@@ -40,7 +40,7 @@ struct PolicyGroup {
 }
 
 impl<'a> Recipe<'a> {
-    pub fn new(key: &'a GroupKey, state: &'a State, ports: Ports) -> Self {
+    pub fn new(key: &'a GroupKey, state: &'a State, ports: PortPresence) -> Self {
         let (policy, space) = match key {
             GroupKey::Policy(source) => {
                 (in_force(source, &state.address_space_of(&source.namespace), state, ports), &Network::DEFAULT)
@@ -59,7 +59,7 @@ impl<'a> Recipe<'a> {
     }
 
     fn has_ports(&self, group: &RowId, membership: &Membership) -> bool {
-        self.ports == Ports::Assumed || membership.desired.size(group) > 0
+        self.ports == PortPresence::Assumed || membership.desired.size(group) > 0
     }
 
     pub fn shareable_rules(&self) -> impl Iterator<Item = SharedRule> {
@@ -175,7 +175,7 @@ impl<'a> Recipe<'a> {
         let State { compiler, cluster, .. } = self.state;
         let id = compiler.names.isolation_group(namespace, isolation);
         let treatment = self.treatment(&id, membership);
-        if treatment == Treatment::Omit || (self.ports == Ports::AsTheyAre && !membership.feeds.isolates(&id)) {
+        if treatment == Treatment::Omit || (self.ports == PortPresence::AsTheyAre && !membership.feeds.isolates(&id)) {
             return None;
         }
         let group = compiler.compile_isolation(id, namespace, isolation, cluster.namespace(namespace)?.log);
@@ -227,7 +227,7 @@ impl PolicyGroup {
 }
 
 /// `None` if the policy is staged, if it or its namespace is gone, or if it can select no port of this database.
-fn in_force<'a>(source: &PolicyRef, space: &Network, state: &'a State, ports: Ports) -> Option<Cow<'a, Policy>> {
+fn in_force<'a>(source: &PolicyRef, space: &Network, state: &'a State, ports: PortPresence) -> Option<Cow<'a, Policy>> {
     let State { cluster, settings, .. } = state;
     let policy =
         cluster.policy(&source.id()).filter(|policy| !policy.is_staged() && !policy.subject.is_impossible())?;
@@ -237,5 +237,5 @@ fn in_force<'a>(source: &PolicyRef, space: &Network, state: &'a State, ports: Po
         cluster.namespace(&source.namespace)?;
         settings.omits_empty_groups() && cluster.pod_ports_in(&source.namespace).next().is_none()
     };
-    (ports == Ports::Assumed || !is_elsewhere).then(|| policy.on(&Networks::within(space)))
+    (ports == PortPresence::Assumed || !is_elsewhere).then(|| policy.on(&Networks::within(space)))
 }

@@ -8,7 +8,7 @@ use model::objects::{Cluster, Id, Kind, Name, Network, Networks, Policy};
 
 use super::budget::Budgets;
 use super::endpoint::EndpointId;
-use super::priorities::Priorities;
+use super::priorities::PriorityAllocation;
 use super::ranges::ClusterRanges;
 use super::settings::Settings;
 use crate::compile::{Compiler, GroupKey, Isolation};
@@ -21,7 +21,7 @@ pub struct State {
     pub compiler: Compiler,
     pub cluster: Cluster,
     pub budgets: Budgets,
-    pub priorities: Priorities,
+    pub priorities: PriorityAllocation,
     /// The staged policies, by namespace.
     pub staged: BTreeMap<Name, BTreeSet<Id>>,
     /// Each address of a DNS answer, with its name.
@@ -82,7 +82,7 @@ impl State {
             compiler: Compiler::new(&*settings.cni, settings.form, &database),
             cluster: Cluster::default(),
             budgets: Budgets::new(settings.budget.clone()),
-            priorities: Priorities::default(),
+            priorities: PriorityAllocation::default(),
             staged: BTreeMap::new(),
             answered: BTreeSet::new(),
             ranges: ClusterRanges::default(),

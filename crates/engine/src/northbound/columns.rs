@@ -7,9 +7,9 @@ use uuid::Uuid;
 use super::rows::{Acl, MARK, Member, Pairs, RowId, Table};
 use crate::ovsdb::{Atom, Datum};
 
-pub type Row = Vec<(&'static str, Datum)>;
+pub type RowColumns = Vec<(&'static str, Datum)>;
 
-pub fn acl_columns(acl: &Acl, tiers: bool) -> Row {
+pub fn acl_columns(acl: &Acl, tiers: bool) -> RowColumns {
     let mut row = vec![
         ("name", Datum::set(&acl.name)),
         ("direction", Datum::one(&acl.direction)),

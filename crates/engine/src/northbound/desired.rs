@@ -8,7 +8,7 @@ use super::TouchedRows;
 use super::rows::{Member, RowId, Shape, Table};
 
 #[derive(Default)]
-struct Row {
+struct DesiredRow {
     /// `None` while the row has members but no reason to exist.
     shape: Option<Shape>,
     /// How many reasons each member has to be here. Two pods can claim one
@@ -16,7 +16,7 @@ struct Row {
     members: FxHashMap<Member, Count>,
 }
 
-impl Row {
+impl DesiredRow {
     /// A port group with no ACL only names the shared rules that act for it. Its ports
     /// are counted, but not written, since northd goes through every port of every group.
     fn lists_members(&self, id: &RowId) -> bool {
@@ -31,7 +31,7 @@ struct Count(u32);
 
 #[derive(Default)]
 pub struct DesiredRows {
-    rows: FxHashMap<RowId, Box<Row>>,
+    rows: FxHashMap<RowId, Box<DesiredRow>>,
     /// `Some` only between `track` and `take_touched`.
     touched: Option<TouchedRows>,
 }

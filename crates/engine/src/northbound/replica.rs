@@ -88,7 +88,7 @@ impl Default for DatabaseFacts {
 
 /// What one update touched.
 #[derive(Default)]
-pub struct Changes {
+pub struct ReplicaChanges {
     pub touched: TouchedRows,
     pub objects: Vec<Change>,
 }
@@ -215,8 +215,8 @@ impl Replica {
         Ok(())
     }
 
-    pub fn update(&mut self, monitor: Monitor, json: &[u8]) -> serde_json::Result<Changes> {
-        let mut changes = Changes::default();
+    pub fn update(&mut self, monitor: Monitor, json: &[u8]) -> serde_json::Result<ReplicaChanges> {
+        let mut changes = ReplicaChanges::default();
         self.read(monitor, json, Some(&mut changes.touched))?;
         self.topology.finish_update(Some(&mut changes.objects));
         Ok(changes)

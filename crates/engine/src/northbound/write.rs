@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use smol_str::format_smolstr;
 
-use super::columns::{Row, acl_columns, map, member_atom, member_column, ours, set};
+use super::columns::{RowColumns, acl_columns, map, member_atom, member_column, ours, set};
 use super::replica::StoredRow;
 use super::rows::{Acl, Member, Pairs, RowId, Shape, Table};
 use super::{AclEdit, DesiredRows, Difference, Edit, Replica, TouchedRows, compare};
@@ -168,7 +168,7 @@ impl Builder<'_> {
         }
     }
 
-    fn insert_child(&mut self, parent: &RowId, table: &'static str, row: Row) -> Atom {
+    fn insert_child(&mut self, parent: &RowId, table: &'static str, row: RowColumns) -> Atom {
         let name = format_smolstr!("r{}", self.transaction.operations.len());
         self.transaction.push(parent, table, Verb::Insert { name: Some(name.clone()), row });
         Atom::Named(name)
@@ -199,7 +199,7 @@ impl Builder<'_> {
         }
     }
 
-    fn meter(&mut self, id: &RowId, rate: u32) -> Row {
+    fn meter(&mut self, id: &RowId, rate: u32) -> RowColumns {
         let band = vec![
             ("action", Datum::one("drop")),
             ("rate", Datum::one(rate)),

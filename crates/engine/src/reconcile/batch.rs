@@ -7,7 +7,7 @@ use std::time::Instant;
 use model::objects::Change;
 
 use super::locks::LockKey;
-use super::retry_queue::History;
+use super::retry_queue::RetryHistory;
 use crate::northbound::rows::RowId;
 use crate::northbound::{DesiredRows, TouchedRows};
 
@@ -23,7 +23,7 @@ pub struct Attempt {
     pub undo: Vec<Change>,
     /// When its oldest change arrived.
     pub since: Option<Instant>,
-    pub history: History,
+    pub history: RetryHistory,
 }
 
 #[derive(Default)]

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 
 use super::backlog::Lag;
-use super::drift::Comparison;
+use super::drift::RowComparison;
 use super::locks::LockKey;
 use crate::northbound::TouchedRows;
 
@@ -17,7 +17,7 @@ type Deferred = BTreeMap<LockKey, TouchedRows>;
 /// Takes the edits of ACLs whose owners are behind out of `touched`.
 pub fn defer_acls(
     touched: &mut TouchedRows,
-    comparison: Comparison,
+    comparison: RowComparison,
     lag: impl Fn(&LockKey) -> Option<Lag>,
 ) -> Deferred {
     let mut deferred = Deferred::new();
@@ -46,7 +46,7 @@ pub fn defer_acls(
 /// They join or leave in the commit that changes their namespace's own ACLs.
 pub fn defer_shared_ports(
     touched: &mut TouchedRows,
-    comparison: Comparison,
+    comparison: RowComparison,
     lag: impl Fn(&LockKey) -> Option<Lag>,
 ) -> Deferred {
     let shared = touched.0.extract_if(.., |id, _| comparison.is_shared_group(id));

@@ -10,12 +10,12 @@ use crate::northbound::rows::{Member, Pairs, RowId};
 use crate::northbound::{Difference, Replica, TouchedRows, compare};
 
 #[derive(Clone, Copy)]
-pub struct Comparison<'a> {
+pub struct RowComparison<'a> {
     pub index: &'a Index,
     pub replica: &'a Replica,
 }
 
-impl<'a> Comparison<'a> {
+impl<'a> RowComparison<'a> {
     /// Keeps the rows that really differ. The echo of our own commit ends here.
     pub fn retain_differing(self, touched: &mut TouchedRows) {
         touched.0.retain(|id, parts| compare(id, parts, self.index.desired(), self.replica).is_some());

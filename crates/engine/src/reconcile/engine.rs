@@ -8,12 +8,12 @@ use model::objects::{Change, Cluster, DomainName, Enforcement, Id, Kind, Object}
 use super::barrier::Barrier;
 use super::contests::Contests;
 use super::coverage::Coverage;
-use super::drift::Comparison;
+use super::drift::RowComparison;
 use super::enforcement;
 use super::reports::{Report, new_problems};
-use super::writer::{Context, Writer};
+use super::writer::{Writer, WriterContext};
 use crate::index::{Index, Settings};
-use crate::northbound::{Changes, DatabaseFacts, Monitor, Replica, TouchedRows};
+use crate::northbound::{DatabaseFacts, Monitor, Replica, ReplicaChanges, TouchedRows};
 use crate::ovsdb::{Failure, Operation};
 
 pub struct Engine {
@@ -114,12 +114,12 @@ impl Engine {
     /// Takes in a monitor update. After an error the replica must be loaded again.
     pub fn apply_monitor_update(&mut self, monitor: Monitor, json: &[u8], now: Instant) -> serde_json::Result<()> {
         let Some(replica) = &mut self.replica else { return Ok(()) };
-        let Changes { mut touched, objects } = replica.update(monitor, json)?;
+        let ReplicaChanges { mut touched, objects } = replica.update(monitor, json)?;
         self.observe(objects, now);
         if !self.must_resync()
             && let (Some(writer), Some(replica)) = (&mut self.writer, &self.replica)
         {
-            let comparison = Comparison { index: &self.index, replica };
+            let comparison = RowComparison { index: &self.index, replica };
             writer.expect_missing_ports(&mut touched, comparison);
             comparison.retain_differing(&mut touched);
             self.reports.extend(self.contests.postpone(&mut touched, now).map(Report::Contested));
@@ -155,8 +155,9 @@ impl Engine {
         }
     }
 
-    fn writer_and_context(&mut self) -> Option<(&mut Writer, Context<'_>)> {
-        let context = Context { index: &mut self.index, replica: self.replica.as_ref()?, reports: &mut self.reports };
+    fn writer_and_context(&mut self) -> Option<(&mut Writer, WriterContext<'_>)> {
+        let context =
+            WriterContext { index: &mut self.index, replica: self.replica.as_ref()?, reports: &mut self.reports };
         Some((self.writer.as_mut()?, context))
     }
 
@@ -178,7 +179,7 @@ impl Engine {
         if replica.facts() != self.index.database() {
             self.index = Index::new(self.index.settings().clone(), replica.facts().clone(), self.index.cluster());
         }
-        self.writer = Some(Writer::resync(Comparison { index: &self.index, replica }, self.size_limit));
+        self.writer = Some(Writer::resync(RowComparison { index: &self.index, replica }, self.size_limit));
     }
 
     fn stop_writing(&mut self) {
@@ -190,7 +191,7 @@ impl Engine {
     /// Queues the repair of rows that someone else has changed.
     fn repair(&mut self, drifted: &TouchedRows) {
         let (Some(writer), Some(replica)) = (&mut self.writer, &self.replica) else { return };
-        let work = Comparison { index: &self.index, replica }.differences(drifted);
+        let work = RowComparison { index: &self.index, replica }.differences(drifted);
         if !work.is_empty() {
             self.reports.push(Report::Drift { rows: drifted.0.len() });
         }

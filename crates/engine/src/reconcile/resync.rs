@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use model::objects::Tier;
 
-use super::drift::Comparison;
+use super::drift::RowComparison;
 use super::locks::LockKey;
 use crate::northbound::rows::{Acl, RowId, Shape, Table};
 use crate::northbound::{TouchedParts, TouchedRows, all_rows_touched};
@@ -33,7 +33,7 @@ enum Turn {
 }
 
 impl Resync {
-    pub fn plan(comparison: Comparison) -> Self {
+    pub fn plan(comparison: RowComparison) -> Self {
         let desired = comparison.index.desired();
         let mut rows = all_rows_touched(desired, comparison.replica);
         // With no group in the database every port is open, so an allow that comes early changes
@@ -59,8 +59,8 @@ impl Resync {
     }
 }
 
-fn turn_of(key: &LockKey, touched: &TouchedRows, comparison: Comparison, is_first_start: bool) -> Turn {
-    let Comparison { index, replica } = comparison;
+fn turn_of(key: &LockKey, touched: &TouchedRows, comparison: RowComparison, is_first_start: bool) -> Turn {
+    let RowComparison { index, replica } = comparison;
     let moves_members_for_others = |(id, parts): (&RowId, &TouchedParts)| {
         let stays = replica.row(id).is_some() && index.desired().shape(id).is_some();
         stays && (parts.every_member || !parts.members.is_empty()) && is_for_others(id, comparison)
@@ -75,13 +75,13 @@ fn turn_of(key: &LockKey, touched: &TouchedRows, comparison: Comparison, is_firs
     }
 }
 
-fn is_for_others(id: &RowId, comparison: Comparison) -> bool {
+fn is_for_others(id: &RowId, comparison: RowComparison) -> bool {
     id.table == Table::AddressSet || matches!(comparison.lock_key_of(id), Some(LockKey::ClusterPolicy(_)))
 }
 
 /// A pod can be the first or last member of an address set or of a cluster policy's group, and its change then
 /// creates or deletes that row. These are the keys that share such a row, by a member or by an ACL.
-fn keys_around_new_and_old_rows(work: &BTreeMap<LockKey, TouchedRows>, comparison: Comparison) -> BTreeSet<LockKey> {
+fn keys_around_new_and_old_rows(work: &BTreeMap<LockKey, TouchedRows>, comparison: RowComparison) -> BTreeSet<LockKey> {
     let (desired, replica) = (comparison.index.desired(), comparison.replica);
     let comes_or_goes = |id: &RowId| replica.row(id).is_some() != desired.shape(id).is_some();
     let mut keys_of_row = BTreeMap::<RowId, BTreeSet<LockKey>>::new();

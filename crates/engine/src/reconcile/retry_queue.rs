@@ -28,12 +28,12 @@ pub struct Work {
     pub touched: TouchedRows,
     /// When the oldest change arrived.
     pub since: Option<Instant>,
-    pub history: History,
+    pub history: RetryHistory,
 }
 
 /// What a key's earlier attempts have taught.
 #[derive(Clone, Copy)]
-pub struct History {
+pub struct RetryHistory {
     /// Refusals in a row, of transactions that held this key alone.
     pub failures: usize,
     /// The most keys that a transaction with this one may hold.
@@ -41,7 +41,7 @@ pub struct History {
     pub needs_exclusive_lock: bool,
 }
 
-impl Default for History {
+impl Default for RetryHistory {
     fn default() -> Self {
         Self { failures: 0, max_batch: usize::MAX, needs_exclusive_lock: false }
     }
@@ -78,7 +78,7 @@ impl RetryQueue {
     }
 
     /// The key whose turn is next, and its history.
-    pub fn peek(&self) -> Option<(&LockKey, History)> {
+    pub fn peek(&self) -> Option<(&LockKey, RetryHistory)> {
         let key = self.ready.front()?;
         Some((key, self.waiting.get(key)?.history))
     }
@@ -95,7 +95,7 @@ impl RetryQueue {
     }
 
     /// Queues the changes of an attempt that came to nothing, ahead of all others.
-    pub fn retry_first(&mut self, key: LockKey, changes: Vec<Change>, since: Option<Instant>, history: History) {
+    pub fn retry_first(&mut self, key: LockKey, changes: Vec<Change>, since: Option<Instant>, history: RetryHistory) {
         self.put_back(&key, changes, since, history);
         self.ready.push_front(key);
     }
@@ -106,7 +106,7 @@ impl RetryQueue {
         key: LockKey,
         changes: Vec<Change>,
         since: Option<Instant>,
-        history: History,
+        history: RetryHistory,
         now: Instant,
     ) {
         self.put_back(&key, changes, since, history);
@@ -115,7 +115,7 @@ impl RetryQueue {
         self.by_time.insert((due, key));
     }
 
-    fn put_back(&mut self, key: &LockKey, changes: Vec<Change>, since: Option<Instant>, history: History) {
+    fn put_back(&mut self, key: &LockKey, changes: Vec<Change>, since: Option<Instant>, history: RetryHistory) {
         let work = self.waiting.entry(key.clone()).or_default();
         (work.since, work.history) = (since.or(work.since), history);
         for (id, object) in changes {

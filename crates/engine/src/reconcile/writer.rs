@@ -11,11 +11,11 @@ use model::objects::{Change, Id, Kind, Object};
 use super::backlog::Backlog;
 use super::batch::{Attempt, Batch, estimate_size};
 use super::deferral::{defer_acls, defer_shared_ports};
-use super::drift::Comparison;
+use super::drift::RowComparison;
 use super::locks::{LockKey, Locks};
 use super::reports::{FailureReport, LastingFailure, Report};
 use super::resync::Resync;
-use super::retry_queue::{History, RetryQueue, Work};
+use super::retry_queue::{RetryHistory, RetryQueue, Work};
 use crate::index::{Applied, Index};
 use crate::northbound::{Owner, Replica, TouchedRows, Transaction};
 use crate::ovsdb::{Failure, Operation};
@@ -29,15 +29,15 @@ const RESYNC_PIECES: usize = 8;
 const LASTING: usize = 3;
 
 /// What a writer works on.
-pub struct Context<'a> {
+pub struct WriterContext<'a> {
     pub index: &'a mut Index,
     pub replica: &'a Replica,
     pub reports: &'a mut Vec<Report>,
 }
 
-impl Context<'_> {
-    fn comparison(&self) -> Comparison<'_> {
-        Comparison { index: self.index, replica: self.replica }
+impl WriterContext<'_> {
+    fn comparison(&self) -> RowComparison<'_> {
+        RowComparison { index: self.index, replica: self.replica }
     }
 }
 
@@ -55,7 +55,7 @@ pub struct Writer {
 
 impl Writer {
     /// Compares every row, and queues whatever differs.
-    pub fn resync(comparison: Comparison, size_limit: usize) -> Self {
+    pub fn resync(comparison: RowComparison, size_limit: usize) -> Self {
         let desired = comparison.index.desired();
         let Resync { work, inseparable } = Resync::plan(comparison);
         let fits = work.iter().map(|(_, touched)| estimate_size(touched, desired)).sum::<usize>() <= size_limit;
@@ -91,7 +91,7 @@ impl Writer {
     }
 
     /// The operations of the next transaction, which will be known by `id`.
-    pub fn next(&mut self, id: u64, now: Instant, context: &mut Context) -> Option<Vec<Operation>> {
+    pub fn next(&mut self, id: u64, now: Instant, context: &mut WriterContext) -> Option<Vec<Operation>> {
         self.queue.wake_due(now);
         while self.in_flight.len() < MAX_IN_FLIGHT && !self.locks.is_locked_exclusively() {
             let batch = Some(self.gather(context)).filter(|batch| !batch.attempts.is_empty())?;
@@ -109,7 +109,7 @@ impl Writer {
         None
     }
 
-    pub fn finish(&mut self, id: u64, outcome: Result<(), Failure>, now: Instant, context: &mut Context) {
+    pub fn finish(&mut self, id: u64, outcome: Result<(), Failure>, now: Instant, context: &mut WriterContext) {
         let Some(batch) = self.in_flight.remove(&id) else { return };
         match outcome {
             Ok(()) => {
@@ -123,7 +123,7 @@ impl Writer {
     }
 
     /// Makes an attempt for each ready key in turn, until the transaction is full.
-    fn gather(&mut self, context: &mut Context) -> Batch {
+    fn gather(&mut self, context: &mut WriterContext) -> Batch {
         let is_alone = self.in_flight.is_empty();
         let size_limit = if self.backlog.is_resyncing() { self.resync_size_limit } else { self.size_limit };
         let (mut batch, mut size, mut max_batch) = (Batch::default(), 0, usize::MAX);
@@ -151,7 +151,7 @@ impl Writer {
             if needs_exclusive_lock && !is_alone {
                 tracing::debug!("waiting for the exclusive lock");
                 for (Attempt { key, since, .. }, changes) in self.undo(vec![attempt], touched, context) {
-                    self.queue.retry_first(key, changes, since, History { needs_exclusive_lock, ..history });
+                    self.queue.retry_first(key, changes, since, RetryHistory { needs_exclusive_lock, ..history });
                 }
                 break;
             }
@@ -167,7 +167,7 @@ impl Writer {
     }
 
     /// Queues what an attempt for `key` would write for keys that are behind under those keys.
-    fn defer(&mut self, key: &LockKey, touched: &mut TouchedRows, comparison: Comparison) {
+    fn defer(&mut self, key: &LockKey, touched: &mut TouchedRows, comparison: RowComparison) {
         if self.backlog.is_empty() {
             return;
         }
@@ -177,7 +177,7 @@ impl Writer {
     }
 
     /// A new shared group lacks the ports of the namespaces that are behind. That is no drift.
-    pub fn expect_missing_ports(&mut self, drifted: &mut TouchedRows, comparison: Comparison) {
+    pub fn expect_missing_ports(&mut self, drifted: &mut TouchedRows, comparison: RowComparison) {
         let deferred = defer_shared_ports(drifted, comparison, |owner| self.backlog.lag(owner));
         self.queue_repairs(deferred);
     }
@@ -192,7 +192,7 @@ impl Writer {
     }
 
     /// A refused batch is halved until the key at fault is alone. That key backs off.
-    fn fail(&mut self, batch: Batch, Failure { index, reason }: Failure, now: Instant, context: &mut Context) {
+    fn fail(&mut self, batch: Batch, Failure { index, reason }: Failure, now: Instant, context: &mut WriterContext) {
         let row = index.and_then(|index| batch.rows.get(index)).cloned();
         let owner = row.as_ref().and_then(|row| Owner::of(context.comparison().external_ids(row)?));
         let culprit = owner.and_then(|owner| owner.id(&context.index.settings().kinds));
@@ -206,10 +206,10 @@ impl Writer {
         let mut lasting = None;
         for (Attempt { key, since, history, .. }, changes) in self.undo(batch.attempts, batch.touched, context) {
             if keys > 1 {
-                self.queue.retry_first(key, changes, since, History { max_batch: keys / 2, ..history });
+                self.queue.retry_first(key, changes, since, RetryHistory { max_batch: keys / 2, ..history });
                 continue;
             }
-            let history = History { failures: history.failures + 1, max_batch: 1, ..history };
+            let history = RetryHistory { failures: history.failures + 1, max_batch: 1, ..history };
             self.queue.retry_later(key.clone(), changes, since, history, now);
             if history.failures >= LASTING {
                 lasting = self.note_lasting_failure(key, key_of_row.clone(), culprit.clone(), &reason, context.index);
@@ -244,7 +244,7 @@ impl Writer {
         &mut self,
         attempts: Vec<Attempt>,
         mut touched: TouchedRows,
-        context: &mut Context,
+        context: &mut WriterContext,
     ) -> Vec<(Attempt, Vec<Change>)> {
         let mut undone = Vec::new();
         for mut attempt in attempts.into_iter().rev() {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::database::{Cell, Database, Row, cell, store};
+use super::database::{Cell, MemoryDatabase, MemoryRow, cell, store};
 use super::schedules::Schedule;
 use crate::compile::Names;
 use crate::northbound::{DATABASE, DatabaseFacts, Fence, Monitor, Supported};
@@ -26,7 +26,7 @@ pub struct Mirror {
 
 impl Mirror {
     /// Starts a server that holds what `database` does.
-    fn start(database: &Database) -> Self {
+    fn start(database: &MemoryDatabase) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let mut serve = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../hack/serve"));
         let mut server = serve.arg(folder.path()).arg("ovnnb_db").stderr(Stdio::null()).spawn().unwrap();
@@ -36,7 +36,7 @@ impl Mirror {
             UnixStream::connect(folder.path().join("ovnnb_db.sock")).ok()
         });
         let mut mirror = Self { server, stream: BufReader::new(stream.unwrap()), _folder: folder, refusals: 0 };
-        let rows = database.update(&Database::default(), Monitor::Main).unwrap();
+        let rows = database.update(&MemoryDatabase::default(), Monitor::Main).unwrap();
         let inserts = rows.as_object().unwrap().iter().flat_map(|(table, rows)| {
             rows.as_object()
                 .unwrap()
@@ -53,7 +53,7 @@ impl Mirror {
             [(Monitor::Foreign, Supported::foreign_request()), (Monitor::Main, supported.main_request(true))]
         {
             let (rows, _) = mirror.call("monitor_cond", json!([DATABASE, monitor.name(), request]));
-            assert_eq!(normal(Some(&rows)), normal(database.update(&Database::default(), monitor).as_ref()));
+            assert_eq!(normal(Some(&rows)), normal(database.update(&MemoryDatabase::default(), monitor).as_ref()));
         }
         mirror
     }
@@ -77,8 +77,8 @@ impl Mirror {
     pub fn repeat(
         &mut self,
         operations: &[Operation],
-        before: &Database,
-        after: &Database,
+        before: &MemoryDatabase,
+        after: &MemoryDatabase,
         simulated: &Result<(), Failure>,
     ) {
         let mut uuids = (before.issued + 1..).map(Uuid::from_u128);
@@ -117,7 +117,7 @@ fn normal(update: Option<&Value>) -> BTreeMap<Uuid, RowChange> {
         let is_new = matches!(update, RowUpdate::Insert(_));
         let columns = update.columns().map(|columns| {
             let stored = |datum| {
-                let mut row = Row::new();
+                let mut row = MemoryRow::new();
                 store(&mut row, "any", cell(&datum));
                 row.remove("any")
             };

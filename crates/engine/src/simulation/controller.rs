@@ -11,21 +11,21 @@ use crate::northbound::{Monitor, Replica};
 use crate::ovsdb::{Failure, Operation};
 use crate::reconcile::Engine;
 
-pub enum Message {
+pub enum SimMessage {
     /// A monitor's update, and every port and switch as of that update if it changed any.
     Update(Monitor, Vec<u8>, Option<Vec<(Id, Object)>>),
     Reply(u64, Result<(), Failure>),
 }
 
 #[derive(Default)]
-pub struct Connection {
+pub struct SimConnection {
     pub to_server: VecDeque<(u64, Vec<Operation>)>,
-    pub to_client: VecDeque<Message>,
+    pub to_client: VecDeque<SimMessage>,
 }
 
-impl Connection {
+impl SimConnection {
     pub fn awaits_a_reply(&self) -> bool {
-        !self.to_server.is_empty() || self.to_client.iter().any(|message| matches!(message, Message::Reply(..)))
+        !self.to_server.is_empty() || self.to_client.iter().any(|message| matches!(message, SimMessage::Reply(..)))
     }
 }
 
@@ -33,7 +33,7 @@ pub struct Controller {
     pub engine: Engine,
     /// The undelivered events of each kind that has been listed.
     pub(super) watches: BTreeMap<Kind, VecDeque<Change>>,
-    pub(super) connection: Option<Connection>,
+    pub(super) connection: Option<SimConnection>,
     pub(super) oracle: Oracle,
 }
 
@@ -64,7 +64,7 @@ impl Controller {
     pub(super) fn connect(&mut self, replica: Replica, now: Instant) {
         self.oracle.tell_list(&Kind::MONITORED, &replica.topology.objects().collect::<Vec<_>>());
         self.engine.connect(replica, now);
-        self.connection = Some(Connection::default());
+        self.connection = Some(SimConnection::default());
     }
 
     /// What was on the wire is lost.
@@ -76,13 +76,13 @@ impl Controller {
     /// Hands the engine one update or reply. Returns whether one waited.
     pub(super) fn receive(&mut self, now: Instant) -> bool {
         match self.connection.as_mut().and_then(|connection| connection.to_client.pop_front()) {
-            Some(Message::Update(monitor, json, topology)) => {
+            Some(SimMessage::Update(monitor, json, topology)) => {
                 if let Some(objects) = topology {
                     self.oracle.tell_list(&Kind::MONITORED, &objects);
                 }
                 self.engine.apply_monitor_update(monitor, &json, now).unwrap();
             }
-            Some(Message::Reply(id, outcome)) => self.engine.finish(id, outcome, now),
+            Some(SimMessage::Reply(id, outcome)) => self.engine.finish(id, outcome, now),
             None => return false,
         }
         true

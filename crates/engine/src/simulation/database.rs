@@ -14,7 +14,7 @@ use crate::ovsdb::{Atom, Datum, Failure, Operation, Verb};
 
 /// A set's elements, or a map's pairs. A column at its default is left out of its row.
 pub type Cell = BTreeMap<Atom, Option<Name>>;
-pub type Row = BTreeMap<&'static str, Cell>;
+pub type MemoryRow = BTreeMap<&'static str, Cell>;
 
 pub const PORTS: &str = "Logical_Switch_Port";
 const SETS: [&str; 4] = ["ports", "acls", "bands", "addresses"];
@@ -24,24 +24,24 @@ const OWNED: [(&str, &str, &str); 3] =
     [("ACL", "Port_Group", "acls"), ("Meter_Band", "Meter", "bands"), (PORTS, "Logical_Switch", "ports")];
 
 #[derive(Clone, Default)]
-pub struct Database {
-    pub rows: BTreeMap<(&'static str, Uuid), Rc<Row>>,
+pub struct MemoryDatabase {
+    pub rows: BTreeMap<(&'static str, Uuid), Rc<MemoryRow>>,
     /// How many UUIDs have been given out.
     pub issued: u128,
 }
 
-pub fn text<'a>(row: &'a Row, column: &str) -> &'a str {
+pub fn text<'a>(row: &'a MemoryRow, column: &str) -> &'a str {
     match row.get(column).and_then(|cell| cell.keys().next()) {
         Some(Atom::Text(text)) => text,
         _ => "",
     }
 }
 
-pub fn uuids(row: &Row, column: &str) -> impl Iterator<Item = Uuid> {
+pub fn uuids(row: &MemoryRow, column: &str) -> impl Iterator<Item = Uuid> {
     Datum::Set(row.get(column).into_iter().flat_map(Cell::keys).cloned().collect()).uuids()
 }
 
-pub fn is_ours(row: &Row) -> bool {
+pub fn is_ours(row: &MemoryRow) -> bool {
     row.get("external_ids").is_some_and(|ids| ids.get(&MARK.0.into()) == Some(&Some(MARK.1.into())))
 }
 
@@ -52,7 +52,7 @@ pub fn cell(datum: &Datum) -> Cell {
     }
 }
 
-pub fn store(row: &mut Row, column: &'static str, cell: Cell) {
+pub fn store(row: &mut MemoryRow, column: &'static str, cell: Cell) {
     let is_default = |atom: &Atom| {
         [Atom::from(""), 0.into(), false.into()].contains(atom) && !SETS.contains(&column) && column != "fair"
     };
@@ -71,12 +71,12 @@ fn datum(column: &str, cell: Cell) -> Datum {
     }
 }
 
-impl Database {
-    pub fn table(&self, table: &'static str) -> impl Iterator<Item = (Uuid, &Row)> {
+impl MemoryDatabase {
+    pub fn table(&self, table: &'static str) -> impl Iterator<Item = (Uuid, &MemoryRow)> {
         self.rows.range((table, Uuid::nil())..=(table, Uuid::max())).map(|((_, uuid), row)| (*uuid, &**row))
     }
 
-    pub fn find(&self, table: &'static str, name: &str) -> Option<(Uuid, &Row)> {
+    pub fn find(&self, table: &'static str, name: &str) -> Option<(Uuid, &MemoryRow)> {
         self.table(table).find(|(_, row)| text(row, "name") == name)
     }
 
@@ -115,7 +115,7 @@ impl Database {
             | Verb::Mutate { r#where, .. }
             | Verb::Delete { r#where }
             | Verb::Require { r#where, .. } => {
-                let holds = |uuid: Uuid, row: &Row, (column, function, wanted): &(&str, &str, Datum)| match (
+                let holds = |uuid: Uuid, row: &MemoryRow, (column, function, wanted): &(&str, &str, Datum)| match (
                     *column, *function,
                 ) {
                     ("_uuid", "==") => *wanted == Datum::one(uuid),
@@ -188,7 +188,7 @@ impl Database {
         for key @ (table, uuid) in self.rows.keys().chain(before.rows.keys().filter(|key| !self.rows.contains_key(key)))
         {
             let is_named = Table::ALL.iter().any(|named| named.as_str() == *table);
-            let is_seen = |row: &&Rc<Row>| match monitor {
+            let is_seen = |row: &&Rc<MemoryRow>| match monitor {
                 Monitor::Main => is_ours(row) || !(is_named || *table == "ACL"),
                 Monitor::Foreign => is_named && !is_ours(row),
                 Monitor::Markers => false,
@@ -197,7 +197,7 @@ impl Database {
             let change = match (old, new) {
                 _ if old == new => continue,
                 (Some(old), Some(new)) => json!({"modify": difference(old, new, monitor)}),
-                (None, Some(new)) => json!({"insert": difference(&Row::new(), new, monitor)}),
+                (None, Some(new)) => json!({"insert": difference(&MemoryRow::new(), new, monitor)}),
                 (_, None) => json!({"delete": null}),
             };
             tables[*table][uuid.to_string()] = change;
@@ -206,7 +206,7 @@ impl Database {
     }
 }
 
-fn difference(old: &Row, new: &Row, monitor: Monitor) -> Value {
+fn difference(old: &MemoryRow, new: &MemoryRow, monitor: Monitor) -> Value {
     let columns: BTreeSet<_> =
         old.keys().chain(new.keys()).filter(|column| monitor == Monitor::Main || **column == "name").collect();
     let changed = columns.into_iter().filter(|column| old.get(**column) != new.get(**column)).map(|column| {

@@ -14,11 +14,11 @@ mod schedules;
 
 use std::time::{Duration, Instant};
 
-use controller::{Controller, Message};
-use database::{Database, PORTS, is_ours};
+use controller::{Controller, SimMessage};
+use database::{MemoryDatabase, PORTS, is_ours};
 use model::objects::{Change, Cluster, Kind};
 use objects::{test_settings, watched};
-pub use packets::{End, MaskedAddress, Packet, Switch};
+pub use packets::{MaskedAddress, Packet, PacketEnd, SimSwitch};
 pub use picture::Picture;
 
 use crate::index::{Index, Settings};
@@ -31,7 +31,7 @@ pub const UNLIMITED: usize = usize::MAX;
 
 /// What the server does with a transaction.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Answer {
+pub enum Reaction {
     Commit,
     Refuse,
 }
@@ -53,7 +53,7 @@ pub struct Sim {
     pub leader: Controller,
     /// It hears nothing until a schedule tells it to list and connect.
     standby: Controller,
-    pub database: Database,
+    pub database: MemoryDatabase,
     /// What the API server holds.
     pub api: Cluster,
     pub reports: Vec<Report>,
@@ -80,7 +80,7 @@ impl Sim {
         let mut sim = Self {
             leader: Controller::start(&settings, size_limit, true),
             standby: Controller::start(&settings, size_limit, false),
-            database: Database::default(),
+            database: MemoryDatabase::default(),
             api: Cluster::default(),
             reports: Vec::new(),
             poison: None,
@@ -204,8 +204,8 @@ impl Sim {
     }
 
     /// The server takes up the oldest transaction, if there is one.
-    pub fn serve(&mut self, answer: Answer) -> bool {
-        let refuse = answer == Answer::Refuse;
+    pub fn serve(&mut self, answer: Reaction) -> bool {
+        let refuse = answer == Reaction::Refuse;
         let Some((id, operations)) =
             self.leader.connection.as_mut().and_then(|connection| connection.to_server.pop_front())
         else {
@@ -222,7 +222,7 @@ impl Sim {
             self.transact(&operations)
         };
         let connection = self.leader.connection.as_mut().unwrap();
-        connection.to_client.push_back(Message::Reply(id, outcome.clone()));
+        connection.to_client.push_back(SimMessage::Reply(id, outcome.clone()));
         if outcome.is_ok() {
             self.commits += 1;
             self.leader.oracle.advance();
@@ -271,7 +271,7 @@ impl Sim {
     /// Runs the engine and the database until neither has anything to do now.
     pub fn flush(&mut self) {
         for _ in 0..10_000 {
-            if !(self.receive() || self.send() > 0 || self.serve(Answer::Commit)) {
+            if !(self.receive() || self.send() > 0 || self.serve(Reaction::Commit)) {
                 return;
             }
         }
@@ -339,7 +339,7 @@ impl Sim {
             let Some(update) = self.database.update(&before, monitor) else { continue };
             for connection in [&mut self.leader.connection, &mut self.standby.connection].into_iter().flatten() {
                 let topology = topology.clone().filter(|_| monitor == Monitor::Main);
-                connection.to_client.push_back(Message::Update(monitor, update.to_string().into_bytes(), topology));
+                connection.to_client.push_back(SimMessage::Update(monitor, update.to_string().into_bytes(), topology));
             }
         }
         outcome
@@ -348,14 +348,14 @@ impl Sim {
     fn load_replica(&self) -> Replica {
         let mut replica = Replica::new(self.settings.cni.clone(), self.facts.tiers);
         for monitor in [Monitor::Foreign, Monitor::Main] {
-            let rows = self.database.update(&Database::default(), monitor);
+            let rows = self.database.update(&MemoryDatabase::default(), monitor);
             rows.into_iter().for_each(|rows| replica.load(monitor, rows.to_string().as_bytes()).unwrap());
         }
         replica
     }
 
-    fn check_commit(&mut self, before: &Database) {
-        let foreign = |database: &Database| {
+    fn check_commit(&mut self, before: &MemoryDatabase) {
+        let foreign = |database: &MemoryDatabase| {
             let rows = database
                 .rows
                 .iter()

@@ -11,14 +11,14 @@ use model::objects::{Change, Cluster, Id, Kind, Name, Object};
 
 /// Objects that must commit together.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Scope {
+enum OracleScope {
     Namespace(Name),
     ClusterPolicy(Id),
     DnsAnswers,
     NodesAndSwitches,
 }
 
-impl Scope {
+impl OracleScope {
     fn of(id: &Id) -> Self {
         match id.kind {
             Kind::Namespace => Self::Namespace(id.name.clone()),
@@ -30,16 +30,16 @@ impl Scope {
     }
 }
 
-type Version = Vec<(Id, Object)>;
+type ObjectVersion = Vec<(Id, Object)>;
 
 #[derive(Default)]
 pub struct Oracle {
     /// The newest version of everything that the controller has been told.
     told: Cluster,
     /// The versions of each scope that the database may still hold, oldest first.
-    history: BTreeMap<Scope, Vec<Version>>,
+    history: BTreeMap<OracleScope, Vec<ObjectVersion>>,
     /// How many versions of each scope the next commit must leave behind.
-    outdated: BTreeMap<Scope, usize>,
+    outdated: BTreeMap<OracleScope, usize>,
 }
 
 impl Oracle {
@@ -57,9 +57,10 @@ impl Oracle {
 
     /// Notes that the engine may read what it has been told so far.
     pub fn offer(&mut self) {
-        let mut newest: BTreeMap<_, Version> = self.history.keys().map(|scope| (scope.clone(), Vec::new())).collect();
+        let mut newest: BTreeMap<_, ObjectVersion> =
+            self.history.keys().map(|scope| (scope.clone(), Vec::new())).collect();
         for (id, object) in self.told.iter() {
-            newest.entry(Scope::of(id)).or_default().push((id.clone(), object.clone()));
+            newest.entry(OracleScope::of(id)).or_default().push((id.clone(), object.clone()));
         }
         for (scope, version) in newest {
             let versions = self.history.entry(scope).or_insert_with(|| vec![Vec::new()]);

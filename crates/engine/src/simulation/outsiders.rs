@@ -3,7 +3,7 @@
 use model::cni::CniName;
 use uuid::Uuid;
 
-use super::database::{PORTS, Row, is_ours, text};
+use super::database::{MemoryRow, PORTS, is_ours, text};
 use super::{Promise, Sim};
 use crate::northbound::Transaction;
 use crate::northbound::rows::Table;
@@ -134,7 +134,7 @@ impl Sim {
     /// Spoils one of our rows, or takes its name or gives one back.
     pub(super) fn meddle(&mut self, rng: &mut fastrand::Rng) {
         let tables = [Table::ALL.map(Table::as_str).as_slice(), &["ACL", "Meter_Band"]].concat();
-        let rows: Vec<(_, Uuid, &Row)> = tables
+        let rows: Vec<(_, Uuid, &MemoryRow)> = tables
             .into_iter()
             .flat_map(|table| self.database.table(table).map(move |(uuid, row)| (table, uuid, row)))
             .collect();

@@ -7,17 +7,17 @@ use std::net::IpAddr;
 use model::objects::address_bits;
 use uuid::Uuid;
 
-use super::database::{Row, text};
+use super::database::{MemoryRow, text};
 use super::picture::{Entry, Picture};
 use crate::ovsdb::Atom;
 
 /// An address, and its port if the database has one.
-pub type End = (IpAddr, Option<Uuid>);
+pub type PacketEnd = (IpAddr, Option<Uuid>);
 
 #[derive(Debug)]
 pub struct Packet<'a> {
-    pub from: End,
-    pub to: End,
+    pub from: PacketEnd,
+    pub to: PacketEnd,
     pub protocol: &'a str,
     pub port: u16,
     /// Other terms of a match that hold for it, such as `nd`.
@@ -25,14 +25,14 @@ pub struct Packet<'a> {
 }
 
 /// For each direction and tier in which some ACL matches: the actions and log lines of those with the highest priority.
-pub type Verdict = BTreeMap<(String, i64), BTreeSet<String>>;
+pub type SimVerdict = BTreeMap<(String, i64), BTreeSet<String>>;
 
 type Test = Box<dyn Fn(&Packet) -> bool>;
 
 /// The ACLs of a switch that has every port.
-pub struct Switch(Vec<(Row, Test)>);
+pub struct SimSwitch(Vec<(MemoryRow, Test)>);
 
-impl Switch {
+impl SimSwitch {
     pub fn new(picture: &Picture) -> Self {
         let groups = picture.0.values().filter(|group| !group.members.is_empty());
         let acls = groups.flat_map(|group| &group.acls);
@@ -48,8 +48,8 @@ impl Switch {
         })
     }
 
-    pub fn judge(&self, packet: &Packet) -> Verdict {
-        let number = |acl: &Row, column| match acl.get(column).and_then(|cell| cell.keys().next()) {
+    pub fn judge(&self, packet: &Packet) -> SimVerdict {
+        let number = |acl: &MemoryRow, column| match acl.get(column).and_then(|cell| cell.keys().next()) {
             Some(Atom::Integer(number)) => *number,
             _ => 0,
         };

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use model::objects::Name;
 use uuid::Uuid;
 
-use super::database::{Cell, Database, Row, cell, is_ours, store, text, uuids};
+use super::database::{Cell, MemoryDatabase, MemoryRow, cell, is_ours, store, text, uuids};
 use crate::index::Index;
 use crate::northbound::rows::{Acl, HEALTH_CHECK_MAC, Member, Pairs, Table, key};
 use crate::ovsdb::{Atom, Datum};
@@ -14,7 +14,7 @@ use crate::ovsdb::{Atom, Datum};
 pub struct Entry {
     external_ids: Cell,
     pub members: BTreeSet<Atom>,
-    pub acls: BTreeSet<Row>,
+    pub acls: BTreeSet<MemoryRow>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -27,8 +27,8 @@ fn map(pairs: &Pairs) -> Datum {
     Datum::Map(pairs.to_vec())
 }
 
-fn acl_row(acl: &Acl) -> Row {
-    let mut row = Row::new();
+fn acl_row(acl: &Acl) -> MemoryRow {
+    let mut row = MemoryRow::new();
     for (column, datum) in [
         ("name", Datum::set(&acl.name)),
         ("direction", Datum::one(&acl.direction)),
@@ -48,7 +48,7 @@ fn acl_row(acl: &Acl) -> Row {
     row
 }
 
-fn sets_named(acl: &Row) -> impl Iterator<Item = &str> {
+fn sets_named(acl: &MemoryRow) -> impl Iterator<Item = &str> {
     text(acl, "match")
         .split([' ', '(', ')', '{', '}', ','])
         .filter_map(|word| word.strip_prefix('$'))
@@ -56,7 +56,7 @@ fn sets_named(acl: &Row) -> impl Iterator<Item = &str> {
 }
 
 impl Picture {
-    pub fn stored(database: &Database) -> Self {
+    pub fn stored(database: &MemoryDatabase) -> Self {
         let rows =
             Table::ALL.into_iter().flat_map(|table| database.table(table.as_str())).filter(|(_, row)| is_ours(row));
         let entries = rows.map(|(_, row)| {
@@ -66,7 +66,7 @@ impl Picture {
                 .flat_map(Cell::keys)
                 .cloned()
                 .collect();
-            let acls = uuids(row, "acls").map(|uuid| Row::clone(&database.rows[&("ACL", uuid)])).collect();
+            let acls = uuids(row, "acls").map(|uuid| MemoryRow::clone(&database.rows[&("ACL", uuid)])).collect();
             (text(row, "name").into(), Entry { external_ids: row["external_ids"].clone(), members, acls })
         });
         Self(entries.collect())

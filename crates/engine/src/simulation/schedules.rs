@@ -17,7 +17,7 @@ use super::objects::{
     allow, app, dns_answer, gone, namespace, namespace_with_own_network, object, object_under, pod, pod_body,
     primary_network, test_settings, uid, watched,
 };
-use super::{Answer, Sim, UNLIMITED};
+use super::{Reaction, Sim, UNLIMITED};
 use crate::index::{Budget, Settings};
 
 const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
@@ -110,8 +110,8 @@ impl Schedule {
                 ("deliver", _ = kinds.into_iter().any(|kind| sim.leader.deliver(kind, batch, sim.now)))
             }
             95..125 => ("send", _ = sim.send()),
-            125..145 => ("serve", _ = sim.serve(Answer::Commit)),
-            145..152 => ("refuse", _ = sim.serve(Answer::Refuse)),
+            125..145 => ("serve", _ = sim.serve(Reaction::Commit)),
+            145..152 => ("refuse", _ = sim.serve(Reaction::Refuse)),
             152..180 => ("receive", (0..self.rng.u8(1..5)).for_each(|_| _ = sim.receive())),
             180..184 => ("flush", sim.flush()),
             184..188 => ("wait", sim.wait(Duration::from_millis(self.rng.u64(..1000)))),

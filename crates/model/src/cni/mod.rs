@@ -18,7 +18,7 @@ use ipnet::IpNet;
 pub use kube_ovn::{GatewayCheck, KubeOvn, NpEnforcement};
 pub use ovn_kubernetes::OvnKubernetes;
 pub use profile::{Layout, Priorities, Profile, TOP_OF_TIER};
-pub use survey::{Answers, ForeignRow, PolicyGroup, Query, Remark, Survey, Surveyor};
+pub use survey::{Answers, CniPolicyGroup, ForeignRow, Remark, RowQuery, Survey, Surveyor};
 pub use traffic_objects::{bears_on_traffic, places_a_pod};
 
 use crate::objects::{

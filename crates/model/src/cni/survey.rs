@@ -10,13 +10,13 @@ use crate::objects::{Cluster, Id, Kind, Name, Policy, Rule};
 
 pub trait Surveyor {
     /// The CNI's rows that tell how it is set up and which policies it enforces.
-    fn queries(&self, cluster: &Cluster) -> Vec<Query>;
+    fn queries(&self, cluster: &Cluster) -> Vec<RowQuery>;
 
     fn survey(&self, cluster: &Cluster, shown: &DetectedSettings, rows: &Answers) -> Survey;
 }
 
 /// Selects rows of other owners.
-pub struct Query {
+pub struct RowQuery {
     /// What its answer is filed under.
     pub name: &'static str,
     pub table: &'static str,
@@ -51,7 +51,7 @@ impl Answers {
 
 #[derive(Default)]
 pub struct Survey {
-    pub policy_groups: Vec<PolicyGroup>,
+    pub policy_groups: Vec<CniPolicyGroup>,
     /// The kinds that the CNI enforces whatever its flags. Our ACLs outrank its ACLs for those.
     pub always_enforced: &'static [&'static str],
     pub wrong_flags: Vec<Remark>,
@@ -70,7 +70,7 @@ impl Survey {
 }
 
 /// A port group by which the CNI enforces a policy.
-pub struct PolicyGroup {
+pub struct CniPolicyGroup {
     pub kind: &'static str,
     pub name: Name,
     /// The CNI's flag for that kind, with the value that turns it off. `None` where it cannot be set.

@@ -6,7 +6,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::cluster_rules::RuleReader;
-use super::{Checked, Conditions, Dialect, EgressRule, IngressRule, Metadata, Problems, Subject, indexed};
+use super::{
+    Checked, ClusterEgressRule, ClusterIngressRule, Conditions, Dialect, Metadata, Problems, Subject, indexed,
+};
 use crate::cni::Cni;
 use crate::objects::{Action, Mode, Object, Policy, PolicyKind, Rule, Selection, Selector, Semantics, Tier, Wording};
 
@@ -16,18 +18,18 @@ pub trait ClusterPolicySpec: DeserializeOwned + Default {
     const DIALECT: Dialect;
 
     /// `None` if the policy has no valid place in the order of evaluation.
-    fn place(&self, name: &str, problems: &mut Problems) -> Option<Place>;
+    fn place(&self, name: &str, problems: &mut Problems) -> Option<PolicyRank>;
 
-    fn parts(&self) -> (&Subject, &[IngressRule], &[EgressRule]);
+    fn parts(&self) -> (&Subject, &[ClusterIngressRule], &[ClusterEgressRule]);
 }
 
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct PolicyRank {
     pub tier: Tier,
     pub priority: u16,
 }
 
-impl Place {
+impl PolicyRank {
     pub const MAX_PRIORITY: u16 = 1000;
 
     pub fn read_priority(written: Option<i32>, problems: &mut Problems) -> Option<u16> {
@@ -78,7 +80,8 @@ impl<S: ClusterPolicySpec> ClusterPolicy<S> {
 
         // With no place in the order, or no known subject, a policy applies to nothing.
         let subject = place.and(subject).unwrap_or_else(|| Selection::pods(Selector::nothing(), Selector::default()));
-        let Place { tier, priority } = place.unwrap_or(Place { tier: Tier::Admin, priority: Place::MAX_PRIORITY });
+        let PolicyRank { tier, priority } =
+            place.unwrap_or(PolicyRank { tier: Tier::Admin, priority: PolicyRank::MAX_PRIORITY });
         let options = cni.policy_options(&metadata.annotations, &S::KIND.scope);
         problems.extend(options.problems);
         let policy = Policy {

@@ -15,7 +15,7 @@ api_type! {
 
 // An item of `ports`.
 api_type! {
-    struct PortSpec { port_number: Option<PortNumber>, port_range: Option<PortRange>, named_port: Option<String> }
+    struct ClusterPortSpec { port_number: Option<PortNumber>, port_range: Option<PortRange>, named_port: Option<String> }
     struct PortNumber { protocol: Option<String>, port: i32 }
     struct PortRange { protocol: Option<String>, start: i32, end: i32 }
 }
@@ -40,7 +40,7 @@ impl ProtocolSpec {
     }
 }
 
-impl PortSpec {
+impl ClusterPortSpec {
     pub fn convert(&self, field: &str, problems: &mut Problems) -> Option<Ports> {
         match (&self.port_number, &self.port_range, &self.named_port) {
             (Some(PortNumber { protocol, port }), None, None) => {

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::cluster_ports::{PortSpec, ProtocolSpec};
+use super::cluster_ports::{ClusterPortSpec, ProtocolSpec};
 use super::{LabelSelector, NOT_UNDERSTOOD, Ports, Problems, indexed};
 use crate::objects::{
     Action, Block, DomainName, EndpointKind, Name, Peer, PortSet, ProblemKind, Rule, Selection, Selector,
@@ -22,8 +22,8 @@ pub struct Dialect {
 api_type! {
     struct Subject { namespaces: Option<LabelSelector>, pods: Option<Pods> }
     struct Pods { namespace_selector: Option<LabelSelector>, pod_selector: Option<LabelSelector> }
-    struct IngressRule { name: Option<String>, action: String, from: Vec<Subject>, protocols: Option<Vec<ProtocolSpec>>, ports: Option<Vec<PortSpec>> }
-    struct EgressRule { name: Option<String>, action: String, to: Vec<EgressPeer>, protocols: Option<Vec<ProtocolSpec>>, ports: Option<Vec<PortSpec>> }
+    struct ClusterIngressRule { name: Option<String>, action: String, from: Vec<Subject>, protocols: Option<Vec<ProtocolSpec>>, ports: Option<Vec<ClusterPortSpec>> }
+    struct ClusterEgressRule { name: Option<String>, action: String, to: Vec<EgressPeer>, protocols: Option<Vec<ProtocolSpec>>, ports: Option<Vec<ClusterPortSpec>> }
     struct EgressPeer {
         namespaces: Option<LabelSelector>,
         pods: Option<Pods>,
@@ -43,7 +43,7 @@ pub struct RuleReader<'a> {
 }
 
 impl RuleReader<'_> {
-    pub fn ingress(mut self, rule: &IngressRule) -> Rule {
+    pub fn ingress(mut self, rule: &ClusterIngressRule) -> Rule {
         let peers = every(&format!("{}.from", self.field), &rule.from, self.problems, |field, peer, problems| {
             Some(vec![Peer::Selected(peer.convert(field, self.dialect, problems)?)])
         });
@@ -51,7 +51,7 @@ impl RuleReader<'_> {
         self.finish(&rule.name, &rule.action, peers.zip(ports))
     }
 
-    pub fn egress(mut self, rule: &EgressRule) -> Rule {
+    pub fn egress(mut self, rule: &ClusterEgressRule) -> Rule {
         let allows = self.dialect.actions.contains(&(&rule.action, Action::Allow));
         let peers = every(&format!("{}.to", self.field), &rule.to, self.problems, |field, peer, problems| {
             peer.convert(field, self.dialect, allows, problems)
@@ -60,7 +60,11 @@ impl RuleReader<'_> {
         self.finish(&rule.name, &rule.action, peers.zip(ports))
     }
 
-    fn ports(&mut self, protocols: &Option<Vec<ProtocolSpec>>, ports: &Option<Vec<PortSpec>>) -> Option<Vec<Ports>> {
+    fn ports(
+        &mut self,
+        protocols: &Option<Vec<ProtocolSpec>>,
+        ports: &Option<Vec<ClusterPortSpec>>,
+    ) -> Option<Vec<Ports>> {
         let [protocols_field, ports_field] = ["protocols", "ports"].map(|key| format!("{}.{key}", self.field));
         match (protocols, ports) {
             (None, None) => Some(vec![Ports::Numbered(PortSet::all())]),

@@ -23,12 +23,12 @@ pub struct Metadata {
     pub deletion_timestamp: Option<Name>,
     pub labels: BTreeMap<Name, Name>,
     pub annotations: Annotations,
-    pub owner_references: Vec<Owner>,
+    pub owner_references: Vec<OwnerReference>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Owner {
+pub struct OwnerReference {
     pub kind: Name,
     pub name: Name,
     pub controller: Option<bool>,

@@ -21,8 +21,8 @@ mod selector;
 mod status;
 mod unknown;
 
-pub use cluster_policy::{ClusterPolicy, ClusterPolicySpec, Place};
-pub use cluster_rules::{Dialect, EgressRule, IngressRule, Subject};
+pub use cluster_policy::{ClusterPolicy, ClusterPolicySpec, PolicyRank};
+pub use cluster_rules::{ClusterEgressRule, ClusterIngressRule, Dialect, Subject};
 pub use metadata::Metadata;
 pub use problems::Problems;
 pub use selector::{LabelSelector, parse_selector};

@@ -16,29 +16,29 @@ pub const SERVICE_CIDR: Descriptor = Descriptor {
     plural: "servicecidrs",
     installation: Installation::CrdWithOptionalRbac,
     list_limits: &[],
-    decoder: Decoder::of::<Ranges>(),
+    decoder: Decoder::of::<RangesResource>(),
 };
 
 pub const SUBNET: Descriptor =
     Descriptor { kind: Kind::Subnet, api_version: "kubeovn.io/v1", plural: "subnets", ..SERVICE_CIDR };
 
 #[derive(Deserialize)]
-struct Ranges {
+struct RangesResource {
     metadata: Metadata,
     #[serde(default)]
-    spec: Spec,
+    spec: RangesSpec,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
+struct RangesSpec {
     /// A ServiceCIDR has a list, and a Subnet one text with commas between.
     cidrs: Vec<String>,
     cidr_block: String,
     enable_lb: Option<bool>,
 }
 
-impl Resource for Ranges {
+impl Resource for RangesResource {
     fn convert(self, _cni: &dyn Cni) -> Converted {
         let texts = self.spec.cidrs.iter().map(String::as_str).chain(self.spec.cidr_block.split(','));
         let nets = texts.filter_map(|text| Cidr::parse(text.trim())).map(|cidr| cidr.net).collect();

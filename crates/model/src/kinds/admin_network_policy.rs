@@ -3,23 +3,25 @@
 use serde::Deserialize;
 
 use super::descriptor::{Decoder, Descriptor, Installation};
-use crate::fields::{ClusterPolicy, ClusterPolicySpec, Dialect, EgressRule, IngressRule, Place, Problems, Subject};
+use crate::fields::{
+    ClusterEgressRule, ClusterIngressRule, ClusterPolicy, ClusterPolicySpec, Dialect, PolicyRank, Problems, Subject,
+};
 use crate::objects::{Action, Kind, PolicyKind, Scope, Tier};
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
-    kind: Kind::Policy(Spec::KIND),
+    kind: Kind::Policy(AdminPolicySpec::KIND),
     api_version: "policy.networking.k8s.io/v1alpha1",
     plural: "adminnetworkpolicies",
     installation: Installation::CrdWithOptionalRbac,
     list_limits: &[("from", 100), ("to", 100), ("ports", 100), ("networks", 25), ("domainNames", 25)],
-    decoder: Decoder::of::<ClusterPolicy<Spec>>(),
+    decoder: Decoder::of::<ClusterPolicy<AdminPolicySpec>>(),
 };
 
 api_type! {
-    struct Spec { priority: Option<i32>, subject: Subject, ingress: Vec<IngressRule>, egress: Vec<EgressRule> }
+    struct AdminPolicySpec { priority: Option<i32>, subject: Subject, ingress: Vec<ClusterIngressRule>, egress: Vec<ClusterEgressRule> }
 }
 
-impl ClusterPolicySpec for Spec {
+impl ClusterPolicySpec for AdminPolicySpec {
     const KIND: &PolicyKind =
         &PolicyKind { name: "AdminNetworkPolicy", scope: Scope::Cluster { tag: "admin" }, rank: 2 };
     const DIALECT: Dialect = Dialect {
@@ -30,11 +32,11 @@ impl ClusterPolicySpec for Spec {
         max_rules: 100,
     };
 
-    fn place(&self, _name: &str, problems: &mut Problems) -> Option<Place> {
-        Some(Place { tier: Tier::Admin, priority: Place::read_priority(self.priority, problems)? })
+    fn place(&self, _name: &str, problems: &mut Problems) -> Option<PolicyRank> {
+        Some(PolicyRank { tier: Tier::Admin, priority: PolicyRank::read_priority(self.priority, problems)? })
     }
 
-    fn parts(&self) -> (&Subject, &[IngressRule], &[EgressRule]) {
+    fn parts(&self) -> (&Subject, &[ClusterIngressRule], &[ClusterEgressRule]) {
         (&self.subject, &self.ingress, &self.egress)
     }
 }

@@ -3,23 +3,25 @@
 use serde::Deserialize;
 
 use super::descriptor::{Decoder, Descriptor, Installation};
-use crate::fields::{ClusterPolicy, ClusterPolicySpec, Dialect, EgressRule, IngressRule, Place, Problems, Subject};
+use crate::fields::{
+    ClusterEgressRule, ClusterIngressRule, ClusterPolicy, ClusterPolicySpec, Dialect, PolicyRank, Problems, Subject,
+};
 use crate::objects::{Action, Kind, PolicyKind, Scope, Tier};
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
-    kind: Kind::Policy(Spec::KIND),
+    kind: Kind::Policy(BaselinePolicySpec::KIND),
     api_version: "policy.networking.k8s.io/v1alpha1",
     plural: "baselineadminnetworkpolicies",
     installation: Installation::CrdWithOptionalRbac,
     list_limits: &[("from", 100), ("to", 100), ("ports", 100), ("networks", 25)],
-    decoder: Decoder::of::<ClusterPolicy<Spec>>(),
+    decoder: Decoder::of::<ClusterPolicy<BaselinePolicySpec>>(),
 };
 
 api_type! {
-    struct Spec { subject: Subject, ingress: Vec<IngressRule>, egress: Vec<EgressRule> }
+    struct BaselinePolicySpec { subject: Subject, ingress: Vec<ClusterIngressRule>, egress: Vec<ClusterEgressRule> }
 }
 
-impl ClusterPolicySpec for Spec {
+impl ClusterPolicySpec for BaselinePolicySpec {
     const KIND: &PolicyKind =
         &PolicyKind { name: "BaselineAdminNetworkPolicy", scope: Scope::Cluster { tag: "baseline" }, rank: 3 };
     const DIALECT: Dialect = Dialect {
@@ -31,14 +33,14 @@ impl ClusterPolicySpec for Spec {
     };
 
     /// It has no priority, and goes after every policy of its tier that has one.
-    fn place(&self, name: &str, problems: &mut Problems) -> Option<Place> {
+    fn place(&self, name: &str, problems: &mut Problems) -> Option<PolicyRank> {
         if name != "default" {
             return problems.invalid("metadata.name", "a BaselineAdminNetworkPolicy must be named default");
         }
-        Some(Place { tier: Tier::Baseline, priority: Place::MAX_PRIORITY + 1 })
+        Some(PolicyRank { tier: Tier::Baseline, priority: PolicyRank::MAX_PRIORITY + 1 })
     }
 
-    fn parts(&self) -> (&Subject, &[IngressRule], &[EgressRule]) {
+    fn parts(&self) -> (&Subject, &[ClusterIngressRule], &[ClusterEgressRule]) {
         (&self.subject, &self.ingress, &self.egress)
     }
 }

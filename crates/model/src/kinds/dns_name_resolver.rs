@@ -32,20 +32,20 @@ pub const RESOLVERS: [&Descriptor; 2] = [&OF_KUBE_OVN, &OF_OPENSHIFT];
 struct DnsNameResolver {
     metadata: Metadata,
     #[serde(default)]
-    spec: Spec,
+    spec: ResolverSpec,
     #[serde(default)]
-    status: Status,
+    status: ResolverStatus,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Spec {
+struct ResolverSpec {
     name: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+struct ResolverStatus {
     resolved_names: Vec<ResolvedName>,
 }
 

@@ -15,15 +15,15 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     plural: "namespaces",
     installation: Installation::BuiltIn,
     list_limits: &[],
-    decoder: Decoder::of::<Namespace>(),
+    decoder: Decoder::of::<NamespaceResource>(),
 };
 
 #[derive(Deserialize)]
-struct Namespace {
+struct NamespaceResource {
     metadata: Metadata,
 }
 
-impl Resource for Namespace {
+impl Resource for NamespaceResource {
     fn convert(self, _cni: &dyn Cni) -> Converted {
         let mut metadata = self.metadata;
         let mut problems = Problems::default();

@@ -23,12 +23,12 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
 struct NetworkAttachmentDefinition {
     metadata: Metadata,
     #[serde(default)]
-    spec: Spec,
+    spec: AttachmentSpec,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Spec {
+struct AttachmentSpec {
     /// A CNI configuration, or a list of them, as JSON text.
     config: String,
 }

@@ -15,11 +15,11 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     plural: "nodes",
     installation: Installation::BuiltIn,
     list_limits: &[],
-    decoder: Decoder::of::<Node>(),
+    decoder: Decoder::of::<NodeResource>(),
 };
 
 #[derive(Deserialize)]
-struct Node {
+struct NodeResource {
     metadata: Metadata,
     #[serde(default)]
     spec: NodeSpec,
@@ -47,7 +47,7 @@ struct NodeAddress {
     address: Name,
 }
 
-impl Resource for Node {
+impl Resource for NodeResource {
     fn convert(self, cni: &dyn Cni) -> Converted {
         let Self { mut metadata, spec, status } = self;
         let of_type = |wanted| {

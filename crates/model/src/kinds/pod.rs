@@ -17,11 +17,11 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
     plural: "pods",
     installation: Installation::BuiltIn,
     list_limits: &[],
-    decoder: Decoder::of::<Pod>(),
+    decoder: Decoder::of::<PodResource>(),
 };
 
 #[derive(Deserialize)]
-struct Pod {
+struct PodResource {
     metadata: Metadata,
     #[serde(default)]
     spec: PodSpec,
@@ -69,7 +69,7 @@ struct PodIp {
     ip: Name,
 }
 
-impl Resource for Pod {
+impl Resource for PodResource {
     fn convert(self, cni: &dyn Cni) -> Converted {
         let Self { mut metadata, spec, status } = self;
         // A finished pod no longer owns the address that its status still shows.

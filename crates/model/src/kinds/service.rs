@@ -29,12 +29,12 @@ struct ServiceSpec {
     load_balancer_ip: Name,
     external_name: Name,
     external_traffic_policy: Name,
-    ports: Vec<PortSpec>,
+    ports: Vec<ServicePortSpec>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct PortSpec {
+struct ServicePortSpec {
     name: Name,
     protocol: Option<Name>,
     port: u16,
@@ -50,7 +50,7 @@ struct Address {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Endpoint {
+struct SliceEndpoint {
     addresses: Vec<Name>,
     conditions: Value,
 }
@@ -59,7 +59,7 @@ struct Endpoint {
 #[serde(default)]
 struct Subset {
     addresses: Vec<Address>,
-    ports: Vec<PortSpec>,
+    ports: Vec<ServicePortSpec>,
 }
 
 /// The field at a JSON pointer, or the default if there is none.
@@ -68,7 +68,7 @@ fn field<T: DeserializeOwned + Default>(document: &Value, pointer: &str) -> anyh
     T::deserialize(value).map_err(|error| anyhow!("{}: {error}", pointer[1..].replace('/', ".")))
 }
 
-impl PortSpec {
+impl ServicePortSpec {
     fn l4_port(&self) -> Option<L4Port> {
         Some(L4Port { protocol: Protocol::from_api(self.protocol.as_deref())?, port: self.port })
     }
@@ -105,20 +105,20 @@ pub fn decode_service(document: &Value) -> anyhow::Result<Service> {
         is_headless: spec.cluster_ip == "None",
         alias_of: Some(spec.external_name).filter(|name| !name.is_empty()),
         keeps_source: spec.external_traffic_policy == "Local",
-        ports: spec.ports.into_iter().filter_map(PortSpec::convert).collect(),
+        ports: spec.ports.into_iter().filter_map(ServicePortSpec::convert).collect(),
     })
 }
 
 pub fn decode_slice(document: &Value) -> anyhow::Result<EndpointSlice> {
     let metadata: Metadata = field(document, "/metadata")?;
-    let (endpoints, ports): (Vec<Endpoint>, Vec<PortSpec>) =
+    let (endpoints, ports): (Vec<SliceEndpoint>, Vec<ServicePortSpec>) =
         (field(document, "/endpoints")?, field(document, "/ports")?);
     let ready = endpoints.iter().filter(|endpoint| endpoint.conditions["ready"] != false);
     Ok(EndpointSlice {
         service: metadata.labels.get(SERVICE_LABEL).cloned().unwrap_or_default(),
         namespace: metadata.namespace,
         ready: parse_addresses(ready.filter_map(|endpoint| endpoint.addresses.first()).map(Name::as_str)).into(),
-        ports: ports.into_iter().filter_map(PortSpec::into_named).collect(),
+        ports: ports.into_iter().filter_map(ServicePortSpec::into_named).collect(),
     })
 }
 
@@ -129,7 +129,7 @@ pub fn decode_endpoints(document: &Value) -> anyhow::Result<Vec<EndpointSlice>> 
         namespace: metadata.namespace.clone(),
         service: metadata.name.clone(),
         ready: parse_addresses(addresses.iter().map(|address| address.ip.as_str())).into(),
-        ports: ports.into_iter().filter_map(PortSpec::into_named).collect(),
+        ports: ports.into_iter().filter_map(ServicePortSpec::into_named).collect(),
     };
     Ok(subsets.into_iter().map(slice).collect())
 }

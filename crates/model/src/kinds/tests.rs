@@ -122,9 +122,12 @@ fn no_two_kinds_of_policy_share_a_rank_or_a_tag() {
 /// `UPDATE_CRD=1` writes the files anew.
 #[test]
 fn the_tests_crds_are_made_from_our_types() {
-    assert_crd_is_current::<cluster_network_policy::Spec>(CLUSTER_NETWORK_POLICY, "crd.json");
-    assert_crd_is_current::<admin_network_policy::Spec>(ADMIN_NETWORK_POLICY, "crd-admin.json");
-    assert_crd_is_current::<baseline_admin_network_policy::Spec>(BASELINE_ADMIN_NETWORK_POLICY, "crd-baseline.json");
+    assert_crd_is_current::<cluster_network_policy::ClusterNetworkPolicySpec>(CLUSTER_NETWORK_POLICY, "crd.json");
+    assert_crd_is_current::<admin_network_policy::AdminPolicySpec>(ADMIN_NETWORK_POLICY, "crd-admin.json");
+    assert_crd_is_current::<baseline_admin_network_policy::BaselinePolicySpec>(
+        BASELINE_ADMIN_NETWORK_POLICY,
+        "crd-baseline.json",
+    );
 }
 
 fn assert_crd_is_current<Spec: schemars::JsonSchema>(kind: Kind, file: &str) {

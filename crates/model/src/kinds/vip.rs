@@ -22,19 +22,19 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
 struct Vip {
     metadata: Metadata,
     #[serde(default)]
-    spec: Spec,
+    spec: VipSpec,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Spec {
+struct VipSpec {
     r#type: Name,
     namespace: Name,
 }
 
 impl Resource for Vip {
     fn convert(self, _cni: &dyn Cni) -> Converted {
-        let Spec { r#type, namespace } = self.spec;
+        let VipSpec { r#type, namespace } = self.spec;
         (self.metadata, (r#type == "kube_host_vm_vip").then(|| Object::Vip(Arc::new(namespace))))
     }
 }

@@ -9,7 +9,7 @@ use model::objects::{Family, PortSet, Protocol};
 
 use crate::compile::{Expr, SetRef, Side};
 
-type Match = Expr<SetRef>;
+type LinkedMatch = Expr<SetRef>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Field {
@@ -19,7 +19,7 @@ enum Field {
 
 impl Field {
     /// The field that a term compares with a list of values, if that is all it does.
-    fn listed_by(term: &Match) -> Option<Self> {
+    fn listed_by(term: &LinkedMatch) -> Option<Self> {
         match term {
             Expr::Among(side, set) => Some(Self::Address(*side, set.family)),
             Expr::Nets(side, family, nets) if nets.len() > 1 => Some(Self::Address(*side, *family)),
@@ -34,7 +34,7 @@ impl Field {
     }
 
     /// Holds for every packet that has the field.
-    fn guard(self) -> Match {
+    fn guard(self) -> LinkedMatch {
         match self {
             Self::Address(side, family) => Expr::nets(side, [family.every_address()]),
             Self::Port(protocol) => Expr::ports(&PortSet::range(protocol, PortSet::EVERY_PORT)),
@@ -42,7 +42,7 @@ impl Field {
     }
 
     /// A single CIDR needs no guard of its own, but is cheaper under one that is there anyway.
-    fn belongs_under_guard(self, term: &Match) -> bool {
+    fn belongs_under_guard(self, term: &LinkedMatch) -> bool {
         match term {
             Expr::Nets(side, family, nets) => {
                 self == Self::Address(*side, *family) && nets[..] != [family.every_address()]
@@ -53,7 +53,7 @@ impl Field {
 }
 
 /// Turns `ip4.src == $a || ip6.src == $b` into `(ip4 && ip4.src == $a) || (ip6 && ip6.src == $b)`.
-pub fn guard_fields(expr: &Match) -> Match {
+pub fn guard_fields(expr: &LinkedMatch) -> LinkedMatch {
     let terms = match expr {
         Expr::All(terms) => return Expr::all(terms.iter().map(guard_fields)),
         Expr::Any(terms) => terms,

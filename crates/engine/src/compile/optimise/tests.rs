@@ -17,7 +17,7 @@ use super::{Form, PodSubnets};
 use crate::index::{Index, Settings};
 use crate::northbound::DatabaseFacts;
 use crate::simulation::objects::{app, id, namespace, object, object_under, test_settings};
-use crate::simulation::{End, MaskedAddress, Packet, Picture, Switch};
+use crate::simulation::{MaskedAddress, Packet, PacketEnd, Picture, SimSwitch};
 
 const NAMESPACES: [&str; 4] = ["red", "green", "blue", "hosts"];
 const APPS: [&str; 2] = ["a", "b"];
@@ -58,7 +58,7 @@ struct Draw {
     rng: Rng,
     settings: Settings,
     objects: Vec<Change>,
-    ends: Vec<End>,
+    ends: Vec<PacketEnd>,
 }
 
 impl Draw {
@@ -206,7 +206,7 @@ proptest! {
     #[test]
     fn every_packet_gets_the_same_verdict_and_the_same_log_lines(seed: u64) {
         let draw = Draw::new(seed);
-        let [plain, optimised] = [Form::Plain, Form::Optimised].map(|form| Switch::new(&draw.rows(form)));
+        let [plain, optimised] = [Form::Plain, Form::Optimised].map(|form| SimSwitch::new(&draw.rows(form)));
         let pairs = draw.ends.iter().flat_map(|from| draw.ends.iter().map(move |to| (*from, *to)));
         for (from, to) in pairs.filter(|(from, to)| from.0.is_ipv4() == to.0.is_ipv4() && from.1.or(to.1).is_some()) {
             for (protocol, port, facts) in TRAFFIC {

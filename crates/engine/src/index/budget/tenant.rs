@@ -35,10 +35,10 @@ impl Tenant {
     }
 
     /// Counts one pod in and another out.
-    pub fn replace(&mut self, old: Option<&Pod>, new: Option<&Pod>, budget: &Budget) -> Effect {
+    pub fn replace(&mut self, old: Option<&Pod>, new: Option<&Pod>, budget: &Budget) -> BudgetEffect {
         let before = self.pods / PODS_PER_POINT;
         self.pods = self.pods + usize::from(new.is_some()) - usize::from(old.is_some());
-        let mut effect = Effect { costs: self.pods / PODS_PER_POINT != before, ports: false };
+        let mut effect = BudgetEffect { costs: self.pods / PODS_PER_POINT != before, ports: false };
         let mut note_new_count = |count| {
             effect.costs = true;
             effect.ports |= count > budget.numbers_per_namespace;
@@ -68,7 +68,7 @@ impl Tenant {
 }
 
 /// What must be worked out again after a pod has changed.
-pub struct Effect {
+pub struct BudgetEffect {
     /// What the namespace's policies cost.
     pub costs: bool,
     /// Which named ports of its other pods count.

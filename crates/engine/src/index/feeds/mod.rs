@@ -28,7 +28,7 @@ struct RunningFeed {
 }
 
 /// What a feed writes to and reads from.
-pub struct Context<'a> {
+pub struct FeedContext<'a> {
     pub compiler: &'a Compiler,
     pub settings: &'a Settings,
     pub endpoints: &'a Endpoints,
@@ -72,7 +72,7 @@ impl Feeds {
     }
 
     /// Starts a feed, or shares the one that is running.
-    pub fn acquire(&mut self, feed: Feed, context: &mut Context) -> usize {
+    pub fn acquire(&mut self, feed: Feed, context: &mut FeedContext) -> usize {
         let slot = self.slots.get(&feed).copied().unwrap_or_else(|| {
             let (feed, slot) = (Arc::new(feed), self.running.vacant_key());
             let placement = self.selections.insert(&feed.selection, slot);
@@ -114,7 +114,7 @@ impl Feeds {
     }
 
     /// Stops the feeds that nothing uses.
-    pub fn stop_unused(&mut self, context: &mut Context) {
+    pub fn stop_unused(&mut self, context: &mut FeedContext) {
         while let Some(slot) = self.idle.pop_first() {
             if self.running[slot].users > 0 {
                 continue;
@@ -132,7 +132,7 @@ impl Feeds {
         }
     }
 
-    pub fn replace_endpoint(&mut self, old: Option<&Endpoint>, new: Option<&Endpoint>, context: &mut Context) {
+    pub fn replace_endpoint(&mut self, old: Option<&Endpoint>, new: Option<&Endpoint>, context: &mut FeedContext) {
         let [left, joined] =
             [old, new].map(|endpoint| endpoint.map(|e| self.matching_feeds(e, context.endpoints)).unwrap_or_default());
         let same = old.zip(new).is_some_and(|(old, new)| old.has_same_members(new));
@@ -149,7 +149,7 @@ impl Feeds {
         name: &Name,
         old: Option<&Labels>,
         new: Option<&Labels>,
-        context: &mut Context,
+        context: &mut FeedContext,
     ) {
         for slot in self.selections.for_namespace(old.into_iter().chain(new)) {
             let feed = self.running[slot].feed.clone();
@@ -174,7 +174,7 @@ impl Feeds {
         slots
     }
 
-    fn update_members(&mut self, slot: usize, endpoint: &Endpoint, step: Step, context: &mut Context) {
+    fn update_members(&mut self, slot: usize, endpoint: &Endpoint, step: Step, context: &mut FeedContext) {
         let sink = &self.running[slot].feed.sink;
         if sink.fills_address_sets() {
             self.update_addresses(slot, endpoint, step, context);

@@ -1,12 +1,12 @@
 //! Fills port groups.
 
-use super::Context;
+use super::FeedContext;
 use crate::compile::Sink;
 use crate::index::endpoint::Endpoint;
 use crate::northbound::Step;
 use crate::northbound::rows::Member;
 
-impl Context<'_> {
+impl FeedContext<'_> {
     /// Counts an endpoint's ports in or out of the groups that a sink fills.
     pub(super) fn update_groups(&mut self, sink: &Sink, endpoint: &Endpoint, step: Step) {
         // In another VPC, the node's address can be any pod's.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use model::objects::{EndpointKind, Family, L4Port, Name, Selection};
 
-use super::{Context, Feeds, RunningFeed};
+use super::{FeedContext, Feeds, RunningFeed};
 use crate::compile::{Feed, GroupKey, PodSubnets, SetVariant, Sink};
 use crate::index::endpoint::Endpoint;
 use crate::northbound::Step;
@@ -17,7 +17,7 @@ impl Feeds {
         &self.subnets
     }
 
-    pub fn set_subnets(&mut self, subnets: PodSubnets, context: &mut Context) {
+    pub fn set_subnets(&mut self, subnets: PodSubnets, context: &mut FeedContext) {
         if subnets == self.subnets {
             return;
         }
@@ -36,13 +36,13 @@ impl Feeds {
         }
     }
 
-    pub fn update_stale_sets(&mut self, context: &mut Context) {
+    pub fn update_stale_sets(&mut self, context: &mut FeedContext) {
         while let Some(slot) = self.stale_sets.pop_first() {
             self.update_sets(slot, context);
         }
     }
 
-    pub(super) fn update_addresses(&mut self, slot: usize, endpoint: &Endpoint, step: Step, context: &mut Context) {
+    pub(super) fn update_addresses(&mut self, slot: usize, endpoint: &Endpoint, step: Step, context: &mut FeedContext) {
         let feed = self.running[slot].feed.clone();
         // The endpoint joins a set for each number, or the one set that is for any port.
         let (numbers, is_for_any_port) = match &feed.sink {
@@ -65,7 +65,7 @@ impl Feeds {
         address: IpAddr,
         l4_port: Option<L4Port>,
         step: Step,
-        context: &mut Context,
+        context: &mut FeedContext,
     ) {
         let RunningFeed { feed, sets, .. } = &mut self.running[slot];
         let variant = SetVariant { l4_port, family: Family::of(address) };
@@ -82,7 +82,7 @@ impl Feeds {
         }
     }
 
-    pub(super) fn update_sets(&mut self, slot: usize, context: &mut Context) {
+    pub(super) fn update_sets(&mut self, slot: usize, context: &mut FeedContext) {
         self.stale_sets.remove(&slot);
         let feed = self.running[slot].feed.clone();
         if !feed.sink.fills_address_sets() {
@@ -113,7 +113,7 @@ impl Feeds {
 
     /// A set exists while it holds something. A selection with no named port keeps an
     /// empty IPv4 set if it has no other, so that its ACLs stay put while pods come and go.
-    fn wanted_variants(&self, slot: usize, context: &Context) -> BTreeSet<SetVariant> {
+    fn wanted_variants(&self, slot: usize, context: &FeedContext) -> BTreeSet<SetVariant> {
         let RunningFeed { feed, sets, .. } = &self.running[slot];
         let for_any_port = |family| SetVariant { l4_port: None, family };
         let with_members = sets.iter().filter(|(_, set)| context.desired.size(set) > 0).map(|(variant, _)| *variant);

@@ -10,7 +10,7 @@ use super::{PortRow, SwitchRow, Topology};
 /// Stands in where OVN does not look at the address.
 const ANY_MAC: &str = "02:00:00:00:00:01";
 
-pub struct Entry<'a> {
+pub struct EntryPoint<'a> {
     pub port: &'a str,
     pub source_mac: &'a str,
     pub destination_mac: &'a str,
@@ -26,12 +26,12 @@ impl PortRow {
 
 impl Topology {
     /// Each end is an address and, if it is a pod of this database, its port.
-    pub fn entry(&self, from: (IpAddr, Option<Uuid>), to: (IpAddr, Option<Uuid>)) -> Option<Entry<'_>> {
+    pub fn entry(&self, from: (IpAddr, Option<Uuid>), to: (IpAddr, Option<Uuid>)) -> Option<EntryPoint<'_>> {
         let (address, pod) = [from, to].into_iter().find_map(|(address, port)| Some((address, port?)))?;
         let switch = self.switches.values().find(|switch| switch.ports.contains(&pod))?;
         let (near, near_mac) = self.next_hop(switch, from, address)?;
         let (_, far_mac) = self.next_hop(switch, to, address)?;
-        Some(Entry { port: &near.name, source_mac: near_mac.unwrap_or(ANY_MAC), destination_mac: far_mac? })
+        Some(EntryPoint { port: &near.name, source_mac: near_mac.unwrap_or(ANY_MAC), destination_mac: far_mac? })
     }
 
     /// The port and MAC by which the switch of the pod at `local` reaches one end.

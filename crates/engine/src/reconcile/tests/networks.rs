@@ -6,7 +6,7 @@ use model::objects::Kind::{NetworkAttachmentDefinition, Pod};
 use serde_json::{Value, json};
 
 use crate::simulation::objects::*;
-use crate::simulation::{Answer, Sim};
+use crate::simulation::{Reaction, Sim};
 
 /// A pod of another node, with this annotation from the CNI or from its author.
 fn remote_pod(path: &str, app: &str, address: &str, networks: Value) -> Change {
@@ -87,7 +87,7 @@ fn a_start_up_in_many_commits_moves_all_cluster_policies_in_one() {
     sim.create([deny_from("first", 10, "web"), deny_from("second", 11, "web")]);
     sim.connect();
     watched().into_iter().for_each(|kind| sim.list(kind));
-    while sim.receive() || sim.send() > 0 || sim.serve(Answer::Commit) {
+    while sim.receive() || sim.send() > 0 || sim.serve(Reaction::Commit) {
         let now = rows(&sim);
         assert_eq!(now[0] == before[0], now[1] == before[1]);
     }

@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::index::Settings;
 use crate::reconcile::Report;
 use crate::simulation::objects::*;
-use crate::simulation::{Answer, Sim, UNLIMITED};
+use crate::simulation::{Reaction, Sim, UNLIMITED};
 
 const DENY: &str = "ingress_deny";
 
@@ -31,7 +31,7 @@ fn shop_with(more: impl IntoIterator<Item = Change>) -> Sim {
 /// Sends a transaction that the server refuses, and tells the engine.
 fn fail_once(sim: &mut Sim) {
     assert_eq!(sim.send(), 1);
-    sim.serve(Answer::Refuse);
+    sim.serve(Reaction::Refuse);
     while sim.receive() {}
 }
 
@@ -99,7 +99,7 @@ fn race_04_late_events_bring_no_rows_back_for_a_deleted_namespace() {
 
 #[test]
 fn race_05_a_log_level_set_while_a_policy_is_being_created_is_kept() {
-    for answer in [Answer::Commit, Answer::Refuse] {
+    for answer in [Reaction::Commit, Reaction::Refuse] {
         let mut sim = shop_with([]);
         sim.change_and_deliver(allow("shop/in", "web", "db"));
         sim.send();
@@ -140,11 +140,11 @@ fn race_07_handlers_that_need_each_others_rows_neither_clash_nor_deadlock() {
     assert_eq!(sim.send(), 1);
     sim.change_and_deliver(pod("lab/web", "db", "10.0.0.2"));
     assert_eq!(sim.send(), 1, "two namespaces run side by side");
-    sim.serve(Answer::Commit);
+    sim.serve(Reaction::Commit);
     while sim.receive() {}
     sim.change_and_deliver(allow("shop/in", "other", "db"));
     assert_eq!(sim.send(), 0, "one that makes a shared set waits for the other");
-    sim.serve(Answer::Refuse);
+    sim.serve(Reaction::Refuse);
     sim.converge();
 }
 
@@ -163,7 +163,7 @@ fn race_08_a_retry_after_its_policy_was_deleted_leaves_nothing() {
     sim.change_and_deliver(allow("shop/in", "web", "db"));
     sim.send();
     sim.change_and_deliver(gone(NETWORK_POLICY, "shop/in"));
-    sim.serve(Answer::Refuse);
+    sim.serve(Reaction::Refuse);
     let commits = sim.commits;
     sim.converge();
     assert_eq!((sim.picture().0.len(), sim.commits, sim.leader.engine.queue_depth()), (0, commits, 0));
@@ -219,7 +219,7 @@ fn race_10_nothing_outlives_its_object() {
 
 #[test]
 fn race_11_a_pod_waits_for_its_policys_group_to_be_committed() {
-    for answer in [Answer::Commit, Answer::Refuse] {
+    for answer in [Reaction::Commit, Reaction::Refuse] {
         let mut sim = shop_with([]);
         sim.change_and_deliver(policy(
             "shop/out",
@@ -261,7 +261,7 @@ fn race_12_no_pod_is_missed_wherever_start_up_ends() {
             sim.send();
             sim.create([pod(&format!("shop/p{index}"), "db", &format!("10.0.1.{index}"))]);
             sim.deliver(Pod);
-            sim.serve(Answer::Commit);
+            sim.serve(Reaction::Commit);
             sim.receive();
         }
         sim.converge();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::sharing::restart;
 use crate::simulation::objects::*;
-use crate::simulation::{Answer, Packet, Sim, Switch};
+use crate::simulation::{Packet, Reaction, Sim, SimSwitch};
 
 /// Each name serves as a namespace, as its `team` label, and as the `app` of its one pod.
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
@@ -27,7 +27,7 @@ fn cluster(objects: impl IntoIterator<Item = Change>) -> Sim {
 
 /// The verdict on each connection from a pod to a pod or the node.
 fn verdicts(sim: &Sim) -> Vec<bool> {
-    let switch = Switch::new(&sim.picture());
+    let switch = SimSwitch::new(&sim.picture());
     let end = |(name, n)| (format!("10.0.0.{n}").parse().unwrap(), sim.port(&format!("{name}/pod")));
     let pods: Vec<_> = NAMES.into_iter().zip(1..).map(end).collect();
     let destinations = || pods.iter().copied().chain([(NODE_ADDRESS.parse().unwrap(), None)]);
@@ -40,7 +40,7 @@ fn verdicts(sim: &Sim) -> Vec<bool> {
 fn assert_no_gap(sim: &mut Sim, what: &str) {
     let (old, mut passing) = (verdicts(sim), Vec::new());
     restart(sim);
-    while sim.receive() || sim.send() > 0 || sim.serve(Answer::Commit) {
+    while sim.receive() || sim.send() > 0 || sim.serve(Reaction::Commit) {
         passing.push(verdicts(sim));
     }
     sim.converge();

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::compile::Form;
 use crate::index::Settings;
 use crate::simulation::objects::*;
-use crate::simulation::{Answer, Packet, Sim, Switch, UNLIMITED};
+use crate::simulation::{Packet, Reaction, Sim, SimSwitch, UNLIMITED};
 
 const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
 const SHARED: &str = "np_shared_ingress_all_web";
@@ -38,7 +38,7 @@ fn kube_ovn() -> Settings {
 #[track_caller]
 fn assert_enforced(sim: &Sim, namespace: &str) {
     let (switch, to) =
-        (Switch::new(&sim.picture()), ("10.0.0.1".parse().unwrap(), sim.port(&format!("{namespace}/db"))));
+        (SimSwitch::new(&sim.picture()), ("10.0.0.1".parse().unwrap(), sim.port(&format!("{namespace}/db"))));
     let action = |from: &str, facts| {
         let packet = Packet { from: (from.parse().unwrap(), None), to, protocol: "tcp", port: 80, facts };
         switch.judge(&packet).into_values().flatten().collect::<String>()
@@ -51,7 +51,7 @@ fn assert_enforced(sim: &Sim, namespace: &str) {
 /// Runs until the engine rests, and checks these namespaces after every commit.
 #[track_caller]
 fn flush_with_no_gap(sim: &mut Sim, namespaces: &[&str]) {
-    while sim.receive() || sim.send() > 0 || sim.serve(Answer::Commit) {
+    while sim.receive() || sim.send() > 0 || sim.serve(Reaction::Commit) {
         namespaces.iter().for_each(|namespace| assert_enforced(sim, namespace));
     }
 }
@@ -178,7 +178,7 @@ fn a_first_start_in_many_commits_isolates_no_pod_before_its_own_rules_are_in() {
     sim.converge();
     sim.remove_our_rows();
     restart(&mut sim);
-    while sim.receive() || sim.send() > 0 || sim.serve(Answer::Commit) {
+    while sim.receive() || sim.send() > 0 || sim.serve(Reaction::Commit) {
         for pod in NAMESPACES.map(|name| format!("{name}/db")) {
             assert_eq!(sim.groups_of(&pod, "ingress_deny"), sim.groups_of(&pod, "_own_"), "{pod}");
         }
@@ -216,11 +216,11 @@ fn no_namespace_commits_without_a_shared_rule_that_was_refused() {
         restart(&mut sim);
         sim.poison = Some(SHARED.to_owned());
         while sim.complaints().is_empty() {
-            assert!(sim.receive() || sim.send() > 0 || sim.serve(Answer::Commit));
+            assert!(sim.receive() || sim.send() > 0 || sim.serve(Reaction::Commit));
         }
         sim.poison = None;
         sim.wait_for_retry();
-        while sim.receive() || sim.send() > 0 || sim.serve(Answer::Commit) {
+        while sim.receive() || sim.send() > 0 || sim.serve(Reaction::Commit) {
             let is_isolated = |name: &&str| sim.groups_of(&format!("{name}/db"), "ingress_deny") > 0;
             NAMESPACES.into_iter().filter(is_isolated).for_each(|name| assert_enforced(&sim, name));
         }
@@ -300,10 +300,10 @@ fn a_start_up_in_many_commits_leaves_no_gap_as_subnets_come_or_go() {
         let listed = sim.has_address("10.0.0.3");
         sim.change(change);
         restart(&mut sim);
-        while sim.receive() || sim.send() > 0 || sim.serve(Answer::Commit) {
+        while sim.receive() || sim.send() > 0 || sim.serve(Reaction::Commit) {
             let (from, to) = (("10.0.0.3".parse().unwrap(), None), ("10.0.0.1".parse().unwrap(), sim.port("red/db")));
             let verdict =
-                Switch::new(&sim.picture()).judge(&Packet { from, to, protocol: "tcp", port: 80, facts: &[] });
+                SimSwitch::new(&sim.picture()).judge(&Packet { from, to, protocol: "tcp", port: 80, facts: &[] });
             assert_eq!(verdict.into_values().flatten().collect::<String>(), "allow-related None");
         }
         assert_ne!(sim.has_address("10.0.0.3"), listed);

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{KubeOvn, NpEnforcement};
 use crate::cni::survey::{has_rule, policies_where};
-use crate::cni::{Answers, DetectedSettings, PolicyGroup, Query, Remark, Survey, Surveyor};
+use crate::cni::{Answers, CniPolicyGroup, DetectedSettings, Remark, RowQuery, Survey, Surveyor};
 use crate::objects::{Cluster, Direction, EndpointKind, Kind, Policy};
 
 /// The key in `external_ids` that marks the port group of each kind of cluster policy.
@@ -22,11 +22,11 @@ const SWITCHES: &str = "switches";
 const STATEFUL_ACLS: &str = "stateful ACLs";
 
 impl Surveyor for KubeOvn {
-    fn queries(&self, cluster: &Cluster) -> Vec<Query> {
+    fn queries(&self, cluster: &Cluster) -> Vec<RowQuery> {
         let drops = json!([["priority", "==", 2000], ["action", "==", "drop"]]);
         let mut queries = vec![
-            Query { name: GROUPS, table: "Port_Group", columns: &["name", "external_ids"], conditions: json!([]) },
-            Query {
+            RowQuery { name: GROUPS, table: "Port_Group", columns: &["name", "external_ids"], conditions: json!([]) },
+            RowQuery {
                 name: DEFAULT_DENIES,
                 table: "ACL",
                 columns: &["name", "match", "external_ids"],
@@ -37,8 +37,13 @@ impl Surveyor for KubeOvn {
         if switches.any(|switch| !switch.has_load_balancer) {
             let (all, stateful) = (json!([]), json!([["action", "==", "allow-related"]]));
             queries.extend([
-                Query { name: SWITCHES, table: "Logical_Switch", columns: &["_uuid", "name", "acls"], conditions: all },
-                Query { name: STATEFUL_ACLS, table: "ACL", columns: &["_uuid"], conditions: stateful },
+                RowQuery {
+                    name: SWITCHES,
+                    table: "Logical_Switch",
+                    columns: &["_uuid", "name", "acls"],
+                    conditions: all,
+                },
+                RowQuery { name: STATEFUL_ACLS, table: "ACL", columns: &["_uuid"], conditions: stateful },
             ]);
         }
         queries
@@ -55,7 +60,7 @@ impl Surveyor for KubeOvn {
                 None if has("np") && denying.contains(&group.name) => ("NetworkPolicy", "--enable-np=false"),
                 None => continue,
             };
-            policy_groups.push(PolicyGroup { kind, name: group.name.clone(), disable_flag: Some(disable_flag) });
+            policy_groups.push(CniPolicyGroup { kind, name: group.name.clone(), disable_flag: Some(disable_flag) });
         }
         Survey {
             policy_groups,

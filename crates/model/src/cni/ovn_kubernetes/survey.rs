@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{GATEWAY_ROUTER_PORT, OvnKubernetes};
 use crate::cni::survey::{has_rule, policies_where};
-use crate::cni::{Answers, Cni, DetectedSettings, PolicyGroup, Query, Remark, Setting, Survey, Surveyor};
+use crate::cni::{Answers, Cni, CniPolicyGroup, DetectedSettings, Remark, RowQuery, Setting, Survey, Surveyor};
 use crate::objects::{Cluster, Id, Kind, Network, Policy};
 
 const ADMIN_KINDS: [&str; 2] = ["AdminNetworkPolicy", "BaselineAdminNetworkPolicy"];
@@ -15,11 +15,15 @@ const SETS_WITH_NODE: &str = "sets with a node's management address";
 const SETS_WITH_INTERFACE: &str = "sets with its primary address too";
 
 impl Surveyor for OvnKubernetes {
-    fn queries(&self, cluster: &Cluster) -> Vec<Query> {
+    fn queries(&self, cluster: &Cluster) -> Vec<RowQuery> {
         let owned_by = |owner| json!(["external_ids", "includes", ["map", [["k8s.ovn.org/owner-type", owner]]]]);
-        let groups =
-            |kind| Query { name: kind, table: "Port_Group", columns: &["name"], conditions: json!([owned_by(kind)]) };
-        let sets = |name, addresses: &[IpAddr]| Query {
+        let groups = |kind| RowQuery {
+            name: kind,
+            table: "Port_Group",
+            columns: &["name"],
+            conditions: json!([owned_by(kind)]),
+        };
+        let sets = |name, addresses: &[IpAddr]| RowQuery {
             name,
             table: "Address_Set",
             columns: &["name"],
@@ -27,7 +31,7 @@ impl Surveyor for OvnKubernetes {
         };
         let mut queries = Vec::from(ADMIN_KINDS.map(groups));
         let conditions = json!([owned_by("NetpolDefault")]);
-        queries.push(Query { name: HAIRPIN_ACLS, table: "ACL", columns: &["match"], conditions });
+        queries.push(RowQuery { name: HAIRPIN_ACLS, table: "ACL", columns: &["match"], conditions });
         // Any one node shows what the CNI puts into the sets that stand for the nodes.
         let mut nodes = cluster.of_kind(Kind::Node).filter_map(|(id, node)| Some((id, node.as_node()?)));
         let sample = nodes.find_map(|(id, node)| {
@@ -44,7 +48,7 @@ impl Surveyor for OvnKubernetes {
         // OpenShift's operator sets the flag, and undoes any change to it.
         let disable_flag = (!cluster.is_openshift()).then_some("--enable-admin-network-policy=false");
         let groups = ADMIN_KINDS.into_iter().flat_map(|kind| {
-            rows.rows_of(kind).iter().map(move |row| PolicyGroup { kind, name: row.name.clone(), disable_flag })
+            rows.rows_of(kind).iter().map(move |row| CniPolicyGroup { kind, name: row.name.clone(), disable_flag })
         });
         let flags = [
             self.hairpin_flag(rows),
