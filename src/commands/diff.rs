@@ -11,8 +11,8 @@ use clap::Args;
 use super::inputs::read_files;
 use super::progress::Progress;
 use super::report::ReportOptions;
-use super::row_options::RowOptions;
-use super::source::{FileOptions, kinds_to_read};
+use super::row_options::{RowOptions, kinds_to_read};
+use super::source::FileOptions;
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 no change, 1 changes (see --fail-on), 2 error.

@@ -13,8 +13,7 @@ use model::objects::{Cluster, Id, Kind, Labels, Name, Object};
 use super::names::read_name_facts;
 use super::options::{ClusterOptions, DatabaseOptions};
 use super::progress::Progress;
-use super::row_options::RowOptions;
-use super::source::kinds_to_read;
+use super::row_options::{RowOptions, kinds_to_read};
 use crate::clients::kubernetes::{Source, is_forbidden, list_services, retry_while_busy};
 use crate::clients::northbound::History;
 
@@ -113,7 +112,7 @@ impl LiveOptions {
         namespaces.iter().for_each(|namespace| cluster.assume_namespace(namespace, &Labels::default()));
         cluster.extend(replica.iter().flat_map(|replica| replica.topology.objects()));
         if !cluster.domain_names().is_empty() {
-            *names = read_name_facts(self, cluster).await?;
+            *names = read_name_facts(&self.client().await?, &self.rows, cluster).await?;
             add_stored_answers(cluster, replica.as_ref(), names.wildcards);
         }
         let in_use: BTreeSet<_> = cluster.policies().filter(|(_, it)| !it.is_staged()).map(|(id, _)| id.kind).collect();

@@ -3,17 +3,17 @@
 use analysis::NameFacts;
 use model::objects::{Cluster, Object, Wildcards};
 
-use super::live::LiveOptions;
+use super::row_options::RowOptions;
 use crate::clients::kubernetes::Source;
 
-pub async fn read_name_facts(live: &LiveOptions, cluster: &Cluster) -> anyhow::Result<NameFacts> {
+pub async fn read_name_facts(client: &kube::Client, rows: &RowOptions, cluster: &Cluster) -> anyhow::Result<NameFacts> {
     let unsupported = |reason| NameFacts { wildcards: Wildcards::Unsupported(reason), seen: Vec::new() };
     if cluster.is_openshift() {
         return Ok(unsupported(Wildcards::ON_OPENSHIFT));
     }
     let mut facts = unsupported(Wildcards::NO_RESOLVER);
-    let namespace = live.rows.dns_resolver_namespace().into();
-    for source in &Source::of_resolvers(&live.client().await?, &namespace, &live.rows.settings().cni) {
+    let namespace = rows.dns_resolver_namespace().into();
+    for source in &Source::of_resolvers(client, &namespace, &rows.settings().cni) {
         let objects = match source.list().await {
             Ok(list) if list.version.is_none() => continue,
             Ok(list) => list.objects,

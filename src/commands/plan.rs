@@ -16,7 +16,8 @@ use super::names::read_name_facts;
 use super::options::StagedOption;
 use super::progress::Progress;
 use super::report::ReportOptions;
-use super::source::{FileOptions, kinds_to_read};
+use super::row_options::kinds_to_read;
+use super::source::FileOptions;
 use crate::clients::kubernetes::{list_idle_workloads, look_up};
 
 #[derive(Args)]
@@ -103,7 +104,7 @@ impl Plan {
         // Without these, DNS is still found by its pods.
         live.add_services(&mut snapshot, &DNS_NAMESPACES.map(Name::from)).await?;
         if files.has_domain_names() && snapshot.cluster.domain_names().is_empty() {
-            snapshot.names = read_name_facts(live, &snapshot.cluster).await?;
+            snapshot.names = read_name_facts(&client, &live.rows, &snapshot.cluster).await?;
         }
         Ok(snapshot)
     }

@@ -127,3 +127,8 @@ impl RowOptions {
         }
     }
 }
+
+/// Those that the controller watches, the staged policies, and the CNI's own policies.
+pub fn kinds_to_read(settings: &Settings) -> Vec<Kind> {
+    [&settings.kinds, settings.cni.profile().own_policy_kinds, &[kinds::known::STAGED_NETWORK_POLICY]].concat()
+}

@@ -5,16 +5,13 @@ use std::path::PathBuf;
 use analysis::Snapshot;
 use analysis::files::Reading;
 use clap::Args;
-use engine::index::Settings;
-use model::kinds::STAGED_NETWORK_POLICY;
-use model::objects::Kind;
 
 use super::inputs::read_files;
 use super::live::LiveOptions;
 use super::options::NamespaceFilter;
 use super::output::warn;
 use super::progress::Progress;
-use super::row_options::RowOptions;
+use super::row_options::{RowOptions, kinds_to_read};
 
 #[derive(Args)]
 pub struct FileOptions {
@@ -39,11 +36,6 @@ impl FileOptions {
         warn(manifests.warnings.iter().map(|warning| &warning.diagnostic));
         Ok(Snapshot::of_files(manifests, settings))
     }
-}
-
-/// Those that the controller watches, the staged policies, and the CNI's own policies.
-pub fn kinds_to_read(settings: &Settings) -> Vec<Kind> {
-    [&settings.kinds, settings.cni.profile().own_policy_kinds, &[STAGED_NETWORK_POLICY.kind]].concat()
 }
 
 #[derive(Args)]

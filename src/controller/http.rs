@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::Metrics;
-use super::liveness::Heartbeat;
+use super::heartbeat::Heartbeat;
 
 const MAX_CONNECTIONS: usize = 128;
 const MAX_HEADER_BYTES: usize = 16 << 10;

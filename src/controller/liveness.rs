@@ -1,38 +1,16 @@
 //! A thread of their own for the probes and the Lease, so that they never wait for a busy engine.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::future::OptionFuture;
 use tokio::sync::{oneshot, watch};
 
+use super::heartbeat::Heartbeat;
 use super::{Metrics, http};
 use crate::clients::kubernetes::{ApiServer, Candidate, Election, LeaseOptions, Role};
 
 const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// Tells a busy engine from a stuck one.
-pub struct Heartbeat {
-    started: Instant,
-    /// Milliseconds from `started` to the last beat.
-    last: AtomicU64,
-    limit: Duration,
-}
-
-impl Heartbeat {
-    pub fn new(limit: Duration) -> Self {
-        Self { started: Instant::now(), last: AtomicU64::new(0), limit }
-    }
-
-    pub fn beat(&self) {
-        self.last.store(self.started.elapsed().as_millis() as u64, Ordering::Relaxed);
-    }
-
-    pub fn has_stopped(&self) -> bool {
-        self.started.elapsed() > Duration::from_millis(self.last.load(Ordering::Relaxed)) + self.limit
-    }
-}
 
 pub struct Candidacy {
     pub cluster: ApiServer,

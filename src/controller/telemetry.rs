@@ -14,7 +14,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{mpsc, watch};
 
 use super::Metrics;
-use super::liveness::Heartbeat;
+use super::heartbeat::Heartbeat;
 use crate::clients::kubernetes::{Notice, Reporter, Role, StatusUpdate};
 
 /// How long no running pod at all may have a port before that is a warning.

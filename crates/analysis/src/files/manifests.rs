@@ -4,17 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use model::kinds::Reference;
-use model::objects::{Cluster, HostNetworkPod, Id, Kind, Labels, Name, Namespace, Object, Pod, Policy, Services};
+use model::objects::{Cluster, Id, Kind, Labels, Name, Object, Pod, Policy, Services};
 use serde_json::Value;
 
-use super::provenance::Provenance;
+use super::provenance::{Provenance, with_labels};
 use super::rollout::{Rollout, pods_by_workload};
 use super::unjudged::Doubt;
-use super::workloads::Workload;
+use super::workloads::{Workload, WorkloadId};
 use crate::{Diagnostic, Gap};
-
-/// A workload's namespace, and its `kind/name`.
-pub(super) type WorkloadId = (Name, Name);
 
 #[derive(Default)]
 pub struct Manifests {
@@ -142,7 +139,8 @@ impl Manifests {
         for (id, workload) in &self.workloads {
             let pods = pods.get(id).map_or(&[][..], Vec::as_slice);
             if is_wanted(pods) {
-                let rollout = Rollout { files: self, id, workload, previous: current.workloads.get(id), selected_keys };
+                let rollout =
+                    Rollout { listed: &self.objects, id, workload, previous: current.workloads.get(id), selected_keys };
                 warnings.extend(rollout.run(cluster, pods));
             }
         }
@@ -171,16 +169,5 @@ fn in_place_of(old: &Object, new: &Object) -> Object {
             Object::Policy(Arc::new(Policy { created: old.created, ..Policy::clone(policy) }))
         }
         _ => new.clone(),
-    }
-}
-
-pub(super) fn with_labels(object: &Object, labels: Labels) -> Object {
-    match object {
-        Object::Namespace(it) => Object::Namespace(Arc::new(Namespace { labels, ..Namespace::clone(it) })),
-        Object::Pod(it) => Object::Pod(Arc::new(Pod { labels, ..Pod::clone(it) })),
-        Object::HostNetworkPod(it) => {
-            Object::HostNetworkPod(Arc::new(HostNetworkPod { labels, ..HostNetworkPod::clone(it) }))
-        }
-        other => other.clone(),
     }
 }

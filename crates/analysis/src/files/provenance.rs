@@ -1,8 +1,9 @@
 //! Which of an object's labels came from a manifest. Applying a manifest removes only those.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use model::objects::{Labels, Name};
+use model::objects::{HostNetworkPod, Labels, Name, Namespace, Object, Pod};
 use serde_json::Value;
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -53,4 +54,15 @@ impl Provenance {
 pub fn overlay(top: &Labels, beneath: &Labels, is_removed: impl Fn(&Name) -> bool) -> Labels {
     let kept = beneath.iter().filter(|(key, _)| !is_removed(key));
     kept.chain(top.iter()).cloned().collect::<BTreeMap<_, _>>().into()
+}
+
+pub fn with_labels(object: &Object, labels: Labels) -> Object {
+    match object {
+        Object::Namespace(it) => Object::Namespace(Arc::new(Namespace { labels, ..Namespace::clone(it) })),
+        Object::Pod(it) => Object::Pod(Arc::new(Pod { labels, ..Pod::clone(it) })),
+        Object::HostNetworkPod(it) => {
+            Object::HostNetworkPod(Arc::new(HostNetworkPod { labels, ..HostNetworkPod::clone(it) }))
+        }
+        other => other.clone(),
+    }
 }

@@ -5,10 +5,8 @@ use std::sync::Arc;
 
 use model::objects::{Cluster, Id, Kind, Labels, Name, NamedPort, Object, Pod};
 
-use super::Manifests;
-use super::manifests::{WorkloadId, with_labels};
-use super::provenance::overlay;
-use super::workloads::{ORDINAL_LABELS, Template, Workload};
+use super::provenance::{overlay, with_labels};
+use super::workloads::{ORDINAL_LABELS, Template, Workload, WorkloadId};
 use crate::Diagnostic;
 
 /// The pods of each workload, on the pod network or the host's.
@@ -21,7 +19,8 @@ pub fn pods_by_workload(cluster: &Cluster) -> BTreeMap<WorkloadId, Vec<Id>> {
 }
 
 pub struct Rollout<'a> {
-    pub files: &'a Manifests,
+    /// The objects that the files hold.
+    pub listed: &'a BTreeMap<Id, Option<Object>>,
     pub id: &'a WorkloadId,
     pub workload: &'a Workload,
     /// The workload as it is now, where that is known.
@@ -38,7 +37,7 @@ impl Rollout<'_> {
         let (mut warning, mut in_use) = (None, BTreeSet::new());
         for id in pods {
             let Some(pod) = cluster.get(id).cloned() else { continue };
-            let (labels, is_listed) = (pod.labels().cloned().unwrap_or_default(), self.files.defines(id));
+            let (labels, is_listed) = (pod.labels().cloned().unwrap_or_default(), self.listed.contains_key(id));
             let index = self.previous.into_iter().chain([self.workload]).find_map(|it| template_of(it, &labels));
             let index = index.unwrap_or(0);
             let Some(new) = self.workload.templates.get(index).filter(|_| is_listed || !self.drops(&id.name)) else {
@@ -67,7 +66,7 @@ impl Rollout<'_> {
             }
             in_use.insert(index);
         }
-        let may_grow = self.is_scaled() && !pods.iter().any(|id| self.files.defines(id));
+        let may_grow = self.is_scaled() && !pods.iter().any(|id| self.listed.contains_key(id));
         for (index, template) in self.workload.templates.iter().enumerate() {
             let is_missing = |name: &Name| may_grow && !pods.iter().any(|pod| pod.name == *name);
             for (name, pod) in

@@ -21,6 +21,9 @@ pub const ORDINAL_LABELS: [&str; 2] = ["statefulset.kubernetes.io/pod-name", "ap
 pub const NAME_LABELS: [&str; 5] =
     [ORDINAL_LABELS[0], "job-name", "batch.kubernetes.io/job-name", "deploymentconfig", "vm.kubevirt.io/name"];
 
+/// A workload's namespace, and its `kind/name`.
+pub type WorkloadId = (Name, Name);
+
 #[derive(PartialEq)]
 pub struct Workload {
     pub templates: Vec<Template>,

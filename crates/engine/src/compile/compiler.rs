@@ -11,7 +11,7 @@ use model::objects::{
     PortSet, Protocol, Rule, Selection, Tier,
 };
 
-use super::acl::{ovn_tier, shared_pairs};
+use super::columns::{ovn_tier, shared_pairs};
 use super::expr::SpecialTraffic;
 use super::optimise::{SharedEffect, count_parts, guard_fields};
 use super::pieces::{Cut, Piece, RuleDomain, pieces};

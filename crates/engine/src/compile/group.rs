@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use model::cni::Layout;
-use model::objects::{Direction, Id, LogLevels, Mode, Name, Network, Policy, PolicyRef, PortRef, Selection};
+use model::objects::{Id, LogLevels, Mode, Name, Network, PolicyRef, PortRef, Selection};
 
-use super::SharedRule;
 use super::acl::AclSpec;
 use super::expr::{Expr, SetRef, Side};
+use super::{Isolation, SharedRule};
 use crate::northbound::rows::{Pairs, RowId, key};
 
 /// What is compiled as one, into at most one port group. Compiling one can make later ones stale.
@@ -32,31 +32,6 @@ pub enum GroupKey {
 impl GroupKey {
     /// No key sorts before this one.
     pub const FIRST: Self = Self::Admission;
-}
-
-/// What a default deny drops.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Isolation {
-    pub direction: Direction,
-    /// Whether that is only TCP, UDP and SCTP, less DHCP.
-    pub is_lax: bool,
-}
-
-impl Isolation {
-    pub fn all() -> impl Iterator<Item = Self> {
-        [false, true].into_iter().flat_map(|is_lax| Direction::BOTH.map(|direction| Self { direction, is_lax }))
-    }
-
-    /// Those that a policy puts its pods under.
-    pub fn by(policy: &Policy) -> impl Iterator<Item = Self> {
-        let isolates = |direction: &Direction| policy.is_allow_list() && policy.governs(*direction);
-        Direction::BOTH.into_iter().filter(isolates).map(|direction| Self { direction, is_lax: policy.is_lax() })
-    }
-
-    /// The words for it in a row's name.
-    pub(super) fn words(self) -> &'static [&'static str] {
-        if self.is_lax { &["lax", "deny"] } else { &["deny"] }
-    }
 }
 
 /// A selection, and what becomes of each endpoint in it.

@@ -4,11 +4,15 @@
 //! pod. The index fills each feed and links the ACLs to the resulting sets.
 
 mod acl;
+mod columns;
 mod compiler;
 mod expr;
 mod group;
+mod isolation;
 mod key;
 mod log_name;
+mod match_text;
+mod name_text;
 mod names;
 mod optimise;
 mod pieces;
@@ -19,7 +23,8 @@ mod staging;
 pub use acl::{AclSpec, Purpose, RuleRef};
 pub use compiler::{Compiler, names_ports_by_peer};
 pub use expr::{Expr, SetRef, Side, SpecialTraffic};
-pub use group::{Feed, Group, GroupKey, Isolation, Sink};
+pub use group::{Feed, Group, GroupKey, Sink};
+pub use isolation::Isolation;
 pub use log_name::LogName;
 pub use names::{Names, SetVariant};
 pub use optimise::{Form, Part, PodSubnets, SharedRule, count_parts, remainder, split};

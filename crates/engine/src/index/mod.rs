@@ -226,7 +226,7 @@ impl Index {
     /// Why a rule with this name does not work as written.
     pub fn problems_of_name(&self, name: &DomainName) -> Vec<Problem> {
         let unresolved = self.cluster().dns_answer(&name.id()).and_then(|answer| answer.resolution.problem(name));
-        let ignored = (!self.ignored_addresses(name).is_empty()).then(|| Problem::ignored_answer(name));
+        let ignored = (!self.ignored_addresses(name).is_empty()).then(|| Problem::ignored_answer(name.as_str()));
         unresolved.into_iter().chain(ignored).collect()
     }
 

@@ -5,6 +5,7 @@ mod kube_ovn;
 pub mod log_names;
 mod ovn_kubernetes;
 mod profile;
+mod read_annotations;
 mod survey;
 mod traffic_objects;
 

@@ -19,6 +19,7 @@ mod logging;
 mod names;
 mod network;
 mod policy;
+mod policy_terms;
 mod ports;
 mod problem;
 mod records;
@@ -35,7 +36,8 @@ pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
 pub use logging::{LOG_ANNOTATION, LogLevels, Severity};
 pub use names::{first_few, is_dns_label, is_dns_subdomain, is_label_text, is_port_name, shortened};
 pub use network::{Network, Networks};
-pub use policy::{Action, Direction, Mode, Peer, Policy, Rule, Semantics, Tier, Wording};
+pub use policy::{Peer, Policy, Rule, Wording};
+pub use policy_terms::{Action, Direction, Mode, Semantics, Tier};
 pub use ports::{L4Port, NamedPort, PortRef, PortSet, Protocol};
 pub use problem::{ENFORCED_ON_DPU, Problem, ProblemKind};
 pub use records::{

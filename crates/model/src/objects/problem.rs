@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{DomainName, PolicyKind, shortened};
+use super::{PolicyKind, shortened};
 
 /// A field and a message can quote a user's text, so each is shown up to this many characters.
 const LONGEST_PART: usize = 500;
@@ -59,7 +59,7 @@ impl Problem {
         Self { kind: ProblemKind::StagingUnsupported, field: String::new(), message: message.to_owned() }
     }
 
-    pub fn ignored_answer(name: &DomainName) -> Self {
+    pub fn ignored_answer(name: &str) -> Self {
         let message = format!(
             "The name {name} has an address inside the cluster, which is ignored unless --dns-allow-cidr has it."
         );

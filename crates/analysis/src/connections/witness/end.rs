@@ -1,32 +1,46 @@
 //! An end of a connection that the solver chooses: one of some known classes, or a pod with any labels.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use engine::compile::{Feed, Sink};
 use ipnet::IpNet;
-use model::objects::{NAMESPACE_LABEL, Name, Network, Selection, Selector};
+use model::objects::{Family, Labels, NAMESPACE_LABEL, Name, Network, Selection, Selector};
 use rustc_hash::FxHashMap;
 
-use super::Domain;
 use super::circuit::{Choice, Circuit, Lit};
 use super::unknowns::{UnknownLabels, UnknownPort};
 use crate::connections::end::End;
 use crate::connections::parties::Class;
 use crate::connections::possible::{ANY_VALUE, Sketch};
 
+/// The values that the ends can have, in one address space and one family.
+pub struct SearchSpace<'a> {
+    pub space: Network,
+    pub family: Family,
+    /// The classes that no possible pod stands for, each with its end before and after.
+    pub classes: Vec<(&'a Class, [Option<End<'a>>; 2])>,
+    /// Those of a possible pod, each with its smallest CIDR. The usual one comes first.
+    pub addresses: Vec<(IpAddr, IpNet)>,
+    pub networks: BTreeSet<Network>,
+    /// Those whose labels we know, with the labels before and after.
+    pub namespaces: &'a BTreeMap<Name, [Labels; 2]>,
+    /// Those of any world that are in the address space.
+    pub namespaces_in_space: &'a [Name],
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Identity {
-    /// By its index in the domain's classes.
+    /// By its index in the search space's classes.
     Known(usize),
-    /// By the index of its address in the domain.
+    /// By the index of its address in the search space.
     Possible(usize),
 }
 
 pub struct UnknownEnd<'a> {
     circuit: &'a Circuit,
-    domain: &'a Domain<'a>,
+    choices: &'a SearchSpace<'a>,
     identity: Choice<Identity>,
     pub is_possible: Lit,
     /// For each world, the choices that have each address.
@@ -43,15 +57,15 @@ pub struct UnknownEnd<'a> {
 }
 
 impl<'a> UnknownEnd<'a> {
-    pub fn new(circuit: &'a Circuit, domain: &'a Domain<'a>) -> Self {
-        let known = (0..domain.classes.len()).map(Identity::Known);
-        let identity = Choice::among(circuit, known.chain((0..domain.addresses.len()).map(Identity::Possible)));
+    pub fn new(circuit: &'a Circuit, choices: &'a SearchSpace<'a>) -> Self {
+        let known = (0..choices.classes.len()).map(Identity::Known);
+        let identity = Choice::among(circuit, known.chain((0..choices.addresses.len()).map(Identity::Possible)));
         let (mut by_address, mut selectable) = ([0, 1].map(|_| BTreeMap::<_, Vec<_>>::new()), [Vec::new(), Vec::new()]);
         for ((choice, is_chosen), world) in identity.values.iter().flat_map(|it| [(it, 0), (it, 1)]) {
             let address = match *choice {
-                Identity::Possible(index) => domain.addresses[index].0,
+                Identity::Possible(index) => choices.addresses[index].0,
                 Identity::Known(index) => {
-                    let Some(end) = &domain.classes[index].1[world] else { continue };
+                    let Some(end) = &choices.classes[index].1[world] else { continue };
                     selectable[world].extend((!end.holders.is_empty()).then_some((*is_chosen, end)));
                     end.address
                 }
@@ -60,20 +74,20 @@ impl<'a> UnknownEnd<'a> {
         }
         let namespace = UnknownLabels::new(circuit);
         circuit.require([namespace.has(NAMESPACE_LABEL, None)]);
-        let is_in_space = circuit.any(domain.namespaces_in_space.iter().map(|name| namespace.is_named(name)));
-        let is_in_known_namespace = circuit.any(domain.namespaces.keys().map(|name| namespace.is_named(name)));
+        let is_in_space = circuit.any(choices.namespaces_in_space.iter().map(|name| namespace.is_named(name)));
+        let is_in_known_namespace = circuit.any(choices.namespaces.keys().map(|name| namespace.is_named(name)));
         // Only a namespace that we know can be on a separate network.
         circuit.require([
             is_in_space,
-            circuit.all([!is_in_known_namespace, circuit.constant(!domain.space.is_separate())]),
+            circuit.all([!is_in_known_namespace, circuit.constant(!choices.space.is_separate())]),
         ]);
         Self {
             is_possible: identity.satisfies(circuit, |it| matches!(it, Identity::Possible(_))),
-            network: Choice::among(circuit, &domain.networks),
+            network: Choice::among(circuit, &choices.networks),
             labels: UnknownLabels::new(circuit),
             namespace_tests: RefCell::default(),
             circuit,
-            domain,
+            choices,
             identity,
             by_address,
             selectable,
@@ -84,7 +98,7 @@ impl<'a> UnknownEnd<'a> {
 
     pub fn is_known_and(&self, test: impl Fn(&Class, &[Option<End>; 2]) -> bool) -> Lit {
         self.identity.satisfies(self.circuit, |identity| {
-            matches!(identity, Identity::Known(at) if test(self.domain.classes[*at].0, &self.domain.classes[*at].1))
+            matches!(identity, Identity::Known(at) if test(self.choices.classes[*at].0, &self.choices.classes[*at].1))
         })
     }
 
@@ -127,8 +141,8 @@ impl<'a> UnknownEnd<'a> {
     fn is_in_namespaces(&self, selector: &Selector, world: usize) -> Lit {
         *self.namespace_tests.borrow_mut().entry((selector.clone(), world)).or_insert_with(|| {
             let known = match selector.only_namespace() {
-                Some(name) => self.domain.namespaces.range::<Name, _>(name..=name),
-                None => self.domain.namespaces.range::<Name, _>(..),
+                Some(name) => self.choices.namespaces.range::<Name, _>(name..=name),
+                None => self.choices.namespaces.range::<Name, _>(..),
             };
             let selected = known.filter(|(_, labels)| selector.matches(&labels[world]));
             let unknown = self.circuit.all([!self.is_in_known_namespace, self.namespace.matches(selector)]);
@@ -138,7 +152,7 @@ impl<'a> UnknownEnd<'a> {
 
     /// Moves to a solution in which it is as ordinary as it can be.
     pub fn minimise(&self) {
-        let usual = [self.identity.values[&Identity::Possible(0)], self.network.values[&self.domain.space]];
+        let usual = [self.identity.values[&Identity::Possible(0)], self.network.values[&self.choices.space]];
         [!self.is_possible].into_iter().chain(usual).for_each(|wish| self.circuit.prefer(wish));
         self.labels.minimise();
         self.namespace.minimise();
@@ -154,7 +168,7 @@ impl<'a> UnknownEnd<'a> {
             namespace,
             labels: self.labels.solution(),
             port: None,
-            address: (address > 0).then(|| self.domain.addresses[address]),
+            address: (address > 0).then(|| self.choices.addresses[address]),
             network: network.copied().cloned().unwrap_or_default(),
         })
     }

@@ -11,9 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use circuit::{Circuit, Lit};
-use end::UnknownEnd;
+use end::{SearchSpace, UnknownEnd};
 use engine::compile::{Expr, Feed, Side, Sink};
-use ipnet::IpNet;
 use model::objects::{Direction, Family, Kind, Labels, Name, Network, Networks, is_private};
 use unknowns::UnknownPort;
 
@@ -31,21 +30,6 @@ pub struct Search<'a> {
     pub changes: &'a Changes,
     /// A connection counts if it has a pod of one of these at an end. Empty means all.
     pub shown: Vec<Name>,
-}
-
-/// The values that the ends can have, in one address space and one family.
-struct Domain<'a> {
-    space: Network,
-    family: Family,
-    /// The classes that no possible pod stands for, each with its end before and after.
-    classes: Vec<(&'a Class, [Option<End<'a>>; 2])>,
-    /// Those of a possible pod, each with its smallest CIDR. The usual one comes first.
-    addresses: Vec<(IpAddr, IpNet)>,
-    networks: BTreeSet<Network>,
-    /// Those whose labels we know, with the labels before and after.
-    namespaces: &'a BTreeMap<Name, [Labels; 2]>,
-    /// Those of any world that are in the address space.
-    namespaces_in_space: &'a [Name],
 }
 
 impl Search<'_> {
@@ -69,25 +53,25 @@ impl Search<'_> {
         let places =
             spaces.iter().flat_map(|space| usual_addresses(worlds).into_iter().map(move |usual| (space, usual)));
         places.into_iter().find_map(|((space, in_space), usual)| {
-            let domain = self.domain(space, usual, &namespaces, in_space);
+            let choices = self.choices(space, usual, &namespaces, in_space);
             if let Some(changed) = changed {
                 let changed: Vec<_> = in_space.iter().filter(|name| changed.contains(*name)).cloned().collect();
-                let may_gain = |direction| self.solve(&domain, gainer, Some((direction, &changed))).is_some();
+                let may_gain = |direction| self.solve(&choices, gainer, Some((direction, &changed))).is_some();
                 if changed.is_empty() || !Direction::BOTH.into_iter().any(may_gain) {
                     return None;
                 }
             }
-            self.solve(&domain, gainer, None)
+            self.solve(&choices, gainer, None)
         })
     }
 
-    fn domain<'a>(
+    fn choices<'a>(
         &'a self,
         space: &Network,
         usual: IpAddr,
         namespaces: &'a BTreeMap<Name, [Labels; 2]>,
         namespaces_in_space: &'a [Name],
-    ) -> Domain<'a> {
+    ) -> SearchSpace<'a> {
         let (family, mut classes, mut addresses) = (Family::of(usual), Vec::new(), BTreeMap::new());
         for class in self.parties.classes.iter().filter(|class| class.address_space().is_none_or(|it| it == space)) {
             let prints = class.fingerprints.iter().flatten().flat_map(|fingerprint| &fingerprint.addresses);
@@ -108,7 +92,7 @@ impl Search<'_> {
         let attachments =
             subjects.filter_map(|it| if let Networks::Only(only) = &it.networks { Some(only.iter()) } else { None });
         let networks = attachments.flatten().filter(|network| network.address_space() == space).chain([space]);
-        Domain {
+        SearchSpace {
             space: space.clone(),
             family,
             classes,
@@ -120,15 +104,15 @@ impl Search<'_> {
     }
 
     /// With `only`, it looks at the verdict in one direction for the pods of a few namespaces, which costs little.
-    fn solve(&self, domain: &Domain, gainer: usize, only: Option<(Direction, &[Name])>) -> Option<Sketches> {
+    fn solve(&self, choices: &SearchSpace, gainer: usize, only: Option<(Direction, &[Name])>) -> Option<Sketches> {
         let circuit = &Circuit::new();
-        let (ends, port) = (&[(); 2].map(|()| UnknownEnd::new(circuit, domain)), &UnknownPort::new(circuit));
+        let (ends, port) = (&[(); 2].map(|()| UnknownEnd::new(circuit, choices)), &UnknownPort::new(circuit));
         let allowed_in = |world: usize| {
             let verdict = |direction| {
-                let namespaces = only.map_or(domain.namespaces_in_space, |(_, namespaces)| namespaces);
-                let mut acls = self.worlds[world].acls_in(namespaces, &domain.space, direction);
+                let namespaces = only.map_or(choices.namespaces_in_space, |(_, namespaces)| namespaces);
+                let mut acls = self.worlds[world].acls_in(namespaces, &choices.space, direction);
                 acls.retain(|acl| !acl.is_exemption());
-                Formulas { circuit, ends, port, family: domain.family, world }.allowed(&acls)
+                Formulas { circuit, ends, port, family: choices.family, world }.allowed(&acls)
             };
             let directions = Direction::BOTH.into_iter().filter(|it| only.is_none_or(|(only, _)| only == *it));
             let exists = ends.iter().map(|end| !end.is_known_and(|_, versions| versions[world].is_none()));

@@ -16,7 +16,7 @@ use model::objects::{
 
 use crate::compile::Isolation;
 use crate::compile::key::RowKey;
-use crate::compile::names::{gist_of_selection, hashed_name};
+use crate::compile::name_text::{gist_of_selection, hashed_name};
 
 /// Each part repeats its rule's ports. A rule is left whole if its parts times its ports exceed this.
 const MAX_REPEATED_PORTS: usize = 64;

@@ -18,8 +18,6 @@ const ROUTER: &str = "ovn.kubernetes.io/logical_router";
 const VM_NAME: &str = "ovn.kubernetes.io/virtualmachine";
 /// A pod has such an annotation for each network. The network's provider comes before this.
 const ADDRESS_SUFFIX: &str = ".kubernetes.io/ip_address";
-/// The provider of the default network. That of an attachment is `<name>.<namespace>.ovn`.
-const DEFAULT_PROVIDER: &str = "ovn";
 
 pub fn reads_annotation(key: &str) -> bool {
     key.ends_with(ADDRESS_SUFFIX) || [ROUTER, VM_NAME].contains(&key) || POLICY_ANNOTATIONS.contains(&key)

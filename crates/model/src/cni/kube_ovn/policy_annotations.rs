@@ -1,6 +1,5 @@
 //! The annotations by which Kube-OVN's users adjust a policy.
 
-use super::DEFAULT_PROVIDER;
 use crate::cni::{Annotations, PolicyOptions};
 use crate::objects::{
     Action, LogLevels, Network, Networks, Problem, ProblemKind, Severity, is_dns_label, is_dns_subdomain,
@@ -12,6 +11,8 @@ const ENABLE_LOG: &str = "ovn.kubernetes.io/enable_log";
 const LOG_ACTIONS: &str = "ovn.kubernetes.io/log_acl_actions";
 const LOG_RATE: &str = "ovn.kubernetes.io/acl_log_meter_rate";
 pub const POLICY_ANNOTATIONS: [&str; 5] = [POLICY_FOR, ENFORCEMENT, ENABLE_LOG, LOG_ACTIONS, LOG_RATE];
+/// The provider of the default network. That of an attachment is `<name>.<namespace>.ovn`.
+pub const DEFAULT_PROVIDER: &str = "ovn";
 
 /// Tenants choose the rate, so it needs a bound.
 const MAX_LOG_RATE: u16 = 1000;
