@@ -14,17 +14,21 @@ const MILLION: usize = 1_000_000;
 
 pub fn run(small: &Workload) {
     let site = Site::new(Ovn::New);
-    let large = Workload::standard(2000);
-    let apps = || (0..2000).flat_map(|namespace| (0..5).map(move |app| deployment(namespace, app)));
+    let apps = |namespaces| (0..namespaces).flat_map(|namespace| (0..5).map(move |app| deployment(namespace, app)));
     let isolate = |n| policy(&format!("ns{n}/own"), json!({"ingress": [{"from": [{"podSelector": {}}]}]}));
     let write = |name, objects: &mut dyn Iterator<Item = Value>| {
         site.write(name, objects.map(|it| format!("---\n{it:#}\n")).collect::<String>())
     };
     // JSON documents after a marker go through the YAML parser.
     write("small.yaml", &mut small.namespaces.iter().chain(&small.pods).chain(&small.policies).cloned());
-    write("open.yaml", &mut apps());
-    write("isolated.yaml", &mut apps().chain((0..2000).map(isolate)));
-    write("scale.yaml", &mut apps().chain(large.namespaces).chain(large.policies));
+    write("open.yaml", &mut apps(2000));
+    for (file, count) in [("isolated-tenth.yaml", 200), ("isolated.yaml", 2000)] {
+        write(file, &mut apps(count).chain((0..count).map(isolate)));
+    }
+    for (file, count) in [("scale-tenth.yaml", 200), ("scale.yaml", 2000)] {
+        let Workload { namespaces, policies, .. } = Workload::standard(count);
+        write(file, &mut apps(count).chain(namespaces).chain(policies));
+    }
     site.write("change.yaml", allow("ns5/new", "a1", "a2", 1).to_string());
     site.write(
         "unrelated.yaml",
@@ -50,7 +54,9 @@ pub fn run(small: &Workload) {
         "plan --base isolated.yaml -f change.yaml",
         "plan --base scale.yaml -f change.yaml",
         "matrix -f open.yaml",
+        "matrix -f isolated-tenth.yaml",
         "matrix -f isolated.yaml",
+        "matrix -f scale-tenth.yaml",
         "matrix -f scale.yaml",
         "render -f unrelated.yaml",
     ] {

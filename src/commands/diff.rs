@@ -15,7 +15,7 @@ use super::row_options::{RowOptions, kinds_to_read};
 use super::source::FileOptions;
 
 #[derive(Args)]
-#[command(after_help = "Exit status: 0 no change, 1 changes (see --fail-on), 2 error.
+#[command(after_help = "Exit status: 0 no change, 1 changes (see --fail-on) or an incomplete answer, 2 error.
 
 Examples:
   ovn-netpol diff main/manifests branch/manifests

@@ -21,7 +21,7 @@ use super::source::FileOptions;
 use crate::clients::kubernetes::{list_idle_workloads, look_up};
 
 #[derive(Args)]
-#[command(after_help = "Exit status: 0 no change, 1 changes (see --fail-on), 2 error.
+#[command(after_help = "Exit status: 0 no change, 1 changes (see --fail-on) or an incomplete answer, 2 error.
 
 Examples:
   ovn-netpol plan -f new-policy.yaml
