@@ -31,12 +31,16 @@ impl Outline<'_> {
         serde_json::from_str(self.kind?.get()).ok()
     }
 
-    pub fn name(&self) -> Option<String> {
-        #[derive(Deserialize)]
-        struct NameOnly {
-            name: String,
+    /// The name and the `generateName`.
+    pub fn names(&self) -> [Option<String>; 2] {
+        #[derive(Default, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct NameFields {
+            name: Option<String>,
+            generate_name: Option<String>,
         }
-        serde_json::from_str(self.metadata?.get()).ok().map(|NameOnly { name }| name)
+        let fields: NameFields = self.metadata.and_then(|it| serde_json::from_str(it.get()).ok()).unwrap_or_default();
+        [fields.name.filter(|name| !name.is_empty()), fields.generate_name]
     }
 }
 

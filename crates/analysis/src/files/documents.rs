@@ -1,6 +1,7 @@
 //! Parses YAML or JSON into documents, within fixed limits.
 
 use anyhow::{Context, anyhow};
+use rayon::prelude::*;
 
 use super::json_text::JsonText;
 
@@ -8,7 +9,8 @@ pub const MAX_BYTES: usize = 128 << 20;
 const MAX_DEPTH: usize = 64;
 /// YAML events that all of a file's aliases may expand to.
 const MAX_ALIAS_EVENTS: usize = 500_000;
-const MAX_THREADS: usize = 8;
+/// Each has its own limit on aliases.
+const MAX_PARTS: usize = 8;
 const MIN_PART_BYTES: usize = 64 << 10;
 
 /// The documents that are not empty, each as JSON text.
@@ -50,10 +52,9 @@ fn parse_text(text: &str) -> anyhow::Result<Vec<JsonText>> {
 
 /// Parsing takes most of a command's time, so each core gets some of the documents. `None` if any is invalid.
 fn parse_yaml_in_parts(text: &str) -> Option<Vec<JsonText>> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let mut parts = Vec::new();
     let mut rest = text;
-    while let Some(end) = next_marker(rest, (text.len() / cores).max(MIN_PART_BYTES)) {
+    while let Some(end) = next_marker(rest, (text.len() / MAX_PARTS).max(MIN_PART_BYTES)) {
         parts.push(&rest[..end]);
         rest = &rest[end..];
     }
@@ -61,11 +62,8 @@ fn parse_yaml_in_parts(text: &str) -> Option<Vec<JsonText>> {
         return None;
     }
     parts.push(rest);
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = parts.into_iter().map(|part| scope.spawn(|| parse_yaml(part).ok())).collect();
-        let parsed = threads.into_iter().map(|thread| thread.join().ok()?).collect::<Option<Vec<_>>>()?;
-        Some(parsed.into_iter().flatten().collect())
-    })
+    let parsed: Option<Vec<_>> = parts.into_par_iter().map(|part| parse_yaml(part).ok()).collect();
+    Some(parsed?.into_iter().flatten().collect())
 }
 
 /// Where the first document after this offset starts.

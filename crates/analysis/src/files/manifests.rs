@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::provenance::{Provenance, with_labels};
 use super::rollout::{Rollout, pods_by_workload};
-use super::unjudged::Doubt;
+use super::unjudged::{Doubt, Placement};
 use super::workloads::{Workload, WorkloadId};
 use crate::{Diagnostic, Gap};
 
@@ -24,8 +24,8 @@ pub struct Manifests {
     pub references: BTreeSet<Reference>,
     /// The spec of each object that bears on traffic, and that only the CNI can judge.
     pub(super) unjudged: BTreeMap<Reference, Value>,
-    /// The annotations by which the CNI places a pod or a workload, for those that have some.
-    pub(super) placements: BTreeMap<Reference, Vec<(String, Value)>>,
+    /// For the pods and workloads that have one.
+    pub(super) placements: BTreeMap<Reference, Placement>,
     pub(crate) doubts: Vec<Doubt>,
     pub services: Services,
     /// The kinds of which the files have objects that were not read.

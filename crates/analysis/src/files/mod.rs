@@ -1,6 +1,7 @@
 //! Reads manifests as people have them, and applies them to a cluster.
 
 mod classify;
+mod document;
 mod documents;
 mod json_text;
 mod manifests;
@@ -12,7 +13,8 @@ mod strict;
 mod unjudged;
 mod workloads;
 
+pub use document::Reading;
 pub use documents::MAX_BYTES;
 pub use manifests::{Manifests, Warning};
-pub use reader::{Reader, Reading};
+pub use reader::Reader;
 pub(crate) use workloads::NAME_LABELS;

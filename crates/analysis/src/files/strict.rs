@@ -1,6 +1,8 @@
 //! Decodes a document as strictly as the API server would, so that a typo
 //! never turns into a different policy.
 
+use std::fmt::Display;
+
 use anyhow::{anyhow, bail, ensure};
 use model::cni::Cni;
 use model::kinds::{Decoded, Descriptor};
@@ -64,11 +66,11 @@ pub fn decode(descriptor: &Descriptor, cni: &dyn Cni, document: &Value) -> anyho
 
 /// Refuses what decoding a policy's spec would let through. Nulls must still be in place.
 pub fn check_spec(descriptor: &Descriptor, document: &Value) -> anyhow::Result<()> {
-    if descriptor.kind.is_policy() { check(descriptor.list_limits, "spec", "spec", &document["spec"]) } else { Ok(()) }
+    if descriptor.kind.is_policy() { check(descriptor.list_limits, &"spec", "spec", &document["spec"]) } else { Ok(()) }
 }
 
 /// Checks a value and all below it but labels. An item of a list has no key.
-fn check(limits: &[(&str, usize)], path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
+fn check(limits: &[(&str, usize)], path: &dyn Display, key: &str, value: &Value) -> anyhow::Result<()> {
     if !limits.is_empty() {
         check_limits(limits, path, key, value)?;
     }
@@ -79,17 +81,18 @@ fn check(limits: &[(&str, usize)], path: &str, key: &str, value: &Value) -> anyh
             bail!("{path}: unknown field")
         }
         Value::Array(_) if is_item_or_mapping => bail!("{path}: a list is not allowed here"),
-        Value::Array(items) => {
-            items.iter().enumerate().try_for_each(|(index, item)| check(limits, &format!("{path}[{index}]"), "", item))
-        }
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, item)| check(limits, &format_args!("{path}[{index}]"), "", item)),
         Value::Object(fields) if key != "matchLabels" => fields
             .iter()
-            .try_for_each(|(key, value)| check(limits, &format!("{path}.{}", key.escape_debug()), key, value)),
+            .try_for_each(|(key, value)| check(limits, &format_args!("{path}.{}", key.escape_debug()), key, value)),
         _ => Ok(()),
     }
 }
 
-fn check_limits(limits: &[(&str, usize)], path: &str, key: &str, value: &Value) -> anyhow::Result<()> {
+fn check_limits(limits: &[(&str, usize)], path: &dyn Display, key: &str, value: &Value) -> anyhow::Result<()> {
     match (key, value) {
         (_, Value::Array(items)) => {
             let Some((_, limit)) = limits.iter().find(|(list, _)| *list == key) else { return Ok(()) };

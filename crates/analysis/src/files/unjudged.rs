@@ -9,6 +9,9 @@ use super::provenance::LAST_APPLIED;
 use super::workloads::Workload;
 use crate::Gap;
 
+/// The annotations by which the CNI places a pod.
+pub type Placement = Vec<(String, Value)>;
+
 /// A reason why every answer about some files is incomplete.
 pub struct Doubt {
     pub gap: Gap,
@@ -67,7 +70,7 @@ pub fn as_applied(document: &Value, pointer: &str) -> Value {
 }
 
 /// The annotations that place the pods of these templates. An empty pointer is the document itself.
-pub fn placement(document: &Value, pointers: &[String]) -> Vec<(String, Value)> {
+pub fn placement(document: &Value, pointers: &[String]) -> Placement {
     let annotations =
         pointers.iter().filter_map(|pointer| match as_applied(document, &format!("{pointer}/metadata/annotations")) {
             Value::Object(annotations) => Some(annotations),
