@@ -64,6 +64,7 @@ pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answe
     let [moved_to_host_network, new_on_host_network] = review.on_host_network();
     let comparison =
         Comparison { policies: review.policies(), parties, opened, closed, moved_to_host_network, new_on_host_network };
+    on_two_cores(worlds, drop);
     Ok(Answer::new(comparison, diagnostics, gaps))
 }
 

@@ -49,7 +49,8 @@ pub fn differences(
     is_shown: impl Fn(&Class) -> bool,
 ) -> [ConnectionSet; 2] {
     let classes = &parties.classes;
-    let reach = on_two_cores([0, 1], |at| Family::BOTH.map(|family| Reach::new(worlds[at], at, parties, family)));
+    let reach =
+        on_two_cores([0, 1], |at| Family::BOTH.map(|family| Reach::new(worlds[at], at, parties, family, |_| false)));
     fn effect<'a>(GoverningAcl { acl, .. }: &GoverningAcl<'a>) -> impl PartialEq + use<'a> {
         (acl.tier, acl.action, &acl.when)
     }

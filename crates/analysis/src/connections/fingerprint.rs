@@ -43,6 +43,9 @@ struct SelectionUse {
     port_names: BTreeSet<PortRef>,
 }
 
+/// The number of the selection of all pods.
+pub const ALL_PODS: usize = 0;
+
 impl Criteria {
     pub fn of(worlds: &[&World]) -> Self {
         let mut criteria = Self::default();

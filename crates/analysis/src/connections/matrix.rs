@@ -7,7 +7,7 @@ use model::objects::{Direction, Family, Selector};
 use super::caveats::caveats;
 use super::connection::Connection;
 use super::names::stand_in_for_answers;
-use super::parties::{Parties, PartyKind};
+use super::parties::{Class, Parties, PartyKind};
 use super::possible::Sketches;
 use super::reach::Reach;
 use super::unknown_labels::asks_for_labels;
@@ -63,7 +63,10 @@ impl Matrix {
 
     pub fn listing(&self) -> Listing<'_> {
         let Self { world, parties, shown } = self;
-        let reach = Family::BOTH.map(|family| Reach::new(world, 0, parties, family));
+        // What holds for every pod is listed once, and not again for each example from a namespace that we lack.
+        let is_example =
+            |class: &Class| class.kind == PartyKind::Possible && world.cluster().namespace(&class.namespace).is_none();
+        let reach = Family::BOTH.map(|family| Reach::new(world, 0, parties, family, is_example));
         let shown_classes =
             parties.classes.iter().map(|class| class.parties.iter().any(|party| shown[*party])).collect();
         Listing { parties, reach, shown, shown_classes }

@@ -52,9 +52,5 @@ pub use world::World;
 
 /// Does the same work for the world before a change and the world after it.
 fn on_two_cores<T: Send, U: Send>([before, after]: [T; 2], work: impl Fn(T) -> U + Sync) -> [U; 2] {
-    std::thread::scope(|scope| {
-        let before = scope.spawn(|| work(before));
-        let after = work(after);
-        [before.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), after]
-    })
+    rayon::join(|| work(before), || work(after)).into()
 }

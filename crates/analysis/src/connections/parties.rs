@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use engine::index::EndpointId;
 use ipnet::IpNet;
 use model::objects::{Block, EndpointKind, Family, Id, Kind, Name, NamedPort, Network, Selector};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -169,10 +170,11 @@ impl Parties {
         let endpoints: BTreeMap<_, _> = endpoints.map(|endpoint| (&endpoint.id, endpoint)).collect();
         let mut numbers = ClassNumbers::default();
         let mut workloads = BTreeMap::<_, BTreeMap<usize, Vec<&EndpointId>>>::new();
-        for (id, endpoint) in endpoints {
-            let class =
-                kind_of(id).map(|kind| Class::new(kind, Sample::Endpoint(id.clone()), worlds, &parties.criteria));
-            let Some(class) = class.filter(|class| class.is_party(worlds)) else { continue };
+        let classes = endpoints.into_par_iter().filter_map(|(id, endpoint)| {
+            let class = Class::new(kind_of(id)?, Sample::Endpoint(id.clone()), worlds, &parties.criteria);
+            class.is_party(worlds).then_some((id, endpoint, class))
+        });
+        for (id, endpoint, class) in classes.collect::<Vec<_>>() {
             let workload = endpoint.pod.as_ref().and_then(|pod| pod.workload.as_ref());
             // Pods that nothing owns count as one workload if their labels are the same. Each name has a label of its own.
             let goes_by_labels = (endpoint.pod.is_some() && workload.is_none()) || id.kind == EndpointKind::DomainName;

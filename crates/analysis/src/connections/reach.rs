@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 
 use super::end::End;
 use super::evaluate::{Flow, Judge, Seen};
-use super::fingerprint::{AddressPrint, Fingerprint, cidrs_around};
-use super::parties::Parties;
+use super::fingerprint::{ALL_PODS, AddressPrint, Fingerprint, cidrs_around};
+use super::parties::{Class, Parties};
 use super::world::{GoverningAcl, World};
 
 /// The peers that a match names.
@@ -37,6 +37,8 @@ pub struct Reach<'a> {
     /// `None` for a class that does not exist here.
     members: Vec<Option<ClassMember<'a>>>,
     by_selection: FxHashMap<usize, Vec<usize>>,
+    /// The same for the classes that are only peers of the selections that single them out.
+    singled_out: FxHashMap<usize, Vec<usize>>,
     /// Sorted by address, with the classes in the same order.
     by_address: (Vec<IpAddr>, Vec<usize>),
     /// By direction.
@@ -47,6 +49,7 @@ struct ClassMember<'a> {
     end: End<'a>,
     fingerprint: &'a Fingerprint,
     address: &'a AddressPrint,
+    is_singled_out: bool,
     /// By direction.
     filters: [OnceCell<Filter<'a>>; 2],
 }
@@ -66,21 +69,37 @@ type PeerKey<'a> = (Vec<usize>, Option<IpNet>, &'a Network, &'a [(PortRef, Vec<L
 
 impl<'a> Reach<'a> {
     /// `position` is that of the world among those that the parties were made for.
-    pub fn new(world: &'a World, position: usize, parties: &'a Parties, family: Family) -> Self {
+    /// A class that `only_by_name` picks is a candidate only where the other end selects it, and not just all pods.
+    pub fn new(
+        world: &'a World,
+        position: usize,
+        parties: &'a Parties,
+        family: Family,
+        only_by_name: impl Fn(&Class) -> bool,
+    ) -> Self {
         let members = parties.classes.iter().map(|class| {
             let fingerprint = class.fingerprints[position].as_ref()?;
             let address = fingerprint.addresses.iter().find(|address| address.family == family)?;
-            Some(ClassMember { end: class.end(world, family)?, fingerprint, address, filters: Default::default() })
+            let is_singled_out = address.selections != [ALL_PODS] && only_by_name(class);
+            Some(ClassMember {
+                end: class.end(world, family)?,
+                fingerprint,
+                address,
+                is_singled_out,
+                filters: Default::default(),
+            })
         });
         let members: Vec<_> = members.collect();
-        let (mut by_selection, mut by_address) = (FxHashMap::<_, Vec<_>>::default(), Vec::new());
+        let [mut by_selection, mut singled_out] = [(); 2].map(|()| FxHashMap::<_, Vec<_>>::default());
+        let mut by_address = Vec::new();
         for (class, member) in members.iter().enumerate().filter_map(|(class, it)| Some((class, it.as_ref()?))) {
-            member.address.selections.iter().for_each(|number| by_selection.entry(*number).or_default().push(class));
-            by_address.push((member.end.address, class));
+            let classes = if member.is_singled_out { &mut singled_out } else { &mut by_selection };
+            member.selections().for_each(|number| classes.entry(number).or_default().push(class));
+            by_address.extend((!member.is_singled_out).then_some((member.end.address, class)));
         }
         by_address.sort_unstable();
         let by_address = by_address.into_iter().unzip();
-        Self { world, parties, members, by_selection, by_address, granters: Default::default() }
+        Self { world, parties, members, by_selection, singled_out, by_address, granters: Default::default() }
     }
 
     /// Those that decide the class's traffic in one direction, in order.
@@ -106,6 +125,10 @@ impl<'a> Reach<'a> {
             return;
         };
         let offers = OnceCell::new();
+        if member.is_singled_out {
+            return candidates.extend(self.offers_to(member, direction.opposite()).into_iter().flat_map(|it| it.1));
+        }
+        candidates.extend(filter.selections.iter().filter_map(|number| self.singled_out.get(number)).flatten());
         for (audience, ports) in &filter.grants {
             let named = self.classes_in(*audience);
             if named.len() > FEW {
@@ -136,16 +159,16 @@ impl<'a> Reach<'a> {
     fn offers_to(&self, member: &ClassMember, direction: Direction) -> Vec<(&PortSet, &Vec<usize>)> {
         let granters = self.granters[direction as usize].get_or_init(|| {
             let mut granters = Granters::default();
-            for class in 0..self.members.len() {
+            for &class in &self.by_address.1 {
                 for (audience, ports) in self.filter(class, direction).into_iter().flat_map(|filter| &filter.grants) {
                     granters.entry(*audience).or_default().entry(ports.clone()).or_default().push(class);
                 }
             }
             granters
         });
-        let selections = member.address.selections.iter().copied().map(Audience::Selection);
-        let audiences = selections.chain(cidrs_around(member.end.address).map(Audience::Cidr));
-        audiences.chain([Audience::Everyone]).filter_map(|audience| granters.get(&audience)).flatten().collect()
+        let wide = cidrs_around(member.end.address).map(Audience::Cidr).chain([Audience::Everyone]);
+        let audiences = member.selections().map(Audience::Selection).chain(wide.filter(|_| !member.is_singled_out));
+        audiences.filter_map(|audience| granters.get(&audience)).flatten().collect()
     }
 
     fn filter(&self, class: usize, direction: Direction) -> Option<&Filter<'a>> {
@@ -193,6 +216,12 @@ impl<'a> Reach<'a> {
             }
             _ => {}
         }
+    }
+}
+
+impl ClassMember<'_> {
+    fn selections(&self) -> impl Iterator<Item = usize> {
+        self.address.selections.iter().copied().filter(|number| !self.is_singled_out || *number != ALL_PODS)
     }
 }
 

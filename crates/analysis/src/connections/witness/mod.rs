@@ -56,8 +56,7 @@ impl Search<'_> {
             let choices = self.choices(space, usual, &namespaces, in_space);
             if let Some(changed) = changed {
                 let changed: Vec<_> = in_space.iter().filter(|name| changed.contains(*name)).cloned().collect();
-                let may_gain = |direction| self.solve(&choices, gainer, Some((direction, &changed))).is_some();
-                if changed.is_empty() || !Direction::BOTH.into_iter().any(may_gain) {
+                if changed.is_empty() || self.solve(&choices, gainer, Some(&changed)).is_none() {
                     return None;
                 }
             }
@@ -103,20 +102,22 @@ impl Search<'_> {
         }
     }
 
-    /// With `only`, it looks at the verdict in one direction for the pods of a few namespaces, which costs little.
-    fn solve(&self, choices: &SearchSpace, gainer: usize, only: Option<(Direction, &[Name])>) -> Option<Sketches> {
+    /// With `only`, one end is a pod of those namespaces, and the policies of the others are taken to allow all.
+    /// That costs little, and where it has no solution, neither has the whole.
+    fn solve(&self, choices: &SearchSpace, gainer: usize, only: Option<&[Name]>) -> Option<Sketches> {
         let circuit = &Circuit::new();
         let (ends, port) = (&[(); 2].map(|()| UnknownEnd::new(circuit, choices)), &UnknownPort::new(circuit));
+        let is_judged = ends.each_ref().map(|end| end.is_pod_in(only.unwrap_or_default()));
         let allowed_in = |world: usize| {
             let verdict = |direction| {
-                let namespaces = only.map_or(choices.namespaces_in_space, |(_, namespaces)| namespaces);
+                let namespaces = only.unwrap_or(choices.namespaces_in_space);
                 let mut acls = self.worlds[world].acls_in(namespaces, &choices.space, direction);
                 acls.retain(|acl| !acl.is_exemption());
-                Formulas { circuit, ends, port, family: choices.family, world }.allowed(&acls)
+                let allowed = Formulas { circuit, ends, port, family: choices.family, world }.allowed(&acls);
+                circuit.any([allowed, !is_judged[Side::of_subject(direction) as usize]])
             };
-            let directions = Direction::BOTH.into_iter().filter(|it| only.is_none_or(|(only, _)| only == *it));
             let exists = ends.iter().map(|end| !end.is_known_and(|_, versions| versions[world].is_none()));
-            circuit.all(directions.map(verdict).chain(exists))
+            circuit.all(Direction::BOTH.map(verdict).into_iter().chain(exists))
         };
         let [source, destination] = ends;
         let gain = circuit.all([
@@ -126,9 +127,7 @@ impl Search<'_> {
             circuit.any([source.is_possible, destination.is_possible]),
             !source.is_known_and(|class, _| !class.is_source()),
             circuit.any([source.is_pod_in(&self.shown), destination.is_pod_in(&self.shown)]),
-            only.map_or(circuit.constant(true), |(it, namespaces)| {
-                ends[Side::of_subject(it) as usize].is_pod_in(namespaces)
-            }),
+            circuit.any(is_judged),
         ]);
         source.namespace.agree_if_named_alike(&destination.namespace);
         circuit.require([gain]);
