@@ -112,7 +112,8 @@ impl ComparisonReport<'_> {
     }
 
     fn totals(&self) -> String {
-        let counts = format!("{} opened, {} closed", self.opened, self.closed);
+        let escapes = if self.has_escapes() { ", and all is open for what comes to the host network" } else { "" };
+        let counts = format!("{} opened, {} closed{escapes}", self.opened, self.closed);
         match (self.opened + self.closed > 0 || self.has_escapes(), self.incomplete.is_empty()) {
             (false, true) => "No connection changes.".to_owned(),
             (true, true) => format!("{counts}."),

@@ -57,6 +57,27 @@ fn nor_is_a_change_to_a_policy_that_is_left_to_the_cni() {
     let answer = diff(&shop(), &[deployment("shop/db"), open_policy()], " --enforce cnp --fail-on opened");
     assert_has(&answer.out, &["NetworkPolicy shop/db changes"]);
     assert_eq!(answer.status, 1);
+    assert_has(&plan(&shop(), &shop()[..1], " --enforce cnp --prune").out, &["NetworkPolicy shop/db changes"]);
+}
+
+#[test]
+fn nor_is_a_change_to_an_annotation_of_the_cni_on_such_an_object() {
+    let annotated = |key: &str, value| {
+        [with(
+            object("k8s.cni.cncf.io/v1beta1", "MultiNetworkPolicy", "shop/m", json!({})),
+            "/metadata/annotations",
+            json!({key: value}),
+        )]
+    };
+    let key = "k8s.v1.cni.cncf.io/policy-for";
+    assert_incomplete(&annotated(key, "blue"), &annotated(key, "red"), "MultiNetworkPolicy shop/m changes");
+    assert_eq!(diff(&annotated("note", "a"), &annotated("note", "b"), "").status, 0);
+}
+
+#[test]
+fn nor_is_a_change_to_a_workload_that_cannot_be_read() {
+    let fleet = |labels| [object("example.com/v1", "Fleet", "shop/f", json!({"template": template(labels)}))];
+    assert_incomplete(&fleet(json!({"app": 1})), &fleet(json!({"app": 2})), "Fleet shop/f changes");
 }
 
 #[test]
@@ -107,4 +128,39 @@ fn nor_is_a_new_label_whose_effect_depends_on_a_namespace_that_the_files_lack() 
     assert_incomplete(&base, &head, "The labels of the namespace lab are not known");
     let [base, head] = [base, head].map(|tree| [tree, vec![namespace("lab", json!({}))]].concat());
     assert_eq!(diff(&base, &head, "").status, 0);
+}
+
+#[test]
+fn nor_is_one_that_lets_a_pod_out_to_where_its_namespace_may_be_let_in() {
+    let sends = json!({"podSelector": app("api"), "policyTypes": ["Egress"], "egress": [{"to": [{"namespaceSelector": app("shop")}]}]});
+    let policies = [
+        namespace("shop", json!({"app": "shop"})),
+        policy("shop/in", json!({"ingress": [{"from": [{"namespaceSelector": {"matchLabels": {"team": "x"}}}]}]})),
+        policy("lab/deny", json!({"policyTypes": ["Egress"]})),
+        policy("lab/out", sends),
+    ];
+    let tree = |name| {
+        [&policies[..], &[with(deployment("lab/client"), "/spec/template/metadata/labels/app", json!(name))]].concat()
+    };
+    assert_has(&diff(&tree("old"), &tree("api"), "").out, &["The labels of the namespace lab are not known"]);
+    assert_eq!(diff(&tree("old"), &tree("older"), "").status, 0);
+}
+
+#[test]
+fn nor_is_a_namespace_that_moves_to_another_subnet() {
+    let subnet =
+        object("kubeovn.io/v1", "Subnet", "vault", json!({"namespaceSelectors": [{"matchLabels": {"zone": "vault"}}]}));
+    let tree = |labels| shop_and(&[subnet.clone(), namespace("shop", labels)]);
+    assert_incomplete(
+        &tree(json!({"zone": "vault"})),
+        &tree(json!({})),
+        "the label zone may change what Subnet vault selects",
+    );
+    assert_eq!(diff(&tree(json!({"owner": "a"})), &tree(json!({})), "").status, 0);
+    let placed = with(
+        namespace("shop", json!({})),
+        "/metadata/annotations",
+        json!({"ovn.kubernetes.io/logical_switch": "vault"}),
+    );
+    assert_incomplete(&[placed], &[namespace("shop", json!({}))], "Namespace shop change");
 }

@@ -211,3 +211,51 @@ fn a_cluster_policy_counts_for_the_namespace_that_is_asked_about() {
         assert_eq!(diff(&base, &base[..1], " -n shop").status, status, "{}", base[0]);
     }
 }
+
+#[test]
+fn a_rule_for_nodes_counts_though_the_files_hold_none() {
+    let guard = |first: &[Value]| {
+        let rules = [first, &[json!({"action": "Deny", "to": [{"networks": ["0.0.0.0/0"]}]})]].concat();
+        let spec = json!({"priority": 1, "subject": {"namespaces": {}}, "egress": rules});
+        [deployment("shop/web"), object("policy.networking.k8s.io/v1alpha1", "AdminNetworkPolicy", "guard", spec)]
+    };
+    let to_nodes = |action, key: &str| json!({"action": action, "to": [{"nodes": {"matchLabels": {key: "yes"}}}]});
+    let allow = [to_nodes("Allow", "a")];
+    assert_has(&diff(&guard(&[]), &guard(&allow), "").out, &["+ ", "-> any node with a=yes all"]);
+    let narrower = guard(&[to_nodes("Deny", "b"), to_nodes("Allow", "a")]);
+    assert_has(&diff(&narrower, &guard(&allow), "").out, &["+ ", "-> any node with a=yes,b=yes all"]);
+    assert_eq!(diff(&guard(&allow), &narrower, " --fail-on opened").status, 0);
+}
+
+#[test]
+fn a_workload_on_the_host_network_gains_what_its_new_label_is_granted() {
+    let tree = |label| {
+        let agent = with(deployment("shop/agent"), "/spec/template/spec/hostNetwork", json!(true));
+        [
+            deployment("shop/db"),
+            db_accepts(json!({"podSelector": app("api")})),
+            with(agent, "/spec/template/metadata/labels/app", json!(label)),
+        ]
+    };
+    assert_eq!(
+        changes(&diff(&tree("old"), &tree("api"), "")),
+        ["+ shop/agent (host network) -> shop/deployment/db all"]
+    );
+    // Under this CNI no selector takes such a pod.
+    assert_eq!(diff(&tree("old"), &tree("api"), " --cni kube-ovn").status, 0);
+}
+
+#[test]
+fn the_pods_of_an_operator_are_one_party_that_is_named_after_their_policy() {
+    let labels = json!({"app.kubernetes.io/name": "metrics", "app.kubernetes.io/instance": "main"});
+    let made =
+        policy("shop/metrics", json!({"podSelector": {"matchLabels": labels}, "ingress": [{"ports": [{"port": 9}]}]}));
+    let scraped = db_accepts(json!({"podSelector": {"matchLabels": {"app.kubernetes.io/name": "metrics"}}}));
+    let table = compare("matrix -f BASE", &[deployment("shop/db"), made, scraped], &[]).out;
+    let pods = "any pod of policy shop/metrics";
+    assert_has(
+        &table,
+        &[&format!("{pods} shop/deployment/db all"), &format!("any pod in any other namespace {pods} 9/tcp")],
+    );
+    assert!(!table.contains("app.kubernetes.io"), "{table}");
+}

@@ -90,6 +90,8 @@ fn a_renamed_workload_opens_nothing_unless_a_policy_knows_its_name() {
         changes(&diff(&tree("old", by_name()), &tree("new", by_name()), "")),
         ["+ shop/job/new -> shop/deployment/db all"]
     );
+    let as_stateful_set = with(deployment("shop/db"), "/kind", json!("StatefulSet"));
+    assert_eq!(diff(&[deployment("shop/db")], &[as_stateful_set], "").status, 0);
     let twins = [&tree("old", app("move"))[..], &[job("new")]].concat();
     assert_eq!(diff(&twins[..3], &twins, " --fail-on opened").status, 1);
 }
@@ -102,7 +104,8 @@ fn a_new_workload_on_the_host_network_is_named_and_fails_the_gate() {
         let head = [deployment("shop/db"), agent("shop/agent")];
         let answer = diff(&base, &head, &flags);
         assert_has(&answer.out, &["shop/deployment/agent is new on the host network, which no policy governs."]);
-        assert_eq!([answer.status, diff(&head, &head, &flags).status], [1, 0]);
+        let elsewhere = diff(&base, &head, &format!("{flags} -n other"));
+        assert_eq!([answer.status, elsewhere.status, diff(&head, &head, &flags).status], [1, 1, 0]);
     }
 }
 

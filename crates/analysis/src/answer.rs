@@ -22,10 +22,12 @@ pub enum Completeness {
 /// Something that bears on an answer, and that was not judged. An `origin` is a place in the files.
 #[derive(Clone, Debug, PartialEq, Display)]
 pub enum Gap {
-    #[display("{_0} changes. It bears on traffic, but only the CNI knows how.")]
+    #[display("{_0} changes. It bears on traffic, and its effect is not known.")]
     ChangedObject(Reference),
     #[display("The annotations that choose the network, address or security groups of {_0} change.")]
     ChangedPlacement(Reference),
+    #[display("A change of the label {key} may change what {object} selects, and its effect is not known.")]
+    ChangedSelection { key: Name, object: Reference },
     #[display("{origin}: it holds a {kind}, which is not read. Give the objects that it makes.")]
     NestedPolicy { origin: String, kind: Kind },
     #[display("{origin}: replaces an earlier definition of {object}. Only the later one is read.")]

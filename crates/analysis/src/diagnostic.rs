@@ -155,9 +155,9 @@ pub enum Diagnostic {
     )]
     NoBackends { selector: Option<Selector>, port_name: Option<Name> },
     #[display(
-        "The files hold no pod that the Service selects, as when an operator makes them. The verdict is for a pod that has only {_0}."
+        "The files hold no pod that the Service selects, as when an operator makes them. The verdict is for a pod that has only the labels of its selector, and only the port name that it gives."
     )]
-    AssumedBackend(Selector),
+    AssumedBackend,
     #[display("Its port {_0} is taken to have the Service's own number.")]
     AssumedPortNumber(Name),
 }

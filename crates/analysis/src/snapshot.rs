@@ -44,7 +44,7 @@ pub enum Unread {
     /// `--enforce` leaves it out, and there are some.
     LeftToCni,
     LeftToCniAndForbidden,
-    /// With advice, for a user who reads the whole cluster.
+    /// RBAC denies the list. The text says how to get the right, and a tenant gets none.
     Forbidden(Option<String>),
 }
 

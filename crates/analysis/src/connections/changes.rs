@@ -32,6 +32,15 @@ impl Changes {
         self.ids.contains(id)
     }
 
+    /// The keys of the labels that change on a namespace or a pod that stays.
+    pub fn label_keys<'a>(&self, clusters: [&'a Cluster; 2]) -> BTreeSet<&'a Name> {
+        let versions =
+            self.ids.iter().filter_map(|id| clusters[0].get(id)?.labels().zip(clusters[1].get(id)?.labels()));
+        let pairs = versions
+            .flat_map(|(old, new)| old.iter().chain(new.iter()).filter(|(key, _)| old.get(key) != new.get(key)));
+        pairs.map(|(key, _)| key).collect()
+    }
+
     /// Whether the pods of this namespace may be governed differently.
     pub fn touch(&self, namespace: &Name) -> bool {
         self.namespaces.as_ref().is_none_or(|changed| changed.contains(namespace))

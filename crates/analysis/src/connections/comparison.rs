@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use engine::compile::Form;
 use engine::index::{Endpoint, EndpointId, Settings};
-use model::objects::{Id, Kind, Name, Object, Selector};
+use model::objects::{Cluster, Id, Kind, Name, Object, Selection};
 use serde::Serialize;
 
 use super::caveats::caveats;
@@ -22,6 +22,10 @@ use super::witness::Search;
 use super::world::World;
 use super::{examples, is_listed, on_two_cores};
 use crate::{Answer, Diagnostic, Extent, Gap, Snapshot};
+
+/// The positions of the two worlds.
+const BEFORE: usize = 0;
+const AFTER: usize = 1;
 
 pub struct Comparison {
     pub policies: Vec<PolicyChange>,
@@ -51,12 +55,16 @@ pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answe
     let worlds = on_two_cores(clusters, |cluster| World::new(&cluster, settings.clone(), facts.clone(), &families));
     let review = Review { snapshot, proposal, worlds: worlds.each_ref(), changes: &changes };
 
-    let mut gaps = proposal.files.gaps_since(&snapshot.documents, proposal.replaces, !changes.ids.is_empty());
-    gaps.extend(snapshot.unread_gaps());
+    let mut gaps = proposal.files.gaps_since(
+        &snapshot.documents,
+        proposal.replaces,
+        |it| proposal.removes(it),
+        !changes.ids.is_empty(),
+    );
+    let changed_keys = changes.label_keys(review.worlds.map(World::cluster));
+    gaps.extend(snapshot.documents.gaps_of_labels(&changed_keys).chain(snapshot.unread_gaps()));
     let ([opened, closed], parties) = review.connections(&mut gaps);
-    if opened.count(&parties) == 0 {
-        gaps.extend(review.unknown_labels());
-    }
+    gaps.extend(review.unknown_labels([&opened, &closed].map(|set| set.count(&parties) == 0)));
     let mut services = snapshot.services.clone();
     services.extend(proposal.files.services.clone());
     let of_dns = ClusterDns::find(review.worlds, &services).warnings(review.worlds, &parties, &changes);
@@ -76,7 +84,7 @@ struct Review<'a> {
 }
 
 impl Review<'_> {
-    fn is_meant(&self, namespace: &str) -> bool {
+    fn is_shown(&self, namespace: &str) -> bool {
         is_listed(self.proposal.namespaces, namespace)
     }
 
@@ -90,14 +98,14 @@ impl Review<'_> {
         let judge = |possible: &Sketches| {
             let parties = Parties::new(&worlds, possible);
             (
-                differences(worlds, &parties, changes, |class| class.kind.is_pod() && self.is_meant(&class.namespace)),
+                differences(worlds, &parties, changes, |class| class.kind.is_pod() && self.is_shown(&class.namespace)),
                 parties,
             )
         };
         let mut possible = examples::for_changes(worlds, changes, namespaces);
         let (sets, parties) = judge(&possible);
         let search = Search { worlds, parties: &parties, changes, shown: namespaces.iter().map(Name::from).collect() };
-        let witnesses = [(&sets[0], 1), (&sets[1], 0)]
+        let witnesses = [(&sets[0], AFTER), (&sets[1], BEFORE)]
             .map(|(set, gainer)| (set.count(&parties) == 0 && !changes.ids.is_empty()).then(|| search.find(gainer))?);
         if witnesses.iter().all(Option::is_none) {
             return (sets, parties);
@@ -113,22 +121,26 @@ impl Review<'_> {
     }
 
     /// A known pod is judged as if a namespace that we have not read had no labels. That can hide what its own change does.
-    fn unknown_labels(&self) -> Option<Gap> {
+    fn unknown_labels(&self, [opens_nothing, closes_nothing]: [bool; 2]) -> Option<Gap> {
         let [before, after] = self.worlds.map(World::cluster);
-        let selections = after.policies().flat_map(|(_, policy)| policy.selections());
-        let doubtful: BTreeSet<_> = selections.filter(|it| asks_for_labels(it)).map(|it| &it.labels).collect();
+        let selections =
+            || [before, after].into_iter().flat_map(Cluster::policies).flat_map(|(_, policy)| policy.selections());
         let is_in_doubt = |id: &&Id| {
-            let Some(new) = after.pod(id) else { return false };
-            let differs =
-                |it: &&Selector| it.matches(&new.labels) != before.pod(id).is_some_and(|old| it.matches(&old.labels));
-            after.namespace(&id.namespace).is_some_and(|it| it.is_assumed) && doubtful.iter().any(differs)
+            let (old, Some(new)) = (before.pod(id), after.pod(id)) else { return false };
+            let takes =
+                |it: &Selection| [old, Some(new)].map(|pod| pod.is_some_and(|pod| it.labels.matches(&pod.labels)));
+            (opens_nothing || (closes_nothing && old.is_some()))
+                && after.namespace(&id.namespace).is_some_and(|it| it.is_assumed)
+                && selections().any(|it| asks_for_labels(it) && takes(it).contains(&true))
+                && (old.is_some_and(|old| old.ports != new.ports)
+                    || selections().map(takes).any(|[old, new]| old != new))
         };
         let namespaces: BTreeSet<_> =
             self.changes.ids.iter().filter(is_in_doubt).map(|id| id.namespace.clone()).collect();
         (!namespaces.is_empty()).then(|| Gap::UnknownLabels(Vec::from_iter(namespaces)))
     }
 
-    /// What is unchanged in the files brings none.
+    /// Warnings about the files, except for the documents that are unchanged.
     fn notes_on_inputs(&self) -> Vec<Diagnostic> {
         let (Self { snapshot, proposal, .. }, files) = (self, self.proposal.files);
         let (base, is_live) = (&snapshot.documents, snapshot.extent != Extent::Files);
@@ -167,7 +179,7 @@ impl Review<'_> {
         changes.collect()
     }
 
-    /// What was so before the change brings none.
+    /// The warnings that the change introduces.
     fn warnings(&self) -> Vec<Diagnostic> {
         let [before, after] = self.worlds;
         let old_shortfalls: BTreeSet<_> =
@@ -192,15 +204,16 @@ impl Review<'_> {
             warnings.push(Diagnostic::AssumedPodAddress);
         }
         let ids = self.changes.ids.iter().filter(|id| id.kind.is_policy() && !id.namespace.is_empty());
-        let outside: Vec<_> = ids.filter(|id| !self.is_meant(&id.namespace)).cloned().collect();
+        let outside: Vec<_> = ids.filter(|id| !self.is_shown(&id.namespace)).cloned().collect();
         warnings.extend((!outside.is_empty()).then_some(Diagnostic::OutsideNamespaces(outside)));
         warnings
     }
 
     /// The workloads that come to the host network: those that a policy governed, and the others.
+    /// They reach every namespace from their node, so `--namespace` hides none.
     fn on_host_network(&self) -> [Vec<String>; 2] {
         let ([before, after], mut names) = (self.worlds, [BTreeSet::new(), BTreeSet::new()]);
-        for id in self.changes.ids.iter().filter(|id| self.is_meant(&id.namespace)) {
+        for id in &self.changes.ids {
             let Some(pod) = after.cluster().host_network_pod(id) else { continue };
             let mut earlier = before.cluster().within(Kind::Pod, &id.namespace).filter_map(|(other, it)| match it {
                 Object::HostNetworkPod(it) => Some((other, it)),

@@ -4,15 +4,15 @@
 
 use std::collections::BTreeSet;
 
-use model::objects::{Kind, NAMESPACE_LABEL, Name, Network, Networks, Object, Operator, PortRef, Selection, Selector};
+use model::objects::{
+    EndpointKind, Kind, NAMESPACE_LABEL, Name, Network, Networks, Object, PortRef, Selection, Selector,
+};
 
 use super::changes::Changes;
 use super::fingerprint::mentions;
-use super::possible::{ANY_VALUE, LabelMap, Sketch, Sketches, known_labels, name_label};
+use super::near_matches::{ANY_VALUE, LabelMap, combinations, fewest_labels, near_matches};
+use super::possible::{Sketch, Sketches, known_labels, name_label};
 use super::world::World;
-
-/// With more combinations of two lists than this, each item of one is combined only with the first of the other.
-const MAX_COMBINATIONS: usize = 256;
 
 /// For the selectors that bear on a change. The namespaces in `focus` get their own, whatever selects them.
 pub fn for_changes(worlds: [&World; 2], changes: &Changes, focus: &[String]) -> Sketches {
@@ -32,7 +32,7 @@ pub fn for_changes(worlds: [&World; 2], changes: &Changes, focus: &[String]) -> 
     let mut mentioned = BTreeSet::new();
     for (id, policy) in clusters.iter().flat_map(|cluster| cluster.policies()) {
         let mut bears_on_a_change = changes.contains(id);
-        for Selection { namespaces, labels, .. } in policy.selections() {
+        for Selection { namespaces, labels, .. } in policy.selections().filter(|it| it.kind.includes_pods()) {
             bears_on_a_change |= pods.iter().any(|(home, own)| labels.matches(own) && namespaces.matches(&home.labels));
             for (name, ..) in
                 relabelled.iter().filter(|(_, old, new)| namespaces.matches(old) != namespaces.matches(new))
@@ -50,7 +50,7 @@ pub fn for_changes(worlds: [&World; 2], changes: &Changes, focus: &[String]) -> 
     for (selection, ports) in &mentioned {
         let is_selected = |name: &Name| {
             let mut versions = clusters.iter().filter_map(|cluster| cluster.namespace(name));
-            versions.any(|namespace| selection.namespaces.matches(&namespace.labels))
+            selection.kind.includes_pods() && versions.any(|namespace| selection.namespaces.matches(&namespace.labels))
         };
         let in_focus = focus.iter().map(Name::from).filter(is_selected).map(|name| name_label(&name));
         let namespaces = [near_matches(&selection.namespaces), in_focus.collect()].concat();
@@ -61,16 +61,36 @@ pub fn for_changes(worlds: [&World; 2], changes: &Changes, focus: &[String]) -> 
 
 /// For the selectors that can take pods which the world lacks: those that look beyond one namespace or take nothing.
 pub fn for_what_is_absent(world: &World) -> Sketches {
-    let mut sketches = Sketches::new();
-    let of_selectors = world.policies().flat_map(|(_, policy)| {
-        mentions(policy).filter(|(mention, _)| policy.selections().any(|selection| selection == mention))
-    });
-    for (selection, ports) in of_selectors.collect::<BTreeSet<_>>() {
-        if selection.namespaces.only_namespace().is_none()
-            || world.index.endpoints().select(&selection).next().is_none()
-        {
-            let labels = [&selection.namespaces, &selection.labels].map(fewest_labels);
-            add(&mut sketches, &selection, labels, &ports, &[world]);
+    let (mut sketches, mut peers) = (Sketches::new(), BTreeSet::new());
+    let is_absent = |selection: &Selection| {
+        let on_any_network = Selection { kind: EndpointKind::HostNetworkPod, ..selection.clone() };
+        world
+            .index
+            .endpoints()
+            .select(if selection.kind.includes_pods() { &on_any_network } else { selection })
+            .next()
+            .is_none()
+    };
+    let looks_far =
+        |selection: &Selection| selection.kind.includes_pods() && selection.namespaces.only_namespace().is_none();
+    let add_example = |sketches: &mut Sketches, (selection, ports): &(Selection, Vec<PortRef>)| {
+        add(sketches, selection, [&selection.namespaces, &selection.labels].map(fewest_labels), ports, &[world]);
+    };
+    for (_, policy) in world.policies() {
+        let mut wanted = mentions(policy).map(|it| (looks_far(&it.0) || is_absent(&it.0)).then_some(it));
+        wanted.next().flatten().inspect(|subject| add_example(&mut sketches, subject));
+        peers.extend(wanted.flatten());
+    }
+    for peer @ (selection, _) in &peers {
+        // A peer most likely means the absent pods that a policy of its namespace is for.
+        let is_meant = |home: &Name| {
+            let first = Sketch { namespace: name_label(home), ..Sketch::default() };
+            let mut own =
+                sketches.range(&first..).map(|(sketch, _)| sketch).take_while(|it| it.namespace == first.namespace);
+            own.any(|sketch| selection.labels.matches(&sketch.labels.clone().into()))
+        };
+        if !selection.namespaces.only_namespace().is_some_and(is_meant) {
+            add_example(&mut sketches, peer);
         }
     }
     sketches
@@ -83,7 +103,8 @@ fn add(
     ports: &[PortRef],
     worlds: &[&World],
 ) {
-    if !selection.kind.includes_pods() || selection.is_impossible() {
+    let is_node = selection.kind == EndpointKind::Node;
+    if !(is_node || selection.kind.includes_pods()) || selection.is_impossible() {
         return;
     }
     let network = match &selection.networks {
@@ -97,40 +118,8 @@ fn add(
             Some(name) if known_labels(worlds, name).is_some() => namespace = name_label(name),
             _ => {}
         }
-        let sketch = Sketch { namespace, labels: labels.clone(), network: network.clone(), ..Sketch::default() };
+        let sketch =
+            Sketch { is_node, namespace, labels: labels.clone(), network: network.clone(), ..Sketch::default() };
         sketches.entry(sketch).or_default().extend(ports.iter().cloned());
     }
-}
-
-fn combinations<'a, A, B>(firsts: &'a [A], seconds: &'a [B]) -> impl Iterator<Item = (&'a A, &'a B)> {
-    let are_few = firsts.len() * seconds.len() <= MAX_COMBINATIONS;
-    firsts.iter().enumerate().flat_map(move |(position, first)| {
-        seconds.iter().take(if are_few || position == 0 { usize::MAX } else { 1 }).map(move |second| (first, second))
-    })
-}
-
-fn with_each(maps: &[LabelMap], key: &Name, values: &[Name]) -> Vec<LabelMap> {
-    let with =
-        |(value, map): (&Name, &LabelMap)| map.clone().into_iter().chain([(key.clone(), value.clone())]).collect();
-    combinations(values, maps).map(with).collect()
-}
-
-/// The smallest sets of labels that match.
-pub fn fewest_labels(selector: &Selector) -> Vec<LabelMap> {
-    selector.requirements().iter().fold(vec![LabelMap::new()], |maps, requirement| match &requirement.operator {
-        Operator::In(values) => with_each(&maps, &requirement.key, values),
-        Operator::Exists => with_each(&maps, &requirement.key, &[ANY_VALUE]),
-        Operator::NotIn(_) | Operator::Absent => maps,
-    })
-}
-
-/// The same, and then with each label that makes them fail.
-fn near_matches(selector: &Selector) -> Vec<LabelMap> {
-    let matching = fewest_labels(selector);
-    let failing = selector.requirements().iter().flat_map(|requirement| match &requirement.operator {
-        Operator::NotIn(values) => with_each(&matching, &requirement.key, values),
-        Operator::Absent => with_each(&matching, &requirement.key, &[ANY_VALUE]),
-        Operator::In(_) | Operator::Exists => Vec::new(),
-    });
-    matching.iter().cloned().chain(failing).collect()
 }

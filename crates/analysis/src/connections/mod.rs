@@ -17,6 +17,7 @@ mod lint;
 mod locate;
 mod matrix;
 mod names;
+mod near_matches;
 mod near_miss;
 mod parties;
 mod placeholders;

@@ -187,7 +187,8 @@ impl Parties {
         }
         for pod in possible {
             let name = pod.description.clone();
-            let class = Class::new(PartyKind::Possible, Sample::Possible(pod.into()), worlds, &parties.criteria);
+            let kind = if pod.endpoint.id.kind == EndpointKind::Node { PartyKind::Nodes } else { PartyKind::Possible };
+            let class = Class::new(kind, Sample::Possible(pod.into()), worlds, &parties.criteria);
             let class = parties.add_class(class, &mut numbers);
             match parties.classes[class].parties.first() {
                 // An earlier party is treated the same, and stands for this pod too.

@@ -8,7 +8,7 @@ use engine::index::{EndpointId, Index};
 use engine::northbound::rows::Member;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use model::cni::PrimaryNetwork;
-use model::objects::{Change, Family, Id, Kind, Name, Network, Object, Pod, Port, nth_address};
+use model::objects::{Change, Family, HostNetworkPod, Id, Kind, Name, Network, Object, Pod, Port, nth_address};
 use uuid::Uuid;
 
 /// Reserved ranges, from which a pod that has no address yet borrows one.
@@ -25,6 +25,8 @@ pub const ASSUMED_ADDRESSES: [IpAddr; 2] =
 /// The same for a domain name: public, and in none of the reserved ranges that policies like to deny.
 pub const ASSUMED_FOR_NAMES: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::new(44, 255, 255, 255)), IpAddr::V6(Ipv6Addr::new(0x2fff, 0xffff, 0, 0, 0, 0, 0, 1))];
+/// Those of pods on the host network start here.
+const FIRST_OF_HOSTS: u32 = 1 << 21;
 /// The placeholders of names start here, far beyond those of pods.
 const FIRST_OF_NAMES: u32 = 1 << 22;
 
@@ -37,7 +39,8 @@ pub fn name_placeholders(number: u32) -> Vec<IpAddr> {
     PLACEHOLDERS.into_iter().filter_map(|net| nth_address(net, FIRST_OF_NAMES + number)).collect()
 }
 
-/// A port for each pod on each of its networks, where it lacks a port or an address.
+/// A port for each pod on each of its networks, where it lacks a port or an address, and addresses for the pods
+/// on the host network.
 pub fn placeholder_ports(index: &Index, families: &BTreeSet<Family>) -> Vec<Change> {
     let pods = index.cluster().pods();
     let places = pods.flat_map(|(id, pod)| places_of(id, pod, index).into_iter().map(move |place| (id, pod, place)));
@@ -52,14 +55,26 @@ pub fn placeholder_ports(index: &Index, families: &BTreeSet<Family>) -> Vec<Chan
             // A port with no address leaves the pod those that it has, and no better claim to them.
             _ if has_address => Box::default(),
             None if !annotated.is_empty() && annotated.iter().all(is_free) => annotated.into(),
-            _ => families.iter().filter_map(|family| nth_address(PLACEHOLDERS[*family as usize], number)).collect(),
+            _ => placeholders(families, number),
         };
         let uuid = port.unwrap_or(Uuid::from_u128(number.into()));
         let switch = endpoint.and_then(|endpoint| endpoint.switch);
         let port = Port { uuid, addresses, pod: Some(pod.uid.clone()), address_space, switch };
         Some((Id::pod_port(&id.namespace, &id.name, attachment.as_deref()), Some(Object::Port(Arc::new(port)))))
     });
-    ports.collect()
+    let on_hosts =
+        index.cluster().of_kind(Kind::Pod).zip(FIRST_OF_HOSTS..).filter_map(|((id, pod), number)| match pod {
+            Object::HostNetworkPod(pod) if pod.addresses.is_empty() => {
+                let pod = HostNetworkPod { addresses: placeholders(families, number), ..HostNetworkPod::clone(pod) };
+                Some((id.clone(), Some(Object::HostNetworkPod(Arc::new(pod)))))
+            }
+            _ => None,
+        });
+    ports.chain(on_hosts).collect()
+}
+
+fn placeholders(families: &BTreeSet<Family>, number: u32) -> Box<[IpAddr]> {
+    families.iter().filter_map(|family| nth_address(PLACEHOLDERS[*family as usize], number)).collect()
 }
 
 /// The networks on which a pod should have a port, each with its attachment and that attachment's annotated addresses.

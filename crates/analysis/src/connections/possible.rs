@@ -2,27 +2,30 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use engine::index::{Endpoint, EndpointId};
 use ipnet::IpNet;
 use model::objects::{
-    EndpointKind, Family, L4Port, Labels, NAMESPACE_LABEL, Name, NamedPort, Network, PortRef, Protocol,
+    EndpointKind, Family, Id, L4Port, Labels, NAMESPACE_LABEL, Name, NamedPort, Network, Policy, PortRef, Protocol,
 };
 
 use super::end::{End, Holder};
+use super::near_matches::{ANY_VALUE, LabelMap, fewest_labels};
 use super::placeholders::ASSUMED_ADDRESSES;
 use super::world::World;
 
-/// Stands for a value that no selector names, since no real label can have it.
-pub const ANY_VALUE: Name = Name::new_inline("*");
 /// The numbers that stand for port names are above this one.
 pub const BELOW_NAMED_PORTS: u16 = 60_000;
 
-pub type LabelMap = BTreeMap<Name, Name>;
+/// A pod whose labels take more characters than this is named after the policy that is for it, if there is one.
+const LONG_LABELS: usize = 40;
 
 /// What a possible pod must be like.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Sketch {
+    /// Whether it is a node instead, which has only labels and an address.
+    pub is_node: bool,
     /// The labels of its namespace. Without `NAMESPACE_LABEL`, that is any namespace that nothing names.
     pub namespace: LabelMap,
     pub labels: LabelMap,
@@ -57,19 +60,21 @@ impl PossiblePod {
             Some(world) if sketch.network == Network::DEFAULT => world.address_space_of(&namespace),
             _ => sketch.network.clone(),
         };
-        let id = EndpointId { network, ..EndpointId::new(EndpointKind::Pod, namespace.clone(), "") };
+        let kind = if sketch.is_node { EndpointKind::Node } else { EndpointKind::Pod };
+        let id = EndpointId { network, ..EndpointId::new(kind, namespace.clone(), "") };
         let endpoint = Endpoint::new(id, sketch.labels.clone().into(), &[], &addresses);
         Self {
             endpoint: Endpoint { named_ports: ports.into(), ..endpoint },
             namespace_labels: known_labels(worlds, &namespace).unwrap_or_else(|| namespace_labels.into()),
-            description: sketch.describe(),
+            description: sketch.describe(worlds),
         }
     }
 
     pub fn ends<'a>(&'a self, world: &'a World) -> impl Iterator<Item = End<'a>> {
         let namespace = labels_in(world, &self.endpoint.id.namespace).unwrap_or(&self.namespace_labels);
-        let pod = Holder { endpoint: &self.endpoint, namespace };
-        let end = move |address| End { is_assumed: true, pod: Some(pod), holders: vec![pod], ..End::outside(address) };
+        let holder = Holder { endpoint: &self.endpoint, namespace };
+        let pod = (self.endpoint.id.kind == EndpointKind::Pod).then_some(holder);
+        let end = move |address| End { is_assumed: true, pod, holders: vec![holder], ..End::outside(address) };
         self.endpoint.addresses().map(end)
     }
 }
@@ -118,7 +123,7 @@ pub fn name_label(namespace: &Name) -> LabelMap {
 }
 
 impl Sketch {
-    fn describe(&self) -> String {
+    fn describe(&self, worlds: &[&World]) -> String {
         let with = |labels: &LabelMap| {
             let label = |(key, value): (&Name, &Name)| {
                 if *value == ANY_VALUE { key.to_string() } else { format!("{key}={value}") }
@@ -130,6 +135,17 @@ impl Sketch {
         let other = if self.labels.is_empty() && name.is_some() && self.namespace.len() == 1 { " other" } else { "" };
         let port = self.port.map(|port| format!(" and its named port on {port}")).unwrap_or_default();
         let address = self.address.map(|(_, cidr)| format!(" at an address in {cidr}")).unwrap_or_default();
+        if self.is_node {
+            return format!("any node{}{address}", with(&self.labels));
+        }
+        let is_its_subject =
+            |(_, policy): &(&Id, &Arc<Policy>)| fewest_labels(&policy.subject.labels) == [self.labels.clone()];
+        let mut policies =
+            name.into_iter().flat_map(|name| worlds.iter().flat_map(|it| it.cluster().policies_in(name)));
+        let is_long = with(&self.labels).len() > LONG_LABELS && self.namespace.len() == 1;
+        if is_long && let Some((policy, _)) = policies.find(is_its_subject) {
+            return format!("any pod of policy {}{port}{address}", policy.path());
+        }
         let namespace = name.map_or("any other namespace", Name::as_str);
         format!("any{other} pod{}{port}{address} in {namespace}{}", with(&self.labels), with(&self.namespace))
     }

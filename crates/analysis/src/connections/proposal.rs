@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use model::kinds::{Reference, find_policy_kind};
 use model::objects::{Cluster, Id, Kind, Labels, Object, Pod};
 
 use super::is_listed;
@@ -32,6 +33,12 @@ impl Proposal<'_> {
         notes.extend(old_staged.note_on_changes(&new_staged).filter(|_| !self.enforces_staged));
         follow_renames(&mut old, &new);
         Ok(([old, new], notes))
+    }
+
+    /// Whether an object that we cannot judge goes if the files lack it.
+    pub(super) fn removes(&self, object: &Reference) -> bool {
+        self.replaces
+            || (self.prunes && is_listed(self.namespaces, &object.namespace) && find_policy_kind(&object.kind).is_ok())
     }
 
     fn apply(&self, old: &Cluster, base: &Manifests) -> (Cluster, Vec<Diagnostic>) {

@@ -69,18 +69,18 @@ type PeerKey<'a> = (Vec<usize>, Option<IpNet>, &'a Network, &'a [(PortRef, Vec<L
 
 impl<'a> Reach<'a> {
     /// `position` is that of the world among those that the parties were made for.
-    /// A class that `only_by_name` picks is a candidate only where the other end selects it, and not just all pods.
+    /// A class that `singles_out` picks is a candidate only where the other end selects it, and not just all pods.
     pub fn new(
         world: &'a World,
         position: usize,
         parties: &'a Parties,
         family: Family,
-        only_by_name: impl Fn(&Class) -> bool,
+        singles_out: impl Fn(&Class) -> bool,
     ) -> Self {
         let members = parties.classes.iter().map(|class| {
             let fingerprint = class.fingerprints[position].as_ref()?;
             let address = fingerprint.addresses.iter().find(|address| address.family == family)?;
-            let is_singled_out = address.selections != [ALL_PODS] && only_by_name(class);
+            let is_singled_out = address.selections != [ALL_PODS] && singles_out(class);
             Some(ClassMember {
                 end: class.end(world, family)?,
                 fingerprint,

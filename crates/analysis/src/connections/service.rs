@@ -5,11 +5,11 @@ use std::net::IpAddr;
 use anyhow::{Context, bail, ensure};
 use model::objects::{Family, Kind, L4Port, NamedPort, Object, Service, ServicePort, Services, TargetPort};
 
-use super::examples::fewest_labels;
 use super::explain::explain_direct;
 use super::explanation::{Backend, Explanation, Place, ServiceCall};
 use super::locate::locate;
-use super::placeholders::ASSUMED_ADDRESSES;
+use super::near_matches::fewest_labels;
+use super::placeholders::{ASSUMED_ADDRESSES, is_placeholder};
 use super::possible::{PossiblePod, Sketch, name_label, usual_addresses};
 use super::query::{PortQuery, Query, Target, Traffic, did_you_mean};
 use super::world::World;
@@ -217,12 +217,14 @@ fn backends(
             Object::Pod(pod) if !pod.terminating => {
                 backends.extend(port.target_on(pod).map(|l4_port| (Target::Pod(id.clone()), l4_port)))
             }
-            Object::HostNetworkPod(pod) => match (pod.addresses.iter().find(is_of_family), &port.target) {
-                (Some(address), TargetPort::Number(number)) => {
-                    backends.push((Target::Address(*address), L4Port { port: *number, ..port.l4_port }))
+            Object::HostNetworkPod(pod) => {
+                match (pod.addresses.iter().filter(is_of_family).find(|it| !is_placeholder(**it)), &port.target) {
+                    (Some(address), TargetPort::Number(number)) => {
+                        backends.push((Target::Address(*address), L4Port { port: *number, ..port.l4_port }))
+                    }
+                    _ => notes.push(Diagnostic::HostNetworkBackend(id.clone())),
                 }
-                _ => notes.push(Diagnostic::HostNetworkBackend(id.clone())),
-            },
+            }
             _ => {}
         }
     }
@@ -244,7 +246,7 @@ fn assumed_backend(
         labels: fewest_labels(selector).pop()?,
         ..Sketch::default()
     };
-    notes.push(Diagnostic::AssumedBackend(selector.clone()));
+    notes.push(Diagnostic::AssumedBackend);
     // A policy may know the port by the name that the Service gives it.
     let (name, l4_port) = match &port.target {
         TargetPort::Number(number) => (&port.name, L4Port { port: *number, ..port.l4_port }),
@@ -256,7 +258,7 @@ fn assumed_backend(
     let ports = vec![NamedPort { name: name.clone(), l4_port }];
     let addresses = family.map_or_else(|| usual_addresses(&[world]), |it| vec![ASSUMED_ADDRESSES[it as usize]]);
     let mut pod = PossiblePod::new(&sketch, ports, &addresses, &[world]);
-    pod.endpoint.id.name = format!("(a pod with {selector})").into();
+    pod.endpoint.id.name = format!("(a pod of {})", service.name).into();
     Some((Target::Possible(pod.into()), l4_port))
 }
 

@@ -13,7 +13,7 @@ use super::json_text::repeated_key;
 use super::nulls::{self, Schema};
 use super::provenance::Provenance;
 use super::strict;
-use super::unjudged::{Placement, as_applied, nested_policy, placement};
+use super::unjudged::{Placement, nested_policy, placement, substance, tells_what_was_applied};
 use super::workloads::{self, Workload};
 
 /// Well above the 3 MiB that an API server accepts.
@@ -46,7 +46,6 @@ pub enum Content {
     Workload(Reference, Workload, Placement),
     Service(Service),
     Slices(Vec<EndpointSlice>),
-    /// With its spec.
     Unjudged(Reference, Value),
     NestedPolicy(Kind, Value),
     /// A policy of a kind that is not read.
@@ -59,16 +58,7 @@ impl Document<'_> {
         let known_kind = if let DocumentType::Read(descriptor) = class { Some(descriptor.kind) } else { None };
         let left_out = known_kind.filter(|kind| kind.is_policy() && !reading.kinds.contains(kind));
         if left_out.is_some() || bears_on_traffic(self.group(), &self.kind) {
-            let value: Value = serde_json::from_str(self.json)?;
-            let [namespace, name] =
-                ["namespace", "name"].map(|key| value["metadata"][key].as_str().unwrap_or_default());
-            let namespace = if namespace.is_empty() && known_kind.is_some_and(Kind::is_namespaced) {
-                reading.namespace
-            } else {
-                namespace
-            };
-            let name = self.generated_name.as_deref().unwrap_or(name);
-            contents.push(Content::Unjudged(self.reference(namespace, name), as_applied(&value, "/spec")));
+            contents.push(self.unjudged(known_kind.is_some_and(Kind::is_namespaced).then_some(reading.namespace))?);
         } else if known_kind.is_none() {
             contents.extend(nested_policy(self.json).map(|(kind, json)| Content::NestedPolicy(kind, json)));
         }
@@ -78,14 +68,16 @@ impl Document<'_> {
             }
             DocumentType::Read(_) => Ok(left_out.map(Content::LeftOut)),
             DocumentType::Workload => Ok(self.workload(reading)?),
-            DocumentType::PossibleWorkload if self.json.len() <= MAX_OBJECT_BYTES => self.workload(reading),
+            DocumentType::PossibleWorkload => {
+                self.workload(reading).inspect_err(|_| contents.extend(self.unjudged(None)))
+            }
             DocumentType::Service => self.service_part(reading, |it| Ok(Content::Service(decode_service(it)?))),
             DocumentType::EndpointSlice => {
                 self.service_part(reading, |it| Ok(Content::Slices(vec![decode_slice(it)?])))
             }
             DocumentType::Endpoints => self.service_part(reading, |it| Ok(Content::Slices(decode_endpoints(it)?))),
             DocumentType::Skipped(reason) => Err(anyhow!(reason)),
-            DocumentType::PossibleWorkload | DocumentType::Unrelated => Ok(None),
+            DocumentType::Unrelated => Ok(None),
         };
         match optional {
             Ok(content) => contents.extend(content),
@@ -93,6 +85,15 @@ impl Document<'_> {
             Err(reason) => self.warnings.push(format!("skipped, since {reason:#}")),
         }
         Ok(contents)
+    }
+
+    fn unjudged(&self, default_namespace: Option<&str>) -> anyhow::Result<Content> {
+        let value: Value = serde_json::from_str(self.json)?;
+        let [namespace, name] =
+            ["namespace", "name"].map(|key| value["metadata"][key].as_str().filter(|it| !it.is_empty()));
+        let [namespace, name] =
+            [namespace.or(default_namespace), name.or(self.generated_name.as_deref())].map(Option::unwrap_or_default);
+        Ok(Content::Unjudged(self.reference(namespace, name), substance(&value)))
     }
 
     fn record(&mut self, descriptor: &Descriptor, reading: Reading) -> anyhow::Result<Content> {
@@ -107,7 +108,9 @@ impl Document<'_> {
         // Each command reports what is not enforced itself, for files and clusters alike.
         let harmless = object.iter().flat_map(Object::problems).filter(|problem| !problem.affects_enforcement());
         self.warnings.extend(harmless.map(ToString::to_string));
-        let placement = if is_pod { placement(&value, &[String::new()]) } else { Vec::new() };
+        // Kube-OVN annotates each Namespace itself, so those of an export count only if we can tell which were applied.
+        let is_placed = is_pod || (id.kind == Kind::Namespace && tells_what_was_applied(&value));
+        let placement = if is_placed { placement(&value, &[String::new()]) } else { Vec::new() };
         Ok(Content::Record(id, object, Provenance::of(&value, ""), placement))
     }
 

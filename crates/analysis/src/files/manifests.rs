@@ -22,7 +22,7 @@ pub struct Manifests {
     pub(super) workloads: BTreeMap<WorkloadId, Workload>,
     /// The objects whose effect depends on their current version: namespaces, pods, workloads and the unjudged.
     pub references: BTreeSet<Reference>,
-    /// The spec of each object that bears on traffic, and that only the CNI can judge.
+    /// What matters of each object that bears on traffic, and that we cannot judge.
     pub(super) unjudged: BTreeMap<Reference, Value>,
     /// For the pods and workloads that have one.
     pub(super) placements: BTreeMap<Reference, Placement>,
@@ -68,11 +68,17 @@ impl Manifests {
         self.objects.values().flatten().filter_map(Object::as_policy).any(|it| it.domain_names().next().is_some())
     }
 
-    /// What cannot be judged about a change from `base` to these files. `replaces` says that what they lack is gone,
-    /// and `has_changes` that something which we do judge has changed.
-    pub fn gaps_since(&self, base: &Self, replaces: bool, has_changes: bool) -> Vec<Gap> {
+    /// What cannot be judged about a change from `base` to these files. `replaces` says that all they lack is gone,
+    /// `removes` that one unjudged object is, and `has_changes` that something which we do judge has changed.
+    pub fn gaps_since(
+        &self,
+        base: &Self,
+        replaces: bool,
+        removes: impl Fn(&Reference) -> bool,
+        has_changes: bool,
+    ) -> Vec<Gap> {
         let changed = self.unjudged.iter().filter(|(object, spec)| base.unjudged.get(object) != Some(spec));
-        let removed = base.unjudged.iter().filter(|(object, _)| replaces && !self.unjudged.contains_key(object));
+        let removed = base.unjudged.iter().filter(|(object, _)| removes(object) && !self.unjudged.contains_key(object));
         let moved = self.references.iter().filter(|it| self.placements.get(it) != base.placements.get(it));
         let objects = changed.chain(removed).map(|(object, _)| Gap::ChangedObject(object.clone()));
         let mut gaps: Vec<_> = objects.chain(moved.cloned().map(Gap::ChangedPlacement)).collect();
@@ -82,6 +88,15 @@ impl Manifests {
         let of_base = base.doubts.iter().filter(|it| !is_in(self, it) && (replaces || has_changes));
         gaps.extend(of_base.map(|doubt| doubt.gap.clone()));
         gaps
+    }
+
+    /// The objects that we cannot judge and that name one of these label keys, each with the first such key.
+    pub fn gaps_of_labels(&self, keys: &BTreeSet<&Name>) -> impl Iterator<Item = Gap> {
+        self.unjudged.iter().filter(|_| !keys.is_empty()).filter_map(|(object, substance)| {
+            let text = substance.to_string();
+            let key = keys.iter().find(|key| text.contains(&format!("\"{key}\"")))?;
+            Some(Gap::ChangedSelection { key: (*key).clone(), object: object.clone() })
+        })
     }
 
     /// The cluster that has just these objects, and warnings.

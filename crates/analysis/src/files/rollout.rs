@@ -47,7 +47,7 @@ impl Rollout<'_> {
             let is_current = has_all(&labels, &new.labels);
             match self.previous.and_then(|previous| previous.templates.get(index)) {
                 Some(old) if is_same(old, new) && (is_current || !is_listed) => {}
-                // The files had this difference before, and then too both counted.
+                // The listed pod differed from its template in the base too, so it stays and gets a stand-in beside it.
                 Some(old) if is_same(old, new) => continue,
                 None if is_listed && is_current => {}
                 None if is_listed => {

@@ -1,9 +1,9 @@
 //! Finds what in a document bears on traffic, and is more than we can judge.
 
-use model::cni::places_a_pod;
+use model::cni::{is_annotation_of_a_cni, places_a_pod};
 use model::kinds;
 use model::objects::{Kind, Object};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::provenance::LAST_APPLIED;
 use super::workloads::Workload;
@@ -57,8 +57,19 @@ fn holds(value: &Value, kind: &str) -> bool {
     }
 }
 
+/// What can matter to a CNI: the spec, and its own annotations.
+pub fn substance(document: &Value) -> Value {
+    let mut annotations = as_applied(document, "/metadata/annotations").as_object().cloned().unwrap_or_default();
+    annotations.retain(|key, _| is_annotation_of_a_cni(key));
+    json!([as_applied(document, "/spec"), annotations])
+}
+
+pub fn tells_what_was_applied(document: &Value) -> bool {
+    document["metadata"]["uid"].is_null() || document["metadata"]["annotations"][LAST_APPLIED].is_string()
+}
+
 /// The mapping at a JSON pointer. Of an export it leaves out the keys that were not applied, which are defaults or the CNI's.
-pub fn as_applied(document: &Value, pointer: &str) -> Value {
+fn as_applied(document: &Value, pointer: &str) -> Value {
     let mut value = document.pointer(pointer).cloned().unwrap_or_default();
     let applied =
         document["metadata"]["annotations"][LAST_APPLIED].as_str().filter(|_| !document["metadata"]["uid"].is_null());

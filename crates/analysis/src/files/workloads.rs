@@ -17,9 +17,15 @@ const MAX_ORDINALS: u64 = 1000;
 /// They hold the name and the index of a StatefulSet's pod.
 pub const ORDINAL_LABELS: [&str; 2] = ["statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index"];
 
-/// The labels in which a workload's controller repeats the workload's name.
-pub const NAME_LABELS: [&str; 5] =
-    [ORDINAL_LABELS[0], "job-name", "batch.kubernetes.io/job-name", "deploymentconfig", "vm.kubevirt.io/name"];
+/// The labels in which a workload's controller repeats the name of the workload or of the pod.
+pub const NAME_LABELS: [&str; 6] = [
+    ORDINAL_LABELS[0],
+    ORDINAL_LABELS[1],
+    "job-name",
+    "batch.kubernetes.io/job-name",
+    "deploymentconfig",
+    "vm.kubevirt.io/name",
+];
 
 /// A workload's namespace, and its `kind/name`.
 pub type WorkloadId = (Name, Name);

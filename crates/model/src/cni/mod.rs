@@ -20,7 +20,7 @@ pub use kube_ovn::{GatewayCheck, KubeOvn, NpEnforcement};
 pub use ovn_kubernetes::OvnKubernetes;
 pub use profile::{Layout, Priorities, Profile, TOP_OF_TIER};
 pub use survey::{Answers, CniPolicyGroup, ForeignRow, Remark, RowQuery, Survey, Surveyor};
-pub use traffic_objects::{bears_on_traffic, places_a_pod};
+pub use traffic_objects::{bears_on_traffic, is_annotation_of_a_cni, places_a_pod};
 
 use crate::objects::{
     Cluster, Family, Id, LogLevels, Name, Network, Networks, NodeNetwork, Pod, Problem, Scope, parse_addresses,

@@ -22,3 +22,8 @@ pub fn bears_on_traffic(group: &str, kind: &str) -> bool {
 pub fn places_a_pod(annotation: &str) -> bool {
     ANNOTATION_ENDINGS.iter().any(|ending| annotation.ends_with(ending))
 }
+
+pub fn is_annotation_of_a_cni(key: &str) -> bool {
+    let domain = key.split('/').next().unwrap_or_default();
+    ["ovn.kubernetes.io", "k8s.ovn.org", "cni.cncf.io"].iter().any(|ending| domain.ends_with(ending))
+}

@@ -1,4 +1,4 @@
-//! An end of a connection that the solver chooses: one of some known classes, or a pod with any labels.
+//! An end of a connection that the solver chooses: one of some known classes, or a pod or a node with any labels.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,14 +6,15 @@ use std::net::IpAddr;
 
 use engine::compile::{Feed, Sink};
 use ipnet::IpNet;
-use model::objects::{Family, Labels, NAMESPACE_LABEL, Name, Network, Selection, Selector};
+use model::objects::{EndpointKind, Family, Labels, NAMESPACE_LABEL, Name, Network, Selection, Selector};
 use rustc_hash::FxHashMap;
 
 use super::circuit::{Choice, Circuit, Lit};
 use super::unknowns::{UnknownLabels, UnknownPort};
 use crate::connections::end::End;
+use crate::connections::near_matches::ANY_VALUE;
 use crate::connections::parties::Class;
-use crate::connections::possible::{ANY_VALUE, Sketch};
+use crate::connections::possible::Sketch;
 
 /// The values that the ends can have, in one address space and one family.
 pub struct SearchSpace<'a> {
@@ -43,13 +44,15 @@ pub struct UnknownEnd<'a> {
     choices: &'a SearchSpace<'a>,
     identity: Choice<Identity>,
     pub is_possible: Lit,
+    /// Whether what is possible is a node, and not a pod.
+    pub is_node: Lit,
     /// For each world, the choices that have each address.
     by_address: [BTreeMap<IpAddr, Vec<Lit>>; 2],
     /// For each world, the known classes that a selection can take.
     selectable: [Vec<(Lit, &'a End<'a>)>; 2],
     network: Choice<&'a Network>,
     labels: UnknownLabels<'a>,
-    /// Only the name counts for a namespace whose labels we know.
+    /// The labels of its namespace. For a namespace that we know, only the name label is used.
     pub namespace: UnknownLabels<'a>,
     is_in_known_namespace: Lit,
     /// The answers of `is_in_namespaces`.
@@ -83,6 +86,7 @@ impl<'a> UnknownEnd<'a> {
         ]);
         Self {
             is_possible: identity.satisfies(circuit, |it| matches!(it, Identity::Possible(_))),
+            is_node: circuit.variable(),
             network: Choice::among(circuit, &choices.networks),
             labels: UnknownLabels::new(circuit),
             namespace_tests: RefCell::default(),
@@ -109,7 +113,7 @@ impl<'a> UnknownEnd<'a> {
         let is_there = circuit.any(names.chain([circuit.constant(namespaces.is_empty())]));
         let is_listed = |name| namespaces.is_empty() || namespaces.contains(&name);
         let known = self.is_known_and(|class, _| class.kind.is_pod() && is_listed(class.namespace.clone()));
-        circuit.any([known, circuit.all([self.is_possible, is_there])])
+        circuit.any([known, circuit.all([self.is_possible, !self.is_node, is_there])])
     }
 
     pub fn is_within(&self, nets: &[IpNet], world: usize) -> Lit {
@@ -131,8 +135,12 @@ impl<'a> UnknownEnd<'a> {
     fn is_possible_in(&self, Selection { kind, networks, namespaces, labels }: &Selection, world: usize) -> Lit {
         self.circuit.all([
             self.is_possible,
-            self.circuit.constant(kind.includes_pods()),
-            self.network.satisfies(self.circuit, |network| networks.contains(network)),
+            if *kind == EndpointKind::Node {
+                self.is_node
+            } else {
+                self.circuit.all([!self.is_node, self.circuit.constant(kind.includes_pods())])
+            },
+            self.network.satisfies(self.circuit, |network| !kind.includes_pods() || networks.contains(network)),
             self.labels.matches(labels),
             self.is_in_namespaces(namespaces, world),
         ])
@@ -153,7 +161,7 @@ impl<'a> UnknownEnd<'a> {
     /// Moves to a solution in which it is as ordinary as it can be.
     pub fn minimise(&self) {
         let usual = [self.identity.values[&Identity::Possible(0)], self.network.values[&self.choices.space]];
-        [!self.is_possible].into_iter().chain(usual).for_each(|wish| self.circuit.prefer(wish));
+        [!self.is_possible, !self.is_node].into_iter().chain(usual).for_each(|wish| self.circuit.prefer(wish));
         self.labels.minimise();
         self.namespace.minimise();
     }
@@ -162,9 +170,11 @@ impl<'a> UnknownEnd<'a> {
     pub fn solution(&self) -> Option<Sketch> {
         let Identity::Possible(address) = *self.identity.chosen(self.circuit)? else { return None };
         let mut namespace = self.namespace.solution();
-        namespace.retain(|key, value| key != NAMESPACE_LABEL || *value != ANY_VALUE);
+        let is_node = self.circuit.holds(self.is_node);
+        namespace.retain(|key, value| !is_node && (key != NAMESPACE_LABEL || *value != ANY_VALUE));
         let network = self.network.chosen(self.circuit).filter(|network| !network.is_separate());
         Some(Sketch {
+            is_node,
             namespace,
             labels: self.labels.solution(),
             port: None,

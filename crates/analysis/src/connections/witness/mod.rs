@@ -53,7 +53,7 @@ impl Search<'_> {
         let places =
             spaces.iter().flat_map(|space| usual_addresses(worlds).into_iter().map(move |usual| (space, usual)));
         places.into_iter().find_map(|((space, in_space), usual)| {
-            let choices = self.choices(space, usual, &namespaces, in_space);
+            let choices = self.search_space(space, usual, &namespaces, in_space);
             if let Some(changed) = changed {
                 let changed: Vec<_> = in_space.iter().filter(|name| changed.contains(*name)).cloned().collect();
                 if changed.is_empty() || self.solve(&choices, gainer, Some(&changed)).is_none() {
@@ -64,7 +64,7 @@ impl Search<'_> {
         })
     }
 
-    fn choices<'a>(
+    fn search_space<'a>(
         &'a self,
         space: &Network,
         usual: IpAddr,
@@ -103,7 +103,7 @@ impl Search<'_> {
     }
 
     /// With `only`, one end is a pod of those namespaces, and the policies of the others are taken to allow all.
-    /// That costs little, and where it has no solution, neither has the whole.
+    /// That problem is cheap, and if it has no solution, the full one has none either.
     fn solve(&self, choices: &SearchSpace, gainer: usize, only: Option<&[Name]>) -> Option<Sketches> {
         let circuit = &Circuit::new();
         let (ends, port) = (&[(); 2].map(|()| UnknownEnd::new(circuit, choices)), &UnknownPort::new(circuit));
@@ -125,6 +125,7 @@ impl Search<'_> {
             !allowed_in(1 - gainer),
             // The pairs of known classes have been judged already.
             circuit.any([source.is_possible, destination.is_possible]),
+            !source.is_node,
             !source.is_known_and(|class, _| !class.is_source()),
             circuit.any([source.is_pod_in(&self.shown), destination.is_pod_in(&self.shown)]),
             circuit.any(is_judged),

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use model::objects::{NAMESPACE_LABEL, Name, Operator, PortRef, PortSet, Protocol, Requirement, Selector};
 
 use super::circuit::{Choice, Circuit, Lit};
-use crate::connections::possible::{ANY_VALUE, BELOW_NAMED_PORTS, LabelMap};
+use crate::connections::near_matches::{ANY_VALUE, LabelMap};
+use crate::connections::possible::BELOW_NAMED_PORTS;
 
 /// For each key that a selector has asked about, whether it is there, and which of the named values it has.
 pub struct UnknownLabels<'a> {
