@@ -108,7 +108,7 @@ impl Cleanup {
             }
         }
         let kept = replica.rows().count() - rows.len();
-        warn(&Vec::from_iter((kept > 0).then(|| {
+        warn(Vec::from_iter((kept > 0).then(|| {
             format!("{kept} of our rows stay, since ACLs on another owner's port group or switch name them")
         })));
         Ok(rows.into_iter().map(|id| RemovedRow { table: id.table.as_str(), name: id.name }).collect())

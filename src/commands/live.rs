@@ -140,11 +140,8 @@ async fn list(
     let advice = source.missing_rights(&error).filter(|_| is_whole);
     match kind {
         _ if !is_forbidden(&error) || (is_whole && advice.is_none()) => Err(error),
-        _ if kind == Kind::Pod || kind == NETWORK_POLICY.kind => Err(error).context(format!(
-            "this answer needs the {} of {}",
-            source.descriptor.plural,
-            namespaces.join(" and ")
-        )),
+        _ if kind == Kind::Pod || kind == NETWORK_POLICY.kind => Err(error)
+            .context(format!("this answer needs the pods and NetworkPolicies of {}", namespaces.join(" and "))),
         // The controller has kept domain names out of these ranges already, and an answer about a Service says if it lacks a Subnet.
         Kind::ServiceCidr | Kind::Subnet => Ok(Ok(Vec::new())),
         _ => Ok(Err(Unread::Forbidden(advice))),

@@ -54,13 +54,8 @@ fn loosely_written_files_are_taken_or_refused_as_the_server_does_and_mean_the_sa
         let ours = stack.cli(&["matrix", "-f", "pods.yaml", "policy.yaml"]);
         assert_eq!(ours.status.success(), created.status.success(), "{document}{}{}", stderr(&ours), stderr(&created));
         if created.status.success() {
-            // Only the answer about files has pods that could exist.
-            let known = |table: String| -> Vec<String> {
-                let lines = table.lines().filter(|line| !line.contains("any "));
-                lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
-            };
             let live = try_run(stack.site.command(binary()).arg("matrix").env_remove("OVN_NB_DB"));
-            assert_eq!(known(stdout(&ours)), known(stdout(&live)), "{document}");
+            assert_eq!(of_known_parties(&stdout(&ours)), closed_up(&stdout(&live)), "{document}");
             stack.site.shell("kubectl delete -f policy.yaml");
             taken += 1;
         }
@@ -98,13 +93,16 @@ fn a_live_plan_places_objects_and_merges_labels_as_kubectl_apply_does() {
 
     let plan = |object| {
         let output = stack.cli(&["plan", "-f", &file(object)]);
-        stdout(&output) + &stderr(&output)
+        closed_up(&stdout(&output)) + &stderr(&output)
     };
     assert_eq!(plan(web(json!({"app": "web", "written": "yes"}))), "No connection changes.\n");
     assert_eq!(plan(shop(json!({"written": "yes"}))), "No connection changes.\n");
-    let closes_one = "- shop/daemonset/web -> shop/db  1/tcp\n\n0 opened, 1 closed.\n";
-    assert_eq!(plan(web(json!({"app": "web"}))), closes_one);
-    assert_eq!(plan(shop(json!({}))), closes_one);
+    let of_web = "- shop/daemonset/web -> shop/db 1/tcp\n";
+    assert_eq!(plan(web(json!({"app": "web"}))), format!("{of_web}\n0 opened, 1 closed.\n"));
+    assert_eq!(
+        plan(shop(json!({}))),
+        format!("- any pod with written=yes in shop -> shop/db 1/tcp\n{of_web}\n0 opened, 2 closed.\n")
+    );
 
     apply(shop(json!({})));
     let status = |port| stack.cli(&["explain", "--from", "shop/web", "--to", "shop/db", "--port", port]).status.code();
@@ -124,7 +122,7 @@ fn a_live_plan_counts_idle_workloads_and_pods_that_could_exist() {
     for (client, source) in [("backup", "shop/cronjob/backup"), ("nobody", "any pod with app=nobody in shop")] {
         let file = stack.site.write("open.json", allow("shop/open", client, "db", 5432).to_string());
         let output = stack.cli(&["plan", "-f", &file, "--fail-on", "opened"]);
-        assert_has(&stdout(&output), &[&format!("+ {source} -> shop/db  5432/tcp")]);
+        assert_has(&closed_up(&stdout(&output)), &[&format!("+ {source} -> shop/db 5432/tcp")]);
         assert_eq!(output.status.code(), Some(1));
     }
 }

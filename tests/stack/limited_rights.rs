@@ -72,7 +72,10 @@ fn a_tenant_can_explain_their_own_pods_and_is_told_what_was_not_seen() {
     let answer: Value = serde_json::from_str(&explain(&stack, "deploy/web -o json", "sts/db", 5432)).unwrap();
     assert_eq!(answer["partial"], true);
     assert!(answer["unseen"].as_array().unwrap().contains(&json!("ClusterNetworkPolicy")));
-    assert_has(&refusal(&stack, "other/debug", "sts/db", 5432), &["needs the pods of other and shop"]);
+    assert_has(
+        &refusal(&stack, "other/debug", "sts/db", 5432),
+        &["needs the pods and NetworkPolicies of other and shop"],
+    );
     assert_has(&refusal(&stack, "deploy/web -A", "sts/db", 5432), &["name yours with -n"]);
 }
 
@@ -86,7 +89,10 @@ fn an_end_in_another_namespace_is_read_or_else_put_in_doubt() {
     grant(&stack, Some("other"), "services");
     assert!(!explain(&stack, "deploy/web", "sts/db", 5432).contains(DOUBT));
     assert_has(&explain(&stack, "deploy/web", &ips(13)[0], 5432), &[DOUBT]);
-    assert_has(&refusal(&stack, "deploy/web", "tools.other", 5432), &["needs the pods of shop and other"]);
+    assert_has(
+        &refusal(&stack, "deploy/web", "tools.other", 5432),
+        &["needs the pods and NetworkPolicies of shop and other"],
+    );
     grant(&stack, Some("other"), "pods,networkpolicies");
     assert_has(&explain(&stack, "deploy/web", "tools.other", 5432), &["DENIED", "Service other/tools"]);
 }
@@ -144,11 +150,14 @@ fn a_tenant_can_use_matrix_plan_and_logs_and_is_told_what_was_not_seen() {
     let (_, matrix) = run("matrix");
     assert_has(&matrix, &["shop/deployment/web shop/statefulset/db 5432/tcp"]);
     assert!(!matrix.contains("other/debug"), "{matrix}");
-    assert_has(&stderr(&netpol(&stack, "matrix --context shop -n other")), &["needs the pods of other"]);
+    assert_has(
+        &stderr(&netpol(&stack, "matrix --context shop -n other")),
+        &["needs the pods and NetworkPolicies of other"],
+    );
 
-    let wider = with(allow("shop/db", "web", "db", 5432), "/spec/ingress/0/from/0/namespaceSelector", json!({}));
+    let wider = allow("shop/db", "debug", "db", 5432);
     let (status, plan) = run(&format!("plan -f {}", stack.site.write("wider.json", wider.to_string())));
-    assert_has(&plan, &["+ any pod with app=web in any other namespace -> shop/statefulset/db 5432/tcp"]);
+    assert_has(&plan, &["+ any pod with app=debug in any other namespace -> shop/statefulset/db 5432/tcp"]);
     assert_eq!(status, Some(1));
     let same = stack.site.write("same.json", allow("shop/db", "web", "db", 5432).to_string());
     assert_eq!(run(&format!("plan -f {same}")).0, Some(1));

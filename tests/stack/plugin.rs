@@ -126,7 +126,7 @@ fn a_kind_that_the_controller_leaves_to_the_cni_still_counts_in_a_verdict() {
     assert_has(&answer, &["DENIED", "The controller leaves NetworkPolicy to the CNI", "ovn-trace"]);
     assert!(!answer.contains("NOT IN THE DATABASE"), "{answer}");
     let wider = stack.site.write("wider.json", allow("shop/db", "debug", "db", 5432).to_string());
-    assert_has(&stdout(&ask(&format!("plan -f {wider}"))), &["2 opened, 1 closed"]);
+    assert_has(&stdout(&ask(&format!("plan -f {wider}"))), &["3 opened, 2 closed"]);
 }
 
 #[test]

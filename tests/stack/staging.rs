@@ -153,7 +153,10 @@ fn a_next_version_logs_only_what_it_alone_would_close() {
     wait_until("the two connections that would close are logged", || decode(&stack, &datapath) == expected);
 
     let plan = stack.cli(&["plan", "--staged"]);
-    assert_has(&stdout(&plan), &["NetworkPolicy shop/db is changed.", "- shop/dropped -> shop/db", "0 opened"]);
+    assert_has(
+        &closed_up(&stdout(&plan)),
+        &["NetworkPolicy shop/db is changed.", "- shop/dropped -> shop/db", "0 opened"],
+    );
     let explain = |flags: &[&str]| {
         stack.cli(&[&["explain", "--from=shop/dropped", "--to=shop/db", "--port=8080"], flags].concat())
     };

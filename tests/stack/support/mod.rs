@@ -226,3 +226,13 @@ macro_rules! on_both_versions {
         }
     )*};
 }
+
+/// The text with its columns closed up, so that a test can name a whole line.
+pub fn closed_up(text: &str) -> String {
+    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
+}
+
+/// A table of `matrix` without the pods that merely could exist, which only an answer about files has.
+pub fn of_known_parties(table: &str) -> String {
+    closed_up(table).split_inclusive('\n').filter(|line| !line.contains("any ")).collect()
+}
