@@ -158,7 +158,7 @@ mod tests {
         }
         let mut child = std::process::Command::new(std::env::current_exe().unwrap());
         let output = child
-            .args(["--exact", "daemon::tests::a_panic_in_any_task_ends_the_process"])
+            .args(["--exact", "controller::tests::a_panic_in_any_task_ends_the_process"])
             .env(CHILD, "1")
             .output()
             .unwrap();
