@@ -119,7 +119,9 @@ fn a_live_plan_counts_idle_workloads_and_pods_that_could_exist() {
     stack.create([&pod("shop/db", "db", 11), &policy("shop/deny", json!({"podSelector": app("db")}))]);
     let idle = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": metadata, "spec": spec});
     stack.site.shell(&format!("kubectl apply -f {}", stack.site.write("idle.json", idle.to_string())));
-    for (client, source) in [("backup", "shop/cronjob/backup"), ("nobody", "any pod with app=nobody in shop")] {
+    for (client, source) in
+        [("backup", "shop/cronjob/backup"), ("nobody", "any pod with app=nobody in any other namespace")]
+    {
         let file = stack.site.write("open.json", allow("shop/open", client, "db", 5432).to_string());
         let output = stack.cli(&["plan", "-f", &file, "--fail-on", "opened"]);
         assert_has(&closed_up(&stdout(&output)), &[&format!("+ {source} -> shop/db 5432/tcp")]);

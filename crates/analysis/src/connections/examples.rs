@@ -30,7 +30,7 @@ pub fn for_changes(worlds: [&World; 2], changes: &Changes, focus: &[String]) -> 
         .collect();
 
     let mut mentioned = BTreeSet::new();
-    for (id, policy) in clusters.iter().flat_map(|cluster| cluster.policies()) {
+    for (world, (id, policy)) in worlds.iter().flat_map(|world| world.cluster().policies().map(move |it| (world, it))) {
         let mut bears_on_a_change = changes.contains(id);
         for Selection { namespaces, labels, .. } in policy.selections().filter(|it| it.kind.includes_pods()) {
             bears_on_a_change |= pods.iter().any(|(home, own)| labels.matches(own) && namespaces.matches(&home.labels));
@@ -43,7 +43,7 @@ pub fn for_changes(worlds: [&World; 2], changes: &Changes, focus: &[String]) -> 
         }
         if bears_on_a_change {
             mentioned.insert((Selection::pods(policy.subject.namespaces.clone(), Selector::default()), Vec::new()));
-            mentioned.extend(mentions(policy));
+            mentioned.extend(mentions(world, policy));
         }
     }
     let mut sketches = Sketches::from_iter((!changes.ids.is_empty()).then(Default::default));
@@ -77,7 +77,7 @@ pub fn for_what_is_absent(world: &World) -> Sketches {
         add(sketches, selection, [&selection.namespaces, &selection.labels].map(fewest_labels), ports, &[world]);
     };
     for (_, policy) in world.policies() {
-        let mut wanted = mentions(policy).map(|it| (looks_far(&it.0) || is_absent(&it.0)).then_some(it));
+        let mut wanted = mentions(world, policy).map(|it| (looks_far(&it.0) || is_absent(&it.0)).then_some(it));
         wanted.next().flatten().inspect(|subject| add_example(&mut sketches, subject));
         peers.extend(wanted.flatten());
     }

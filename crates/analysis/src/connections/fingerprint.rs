@@ -50,8 +50,10 @@ impl Criteria {
     pub fn of(worlds: &[&World]) -> Self {
         let mut criteria = Self::default();
         criteria.add(&Selection::all(EndpointKind::Pod), &[]);
-        for (_, policy) in worlds.iter().flat_map(|world| world.cluster().policies()) {
-            mentions(policy).for_each(|(selection, ports)| criteria.add(&selection, &ports));
+        for (world, (_, policy)) in
+            worlds.iter().flat_map(|world| world.cluster().policies().map(move |it| (world, it)))
+        {
+            mentions(world, policy).for_each(|(selection, ports)| criteria.add(&selection, &ports));
         }
         let blocks = worlds.iter().flat_map(|world| world.blocks());
         criteria.cidrs = blocks.flat_map(|block| block.except.iter().chain([&block.cidr])).copied().collect();
@@ -112,10 +114,12 @@ pub fn cidrs_around(address: IpAddr) -> impl Iterator<Item = IpNet> {
 }
 
 /// The endpoints that a policy names, each with the names of the ports that it lets them receive on.
-pub fn mentions(policy: &Policy) -> impl Iterator<Item = (Selection, Vec<PortRef>)> {
+/// The subject comes first. The rules of a policy that is past its budget name none.
+pub fn mentions(world: &World, policy: &Policy) -> impl Iterator<Item = (Selection, Vec<PortRef>)> {
     let received = policy.rules(Direction::Ingress).iter().flat_map(|rule| &rule.named_ports).cloned().collect();
     let rules = Direction::BOTH.into_iter().flat_map(|it| policy.rules(it).iter().map(move |rule| (it, rule)));
-    let peers = rules.flat_map(|(direction, rule)| {
+    let is_within_budget = !world.index.over_budget().contains_key(&policy.source.id());
+    let peers = rules.filter(move |_| is_within_budget).flat_map(|(direction, rule)| {
         let ports = if direction == Direction::Egress { &rule.named_ports[..] } else { &[] };
         rule.peers.iter().map(|peer| match peer {
             Peer::Selected(selection) => (selection.clone(), ports.to_vec()),
