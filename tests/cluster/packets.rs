@@ -5,7 +5,7 @@ use crate::messages::Protocol::{self, Udp};
 use crate::pods::{Expectation, Prober, expect};
 use crate::shop::*;
 use crate::support::{assert_has, deny, run, staged, wait_for, with};
-use crate::tools::{NODES, apply, cli, kubectl, wait_for_flows};
+use crate::tools::{NODES, apply, cli, kubectl, wait_for_datapaths, wait_for_flows};
 
 fn of_size(size: usize, mut expectations: Vec<Expectation>) -> Vec<Expectation> {
     expectations.iter_mut().for_each(|it| it.attempt.size = size);
@@ -36,6 +36,7 @@ pub fn open_connections_are_cut_and_resume(shop: &Shop) -> usize {
     for (is_open, outcome) in [(true, Echoed), (false, Dropped), (true, Echoed)] {
         apply([&switchable(is_open)]);
         wait_for_flows();
+        wait_for_datapaths();
         let mut held = expect(&outcome, &Protocol::ALL, &shop.all_servers(), SWITCHABLE);
         held.iter_mut().for_each(|it| it.attempt.holds_connection = true);
         verdicts += client.assert(&held);

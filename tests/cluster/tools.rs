@@ -1,9 +1,10 @@
 //! kubectl, Helm and the nodes of the cluster that `hack/cluster` has started.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -105,6 +106,18 @@ pub fn wait_for_flows() {
     NODES.into_iter().for_each(|node| drop(nbctl(node, "--wait=hv sync")));
 }
 
+/// Waits until the kernels have caught up too. They cache what the flows did to each open connection, and
+/// `ovs-vswitchd` corrects that cache in rounds. The first round to end may have begun before the change.
+pub fn wait_for_datapaths() {
+    for node in NODES {
+        let mut console = UnixStream::connect(folder().join(format!("{node}.console"))).unwrap();
+        console.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        // The console repeats the command, and so the command must not hold its own answer.
+        writeln!(console, "ovs-appctl revalidator/wait && ovs-appctl revalidator/wait && echo caught''up").unwrap();
+        assert!(BufReader::new(console).split(b'\n').any(|line| line.unwrap().trim_ascii().ends_with(b"caughtup")));
+    }
+}
+
 /// A node that does nothing at all, until this is dropped.
 pub struct Frozen(UnixStream);
 
@@ -120,7 +133,7 @@ impl Drop for Frozen {
     fn drop(&mut self) {
         // The monitor forgets a command whose connection closes at once, so wait for the answer to a later one.
         writeln!(self.0, "cont\ninfo status").unwrap();
-        let mut lines = std::io::BufRead::lines(std::io::BufReader::new(&self.0));
+        let mut lines = BufReader::new(&self.0).lines();
         lines.find(|line| line.as_ref().unwrap().contains("running"));
     }
 }
