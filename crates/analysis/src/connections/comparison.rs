@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::caveats::caveats;
 use super::changes::{ChangeKind, Changes};
 use super::difference::{ConnectionSet, differences};
-use super::dns::ClusterDns;
+use super::dns::DnsPods;
 use super::lint::Linter;
 use super::names::stand_in_for_answers;
 use super::parties::Parties;
@@ -67,7 +67,7 @@ pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answe
     gaps.extend(review.unknown_labels([&opened, &closed].map(|set| set.count(&parties) == 0)));
     let mut services = snapshot.services.clone();
     services.extend(proposal.files.services.clone());
-    let of_dns = ClusterDns::find(review.worlds, &services).warnings(review.worlds, &parties, &changes);
+    let of_dns = DnsPods::find(review.worlds, &services).warnings(review.worlds, &parties, &changes);
     let diagnostics = [review.notes_on_inputs(), of_applying, review.warnings(), of_dns, inexact_names].concat();
     let [moved_to_host_network, new_on_host_network] = review.on_host_network();
     let comparison =

@@ -34,7 +34,7 @@ const COREDNS: DnsSetup = DnsSetup { label: ("k8s-app", "coredns"), ..KUBERNETES
 /// Where a Service on port 53 is taken for the cluster's DNS.
 pub const DNS_NAMESPACES: [&str; 2] = [OPENSHIFT.namespace, KUBERNETES.namespace];
 
-pub struct ClusterDns {
+pub struct DnsPods {
     namespace: Name,
     selector: Selector,
     /// The port on the pods, which is the one that policy sees.
@@ -43,7 +43,7 @@ pub struct ClusterDns {
     assumed_server: Option<PossiblePod>,
 }
 
-impl ClusterDns {
+impl DnsPods {
     /// Goes by the Service, or else by the pods.
     pub fn find(worlds: [&World; 2], services: &Services) -> Self {
         let cluster = worlds[1].cluster();
@@ -147,10 +147,10 @@ fn is_openshift(cluster: &Cluster) -> bool {
 }
 
 impl DnsSetup {
-    fn dns(&self) -> ClusterDns {
+    fn dns(&self) -> DnsPods {
         let requirement =
             Requirement { key: self.label.0.into(), operator: Operator::In([self.label.1.into()].into()) };
-        ClusterDns {
+        DnsPods {
             namespace: self.namespace.into(),
             selector: Selector::new([requirement]),
             port: L4Port { port: self.port, ..DNS_PORT },

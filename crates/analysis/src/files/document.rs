@@ -13,7 +13,7 @@ use super::json_text::repeated_key;
 use super::nulls::{self, Schema};
 use super::provenance::Provenance;
 use super::strict;
-use super::unjudged::{Placement, nested_policy, placement, substance, tells_what_was_applied};
+use super::unjudged::{PodPlacement, nested_policy, placement, substance, tells_what_was_applied};
 use super::workloads::{self, Workload};
 
 /// Well above the 3 MiB that an API server accepts.
@@ -42,8 +42,8 @@ pub struct Document<'a> {
 /// What a document adds to the manifests.
 pub enum Content {
     /// The object is `None` for a pod that plays no part in policy.
-    Record(Id, Option<Object>, Provenance, Placement),
-    Workload(Reference, Workload, Placement),
+    Record(Id, Option<Object>, Provenance, PodPlacement),
+    Workload(Reference, Workload, PodPlacement),
     Service(Service),
     Slices(Vec<EndpointSlice>),
     Unjudged(Reference, Value),

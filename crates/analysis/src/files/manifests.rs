@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::provenance::{Provenance, with_labels};
 use super::rollout::{Rollout, pods_by_workload};
-use super::unjudged::{Doubt, Placement};
+use super::unjudged::{Doubt, PodPlacement};
 use super::workloads::{Workload, WorkloadId};
 use crate::{Diagnostic, Gap};
 
@@ -25,7 +25,7 @@ pub struct Manifests {
     /// What matters of each object that bears on traffic, and that we cannot judge.
     pub(super) unjudged: BTreeMap<Reference, Value>,
     /// For the pods and workloads that have one.
-    pub(super) placements: BTreeMap<Reference, Placement>,
+    pub(super) placements: BTreeMap<Reference, PodPlacement>,
     pub(crate) doubts: Vec<Doubt>,
     pub services: Services,
     /// The kinds of which the files have objects that were not read.

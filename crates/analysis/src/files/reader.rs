@@ -16,7 +16,7 @@ use super::classify::Outline;
 use super::document::{Content, Document, Reading};
 use super::manifests::Warning;
 use super::provenance::Provenance;
-use super::unjudged::{Doubt, Placement, UnreadContent};
+use super::unjudged::{Doubt, PodPlacement, UnreadContent};
 use super::{Manifests, documents};
 use crate::{Diagnostic, Gap};
 
@@ -192,7 +192,7 @@ impl<'a> Reader<'a> {
 
 impl Manifests {
     /// Returns the earlier placement if it differs. `is_known` says that there is an earlier definition.
-    fn place(&mut self, object: &Reference, placement: Placement, is_known: bool) -> Option<UnreadContent> {
+    fn place(&mut self, object: &Reference, placement: PodPlacement, is_known: bool) -> Option<UnreadContent> {
         let earlier =
             self.placements.remove(object).or(is_known.then(Vec::new)).filter(|earlier| *earlier != placement);
         self.placements.extend((!placement.is_empty()).then(|| (object.clone(), placement)));

@@ -10,7 +10,7 @@ use super::workloads::Workload;
 use crate::Gap;
 
 /// The annotations by which the CNI places a pod.
-pub type Placement = Vec<(String, Value)>;
+pub type PodPlacement = Vec<(String, Value)>;
 
 /// A reason why every answer about some files is incomplete.
 pub struct Doubt {
@@ -81,7 +81,7 @@ fn as_applied(document: &Value, pointer: &str) -> Value {
 }
 
 /// The annotations that place the pods of these templates. An empty pointer is the document itself.
-pub fn placement(document: &Value, pointers: &[String]) -> Placement {
+pub fn placement(document: &Value, pointers: &[String]) -> PodPlacement {
     let annotations =
         pointers.iter().filter_map(|pointer| match as_applied(document, &format!("{pointer}/metadata/annotations")) {
             Value::Object(annotations) => Some(annotations),
