@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use model::objects::{Action, Direction, L4Port, Mode, Name, Tier};
+use rustc_hash::FxHashSet;
 
 use super::decoder::{DecodedLine, LogEntry};
 use super::directory::WorkloadPath;
@@ -40,6 +41,8 @@ pub struct Suggester<'a> {
     /// That of the suggested policies.
     mode: Mode,
     needs: BTreeMap<Need, Urgency>,
+    /// The connections whose needs are in already. Most lines of a log repeat an earlier one.
+    judged: FxHashSet<([IpAddr; 2], LogEntry)>,
     /// What cannot or need not be allowed, in words.
     remarks: BTreeSet<String>,
     /// The lines for which there was no room.
@@ -55,12 +58,21 @@ pub struct Suggestion {
 
 impl<'a> Suggester<'a> {
     pub(super) fn new(enforced: &'a World, staged: World, mode: Mode) -> Self {
-        Self { enforced, staged, mode, needs: BTreeMap::new(), remarks: BTreeSet::new(), left_out: 0 }
+        Self {
+            enforced,
+            staged,
+            mode,
+            needs: BTreeMap::new(),
+            judged: FxHashSet::default(),
+            remarks: BTreeSet::new(),
+            left_out: 0,
+        }
     }
 
     pub fn add(&mut self, line: &Line, decoded: &DecodedLine) {
         let LogEntry { verdict, from, to, traffic, .. } = &decoded.entry;
-        if *verdict > Verdict::Staged {
+        let connection = ([line.from, line.to], decoded.entry.clone());
+        if *verdict > Verdict::Staged || self.judged.contains(&connection) {
             return;
         }
         match self.needs_of([line.from, line.to], decoded) {
@@ -69,6 +81,7 @@ impl<'a> Suggester<'a> {
                     self.left_out += 1;
                     return;
                 }
+                self.judged.extend((self.judged.len() < MAX_KEPT).then_some(connection));
                 for (need, urgency) in needs {
                     self.needs.entry(need).and_modify(|known| *known = urgency.max(*known)).or_insert(urgency);
                 }
