@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use engine::compile::Form;
-use engine::index::{Endpoint, EndpointId, Settings};
+use engine::index::{Endpoint, EndpointId};
 use model::objects::{Cluster, Id, Kind, Name, Object, Selection};
 use serde::Serialize;
 
@@ -51,8 +50,7 @@ pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answe
     let changes = Changes::between(&clusters);
     let inexact_names = stand_in_for_answers(&mut clusters, snapshot.names.wildcards);
     let families = [World::families(&clusters[0]), World::families(&clusters[1])].concat();
-    let (settings, facts) = (Settings { form: Form::Plain, ..snapshot.settings.clone() }, snapshot.facts());
-    let worlds = on_two_cores(clusters, |cluster| World::new(&cluster, settings.clone(), facts.clone(), &families));
+    let worlds = on_two_cores(clusters, |cluster| World::plain(&cluster, snapshot, &families));
     let review = Review { snapshot, proposal, worlds: worlds.each_ref(), changes: &changes };
 
     let mut gaps = proposal.files.gaps_since(

@@ -1,7 +1,5 @@
 //! Who reaches whom.
 
-use engine::compile::Form;
-use engine::index::Settings;
 use model::objects::{Direction, Family, Selector};
 
 use super::caveats::caveats;
@@ -44,8 +42,7 @@ impl Matrix {
         let mut notes = Diagnostic::of_unknown_namespaces(&cluster, namespaces);
         notes.extend(staged.note(enforces_staged, |id| is_listed(namespaces, &id.namespace)));
         notes.extend(stand_in_for_answers(std::slice::from_mut(&mut cluster), snapshot.names.wildcards));
-        let world =
-            World::new(&cluster, Settings { form: Form::Plain, ..snapshot.settings.clone() }, snapshot.facts(), &[]);
+        let world = World::plain(&cluster, snapshot, &[]);
         notes.extend(caveats(&world, |_| true));
         notes.extend(Diagnostic::of_problems(world.index.shortfalls()));
 

@@ -15,6 +15,7 @@ use rustc_hash::FxHashSet;
 
 use super::end::{End, Holder};
 use super::placeholders::{ASSUMED_ADDRESSES, ASSUMED_FOR_NAMES, is_placeholder, placeholder_ports};
+use crate::Snapshot;
 
 /// An ACL, and the way in which a policy puts pods under it.
 #[derive(Clone, Copy)]
@@ -55,6 +56,11 @@ impl World {
         let mut index = build(settings, facts, cluster);
         index.load(placeholder_ports(&index, &families));
         Self { index, feeds: FrozenMap::new(), groups: FrozenMap::new() }
+    }
+
+    /// In the plain form, under the snapshot's settings.
+    pub(crate) fn plain(cluster: &Cluster, snapshot: &Snapshot, asked: &[Family]) -> Self {
+        Self::new(cluster, Settings { form: Form::Plain, ..snapshot.settings.clone() }, snapshot.facts(), asked)
     }
 
     pub fn cluster(&self) -> &Cluster {

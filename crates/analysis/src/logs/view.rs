@@ -1,8 +1,6 @@
 //! The cluster, as far as a log is about it.
 
-use engine::compile::Form;
-use engine::index::Settings;
-use model::objects::{Cluster, Mode};
+use model::objects::Mode;
 
 use super::{LineDecoder, Suggester};
 use crate::connections::World;
@@ -22,7 +20,7 @@ impl ClusterView {
         let staged = StagedPolicies::take_from(&mut cluster);
         let notes = snapshot.services_error.clone().map(|cause| Diagnostic::ServicesUnnamed { cause });
         let Answer { result: world, diagnostics, completeness } = snapshot.answer(
-            compile(&cluster, &snapshot),
+            World::plain(&cluster, &snapshot, &[]),
             Vec::from_iter(notes),
             Vec::from_iter(snapshot.unread_staged()),
         );
@@ -40,10 +38,6 @@ impl ClusterView {
             Mode::Staged => self.staged.enforce_in(&mut cluster),
             Mode::Enforced => self.staged.without_rules().enforce_in(&mut cluster),
         }
-        Suggester::new(&self.world, compile(&cluster, &self.snapshot), mode)
+        Suggester::new(&self.world, World::plain(&cluster, &self.snapshot, &[]), mode)
     }
-}
-
-fn compile(cluster: &Cluster, snapshot: &Snapshot) -> World {
-    World::new(cluster, Settings { form: Form::Plain, ..snapshot.settings.clone() }, snapshot.facts(), &[])
 }
