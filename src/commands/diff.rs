@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 
 use analysis::Snapshot;
-use analysis::connections::{Proposal, compare};
+use analysis::connections::Proposal;
 use analysis::files::Reading;
 use anyhow::ensure;
 use clap::Args;
 
 use super::inputs::read_files;
-use super::progress::Progress;
 use super::report::ReportOptions;
 use super::row_options::{RowOptions, kinds_to_read};
 use super::source::FileOptions;
@@ -48,6 +47,6 @@ impl Diff {
 
         let snapshot = Snapshot::of_files(base, settings);
         let proposal = Proposal { files: &head, replaces: true, prunes: false, enforces_staged: false, namespaces };
-        self.report.report(&Progress::during("Comparing the connections", || compare(&snapshot, &proposal))?)
+        self.report.compare_and_report(snapshot, &proposal)
     }
 }

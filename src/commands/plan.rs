@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use analysis::connections::{DNS_NAMESPACES, Proposal, compare};
+use analysis::connections::{DNS_NAMESPACES, Proposal};
 use analysis::files::{Manifests, Reading};
 use analysis::{Diagnostic, Extent, Snapshot};
 use anyhow::{bail, ensure};
@@ -71,7 +71,7 @@ impl Plan {
         };
         let proposal =
             Proposal { files, replaces: false, prunes: self.prune, enforces_staged: self.staged.staged, namespaces };
-        self.report.report(&Progress::during("Comparing the connections", || compare(&snapshot, &proposal))?)
+        self.report.compare_and_report(snapshot, &proposal)
     }
 
     fn read(&self, reading: Reading, paths: &[PathBuf]) -> anyhow::Result<Manifests> {

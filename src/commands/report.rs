@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
 
-use analysis::Answer;
+use analysis::Snapshot;
 use analysis::connections::{
-    ChangeKind, Comparison, ConnectionSet, Party, PolicyChange, SummaryLine, summarise_connections,
+    ChangeKind, Comparison, ConnectionSet, Party, PolicyChange, Proposal, SummaryLine, compare, summarise_connections,
 };
 use clap::{Args, ValueEnum};
 use serde::Serialize;
@@ -13,6 +14,7 @@ use serde::Serialize;
 use super::connection_line::{ConnectionLine, Streamed};
 use super::options::NamespaceFilter;
 use super::output::{MAX_COLUMN, fitted, gaps, green, json, plain, print, red, warn};
+use super::progress::Progress;
 
 /// In each list of a Markdown answer, unless all pairs are asked for. A comment on a pull request has a size limit.
 const MAX_ROWS: usize = 100;
@@ -51,7 +53,11 @@ enum ReportFormat {
 
 impl ReportOptions {
     /// Returns whether the answer passes: nothing that `--fail-on` lists was found, and nothing was left unjudged.
-    pub fn report(&self, answer: &Answer<Comparison>) -> anyhow::Result<bool> {
+    pub fn compare_and_report(&self, snapshot: Snapshot, proposal: &Proposal) -> anyhow::Result<bool> {
+        // The process ends next, which frees a large cluster much faster than dropping it does.
+        let snapshot = ManuallyDrop::new(snapshot);
+        let answer =
+            &ManuallyDrop::new(Progress::during("Comparing the connections", || compare(&snapshot, proposal))?);
         let comparison = &answer.result;
         let [opened, closed] = [&comparison.opened, &comparison.closed].map(|set| set.count(&comparison.parties));
         let warnings = answer.diagnostics.iter().map(ToString::to_string).collect();

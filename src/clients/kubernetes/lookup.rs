@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::StreamExt;
 use kube::Client;
-use model::kinds::{Reference, api_path};
+use model::kinds::{Reference, api_path, collection_path};
 use model::objects::{Name, is_dns_subdomain};
 use serde_json::{Value, json};
 
@@ -24,10 +24,9 @@ pub async fn look_up(
     }
     let (mut objects, mut forbidden) = (Vec::new(), Vec::new());
     for ((api_version, kind), references) in by_kind {
-        let prefix = api_path(api_version);
-        let Some(plural) = find_plural(client, &prefix, kind).await? else { continue };
+        let Some(plural) = find_plural(client, &api_path(api_version), kind).await? else { continue };
         let requests = references.into_iter().map(|Reference { namespace, name, .. }| {
-            get(client, "get", &plural, format!("{prefix}{}/{plural}/{name}", scope(namespace)))
+            get(client, "get", &plural, format!("{}/{name}", collection_path(api_version, namespace, &plural)))
         });
         let mut is_forbidden = false;
         for reply in futures::stream::iter(requests).buffered(CONCURRENT_REQUESTS).collect::<Vec<_>>().await {
@@ -57,8 +56,7 @@ pub async fn list_idle_workloads(client: &Client, namespaces: &[Name]) -> anyhow
             Ok((!has_pods)
                 .then(|| json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})))
         };
-        match list(client, &plural, &format!("{}{}/{plural}?", api_path(api_version), scope(namespace)), if_idle).await
-        {
+        match list(client, &plural, &format!("{}?", collection_path(api_version, namespace, &plural)), if_idle).await {
             Err(error) if is_forbidden(&error) => forbidden.push(plural),
             listed => idle.extend(listed?.into_iter().flatten()),
         }
@@ -72,11 +70,6 @@ async fn find_plural(client: &Client, prefix: &str, kind: &str) -> Result<Option
     let listing = get(client, "discover", prefix, prefix.to_owned()).await?.unwrap_or_default();
     let resources = listing["resources"].as_array().into_iter().flatten().filter(|resource| resource["kind"] == kind);
     Ok(resources.filter_map(|resource| resource["name"].as_str()).find(|name| !name.contains('/')).map(str::to_owned))
-}
-
-/// The part of a path for a namespace. An empty one has none.
-pub(super) fn scope(namespace: &str) -> String {
-    if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") }
 }
 
 /// `path` must be ready for more parameters.

@@ -3,15 +3,15 @@
 use std::net::IpAddr;
 
 use kube::Client;
-use model::kinds::{SERVICE_LABEL, decode_service, decode_slice};
+use model::kinds::{SERVICE_LABEL, collection_path, decode_service, decode_slice};
 use model::objects::{EndpointSlice, Service, Services};
 
-use super::lookup::{list, scope};
+use super::lookup::list;
 use super::request::get;
 
 /// An empty namespace means all.
 pub async fn list_services(client: &Client, namespace: &str) -> anyhow::Result<Services> {
-    let (mut services, path) = (Services::default(), format!("/api/v1{}/services?", scope(namespace)));
+    let (mut services, path) = (Services::default(), collection_path("v1", namespace, "services") + "?");
     list(client, "services", &path, decode_service).await?.into_iter().for_each(|service| services.add(service));
     Ok(services)
 }

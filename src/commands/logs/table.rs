@@ -73,7 +73,7 @@ fn party(party: &LoggedEnd) -> Value {
         | LoggedEnd::Unseen(address)
         | LoggedEnd::Outside(address) => (None, Some(address)),
     };
-    json!({"kind": party.kind(), "name": name, "address": address})
+    json!({"kind": <&str>::from(party), "name": name, "address": address})
 }
 
 /// From, to, the port and the rule.

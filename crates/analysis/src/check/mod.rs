@@ -9,7 +9,7 @@ mod policies;
 mod services;
 mod upkeep;
 
-use std::fmt;
+use derive_more::Display;
 
 use engine::index::Index;
 use engine::northbound::Replica;
@@ -37,7 +37,8 @@ pub struct MissingRights {
     pub rights: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Topic {
     WrongFlag,
@@ -76,13 +77,8 @@ impl Topic {
     }
 }
 
-impl fmt::Display for Topic {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-#[derive(Serialize)]
+#[derive(Serialize, Display)]
+#[display("{message} ({}) {fix}", first_few(objects))]
 pub struct Finding {
     pub topic: Topic,
     pub message: String,
@@ -103,12 +99,6 @@ impl Finding {
 
     fn with_own_warning(self) -> Self {
         Self { has_own_warning: true, ..self }
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} ({}) {}", self.message, first_few(&self.objects), self.fix)
     }
 }
 

@@ -18,7 +18,7 @@ use super::possible::Sketches;
 use super::proposal::Proposal;
 use super::unknown_labels::asks_for_labels;
 use super::witness::Search;
-use super::world::World;
+use super::world::{World, families_in_use};
 use super::{examples, is_listed, on_two_cores};
 use crate::{Answer, Diagnostic, Extent, Gap, Snapshot};
 
@@ -49,7 +49,7 @@ pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answe
     let (mut clusters, of_applying) = proposal.clusters(snapshot)?;
     let changes = Changes::between(&clusters);
     let inexact_names = stand_in_for_answers(&mut clusters, snapshot.names.wildcards);
-    let families = [World::families(&clusters[0]), World::families(&clusters[1])].concat();
+    let families: Vec<_> = on_two_cores(clusters.each_ref(), families_in_use).into_iter().flatten().collect();
     let worlds = on_two_cores(clusters, |cluster| World::plain(&cluster, snapshot, &families));
     let review = Review { snapshot, proposal, worlds: worlds.each_ref(), changes: &changes };
 
@@ -61,16 +61,17 @@ pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answe
     );
     let changed_keys = changes.label_keys(review.worlds.map(World::cluster));
     gaps.extend(snapshot.documents.gaps_of_labels(&changed_keys).chain(snapshot.unread_gaps()));
-    let ([opened, closed], parties) = review.connections(&mut gaps);
+    let (([opened, closed], parties), warnings) = rayon::join(|| review.connections(&mut gaps), || review.warnings());
     gaps.extend(review.unknown_labels([&opened, &closed].map(|set| set.count(&parties) == 0)));
     let mut services = snapshot.services.clone();
     services.extend(proposal.files.services.clone());
     let of_dns = DnsPods::find(review.worlds, &services).warnings(review.worlds, &parties, &changes);
-    let diagnostics = [review.notes_on_inputs(), of_applying, review.warnings(), of_dns, inexact_names].concat();
+    let diagnostics = [review.notes_on_inputs(), of_applying, warnings, of_dns, inexact_names].concat();
     let [moved_to_host_network, new_on_host_network] = review.on_host_network();
     let comparison =
         Comparison { policies: review.policies(), parties, opened, closed, moved_to_host_network, new_on_host_network };
-    on_two_cores(worlds, drop);
+    // Freeing large worlds takes longer than printing the answer, which need not wait for it.
+    rayon::spawn(|| drop(worlds));
     Ok(Answer::new(comparison, diagnostics, gaps))
 }
 
@@ -103,8 +104,9 @@ impl Review<'_> {
         let mut possible = examples::for_changes(worlds, changes, namespaces);
         let (sets, parties) = judge(&possible);
         let search = Search { worlds, parties: &parties, changes, shown: namespaces.iter().map(Name::from).collect() };
-        let witnesses = [(&sets[0], AFTER), (&sets[1], BEFORE)]
-            .map(|(set, gainer)| (set.count(&parties) == 0 && !changes.ids.is_empty()).then(|| search.find(gainer))?);
+        let witnesses = on_two_cores([(&sets[0], AFTER), (&sets[1], BEFORE)], |(set, gainer)| {
+            if set.count(&parties) > 0 || changes.ids.is_empty() { None } else { search.find(gainer) }
+        });
         if witnesses.iter().all(Option::is_none) {
             return (sets, parties);
         }

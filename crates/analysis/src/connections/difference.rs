@@ -8,7 +8,7 @@ use super::changes::Changes;
 use super::connection::Connection;
 use super::on_two_cores;
 use super::parties::{Class, Parties};
-use super::reach::Reach;
+use super::reach::{Reach, candidate_pairs};
 use super::world::{GoverningAcl, World};
 
 /// Connections between classes, sorted by their source.
@@ -72,14 +72,9 @@ pub fn differences(
     });
     let subjects = (0..classes.len()).flat_map(|class| Direction::BOTH.map(|direction| (class, direction)));
     for (subject, direction) in subjects.filter(|(class, direction)| touched[*class][*direction as usize]) {
-        let mut peers = Vec::new();
-        reach.iter().flatten().for_each(|reach| reach.add_candidates(subject, direction, &mut peers));
         // A pair that is touched at both ends is left to its source.
-        peers.retain(|peer| direction == Direction::Egress || !touched[*peer][Direction::Egress as usize]);
-        peers.sort();
-        peers.dedup();
-        for peer in peers {
-            let (from, to) = if direction == Direction::Egress { (subject, peer) } else { (peer, subject) };
+        let is_ours = |peer: usize| direction == Direction::Egress || !touched[peer][Direction::Egress as usize];
+        for (from, to) in candidate_pairs(reach.iter().flatten(), subject, direction, is_ours) {
             if !(is_shown(&classes[from]) || is_shown(&classes[to])) || !classes[from].may_call(&classes[to]) {
                 continue;
             }

@@ -7,7 +7,7 @@ use super::connection::Connection;
 use super::names::stand_in_for_answers;
 use super::parties::{Class, Parties, PartyKind};
 use super::possible::Sketches;
-use super::reach::Reach;
+use super::reach::{Reach, candidate_pairs};
 use super::unknown_labels::asks_for_labels;
 use super::world::World;
 use super::{examples, is_listed};
@@ -102,15 +102,8 @@ impl Listing<'_> {
 
     /// A class's connections in one direction: with every class, or only with those that are shown.
     fn of_class(&self, class: usize, direction: Direction, with_all: bool) -> impl Iterator<Item = Connection> {
-        let mut peers = Vec::new();
-        self.reach.iter().for_each(|reach| reach.add_candidates(class, direction, &mut peers));
-        peers.retain(|peer| with_all || self.shown_classes[*peer]);
-        peers.sort();
-        peers.dedup();
-        let pairs = peers
-            .into_iter()
-            .map(move |peer| if direction == Direction::Egress { (class, peer) } else { (peer, class) });
-        pairs.filter(|(from, to)| self.is_of_interest(*from, *to)).flat_map(|(from, to)| {
+        let pairs = candidate_pairs(&self.reach, class, direction, |peer| with_all || self.shown_classes[peer]);
+        pairs.into_iter().filter(|(from, to)| self.is_of_interest(*from, *to)).flat_map(|(from, to)| {
             Connection::of_families(from, to, self.reach.each_ref().map(|reach| reach.between(from, to)))
         })
     }

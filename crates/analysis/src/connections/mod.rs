@@ -51,7 +51,7 @@ pub use question::Question;
 pub use summary::{SummaryLine, summarise_connections};
 pub use world::World;
 
-/// Does the same work for the world before a change and the world after it.
+/// Does the same work for both sides of a comparison.
 fn on_two_cores<T: Send, U: Send>([before, after]: [T; 2], work: impl Fn(T) -> U + Sync) -> [U; 2] {
     rayon::join(|| work(before), || work(after)).into()
 }

@@ -100,7 +100,7 @@ pub fn possible_pods(sketches: &Sketches, worlds: &[&World]) -> (Vec<PossiblePod
 
 /// In each family that is in use, the address of some real pod or else the assumed one.
 pub fn usual_addresses(worlds: &[&World]) -> Vec<IpAddr> {
-    let families: BTreeSet<_> = worlds.iter().flat_map(|world| World::families(world.cluster())).collect();
+    let families: BTreeSet<_> = worlds.iter().flat_map(|world| &world.families).copied().collect();
     let real = || worlds.iter().flat_map(|world| world.cluster().pods()).flat_map(|(_, pod)| &pod.addresses).copied();
     let usual = |family| real().find(|it| Family::of(*it) == family).unwrap_or(ASSUMED_ADDRESSES[family as usize]);
     families.into_iter().map(usual).collect()

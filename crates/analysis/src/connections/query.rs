@@ -1,6 +1,6 @@
 //! A question about one connection, as the command line words it.
 
-use std::fmt;
+use derive_more::Display;
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -72,10 +72,11 @@ pub enum PortQuery {
     Name(PortRef),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Display)]
 pub enum Traffic {
     Port(L4Port),
     /// An echo request of ICMP or ICMPv6.
+    #[display("icmp")]
     Ping,
 }
 
@@ -137,15 +138,6 @@ impl Traffic {
         match self {
             Self::Port(L4Port { protocol, port }) => (port, protocol.as_str()),
             Self::Ping => (0, "icmp"),
-        }
-    }
-}
-
-impl fmt::Display for Traffic {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Port(l4_port) => l4_port.fmt(f),
-            Self::Ping => f.write_str("icmp"),
         }
     }
 }

@@ -120,7 +120,7 @@ impl<'a> Reach<'a> {
 
     /// Adds every class with which the subject has a connection in this direction, and perhaps some more.
     /// A connection needs a grant at each end, so the shorter of the two lists will do.
-    pub fn add_candidates(&self, subject: usize, direction: Direction, candidates: &mut Vec<usize>) {
+    fn add_candidates(&self, subject: usize, direction: Direction, candidates: &mut Vec<usize>) {
         let Some((member, filter)) = self.members[subject].as_ref().zip(self.filter(subject, direction)) else {
             return;
         };
@@ -217,6 +217,23 @@ impl<'a> Reach<'a> {
             _ => {}
         }
     }
+}
+
+/// The pairs of classes, each as its source and its destination, that may have a connection in one of these worlds.
+/// They have `subject` at the end that `direction` governs.
+pub fn candidate_pairs<'a, 'b: 'a>(
+    worlds: impl IntoIterator<Item = &'a Reach<'b>>,
+    subject: usize,
+    direction: Direction,
+    is_wanted_peer: impl Fn(usize) -> bool,
+) -> Vec<(usize, usize)> {
+    let mut peers = Vec::new();
+    worlds.into_iter().for_each(|reach| reach.add_candidates(subject, direction, &mut peers));
+    peers.retain(|peer| is_wanted_peer(*peer));
+    peers.sort();
+    peers.dedup();
+    let pair = |peer| if direction == Direction::Egress { (subject, peer) } else { (peer, subject) };
+    peers.into_iter().map(pair).collect()
 }
 
 impl ClassMember<'_> {

@@ -195,8 +195,8 @@ fn backends(
     port: &ServicePort,
     family: Option<Family>,
 ) -> (Vec<(Target, L4Port)>, Vec<Diagnostic>) {
-    let family_or_default = family.unwrap_or(World::families(world.cluster())[0]);
-    let is_of_family = |address: &&IpAddr| Family::of(**address) == family_or_default;
+    let family = family.or(world.families.first().copied());
+    let is_of_family = |address: &&IpAddr| Some(Family::of(**address)) == family;
     let (mut addresses, mut notes) = (Vec::new(), Vec::new());
     for slice in services.slices_of(service) {
         let listed = slice.ports.iter().find(|it| it.name == port.name).map(|it| it.l4_port);

@@ -43,19 +43,21 @@ impl<'a> GoverningAcl<'a> {
 /// Policies are compiled only when a question needs them.
 pub struct World {
     pub index: Index,
+    /// Those that the cluster uses, and those that a question asks about. There is at least one.
+    pub(super) families: BTreeSet<Family>,
     /// By namespace and address space. Those of the cluster policies are under the empty name.
     feeds: FrozenMap<(Name, Network), Box<[PortFeed]>>,
     groups: FrozenMap<GroupKey, Box<Option<Group<Feed>>>>,
 }
 
 impl World {
-    /// Placeholders come in the families that the cluster uses, and in `asked`. The plain form fills no rows.
+    /// The plain form fills no rows.
     pub fn new(cluster: &Cluster, settings: Settings, facts: DatabaseFacts, asked: &[Family]) -> Self {
-        let families: BTreeSet<_> = Self::families(cluster).into_iter().chain(asked.iter().copied()).collect();
+        let families = families_in_use(cluster).into_iter().chain(asked.iter().copied()).collect();
         let build = if settings.form == Form::Plain { Index::without_rows } else { Index::new };
         let mut index = build(settings, facts, cluster);
         index.load(placeholder_ports(&index, &families));
-        Self { index, feeds: FrozenMap::new(), groups: FrozenMap::new() }
+        Self { index, families, feeds: FrozenMap::new(), groups: FrozenMap::new() }
     }
 
     /// In the plain form, under the snapshot's settings.
@@ -163,20 +165,14 @@ impl World {
         acls.sort_by_key(|it| (it.acl.tier, Reverse(it.acl.priority)));
         acls
     }
+}
 
-    /// The address families of the pods. With none to go by, IPv4 and those of the policies' blocks.
-    pub fn families(cluster: &Cluster) -> Vec<Family> {
-        let mut families: BTreeSet<_> =
-            cluster.pods().flat_map(|(_, pod)| &pod.addresses).copied().map(Family::of).collect();
-        if families.is_empty() {
-            families.extend(
-                cluster
-                    .policies()
-                    .flat_map(|(_, policy)| policy.blocks())
-                    .map(|block| Family::of(block.cidr.addr()))
-                    .chain([Family::V4]),
-            );
-        }
-        families.into_iter().collect()
+/// The address families of the pods. With none to go by, IPv4 and those of the policies' blocks.
+pub fn families_in_use(cluster: &Cluster) -> BTreeSet<Family> {
+    let of_pods: BTreeSet<_> = cluster.pods().flat_map(|(_, pod)| &pod.addresses).copied().map(Family::of).collect();
+    if !of_pods.is_empty() {
+        return of_pods;
     }
+    let blocks = cluster.policies().flat_map(|(_, policy)| policy.blocks());
+    blocks.map(|block| Family::of(block.cidr.addr())).chain([Family::V4]).collect()
 }

@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use super::classify::{DocumentType, Outline, classify};
 use super::json_text::repeated_key;
 use super::nulls::{self, Schema};
-use super::provenance::Provenance;
+use super::provenance::{Provenance, is_export, last_applied};
 use super::strict;
-use super::unjudged::{PodPlacement, nested_policy, placement, substance, tells_what_was_applied};
+use super::unjudged::{PodPlacement, nested_policy, placement, substance};
 use super::workloads::{self, Workload};
 
 /// Well above the 3 MiB that an API server accepts.
@@ -109,7 +109,8 @@ impl Document<'_> {
         let harmless = object.iter().flat_map(Object::problems).filter(|problem| !problem.affects_enforcement());
         self.warnings.extend(harmless.map(ToString::to_string));
         // Kube-OVN annotates each Namespace itself, so those of an export count only if we can tell which were applied.
-        let is_placed = is_pod || (id.kind == Kind::Namespace && tells_what_was_applied(&value));
+        let is_placed =
+            is_pod || (id.kind == Kind::Namespace && (!is_export(&value) || last_applied(&value).is_some()));
         let placement = if is_placed { placement(&value, &[String::new()]) } else { Vec::new() };
         Ok(Content::Record(id, object, Provenance::of(&value, ""), placement))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use model::objects::{HostNetworkPod, Labels, Name, Namespace, Object, Pod};
 use serde_json::Value;
 
-pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The field managers that apply manifests, and keep no annotation of what they applied.
 const APPLIERS: [&str; 5] = ["kubectl", "helm", "argocd-controller", "kustomize-controller", "helm-controller"];
 
@@ -21,8 +21,7 @@ pub enum Provenance {
 impl Provenance {
     /// That of the object itself if `pointer` is empty, and otherwise of the pod template there.
     pub fn of(document: &Value, pointer: &str) -> Self {
-        let metadata = &document["metadata"];
-        if metadata["uid"].is_null() && metadata["resourceVersion"].is_null() {
+        if !is_export(document) {
             return Self::Manifest;
         }
         let pointer = format!("{pointer}/metadata/labels");
@@ -30,9 +29,8 @@ impl Provenance {
             let keys = labels.and_then(Value::as_object).into_iter().flat_map(|labels| labels.keys());
             keys.map(|key| key.trim_start_matches("f:").into()).collect()
         };
-        let last_applied = metadata["annotations"][LAST_APPLIED].as_str().unwrap_or_default();
-        let annotated = keys(serde_json::from_str::<Value>(last_applied).unwrap_or_default().pointer(&pointer));
-        let entries = metadata["managedFields"].as_array().into_iter().flatten();
+        let annotated = keys(last_applied(document).unwrap_or_default().pointer(&pointer));
+        let entries = document["metadata"]["managedFields"].as_array().into_iter().flatten();
         let managed = entries
             .filter(|entry| APPLIERS.iter().any(|applier| entry["manager"] == *applier))
             .flat_map(|entry| keys(entry["fieldsV1"].pointer(&pointer.replace('/', "/f:"))));
@@ -48,6 +46,16 @@ impl Provenance {
             (_, None) => overlay(written, current, |_| false),
         }
     }
+}
+
+pub fn is_export(document: &Value) -> bool {
+    ["uid", "resourceVersion"].iter().any(|key| !document["metadata"][key].is_null())
+}
+
+/// The manifest that an export was made from, if it records that.
+pub fn last_applied(document: &Value) -> Option<Value> {
+    let text = document["metadata"]["annotations"][LAST_APPLIED].as_str().filter(|_| is_export(document))?;
+    serde_json::from_str(text).ok()
 }
 
 /// The labels on top, and those beneath that are not removed.

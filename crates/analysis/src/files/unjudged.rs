@@ -5,7 +5,7 @@ use model::kinds;
 use model::objects::{Kind, Object};
 use serde_json::{Value, json};
 
-use super::provenance::LAST_APPLIED;
+use super::provenance::last_applied;
 use super::workloads::Workload;
 use crate::Gap;
 
@@ -64,17 +64,10 @@ pub fn substance(document: &Value) -> Value {
     json!([as_applied(document, "/spec"), annotations])
 }
 
-pub fn tells_what_was_applied(document: &Value) -> bool {
-    document["metadata"]["uid"].is_null() || document["metadata"]["annotations"][LAST_APPLIED].is_string()
-}
-
 /// The mapping at a JSON pointer. Of an export it leaves out the keys that were not applied, which are defaults or the CNI's.
 fn as_applied(document: &Value, pointer: &str) -> Value {
     let mut value = document.pointer(pointer).cloned().unwrap_or_default();
-    let applied =
-        document["metadata"]["annotations"][LAST_APPLIED].as_str().filter(|_| !document["metadata"]["uid"].is_null());
-    let applied = applied.and_then(|text| serde_json::from_str::<Value>(text).ok());
-    if let Some((fields, applied)) = value.as_object_mut().zip(applied) {
+    if let Some((fields, applied)) = value.as_object_mut().zip(last_applied(document)) {
         fields.retain(|key, _| applied.pointer(pointer).is_some_and(|applied| applied.get(key).is_some()));
     }
     value

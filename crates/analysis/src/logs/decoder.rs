@@ -12,7 +12,8 @@ use super::line::{Line, LoggedTraffic};
 use super::reasons::{Reason, Reasons};
 use crate::Snapshot;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Verdict {
     Denied,
     /// A staged policy would have denied it.
@@ -24,12 +25,7 @@ pub enum Verdict {
 
 impl Verdict {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Denied => "denied",
-            Self::Staged => "staged",
-            Self::Passed => "passed",
-            Self::Allowed => "allowed",
-        }
+        self.into()
     }
 }
 

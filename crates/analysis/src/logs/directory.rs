@@ -1,6 +1,6 @@
 //! Says who has an address.
 
-use std::fmt;
+use derive_more::Display;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -14,34 +14,36 @@ use crate::connections::is_placeholder;
 use crate::{Extent, NameFacts, Snapshot};
 
 /// One end of a logged packet.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum LoggedEnd {
     Workload(WorkloadPath),
     /// By its namespace and name.
+    #[display("{_0}/svc/{_1}")]
     Service(Name, Name),
+    #[display("node {_0} ({_1})")]
     Node(Name, IpAddr),
     /// An address whose pod is younger than the line, so that it was probably another's.
+    #[display("{_0} (its pod, of {_1}, is younger than the line)")]
     Reused(IpAddr, WorkloadPath),
     /// An address of the pod network that no pod has now.
+    #[display("{_0} (unknown: no pod has it now)")]
     Vacant(IpAddr),
     /// An address that may be a pod's in a namespace that the user may not read.
+    #[display("{_0} (unknown: perhaps in a namespace that you may not read)")]
     Unseen(IpAddr),
     /// An outside address, by a name that has it.
     Domain(DomainName),
+    #[display("{_0} (unknown: outside the cluster)")]
     Outside(IpAddr),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{namespace}/{name}")]
 pub struct WorkloadPath {
     pub namespace: Name,
     /// `kind/name`, or the name of a pod that nothing owns.
     pub name: Name,
-}
-
-impl fmt::Display for WorkloadPath {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
 }
 
 impl LoggedEnd {
@@ -52,39 +54,9 @@ impl LoggedEnd {
         }
     }
 
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Workload(_) => "workload",
-            Self::Service(..) => "service",
-            Self::Node(..) => "node",
-            Self::Reused(..) => "reused",
-            Self::Vacant(_) => "vacant",
-            Self::Unseen(_) => "unseen",
-            Self::Domain(_) => "domain",
-            Self::Outside(_) => "outside",
-        }
-    }
-
     /// Whether a newer view of the cluster might know it.
     pub fn is_unknown(&self) -> bool {
         matches!(self, Self::Vacant(_) | Self::Unseen(_) | Self::Outside(_))
-    }
-}
-
-impl fmt::Display for LoggedEnd {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Workload(workload) => workload.fmt(f),
-            Self::Domain(name) => name.fmt(f),
-            Self::Service(namespace, name) => write!(f, "{namespace}/svc/{name}"),
-            Self::Node(name, address) => write!(f, "node {name} ({address})"),
-            Self::Reused(address, workload) => {
-                write!(f, "{address} (its pod, of {workload}, is younger than the line)")
-            }
-            Self::Vacant(address) => write!(f, "{address} (unknown: no pod has it now)"),
-            Self::Unseen(address) => write!(f, "{address} (unknown: perhaps in a namespace that you may not read)"),
-            Self::Outside(address) => write!(f, "{address} (unknown: outside the cluster)"),
-        }
     }
 }
 

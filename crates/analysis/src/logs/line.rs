@@ -5,7 +5,7 @@
 //! severity=alert, direction=to-lport: tcp,nw_src=10.128.0.11,nw_dst=10.128.0.13,tp_src=41234,tp_dst=5432,tcp_flags=syn
 //! ```
 
-use std::fmt;
+use derive_more::Display;
 use std::net::IpAddr;
 
 use jiff::{Timestamp, Zoned};
@@ -30,20 +30,11 @@ pub struct Line {
     pub is_midstream: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub enum LoggedTraffic {
     Port(L4Port),
     /// A protocol that has no ports, or a later fragment of one that has.
     Other(Name),
-}
-
-impl fmt::Display for LoggedTraffic {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Port(port) => port.fmt(f),
-            Self::Other(protocol) => f.write_str(protocol),
-        }
-    }
 }
 
 #[derive(Debug, PartialEq)]

@@ -11,7 +11,8 @@ pub struct RuleRef {
     pub index: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Purpose {
     Rule,
     /// Stands in for a Deny or a Pass on the pods whose named port is past their namespace's budget.
@@ -45,21 +46,7 @@ impl Purpose {
     }
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Rule => "rule",
-            Self::OverBudget => "over-budget",
-            Self::SharedRule => "shared-rule",
-            Self::DefaultDeny => "default-deny",
-            Self::Essential => "essential",
-            Self::Recheck { .. } => "recheck",
-            Self::OwnNode => "own-node",
-            Self::Probes => "probes",
-            Self::Admitted => "admitted",
-            Self::NotAdmitted => "not-admitted",
-            Self::StagedDeny => "staged-deny",
-            Self::StagedAllow => "staged-allow",
-            Self::Tracking => "tracking",
-        }
+        self.into()
     }
 }
 

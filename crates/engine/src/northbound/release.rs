@@ -1,11 +1,14 @@
 //! The release of OVN, as `ovn-northd` tells it in `NB_Global`.
 
+use derive_more::Display;
+
 /// The key in `NB_Global`'s options. Its value starts with the release, as in `25.03.0-20.41.0-77.6`.
 /// A vendor's build may have more after the release, such as `+g1533681`.
 pub const VERSION_OPTION: &str = "northd_internal_version";
 
 /// Year, month and patch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{_0}.{_1:02}.{_2}")]
 pub struct Release(pub u32, pub u32, pub u32);
 
 impl Release {
@@ -17,11 +20,5 @@ impl Release {
     /// In these releases a `pass` that logs is a syntax error, and the whole ACL is lost.
     pub fn loses_a_logged_pass(self) -> bool {
         matches!(self, Self(23, 6 | 9, ..4) | Self(24, 3, ..2))
-    }
-}
-
-impl std::fmt::Display for Release {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{}.{:02}.{}", self.0, self.1, self.2)
     }
 }

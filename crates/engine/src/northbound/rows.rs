@@ -1,8 +1,8 @@
 //! The rows we own, in the one form that both the compiler's output and the
 //! database's contents take. ACLs and maps are interned, so the two share them.
 
+use derive_more::Display;
 use std::collections::BTreeSet;
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -76,16 +76,11 @@ impl Table {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{} {name}", table.as_str())]
 pub struct RowId {
     pub table: Table,
     pub name: Name,
-}
-
-impl fmt::Display for RowId {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}", self.table.as_str(), self.name)
-    }
 }
 
 /// An element of a port group or an address set.

@@ -9,7 +9,7 @@
 //!
 //! One task owns the engine, so a lock is an entry in a set and nothing blocks on it.
 
-use std::fmt;
+use derive_more::Display;
 
 use model::objects::{Id, Kind, Name};
 use rustc_hash::FxHashSet;
@@ -18,15 +18,18 @@ use crate::northbound::Owner;
 use crate::northbound::rows::{Pairs, RowId};
 
 /// What is locked, commits and fails as one.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub enum LockKey {
     /// A cluster-wide row, which belongs to no namespace or policy.
     Row(RowId),
     /// Nodes, routers and switches.
+    #[display("nodes and switches")]
     Topology,
+    #[display("DNS answers")]
     DnsAnswers,
     ClusterPolicy(Id),
     /// A namespace with its pods, their ports and its policies.
+    #[display("Namespace {_0}")]
     Namespace(Name),
 }
 
@@ -54,18 +57,6 @@ impl LockKey {
             Self::Namespace(name) => Some(Id::global(Kind::Namespace, name.clone())),
             Self::ClusterPolicy(id) => Some(id.clone()),
             Self::Row(_) | Self::Topology | Self::DnsAnswers => None,
-        }
-    }
-}
-
-impl fmt::Display for LockKey {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Row(id) => id.fmt(f),
-            Self::Topology => f.write_str("nodes and switches"),
-            Self::DnsAnswers => f.write_str("DNS answers"),
-            Self::ClusterPolicy(id) => id.fmt(f),
-            Self::Namespace(name) => write!(f, "{} {name}", Kind::Namespace),
         }
     }
 }

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::api_path;
+use super::{api_path, collection_path};
 use crate::cni::Cni;
 use crate::fields::{ClusterPolicy, ClusterPolicySpec, Metadata, field_path};
 use crate::objects::{Id, Kind, Name, Object};
@@ -65,8 +65,9 @@ impl Decoder {
             json: |json, cni| Ok(serde_json::from_slice::<T>(json)?.convert(cni)),
             document: |document, cni, on_ignored| {
                 let mut note = |path: serde_ignored::Path| on_ignored(field_path(&path));
-                let fields =
-                    serde_path_to_error::deserialize::<_, T>(serde_ignored::Deserializer::new(document, &mut note));
+                // Tracking the path is slow, so only a document that has failed is read that way.
+                let fields: Result<T, _> = serde_ignored::deserialize(document, &mut note)
+                    .or_else(|_| serde_path_to_error::deserialize(document));
                 Ok(fields.map_err(|error| format!("{}: {}", error.path(), error.inner()))?.convert(cni))
             },
         }
@@ -79,10 +80,8 @@ impl Descriptor {
         api_path(self.api_version)
     }
 
-    /// The path of the objects in a namespace or, for the empty name, of all.
     pub fn collection_path(&self, namespace: &str) -> String {
-        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        format!("{}{scope}/{}", self.api_path(), self.plural)
+        collection_path(self.api_version, namespace, self.plural)
     }
 
     /// Whether we write a condition into its objects. Of the policies, only the built-in kind has no status.

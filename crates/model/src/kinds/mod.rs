@@ -27,7 +27,7 @@ pub use dns_name_resolver::{MANAGED_BY, RESOLVERS};
 pub use namespace::DESCRIPTOR as NAMESPACE;
 pub use network_policy::DESCRIPTOR as NETWORK_POLICY;
 pub use pod::{DESCRIPTOR as POD, workload_name};
-pub use reference::{Reference, api_path};
+pub use reference::{Reference, api_path, collection_path};
 pub use service::{SERVICE_LABEL, decode_endpoints, decode_service, decode_slice};
 pub use staged_network_policy::DESCRIPTOR as STAGED_NETWORK_POLICY;
 

@@ -46,3 +46,9 @@ impl std::fmt::Display for Reference {
 pub fn api_path(api_version: &str) -> String {
     format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
 }
+
+/// The path of the objects in a namespace or, for the empty name, of all.
+pub fn collection_path(api_version: &str, namespace: &str, plural: &str) -> String {
+    let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+    format!("{}{scope}/{plural}", api_path(api_version))
+}

@@ -1,6 +1,6 @@
 //! Domain names, and what DNS has said of them.
 
-use std::fmt;
+use derive_more::Display;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use super::{EndpointKind, Id, Kind, Labels, Name, Operator, Problem, ProblemKind
 const LABEL: &str = "domain-name";
 
 /// In lower case, and with no dot at the end. It may start with the wildcard `*.`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct DomainName(Name);
 
 impl DomainName {
@@ -76,12 +76,6 @@ impl DomainName {
             Wildcards::OneLabel => !labels.contains('.'),
             Wildcards::Unsupported(_) => false,
         })
-    }
-}
-
-impl fmt::Display for DomainName {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

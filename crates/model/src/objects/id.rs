@@ -1,7 +1,7 @@
 //! What names an object and tells it from another of the same name.
 
+use derive_more::Display;
 use std::cmp::Ordering;
-use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use serde::Serialize;
@@ -12,7 +12,7 @@ use uuid::fmt::Hyphenated;
 /// Text that is cheap to clone: an object's name, a label, a row's name.
 pub type Name = smol_str::SmolStr;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum Uid {
     /// As the API server makes them. As text it would not fit in a `Name` without an allocation.
     Uuid(Uuid),
@@ -28,15 +28,6 @@ impl From<&str> for Uid {
 impl Default for Uid {
     fn default() -> Self {
         Self::Other(Name::default())
-    }
-}
-
-impl fmt::Display for Uid {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Uuid(uuid) => uuid.fmt(f),
-            Self::Other(text) => text.fmt(f),
-        }
     }
 }
 
@@ -56,7 +47,7 @@ impl Default for Created {
 }
 
 /// Owners sort before what they own, which is the order to load them in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub enum Kind {
     Namespace,
     Node,
@@ -67,17 +58,21 @@ pub enum Kind {
     /// A virtual IP of Kube-OVN.
     Vip,
     /// These two give address ranges of the cluster. A Subnet is Kube-OVN's.
+    #[display("ServiceCIDR")]
     ServiceCidr,
     Subnet,
     DnsAnswer,
     PodSwitchPort,
     Pod,
+    #[display("{}", _0.name)]
     Policy(&'static PolicyKind),
     /// These two are enforced by ovn-kubernetes alone.
     EgressFirewall,
     MultiNetworkPolicy,
     /// The two forms of DNSNameResolver. They lead to answers, and never reach the index.
+    #[display("DNSNameResolver")]
     KubeOvnResolver,
+    #[display("DNSNameResolver")]
     OpenShiftResolver,
 }
 
@@ -100,18 +95,8 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Policy(kind) => f.write_str(kind.name),
-            Self::ServiceCidr => f.write_str("ServiceCIDR"),
-            Self::KubeOvnResolver | Self::OpenShiftResolver => f.write_str("DNSNameResolver"),
-            other => fmt::Debug::fmt(other, f),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{kind} {}", self.path())]
 pub struct Id {
     pub kind: Kind,
     /// Empty for an object outside any namespace.
@@ -142,12 +127,6 @@ impl Id {
     /// `namespace/name`, or the name alone.
     pub fn path(&self) -> String {
         if self.namespace.is_empty() { self.name.to_string() } else { format!("{}/{}", self.namespace, self.name) }
-    }
-}
-
-impl fmt::Display for Id {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.path())
     }
 }
 

@@ -1,5 +1,6 @@
 //! The networks that pods attach to.
 
+use derive_more::Display;
 use std::collections::BTreeSet;
 use std::fmt;
 
@@ -8,7 +9,8 @@ use internment::ArcIntern;
 use super::Name;
 
 /// The default network, an attachment beside it, or a separate network.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{}", self.name().unwrap_or("default"))]
 pub struct Network(Option<ArcIntern<Named>>);
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,12 +45,6 @@ impl Network {
     /// `None` for the default network.
     pub fn name(&self) -> Option<&str> {
         self.0.as_ref().map(|named| named.name.as_str())
-    }
-}
-
-impl fmt::Display for Network {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name().unwrap_or("default"))
     }
 }
 

@@ -1,10 +1,11 @@
 //! Where and how a policy decides.
 
-use std::fmt;
+use derive_more::Display;
 
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::IntoStaticStr, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Direction {
     Ingress,
@@ -19,16 +20,7 @@ impl Direction {
     }
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Ingress => "ingress",
-            Self::Egress => "egress",
-        }
-    }
-}
-
-impl fmt::Display for Direction {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.as_str())
+        self.into()
     }
 }
 
@@ -41,10 +33,11 @@ pub enum Action {
 }
 
 /// Where a policy decides. A tier gets the traffic that no earlier one has decided.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Display)]
 pub enum Tier {
     Admin,
     #[serde(rename = "NetworkPolicy")]
+    #[display("NetworkPolicy")]
     Namespace,
     Baseline,
 }
@@ -56,12 +49,6 @@ pub enum Semantics {
     Ordered { priority: u16 },
     /// The policy isolates its pods, and its rules only allow. A lax one isolates them only for TCP, UDP and SCTP.
     AllowList { is_lax: bool },
-}
-
-impl fmt::Display for Tier {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,11 +1,13 @@
 //! Transport protocols, ports, and sets of both.
 
+use derive_more::Display;
 use std::fmt;
 use std::ops::RangeInclusive;
 
 use super::Name;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Protocol {
     Tcp,
     Udp,
@@ -26,31 +28,16 @@ impl Protocol {
     }
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Tcp => "tcp",
-            Self::Udp => "udp",
-            Self::Sctp => "sctp",
-        }
-    }
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.as_str())
+        self.into()
     }
 }
 
 /// One port of one protocol.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{port}/{protocol}")]
 pub struct L4Port {
     pub protocol: Protocol,
     pub port: u16,
-}
-
-impl fmt::Display for L4Port {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", self.port, self.protocol)
-    }
 }
 
 /// A container port that has a name.
