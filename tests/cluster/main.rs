@@ -88,7 +88,8 @@ fn enforce_and_change_flags(shop: &Shop) {
     kubectl("-n shop wait pod/new --for=condition=Ready --timeout=400s");
     Prober::new("new").assert(&Shop::client_expectations(&[Tcp], &shop.all_servers(), 0));
     kubectl("-n shop delete pod new");
-    step("A pod finds no gate", || start_a_pod_with_no_controller(&Echoed));
+    let without_gate = if cni_enforces_network_policy() { &Dropped } else { &Echoed };
+    step("A pod finds no gate", || start_a_pod_with_no_controller(without_gate));
     step("Ask for a cleanup", || upgrade(&["cleanupOnUninstall=true"]));
     wait_for_flows();
     run(cli("n1").arg("check"));
@@ -128,10 +129,14 @@ fn assert_is_gone(shop: &Shop) {
     }
     assert_eq!(kubectl("-n ovn-netpol get leases -o name"), "");
     assert!(!get("-A stagednetworkpolicies").to_string().contains("lastTransitionTime"));
-    // The real ovn-kubernetes goes on enforcing NetworkPolicy itself.
-    if std::env::var_os("OVNKUBE").is_some() {
+    if cni_enforces_network_policy() {
         kubectl("-n shop delete networkpolicies --all");
     }
     let open = expect(&Echoed, &[Tcp], &shop.all_servers(), DENIED_ON_INGRESS);
     Prober::new("stranger").assert(&open);
+}
+
+/// The real ovn-kubernetes cannot be told not to.
+fn cni_enforces_network_policy() -> bool {
+    std::env::var_os("OVNKUBE").is_some()
 }
