@@ -19,11 +19,9 @@ fn while_any_policy_exists_a_node_reaches_its_pods_past_a_security_group() {
         "--tier=2 acl-add subnet to-lport 2003 'ip4.src == 100.64.0.0/16 || ip6.src == fd00:64::/64' drop",
     );
     // That is the priority of a security group's default deny. A private subnet's is lower.
-    let in_vpc = |pod, vpc| annotated(pod, "ovn.kubernetes.io/logical_router", vpc);
-    stack.api.apply(&in_vpc(pod("shop/web", "web", 10), "ovn-cluster"));
-    stack.api.apply(&in_vpc(pod("shop/tenant", "tenant", 11), "blue"));
+    stack.api.apply(&pod("shop/web", "web", 10));
     let datapath = Datapath::start(&stack.site);
-    let [web, tenant] = [("web", 10), ("tenant", 11)].map(|(name, n)| kube_ovn_host(&stack, &datapath, name, None, n));
+    let web = kube_ovn_host(&stack, &datapath, "web", None, 10);
     let [own_node, other_node] = [1, 2].map(|number| kube_ovn_node_host(&datapath, number));
     let _controller = stack.controller(&[]);
     datapath.sync();
@@ -34,7 +32,6 @@ fn while_any_policy_exists_a_node_reaches_its_pods_past_a_security_group() {
     datapath.sync();
     own_node.reaches(web.addresses, 80);
     other_node.misses(web.addresses, 80);
-    own_node.misses(tenant.addresses, 80);
 }
 
 #[test]

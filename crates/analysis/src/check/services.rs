@@ -12,7 +12,7 @@ pub fn finding(index: &Index) -> Option<Finding> {
     let cluster = index.cluster();
     let mut pods = BTreeMap::<&Name, Vec<&Endpoint>>::new();
     // No Service of the cluster can be called from another VPC.
-    let calls_services = |endpoint: &&Endpoint| endpoint.pod.is_some() && !endpoint.is_in_custom_vpc();
+    let calls_services = |endpoint: &&Endpoint| endpoint.pod.is_some() && !endpoint.id.network.is_separate();
     for pod in
         index.endpoints().iter().filter(calls_services).filter(|pod| pod.has_load_balancer(cluster) == Some(false))
     {

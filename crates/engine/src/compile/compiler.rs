@@ -96,8 +96,8 @@ fn drop_for(isolation: Isolation, priority: u16, log: LogLevels) -> AclSpec<Feed
 }
 
 /// The addresses that a name has now, and the connections that were opened to those that it had.
-fn to_domain(domain: &RuleDomain, ports: &PortSet) -> Match {
-    let addresses = among(Side::Destination, &domain.name.selection(), Sink::Addresses(None));
+fn to_domain(domain: &RuleDomain, ports: &PortSet, space: &Network) -> Match {
+    let addresses = among(Side::Destination, &domain.name.selection().in_space(space), Sink::Addresses(None));
     Expr::all([Expr::any([addresses, Expr::Special(SpecialTraffic::Labelled(domain.label()))]), Expr::ports(ports)])
 }
 
@@ -156,7 +156,7 @@ impl Compiler {
         first_priority: Option<u16>,
         may_share: bool,
     ) -> Group<Feed> {
-        let mut acls = Vec::new();
+        let (space, mut acls) = (policy.subject.networks.address_space(), Vec::new());
         for direction in Direction::BOTH {
             let mut may_drop = false;
             for (index, rule) in policy.rules(direction).iter().enumerate() {
@@ -184,7 +184,7 @@ impl Compiler {
                 let cut = if self.form.is_optimised() { Cut::ByPortAndPeer(&stands_alone) } else { Cut::NoFurther };
                 for Piece { rule, domain, number } in pieces(rule, cut) {
                     let traffic = match &domain {
-                        Some(domain) => to_domain(domain, &rule.ports),
+                        Some(domain) => to_domain(domain, &rule.ports, space),
                         None => self.rule(&policy.subject, direction, &rule, Expr::ports(&rule.ports), by_number),
                     };
                     add(Purpose::Rule, rule.action, traffic, domain, number);
@@ -196,7 +196,7 @@ impl Compiler {
                 }
             }
             if may_drop {
-                let when = in_group(direction, self.essential(direction));
+                let when = in_group(direction, self.essential(direction, Networks::Within(space.clone())));
                 acls.push(unlogged(
                     Purpose::Essential,
                     direction,
@@ -212,19 +212,23 @@ impl Compiler {
             acls.extend(Isolation::by(policy).map(|isolation| drop_for(isolation, priority, policy.log)));
         }
         let owner = policy.source.id();
-        let external_ids = Pairs::marked(
-            "policy",
-            owner_pairs(&owner).into_iter().chain(network_pair(policy.subject.networks.address_space())),
-        );
+        let external_ids = Pairs::marked("policy", owner_pairs(&owner).into_iter().chain(network_pair(space)));
         Group::new(id.clone(), Some(owner), external_ids, acls)
     }
 
     /// The default deny for a namespace's isolated pods.
-    pub fn compile_isolation(&self, id: RowId, namespace: &str, isolation: Isolation, log: LogLevels) -> Group<Feed> {
-        let external_ids =
-            Pairs::marked("isolation", [(key::NAMESPACE, namespace), (key::DIRECTION, isolation.direction.as_str())]);
-        let owner = Id::global(Kind::Namespace, namespace);
-        Group::new(id, Some(owner), external_ids, self.default_deny(isolation, log))
+    pub fn compile_isolation(
+        &self,
+        namespace: &str,
+        isolation: Isolation,
+        space: &Network,
+        log: LogLevels,
+    ) -> Group<Feed> {
+        let pairs = [(key::NAMESPACE, namespace), (key::DIRECTION, isolation.direction.as_str())];
+        let external_ids = Pairs::marked("isolation", pairs.into_iter().chain(network_pair(space)));
+        let (id, owner) =
+            (self.names.isolation_group(namespace, isolation, space), Id::global(Kind::Namespace, namespace));
+        Group::new(id, Some(owner), external_ids, self.default_deny(isolation, space, log))
     }
 
     /// The shared rule that can stand for a namespace's default deny and for its pods' place in `compile_node`.
@@ -238,11 +242,11 @@ impl Compiler {
 
     /// A shared rule's group. `node` is empty if one group serves all nodes.
     pub fn compile_shared(&self, shared: &SharedRule, node: &str, node_addresses: &[IpAddr]) -> Group<Feed> {
-        let direction = shared.direction();
+        let (direction, space) = (shared.direction(), shared.networks().address_space());
         let acls = match shared.effect() {
             SharedEffect::DefaultDeny(isolation) => {
                 let own_node = (direction == Direction::Ingress).then(|| self.own_node(node_addresses));
-                self.default_deny(*isolation, LogLevels::default()).into_iter().chain(own_node).collect()
+                self.default_deny(*isolation, space, LogLevels::default()).into_iter().chain(own_node).collect()
             }
             SharedEffect::Allows(rule) => {
                 // Only a named port of an ingress rule looks at the subject's labels, and such a rule is never shared.
@@ -256,7 +260,7 @@ impl Compiler {
             }
         };
         let pairs = shared_pairs(shared).into_iter().chain((!node.is_empty()).then_some((key::NODE, node)));
-        let pairs = pairs.chain(network_pair(shared.networks().address_space()));
+        let pairs = pairs.chain(network_pair(space));
         let group = Group::new(self.names.shared_group(shared, node), None, Pairs::marked(SHARED, pairs), acls);
         Group { shared: Some(shared.clone()), ..group }
     }
@@ -279,7 +283,8 @@ impl Compiler {
     pub fn compile_admission(&self) -> Group<Feed> {
         let id = self.names.admission_group();
         let acls = Direction::BOTH.into_iter().flat_map(|direction| {
-            let admitted = Expr::any([Expr::InGroup(Side::of_subject(direction)), self.essential(direction)]);
+            let admitted =
+                Expr::any([Expr::InGroup(Side::of_subject(direction)), self.essential(direction, Networks::All)]);
             [
                 unlogged(Purpose::Admitted, direction, (Tier::Admin, GATE_PASS), Action::Pass, admitted),
                 unlogged(Purpose::NotAdmitted, direction, (Tier::Admin, GATE_DROP), Action::Deny, Expr::Ip),
@@ -293,9 +298,9 @@ impl Compiler {
 
     /// The drop, and what an isolated pod needs beside it. The allow also makes
     /// its switch track connections, without which replies would be dropped.
-    fn default_deny(&self, isolation: Isolation, log: LogLevels) -> Vec<AclSpec<Feed>> {
+    fn default_deny(&self, isolation: Isolation, space: &Network, log: LogLevels) -> Vec<AclSpec<Feed>> {
         let direction = isolation.direction;
-        let when = in_group(direction, self.exempt_from(isolation));
+        let when = in_group(direction, self.exempt_from(isolation, space));
         let allow = self.allow(Purpose::Essential, direction, when);
         [drop_for(isolation, self.priorities.deny, log), allow]
             .into_iter()
@@ -304,7 +309,7 @@ impl Compiler {
     }
 
     /// What an isolation never drops, apart from the traffic of a pod's own node.
-    pub(super) fn exempt_from(&self, isolation: Isolation) -> Match {
+    pub(super) fn exempt_from(&self, isolation: Isolation, space: &Network) -> Match {
         let Isolation { direction, is_lax } = isolation;
         let exempt =
             [is_lax.then(|| dhcp(direction)), self.exemptions.icmp.then_some(Expr::Special(SpecialTraffic::Icmp))];
@@ -315,7 +320,11 @@ impl Compiler {
                 Expr::all([Expr::InGroup(Side::Source), Expr::Special(SpecialTraffic::Loopback)])
             }
         };
-        Expr::any([self.essential(direction), hairpin].into_iter().chain(exempt.into_iter().flatten()))
+        Expr::any(
+            [self.essential(direction, Networks::Within(space.clone())), hairpin]
+                .into_iter()
+                .chain(exempt.into_iter().flatten()),
+        )
     }
 
     fn own_node(&self, addresses: &[IpAddr]) -> AclSpec<Feed> {
@@ -382,8 +391,8 @@ impl Compiler {
         (0..ovn_tier(tier)).map(pass).collect()
     }
 
-    /// What must get past every drop. ARP is not IP, so no drop of ours sees it.
-    fn essential(&self, direction: Direction) -> Match {
+    /// What must get past every drop on these networks. ARP is not IP, so no drop of ours sees it.
+    fn essential(&self, direction: Direction, networks: Networks) -> Match {
         // OVN exempts its health checks from every ACL but those after the load balancer.
         let health_checks = (direction == Direction::Egress).then_some(SpecialTraffic::HealthCheckReply);
         let always =
@@ -391,7 +400,7 @@ impl Compiler {
         let Some(StartUp { outside_gateways, pings_over_ipv4 }) = &self.exemptions.start_up else { return always };
         let side = Side::of_peer(direction);
         let gateways = Expr::any([
-            among(side, &Selection::all(EndpointKind::Gateway), Sink::Addresses(None)),
+            among(side, &Selection { networks, ..Selection::all(EndpointKind::Gateway) }, Sink::Addresses(None)),
             hosts(side, outside_gateways),
         ]);
         let broadcast = hosts(side, &[[255; 4].into(), [0xff02, 0, 0, 0, 0, 0, 1, 2].into()]);

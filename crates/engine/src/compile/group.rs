@@ -14,13 +14,12 @@ use crate::northbound::rows::{Pairs, RowId, key};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum GroupKey {
     Admission,
-    Policy(PolicyRef),
-    /// A cluster policy on a separate network. Its peers differ on each, and so it has a group for each.
-    PolicyOn(PolicyRef, Network),
+    /// A policy in one address space. Its peers differ in each, and so it has a group for each.
+    Policy(PolicyRef, Network),
     /// A namespace's default deny.
-    Isolation(Name, Isolation),
+    Isolation(Name, Isolation, Network),
     /// What a namespace's staged policies would deny.
-    Staging(Name, Isolation),
+    Staging(Name, Isolation, Network),
     /// A node, in one address space. It reaches its own pods, whether their isolation is enforced or staged.
     Node(Name, Network, Mode),
     /// A node, which reaches all its own pods whatever the CNI's ACLs say.
@@ -32,6 +31,18 @@ pub enum GroupKey {
 impl GroupKey {
     /// No key sorts before this one.
     pub const FIRST: Self = Self::Admission;
+
+    /// That of the group's ports. The admission gate has those of all, and gives the default one.
+    pub fn address_space(&self) -> &Network {
+        match self {
+            Self::Policy(_, space)
+            | Self::Isolation(.., space)
+            | Self::Staging(.., space)
+            | Self::Node(_, space, _) => space,
+            Self::Shared(rule, _) => rule.networks().address_space(),
+            Self::Admission | Self::Probes(_) => &Network::DEFAULT,
+        }
+    }
 }
 
 /// A selection, and what becomes of each endpoint in it.
@@ -82,7 +93,7 @@ impl Sink {
     ) -> Option<GroupKey> {
         Some(match self {
             Self::Group(_, key) => (**key).clone(),
-            Self::Isolate(_, isolation) => GroupKey::Isolation(namespace.clone(), *isolation),
+            Self::Isolate(_, isolation) => GroupKey::Isolation(namespace.clone(), *isolation, space.clone()),
             Self::OwnNode(mode) => GroupKey::Node(node?.clone(), space.clone(), *mode),
             Self::Probes => GroupKey::Probes(node?.clone()),
             Self::Shared(rule) => {

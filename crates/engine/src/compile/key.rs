@@ -46,10 +46,15 @@ impl RowKey {
 
     pub fn networks(self, networks: &Networks) -> Self {
         match networks {
-            Networks::NotSeparate => self.number(0),
+            Networks::Within(space) => match space.name() {
+                Some(name) => self.number(3).text(name),
+                None => self.number(0),
+            },
             Networks::All => self.number(1),
-            Networks::Only(networks) => self.number(2).list(networks.iter(), |key, network| {
-                key.number(network.is_separate().into()).text(network.name().unwrap_or_default())
+            Networks::Only(only) => self.number(2).list(only.iter(), |key, network| {
+                [network.address_space(), network]
+                    .into_iter()
+                    .fold(key, |key, it| key.text(it.name().unwrap_or_default()))
             }),
         }
     }

@@ -33,7 +33,6 @@ impl Names {
         Self { taken: database.taken.clone() }
     }
 
-    /// Only a cluster policy has a group for each address space. That of any other is named for the default.
     pub fn policy_group(&self, policy: &PolicyRef, space: &Network) -> RowId {
         let scope = match policy.kind.scope {
             Scope::Namespace => &policy.namespace,
@@ -45,11 +44,11 @@ impl Names {
         self.group_in(space, &[scope, &policy.name], key)
     }
 
-    pub fn isolation_group(&self, namespace: &str, isolation: Isolation) -> RowId {
+    pub fn isolation_group(&self, namespace: &str, isolation: Isolation, space: &Network) -> RowId {
         let (kind, direction) =
             (if isolation.is_lax { "lax isolation" } else { "isolation" }, isolation.direction.as_str());
-        self.name(
-            Table::PortGroup,
+        self.group_in(
+            space,
             &[&[namespace, direction], isolation.words()].concat(),
             RowKey::new(kind).text(namespace).text(direction),
         )
@@ -63,9 +62,9 @@ impl Names {
         self.name(Table::PortGroup, &["node", node, "probes"], RowKey::new("probes").text(node))
     }
 
-    pub fn staging_group(&self, namespace: &str, isolation: Isolation) -> RowId {
+    pub fn staging_group(&self, namespace: &str, isolation: Isolation, space: &Network) -> RowId {
         let (kind, direction) = (if isolation.is_lax { "lax_staged" } else { "staged" }, isolation.direction.as_str());
-        self.name(Table::PortGroup, &[namespace, direction, kind], RowKey::new(kind).text(namespace).text(direction))
+        self.group_in(space, &[namespace, direction, kind], RowKey::new(kind).text(namespace).text(direction))
     }
 
     pub fn staging_node_group(&self, node: &str, space: &Network) -> RowId {
@@ -102,10 +101,9 @@ impl Names {
     pub fn group(&self, key: &GroupKey) -> RowId {
         match key {
             GroupKey::Admission => self.admission_group(),
-            GroupKey::Policy(policy) => self.policy_group(policy, &Network::DEFAULT),
-            GroupKey::PolicyOn(policy, space) => self.policy_group(policy, space),
-            GroupKey::Isolation(namespace, isolation) => self.isolation_group(namespace, *isolation),
-            GroupKey::Staging(namespace, isolation) => self.staging_group(namespace, *isolation),
+            GroupKey::Policy(policy, space) => self.policy_group(policy, space),
+            GroupKey::Isolation(namespace, isolation, space) => self.isolation_group(namespace, *isolation, space),
+            GroupKey::Staging(namespace, isolation, space) => self.staging_group(namespace, *isolation, space),
             GroupKey::Node(node, space, Mode::Enforced) => self.node_group(node, space),
             GroupKey::Node(node, space, Mode::Staged) => self.staging_node_group(node, space),
             GroupKey::Probes(node) => self.probes_group(node),

@@ -29,6 +29,7 @@ const MAX_ALTERNATIONS: usize = 100;
 pub struct Staging<'a> {
     pub namespace: &'a Name,
     pub isolation: Isolation,
+    pub space: &'a Network,
     pub severity: Severity,
     /// Those of the Admin tier that can select the namespace's pods, in their order.
     pub admin: Vec<&'a Policy>,
@@ -64,7 +65,7 @@ fn pass(purpose: Purpose, direction: Direction, priority: u16, traffic: Match) -
 impl Compiler {
     /// The group of a namespace's pods that staged policies would put under one isolation.
     pub fn compile_staging(&self, staging: &Staging) -> Group<Feed> {
-        let Staging { namespace, isolation, .. } = *staging;
+        let Staging { namespace, isolation, space, .. } = *staging;
         let isolated = isolated_traffic(isolation);
         let mut acls = vec![staging.acl(Purpose::StagedDeny, 0, isolated.clone()), tracking()];
         let mut add_copy = |purpose, priority, (policy, index, rule): IndexedRule| {
@@ -88,12 +89,12 @@ impl Compiler {
         // The silent ACLs have the odd priorities.
         let top = top | 1;
         staging.rules_of(&staging.own).into_iter().for_each(|rule| add_copy(Purpose::StagedAllow, top, rule));
-        acls.push(staging.acl(Purpose::StagedAllow, top, self.exempt_from(isolation)));
+        acls.push(staging.acl(Purpose::StagedAllow, top, self.exempt_from(isolation, space)));
 
         let pairs = [(key::NAMESPACE, namespace.as_str()), (key::DIRECTION, isolation.direction.as_str())];
         let (id, owner) =
-            (self.names.staging_group(namespace, isolation), Id::global(Kind::Namespace, namespace.clone()));
-        Group::new(id, Some(owner), Pairs::marked("staging", pairs), acls)
+            (self.names.staging_group(namespace, isolation, space), Id::global(Kind::Namespace, namespace.clone()));
+        Group::new(id, Some(owner), Pairs::marked("staging", pairs.into_iter().chain(network_pair(space))), acls)
     }
 
     /// Keeps what a node sends to its own pods out of the log. No Admin rule can name a node as a source.
@@ -112,8 +113,8 @@ impl Compiler {
     fn copy_rule(&self, staging: &Staging, policy: &Policy, rule: &Rule) -> Match {
         let direction = staging.isolation.direction;
         let subject = Selection { namespaces: Selector::namespace(staging.namespace), ..policy.subject.clone() };
-        let is_whole_namespace = subject.labels.requirements().is_empty()
-            && subject.networks == Networks::within(subject.networks.address_space());
+        let is_whole_namespace =
+            subject.labels.requirements().is_empty() && matches!(subject.networks, Networks::Within(_));
         let in_subject = if is_whole_namespace {
             Expr::TRUE
         } else {

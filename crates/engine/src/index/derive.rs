@@ -14,10 +14,28 @@ use super::state::State;
 /// The endpoints of this kind and name, on every network. For those of a pod, the caller
 /// must still remove the addresses that they have lost, and fill in `named_ports`.
 pub fn endpoints(id: &EndpointId, state: &State) -> Vec<Endpoint> {
-    match (id.kind, state.cluster.pod(&id.pod_id())) {
+    let endpoints = match (id.kind, state.cluster.pod(&id.pod_id())) {
         (EndpointKind::Pod, Some(pod)) => of_pod(&id.pod_id(), pod, state),
         _ => other(id, state).into_iter().collect(),
+    };
+    endpoints.into_iter().map(|it| Endpoint { exceptions: exceptions(&it, state), ..it }).collect()
+}
+
+/// A pod is seen from the VPCs that are routed to it. A VPC's own use of an address hides a node or a domain name.
+fn exceptions(endpoint: &Endpoint, State { routing, settings, .. }: &State) -> Box<[(IpAddr, Network)]> {
+    let mut exceptions = Vec::new();
+    for address in endpoint.addresses() {
+        let users = routing.spaces_that_use(address);
+        let spaces: Vec<_> = match endpoint.id.kind {
+            EndpointKind::Pod => routing.spaces_that_see(endpoint.id.network.address_space(), address).collect(),
+            EndpointKind::Node => users.filter(|(_, is_underlay)| !is_underlay).map(|(space, _)| space).collect(),
+            EndpointKind::DomainName if !settings.dns.allows(address) => users.map(|(space, _)| space).collect(),
+            _ => Vec::new(),
+        };
+        exceptions.extend(spaces.into_iter().map(|space| (address, space.clone())));
     }
+    exceptions.sort();
+    exceptions.into()
 }
 
 fn of_pod(id: &Id, pod: &Arc<Pod>, State { cluster, settings, .. }: &State) -> Vec<Endpoint> {
@@ -33,6 +51,12 @@ fn of_pod(id: &Id, pod: &Arc<Pod>, State { cluster, settings, .. }: &State) -> V
         let network = match attachment {
             Some(attachment) => settings.cni.network_of(cluster, &id.namespace, attachment)?,
             None => Network::DEFAULT,
+        };
+        // A tenant can edit the annotations, so they count only while there is no port.
+        let network = match port {
+            _ if !settings.cni.profile().has_vpcs => network,
+            Some(port) => network.moved_to(&port.address_space),
+            None => network.moved_to(pod.address_space_of(attachment)),
         };
         // The port has its addresses before the pod's status does.
         let (addresses, claim) = match (port.filter(|port| !port.addresses.is_empty()), attachment) {
@@ -82,12 +106,15 @@ fn other(id: &EndpointId, State { cluster, settings, database, .. }: &State) -> 
             Some(with_addresses(DomainName::of_id(&id).labels(), &cluster.dns_answer(&id)?.addresses))
         }
         EndpointKind::Gateway => {
-            Some(with_addresses(Labels::default(), &cluster.port(&object(Kind::RouterPort))?.addresses))
+            let port = cluster.port(&object(Kind::RouterPort))?;
+            let id = EndpointId { network: port.address_space.clone(), ..id.clone() };
+            Some(Endpoint::new(id, Labels::default(), &[], &port.addresses))
         }
         EndpointKind::NonPodPorts => {
             let switch = cluster.switch(&object(Kind::Switch))?;
             // The gate comes to a switch with these ports. On an undefined network it would hold the pods for ever.
-            is_governed(&switch.address_space, cluster).then(|| with_ports(&switch.other_ports))
+            (settings.cni.profile().has_vpcs || is_governed(&switch.address_space, cluster))
+                .then(|| with_ports(&switch.other_ports))
         }
         EndpointKind::Vip => {
             let Object::Vip(namespace) = cluster.get(&object(Kind::Vip))? else { return None };

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use model::objects::{
-    Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Pod, PortRef, Ranges, Selection,
+    Cluster, EndpointKind, Id, Kind, Labels, Name, NamedPort, Network, Networks, Pod, PortRef, Ranges, Selection,
 };
 use uuid::Uuid;
 
@@ -54,6 +54,9 @@ pub struct Endpoint {
     pub claim: Option<Claim>,
     /// The addresses that it claims, and to which another has a better claim. For a domain name, those inside the cluster.
     pub lost: Box<[IpAddr]>,
+    /// An address usually means a pod in the pod's own address space alone, and a node or a domain name in all.
+    /// These are the addresses and spaces for which the routers of VPCs make that otherwise. They are sorted.
+    pub exceptions: Box<[(IpAddr, Network)]>,
     /// Those of a pod's named ports that are within the budget.
     pub named_ports: Arc<[NamedPort]>,
 }
@@ -69,15 +72,36 @@ impl Endpoint {
             switch: None,
             claim: None,
             lost: Box::default(),
+            exceptions: Box::default(),
             named_ports: Arc::default(),
         }
     }
 
     /// `namespace` has the labels of its namespace.
     pub fn is_in(&self, selection: &Selection, namespace: &Labels) -> bool {
-        selection.includes_kind(self.id.kind, &self.id.network)
+        self.could_be_in(selection) && selection.namespaces.matches(namespace)
+    }
+
+    /// The same, whatever its namespace. What is in another address space counts if it can be seen from there.
+    pub fn could_be_in(&self, selection: &Selection) -> bool {
+        let (networks, space) = (&selection.networks, selection.networks.address_space());
+        let is_seen =
+            || self.addresses_on(networks).next().is_some() && networks.contains(&self.id.network.moved_to(space));
+        selection.includes_kind(self.id.kind)
+            && (networks.contains(&self.id.network) || is_seen())
             && selection.labels.matches(&self.labels)
-            && selection.namespaces.matches(namespace)
+    }
+
+    /// Whether one of its addresses means this endpoint to the pods of an address space.
+    pub fn is_meant_in(&self, space: &Network, address: IpAddr) -> bool {
+        let is_everywhere = matches!(self.id.kind, EndpointKind::Node | EndpointKind::DomainName);
+        let is_exception = self.exceptions.binary_search_by(|(a, s)| (*a, s).cmp(&(address, space))).is_ok();
+        (is_everywhere || self.id.network.address_space() == space) != is_exception
+    }
+
+    /// The addresses that mean this endpoint on these networks.
+    pub fn addresses_on(&self, networks: &Networks) -> impl Iterator<Item = IpAddr> {
+        self.addresses().filter(move |it| *networks == Networks::All || self.is_meant_in(networks.address_space(), *it))
     }
 
     pub fn ports(&self) -> impl Iterator<Item = Uuid> {
@@ -124,14 +148,13 @@ impl Endpoint {
         self.pod.as_ref().map(|pod| &pod.node).filter(|node| !node.is_empty())
     }
 
-    pub fn is_in_custom_vpc(&self) -> bool {
-        self.pod.as_ref().is_some_and(|pod| pod.is_in_custom_vpc)
-    }
-
     /// Whether OVN translates the address of a Service for it. The database tells that best, and otherwise its Subnet does.
     pub fn has_load_balancer(&self, cluster: &Cluster) -> Option<bool> {
         let of_switch = self.switch.and_then(|uuid| cluster.switch_with(uuid)).map(|switch| switch.has_load_balancer);
-        let is_its_own = |subnet: &&Ranges| self.addresses().any(|it| subnet.nets.iter().any(|net| net.contains(&it)));
+        let is_its_own = |subnet: &&Ranges| {
+            subnet.address_space == *self.id.network.address_space()
+                && self.addresses().any(|it| subnet.nets.iter().any(|net| net.contains(&it)))
+        };
         of_switch.or_else(|| cluster.subnets().find(is_its_own).map(|subnet| subnet.has_load_balancer))
     }
 
@@ -141,7 +164,7 @@ impl Endpoint {
             && self.named_ports() == other.named_ports()
             && self.declared_ports() == other.declared_ports()
             && self.node() == other.node()
-            && self.is_in_custom_vpc() == other.is_in_custom_vpc()
+            && self.exceptions == other.exceptions
             && self.switch == other.switch
     }
 }

@@ -148,11 +148,10 @@ impl Endpoints {
         let labels = self.label_anchor(selection);
         let slots =
             distinct(labels.iter().flat_map(|label| self.label_index.under_both(*label, label_hash(namespace))));
-        slots.into_iter().map(|slot| &self.endpoints[slot]).filter(move |endpoint| {
-            endpoint.id.namespace == *namespace
-                && selection.includes_kind(endpoint.id.kind, &endpoint.id.network)
-                && selection.labels.matches(&endpoint.labels)
-        })
+        slots
+            .into_iter()
+            .map(|slot| &self.endpoints[slot])
+            .filter(move |endpoint| endpoint.id.namespace == *namespace && endpoint.could_be_in(selection))
     }
 
     fn label_anchor(&self, selection: &Selection) -> Box<[LabelHash]> {
@@ -194,7 +193,7 @@ mod tests {
             endpoints.insert(Endpoint { claim, ..Endpoint::new(id, Labels::default(), &[], &[address]) });
         }
 
-        let on_blue = Selection::all(EndpointKind::Pod).on(&Networks::within(&blue));
+        let on_blue = Selection::all(EndpointKind::Pod).on(&Networks::Within(blue.clone()));
         assert_eq!(endpoints.select(&on_blue).map(|endpoint| &endpoint.id.network).collect::<Vec<_>>(), [&blue]);
         assert!(endpoints.iter().all(|endpoint| endpoints.misjudged(&endpoint.id.network, address).is_empty()));
     }

@@ -55,7 +55,7 @@ impl Groups {
     /// can be the cause, and would otherwise first be added to all of those policies' rows.
     pub fn remove_over_budget(&mut self, state: &State, membership: &mut Membership, stale: &mut Stale) {
         let is_over_budget = |key: &GroupKey| {
-            matches!(key, GroupKey::Policy(policy) if state.budgets.over().contains_key(&policy.id()))
+            matches!(key, GroupKey::Policy(policy, _) if state.budgets.over().contains_key(&policy.id()))
                 && self.compiled.contains_key(key)
         };
         for key in stale.groups.extract_if(.., is_over_budget).collect::<Vec<_>>() {
@@ -69,23 +69,16 @@ impl Groups {
         let recipe = Recipe::new(&key, state, PortPresence::AsTheyAre);
         let old = self.compiled.remove(&key).unwrap_or_default();
         let shareable_rules: Box<[_]> = recipe.shareable_rules().collect();
-        match &key {
-            GroupKey::Policy(policy) if policy.own_namespace().is_none() => {
-                let networks = state.separate_networks.keys();
-                stale.groups.extend(networks.map(|network| GroupKey::PolicyOn(policy.clone(), network.clone())));
+        if let GroupKey::Policy(policy, space) = &key
+            && let Some(namespace) = policy.own_namespace()
+        {
+            self.sharers.set_rules_of(namespace, &key, &old.shareable_rules, &shareable_rules, &mut stale.groups);
+            // A namespace's default deny exists for as long as some policy isolates its pods.
+            stale.groups.extend(Isolation::all().map(|it| GroupKey::Isolation(namespace.clone(), it, space.clone())));
+            if state.has_staged_policy(namespace) {
+                stale.groups.extend(Isolation::all().map(|it| GroupKey::Staging(namespace.clone(), it, space.clone())));
             }
-            GroupKey::Policy(policy) => {
-                self.sharers.set_rules_of(policy, &old.shareable_rules, &shareable_rules, &mut stale.groups);
-                // A namespace's default deny exists for as long as some policy isolates its pods.
-                let key = |isolation| GroupKey::Isolation(policy.namespace.clone(), isolation);
-                stale.groups.extend(Isolation::all().map(key));
-                if state.has_staged_policy(&policy.namespace) {
-                    stale.outdate_staging_in(&policy.namespace);
-                }
-            }
-            _ => {}
         }
-
         // New feeds start before old ones stop, so what both need is never torn down.
         let (group, feeds) = self.start(&key, &recipe, state, membership, stale);
         membership.feeds.replace_feeds_of(&key, &old.feeds, &feeds);

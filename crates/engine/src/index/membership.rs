@@ -125,7 +125,7 @@ impl Membership {
     fn is_closed_to_names(&self, address: IpAddr, state: &State) -> bool {
         let is_inside =
             is_local(address) || state.ranges.contains(address) || self.endpoints.address_claims.is_in_use(address);
-        is_inside && !state.settings.dns.dns_allow_cidr.iter().any(|range| range.contains(&address))
+        is_inside && !state.settings.dns.allows(address)
     }
 
     fn note_ungoverned(&mut self, id: &Id, State { cluster, settings, .. }: &State) {

@@ -21,6 +21,7 @@ mod groups;
 mod handlers;
 mod label_index;
 mod membership;
+mod port_counts;
 mod priorities;
 mod queries;
 mod ranges;
@@ -41,7 +42,9 @@ pub use endpoints::Endpoints;
 use groups::Groups;
 use membership::Membership;
 pub use membership::TouchedClaims;
-use model::objects::{Change, Cluster, DomainName, EndpointKind, Id, Kind, Name, Object, Policy, Problem, Semantics};
+use model::objects::{
+    Change, Cluster, DomainName, EndpointKind, Id, Kind, Name, Object, Policy, Problem, Routing, Semantics,
+};
 pub use queries::PortFeed;
 pub use ranges::ClusterRanges;
 pub use selections::Selections;
@@ -140,7 +143,12 @@ impl Index {
                 handlers::dns::handle_answer(id, old, new, state, stale);
             }
             Kind::ServiceCidr | Kind::Subnet => handlers::dns::handle_ranges(id, old, new, stale),
-            Kind::EgressFirewall | Kind::MultiNetworkPolicy | Kind::KubeOvnResolver | Kind::OpenShiftResolver => {}
+            Kind::Router => handlers::network::handle_router(id, old, new, stale),
+            Kind::Vpc
+            | Kind::EgressFirewall
+            | Kind::MultiNetworkPolicy
+            | Kind::KubeOvnResolver
+            | Kind::OpenShiftResolver => {}
             Kind::Vip => handlers::network::handle_vip(id, old, new, stale),
             Kind::Node | Kind::NodeSwitchPort | Kind::RouterPort | Kind::Switch => {
                 handlers::node::handle(id, old, new, state, stale)
@@ -157,10 +165,13 @@ impl Index {
             let (feeds, mut context) = membership.feeds(state, stale);
             feeds.set_subnets(PodSubnets::of(&state.cluster), &mut context);
         }
+        handlers::network::update_routing(state, stale);
         handlers::dns::update_ranges(state, stale);
-        stale.groups.extend(state.priorities.reallocate(&state.compiler).into_iter().map(GroupKey::Policy));
+        let moved = state.priorities.reallocate(&state.compiler);
         stale.endpoints.extend(state.budgets.recheck_named_ports(&state.cluster).iter().map(EndpointId::pod));
-        stale.groups.extend(state.budgets.recharge_policies(&state.cluster).into_iter().map(GroupKey::Policy));
+        for policy in moved.into_iter().chain(state.budgets.recharge_policies(&state.cluster)) {
+            stale.outdate_policy(&policy, &state.port_counts);
+        }
         if !stale.endpoints.is_empty() {
             groups.remove_over_budget(state, membership, stale);
         }
@@ -207,6 +218,10 @@ impl Index {
         &self.membership.desired
     }
 
+    pub fn routing(&self) -> &Routing {
+        &self.state.routing
+    }
+
     /// The addresses that the sets of all pods hold as masked addresses.
     pub fn pod_subnets(&self) -> &PodSubnets {
         self.membership.feeds.subnets()
@@ -217,7 +232,7 @@ impl Index {
         std::mem::take(&mut self.stale.domain_names).then(|| self.cluster().domain_names())
     }
 
-    /// The addresses of a name's answer that are inside the cluster, and so in no set.
+    /// The addresses of a name's answer that are inside the cluster for every VPC, and so in no set.
     pub fn ignored_addresses(&self, name: &DomainName) -> &[IpAddr] {
         let endpoint = self.endpoints().get(&EndpointId::new(EndpointKind::DomainName, "", name.as_str()));
         endpoint.map_or(&[], |endpoint| &endpoint.lost)
@@ -309,7 +324,7 @@ impl Index {
             + state.dpu_hosts_without_controller.len()
             + state.staged.len()
             + state.answered.len()
-            + state.separate_networks.len()
+            + state.port_counts.footprint()
             + membership.ungoverned.len()
             + state.budgets.footprint()
             + state.priorities.footprint();

@@ -18,10 +18,7 @@ pub struct PortFeed {
 impl Index {
     /// Those of a policy in one address space. They lead to every ACL by which it decides a verdict.
     pub fn port_feeds(&self, policy: &PolicyRef, space: &Network) -> Vec<PortFeed> {
-        let key = match policy.own_namespace() {
-            None if space.is_separate() => GroupKey::PolicyOn(policy.clone(), space.clone()),
-            _ => GroupKey::Policy(policy.clone()),
-        };
+        let key = GroupKey::Policy(policy.clone(), space.clone());
         let recipe = Recipe::new(&key, &self.state, PortPresence::Assumed);
         let feeds = recipe.port_feeds(&self.groups.sharers).into_iter().filter(|feed| feed.sink != Sink::Probes);
         let with_rule = |Feed { selection, sink }| {

@@ -1,5 +1,6 @@
 //! The ranges of addresses that belong to the cluster.
 
+use model::objects::Network;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -12,8 +13,10 @@ use super::Settings;
 pub struct ClusterRanges(Vec<IpNet>);
 
 impl ClusterRanges {
-    /// Those of pods, Services and nodes, and of the CNI's own links.
+    /// Those of pods, Services and nodes, and of the CNI's own links. The subnets of a custom VPC are that VPC's alone.
     pub fn of(cluster: &Cluster, settings: &Settings) -> Self {
+        let routing = cluster.routing();
+        let is_of_custom_vpc = |space: &Network| space.is_separate() && routing.has_vpc(space);
         let mut ranges = [&settings.dns.cluster_cidr, settings.cni.link_ranges()].concat();
         for (_, object) in
             [Kind::Node, Kind::ServiceCidr, Kind::Subnet].into_iter().flat_map(|kind| cluster.of_kind(kind))
@@ -24,7 +27,9 @@ impl ClusterRanges {
                     let addresses = node.host_addresses().into_iter().chain(node.network.primary.iter().copied());
                     ranges.extend(addresses.chain(node.network.addresses()).map(IpNet::from));
                 }
-                Object::Ranges(of_object) => ranges.extend(&of_object.nets),
+                Object::Ranges(of_object) if !is_of_custom_vpc(&of_object.address_space) => {
+                    ranges.extend(&of_object.nets)
+                }
                 _ => {}
             }
         }

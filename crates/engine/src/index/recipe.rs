@@ -41,14 +41,9 @@ struct PolicyGroup {
 
 impl<'a> Recipe<'a> {
     pub fn new(key: &'a GroupKey, state: &'a State, ports: PortPresence) -> Self {
-        let (policy, space) = match key {
-            GroupKey::Policy(source) => {
-                (in_force(source, &state.address_space_of(&source.namespace), state, ports), &Network::DEFAULT)
-            }
-            GroupKey::PolicyOn(source, space) => (in_force(source, space, state, ports), space),
-            _ => (None, &Network::DEFAULT),
-        };
-        let own_group = policy.as_ref().and_then(|policy| PolicyGroup::of(policy, space, state));
+        let policy =
+            if let GroupKey::Policy(source, space) = key { in_force(source, space, state, ports) } else { None };
+        let own_group = policy.as_ref().and_then(|policy| PolicyGroup::of(policy, key.address_space(), state));
         Self { key, state, policy, own_group, ports }
     }
 
@@ -75,7 +70,7 @@ impl<'a> Recipe<'a> {
         let State { compiler, cluster, settings, .. } = self.state;
         let is_unlogged = cluster.namespace(namespace)?.log.of(Action::Deny).is_none();
         (is_unlogged && settings.form.is_optimised())
-            .then(|| compiler.shared_default_deny(isolation, &self.state.address_space_of(namespace)))
+            .then(|| compiler.shared_default_deny(isolation, self.key.address_space()))
     }
 
     fn shared_deny(&self, namespace: &Name, isolation: Isolation, sharers: &Sharers) -> Option<SharedRule> {
@@ -94,12 +89,12 @@ impl<'a> Recipe<'a> {
             };
             return [EndpointKind::Pod, EndpointKind::NonPodPorts, EndpointKind::Vip].map(feed).into();
         }
-        if let GroupKey::Staging(namespace, isolation) = self.key {
-            return staging::port_feeds(namespace, *isolation, self.state);
+        if let GroupKey::Staging(namespace, isolation, space) = self.key {
+            return staging::port_feeds(namespace, *isolation, space, self.state);
         }
         let Some(policy) = &self.policy else { return Vec::new() };
-        let namespace = &policy.source.namespace;
-        let isolate = |isolation| Sink::Isolate(compiler.names.isolation_group(namespace, isolation), isolation);
+        let (namespace, space) = (&policy.source.namespace, self.key.address_space());
+        let isolate = |isolation| Sink::Isolate(compiler.names.isolation_group(namespace, isolation, space), isolation);
         let needs_node_group = Isolation::by(policy).any(|isolation| {
             isolation.direction == Direction::Ingress && self.shared_deny(namespace, isolation, sharers).is_none()
         });
@@ -129,16 +124,16 @@ impl<'a> Recipe<'a> {
         let if_it_has_ports = |group: Group<Feed>| self.has_ports(&group.id, membership).then_some(group);
         let addresses_of = |node, space| settings.cni.probe_addresses(cluster, node, space);
         match self.key {
-            GroupKey::Policy(_) | GroupKey::PolicyOn(..) => self.policy_group(sharers, membership),
-            GroupKey::Isolation(namespace, isolation) => {
+            GroupKey::Policy(..) => self.policy_group(sharers, membership),
+            GroupKey::Isolation(namespace, isolation, _) => {
                 self.isolation_group(namespace, *isolation, sharers, membership)
             }
-            GroupKey::Shared(rule, node) => if_it_has_ports(compiler.compile_shared(
-                rule,
-                node,
-                &addresses_of(node, rule.networks().address_space()),
-            )),
-            GroupKey::Staging(namespace, isolation) => staging::group(namespace, *isolation, self.state, membership),
+            GroupKey::Shared(rule, node) => {
+                if_it_has_ports(compiler.compile_shared(rule, node, &addresses_of(node, self.key.address_space())))
+            }
+            GroupKey::Staging(namespace, isolation, space) => {
+                staging::group(namespace, *isolation, space, self.state, membership)
+            }
             GroupKey::Node(node, space, Mode::Staged) => {
                 if_it_has_ports(compiler.compile_staging_node(node, space, &addresses_of(node, space)))
             }
@@ -173,12 +168,13 @@ impl<'a> Recipe<'a> {
         membership: &Membership,
     ) -> Option<Group<Feed>> {
         let State { compiler, cluster, .. } = self.state;
-        let id = compiler.names.isolation_group(namespace, isolation);
+        let space = self.key.address_space();
+        let id = compiler.names.isolation_group(namespace, isolation, space);
         let treatment = self.treatment(&id, membership);
         if treatment == Treatment::Omit || (self.ports == PortPresence::AsTheyAre && !membership.feeds.isolates(&id)) {
             return None;
         }
-        let group = compiler.compile_isolation(id, namespace, isolation, cluster.namespace(namespace)?.log);
+        let group = compiler.compile_isolation(namespace, isolation, space, cluster.namespace(namespace)?.log);
         Some(match self.shared_deny(namespace, isolation, sharers).filter(|_| treatment == Treatment::Share) {
             Some(rule) => Group { acls: Vec::new(), ..group }.sharing([&rule]),
             None => group,
@@ -189,6 +185,8 @@ impl<'a> Recipe<'a> {
         let settings = &self.state.settings;
         match self.has_ports(group, membership) {
             false if settings.omits_empty_groups() => Treatment::Omit,
+            // A cluster policy selects pods in few of the VPCs.
+            false if settings.form == Form::Optimised && self.key.address_space().is_separate() => Treatment::Omit,
             // With no port, the groups of its shared rules may not exist, and `render` would show nothing.
             false if settings.form == Form::Preview => Treatment::KeepEveryAcl,
             _ if settings.form.is_optimised() => Treatment::Share,
@@ -228,14 +226,8 @@ impl PolicyGroup {
 
 /// `None` if the policy is staged, if it or its namespace is gone, or if it can select no port of this database.
 fn in_force<'a>(source: &PolicyRef, space: &Network, state: &'a State, ports: PortPresence) -> Option<Cow<'a, Policy>> {
-    let State { cluster, settings, .. } = state;
-    let policy =
-        cluster.policy(&source.id()).filter(|policy| !policy.is_staged() && !policy.subject.is_impossible())?;
-    let is_elsewhere = if source.own_namespace().is_none() {
-        space.is_separate() && !state.separate_networks.contains_key(space)
-    } else {
-        cluster.namespace(&source.namespace)?;
-        settings.omits_empty_groups() && cluster.pod_ports_in(&source.namespace).next().is_none()
-    };
-    (ports == PortPresence::Assumed || !is_elsewhere).then(|| policy.on(&Networks::within(space)))
+    let policy = state.cluster.policy(&source.id()).filter(|it| !it.is_staged() && !it.subject.is_impossible())?;
+    let is_orphan = source.own_namespace().is_some_and(|own| state.cluster.namespace(own).is_none());
+    let is_elsewhere = ports == PortPresence::AsTheyAre && !state.needs_rows_in(&source.namespace, space);
+    if is_orphan || is_elsewhere { None } else { state.policy_in(policy, space) }
 }

@@ -1,5 +1,6 @@
 //! The flags that decide which rows there are.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
@@ -29,6 +30,12 @@ pub struct DnsRanges {
     pub dns_allow_cidr: Vec<IpNet>,
     /// Ranges that are inside the cluster, beside those that its objects show.
     pub cluster_cidr: Vec<IpNet>,
+}
+
+impl DnsRanges {
+    pub fn allows(&self, address: IpAddr) -> bool {
+        self.dns_allow_cidr.iter().any(|range| range.contains(&address))
+    }
 }
 
 impl Settings {

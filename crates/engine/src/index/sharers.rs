@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::cni::Cni;
-use model::objects::{Name, PolicyRef};
+use model::objects::Name;
 use rustc_hash::FxHashMap;
 
 use crate::compile::{GroupKey, SharedRule};
 
 /// A rule's policies, by namespace.
-type Policies = BTreeMap<Name, BTreeSet<PolicyRef>>;
+type Policies = BTreeMap<Name, BTreeSet<GroupKey>>;
 
 pub enum Sharers {
     EveryRule,
@@ -51,7 +51,8 @@ impl Sharers {
     /// Notes which shareable rules a policy has now. The policies of a rule that crosses the threshold become stale.
     pub fn set_rules_of(
         &mut self,
-        policy: &PolicyRef,
+        namespace: &Name,
+        policy: &GroupKey,
         old: &[SharedRule],
         new: &[SharedRule],
         stale: &mut BTreeSet<GroupKey>,
@@ -60,14 +61,14 @@ impl Sharers {
         for rule in old.iter().chain(new) {
             let policies = policies_by_rule.entry(rule.clone()).or_default();
             let was_shared = policies.len() >= *threshold;
-            let of_namespace = policies.entry(policy.namespace.clone()).or_default();
+            let of_namespace = policies.entry(namespace.clone()).or_default();
             if new.contains(rule) {
                 of_namespace.insert(policy.clone());
             } else {
                 of_namespace.remove(policy);
             }
             if of_namespace.is_empty() {
-                policies.remove(&policy.namespace);
+                policies.remove(namespace);
             }
             if (policies.len() >= *threshold) != was_shared {
                 stale.extend(keys_of(policies));
@@ -85,5 +86,5 @@ impl Sharers {
 }
 
 fn keys_of(policies: &Policies) -> impl Iterator<Item = GroupKey> {
-    policies.values().flatten().cloned().map(GroupKey::Policy)
+    policies.values().flatten().cloned()
 }

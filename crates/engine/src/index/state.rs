@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use model::objects::{Cluster, Id, Kind, Name, Network, Networks, Policy};
+use model::objects::{Cluster, Id, Kind, Name, Network, Policy, PolicyRef, Routing};
 
 use super::budget::Budgets;
 use super::endpoint::EndpointId;
+use super::port_counts::PortCounts;
 use super::priorities::PriorityAllocation;
 use super::ranges::ClusterRanges;
 use super::settings::Settings;
@@ -31,8 +32,8 @@ pub struct State {
     pub dpu_hosts_without_controller: BTreeSet<Name>,
     /// The pods that may use a port named after their KubeVirt VM, as (port, pod).
     pub vm_ports: BTreeSet<(Id, Name)>,
-    /// How many ports of pods each separate network has in this database.
-    pub separate_networks: BTreeMap<Network, usize>,
+    pub port_counts: PortCounts,
+    pub routing: Routing,
 }
 
 /// What the handlers have outdated.
@@ -44,6 +45,8 @@ pub struct Stale {
     pub groups: BTreeSet<GroupKey>,
     /// Whether a node, or a port of a node or a router, has changed.
     pub nodes: bool,
+    /// Whether the router of a VPC has changed.
+    pub routing: bool,
     /// Whether the ranges of the cluster may have changed.
     pub ranges: bool,
     /// Whether the set of domain names in policies may have changed.
@@ -53,28 +56,44 @@ pub struct Stale {
 }
 
 impl Stale {
-    pub fn outdate_staging_in(&mut self, namespace: &Name) {
-        self.groups.extend(Isolation::all().map(|isolation| GroupKey::Staging(namespace.clone(), isolation)));
+    pub fn outdate_staging_in(&mut self, namespace: &Name, ports: &PortCounts) {
+        for space in ports.spaces_of(namespace) {
+            self.groups.extend(Isolation::all().map(|it| GroupKey::Staging(namespace.clone(), it, space.clone())));
+        }
     }
 
-    pub fn outdate_policies_in(&mut self, namespace: &Name, cluster: &Cluster) {
-        self.groups.extend(cluster.policies_in(namespace).map(|(_, policy)| GroupKey::Policy(policy.source.clone())));
+    pub fn outdate_policy(&mut self, policy: &PolicyRef, ports: &PortCounts) {
+        self.groups.extend(ports.spaces_of(&policy.namespace).map(|it| GroupKey::Policy(policy.clone(), it.clone())));
+    }
+
+    pub fn outdate_policies_in(&mut self, namespace: &Name, state: &State) {
+        state.cluster.policies_in(namespace).for_each(|(_, it)| self.outdate_policy(&it.source, &state.port_counts));
     }
 }
 
 impl State {
-    /// The policy as it applies in an address space. `None` for a namespace's policy outside that of its namespace.
+    /// The policy as it applies in an address space. `None` for a namespace's policy where its pods cannot be.
     pub fn policy_in<'a>(&self, policy: &'a Policy, space: &Network) -> Option<Cow<'a, Policy>> {
-        let applies = policy.source.own_namespace().is_none_or(|own| self.address_space_of(own) == *space);
-        applies.then(|| policy.on(&Networks::within(space)))
+        self.applies_in(&policy.source.namespace, space).then(|| policy.in_space(space))
+    }
+
+    /// Whether the policies of a namespace, or for the empty name those of the cluster, apply in an address space.
+    pub fn applies_in(&self, namespace: &Name, space: &Network) -> bool {
+        let cni = &self.settings.cni;
+        namespace.is_empty()
+            || cni.profile().has_vpcs
+            || cni.primary_network(&self.cluster, namespace).address_space() == *space
+    }
+
+    /// Whether those policies need rows there. A namespace with no port yet is expected in the default space.
+    pub fn needs_rows_in(&self, namespace: &Name, space: &Network) -> bool {
+        let is_expected =
+            || namespace.is_empty() || !(self.settings.omits_empty_groups() || self.port_counts.has_any(namespace));
+        self.port_counts.has(namespace, space) || (!space.is_separate() && is_expected())
     }
 
     pub fn has_staged_policy(&self, namespace: &Name) -> bool {
         self.staged.contains_key(namespace)
-    }
-
-    pub fn address_space_of(&self, namespace: &Name) -> Network {
-        self.settings.cni.primary_network(&self.cluster, namespace).address_space()
     }
 
     pub fn new(settings: Settings, database: DatabaseFacts) -> Self {
@@ -88,7 +107,8 @@ impl State {
             ranges: ClusterRanges::default(),
             dpu_hosts_without_controller: BTreeSet::new(),
             vm_ports: BTreeSet::new(),
-            separate_networks: BTreeMap::new(),
+            port_counts: PortCounts::default(),
+            routing: Routing::default(),
             settings,
             database,
         }

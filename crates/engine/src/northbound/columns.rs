@@ -1,6 +1,4 @@
 //! Translates between our types and the values of OVSDB columns.
-
-use model::objects::Name;
 use smol_str::ToSmolStr;
 use uuid::Uuid;
 
@@ -53,7 +51,7 @@ pub fn patch(pairs: &mut Pairs, difference: Datum) {
 }
 
 /// Applies one element of the difference that a monitor sends for a set.
-pub fn toggle(set: &mut Vec<Name>, element: Name) {
+pub fn toggle<T: PartialEq>(set: &mut Vec<T>, element: T) {
     match set.iter().position(|other| *other == element) {
         Some(at) => drop(set.remove(at)),
         None => set.push(element),

@@ -11,6 +11,8 @@ use crate::northbound::rows::{MARK, Table};
 /// The one column that may be missing. It came with OVN 23.06.
 const TIER: (&str, &str) = ("ACL", "tier");
 
+const TOPOLOGY: [&str; 3] = ["Logical_Switch", "Logical_Router", "Logical_Router_Static_Route"];
+
 /// Our schema, less what this server lacks.
 pub struct Supported {
     ours: Schema,
@@ -46,9 +48,9 @@ impl Supported {
         Ok(Self { ours, tiers })
     }
 
-    /// Our rows in full, and the ports. Not every set-up needs the switches.
+    /// Our rows in full, and the ports. Not every set-up needs the switches and the routers.
     pub fn main_request(&self, switches: bool) -> Value {
-        let tables = self.ours.tables().iter().filter(|table| switches || table.name() != "Logical_Switch");
+        let tables = self.ours.tables().iter().filter(|table| switches || !TOPOLOGY.contains(&table.name()));
         let requests = tables.map(|table| {
             let columns = table.columns().iter().map(|column| column.name());
             let columns: Vec<_> = columns.filter(|column| self.tiers || (table.name(), *column) != TIER).collect();

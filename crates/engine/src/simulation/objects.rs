@@ -28,7 +28,9 @@ pub fn test_settings() -> Settings {
 /// DNS answers are delivered as if they were a kind of the API server.
 pub fn watched() -> Vec<Kind> {
     let kinds = kinds::all().map(|descriptor| descriptor.kind).chain([Kind::DnsAnswer]);
-    kinds.filter(|kind| !matches!(kind, Kind::EgressFirewall | Kind::MultiNetworkPolicy | Kind::Subnet)).collect()
+    kinds
+        .filter(|kind| !matches!(kind, Kind::EgressFirewall | Kind::MultiNetworkPolicy | Kind::Subnet | Kind::Vpc))
+        .collect()
 }
 
 pub fn id(kind: Kind, path: &str) -> Id {

@@ -51,6 +51,9 @@ pub trait Cni: Surveyor + fmt::Debug + Send + Sync {
     /// The address space that the row of a port or a switch belongs to.
     fn address_space(&self, row: RowKeys) -> Network;
 
+    /// The address space of the VPC or the router with this name. An empty name is the default VPC's.
+    fn vpc(&self, name: &str) -> Network;
+
     /// The network on which a namespace's NetworkPolicies apply.
     fn primary_network(&self, cluster: &Cluster, namespace: &Name) -> PrimaryNetwork;
 

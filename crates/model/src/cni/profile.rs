@@ -9,7 +9,7 @@ pub struct Profile {
     pub priorities: Priorities,
     /// The kinds of its own that we must watch, and those that only strict admission needs.
     pub(super) watched_kinds: [&'static [Kind]; 2],
-    /// The kinds of policy that only the CNI enforces, and that can drop what ours allow.
+    /// The kinds by which the CNI can drop what our policies allow. Only the commands read them.
     pub own_policy_kinds: &'static [Kind],
     /// The rows of its own by which the database shows how the CNI is set up. No two are in one table.
     pub markers: &'static [SettingMarker],
@@ -18,6 +18,8 @@ pub struct Profile {
     pub peers_without_pod_selector: EndpointKind,
     /// Whether a pod's switch may lack OVN's load balancers, so that egress rules see the address of a Service.
     pub may_lack_load_balancers: bool,
+    /// Whether each router is an address space of its own, and the pods of one namespace can be in several.
+    pub has_vpcs: bool,
     /// The label by which a namespace asks for a primary network of its own.
     pub(super) own_network_label: Option<&'static str>,
     /// The database of a node with one of these labels is on its DPU.

@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
 use crate::cni::Cni;
-use crate::fields::Metadata;
-use crate::objects::{self, Cidr, Kind, Object};
+use crate::fields::{LabelSelector, Metadata, Problems};
+use crate::objects::{self, Cidr, Kind, Name, Object, Selector};
 
 /// Kubernetes has it from 1.33. Before that it is missing, as a CRD may be.
 pub const SERVICE_CIDR: Descriptor = Descriptor {
@@ -36,13 +36,25 @@ struct RangesSpec {
     cidrs: Vec<String>,
     cidr_block: String,
     enable_lb: Option<bool>,
+    vpc: String,
+    vlan: String,
+    namespaces: Vec<Name>,
+    namespace_selectors: Vec<LabelSelector>,
 }
 
 impl Resource for RangesResource {
-    fn convert(self, _cni: &dyn Cni) -> Converted {
+    fn convert(self, cni: &dyn Cni) -> Converted {
         let texts = self.spec.cidrs.iter().map(String::as_str).chain(self.spec.cidr_block.split(','));
         let nets = texts.filter_map(|text| Cidr::parse(text.trim())).map(|cidr| cidr.net).collect();
-        let ranges = objects::Ranges { nets, has_load_balancer: self.spec.enable_lb != Some(false) };
+        let by_labels = self.spec.namespace_selectors.iter().filter_map(|it| it.convert("", &mut Problems::default()));
+        let namespaces = self.spec.namespaces.iter().map(Selector::namespace).chain(by_labels).collect();
+        let ranges = objects::Ranges {
+            nets,
+            namespaces,
+            has_load_balancer: self.spec.enable_lb != Some(false),
+            address_space: cni.vpc(&self.spec.vpc),
+            is_underlay: !self.spec.vlan.is_empty(),
+        };
         (self.metadata, Some(Object::Ranges(Arc::new(ranges))))
     }
 }

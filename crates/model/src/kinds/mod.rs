@@ -21,6 +21,7 @@ mod staged_network_policy;
 #[cfg(test)]
 mod tests;
 mod vip;
+mod vpc;
 
 pub use descriptor::{Decoded, Descriptor, Installation};
 pub use dns_name_resolver::{MANAGED_BY, RESOLVERS};
@@ -42,7 +43,8 @@ pub const POLICIES: &[&Descriptor] = &[
 ];
 
 /// The kinds that are read only under the CNI that has them.
-pub const OF_CNIS: [&Descriptor; 5] = [
+pub const OF_CNIS: [&Descriptor; 6] = [
+    &vpc::DESCRIPTOR,
     &address_ranges::SUBNET,
     &network_attachment_definition::DESCRIPTOR,
     &vip::DESCRIPTOR,

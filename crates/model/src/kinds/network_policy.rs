@@ -142,7 +142,7 @@ pub fn read_spec(kind: &'static PolicyKind, metadata: &Metadata, checked: &Check
         generation: 0,
         status: None,
     };
-    if networks == Networks::default() { policy } else { policy.on(&networks).into_owned() }
+    if networks == Networks::default() { policy } else { policy.map_selections(|it| it.on(&networks)) }
 }
 
 fn rule(

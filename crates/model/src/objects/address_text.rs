@@ -28,6 +28,11 @@ impl Cidr {
         Some(Self { net, written_length })
     }
 
+    /// A CIDR, or an address that stands for itself alone.
+    pub fn parse_prefix(text: &str) -> Option<IpNet> {
+        Self::parse(text).map(|cidr| cidr.net).or_else(|| parse_as_written(text).map(IpNet::from))
+    }
+
     /// Whether `hole` may stand in this CIDR's `except`. The API server compares the lengths as they are written.
     pub fn may_except(self, hole: Self) -> bool {
         self.net.contains(&hole.net.addr())

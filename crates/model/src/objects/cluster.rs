@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{
     DnsAnswer, DomainName, HostNetworkPod, Id, Kind, Labels, NAMESPACE_LABEL, Name, Namespace, Node, Object, Pod,
-    Policy, Port, Ranges, Switch,
+    Policy, Port, Ranges, Routing, Switch,
 };
 
 /// An object's new version, or its deletion.
@@ -47,6 +47,13 @@ impl Cluster {
     pub fn subnets(&self) -> impl Iterator<Item = &Ranges> {
         self.of_kind(Kind::Subnet)
             .filter_map(|(_, it)| if let Object::Ranges(subnet) = it { Some(&**subnet) } else { None })
+    }
+
+    pub fn routing(&self) -> Routing {
+        let routers = self.of_kind(Kind::Router);
+        routers
+            .filter_map(|(_, it)| if let Object::Router(router) = it { Some(router.clone()) } else { None })
+            .collect()
     }
 
     /// OpenShift gives each of its nodes this label, which no tenant can set.

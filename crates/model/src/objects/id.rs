@@ -54,6 +54,9 @@ pub enum Kind {
     NodeSwitchPort,
     RouterPort,
     Switch,
+    /// The router of a VPC, in a cluster that has a custom one.
+    Router,
+    Vpc,
     NetworkAttachmentDefinition,
     /// A virtual IP of Kube-OVN.
     Vip,
@@ -78,7 +81,8 @@ pub enum Kind {
 
 impl Kind {
     /// The kinds that the northbound database holds.
-    pub const MONITORED: [Self; 4] = [Self::NodeSwitchPort, Self::RouterPort, Self::Switch, Self::PodSwitchPort];
+    pub const MONITORED: [Self; 5] =
+        [Self::NodeSwitchPort, Self::RouterPort, Self::Switch, Self::Router, Self::PodSwitchPort];
 
     pub fn is_policy(self) -> bool {
         matches!(self, Self::Policy(_))
@@ -89,7 +93,9 @@ impl Kind {
             Self::Policy(kind) => matches!(kind.scope, Scope::Namespace),
             Self::Pod | Self::PodSwitchPort | Self::NetworkAttachmentDefinition => true,
             Self::EgressFirewall | Self::MultiNetworkPolicy | Self::OpenShiftResolver => true,
-            Self::ServiceCidr | Self::Subnet | Self::DnsAnswer | Self::KubeOvnResolver => false,
+            Self::Router | Self::Vpc | Self::ServiceCidr | Self::Subnet | Self::DnsAnswer | Self::KubeOvnResolver => {
+                false
+            }
             Self::Namespace | Self::Node | Self::NodeSwitchPort | Self::RouterPort | Self::Switch | Self::Vip => false,
         }
     }

@@ -23,6 +23,7 @@ mod policy_terms;
 mod ports;
 mod problem;
 mod records;
+mod routing;
 mod selection;
 mod service;
 mod status;
@@ -41,8 +42,9 @@ pub use policy_terms::{Action, Direction, Mode, Semantics, Tier};
 pub use ports::{L4Port, NamedPort, PortRef, PortSet, Protocol};
 pub use problem::{ENFORCED_ON_DPU, Problem, ProblemKind};
 pub use records::{
-    Attachment, HostNetworkPod, Namespace, NetworkDefinition, Node, NodeNetwork, Object, Pod, Port, Ranges, Switch,
+    Attachment, HostNetworkPod, Namespace, NetworkDefinition, Node, NodeNetwork, Object, Pod, Port, Ranges, Switch, Vpc,
 };
+pub use routing::{Router, Routing};
 pub use selection::{EndpointKind, Selection};
 pub use service::{EndpointSlice, Service, ServicePort, Services, TargetPort};
 pub use status::{Condition, Enforcement, Status};

@@ -8,7 +8,7 @@ use internment::ArcIntern;
 
 use super::Name;
 
-/// The default network, an attachment beside it, or a separate network.
+/// The default network, a separate network, or an attachment beside either.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[display("{}", self.name().unwrap_or("default"))]
 pub struct Network(Option<ArcIntern<Named>>);
@@ -16,30 +16,46 @@ pub struct Network(Option<ArcIntern<Named>>);
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Named {
     name: Name,
-    is_separate: bool,
+    /// For an attachment, the network whose address space it shares.
+    beside: Option<Network>,
 }
 
 impl Network {
     /// The cluster's own pod network.
     pub const DEFAULT: Self = Self(None);
 
-    /// A further network of a pod, which the same policies govern as they do the default one.
+    /// A further network of a pod, which the same policies govern as they do its first one.
     pub fn attachment(name: &str) -> Self {
-        Self(Some(ArcIntern::new(Named { name: name.into(), is_separate: false })))
+        Self(Some(ArcIntern::new(Named { name: name.into(), beside: Some(Self::DEFAULT) })))
     }
 
-    /// A network whose pods reach only each other, and whose addresses another network may use too.
+    /// A VPC or a user-defined network. Another network may use the same addresses.
     pub fn separate(name: &str) -> Self {
-        Self(Some(ArcIntern::new(Named { name: name.into(), is_separate: true })))
+        Self(Some(ArcIntern::new(Named { name: name.into(), beside: None })))
     }
 
+    /// Whether it is outside the default address space.
     pub fn is_separate(&self) -> bool {
-        self.0.as_ref().is_some_and(|named| named.is_separate)
+        *self.address_space() != Self::DEFAULT
+    }
+
+    pub fn is_attachment(&self) -> bool {
+        self.address_space() != self
     }
 
     /// The network within which its addresses are unique.
     pub fn address_space(&self) -> &Self {
-        if self.is_separate() { self } else { &Self::DEFAULT }
+        self.0.as_ref().and_then(|named| named.beside.as_ref()).unwrap_or(self)
+    }
+
+    /// What is to that address space as this network is to its own.
+    pub fn moved_to(&self, space: &Self) -> Self {
+        match self.0.as_deref() {
+            Some(Named { name, beside: Some(_) }) => {
+                Self(Some(ArcIntern::new(Named { name: name.clone(), beside: Some(space.clone()) })))
+            }
+            _ => space.clone(),
+        }
     }
 
     /// `None` for the default network.
@@ -49,13 +65,19 @@ impl Network {
 }
 
 /// The networks that a selection chooses from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Networks {
-    /// The default network and every attachment.
-    #[default]
-    NotSeparate,
+    /// This address space, with every attachment in it.
+    Within(Network),
+    /// They share an address space.
     Only(ArcIntern<BTreeSet<Network>>),
     All,
+}
+
+impl Default for Networks {
+    fn default() -> Self {
+        Self::Within(Network::DEFAULT)
+    }
 }
 
 impl Networks {
@@ -63,20 +85,26 @@ impl Networks {
         Self::Only(ArcIntern::new(networks.into_iter().collect()))
     }
 
-    /// Those that have this address space.
-    pub fn within(space: &Network) -> Self {
-        if space.is_separate() { Self::only([space.clone()]) } else { Self::NotSeparate }
+    /// `All` and the empty set give the default one.
+    pub fn address_space(&self) -> &Network {
+        match self {
+            Self::Within(space) => space,
+            Self::Only(networks) => networks.first().map_or(&Network::DEFAULT, Network::address_space),
+            Self::All => &Network::DEFAULT,
+        }
     }
 
-    /// The address space that these networks share. `All` and the empty set give the default one.
-    pub fn address_space(&self) -> &Network {
-        let Self::Only(networks) = self else { return &Network::DEFAULT };
-        networks.first().map_or(&Network::DEFAULT, Network::address_space)
+    pub fn moved_to(&self, space: &Network) -> Self {
+        match self {
+            Self::Within(_) => Self::Within(space.clone()),
+            Self::Only(networks) => Self::only(networks.iter().map(|network| network.moved_to(space))),
+            Self::All => Self::All,
+        }
     }
 
     pub fn contains(&self, network: &Network) -> bool {
         match self {
-            Self::NotSeparate => !network.is_separate(),
+            Self::Within(space) => network.address_space() == space,
             Self::Only(networks) => networks.contains(network),
             Self::All => true,
         }
@@ -91,7 +119,7 @@ impl Networks {
 impl fmt::Display for Networks {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::NotSeparate => Ok(()),
+            Self::Within(space) => space.name().map_or(Ok(()), |name| write!(f, " on network {name}")),
             Self::Only(networks) if networks.is_empty() => f.write_str(" on no network"),
             Self::Only(networks) => {
                 write!(f, " on network {}", networks.iter().map(Network::to_string).collect::<Vec<_>>().join(" and "))

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{
-    Action, Block, Created, Direction, DomainName, LogLevels, Mode, Name, Networks, PolicyRef, PortRef, PortSet,
+    Action, Block, Created, Direction, DomainName, LogLevels, Mode, Name, Network, PolicyRef, PortRef, PortSet,
     Problem, Selection, Semantics, Status, Tier, Uid,
 };
 
@@ -69,18 +69,24 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// The same policy, with its subject and its peers on these networks alone.
-    pub fn on(&self, networks: &Networks) -> Cow<'_, Self> {
-        if *networks == Networks::default() {
-            return Cow::Borrowed(self);
+    /// The policy as it applies to the pods of an address space.
+    pub fn in_space(&self, space: &Network) -> Cow<'_, Self> {
+        if space.is_separate() {
+            Cow::Owned(self.clone().map_selections(|it| it.in_space(space)))
+        } else {
+            Cow::Borrowed(self)
         }
-        let mut policy = Self { subject: self.subject.on(networks), ..self.clone() };
-        for peer in policy.rules.iter_mut().flatten().flatten().flat_map(|rule| &mut rule.peers) {
+    }
+
+    /// Changes its subject and each peer that it selects.
+    pub fn map_selections(mut self, change: impl Fn(&Selection) -> Selection) -> Self {
+        self.subject = change(&self.subject);
+        for peer in self.rules.iter_mut().flatten().flatten().flat_map(|rule| &mut rule.peers) {
             if let Peer::Selected(selection) = peer {
-                *selection = selection.on(networks);
+                *selection = change(selection);
             }
         }
-        Cow::Owned(policy)
+        self
     }
 
     pub fn is_allow_list(&self) -> bool {

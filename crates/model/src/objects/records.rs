@@ -6,7 +6,10 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use uuid::Uuid;
 
-use super::{Created, DnsAnswer, Labels, LogLevels, Name, NameResolver, NamedPort, Network, Policy, Problem, Uid};
+use super::{
+    Created, DnsAnswer, Labels, LogLevels, Name, NameResolver, NamedPort, Network, Policy, Problem, Router, Selector,
+    Uid,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Namespace {
@@ -32,7 +35,10 @@ pub struct Pod {
     pub attachments: Box<[Attachment]>,
     /// Whether those are all that the CNI gives it.
     pub has_only_attachments: bool,
-    pub is_in_custom_vpc: bool,
+    /// That of its VPC, as the CNI's annotations tell it.
+    pub address_space: Network,
+    /// The Subnet that it asks for, until the CNI has placed it.
+    pub wanted_subnet: Option<Box<str>>,
     pub created: Created,
     pub terminating: bool,
     /// Sorted and distinct.
@@ -49,6 +55,12 @@ impl Pod {
     pub fn is_scheduled(&self) -> bool {
         !self.node.is_empty()
     }
+
+    /// That of an attachment or, given none, of its first network.
+    pub fn address_space_of(&self, attachment: Option<&str>) -> &Network {
+        let found = self.attachments.iter().find(|it| Some(&*it.name) == attachment);
+        found.map_or(&self.address_space, |it| &it.address_space)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,6 +68,8 @@ pub struct Attachment {
     /// `namespace/name` of its NetworkAttachmentDefinition.
     pub name: Name,
     pub addresses: Box<[IpAddr]>,
+    /// That of its VPC.
+    pub address_space: Network,
 }
 
 /// A NetworkAttachmentDefinition that gives its namespace a primary network. No other has a record.
@@ -145,6 +159,21 @@ pub struct Ranges {
     pub nets: Vec<IpNet>,
     /// False for a Subnet that turns OVN's load balancers off.
     pub has_load_balancer: bool,
+    /// That of a Subnet's VPC.
+    pub address_space: Network,
+    pub is_underlay: bool,
+    /// The namespaces whose pods a Subnet gets unless they ask for another.
+    pub namespaces: Vec<Selector>,
+}
+
+/// What a Vpc object says of its router.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Vpc {
+    pub space: Network,
+    /// Each VPC that it asks to be peered with, and its own addresses on that link.
+    pub peerings: Vec<(Network, Box<[IpAddr]>)>,
+    /// Each prefix with its next hop.
+    pub routes: Vec<(IpNet, IpAddr)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -156,6 +185,8 @@ pub enum Object {
     Policy(Arc<Policy>),
     Port(Arc<Port>),
     Switch(Arc<Switch>),
+    Router(Arc<Router>),
+    Vpc(Arc<Vpc>),
     NetworkDefinition(Arc<NetworkDefinition>),
     /// A virtual IP that has a port, by the namespace that is in the port's name.
     Vip(Arc<Name>),

@@ -50,17 +50,19 @@ impl Selection {
         Self { namespaces, labels, ..Self::all(EndpointKind::Pod) }
     }
 
-    /// The same pods on these networks. Nodes are the same on every network.
+    /// The same on these networks. It no longer takes what has a node's address beside the pods.
     pub fn on(&self, networks: &Networks) -> Self {
-        if !self.kind.includes_pods() {
-            return self.clone();
-        }
-        Self { kind: EndpointKind::Pod, networks: networks.clone(), ..self.clone() }
+        let kind = if self.kind.includes_pods() { EndpointKind::Pod } else { self.kind };
+        Self { kind, networks: networks.clone(), ..self.clone() }
     }
 
-    pub fn includes_kind(&self, kind: EndpointKind, network: &Network) -> bool {
-        (self.kind == kind || (kind == EndpointKind::Pod && self.kind.includes_pods()))
-            && self.networks.contains(network)
+    /// The same, for the pods of another address space than the default one.
+    pub fn in_space(&self, space: &Network) -> Self {
+        if space.is_separate() { self.on(&self.networks.moved_to(space)) } else { self.clone() }
+    }
+
+    pub fn includes_kind(&self, kind: EndpointKind) -> bool {
+        self.kind == kind || (kind == EndpointKind::Pod && self.kind.includes_pods())
     }
 
     /// Whether it equals `Selection::all` of its kind.

@@ -50,7 +50,7 @@ pub enum SharedEffect {
 impl SharedRule {
     /// The default deny of the namespaces that do not log it.
     pub fn default_deny(isolation: Isolation, space: &Network) -> Self {
-        let (direction, networks) = (isolation.direction, Networks::within(space));
+        let (direction, networks) = (isolation.direction, Networks::Within(space.clone()));
         let more = if isolation.is_lax { ", DHCP, and what is not TCP, UDP or SCTP" } else { "" };
         let meaning = format!("only the {direction} that an isolated pod needs in order to work{networks}{more}");
         let key = RowKey::new("shared-deny").number(isolation.is_lax.into()).networks(&networks);

@@ -66,7 +66,7 @@ impl Budgets {
         if self.widened.contains(&policy.source.id()) {
             Selection {
                 labels: Selector::default(),
-                networks: Networks::within(subject.networks.address_space()),
+                networks: Networks::Within(subject.networks.address_space().clone()),
                 ..subject
             }
         } else {

@@ -175,10 +175,10 @@ impl Feeds {
     }
 
     fn update_members(&mut self, slot: usize, endpoint: &Endpoint, step: Step, context: &mut FeedContext) {
-        let sink = &self.running[slot].feed.sink;
+        let Feed { selection, sink } = &*self.running[slot].feed;
         if sink.fills_address_sets() {
             self.update_addresses(slot, endpoint, step, context);
-        } else {
+        } else if selection.networks.contains(&endpoint.id.network) {
             context.update_groups(sink, endpoint, step);
         }
     }

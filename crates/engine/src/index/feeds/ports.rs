@@ -9,8 +9,7 @@ use crate::northbound::rows::Member;
 impl FeedContext<'_> {
     /// Counts an endpoint's ports in or out of the groups that a sink fills.
     pub(super) fn update_groups(&mut self, sink: &Sink, endpoint: &Endpoint, step: Step) {
-        // In another VPC, the node's address can be any pod's.
-        if endpoint.ports().next().is_none() || (*sink == Sink::Probes && endpoint.is_in_custom_vpc()) {
+        if endpoint.ports().next().is_none() {
             return;
         }
         let (id, layout) = (&endpoint.id, self.settings.cni.profile().layout);

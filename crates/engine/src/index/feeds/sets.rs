@@ -25,7 +25,9 @@ impl Feeds {
         for kind in EndpointKind::WITH_PODS {
             let feed = Feed { selection: Selection::all(kind), sink: Sink::Addresses(None) };
             let Some(&slot) = self.slots.get(&feed) else { continue };
-            for address in context.endpoints.select(&feed.selection).flat_map(Endpoint::addresses) {
+            for address in
+                context.endpoints.select(&feed.selection).flat_map(|it| it.addresses_on(&feed.selection.networks))
+            {
                 match [&old, &self.subnets].map(|subnets| subnets.contains(address)) {
                     [true, false] => self.update_address(slot, address, None, Step::Join, context),
                     [false, true] => self.update_address(slot, address, None, Step::Leave, context),
@@ -51,7 +53,7 @@ impl Feeds {
             _ => (None, true),
         };
         for l4_port in numbers.into_iter().flatten().map(Some).chain(is_for_any_port.then_some(None)) {
-            for address in endpoint.addresses() {
+            for address in endpoint.addresses_on(&feed.selection.networks) {
                 if !(feed.is_of_all_pods() && self.subnets.contains(address)) {
                     self.update_address(slot, address, l4_port, step, context);
                 }

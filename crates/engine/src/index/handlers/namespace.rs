@@ -19,12 +19,12 @@ pub fn handle(
     announce(old, new);
     // Its policies take their log levels from it, and have no rows without it.
     if old.map(|old| old.log) != new.map(|new| new.log) {
-        stale.outdate_policies_in(&id.name, &state.cluster);
+        stale.outdate_policies_in(&id.name, state);
     }
     // Its labels decide which of the Admin tier's rules its staged policies repeat.
     if state.has_staged_policy(&id.name) {
         state.budgets.note_policy_change(&id.name);
-        stale.outdate_staging_in(&id.name);
+        stale.outdate_staging_in(&id.name, &state.port_counts);
     }
     let [had_own_network, has_own_network] =
         [old, new].map(|namespace| namespace.is_some_and(|it| state.settings.cni.profile().asks_for_own_network(it)));

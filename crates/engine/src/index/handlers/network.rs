@@ -22,8 +22,31 @@ pub fn handle_definition(id: &Id, old: Option<&Object>, new: Option<&Object>, st
 
 /// A namespace's pods and policies move with its primary network.
 pub fn outdate_primary_network(namespace: &Name, state: &State, stale: &mut Stale) {
-    stale.outdate_policies_in(namespace, &state.cluster);
+    stale.outdate_policies_in(namespace, state);
     stale.endpoints.extend(state.cluster.pods_in(namespace).map(|(id, _)| EndpointId::pod(id)));
+}
+
+pub fn handle_router(id: &Id, old: Option<&Object>, new: Option<&Object>, stale: &mut Stale) {
+    let _span = tracing::debug_span!("network", object = %id).entered();
+    announce(old, new);
+    stale.routing = true;
+}
+
+/// The routers decide in which VPCs each address means its pod, its node or its domain name.
+pub fn update_routing(state: &mut State, stale: &mut Stale) {
+    if !std::mem::take(&mut stale.routing) {
+        return;
+    }
+    let old = std::mem::replace(&mut state.routing, state.cluster.routing());
+    stale.ranges = true;
+    for (kind, endpoint_kind) in [(Kind::Node, EndpointKind::Node), (Kind::DnsAnswer, EndpointKind::DomainName)] {
+        stale
+            .endpoints
+            .extend(state.cluster.of_kind(kind).map(|(id, _)| EndpointId::new(endpoint_kind, "", id.name.clone())));
+    }
+    if old.has_links() || state.routing.has_links() {
+        stale.endpoints.extend(state.cluster.pods().map(|(id, _)| EndpointId::pod(id)));
+    }
 }
 
 pub fn handle_vip(id: &Id, old: Option<&Object>, new: Option<&Object>, stale: &mut Stale) {

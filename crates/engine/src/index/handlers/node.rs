@@ -24,7 +24,10 @@ pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &mut S
         Kind::NodeSwitchPort if state.settings.cni.node_of(id) != id.name => {
             // The port is on some separate network, which its name does not tell for sure.
             let node = state.settings.cni.node_of(id).into();
-            state.separate_networks.keys().for_each(|network| outdate_groups_of(&node, network, state, stale));
+            state
+                .port_counts
+                .spaces_of(&Name::default())
+                .for_each(|network| outdate_groups_of(&node, network, state, stale));
         }
         _ => {
             note_dpu_host(&id.name, state);

@@ -29,16 +29,12 @@ pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &mut S
 pub fn handle_port(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &mut State, stale: &mut Stale) {
     let _span = tracing::debug_span!("pod", object = %id).entered();
     announce(old, new);
-    // A namespace's policies are compiled only while it has a port here.
-    let is_first_or_last = state.cluster.pod_ports_in(&id.namespace).all(|port| port == id);
-    if is_first_or_last && state.settings.omits_empty_groups() {
-        stale.outdate_policies_in(&id.namespace, &state.cluster);
-    }
-    let [left, joined] =
-        [old, new].map(|port| Some(&port?.as_port()?.address_space).filter(|space| space.is_separate()));
+    let [left, joined] = [old, new].map(|port| Some(&port?.as_port()?.address_space));
     if left != joined {
-        left.into_iter().for_each(|network| count_port(network, Step::Leave, state, stale));
-        joined.into_iter().for_each(|network| count_port(network, Step::Join, state, stale));
+        for namespace in [&id.namespace, &Name::default()] {
+            left.into_iter().for_each(|space| count_port(namespace, space, Step::Leave, state, stale));
+            joined.into_iter().for_each(|space| count_port(namespace, space, Step::Join, state, stale));
+        }
     }
     let main = Id::pod_port(&id.namespace, id.pod_and_attachment().0, None);
     let of_vm = state.vm_ports.range((main.clone(), Name::default())..).take_while(|(port, _)| *port == main);
@@ -49,17 +45,15 @@ pub fn handle_port(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &
     }
 }
 
-/// The cluster policies are compiled for a separate network only while it has a port here.
-fn count_port(network: &Network, step: Step, state: &mut State, stale: &mut Stale) {
-    let count = state.separate_networks.entry(network.clone()).or_default();
-    let was_empty = *count == 0;
-    *count = if step == Step::Join { *count + 1 } else { *count - 1 };
-    let is_empty = *count == 0;
-    if is_empty {
-        state.separate_networks.remove(network);
-    }
-    if was_empty || is_empty {
-        let policies = state.cluster.cluster_policies();
-        stale.groups.extend(policies.map(|(_, policy)| GroupKey::PolicyOn(policy.source.clone(), network.clone())));
+/// The policies of a namespace, and for the empty name those of the cluster, are compiled where it has ports.
+fn count_port(namespace: &Name, space: &Network, step: Step, state: &mut State, stale: &mut Stale) {
+    let spaces = [space, &Network::DEFAULT];
+    let before = spaces.map(|space| state.needs_rows_in(namespace, space));
+    state.port_counts.count(namespace, space, step);
+    for (space, _) in
+        spaces.into_iter().zip(before).filter(|(space, was)| state.needs_rows_in(namespace, space) != *was)
+    {
+        let policies = state.cluster.policies_in(namespace);
+        stale.groups.extend(policies.map(|(_, policy)| GroupKey::Policy(policy.source.clone(), space.clone())));
     }
 }

@@ -3,7 +3,6 @@
 use model::objects::{Id, Policy, Tier};
 
 use super::announce;
-use crate::compile::GroupKey;
 use crate::index::state::{Stale, State};
 
 pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut State, stale: &mut Stale) {
@@ -22,7 +21,7 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
         staged.remove(id);
         if staged.is_empty() {
             state.staged.remove(&id.namespace);
-            stale.outdate_staging_in(&id.namespace);
+            stale.outdate_staging_in(&id.namespace, &state.port_counts);
         }
     }
     if old.into_iter().chain(new).any(|policy| policy.domain_names().next().is_some()) {
@@ -32,8 +31,10 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
     if old.into_iter().chain(new).any(|policy| policy.tier == Tier::Admin) {
         for namespace in state.staged.keys() {
             state.budgets.note_policy_change(namespace);
-            stale.outdate_staging_in(namespace);
+            stale.outdate_staging_in(namespace, &state.port_counts);
         }
     }
-    stale.groups.extend(new.or(old).map(|policy| GroupKey::Policy(policy.source.clone())));
+    if let Some(policy) = new.or(old) {
+        stale.outdate_policy(&policy.source, &state.port_counts);
+    }
 }

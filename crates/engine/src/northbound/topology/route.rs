@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use uuid::Uuid;
 
-use super::{PortRow, SwitchRow, Topology};
+use super::{PortRow, ROUTER_PORT, SwitchRow, Topology};
 
 /// Stands in where OVN does not look at the address.
 const ANY_MAC: &str = "02:00:00:00:00:01";
@@ -35,13 +35,13 @@ impl Topology {
     }
 
     /// The port and MAC by which the switch of the pod at `local` reaches one end.
-    fn next_hop(
-        &self,
-        switch: &SwitchRow,
+    fn next_hop<'a>(
+        &'a self,
+        switch: &'a SwitchRow,
         (address, pod): (IpAddr, Option<Uuid>),
         local: IpAddr,
-    ) -> Option<(&PortRow, Option<&str>)> {
-        let others = || switch.others.iter().filter_map(|uuid| self.ports.get(uuid)).map(|port| &**port);
+    ) -> Option<(&'a PortRow, Option<&'a str>)> {
+        let others = || self.others_of(switch);
         let pod = pod.filter(|pod| switch.ports.contains(pod)).and_then(|pod| self.ports.get(&pod)).map(|port| &**port);
         if let Some(port) = pod.or_else(|| others().find(|port| port.ips().any(|own| own == address))) {
             return Some((port, port.mac()));
@@ -49,8 +49,11 @@ impl Topology {
         let serves = |port: &&PortRow| {
             port.words().filter_map(|word| word.parse::<IpNet>().ok()).any(|net| net.contains(&local))
         };
-        let router = self.ports.values().map(|port| &**port).filter(|port| port.on_router).find(serves);
-        let exit = others().find(|port| port.special).or_else(|| others().next())?;
+        // Another VPC may have the same subnet, so the router port must be this switch's.
+        let is_attached = |port: &&PortRow| others().any(|it| it.notes.get(ROUTER_PORT) == Some(&port.name));
+        let router =
+            self.ports.values().map(|port| &**port).filter(|port| port.on_router).filter(serves).find(is_attached);
+        let exit = others().find(|port| !port.r#type.is_empty()).or_else(|| others().next())?;
         Some((exit, exit.mac().or_else(|| router?.mac())))
     }
 }

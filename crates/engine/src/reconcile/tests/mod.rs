@@ -4,3 +4,4 @@ mod networks;
 mod races;
 mod resync;
 mod sharing;
+mod vpcs;

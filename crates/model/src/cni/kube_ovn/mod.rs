@@ -5,6 +5,7 @@ mod survey;
 
 use std::net::IpAddr;
 
+use policy_annotations::DEFAULT_PROVIDER;
 pub use policy_annotations::POLICY_ANNOTATIONS;
 
 use super::{
@@ -14,13 +15,17 @@ use super::{
 use crate::objects::{Attachment, Cluster, EndpointKind, Family, Id, Kind, Name, Network, NodeNetwork, Pod, Scope};
 
 const IP_ADDRESS: &str = "ovn.kubernetes.io/ip_address";
-const ROUTER: &str = "ovn.kubernetes.io/logical_router";
+const SUBNET: &str = "ovn.kubernetes.io/logical_switch";
 const VM_NAME: &str = "ovn.kubernetes.io/virtualmachine";
-/// A pod has such an annotation for each network. The network's provider comes before this.
+/// A pod has such annotations for each network. The network's provider comes before these.
 const ADDRESS_SUFFIX: &str = ".kubernetes.io/ip_address";
+const ROUTER_SUFFIX: &str = ".kubernetes.io/logical_router";
 
 pub fn reads_annotation(key: &str) -> bool {
-    key.ends_with(ADDRESS_SUFFIX) || [ROUTER, VM_NAME].contains(&key) || POLICY_ANNOTATIONS.contains(&key)
+    key.ends_with(ADDRESS_SUFFIX)
+        || key.ends_with(ROUTER_SUFFIX)
+        || [SUBNET, VM_NAME].contains(&key)
+        || POLICY_ANNOTATIONS.contains(&key)
 }
 
 #[derive(Clone, Debug, Default)]
@@ -58,11 +63,12 @@ static PROFILE: Profile = Profile {
     priorities: Priorities { deny: 1999, logged_deny: 2000, allow: 2001, probes: Some(3000), top_of_baseline: 2002 },
     // Only strict admission must tell the port of a virtual IP from that of a pod.
     watched_kinds: [&[Kind::Subnet], &[Kind::Vip]],
-    own_policy_kinds: &[],
+    own_policy_kinds: &[Kind::Vpc],
     markers: &[],
     peers_with_pod_selector: EndpointKind::Pod,
     peers_without_pod_selector: EndpointKind::Pod,
     may_lack_load_balancers: true,
+    has_vpcs: true,
     own_network_label: None,
     dpu_host_labels: &[],
     has_management_port: false,
@@ -74,6 +80,9 @@ impl Cni for KubeOvn {
     }
 
     fn complete_pod(&self, pod: &mut Pod, annotations: &Annotations, instance: Option<&Name>) {
+        let vpc_of = |provider: &str| {
+            self.vpc(annotations.ending_in(ROUTER_SUFFIX).find(|(own, _)| *own == provider).map_or("", |(_, vpc)| vpc))
+        };
         if pod.annotated {
             pod.addresses = one_of_each_family(annotations.get(IP_ADDRESS).split(','));
         }
@@ -83,12 +92,13 @@ impl Cni for KubeOvn {
             let attachment = |(provider, addresses): (&str, &str)| Attachment {
                 name: attachment_of(provider),
                 addresses: one_of_each_family(addresses.split(',')),
+                address_space: vpc_of(provider),
             };
             pod.attachments = on_ovn.map(attachment).collect();
         }
         pod.has_only_attachments = !pod.attachments.is_empty() && annotations.find(IP_ADDRESS).is_none();
-        let default_vpc = self.cluster_router.as_deref().unwrap_or("ovn-cluster");
-        pod.is_in_custom_vpc = annotations.find(ROUTER).is_some_and(|vpc| vpc != default_vpc);
+        pod.address_space = vpc_of(DEFAULT_PROVIDER);
+        pod.wanted_subnet = annotations.find(SUBNET).filter(|_| pod.addresses.is_empty()).map(Box::from);
         pod.vm_name = match annotations.get(VM_NAME) {
             "" => instance.cloned(),
             vm_name => Some(vm_name.into()),
@@ -140,6 +150,11 @@ impl Cni for KubeOvn {
         Network::DEFAULT
     }
 
+    fn vpc(&self, name: &str) -> Network {
+        let is_default = name.is_empty() || name == self.cluster_router.as_deref().unwrap_or("ovn-cluster");
+        if is_default { Network::DEFAULT } else { Network::separate(name) }
+    }
+
     fn primary_network(&self, _cluster: &Cluster, _namespace: &Name) -> PrimaryNetwork {
         PrimaryNetwork::Default
     }
@@ -172,7 +187,11 @@ impl Cni for KubeOvn {
 
     /// The address of the node's port counts only in a family that has no InternalIP,
     /// since masqueraded Service traffic comes from it too.
-    fn probe_addresses(&self, cluster: &Cluster, node: &Name, _space: &Network) -> Vec<IpAddr> {
+    fn probe_addresses(&self, cluster: &Cluster, node: &Name, space: &Network) -> Vec<IpAddr> {
+        // A node has no port in a custom VPC, where its address can be any pod's.
+        if space.is_separate() {
+            return Vec::new();
+        }
         let internal = cluster.node(&Id::global(Kind::Node, node.clone())).map_or(&[][..], |node| &node.internal);
         let port =
             cluster.port(&Id::global(Kind::NodeSwitchPort, node.clone())).map_or(&[][..], |port| &port.addresses);

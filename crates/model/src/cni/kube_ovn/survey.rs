@@ -92,10 +92,10 @@ impl KubeOvn {
 /// Every cluster has some pod in its default VPC, such as that of its DNS.
 fn router_flag(cluster: &Cluster) -> Option<Remark> {
     let running = || cluster.pods().filter(|(_, pod)| pod.running && !pod.has_only_attachments);
-    let is_wrong = running().next().is_some() && running().all(|(_, pod)| pod.is_in_custom_vpc);
+    let is_wrong = running().next().is_some() && running().all(|(_, pod)| pod.address_space.is_separate());
     Remark::about(
         is_wrong.then_some("--cluster-router"),
-        "No pod is in the VPC that we take for the default one, so no node gets past a private subnet or a security group.",
+        "No pod is in the VPC that we take for the default one, so a pod with no port in the database is taken for one of a custom VPC.",
         "Pass the value of Kube-OVN's own --cluster-router.",
     )
 }

@@ -89,6 +89,7 @@ static PROFILE: Profile = Profile {
     peers_with_pod_selector: EndpointKind::HostNetworkPod,
     peers_without_pod_selector: EndpointKind::Host,
     may_lack_load_balancers: false,
+    has_vpcs: false,
     own_network_label: Some("k8s.ovn.org/primary-user-defined-network"),
     dpu_host_labels: &["k8s.ovn.org/dpu-host", "network.operator.openshift.io/dpu-host"],
     has_management_port: true,
@@ -108,8 +109,11 @@ impl Cni for OvnKubernetes {
         if pod.is_scheduled() && networks.contains(LOCKED) {
             // Secondary networks are left out, since MultiNetworkPolicy governs them.
             let primary = by_network(networks).into_iter().find(|(_, entry)| entry["role"] == "primary");
-            let attachment =
-                primary.map(|(name, entry)| Attachment { name: name.into(), addresses: pod_addresses(&entry) });
+            let attachment = primary.map(|(name, entry)| Attachment {
+                name: name.into(),
+                addresses: pod_addresses(&entry),
+                address_space: Network::DEFAULT,
+            });
             pod.attachments = attachment.into_iter().collect();
         }
     }
@@ -143,6 +147,10 @@ impl Cni for OvnKubernetes {
 
     fn address_space(&self, row: RowKeys) -> Network {
         row("k8s.ovn.org/network").filter(|name| *name != "default").map_or(Network::DEFAULT, Network::separate)
+    }
+
+    fn vpc(&self, _name: &str) -> Network {
+        Network::DEFAULT
     }
 
     /// Of two definitions, the CNI keeps the one that came first.
