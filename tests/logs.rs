@@ -257,3 +257,29 @@ fn a_suggestion_to_enforce_leans_on_no_staged_rule() {
     assert_has(&logs("--suggest", &objects, &log).out, &["name: allow-db\n", "Nothing isolates its ingress yet"]);
     assert_has(&logs("--suggest --staged", &objects, &log).out, &["There is no policy to suggest."]);
 }
+
+#[test]
+fn an_address_that_two_vpcs_have_is_named_by_the_tenant_whose_acl_logged_it() {
+    let in_vpc = |vpc: &str, name: &str, address| {
+        let mut pod = pod(name, json!({"app": name}), address, "2026-01-01T00:00:00Z");
+        pod["metadata"]["namespace"] = vpc.into();
+        pod["metadata"]["annotations"] = json!({"ovn.kubernetes.io/logical_router": vpc});
+        pod
+    };
+    let objects = [
+        in_vpc("blue", "batch", "10.0.0.2"),
+        in_vpc("blue", "cache", "10.0.0.3"),
+        in_vpc("blue", "spare", "10.0.0.4"),
+        in_vpc("shop", "web", "10.0.0.2"),
+        in_vpc("shop", "db", "10.0.0.3"),
+        policy("shop", "some"),
+    ];
+    let log =
+        denied("10.0.0.2", "10.0.0.3", 80) + &denied("10.0.0.4", "10.0.0.3", 81) + &denied("10.0.0.2", "10.0.0.4", 82);
+    for flags in ["--cni=kube-ovn", "--cni=kube-ovn --suggest"] {
+        let out = logs(flags, &objects, &log).out;
+        assert!(out.contains("web") && !out.contains("blue"), "{out}");
+    }
+    let of_unknown_acl = format!("{TIME}{}\n", message("theirs", "to", &tcp("10.0.0.2", "10.0.0.3", 80)));
+    assert_has(&logs("--cni=kube-ovn", &objects, of_unknown_acl).out, &["pods of several networks have it"]);
+}

@@ -34,6 +34,10 @@ rules:
   - apiGroups: [k8s.ovn.org, k8s.cni.cncf.io]
     resources: [egressfirewalls, multi-networkpolicies]
     verbs: [list]
+  # Under Kube-OVN, so that commands run in the pod can tell which VPCs are connected.
+  - apiGroups: [kubeovn.io]
+    resources: [vpcs]
+    verbs: [list]
   # Under Kube-OVN, for strict admission.
   - apiGroups: [kubeovn.io]
     resources: [vips]

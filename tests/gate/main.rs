@@ -7,6 +7,7 @@ mod incomplete;
 mod inputs;
 mod possible;
 mod reports;
+mod vpcs;
 mod warnings;
 
 use std::path::Path;

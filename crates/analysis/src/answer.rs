@@ -45,6 +45,8 @@ pub enum Gap {
         first_few(_0)
     )]
     UnknownLabels(Vec<Name>),
+    #[display("Some VPCs are routed to each other, and only the pods that have an address are judged across them.")]
+    RoutedVpcs,
     #[display("Some pod that could exist gains or loses a connection, but no example could be made.")]
     NoExample,
 }

@@ -123,6 +123,8 @@ pub enum Diagnostic {
     LostAddress { pod: String, address: IpAddr, owner: Option<String> },
     #[display("The pods are on the separate networks {_0} and {_1}. No policy can connect them.")]
     SeparateNetworks(Network, Network),
+    #[display("The pods are in the VPCs {_0} and {_1}, and these VPCs are not connected for their addresses.")]
+    UnconnectedVpcs(Network, Network),
     #[display(
         "Under ovn-kubernetes a node reaches its pods from its management port, such as 10.128.0.2, and not from this address."
     )]

@@ -35,7 +35,7 @@ pub struct Explain {
     /// Use the pods' IPv6 addresses
     #[arg(short = '6', long)]
     ipv6: bool,
-    /// Take the pods on this network, as `matrix` names it [default: each pod's primary network]
+    /// Take the pods on this network, as `matrix` names it, or in this VPC [default: each pod's primary network]
     #[arg(long, value_name = "NAME")]
     network: Option<String>,
     /// The namespace of an end that names none [default: that of the kubeconfig's context]

@@ -71,6 +71,7 @@ fn party(party: &LoggedEnd) -> Value {
         LoggedEnd::Reused(address, _)
         | LoggedEnd::Vacant(address)
         | LoggedEnd::Unseen(address)
+        | LoggedEnd::Ambiguous(address)
         | LoggedEnd::Outside(address) => (None, Some(address)),
     };
     json!({"kind": <&str>::from(party), "name": name, "address": address})

@@ -4,18 +4,23 @@ use std::net::IpAddr;
 
 use engine::compile::{Feed, Sink};
 use engine::index::Endpoint;
-use model::objects::{Labels, PortSet, Selection};
+use model::objects::{Labels, Network, PortSet, Selection};
 
-/// An endpoint, with the labels of its namespace.
+/// An endpoint, with one of its addresses and the labels of its namespace.
 #[derive(Clone, Copy)]
 pub struct Holder<'a> {
     pub endpoint: &'a Endpoint,
+    pub address: IpAddr,
     pub namespace: &'a Labels,
 }
 
 impl Holder<'_> {
     pub fn is_in(self, selection: &Selection) -> bool {
-        self.endpoint.is_in(selection, self.namespace)
+        self.is_meant_in(selection.networks.address_space()) && self.endpoint.is_in(selection, self.namespace)
+    }
+
+    fn is_meant_in(self, space: &Network) -> bool {
+        self.endpoint.is_meant_in(space, self.address)
     }
 }
 
@@ -32,9 +37,24 @@ pub struct End<'a> {
     pub is_in_pod_subnets: bool,
 }
 
-impl End<'_> {
+impl<'a> End<'a> {
     pub fn outside(address: IpAddr) -> Self {
         Self { address, is_assumed: false, pod: None, holders: Vec::new(), is_in_pod_subnets: false }
+    }
+
+    /// False for two pods whose address spaces have no route to each other's address.
+    pub fn is_connected_to(&self, other: &End) -> bool {
+        let sees = |viewer: Holder, seen: Holder| seen.is_meant_in(viewer.endpoint.id.network.address_space());
+        self.pod.zip(other.pod).is_none_or(|(a, b)| sees(a, b) && sees(b, a))
+    }
+
+    /// The address spaces in which the routers of VPCs make its address mean something unusual.
+    pub fn exceptions(&self) -> Vec<Network> {
+        let of = |holder: &Holder<'a>| {
+            let (address, exceptions) = (holder.address, holder.endpoint.exceptions.iter());
+            exceptions.filter(move |(own, _)| *own == address).map(|(_, space)| space.clone())
+        };
+        self.holders.iter().flat_map(of).collect()
     }
 
     /// The traffic for which this end is in a feed's address sets. That is all or none, unless the feed names a port.

@@ -10,6 +10,7 @@ use model::objects::{
 
 use super::changes::Changes;
 use super::fingerprint::mentions;
+use super::lint::anywhere;
 use super::near_matches::{ANY_VALUE, LabelMap, combinations, fewest_labels, near_matches};
 use super::possible::{Sketch, Sketches, known_labels, name_label};
 use super::world::World;
@@ -56,6 +57,9 @@ pub fn for_changes(worlds: [&World; 2], changes: &Changes, focus: &[String]) -> 
         let namespaces = [near_matches(&selection.namespaces), in_focus.collect()].concat();
         add(&mut sketches, selection, [namespaces, near_matches(&selection.labels)], ports, &worlds);
     }
+    copy_into_vpcs(&mut sketches, &worlds, |namespace| {
+        changes.namespaces.as_ref().is_some_and(|it| it.contains(namespace))
+    });
     sketches
 }
 
@@ -67,7 +71,7 @@ pub fn for_what_is_absent(world: &World) -> Sketches {
         world
             .index
             .endpoints()
-            .select(if selection.kind.includes_pods() { &on_any_network } else { selection })
+            .select(&anywhere(if selection.kind.includes_pods() { &on_any_network } else { selection }))
             .next()
             .is_none()
     };
@@ -93,7 +97,26 @@ pub fn for_what_is_absent(world: &World) -> Sketches {
             add_example(&mut sketches, peer);
         }
     }
+    copy_into_vpcs(&mut sketches, &[world], |_| true);
     sketches
+}
+
+/// The known pods of a custom VPC meet only the possible pods that are in it too. So each VPC with a pod of a namespace
+/// that `is_meant` gets a copy of the sketches of that namespace, and of those that name none.
+fn copy_into_vpcs(sketches: &mut Sketches, worlds: &[&World], is_meant: impl Fn(&Name) -> bool) {
+    let endpoints = worlds.iter().filter(|world| world.has_vpcs()).flat_map(|world| world.index.endpoints().iter());
+    let ids = endpoints.map(|it| &it.id).filter(|id| id.kind == EndpointKind::Pod && id.network.is_separate());
+    let homes: BTreeSet<_> =
+        ids.filter(|id| is_meant(&id.namespace)).map(|id| (&id.namespace, id.network.address_space())).collect();
+    let mut copies = Sketches::new();
+    for (sketch, ports) in sketches.iter().filter(|(sketch, _)| !sketch.is_node) {
+        let own =
+            homes.iter().filter(|(home, _)| sketch.namespace.get(NAMESPACE_LABEL).is_none_or(|name| name == *home));
+        copies.extend(
+            own.map(|(_, space)| (Sketch { network: sketch.network.moved_to(space), ..sketch.clone() }, ports.clone())),
+        );
+    }
+    sketches.extend(copies);
 }
 
 fn add(

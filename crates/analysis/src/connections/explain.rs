@@ -78,8 +78,13 @@ impl AskedConnection<'_> {
         notes.extend(self.shortfalls());
         let endpoints = [self.from.endpoint, self.to.endpoint];
         notes.extend(caveats(self.world, |name| endpoints.iter().flatten().any(|end| end.id.namespace == *name)));
-        let separated = self.from.address_space().zip(self.to.address_space()).filter(|(from, to)| from != to);
-        notes.extend(separated.map(|(from, to)| Diagnostic::SeparateNetworks(from.clone(), to.clone())));
+        let separated = self
+            .from
+            .address_space()
+            .zip(self.to.address_space())
+            .filter(|_| !self.from.end.is_connected_to(&self.to.end));
+        let apart = if self.world.has_vpcs() { Diagnostic::UnconnectedVpcs } else { Diagnostic::SeparateNetworks };
+        notes.extend(separated.map(|(from, to)| apart(from.clone(), to.clone())));
         if self.from.endpoint.is_some_and(|from| from.id.kind == EndpointKind::Node) {
             notes.extend(
                 self.world.index.settings().cni.profile().has_management_port.then_some(Diagnostic::ManagementPort),

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use engine::index::Selections;
 use ipnet::IpNet;
-use model::objects::{Direction, EndpointKind, Family, L4Port, Networks, Peer, Policy, PortRef, Selection};
+use model::objects::{Direction, EndpointKind, Family, L4Port, Network, Networks, Peer, Policy, PortRef, Selection};
 use rustc_hash::FxHashMap;
 
 use super::end::{End, Holder};
@@ -25,6 +25,8 @@ pub struct AddressPrint {
     pub selections: Vec<usize>,
     /// The smallest CIDR of any policy that holds it.
     pub cidr: Option<IpNet>,
+    /// For a pod, the other VPCs that are routed to it.
+    pub exceptions: Vec<Network>,
 }
 
 /// The selections and CIDRs in the policies of some worlds. Selections that take the same pods have one number.
@@ -80,7 +82,12 @@ impl Criteria {
             let mut selections: Vec<_> = end.holders.iter().flat_map(|holder| self.taking(*holder)).collect();
             selections.sort_unstable();
             selections.dedup();
-            AddressPrint { family: Family::of(end.address), selections, cidr: self.smallest_cidr(end.address) }
+            AddressPrint {
+                family: Family::of(end.address),
+                selections,
+                cidr: self.smallest_cidr(end.address),
+                exceptions: end.exceptions(),
+            }
         };
         let addresses: Vec<_> = ends.iter().map(print).collect();
         let numbers = addresses.iter().flat_map(|address| &address.selections);
@@ -94,7 +101,7 @@ impl Criteria {
         Fingerprint { named_ports: names.into_iter().filter_map(resolve).collect(), addresses }
     }
 
-    fn taking(&self, Holder { endpoint, namespace }: Holder) -> impl Iterator<Item = usize> {
+    fn taking(&self, Holder { endpoint, namespace, .. }: Holder) -> impl Iterator<Item = usize> {
         self.by_label.for_endpoint(namespace, &endpoint.labels).into_iter().filter(move |number| {
             let SelectionUse { selection, kinds, .. } = &self.uses[*number];
             (selection.kind == endpoint.id.kind || kinds.contains(&endpoint.id.kind))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use model::objects::{Direction, EndpointKind, Kind, Object, Peer, Policy, Selection, Selector};
+use model::objects::{Direction, EndpointKind, Kind, Networks, Object, Peer, Policy, Selection, Selector};
 
 use super::world::World;
 use crate::Mistake;
@@ -15,7 +15,7 @@ pub struct Linter<'a> {
 
 impl Linter<'_> {
     fn selects_any(&self, selection: &Selection) -> bool {
-        self.world.index.endpoints().select(selection).next().is_some()
+        self.world.index.endpoints().select(&anywhere(selection)).next().is_some()
     }
 
     pub fn governs_nothing(&self, policy: &Policy) -> bool {
@@ -44,14 +44,16 @@ impl Linter<'_> {
                     .peers
                     .iter()
                     .map(|peer| if let Peer::Selected(selection) = peer { selection } else { &every_pod });
-                let destinations =
-                    if direction == Direction::Ingress { vec![&policy.subject] } else { peers.collect() };
+                let destinations = if direction == Direction::Ingress {
+                    vec![anywhere(&policy.subject)]
+                } else {
+                    peers.map(anywhere).collect()
+                };
                 if !destinations.iter().all(|selection| self.knows_namespaces_of(selection)) {
                     continue;
                 }
                 for port in &rule.named_ports {
-                    let mut pods =
-                        destinations.iter().flat_map(|selection| self.world.index.endpoints().select(selection));
+                    let mut pods = destinations.iter().flat_map(|it| self.world.index.endpoints().select(it));
                     if pods.all(|pod| port.resolve(pod.named_ports()).next().is_none()) {
                         found.push(Mistake::UndefinedPort(direction, index, port.clone()));
                     }
@@ -87,4 +89,10 @@ impl Linter<'_> {
         });
         Vec::from_iter(names.collect::<BTreeSet<_>>())
     }
+}
+
+/// The selection in every address space at once, unless its policy names networks.
+pub fn anywhere(selection: &Selection) -> Selection {
+    let networks = if let Networks::Within(_) = selection.networks { &Networks::All } else { &selection.networks };
+    Selection { networks: networks.clone(), ..selection.clone() }
 }

@@ -32,7 +32,10 @@ pub fn locate<'a>(
     targets: [&'a Target; 2],
     network: Option<&str>,
 ) -> anyhow::Result<[Vec<Located<'a>>; 2]> {
-    let is_asked_for = |endpoint: &Endpoint| network.is_some_and(|name| endpoint.id.network.to_string() == name);
+    let vpc = network.filter(|_| world.has_vpcs()).map(|name| world.index.settings().cni.vpc(name));
+    let is_asked_for = |Endpoint { id, .. }: &Endpoint| {
+        network.is_some_and(|name| id.network.to_string() == name) || vpc.as_ref() == Some(id.network.address_space())
+    };
     let mut ends = [Vec::new(), Vec::new()];
     for (end, target) in ends.iter_mut().zip(targets) {
         let (id, is_sample) = match target {
@@ -67,13 +70,15 @@ pub fn locate<'a>(
         *end = endpoint.addresses().map(located).collect();
     }
     // Networks may overlap, so an address is looked up on the network that is asked for, or on that of the named pod.
-    let space = ends.iter().flatten().find_map(Located::address_space).unwrap_or(&Network::DEFAULT);
+    let space = ends.iter().flatten().find_map(Located::address_space);
+    let space = space.or(vpc.as_ref().filter(|vpc| world.index.routing().has_vpc(vpc))).unwrap_or(&Network::DEFAULT);
     for (end, target) in ends.iter_mut().zip(targets) {
         let Target::Address(address) = *target else { continue };
         let holders = world.index.endpoints().holders(Member::Address(address)).filter(|holder| match holder.id.kind {
             // Any number of them have their node's address, and it stands for them all.
             EndpointKind::HostNetworkPod => false,
-            EndpointKind::Pod => is_asked_for(holder) || holder.id.network.address_space() == space,
+            EndpointKind::Pod => is_asked_for(holder) || holder.is_meant_in(space, address),
+            EndpointKind::Node | EndpointKind::DomainName => holder.is_meant_in(space, address),
             _ => true,
         });
         let endpoint = holders.min_by_key(|holder| (!is_asked_for(holder), holder.id.kind));

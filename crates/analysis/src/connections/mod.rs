@@ -31,6 +31,7 @@ mod service;
 mod stored;
 mod summary;
 mod unknown_labels;
+mod vpcs;
 mod witness;
 mod world;
 

@@ -140,7 +140,9 @@ impl Class {
     /// Whether a connection to the other is one that we list, if policy allows it.
     pub(super) fn may_call(&self, other: &Self) -> bool {
         let spaces = self.address_space().zip(other.address_space());
-        self.is_source() && spaces.is_none_or(|(ours, theirs)| ours == theirs)
+        let addresses = || other.fingerprints.iter().flatten().flat_map(|it| &it.addresses);
+        self.is_source()
+            && spaces.is_none_or(|(ours, theirs)| ours == theirs || addresses().any(|it| it.exceptions.contains(ours)))
     }
 
     /// `None` for what lies outside the pod networks, and so can be reached from each.

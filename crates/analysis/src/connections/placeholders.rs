@@ -11,6 +11,8 @@ use model::cni::PrimaryNetwork;
 use model::objects::{Change, Family, HostNetworkPod, Id, Kind, Name, Network, Object, Pod, Port, nth_address};
 use uuid::Uuid;
 
+use super::vpcs::future_space;
+
 /// Reserved ranges, from which a pod that has no address yet borrows one.
 const PLACEHOLDERS: [IpNet; 2] = [
     IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(255, 0, 0, 0), 9)),
@@ -44,9 +46,11 @@ pub fn name_placeholders(number: u32) -> Vec<IpAddr> {
 pub fn placeholder_ports(index: &Index, families: &BTreeSet<Family>) -> Vec<Change> {
     let pods = index.cluster().pods();
     let places = pods.flat_map(|(id, pod)| places_of(id, pod, index).into_iter().map(move |place| (id, pod, place)));
-    let is_free = |address: &IpAddr| index.endpoints().holders(Member::Address(*address)).next().is_none();
     let ports = places.zip(1..).filter_map(|((id, pod, (network, (attachment, annotated))), number)| {
         let address_space = network.address_space().clone();
+        let is_free = |address: &IpAddr| {
+            index.endpoints().holders(Member::Address(*address)).all(|it| !it.is_meant_in(&address_space, *address))
+        };
         let endpoint = index.endpoints().get(&EndpointId { network, ..EndpointId::pod(id) });
         let port = endpoint.and_then(|endpoint| endpoint.ports().next());
         let has_address = endpoint.is_some_and(|endpoint| endpoint.addresses().next().is_some());
@@ -92,5 +96,19 @@ fn places_of<'a>(id: &Id, pod: &'a Pod, index: &Index) -> BTreeMap<Network, (Opt
         let network = cni.network_of(cluster, &id.namespace, &attachment.name);
         places.extend(network.map(|network| (network, (Some(attachment.name.clone()), &attachment.addresses[..]))));
     }
-    places
+    if !cni.profile().has_vpcs {
+        return places;
+    }
+    let place = |(network, (attachment, addresses)): (Network, (Option<Name>, _))| {
+        let mut endpoints = index.endpoints().on_every_network(&EndpointId::pod(id));
+        let placed =
+            endpoints.find(|it| it.id.network.moved_to(&Network::DEFAULT) == network && !it.members.is_empty());
+        let space = match placed {
+            Some(endpoint) => endpoint.id.network.address_space(),
+            None if attachment.is_none() && pod.addresses.is_empty() => future_space(&id.namespace, pod, cluster),
+            None => pod.address_space_of(attachment.as_deref()),
+        };
+        (network.moved_to(space), (attachment, addresses))
+    };
+    places.into_iter().map(place).collect()
 }

@@ -33,7 +33,7 @@ pub struct Sketch {
     pub port: Option<u16>,
     /// Its address and the CIDR that matters about it, unless the usual address will do.
     pub address: Option<(IpAddr, IpNet)>,
-    /// An attachment, or else the default for the primary network of its namespace.
+    /// The default stands for the primary network of its namespace.
     pub network: Network,
 }
 
@@ -72,10 +72,11 @@ impl PossiblePod {
 
     pub fn ends<'a>(&'a self, world: &'a World) -> impl Iterator<Item = End<'a>> {
         let namespace = labels_in(world, &self.endpoint.id.namespace).unwrap_or(&self.namespace_labels);
-        let holder = Holder { endpoint: &self.endpoint, namespace };
-        let pod = (self.endpoint.id.kind == EndpointKind::Pod).then_some(holder);
-        let end = move |address| End { is_assumed: true, pod, holders: vec![holder], ..End::outside(address) };
-        self.endpoint.addresses().map(end)
+        self.endpoint.addresses().map(move |address| {
+            let holder = Holder { endpoint: &self.endpoint, address, namespace };
+            let pod = (self.endpoint.id.kind == EndpointKind::Pod).then_some(holder);
+            End { is_assumed: true, pod, holders: vec![holder], ..End::outside(address) }
+        })
     }
 }
 

@@ -110,6 +110,9 @@ impl<'a> Reach<'a> {
     /// `None` if either class does not exist here.
     pub fn between(&self, from: usize, to: usize) -> Option<PortSet> {
         let (source, destination) = self.members[from].as_ref().zip(self.members[to].as_ref())?;
+        if !source.end.is_connected_to(&destination.end) {
+            return Some(PortSet::default());
+        }
         let flow = Flow::between(&source.end, &destination.end);
         let sent = self.filter(from, Direction::Egress)?.verdict(flow, destination);
         if sent.is_empty() {

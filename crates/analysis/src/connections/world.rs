@@ -15,6 +15,7 @@ use rustc_hash::FxHashSet;
 
 use super::end::{End, Holder};
 use super::placeholders::{ASSUMED_ADDRESSES, ASSUMED_FOR_NAMES, is_placeholder, placeholder_ports};
+use super::vpcs::routers;
 use crate::Snapshot;
 
 /// An ACL, and the way in which a policy puts pods under it.
@@ -56,6 +57,7 @@ impl World {
         let families = families_in_use(cluster).into_iter().chain(asked.iter().copied()).collect();
         let build = if settings.form == Form::Plain { Index::without_rows } else { Index::new };
         let mut index = build(settings, facts, cluster);
+        index.load(routers(cluster));
         index.load(placeholder_ports(&index, &families));
         Self { index, families, feeds: FrozenMap::new(), groups: FrozenMap::new() }
     }
@@ -78,11 +80,16 @@ impl World {
         self.policies().flat_map(|(_, policy)| policy.blocks())
     }
 
+    pub fn has_vpcs(&self) -> bool {
+        self.index.settings().cni.profile().has_vpcs
+    }
+
+    /// That of its primary network. Under a CNI with VPCs its pods can be in any other too.
     pub fn address_space_of(&self, namespace: &Name) -> Network {
         self.index.settings().cni.primary_network(self.cluster(), namespace).address_space()
     }
 
-    /// `None` too for the default network's endpoint of a pod on a separate network. The CNI locks that port.
+    /// `None` too for the default network's endpoint of a pod on a user-defined network. The CNI locks that port.
     pub fn usable_endpoint(&self, id: &EndpointId) -> Option<&Endpoint> {
         self.usable_endpoints(id).into_iter().find(|endpoint| endpoint.id == *id)
     }
@@ -90,26 +97,30 @@ impl World {
     /// Those of a pod, with the one on its primary network first.
     pub fn usable_endpoints(&self, id: &EndpointId) -> Vec<&Endpoint> {
         let mut endpoints: Vec<_> = self.index.endpoints().on_every_network(id).collect();
-        if endpoints.iter().any(|endpoint| endpoint.id.network.is_separate()) {
+        if !self.has_vpcs() && endpoints.iter().any(|endpoint| endpoint.id.network.is_separate()) {
             endpoints.retain(|endpoint| endpoint.id.network.is_separate());
         }
-        endpoints.sort_by_key(|endpoint| &endpoint.id);
+        endpoints.sort_by_key(|endpoint| (endpoint.id.network.is_attachment(), &endpoint.id));
         endpoints
     }
 
     pub fn end<'a>(&'a self, endpoint: Option<&'a Endpoint>, address: IpAddr) -> End<'a> {
         let endpoints = self.index.endpoints();
         let holder = |endpoint: &'a Endpoint| {
-            Some(Holder { endpoint, namespace: endpoints.namespace_labels(&endpoint.id.namespace)? })
+            Some(Holder { endpoint, address, namespace: endpoints.namespace_labels(&endpoint.id.namespace)? })
         };
         let is_assumed = endpoint.is_some() && is_placeholder(address);
         let is_name = endpoint.is_some_and(|endpoint| endpoint.id.kind == EndpointKind::DomainName);
         let assumptions = if is_name { ASSUMED_FOR_NAMES } else { ASSUMED_ADDRESSES };
+        let pod = endpoint.filter(|endpoint| endpoint.pod.is_some());
+        // Whatever has a pod's address in another address space has nothing to do with it.
+        let is_the_same =
+            |other: &&Endpoint| pod.is_none_or(|pod| other.is_meant_in(pod.id.network.address_space(), address));
         End {
             address: if is_assumed { assumptions[Family::of(address) as usize] } else { address },
             is_assumed,
-            pod: endpoint.filter(|endpoint| endpoint.pod.is_some()).and_then(holder),
-            holders: endpoints.holders(Member::Address(address)).filter_map(holder).collect(),
+            pod: pod.and_then(holder),
+            holders: endpoints.holders(Member::Address(address)).filter(is_the_same).filter_map(holder).collect(),
             is_in_pod_subnets: self.index.pod_subnets().contains(address),
         }
     }

@@ -74,12 +74,9 @@ impl<'a> LineDecoder<'a> {
             Action::Pass => Verdict::Passed,
         };
         let mut reason = self.reasons.find(&line.name, line.direction);
-        let cni = &self.index.settings().cni;
-        let space = reason
-            .namespace()
-            .map_or(Network::DEFAULT, |name| cni.primary_network(self.index.cluster(), name).address_space());
+        let spaces = self.address_spaces(line, &reason);
         let [(from, source), (mut to, destination)] =
-            [line.from, line.to].map(|address| self.directory.find(address, line.time, &space));
+            [line.from, line.to].map(|address| self.directory.find(address, line.time, &spaces));
         if let Reason::Isolation { namespace, direction, policies } = &mut reason {
             let subject = if *direction == Direction::Egress { &source } else { &destination };
             if let Some(pod) = subject.as_ref().filter(|pod| pod.endpoint.namespace == *namespace) {
@@ -108,6 +105,28 @@ impl<'a> LineDecoder<'a> {
             is_midstream: line.is_midstream && verdict <= Verdict::Staged,
         };
         DecodedLine { entry, pods: [source, destination] }
+    }
+
+    /// Those that the line can be from. VPCs and networks may share addresses, but the ACL governs one of the two ends,
+    /// and so rules out the pods that its policy is not for.
+    fn address_spaces(&self, line: &Line, reason: &Reason) -> Vec<&Network> {
+        let subjects = match reason.direction().or(line.direction) {
+            Some(Direction::Egress) => &[line.from][..],
+            Some(Direction::Ingress) => &[line.to],
+            None => &[line.from, line.to],
+        };
+        let is_governed = |id: &&EndpointId| match (reason.namespace(), reason.policies()) {
+            (Some(namespace), _) => id.namespace == *namespace,
+            (None, [policy]) => {
+                let found = self.index.cluster().policy(policy).zip(self.index.endpoints().get(id));
+                found.is_some_and(|(policy, pod)| self.index.policy_for(policy, pod).is_some())
+            }
+            (None, _) => true,
+        };
+        let pods = subjects.iter().flat_map(|address| self.directory.holders(*address)).map(|pod| &pod.endpoint);
+        let mut spaces: Vec<_> = pods.filter(is_governed).map(|id| id.network.address_space()).collect();
+        spaces.dedup();
+        if spaces.is_empty() { self.directory.spaces_of(reason.namespace()) } else { spaces }
     }
 
     fn isolating(&mut self, pod: &EndpointId, direction: Direction, verdict: Verdict) -> Arc<[Id]> {

@@ -1,5 +1,6 @@
 //! Says who has an address.
 
+use std::collections::BTreeSet;
 use derive_more::Display;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -32,6 +33,9 @@ pub enum LoggedEnd {
     /// An address that may be a pod's in a namespace that the user may not read.
     #[display("{_0} (unknown: perhaps in a namespace that you may not read)")]
     Unseen(IpAddr),
+    /// An address that pods of several VPCs or networks have, in a line that does not tell which is meant.
+    #[display("{_0} (unknown: pods of several networks have it)")]
+    Ambiguous(IpAddr),
     /// An outside address, by a name that has it.
     Domain(DomainName),
     #[display("{_0} (unknown: outside the cluster)")]
@@ -63,6 +67,8 @@ impl LoggedEnd {
 /// A pod on one network.
 pub struct LoggedPod {
     pub endpoint: EndpointId,
+    /// The other address spaces in which its addresses mean it.
+    seen_in: Box<[(IpAddr, Network)]>,
     workload: WorkloadPath,
     created: Created,
     /// The Services that lead to it, by its own ports.
@@ -79,6 +85,8 @@ impl LoggedPod {
 pub struct Directory {
     /// Separate networks may overlap, so an address can have several.
     pods: FxHashMap<IpAddr, Vec<Arc<LoggedPod>>>,
+    /// Those of each namespace's pods. The empty name has those of all.
+    spaces: FxHashMap<Name, BTreeSet<Network>>,
     others: FxHashMap<IpAddr, LoggedEnd>,
     ranges: ClusterRanges,
     /// Not every CNI shows its subnets, so an address near a pod's counts as one of the pod network too.
@@ -89,9 +97,12 @@ pub struct Directory {
 impl Directory {
     pub fn new(index: &Index, Snapshot { services, names: NameFacts { seen, .. }, extent, .. }: &Snapshot) -> Self {
         let cluster = index.cluster();
-        let mut pods = FxHashMap::<_, Vec<_>>::default();
+        let (mut pods, mut spaces) = (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, BTreeSet<_>>::default());
         for (endpoint, pod) in index.endpoints().iter().filter_map(|it| Some((it, it.pod.as_ref()?))) {
             let EndpointId { namespace, name, .. } = &endpoint.id;
+            for name in [namespace.clone(), Name::default()] {
+                spaces.entry(name).or_default().insert(endpoint.id.network.address_space().clone());
+            }
             let leading =
                 services.within(namespace).filter(|it| it.selector.as_ref().is_some_and(|it| it.matches(&pod.labels)));
             let services = leading.flat_map(|service| {
@@ -100,6 +111,7 @@ impl Directory {
             });
             let holder = Arc::new(LoggedPod {
                 endpoint: endpoint.id.clone(),
+                seen_in: endpoint.exceptions.clone(),
                 workload: WorkloadPath {
                     namespace: namespace.clone(),
                     name: pod.workload.as_ref().unwrap_or(name).clone(),
@@ -131,20 +143,45 @@ impl Directory {
         }
         let neighbourhoods = pods.keys().copied().map(neighbourhood).collect();
         let is_of_a_tenant = matches!(extent, Extent::Namespaces(_));
-        Self { pods, others, is_of_a_tenant, ranges: ClusterRanges::of(cluster, index.settings()), neighbourhoods }
+        Self {
+            pods,
+            spaces,
+            others,
+            is_of_a_tenant,
+            ranges: ClusterRanges::of(cluster, index.settings()),
+            neighbourhoods,
+        }
     }
 
-    /// Who had an address at a time, and its pod. `space` is preferred where networks overlap.
+    /// The address spaces in which a namespace or, given none, the cluster has pods.
+    pub fn spaces_of(&self, namespace: Option<&Name>) -> Vec<&Network> {
+        self.spaces.get(namespace.map_or("", Name::as_str)).into_iter().flatten().collect()
+    }
+
+    /// The pods that have an address, in any address space.
+    pub fn holders(&self, address: IpAddr) -> impl Iterator<Item = &Arc<LoggedPod>> {
+        self.pods.get(&address).into_iter().flatten()
+    }
+
+    /// Who had an address at a time, and its pod. `spaces` are those that the line can be from, if anything tells.
     pub fn find(
         &self,
         address: IpAddr,
         time: Option<Timestamp>,
-        space: &Network,
+        spaces: &[&Network],
     ) -> (LoggedEnd, Option<Arc<LoggedPod>>) {
-        let holders = self.pods.get(&address).into_iter().flatten();
-        let Some(holder) = holders.min_by_key(|holder| holder.endpoint.network.address_space() != space) else {
-            return (self.find_other(address), None);
+        let is_meant_in = |pod: &LoggedPod, space: &Network| {
+            pod.endpoint.network.address_space() == space || pod.seen_in.contains(&(address, space.clone()))
         };
+        let mut holders =
+            self.holders(address).filter(|pod| spaces.is_empty() || spaces.iter().any(|it| is_meant_in(pod, it)));
+        let Some(holder) = holders.next() else { return (self.find_other(address), None) };
+        let is_in_doubt = spaces.iter().any(|space| !is_meant_in(holder, space));
+        if is_in_doubt
+            || holders.any(|other| other.endpoint.network.address_space() != holder.endpoint.network.address_space())
+        {
+            return (LoggedEnd::Ambiguous(address), None);
+        }
         let is_younger = |time: Timestamp| i64::from(holder.created.0) > time.as_second();
         if holder.created != Created::NOT_YET && time.is_some_and(is_younger) {
             return (LoggedEnd::Reused(address, holder.workload.clone()), None);

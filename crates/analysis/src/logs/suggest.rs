@@ -105,7 +105,7 @@ impl<'a> Suggester<'a> {
         }
         for party in [&entry.from, &entry.to] {
             match party {
-                LoggedEnd::Reused(..) | LoggedEnd::Vacant(_) | LoggedEnd::Unseen(_) => {
+                LoggedEnd::Reused(..) | LoggedEnd::Vacant(_) | LoggedEnd::Unseen(_) | LoggedEnd::Ambiguous(_) => {
                     return Err("it is not known which workload had the address");
                 }
                 LoggedEnd::Service(..) => return Err("policy sees a Service's backends, and this call reached none"),
@@ -187,13 +187,7 @@ impl<'a> Suggester<'a> {
                 }
                 LoggedEnd::Node(_, address) => Ok(DraftPeer::Node((*address).into())),
                 LoggedEnd::Outside(address) => Ok(DraftPeer::Outside((*address).into())),
-                LoggedEnd::Service(..)
-                | LoggedEnd::Reused(..)
-                | LoggedEnd::Vacant(_)
-                | LoggedEnd::Unseen(_)
-                | LoggedEnd::Domain(_) => {
-                    continue;
-                }
+                _ => continue,
             };
             match selector_of(subject).and_then(|labels| Ok((labels, draft_peer?))) {
                 Ok((labels, draft_peer)) => {

@@ -25,6 +25,8 @@ pub struct SearchSpace<'a> {
     /// Those of a possible pod, each with its smallest CIDR. The usual one comes first.
     pub addresses: Vec<(IpAddr, IpNet)>,
     pub networks: BTreeSet<Network>,
+    /// False for a user-defined network, on which only a namespace that we know can be.
+    pub takes_any_namespace: bool,
     /// Those whose labels we know, with the labels before and after.
     pub namespaces: &'a BTreeMap<Name, [Labels; 2]>,
     /// Those of any world that are in the address space.
@@ -79,10 +81,9 @@ impl<'a> UnknownEnd<'a> {
         circuit.require([namespace.has(NAMESPACE_LABEL, None)]);
         let is_in_space = circuit.any(choices.namespaces_in_space.iter().map(|name| namespace.is_named(name)));
         let is_in_known_namespace = circuit.any(choices.namespaces.keys().map(|name| namespace.is_named(name)));
-        // Only a namespace that we know can be on a separate network.
         circuit.require([
             is_in_space,
-            circuit.all([!is_in_known_namespace, circuit.constant(!choices.space.is_separate())]),
+            circuit.all([!is_in_known_namespace, circuit.constant(choices.takes_any_namespace)]),
         ]);
         Self {
             is_possible: identity.satisfies(circuit, |it| matches!(it, Identity::Possible(_))),
@@ -172,7 +173,7 @@ impl<'a> UnknownEnd<'a> {
         let mut namespace = self.namespace.solution();
         let is_node = self.circuit.holds(self.is_node);
         namespace.retain(|key, value| !is_node && (key != NAMESPACE_LABEL || *value != ANY_VALUE));
-        let network = self.network.chosen(self.circuit).filter(|network| !network.is_separate());
+        let network = self.network.chosen(self.circuit).filter(|_| !is_node);
         Some(Sketch {
             is_node,
             namespace,

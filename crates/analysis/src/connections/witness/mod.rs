@@ -44,6 +44,9 @@ impl Search<'_> {
                 namespaces.insert(name.clone(), worlds.map(|world| labels_in(world, name).unwrap_or(&known).clone()));
             }
         }
+        // Any namespace can have pods in any VPC.
+        let everyone = spaces[&Network::DEFAULT].clone();
+        spaces.extend(self.vpcs_to_search().map(|vpc| (vpc.clone(), everyone.clone())));
         // Unless a peer has changed, a verdict can change only where policies have.
         let is_gaining_peer = |class: &Class| class.has_changed() && class.fingerprints[gainer].is_some();
         let peers_are_same =
@@ -61,6 +64,19 @@ impl Search<'_> {
                 }
             }
             self.solve(&choices, gainer, None)
+        })
+    }
+
+    /// A policy means the same in each VPC, so the default one stands for the others. Those are searched as well only
+    /// if a pod of theirs has changed, or has an address that a possible pod is not otherwise given.
+    fn vpcs_to_search(&self) -> impl Iterator<Item = &Network> {
+        let has_public_address = |class: &Class| class.ends(self.worlds[1]).iter().any(|end| !is_private(end.address));
+        let classes =
+            self.parties.classes.iter().filter(|class| class.kind == PartyKind::Pods && self.worlds[1].has_vpcs());
+        classes.filter_map(move |class| {
+            class
+                .address_space()
+                .filter(|space| space.is_separate() && (class.has_changed() || has_public_address(class)))
         })
     }
 
@@ -90,13 +106,14 @@ impl Search<'_> {
         let subjects = self.worlds.iter().flat_map(|world| world.policies()).map(|(_, policy)| &policy.subject);
         let attachments =
             subjects.filter_map(|it| if let Networks::Only(only) = &it.networks { Some(only.iter()) } else { None });
-        let networks = attachments.flatten().filter(|network| network.address_space() == space).chain([space]);
+        let networks = attachments.flatten().map(|network| network.moved_to(space)).chain([space.clone()]);
         SearchSpace {
             space: space.clone(),
             family,
             classes,
             addresses: [(usual, usual.into())].into_iter().chain(others).collect(),
-            networks: networks.cloned().collect(),
+            networks: networks.collect(),
+            takes_any_namespace: !space.is_separate() || self.worlds[1].has_vpcs(),
             namespaces,
             namespaces_in_space,
         }
