@@ -9,13 +9,13 @@ use crate::support::dns::DnsServer;
 use crate::support::rpc::atoms;
 use crate::support::*;
 
-const LOCAL_DNS: &str = "--dns-server=127.0.0.1";
+pub const LOCAL_DNS: &str = "--dns-server=127.0.0.1";
 /// The addresses of three servers outside the cluster.
-const SERVERS: [[&str; 2]; 3] =
+pub const SERVERS: [[&str; 2]; 3] =
     [["192.0.2.1", "2001:db8::1"], ["192.0.2.2", "2001:db8::2"], ["192.0.2.3", "2001:db8::3"]];
 
 /// Pods may reach these names on port 80, and nothing else.
-fn only_to(names: &[&str]) -> Value {
+pub fn only_to(names: &[&str]) -> Value {
     let protocols = json!([{"tcp": {"destinationPort": {"number": 80}}}]);
     let accept = json!({"action": "Accept", "to": [{"domainNames": names}, {"networks": ["198.51.100.0/24"]}], "protocols": protocols});
     let deny = json!({"action": "Deny", "to": [{"networks": ["0.0.0.0/0", "::/0"]}]});
@@ -31,15 +31,27 @@ fn stack_with(policy: &Value) -> (Stack, Value) {
 
 /// The pod, and the first `count` servers.
 fn plug_in<'a>(stack: &Stack, datapath: &Datapath<'a>, count: usize) -> (Host<'a>, Vec<Host<'a>>) {
+    let web = datapath.plug("shop_web", 10);
+    let servers = plug_servers(stack, datapath, &web, "n1", count);
+    (web, servers)
+}
+
+/// Puts the first `count` servers on the switch of a pod, and on its link.
+pub fn plug_servers<'a>(
+    stack: &Stack,
+    datapath: &Datapath<'a>,
+    pod: &Host,
+    switch: &str,
+    count: usize,
+) -> Vec<Host<'a>> {
     let site = &stack.site;
     let on_link = |host: &Host, nets: [&str; 2]| {
         host.inside(|| nets.map(|net| site.shell(&format!("ip route add {net} dev eth0"))))
     };
-    let web = datapath.plug("shop_web", 10);
-    on_link(&web, ["192.0.2.0/24", "2001:db8::/64"]);
+    on_link(pod, ["192.0.2.0/24", "2001:db8::/64"]);
     let plug = |(n, [v4, v6]): (u32, [&str; 2])| {
-        let port = format!("server{n}");
-        stack.site.nbctl(&format!("lsp-add n1 {port} -- lsp-set-addresses {port} '{} {v4} {v6}'", mac(n)));
+        let port = format!("server{n}-{switch}");
+        stack.site.nbctl(&format!("lsp-add {switch} {port} -- lsp-set-addresses {port} '{} {v4} {v6}'", mac(n)));
         let server = datapath.plug_at(
             &port,
             &mac(n),
@@ -49,11 +61,10 @@ fn plug_in<'a>(stack: &Stack, datapath: &Datapath<'a>, count: usize) -> (Host<'a
         on_link(&server, ["10.128.0.0/16", "fd00:10::/64"]);
         server
     };
-    let servers = (100..).zip(SERVERS).take(count).map(plug).collect();
-    (web, servers)
+    (100..).zip(SERVERS).take(count).map(plug).collect()
 }
 
-fn api_at(server: usize) -> [(&'static str, &'static str); 2] {
+pub fn api_at(server: usize) -> [(&'static str, &'static str); 2] {
     SERVERS[server].map(|address| ("api.example", address))
 }
 

@@ -37,3 +37,4 @@ mod staging;
 mod suggestions;
 mod tenants;
 mod upgrade;
+mod vpcs;
