@@ -130,5 +130,5 @@ impl RowOptions {
 
 /// Those that the controller watches, the staged policies, and the CNI's own policies.
 pub fn kinds_to_read(settings: &Settings) -> Vec<Kind> {
-    [&settings.kinds, settings.cni.profile().own_policy_kinds, &[kinds::known::STAGED_NETWORK_POLICY]].concat()
+    [&settings.kinds, settings.cni.profile().traffic_kinds, &[kinds::known::STAGED_NETWORK_POLICY]].concat()
 }

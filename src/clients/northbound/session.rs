@@ -149,7 +149,7 @@ impl Database {
     async fn load(&self, Greeted { mut session, supported }: Greeted) -> anyhow::Result<(Session, Replica)> {
         let mut replica = Replica::new(self.cni.clone(), supported.tiers);
         let (connection, main) = (&mut session.connection, Monitor::Main.name());
-        let (groups, rest) = supported.main_request_in_steps(self.switches);
+        let (groups, rest) = supported.main_request_in_steps(self.switches, self.cni.profile().has_vpcs);
         let markers = Supported::markers_request(self.cni.profile().markers);
         let requests =
             [(Monitor::Foreign, Supported::foreign_request()), (Monitor::Markers, markers), (Monitor::Main, groups)];

@@ -63,7 +63,7 @@ pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answe
     gaps.extend(snapshot.documents.gaps_of_labels(&changed_keys).chain(snapshot.unread_gaps()));
     let (([opened, closed], parties), warnings) = rayon::join(|| review.connections(&mut gaps), || review.warnings());
     gaps.extend(review.unknown_labels([&opened, &closed].map(|set| set.count(&parties) == 0)));
-    let has_links = worlds.iter().any(|world| world.index.routing().has_links());
+    let has_links = worlds.iter().any(|world| !world.index.routing().linked().is_empty());
     gaps.extend((has_links && !changes.ids.is_empty()).then_some(Gap::RoutedVpcs));
     let mut services = snapshot.services.clone();
     services.extend(proposal.files.services.clone());

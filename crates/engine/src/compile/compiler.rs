@@ -207,28 +207,29 @@ impl Compiler {
                 acls.extend(self.rechecks(direction, policy.tier));
             }
         }
-        if policy.log.of(Action::Deny).is_some() {
-            let priority = self.priorities.logged_deny;
-            acls.extend(Isolation::by(policy).map(|isolation| drop_for(isolation, priority, policy.log)));
+        if policy.logs_its_deny() {
+            acls.extend(Isolation::by(policy).map(|isolation| drop_for(isolation, self.priorities.deny, policy.log)));
         }
         let owner = policy.source.id();
         let external_ids = Pairs::marked("policy", owner_pairs(&owner).into_iter().chain(network_pair(space)));
         Group::new(id.clone(), Some(owner), external_ids, acls)
     }
 
-    /// The default deny for a namespace's isolated pods.
+    /// The default deny for a namespace's isolated pods. One that `yields` ranks just below those of single policies.
     pub fn compile_isolation(
         &self,
         namespace: &str,
         isolation: Isolation,
         space: &Network,
         log: LogLevels,
+        yields: bool,
     ) -> Group<Feed> {
         let pairs = [(key::NAMESPACE, namespace), (key::DIRECTION, isolation.direction.as_str())];
         let external_ids = Pairs::marked("isolation", pairs.into_iter().chain(network_pair(space)));
         let (id, owner) =
             (self.names.isolation_group(namespace, isolation, space), Id::global(Kind::Namespace, namespace));
-        Group::new(id, Some(owner), external_ids, self.default_deny(isolation, space, log))
+        let drop = drop_for(isolation, self.priorities.deny - u16::from(yields), log);
+        Group::new(id, Some(owner), external_ids, self.default_deny(drop, isolation, space))
     }
 
     /// The shared rule that can stand for a namespace's default deny and for its pods' place in `compile_node`.
@@ -246,7 +247,8 @@ impl Compiler {
         let acls = match shared.effect() {
             SharedEffect::DefaultDeny(isolation) => {
                 let own_node = (direction == Direction::Ingress).then(|| self.own_node(node_addresses));
-                self.default_deny(*isolation, space, LogLevels::default()).into_iter().chain(own_node).collect()
+                let drop = drop_for(*isolation, self.priorities.deny, LogLevels::default());
+                self.default_deny(drop, *isolation, space).into_iter().chain(own_node).collect()
             }
             SharedEffect::Allows(rule) => {
                 // Only a named port of an ingress rule looks at the subject's labels, and such a rule is never shared.
@@ -298,11 +300,11 @@ impl Compiler {
 
     /// The drop, and what an isolated pod needs beside it. The allow also makes
     /// its switch track connections, without which replies would be dropped.
-    fn default_deny(&self, isolation: Isolation, space: &Network, log: LogLevels) -> Vec<AclSpec<Feed>> {
+    fn default_deny(&self, drop: AclSpec<Feed>, isolation: Isolation, space: &Network) -> Vec<AclSpec<Feed>> {
         let direction = isolation.direction;
         let when = in_group(direction, self.exempt_from(isolation, space));
         let allow = self.allow(Purpose::Essential, direction, when);
-        [drop_for(isolation, self.priorities.deny, log), allow]
+        [drop, allow]
             .into_iter()
             .chain(self.rechecks(direction, Tier::Namespace))
             .collect()

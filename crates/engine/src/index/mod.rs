@@ -323,6 +323,7 @@ impl Index {
             + state.vm_ports.len()
             + state.dpu_hosts_without_controller.len()
             + state.staged.len()
+            + state.logged_denies.len()
             + state.answered.len()
             + state.port_counts.footprint()
             + membership.ungoverned.len()

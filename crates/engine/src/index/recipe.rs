@@ -65,10 +65,10 @@ impl<'a> Recipe<'a> {
         parts.chain(default_denies)
     }
 
-    /// `None` if the namespace logs what it denies, since a log line names the namespace.
+    /// `None` if the namespace or one of its policies logs what it denies, since a log line names it.
     fn shareable_deny(&self, namespace: &Name, isolation: Isolation) -> Option<SharedRule> {
         let State { compiler, cluster, settings, .. } = self.state;
-        let is_unlogged = cluster.namespace(namespace)?.log.of(Action::Deny).is_none();
+        let is_unlogged = cluster.namespace(namespace)?.log.of(Action::Deny).is_none() && !self.state.has_logged_deny(namespace);
         (is_unlogged && settings.form.is_optimised())
             .then(|| compiler.shared_default_deny(isolation, self.key.address_space()))
     }
@@ -120,9 +120,9 @@ impl<'a> Recipe<'a> {
     }
 
     fn compile(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
-        let State { compiler, cluster, settings, .. } = self.state;
+        let State { compiler, settings, .. } = self.state;
         let if_it_has_ports = |group: Group<Feed>| self.has_ports(&group.id, membership).then_some(group);
-        let addresses_of = |node, space| settings.cni.probe_addresses(cluster, node, space);
+        let addresses_of = |node, space| self.state.probe_addresses(node, space);
         match self.key {
             GroupKey::Policy(..) => self.policy_group(sharers, membership),
             GroupKey::Isolation(namespace, isolation, _) => {
@@ -174,7 +174,8 @@ impl<'a> Recipe<'a> {
         if treatment == Treatment::Omit || (self.ports == PortPresence::AsTheyAre && !membership.feeds.isolates(&id)) {
             return None;
         }
-        let group = compiler.compile_isolation(namespace, isolation, space, cluster.namespace(namespace)?.log);
+        let (log, yields) = (cluster.namespace(namespace)?.log, self.state.has_logged_deny(namespace));
+        let group = compiler.compile_isolation(namespace, isolation, space, log, yields);
         Some(match self.shared_deny(namespace, isolation, sharers).filter(|_| treatment == Treatment::Share) {
             Some(rule) => Group { acls: Vec::new(), ..group }.sharing([&rule]),
             None => group,
@@ -208,8 +209,7 @@ impl PolicyGroup {
     fn of(policy: &Policy, space: &Network, state: &State) -> Option<Self> {
         let (source, budgets) = (&policy.source, &state.budgets);
         let has_rules = policy.all_rules().next().is_some();
-        let logs_its_deny = policy.is_allow_list() && policy.log.of(Action::Deny).is_some();
-        if !(has_rules || logs_its_deny) || budgets.over().contains_key(&source.id()) {
+        if !(has_rules || policy.logs_its_deny()) || budgets.over().contains_key(&source.id()) {
             return None;
         }
         let (log, first_priority) = match policy.semantics {

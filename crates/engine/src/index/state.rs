@@ -25,6 +25,8 @@ pub struct State {
     pub priorities: PriorityAllocation,
     /// The staged policies, by namespace.
     pub staged: BTreeMap<Name, BTreeSet<Id>>,
+    /// The enforced policies that log their own default deny.
+    pub logged_denies: BTreeSet<(Name, Id)>,
     /// Each address of a DNS answer, with its name.
     pub answered: BTreeSet<(IpAddr, Name)>,
     pub ranges: ClusterRanges,
@@ -92,6 +94,20 @@ impl State {
         self.port_counts.has(namespace, space) || (!space.is_separate() && is_expected())
     }
 
+    /// The addresses from which a node reaches its own pods in an address space.
+    pub fn probe_addresses(&self, node: &Name, space: &Network) -> Vec<IpAddr> {
+        let mut addresses = self.settings.cni.probe_addresses(&self.cluster, node, space);
+        if space.is_separate() && self.settings.cni.profile().has_vpcs {
+            addresses.retain(|address| self.routing.lets_node_in(space, *address));
+        }
+        addresses
+    }
+
+    pub fn has_logged_deny(&self, namespace: &Name) -> bool {
+        let first = (namespace.clone(), Id::global(Kind::Namespace, ""));
+        self.logged_denies.range(first..).next().is_some_and(|(own, _)| own == namespace)
+    }
+
     pub fn has_staged_policy(&self, namespace: &Name) -> bool {
         self.staged.contains_key(namespace)
     }
@@ -103,6 +119,7 @@ impl State {
             budgets: Budgets::new(settings.budget.clone()),
             priorities: PriorityAllocation::default(),
             staged: BTreeMap::new(),
+            logged_denies: BTreeSet::new(),
             answered: BTreeSet::new(),
             ranges: ClusterRanges::default(),
             dpu_hosts_without_controller: BTreeSet::new(),

@@ -11,7 +11,8 @@ use crate::northbound::rows::{MARK, Table};
 /// The one column that may be missing. It came with OVN 23.06.
 const TIER: (&str, &str) = ("ACL", "tier");
 
-const TOPOLOGY: [&str; 3] = ["Logical_Switch", "Logical_Router", "Logical_Router_Static_Route"];
+const SWITCHES: &str = "Logical_Switch";
+const ROUTERS: [&str; 2] = ["Logical_Router", "Logical_Router_Static_Route"];
 
 /// Our schema, less what this server lacks.
 pub struct Supported {
@@ -49,8 +50,9 @@ impl Supported {
     }
 
     /// Our rows in full, and the ports. Not every set-up needs the switches and the routers.
-    pub fn main_request(&self, switches: bool) -> Value {
-        let tables = self.ours.tables().iter().filter(|table| switches || !TOPOLOGY.contains(&table.name()));
+    pub fn main_request(&self, switches: bool, routers: bool) -> Value {
+        let is_needed = |name| (switches || name != SWITCHES) && (routers || !ROUTERS.contains(&name));
+        let tables = self.ours.tables().iter().filter(|table| is_needed(table.name()));
         let requests = tables.map(|table| {
             let columns = table.columns().iter().map(|column| column.name());
             let columns: Vec<_> = columns.filter(|column| self.tiers || (table.name(), *column) != TIER).collect();
@@ -65,8 +67,8 @@ impl Supported {
 
     /// `main_request` in two steps: a request that selects only the port groups, and the change
     /// of conditions that adds the rest. No message then holds much more than half of the rows.
-    pub fn main_request_in_steps(&self, switches: bool) -> (Value, Value) {
-        let (mut first, mut rest) = (self.main_request(switches), json!({}));
+    pub fn main_request_in_steps(&self, switches: bool, routers: bool) -> (Value, Value) {
+        let (mut first, mut rest) = (self.main_request(switches, routers), json!({}));
         for (table, requests) in first.as_object_mut().into_iter().flatten() {
             if table != Table::PortGroup.as_str() {
                 let condition = std::mem::replace(&mut requests[0]["where"], json!([false]));

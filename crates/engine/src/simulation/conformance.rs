@@ -50,7 +50,7 @@ impl Mirror {
         )
         .unwrap();
         for (monitor, request) in
-            [(Monitor::Foreign, Supported::foreign_request()), (Monitor::Main, supported.main_request(true))]
+            [(Monitor::Foreign, Supported::foreign_request()), (Monitor::Main, supported.main_request(true, true))]
         {
             let (rows, _) = mirror.call("monitor_cond", json!([DATABASE, monitor.name(), request]));
             assert_eq!(normal(Some(&rows)), normal(database.update(&MemoryDatabase::default(), monitor).as_ref()));

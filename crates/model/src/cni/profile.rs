@@ -9,8 +9,8 @@ pub struct Profile {
     pub priorities: Priorities,
     /// The kinds of its own that we must watch, and those that only strict admission needs.
     pub(super) watched_kinds: [&'static [Kind]; 2],
-    /// The kinds by which the CNI can drop what our policies allow. Only the commands read them.
-    pub own_policy_kinds: &'static [Kind],
+    /// The other kinds by which the CNI decides what passes. Only the commands read them.
+    pub traffic_kinds: &'static [Kind],
     /// The rows of its own by which the database shows how the CNI is set up. No two are in one table.
     pub markers: &'static [SettingMarker],
     /// What a NetworkPolicy's peer chooses from if it has a `podSelector`.
@@ -48,10 +48,8 @@ impl Profile {
 pub const TOP_OF_TIER: u16 = 32767;
 
 pub struct Priorities {
-    /// These three are in the NetworkPolicy tier.
+    /// These two are in the NetworkPolicy tier.
     pub deny: u16,
-    /// For the default deny of a policy that logs it under its own name.
-    pub logged_deny: u16,
     pub allow: u16,
     /// Also in that tier, under a CNI whose own ACLs can keep a node from its pods: the allow that outranks those.
     pub probes: Option<u16>,

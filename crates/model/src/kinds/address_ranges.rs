@@ -38,6 +38,8 @@ struct RangesSpec {
     enable_lb: Option<bool>,
     vpc: String,
     vlan: String,
+    logical_gateway: bool,
+    u2o_interconnection: bool,
     namespaces: Vec<Name>,
     namespace_selectors: Vec<LabelSelector>,
 }
@@ -48,11 +50,13 @@ impl Resource for RangesResource {
         let nets = texts.filter_map(|text| Cidr::parse(text.trim())).map(|cidr| cidr.net).collect();
         let by_labels = self.spec.namespace_selectors.iter().filter_map(|it| it.convert("", &mut Problems::default()));
         let namespaces = self.spec.namespaces.iter().map(Selector::namespace).chain(by_labels).collect();
+        // Without a router port, nothing ties a subnet on a physical network to its VPC.
+        let has_router = self.spec.vlan.is_empty() || self.spec.logical_gateway || self.spec.u2o_interconnection;
         let ranges = objects::Ranges {
             nets,
             namespaces,
             has_load_balancer: self.spec.enable_lb != Some(false),
-            address_space: cni.vpc(&self.spec.vpc),
+            address_space: cni.vpc(if has_router { &self.spec.vpc } else { "" }),
             is_underlay: !self.spec.vlan.is_empty(),
         };
         (self.metadata, Some(Object::Ranges(Arc::new(ranges))))

@@ -48,7 +48,7 @@ impl Network {
         self.0.as_ref().and_then(|named| named.beside.as_ref()).unwrap_or(self)
     }
 
-    /// What is to that address space as this network is to its own.
+    /// The same attachment in another address space or, if this is no attachment, that space itself.
     pub fn moved_to(&self, space: &Self) -> Self {
         match self.0.as_deref() {
             Some(Named { name, beside: Some(_) }) => {

@@ -93,6 +93,11 @@ impl Policy {
         matches!(self.semantics, Semantics::AllowList { .. })
     }
 
+    /// Whether it has a default deny of its own, which logs under its name.
+    pub fn logs_its_deny(&self) -> bool {
+        self.is_allow_list() && self.log.of(Action::Deny).is_some()
+    }
+
     pub fn is_lax(&self) -> bool {
         self.semantics == Semantics::AllowList { is_lax: true }
     }

@@ -17,7 +17,7 @@ pub struct Router {
     pub underlay: BTreeSet<IpNet>,
     /// The VPCs that it is peered with.
     pub peers: BTreeSet<Network>,
-    /// Each prefix with the VPC that it leads to, or with `None` if it leads to a host.
+    /// Each prefix with the VPC that it leads to. It has `None` if the next hop is a host, such as a NAT gateway.
     pub routes: BTreeSet<(IpNet, Option<Network>)>,
 }
 
@@ -26,77 +26,115 @@ impl Router {
         self.subnets.iter().any(|net| net.contains(&address))
     }
 
+    fn is_underlay_at(&self, address: IpAddr) -> bool {
+        self.underlay.iter().any(|net| net.contains(&address))
+    }
+
     fn leads_to_others(&self) -> bool {
         !self.peers.is_empty() || self.routes.iter().any(|(_, next)| next.is_some())
     }
+}
+
+/// Where the static routes take a packet.
+#[derive(Clone, Copy)]
+enum Destination<'a> {
+    /// A subnet of this router.
+    Subnet(&'a Router),
+    /// A host that forwards it, such as a NAT gateway. In the default VPC, the nodes are such hosts for every address.
+    Host,
+    Nowhere,
 }
 
 /// It is empty in a cluster that has only the default VPC.
 #[derive(Default, PartialEq)]
 pub struct Routing {
     routers: BTreeMap<Network, Arc<Router>>,
-    /// The VPCs from which another can be reached.
+    /// The VPCs whose pods may reach those of another.
     linked: Vec<Network>,
 }
 
 impl FromIterator<Arc<Router>> for Routing {
     fn from_iter<I: IntoIterator<Item = Arc<Router>>>(routers: I) -> Self {
         let routers: BTreeMap<_, _> = routers.into_iter().map(|router| (router.space.clone(), router)).collect();
-        let linked = routers.values().filter(|router| router.leads_to_others());
-        Self { linked: linked.map(|router| router.space.clone()).collect(), routers }
+        let mut routing = Self { routers, linked: Vec::new() };
+        let has_underlay = routing.underlay_vpcs().next().is_some();
+        let is_on_the_wire = |router: &Router| !router.underlay.is_empty() || !router.space.is_separate();
+        let linked = routing.routers.values().filter(|it| it.leads_to_others() || (has_underlay && is_on_the_wire(it)));
+        routing.linked = linked.map(|router| router.space.clone()).collect();
+        routing
     }
 }
 
 impl Routing {
+    pub fn routers(&self) -> impl Iterator<Item = &Router> {
+        self.routers.values().map(Arc::as_ref)
+    }
+
     pub fn has_vpc(&self, space: &Network) -> bool {
         self.routers.contains_key(space)
     }
 
-    pub fn has_links(&self) -> bool {
-        !self.linked.is_empty()
+    /// The VPCs whose pods may reach those of another.
+    pub fn linked(&self) -> &[Network] {
+        &self.linked
+    }
+
+    /// The custom VPCs that have a subnet on a physical network.
+    pub fn underlay_vpcs(&self) -> impl Iterator<Item = &Network> {
+        self.routers().filter(|it| it.space.is_separate() && !it.underlay.is_empty()).map(|it| &it.space)
     }
 
     /// The other VPCs in which an address of this one still means its pod.
     pub fn spaces_that_see(&self, home: &Network, address: IpAddr) -> impl Iterator<Item = &Network> {
-        let leads_home = move |space: &Network| self.destinations(space, address).iter().any(|it| it.space == *home);
-        self.linked.iter().filter(move |space| *space != home && leads_home(space))
+        self.linked.iter().filter(move |space| *space != home && self.sees(space, home, address))
+    }
+
+    /// Where the static routes lead to no subnet, a routing policy or a physical router still may. So then the address
+    /// means the pod of each peer that has it, and from a physical network the pod on any other or in the default VPC.
+    pub fn sees(&self, viewer: &Network, home: &Network, address: IpAddr) -> bool {
+        let Some((viewer, home)) = self.routers.get(viewer).zip(self.routers.get(home)) else { return false };
+        if let Destination::Subnet(router) = self.follow(&viewer.space, address) {
+            return router.space == home.space;
+        }
+        let is_on_the_wire = (!viewer.underlay.is_empty() || !viewer.space.is_separate())
+            && (home.is_underlay_at(address) || !home.space.is_separate());
+        home.has_subnet_with(address) && (viewer.peers.contains(&home.space) || is_on_the_wire)
     }
 
     /// The VPCs in which an address belongs to a custom VPC's subnet, each with whether that is an underlay.
     pub fn spaces_that_use(&self, address: IpAddr) -> impl Iterator<Item = (&Network, bool)> {
-        self.routers.keys().filter_map(move |space| {
-            let owner = self.destinations(space, address).into_iter().find(|it| it.space.is_separate())?;
-            Some((space, owner.underlay.iter().any(|net| net.contains(&address))))
+        self.routers.keys().filter_map(move |space| match self.follow(space, address) {
+            Destination::Subnet(owner) if owner.space.is_separate() => Some((space, owner.is_underlay_at(address))),
+            _ => None,
         })
     }
 
-    /// The routers whose subnet an address means in a VPC. Where the static routes lead to none, a routing policy
-    /// still may, so then it is every peer that has the address.
-    fn destinations(&self, from: &Network, address: IpAddr) -> Vec<&Router> {
-        if let Some(router) = self.follow(from, address) {
-            return vec![router];
-        }
-        let peers = self.routers.get(from).into_iter().flat_map(|router| &router.peers);
-        peers
-            .filter_map(|peer| self.routers.get(peer))
-            .map(Arc::as_ref)
-            .filter(|it| it.has_subnet_with(address))
-            .collect()
+    /// Whether a node can reach pods of this custom VPC from its own address, which takes a physical network.
+    pub fn lets_node_in(&self, space: &Network, address: IpAddr) -> bool {
+        self.underlay_vpcs().any(|vpc| vpc == space)
+            && !self.spaces_that_use(address).any(|(user, is_underlay)| user == space && !is_underlay)
+    }
+
+    /// Whether a packet for this address gets anywhere from a VPC.
+    pub fn has_route(&self, from: &Network, address: IpAddr) -> bool {
+        !matches!(self.follow(from, address), Destination::Nowhere)
     }
 
     /// The longest prefix wins, and of two that are equal the router's own subnet does.
-    fn follow(&self, from: &Network, address: IpAddr) -> Option<&Router> {
-        let mut router = self.routers.get(from)?;
+    fn follow<'a>(&'a self, mut space: &'a Network, address: IpAddr) -> Destination<'a> {
         // Any longer path is a loop.
-        for _ in 0..self.routers.len() {
+        for _ in 0..=self.routers.len() {
+            let beyond = if space.is_separate() { Destination::Nowhere } else { Destination::Host };
+            let Some(router) = self.routers.get(space) else { return beyond };
             let own = router.subnets.iter().filter(|net| net.contains(&address)).map(IpNet::prefix_len).max();
             let routes = router.routes.iter().filter(|(net, _)| net.contains(&address));
             match routes.max_by_key(|(net, _)| net.prefix_len()).filter(|(net, _)| Some(net.prefix_len()) > own) {
-                Some((_, next)) => router = self.routers.get(next.as_ref()?)?,
-                None => return own.map(|_| &**router),
+                Some((_, Some(next))) => space = next,
+                Some((_, None)) => return Destination::Host,
+                None => return own.map_or(beyond, |_| Destination::Subnet(router)),
             }
         }
-        None
+        Destination::Nowhere
     }
 }
 
@@ -127,6 +165,26 @@ mod tests {
         assert_eq!(seers(&routing, "red", [10, 0, 0, 5]), ["far", "hub"]);
         assert_eq!(seers(&routing, "blue", [10, 0, 0, 5]), [""; 0]);
         assert_eq!(seers(&routing, "hub", [10, 9, 0, 5]), ["blue", "far", "red"]);
+    }
+
+    #[test]
+    fn a_pod_on_a_physical_network_is_seen_from_the_default_vpc_and_lets_its_node_in() {
+        let net: IpNet = "192.168.0.0/24".parse().unwrap();
+        let wired = Router { underlay: [net].into(), ..Router::clone(&router("wired", "192.168.0.0/24", &[], &[])) };
+        let default = Router { space: Network::DEFAULT, ..Router::clone(&router("", "10.16.0.0/16", &[], &[])) };
+        let routing = Routing::from_iter([wired.into(), default.into(), router("red", "10.0.0.0/24", &[], &[])]);
+        assert_eq!(seers(&routing, "wired", [192, 168, 0, 5]), ["default"]);
+        assert_eq!(seers(&routing, "red", [10, 0, 0, 5]), [""; 0]);
+        let lets_in = |vpc| routing.lets_node_in(&Network::separate(vpc), [192, 168, 0, 2].into());
+        assert_eq!(["wired", "red"].map(lets_in), [true, false]);
+    }
+
+    #[test]
+    fn a_peer_without_a_route_hides_no_node() {
+        let routers = [router("a", "10.1.0.0/24", &["b"], &[]), router("b", "10.2.0.0/24", &["a"], &[])];
+        let routing = Routing::from_iter(routers);
+        let users: Vec<_> = routing.spaces_that_use([10, 2, 0, 5].into()).map(|(it, _)| it.to_string()).collect();
+        assert_eq!(users, ["b"]);
     }
 
     #[test]

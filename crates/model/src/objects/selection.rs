@@ -50,7 +50,7 @@ impl Selection {
         Self { namespaces, labels, ..Self::all(EndpointKind::Pod) }
     }
 
-    /// The same on these networks. It no longer takes what has a node's address beside the pods.
+    /// The same on these networks. A selection of pods loses the nodes and host-network pods that it also took.
     pub fn on(&self, networks: &Networks) -> Self {
         let kind = if self.kind.includes_pods() { EndpointKind::Pod } else { self.kind };
         Self { kind, networks: networks.clone(), ..self.clone() }

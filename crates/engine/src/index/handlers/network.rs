@@ -3,6 +3,7 @@
 use model::objects::{EndpointKind, Id, Kind, Name, Object};
 
 use super::announce;
+use super::node::outdate_groups_of;
 use crate::index::endpoint::EndpointId;
 use crate::index::state::{Stale, State};
 
@@ -44,7 +45,10 @@ pub fn update_routing(state: &mut State, stale: &mut Stale) {
             .endpoints
             .extend(state.cluster.of_kind(kind).map(|(id, _)| EndpointId::new(endpoint_kind, "", id.name.clone())));
     }
-    if old.has_links() || state.routing.has_links() {
+    for space in old.underlay_vpcs().chain(state.routing.underlay_vpcs()) {
+        state.cluster.of_kind(Kind::Node).for_each(|(id, _)| outdate_groups_of(&id.name, space, state, stale));
+    }
+    if !(old.linked().is_empty() && state.routing.linked().is_empty()) {
         stale.endpoints.extend(state.cluster.pods().map(|(id, _)| EndpointId::pod(id)));
     }
 }

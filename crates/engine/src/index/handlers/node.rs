@@ -48,7 +48,7 @@ fn note_dpu_host(name: &Name, State { cluster, settings, dpu_hosts_without_contr
 }
 
 /// These are the groups that let the node reach its pods.
-fn outdate_groups_of(node: &Name, space: &Network, state: &State, stale: &mut Stale) {
+pub fn outdate_groups_of(node: &Name, space: &Network, state: &State, stale: &mut Stale) {
     stale.groups.extend([Mode::Enforced, Mode::Staged].map(|mode| GroupKey::Node(node.clone(), space.clone(), mode)));
     for isolation in Isolation::all().filter(|isolation| isolation.direction == Direction::Ingress) {
         stale.groups.insert(GroupKey::Shared(state.compiler.shared_default_deny(isolation, space), node.clone()));
@@ -56,7 +56,9 @@ fn outdate_groups_of(node: &Name, space: &Network, state: &State, stale: &mut St
 }
 
 fn outdate_node(node: &Name, state: &State, stale: &mut Stale) {
-    outdate_groups_of(node, &Network::DEFAULT, state, stale);
+    for space in state.routing.underlay_vpcs().chain([&Network::DEFAULT]) {
+        outdate_groups_of(node, space, state, stale);
+    }
     stale.groups.insert(GroupKey::Probes(node.clone()));
     stale.endpoints.push(EndpointId::new(EndpointKind::Node, "", node.clone()));
     for namespace in state.settings.cni.host_network_namespaces() {

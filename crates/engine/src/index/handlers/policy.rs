@@ -24,6 +24,16 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
             stale.outdate_staging_in(&id.namespace, &state.port_counts);
         }
     }
+    let had_logged_deny = state.has_logged_deny(&id.namespace);
+    if new.is_some_and(|policy| policy.logs_its_deny() && !policy.is_staged()) {
+        state.logged_denies.insert((id.namespace.clone(), id.clone()));
+    } else {
+        state.logged_denies.remove(&(id.namespace.clone(), id.clone()));
+    }
+    // The namespace's own default deny must yield to such a policy's.
+    if state.has_logged_deny(&id.namespace) != had_logged_deny {
+        stale.outdate_policies_in(&id.namespace, state);
+    }
     if old.into_iter().chain(new).any(|policy| policy.domain_names().next().is_some()) {
         stale.domain_names = true;
     }

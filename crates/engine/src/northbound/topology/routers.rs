@@ -82,7 +82,9 @@ impl Topology {
         // The default VPC is the one with the nodes' ports. Failing that, its name tells.
         let has_nodes = |link: &&Link| link.subnet().is_some_and(|(_, switch)| self.has_node_port(switch));
         let by_name = || self.routers.values().find(|router| !self.cni.vpc(&router.name).is_separate());
-        let default = links.iter().filter(has_nodes).map(|link| link.router).min_by_key(|it| &it.name).or_else(by_name);
+        // For a moment, a new way to an external network looks like a subnet. So the name also settles a tie.
+        let with_nodes = links.iter().filter(has_nodes).map(|link| link.router);
+        let default = with_nodes.min_by_key(|it| (self.cni.vpc(&it.name).is_separate(), &it.name)).or_else(by_name);
         let Some(default) = default.filter(|_| self.routers.len() > 1) else { return Vpcs::default() };
         let space_of =
             |it: &RouterRow| if it.name == default.name { Network::DEFAULT } else { Network::separate(&it.name) };
@@ -102,7 +104,11 @@ impl Topology {
                     next_hops.extend(other.port.1.ips().map(|address| (address, other.router)));
                 }
                 router.peers.extend(peer.map(|peer| space_of(peer.router)));
-                let subnet = link.subnet();
+                let is_of_default = |other: &&Link| other.router.name == default.name && other.subnet().is_some();
+                let is_its_own = |(switch, _): &(Uuid, _)| {
+                    !router.space.is_separate() || !by_switch[&Some(*switch)].iter().any(is_of_default)
+                };
+                let subnet = link.subnet().filter(is_its_own);
                 let nets = link.port.1.words().filter_map(|word| word.parse::<IpNet>().ok()).map(|net| net.trunc());
                 let nets: Vec<_> = nets.filter(|_| subnet.is_some()).collect();
                 router.underlay.extend(nets.iter().filter(|_| subnet.is_some_and(|(_, it)| self.is_physical(it))));

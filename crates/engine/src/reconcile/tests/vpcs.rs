@@ -37,7 +37,11 @@ fn random_change(rng: &mut Rng) -> Change {
             let port = Port { uuid, addresses, address_space: space, ..Port::default() };
             (id(Kind::PodSwitchPort, &path), Some(Object::Port(Arc::new(port))))
         }
-        4 => under_kube_ovn(pick(rng, &[NETWORK_POLICY, STAGED_NETWORK_POLICY]), &path, json!({"spec": spec})),
+        4 => {
+            let metadata = json!({"annotations": {"ovn.kubernetes.io/enable_log": rng.bool().to_string()}});
+            let body = json!({"metadata": metadata, "spec": spec});
+            under_kube_ovn(pick(rng, &[NETWORK_POLICY, STAGED_NETWORK_POLICY]), &path, body)
+        }
         5 => {
             let to = json!([{"nodes": {}}, {"pods": {"podSelector": app(label)}}, {"domainNames": ["api.example"]}]);
             let spec = json!({"tier": "Admin", "priority": 1, "subject": {"namespaces": {}}, "egress": [{"action": "Accept", "to": to}]});
@@ -52,7 +56,8 @@ fn random_change(rng: &mut Rng) -> Change {
         _ => {
             let [own, routed] = [(); 2].map(|()| pick(rng, &["10.0.0.0/24", "10.1.0.0/24"]).parse().unwrap());
             let routes = [(routed, rng.bool().then(|| pick(rng, &spaces)))].into();
-            let router = Router { space: space.clone(), subnets: [own].into(), routes, ..Router::default() };
+            let underlay = rng.bool().then_some(own).into_iter().collect();
+            let router = Router { space: space.clone(), subnets: [own].into(), underlay, routes, ..Router::default() };
             (Id::global(Kind::Router, space.to_string()), Some(Object::Router(Arc::new(router))))
         }
     };
@@ -61,7 +66,7 @@ fn random_change(rng: &mut Rng) -> Change {
 
 fn rows(index: &Index) -> impl PartialEq + std::fmt::Debug + use<> {
     let rows = index.desired().shapes().map(|(id, shape)| {
-        let acls: Vec<_> = shape.acls.iter().map(|acl| acl.r#match.to_string()).collect();
+        let acls: Vec<_> = shape.acls.iter().map(|acl| (acl.priority, acl.r#match.to_string())).collect();
         (id.clone(), (acls, index.desired().members(id).collect::<BTreeSet<_>>()))
     });
     rows.collect::<BTreeMap<_, _>>()

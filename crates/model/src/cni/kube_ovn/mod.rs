@@ -60,10 +60,11 @@ static PROFILE: Profile = Profile {
     layout: Layout::Central,
     // Its security groups have the priorities from 2003 up in both tiers, and must go first.
     // It lets nodes past those and past a private subnet at 3000, but only while it enforces NetworkPolicy itself.
-    priorities: Priorities { deny: 1999, logged_deny: 2000, allow: 2001, probes: Some(3000), top_of_baseline: 2002 },
+    // The deny and the allow are its own, so that the ACLs of a Subnet rank against them as they did.
+    priorities: Priorities { deny: 2000, allow: 2001, probes: Some(3000), top_of_baseline: 2002 },
     // Only strict admission must tell the port of a virtual IP from that of a pod.
     watched_kinds: [&[Kind::Subnet], &[Kind::Vip]],
-    own_policy_kinds: &[Kind::Vpc],
+    traffic_kinds: &[Kind::Vpc],
     markers: &[],
     peers_with_pod_selector: EndpointKind::Pod,
     peers_without_pod_selector: EndpointKind::Pod,
@@ -188,11 +189,11 @@ impl Cni for KubeOvn {
     /// The address of the node's port counts only in a family that has no InternalIP,
     /// since masqueraded Service traffic comes from it too.
     fn probe_addresses(&self, cluster: &Cluster, node: &Name, space: &Network) -> Vec<IpAddr> {
-        // A node has no port in a custom VPC, where its address can be any pod's.
-        if space.is_separate() {
-            return Vec::new();
-        }
         let internal = cluster.node(&Id::global(Kind::Node, node.clone())).map_or(&[][..], |node| &node.internal);
+        // A node has no port in a custom VPC.
+        if space.is_separate() {
+            return internal.clone();
+        }
         let port =
             cluster.port(&Id::global(Kind::NodeSwitchPort, node.clone())).map_or(&[][..], |port| &port.addresses);
         let lacks_family = |address: &&IpAddr| internal.iter().all(|own| Family::of(*own) != Family::of(**address));

@@ -69,9 +69,9 @@ static PROFILE: Profile = Profile {
     name: CniName::OvnKubernetes,
     layout: Layout::PerNode,
     // Above its own policy rows at 1000 and 1001, and below multicast at 1011.
-    priorities: Priorities { deny: 1002, logged_deny: 1002, allow: 1003, probes: None, top_of_baseline: TOP_OF_TIER },
+    priorities: Priorities { deny: 1002, allow: 1003, probes: None, top_of_baseline: TOP_OF_TIER },
     watched_kinds: [&[Kind::NetworkAttachmentDefinition], &[]],
-    own_policy_kinds: &[Kind::EgressFirewall, Kind::MultiNetworkPolicy],
+    traffic_kinds: &[Kind::EgressFirewall, Kind::MultiNetworkPolicy],
     markers: &[
         SettingMarker {
             table: "ACL",
