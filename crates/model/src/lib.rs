@@ -5,6 +5,7 @@
 #[macro_use]
 pub mod fields;
 
+pub mod acls;
 pub mod cni;
 pub mod kinds;
 pub mod objects;

@@ -1,5 +1,6 @@
 //! Address families and CIDR arithmetic.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
@@ -47,6 +48,27 @@ impl Block {
         except.sort_unstable();
         let block = Self { cidr, except: except.into(), size: 0 };
         Self { size: block.gaps().map(cidrs_between).fold(0, u32::saturating_add), ..block }
+    }
+
+    /// CIDRs nest or are disjoint. So each, less those directly inside it, is a region that none of them cuts.
+    pub fn regions(cidrs: &BTreeSet<IpNet>) -> Vec<Self> {
+        let mut inside: BTreeMap<_, Vec<_>> = cidrs.iter().map(|net| (*net, Vec::new())).collect();
+        for net in cidrs {
+            let parent = std::iter::successors(net.supernet(), IpNet::supernet).find(|parent| cidrs.contains(parent));
+            if let Some(children) = parent.and_then(|parent| inside.get_mut(&parent)) {
+                children.push(*net);
+            }
+        }
+        inside.into_iter().map(|(cidr, except)| Self::new(cidr, except)).collect()
+    }
+
+    /// The CIDR and, if they are few, its holes.
+    pub fn describe(&self) -> String {
+        match &self.except.iter().map(IpNet::to_string).collect::<Vec<_>>()[..] {
+            [] => self.cidr.to_string(),
+            holes @ ([_] | [_, _] | [_, _, _]) => format!("{} except {}", self.cidr, holes.join(", ")),
+            holes => format!("{} except {} other blocks", self.cidr, holes.len()),
+        }
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {

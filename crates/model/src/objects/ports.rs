@@ -76,20 +76,26 @@ impl fmt::Display for PortRef {
 
 /// Any set of IP traffic, told apart by protocol and destination port.
 ///
-/// The three protocols' ports lie end to end on one number line, followed by a
-/// single point for every other protocol. The set is the sorted list of the
-/// points at which membership flips.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+/// The three protocols' ports lie end to end on one number line, followed by one
+/// point for a ping and one for every other protocol. The set is the sorted list
+/// of the points at which membership flips.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PortSet(Vec<u32>);
 
 const SPAN: u32 = 1 << 16;
-const OTHER_PROTOCOLS: u32 = 3 * SPAN;
+const PING: u32 = 3 * SPAN;
+const OTHER_PROTOCOLS: u32 = PING + 1;
 
 impl PortSet {
     pub const EVERY_PORT: RangeInclusive<u16> = 0..=u16::MAX;
 
     pub fn all() -> Self {
         Self(vec![0, OTHER_PROTOCOLS + 1])
+    }
+
+    /// An echo request, which stands for all of ICMP and ICMPv6.
+    pub fn ping() -> Self {
+        Self(vec![PING, PING + 1])
     }
 
     pub fn range(protocol: Protocol, ports: RangeInclusive<u16>) -> Self {
@@ -112,7 +118,11 @@ impl PortSet {
         self.holds(l4_port.protocol as u32 * SPAN + u32::from(l4_port.port))
     }
 
-    /// Whether it holds the protocols that have no ports, such as ICMP.
+    pub fn has_ping(&self) -> bool {
+        self.holds(PING)
+    }
+
+    /// Whether it holds the other protocols that have no ports, such as GRE.
     pub fn has_other_protocols(&self) -> bool {
         self.holds(OTHER_PROTOCOLS)
     }
@@ -146,7 +156,7 @@ impl PortSet {
         })
     }
 
-    /// The set's parts, as `80/tcp`, `5000-5010/udp`, `sctp`, `other` or `all`.
+    /// The set's parts, as `80/tcp`, `5000-5010/udp`, `sctp`, `icmp`, `other` or `all`. `other` includes ICMP.
     pub fn parts(&self) -> Vec<String> {
         if self.is_all() {
             return vec!["all".to_owned()];
@@ -158,7 +168,13 @@ impl PortSet {
                 (first, last) => format!("{first}-{last}/{protocol}"),
             })
         });
-        ports.chain(self.has_other_protocols().then(|| "other".to_owned())).collect()
+        let without_ports = match (self.has_other_protocols(), self.has_ping()) {
+            (true, true) => Some("other"),
+            (true, false) => Some("other but icmp"),
+            (false, true) => Some("icmp"),
+            (false, false) => None,
+        };
+        ports.chain(without_ports.map(str::to_owned)).collect()
     }
 
     fn holds(&self, point: u32) -> bool {
