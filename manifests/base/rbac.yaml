@@ -30,13 +30,13 @@ rules:
   - apiGroups: [k8s.cni.cncf.io]
     resources: [network-attachment-definitions]
     verbs: [list, watch]
-  # Under ovn-kubernetes, so that commands run in the pod can say where the CNI has a further say.
+  # Under ovn-kubernetes, so that commands run in the pod can judge its own policies.
   - apiGroups: [k8s.ovn.org, k8s.cni.cncf.io]
     resources: [egressfirewalls, multi-networkpolicies]
     verbs: [list]
-  # Under Kube-OVN, so that commands run in the pod can tell which VPCs are connected.
+  # Under Kube-OVN, so that commands run in the pod can judge its VPCs and security groups.
   - apiGroups: [kubeovn.io]
-    resources: [vpcs]
+    resources: [security-groups, vpcs]
     verbs: [list]
   # Under Kube-OVN, for strict admission.
   - apiGroups: [kubeovn.io]

@@ -10,7 +10,7 @@ use super::{
     Checked, ClusterEgressRule, ClusterIngressRule, Conditions, Dialect, Metadata, Problems, Subject, indexed,
 };
 use crate::cni::Cni;
-use crate::objects::{Action, Mode, Object, Policy, PolicyKind, Rule, Selection, Selector, Semantics, Tier, Wording};
+use crate::objects::{Action, Mode, Object, Policy, PolicyKind, Rule, Selection, Selector, Semantics, Tier};
 
 /// The spec of one such kind.
 pub trait ClusterPolicySpec: DeserializeOwned + Default {
@@ -95,7 +95,6 @@ impl<S: ClusterPolicySpec> ClusterPolicy<S> {
             subject,
             rules: [Some(ingress), Some(egress)],
             log: metadata.log_levels(&mut problems).or(options.log),
-            wording: Wording::default(),
             problems: problems.into_first_few(),
             status: Some(Box::new(status.convert(&metadata))),
         };

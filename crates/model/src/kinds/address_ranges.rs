@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
 use crate::cni::Cni;
 use crate::fields::{LabelSelector, Metadata, Problems};
-use crate::objects::{self, Cidr, Kind, Name, Object, Selector};
+use crate::objects::{self, Cidr, Kind, Name, Object, Selector, SubnetAccess, SubnetAcl};
 
 /// Kubernetes has it from 1.33. Before that it is missing, as a CRD may be.
 pub const SERVICE_CIDR: Descriptor = Descriptor {
@@ -42,6 +42,12 @@ struct RangesSpec {
     u2o_interconnection: bool,
     namespaces: Vec<Name>,
     namespace_selectors: Vec<LabelSelector>,
+    default: bool,
+    private: bool,
+    allow_subnets: Vec<String>,
+    acls: Vec<SubnetAcl>,
+    #[serde(rename = "allowEWTraffic")]
+    allow_ew_traffic: bool,
 }
 
 impl Resource for RangesResource {
@@ -58,6 +64,13 @@ impl Resource for RangesResource {
             has_load_balancer: self.spec.enable_lb != Some(false),
             address_space: cni.vpc(if has_router { &self.spec.vpc } else { "" }),
             is_underlay: !self.spec.vlan.is_empty(),
+            is_default: self.spec.default,
+            access: SubnetAccess {
+                is_private: self.spec.private,
+                allowed: self.spec.allow_subnets.iter().filter_map(|text| Cidr::parse_prefix(text.trim())).collect(),
+                acls: self.spec.acls,
+                allows_own_pods: self.spec.allow_ew_traffic,
+            },
         };
         (self.metadata, Some(Object::Ranges(Arc::new(ranges))))
     }

@@ -16,10 +16,12 @@ mod network_policy;
 mod node;
 mod pod;
 mod reference;
+mod security_group;
 mod service;
 mod staged_network_policy;
 #[cfg(test)]
 mod tests;
+mod user_defined_network;
 mod vip;
 mod vpc;
 
@@ -43,7 +45,10 @@ pub const POLICIES: &[&Descriptor] = &[
 ];
 
 /// The kinds that are read only under the CNI that has them.
-pub const OF_CNIS: [&Descriptor; 6] = [
+pub const OF_CNIS: [&Descriptor; 9] = [
+    &security_group::DESCRIPTOR,
+    &user_defined_network::OF_NAMESPACE,
+    &user_defined_network::OF_CLUSTER,
     &vpc::DESCRIPTOR,
     &address_ranges::SUBNET,
     &network_attachment_definition::DESCRIPTOR,

@@ -9,8 +9,8 @@ use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
 use crate::cni::{Cni, PolicyOptions};
 use crate::fields::{Checked, LabelSelector, Metadata, Ports, Problems, indexed};
 use crate::objects::{
-    Action, Block, Kind, Mode, Name, Networks, Object, Peer, Policy, PolicyKind, PortRef, PortSet, Protocol, Rule,
-    Scope, Selection, Selector, Semantics, Tier, Wording, is_port_name,
+    Action, Block, Kind, Mode, Name, Networks, Object, Peer, Policy, PolicyKind, PortRef, PortSet, Rule, Scope,
+    Selection, Selector, Semantics, Tier, is_port_name,
 };
 
 const KIND: &PolicyKind = &PolicyKind { name: "NetworkPolicy", scope: Scope::Namespace, rank: 0 };
@@ -121,12 +121,6 @@ pub fn read_spec(kind: &'static PolicyKind, metadata: &Metadata, checked: &Check
     if pods.is_none() || allows_nothing {
         rules.iter_mut().flatten().for_each(|rules| *rules = Box::default());
     }
-    let mut port_lists = spec.ingress.iter().map(|r| &r.ports).chain(spec.egress.iter().map(|r| &r.ports));
-    let wording = Wording {
-        has_unlisted_rules: (rules[0].is_none() && !spec.ingress.is_empty())
-            || (rules[1].is_none() && !spec.egress.is_empty()),
-        has_port_beside_protocol: port_lists.any(|ports| has_port_beside_protocol(ports)),
-    };
     let policy = Policy {
         source: metadata.source(kind),
         mode: Mode::Enforced,
@@ -138,7 +132,6 @@ pub fn read_spec(kind: &'static PolicyKind, metadata: &Metadata, checked: &Check
         created: metadata.created(),
         log,
         semantics: Semantics::AllowList { is_lax },
-        wording,
         generation: 0,
         status: None,
     };
@@ -167,13 +160,6 @@ fn rule(
         ),
     };
     Rule { action: Action::Allow, name: None, peers, ports, named_ports }
-}
-
-fn has_port_beside_protocol(ports: &[PortSpec]) -> bool {
-    Protocol::ALL.into_iter().any(|protocol| {
-        let of_protocol = || ports.iter().filter(|port| Protocol::from_api(port.protocol.as_deref()) == Some(protocol));
-        of_protocol().any(|port| port.port.is_none()) && of_protocol().any(|port| port.port.is_some())
-    })
 }
 
 impl PeerSpec {

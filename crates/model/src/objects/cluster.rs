@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{
-    DnsAnswer, DomainName, HostNetworkPod, Id, Kind, Labels, NAMESPACE_LABEL, Name, Namespace, Node, Object, Pod,
-    Policy, Port, Ranges, Routing, Switch,
+    DnsAnswer, DomainName, EgressFirewall, FirewallPeer, HostNetworkPod, Id, Kind, Labels, NAMESPACE_LABEL, Name,
+    Namespace, Node, Object, Pod, Policy, Port, Ranges, Routing, SecurityGroup, Switch, Vpc,
 };
 
 /// An object's new version, or its deletion.
@@ -34,6 +34,8 @@ impl Cluster {
     getter!(port, Port);
     getter!(switch, Switch);
     getter!(dns_answer, DnsAnswer);
+    getter!(ranges, Ranges);
+    getter!(security_group, SecurityGroup);
 
     pub fn namespace(&self, name: &Name) -> Option<&Namespace> {
         self.get(&Id::global(Kind::Namespace, name.clone()))?.as_namespace()
@@ -43,10 +45,33 @@ impl Cluster {
         self.switch(&Id::global(Kind::Switch, uuid.to_string()))
     }
 
-    /// Those of Kube-OVN.
-    pub fn subnets(&self) -> impl Iterator<Item = &Ranges> {
-        self.of_kind(Kind::Subnet)
-            .filter_map(|(_, it)| if let Object::Ranges(subnet) = it { Some(&**subnet) } else { None })
+    /// Those of Kube-OVN, each with its name.
+    pub fn subnets(&self) -> impl Iterator<Item = (&Name, &Ranges)> {
+        self.of_kind(Kind::Subnet).filter_map(|(id, _)| Some((&id.name, &**self.ranges(id)?)))
+    }
+
+    pub fn subnet(&self, name: &str) -> Option<&Ranges> {
+        self.ranges(&Id::global(Kind::Subnet, name)).map(Arc::as_ref)
+    }
+
+    pub fn vpcs(&self) -> impl Iterator<Item = &Vpc> {
+        self.of_kind(Kind::Vpc).filter_map(|(_, it)| if let Object::Vpc(vpc) = it { Some(&**vpc) } else { None })
+    }
+
+    pub fn egress_firewalls(&self) -> impl Iterator<Item = (&Id, &EgressFirewall)> {
+        self.of_kind(Kind::EgressFirewall).filter_map(|(id, it)| match it {
+            Object::EgressFirewall(firewall) => Some((id, &**firewall)),
+            _ => None,
+        })
+    }
+
+    /// The domain names in EgressFirewalls, each with its namespace.
+    pub fn firewall_names(&self) -> impl Iterator<Item = (&Name, &DomainName)> {
+        let rules =
+            self.egress_firewalls().flat_map(|(id, it)| it.rules.iter().map(move |rule| (&id.namespace, &rule.to)));
+        rules.filter_map(
+            |(namespace, to)| if let FirewallPeer::Name(name) = to { Some((namespace, name)) } else { None },
+        )
     }
 
     pub fn routing(&self) -> Routing {

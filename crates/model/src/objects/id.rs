@@ -57,6 +57,9 @@ pub enum Kind {
     /// The router of a VPC, in a cluster that has a custom one.
     Router,
     Vpc,
+    SecurityGroup,
+    UserDefinedNetwork,
+    ClusterUserDefinedNetwork,
     NetworkAttachmentDefinition,
     /// A virtual IP of Kube-OVN.
     Vip,
@@ -92,7 +95,10 @@ impl Kind {
         match self {
             Self::Policy(kind) => matches!(kind.scope, Scope::Namespace),
             Self::Pod | Self::PodSwitchPort | Self::NetworkAttachmentDefinition => true,
-            Self::EgressFirewall | Self::MultiNetworkPolicy | Self::OpenShiftResolver => true,
+            Self::EgressFirewall | Self::MultiNetworkPolicy | Self::UserDefinedNetwork | Self::OpenShiftResolver => {
+                true
+            }
+            Self::SecurityGroup | Self::ClusterUserDefinedNetwork => false,
             Self::Router | Self::Vpc | Self::ServiceCidr | Self::Subnet | Self::DnsAnswer | Self::KubeOvnResolver => {
                 false
             }

@@ -12,6 +12,7 @@
 mod address_text;
 mod addresses;
 mod cluster;
+mod cni_records;
 mod domain;
 mod id;
 mod labels;
@@ -31,20 +32,24 @@ mod status;
 pub use address_text::{Cidr, parse_addresses};
 pub use addresses::{Block, Family, address_bits, is_private, nth_address};
 pub use cluster::{Change, Cluster};
+pub use cni_records::{
+    EgressFirewall, FirewallPeer, FirewallRule, GroupMembership, NetworkRequest, SecurityGroup, SecurityPeer,
+    SecurityRule, SubnetAccess, SubnetAcl, UserDefinedNetwork, Vpc,
+};
 pub use domain::{DnsAnswer, DomainName, NameResolver, Resolution, SeenRecord, Wildcards};
 pub use id::{Created, Id, Kind, Name, PolicyKind, PolicyRef, Scope, Uid};
 pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
 pub use logging::{LOG_ANNOTATION, LogLevels, Severity};
 pub use names::{first_few, is_dns_label, is_dns_subdomain, is_label_text, is_port_name, shortened};
 pub use network::{Network, Networks};
-pub use policy::{Peer, Policy, Rule, Wording};
-pub use policy_terms::{Action, Direction, Mode, Semantics, Tier};
+pub use policy::{Peer, Policy, Rule};
+pub use policy_terms::{Action, Direction, Mode, Semantics, Side, Tier};
 pub use ports::{L4Port, NamedPort, PortRef, PortSet, Protocol};
 pub use problem::{ENFORCED_ON_DPU, Problem, ProblemKind};
 pub use records::{
-    Attachment, HostNetworkPod, Namespace, NetworkDefinition, Node, NodeNetwork, Object, Pod, Port, Ranges, Switch, Vpc,
+    Attachment, HostNetworkPod, Namespace, NetworkDefinition, Node, NodeNetwork, Object, Pod, Port, Ranges, Switch,
 };
-pub use routing::{Router, Routing};
+pub use routing::{NextHop, Router, Routing};
 pub use selection::{EndpointKind, Selection};
 pub use service::{EndpointSlice, Service, ServicePort, Services, TargetPort};
 pub use status::{Condition, Enforcement, Status};

@@ -39,15 +39,6 @@ impl Rule {
     }
 }
 
-/// Ways of writing a NetworkPolicy that mean nothing to the API, but that some CNI reads differently.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Wording {
-    /// It has rules for a direction that its `policyTypes` leave out.
-    pub has_unlisted_rules: bool,
-    /// One rule lists a whole protocol, and also a port of that protocol.
-    pub has_port_beside_protocol: bool,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub source: PolicyRef,
@@ -62,7 +53,6 @@ pub struct Policy {
     pub rules: [Option<Box<[Rule]>>; 2],
     /// For a policy in a namespace, the namespace's levels count where these are off.
     pub log: LogLevels,
-    pub wording: Wording,
     pub problems: Vec<Problem>,
     /// `None` if its kind has no conditions.
     pub status: Option<Box<Status>>,

@@ -24,6 +24,24 @@ impl Direction {
     }
 }
 
+/// One end of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    Source,
+    Destination,
+}
+
+impl Side {
+    /// That of the pod which a policy governs.
+    pub fn of_subject(direction: Direction) -> Self {
+        if direction == Direction::Ingress { Self::Destination } else { Self::Source }
+    }
+
+    pub fn of_peer(direction: Direction) -> Self {
+        Self::of_subject(direction.opposite())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {

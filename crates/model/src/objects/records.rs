@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use uuid::Uuid;
 
 use super::{
-    Created, DnsAnswer, Labels, LogLevels, Name, NameResolver, NamedPort, Network, Policy, Problem, Router, Selector,
-    Uid,
+    Created, DnsAnswer, EgressFirewall, GroupMembership, Labels, LogLevels, Name, NameResolver, NamedPort, Network,
+    NetworkRequest, Policy, Problem, Router, SecurityGroup, Selector, SubnetAccess, Uid, UserDefinedNetwork, Vpc,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -37,8 +37,8 @@ pub struct Pod {
     pub has_only_attachments: bool,
     /// That of its VPC, as the CNI's annotations tell it.
     pub address_space: Network,
-    /// The Subnet that it asks for, until the CNI has placed it.
-    pub wanted_subnet: Option<Box<str>>,
+    /// `None` if it asks for nothing, as most pods do.
+    pub placement: Option<Box<NetworkRequest>>,
     pub created: Created,
     pub terminating: bool,
     /// Sorted and distinct.
@@ -56,6 +56,18 @@ impl Pod {
         !self.node.is_empty()
     }
 
+    pub fn wanted_subnet(&self) -> Option<&Name> {
+        self.placement.as_ref()?.subnet.as_ref()
+    }
+
+    pub fn wanted_addresses(&self) -> &[IpAddr] {
+        self.placement.as_ref().map_or(&[], |placement| &placement.addresses)
+    }
+
+    pub fn memberships(&self) -> &[GroupMembership] {
+        self.placement.as_ref().map_or(&[], |placement| &placement.memberships)
+    }
+
     /// That of an attachment or, given none, of its first network.
     pub fn address_space_of(&self, attachment: Option<&str>) -> &Network {
         let found = self.attachments.iter().find(|it| Some(&*it.name) == attachment);
@@ -70,6 +82,8 @@ pub struct Attachment {
     pub addresses: Box<[IpAddr]>,
     /// That of its VPC.
     pub address_space: Network,
+    /// The ranges that its addresses are from, where the annotations tell. Only the commands go by these.
+    pub subnets: Box<[IpNet]>,
 }
 
 /// A NetworkAttachmentDefinition that gives its namespace a primary network. No other has a record.
@@ -106,6 +120,8 @@ pub struct NodeNetwork {
     pub router: Vec<IpAddr>,
     /// Those of the node's own switch port.
     pub port: Vec<IpAddr>,
+    /// Those of its port on the switch that joins the nodes. Only the commands go by these.
+    pub join: Vec<IpAddr>,
     /// Those of the router through which outside traffic enters at this node.
     pub gateway_router: Vec<IpAddr>,
     /// Those through which pods reach the nodes of a hybrid overlay.
@@ -164,16 +180,15 @@ pub struct Ranges {
     pub is_underlay: bool,
     /// The namespaces whose pods a Subnet gets unless they ask for another.
     pub namespaces: Vec<Selector>,
+    /// Whether it gets the pods of its VPC's other namespaces.
+    pub is_default: bool,
+    pub access: SubnetAccess,
 }
 
-/// What a Vpc object says of its router.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Vpc {
-    pub space: Network,
-    /// Each VPC that it asks to be peered with, and its own addresses on that link.
-    pub peerings: Vec<(Network, Box<[IpAddr]>)>,
-    /// Each prefix with its next hop.
-    pub routes: Vec<(IpNet, IpAddr)>,
+impl Ranges {
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.nets.iter().any(|net| net.contains(&address))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -190,7 +205,10 @@ pub enum Object {
     NetworkDefinition(Arc<NetworkDefinition>),
     /// A virtual IP that has a port, by the namespace that is in the port's name.
     Vip(Arc<Name>),
-    /// A policy that only the CNI enforces.
+    SecurityGroup(Arc<SecurityGroup>),
+    EgressFirewall(Arc<EgressFirewall>),
+    UserDefinedNetwork(Arc<UserDefinedNetwork>),
+    /// A policy that only the CNI enforces, and that we do not judge.
     CniPolicy,
     Ranges(Arc<Ranges>),
     DnsAnswer(Arc<DnsAnswer>),

@@ -17,11 +17,24 @@ pub struct Router {
     pub underlay: BTreeSet<IpNet>,
     /// The VPCs that it is peered with.
     pub peers: BTreeSet<Network>,
-    /// Each prefix with the VPC that it leads to. It has `None` if the next hop is a host, such as a NAT gateway.
-    pub routes: BTreeSet<(IpNet, Option<Network>)>,
+    pub routes: BTreeSet<(IpNet, NextHop)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NextHop {
+    Vpc(Network),
+    /// Such as a NAT gateway.
+    Host,
+    /// The far end of a peering that the other VPC has not made.
+    Nobody,
 }
 
 impl Router {
+    /// Those of its subnets and its routes.
+    pub fn prefixes(&self) -> impl Iterator<Item = IpNet> {
+        self.subnets.iter().chain(self.routes.iter().map(|(prefix, _)| prefix)).copied()
+    }
+
     fn has_subnet_with(&self, address: IpAddr) -> bool {
         self.subnets.iter().any(|net| net.contains(&address))
     }
@@ -31,7 +44,7 @@ impl Router {
     }
 
     fn leads_to_others(&self) -> bool {
-        !self.peers.is_empty() || self.routes.iter().any(|(_, next)| next.is_some())
+        !self.peers.is_empty() || self.routes.iter().any(|(_, next)| matches!(next, NextHop::Vpc(_)))
     }
 }
 
@@ -101,6 +114,12 @@ impl Routing {
         home.has_subnet_with(address) && (viewer.peers.contains(&home.space) || is_on_the_wire)
     }
 
+    /// Whether packets get there too. A peering carries none without a static route.
+    pub fn reaches(&self, from: &Network, home: &Network, address: IpAddr) -> bool {
+        let is_peer = || self.routers.get(from).is_some_and(|router| router.peers.contains(home));
+        self.sees(from, home, address) && (matches!(self.follow(from, address), Destination::Subnet(_)) || !is_peer())
+    }
+
     /// The VPCs in which an address belongs to a custom VPC's subnet, each with whether that is an underlay.
     pub fn spaces_that_use(&self, address: IpAddr) -> impl Iterator<Item = (&Network, bool)> {
         self.routers.keys().filter_map(move |space| match self.follow(space, address) {
@@ -129,8 +148,9 @@ impl Routing {
             let own = router.subnets.iter().filter(|net| net.contains(&address)).map(IpNet::prefix_len).max();
             let routes = router.routes.iter().filter(|(net, _)| net.contains(&address));
             match routes.max_by_key(|(net, _)| net.prefix_len()).filter(|(net, _)| Some(net.prefix_len()) > own) {
-                Some((_, Some(next))) => space = next,
-                Some((_, None)) => return Destination::Host,
+                Some((_, NextHop::Vpc(next))) => space = next,
+                Some((_, NextHop::Host)) => return Destination::Host,
+                Some((_, NextHop::Nobody)) => break,
                 None => return own.map_or(beyond, |_| Destination::Subnet(router)),
             }
         }
@@ -147,7 +167,10 @@ mod tests {
             space: Network::separate(name),
             subnets: [subnet.parse().unwrap()].into(),
             peers: peers.iter().copied().map(Network::separate).collect(),
-            routes: routes.iter().map(|(net, next)| (net.parse().unwrap(), Some(Network::separate(next)))).collect(),
+            routes: routes
+                .iter()
+                .map(|(net, next)| (net.parse().unwrap(), NextHop::Vpc(Network::separate(next))))
+                .collect(),
             ..Router::default()
         })
     }
