@@ -9,21 +9,24 @@ mod read_annotations;
 mod survey;
 mod traffic_objects;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 pub use annotations::Annotations;
 use ipnet::IpNet;
-pub use kube_ovn::{GatewayCheck, KubeOvn, NpEnforcement};
+pub use kube_ovn::{GatewayCheck, JOIN_SUBNET, KubeOvn, NpEnforcement};
 pub use ovn_kubernetes::OvnKubernetes;
 pub use profile::{Layout, Priorities, Profile, TOP_OF_TIER};
 pub use survey::{Answers, CniPolicyGroup, ForeignRow, Remark, RowQuery, Survey, Surveyor};
-pub use traffic_objects::{bears_on_traffic, is_annotation_of_a_cni, places_a_pod};
+pub use traffic_objects::{
+    bears_on_traffic, is_annotation_of_a_cni, is_judged_annotation, is_judged_field, places_a_pod,
+};
 
+use crate::acls::{AclList, Origin};
 use crate::objects::{
-    Cluster, Family, Id, LogLevels, Name, Network, Networks, NodeNetwork, Pod, Problem, Scope, parse_addresses,
+    Cluster, Family, Id, LogLevels, Name, Network, Networks, NodeNetwork, Pod, Port, Problem, Scope, parse_addresses,
 };
 
 /// The keys of a port's or a switch's map columns that some CNI gives a meaning.
@@ -31,7 +34,7 @@ pub const ROW_KEYS: [&str; 7] =
     ["pod", "namespace", "iface-id-ver", "vendor", "subnet", "k8s.ovn.org/network", "k8s.ovn.org/nad"];
 
 /// What a CNI does. What it merely is, is in its [`Profile`].
-pub trait Cni: Surveyor + fmt::Debug + Send + Sync {
+pub trait Cni: RowAuthor + Surveyor + fmt::Debug + Send + Sync {
     fn profile(&self) -> &'static Profile;
 
     /// Adds to a pod's record what the CNI's annotations say of it. `instance` is the KubeVirt instance that owns it.
@@ -81,6 +84,18 @@ pub trait Cni: Surveyor + fmt::Debug + Send + Sync {
 
     /// The addresses that a node has in those namespaces.
     fn host_addresses(&self, cluster: &Cluster, node: &Name, shown: &DetectedSettings) -> Vec<IpAddr>;
+}
+
+/// What a CNI writes to the database, for the commands that must foresee or explain it.
+pub trait RowAuthor {
+    /// The ACLs that it makes of those of its objects that are no policies of ours.
+    fn acls_of_objects(&self, cluster: &Cluster) -> Vec<AclList>;
+
+    /// The ports that it would give the nodes, for the networks and nodes whose ports the cluster lacks.
+    fn missing_node_ports(&self, cluster: &Cluster) -> BTreeMap<Id, Port>;
+
+    /// What an ACL on a switch or a port group is there for. `None` if it does not look like one of the CNI's.
+    fn origin(&self, acl: &ForeignRow, holder: &ForeignRow) -> Option<Origin>;
 }
 
 /// Looks up one of `ROW_KEYS` in a row.

@@ -21,7 +21,7 @@ pub struct Profile {
     /// Whether each router is an address space of its own, and the pods of one namespace can be in several.
     pub has_vpcs: bool,
     /// The label by which a namespace asks for a primary network of its own.
-    pub(super) own_network_label: Option<&'static str>,
+    pub own_network_label: Option<&'static str>,
     /// The database of a node with one of these labels is on its DPU.
     pub(super) dpu_host_labels: &'static [&'static str],
     /// Whether a node reaches its pods from a port of its own on the pod network, and not from its address.

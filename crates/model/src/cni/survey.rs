@@ -6,7 +6,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::DetectedSettings;
-use crate::objects::{Cluster, Id, Kind, Name, Policy, Rule};
+use crate::objects::{Cluster, Id, Kind, Name, Policy};
 
 pub trait Surveyor {
     /// The CNI's rows that tell how it is set up and which policies it enforces.
@@ -31,7 +31,15 @@ pub struct ForeignRow {
     pub uuid: Uuid,
     pub acls: Vec<Uuid>,
     pub name: Name,
+    pub r#type: Name,
+    pub ports: Vec<Uuid>,
+    /// Those of an address set or of a port, as they are written.
+    pub addresses: Vec<Name>,
+    pub direction: Name,
+    pub tier: u8,
+    pub priority: u16,
     pub r#match: Name,
+    pub action: Name,
     pub options: BTreeMap<Name, Name>,
     pub external_ids: BTreeMap<Name, Name>,
 }
@@ -58,8 +66,6 @@ pub struct Survey {
     pub unsafe_release: Option<Remark>,
     /// The switches on which a deny can miss an open connection.
     pub untracked_switches: Option<Remark>,
-    /// Where the CNI's verdicts differ from ours.
-    pub departures: Vec<Remark>,
 }
 
 impl Survey {
@@ -98,8 +104,4 @@ impl Remark {
 
 pub(super) fn policies_where(cluster: &Cluster, test: impl Fn(&Policy) -> bool) -> Vec<&Id> {
     cluster.policies().filter(|(_, policy)| !policy.is_staged() && test(policy)).map(|(id, _)| id).collect()
-}
-
-pub(super) fn has_rule(policy: &Policy, test: impl Fn(&Rule) -> bool) -> bool {
-    policy.all_rules().any(test)
 }

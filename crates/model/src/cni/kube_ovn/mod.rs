@@ -1,10 +1,13 @@
 //! Kube-OVN: a switch for each subnet, across nodes, in one central database.
 
+mod acls;
 mod policy_annotations;
 mod survey;
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+pub use acls::JOIN_SUBNET;
 use policy_annotations::DEFAULT_PROVIDER;
 pub use policy_annotations::POLICY_ANNOTATIONS;
 
@@ -12,19 +15,25 @@ use super::{
     Annotations, Cni, CniName, DetectedSettings, Exemptions, Hairpin, Layout, PolicyOptions, PrimaryNetwork,
     Priorities, Profile, RouterPortRole, RowKeys, StartUp, one_of_each_family,
 };
-use crate::objects::{Attachment, Cluster, EndpointKind, Family, Id, Kind, Name, Network, NodeNetwork, Pod, Scope};
+use crate::objects::{
+    Attachment, Cluster, EndpointKind, Family, GroupMembership, Id, Kind, Name, Network, NetworkRequest, NodeNetwork,
+    Pod, Scope,
+};
 
 const IP_ADDRESS: &str = "ovn.kubernetes.io/ip_address";
+const IP_POOL: &str = "ovn.kubernetes.io/ip_pool";
 const SUBNET: &str = "ovn.kubernetes.io/logical_switch";
 const VM_NAME: &str = "ovn.kubernetes.io/virtualmachine";
 /// A pod has such annotations for each network. The network's provider comes before these.
 const ADDRESS_SUFFIX: &str = ".kubernetes.io/ip_address";
 const ROUTER_SUFFIX: &str = ".kubernetes.io/logical_router";
+const GROUPS_SUFFIX: &str = ".kubernetes.io/security_groups";
 
 pub fn reads_annotation(key: &str) -> bool {
     key.ends_with(ADDRESS_SUFFIX)
         || key.ends_with(ROUTER_SUFFIX)
-        || [SUBNET, VM_NAME].contains(&key)
+        || key.ends_with(GROUPS_SUFFIX)
+        || [IP_POOL, SUBNET, VM_NAME].contains(&key)
         || POLICY_ANNOTATIONS.contains(&key)
 }
 
@@ -64,7 +73,7 @@ static PROFILE: Profile = Profile {
     priorities: Priorities { deny: 2000, allow: 2001, probes: Some(3000), top_of_baseline: 2002 },
     // Only strict admission must tell the port of a virtual IP from that of a pod.
     watched_kinds: [&[Kind::Subnet], &[Kind::Vip]],
-    traffic_kinds: &[Kind::Vpc],
+    traffic_kinds: &[Kind::Vpc, Kind::SecurityGroup],
     markers: &[],
     peers_with_pod_selector: EndpointKind::Pod,
     peers_without_pod_selector: EndpointKind::Pod,
@@ -94,12 +103,20 @@ impl Cni for KubeOvn {
                 name: attachment_of(provider),
                 addresses: one_of_each_family(addresses.split(',')),
                 address_space: vpc_of(provider),
+                subnets: Box::default(),
             };
             pod.attachments = on_ovn.map(attachment).collect();
         }
         pod.has_only_attachments = !pod.attachments.is_empty() && annotations.find(IP_ADDRESS).is_none();
         pod.address_space = vpc_of(DEFAULT_PROVIDER);
-        pod.wanted_subnet = annotations.find(SUBNET).filter(|_| pod.addresses.is_empty()).map(Box::from);
+        let mut placement = NetworkRequest { memberships: memberships(annotations), ..NetworkRequest::default() };
+        if pod.addresses.is_empty() {
+            let texts = || [IP_ADDRESS, IP_POOL].into_iter().flat_map(|key| annotations.get(key).split([',', ';']));
+            placement.subnet = annotations.find(SUBNET).filter(|name| !name.is_empty()).map(Name::from);
+            placement.addresses = one_of_each_family(texts());
+            placement.has_pool = texts().filter(|text| !text.trim().is_empty()).count() > placement.addresses.len();
+        }
+        pod.placement = (placement != NetworkRequest::default()).then(|| placement.into());
         pod.vm_name = match annotations.get(VM_NAME) {
             "" => instance.cloned(),
             vm_name => Some(vm_name.into()),
@@ -182,8 +199,11 @@ impl Cni for KubeOvn {
         RouterPortRole::Gateway
     }
 
-    fn node_network(&self, _annotations: &Annotations) -> NodeNetwork {
-        NodeNetwork::default()
+    fn node_network(&self, annotations: &Annotations) -> NodeNetwork {
+        NodeNetwork {
+            join: one_of_each_family(annotations.get(IP_ADDRESS).split(',')).into(),
+            ..NodeNetwork::default()
+        }
     }
 
     /// The address of the node's port counts only in a family that has no InternalIP,
@@ -192,7 +212,7 @@ impl Cni for KubeOvn {
         let internal = cluster.node(&Id::global(Kind::Node, node.clone())).map_or(&[][..], |node| &node.internal);
         // A node has no port in a custom VPC.
         if space.is_separate() {
-            return internal.clone();
+            return internal.to_vec();
         }
         let port =
             cluster.port(&Id::global(Kind::NodeSwitchPort, node.clone())).map_or(&[][..], |port| &port.addresses);
@@ -211,6 +231,17 @@ impl Cni for KubeOvn {
     fn host_addresses(&self, _cluster: &Cluster, _node: &Name, _shown: &DetectedSettings) -> Vec<IpAddr> {
         Vec::new()
     }
+}
+
+fn memberships(annotations: &Annotations) -> Vec<GroupMembership> {
+    let mut memberships = BTreeSet::new();
+    for (provider, groups) in annotations.ending_in(GROUPS_SUFFIX) {
+        let network =
+            if provider == DEFAULT_PROVIDER { Network::DEFAULT } else { Network::attachment(&attachment_of(provider)) };
+        let groups = groups.split(',').map(str::trim).filter(|group| !group.is_empty());
+        memberships.extend(groups.map(|group| GroupMembership { group: group.into(), network: network.clone() }));
+    }
+    Vec::from_iter(memberships)
 }
 
 /// Turns `name.namespace.ovn` into `namespace/name`. A provider that ends in an interface's name is returned unchanged.

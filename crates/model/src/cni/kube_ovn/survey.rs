@@ -1,16 +1,16 @@
-//! What the rows of Kube-OVN tell `check`, and where it departs from the Kubernetes API.
+//! What the rows of Kube-OVN tell `check`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
 use super::{KubeOvn, NpEnforcement};
-use crate::cni::survey::{has_rule, policies_where};
+use crate::cni::survey::policies_where;
 use crate::cni::{Answers, CniPolicyGroup, DetectedSettings, Remark, RowQuery, Survey, Surveyor};
-use crate::objects::{Cluster, Direction, EndpointKind, Kind, Policy};
+use crate::objects::{Cluster, Kind, Policy};
 
 /// The key in `external_ids` that marks the port group of each kind of cluster policy.
-const CLUSTER_KINDS: [(&str, &str); 3] =
+pub(super) const CLUSTER_KINDS: [(&str, &str); 3] =
     [("anp", "AdminNetworkPolicy"), ("banp", "BaselineAdminNetworkPolicy"), ("cnp", "ClusterNetworkPolicy")];
 /// Earlier releases delete the port groups and ACLs of other owners. They also do not record their version.
 const FIRST_SAFE_RELEASE: (u32, u32) = (1, 15);
@@ -68,7 +68,6 @@ impl Surveyor for KubeOvn {
             wrong_flags: self.enforcement_flag(cluster, rows).into_iter().chain(router_flag(cluster)).collect(),
             unsafe_release: unsafe_release(rows),
             untracked_switches: untracked_switches(cluster, rows),
-            departures: departures(cluster).into_iter().chain([security_groups(rows)]).flatten().collect(),
         }
     }
 }
@@ -134,49 +133,4 @@ fn untracked_switches(cluster: &Cluster, rows: &Answers) -> Option<Remark> {
         "Give the Subnet `acls: [{direction: to-lport, priority: 1, match: nd, action: allow-related}]`, which allows \
          nothing new.",
     )
-}
-
-fn security_groups(rows: &Answers) -> Option<Remark> {
-    let names = rows.rows_of(GROUPS).iter().filter_map(|group| group.external_ids.get("sg"));
-    Remark::about(
-        names.filter(|name| *name != "kubeovn_deny_all").map(|name| format!("SecurityGroup {name}")),
-        "Kube-OVN lets a pod in a security group reach its own node. After the move, only the group's rules do.",
-        "Where such pods call their node, add an egress rule for the nodes to the group.",
-    )
-}
-
-fn departures(cluster: &Cluster) -> [Option<Remark>; 5] {
-    let isolating = |test: &dyn Fn(&Policy) -> bool| policies_where(cluster, |it| it.is_allow_list() && test(it));
-    let mut ports = cluster.of_kind(Kind::PodSwitchPort).filter_map(|(_, port)| port.as_port());
-    let has_ipv6 = ports.any(|port| port.addresses.iter().any(|address| address.is_ipv6()));
-    let names_nodes =
-        |policy: &Policy| has_rule(policy, |rule| rule.selections().any(|it| it.kind == EndpointKind::Node));
-    [
-        Remark::about(
-            isolating(&|policy| policy.governs(Direction::Egress)),
-            "Kube-OVN lets an isolated pod reach its own node. We do so only if a rule allows it.",
-            "Where pods call their node, as for node-local DNS or the API server, add an ipBlock for the nodes.",
-        ),
-        Remark::about(
-            isolating(&|policy| has_ipv6 && !policy.is_lax()),
-            "Kube-OVN lets all ICMPv6 through. We let through only neighbour discovery and pings of the gateway.",
-            "Where pods ping each other, add a rule with no ports, or make the policy lax.",
-        ),
-        Remark::about(
-            policies_where(cluster, |policy| has_rule(policy, |rule| !rule.named_ports.is_empty())),
-            "Kube-OVN gives a port's name one number in a namespace, and none in a cluster policy. We look it up on \
-             each destination pod.",
-            "Look at `ovn-netpol matrix`, or write the port's number.",
-        ),
-        Remark::about(
-            isolating(&|policy| policy.wording.has_unlisted_rules),
-            "Kube-OVN enforces the rules of a direction that policyTypes leaves out. We ignore them, as the API says.",
-            "List that direction in policyTypes.",
-        ),
-        Remark::about(
-            policies_where(cluster, names_nodes),
-            "Kube-OVN does not support a peer of nodes. We enforce it.",
-            "Look at `ovn-netpol matrix`.",
-        ),
-    ]
 }

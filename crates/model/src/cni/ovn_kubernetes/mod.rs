@@ -1,5 +1,6 @@
 //! ovn-kubernetes: a switch for each node, and often a database for each node too.
 
+mod acls;
 mod survey;
 
 use std::collections::BTreeMap;
@@ -14,7 +15,7 @@ use super::{
     Priorities, Profile, RouterPortRole, RowKeys, Setting, SettingMarker, TOP_OF_TIER, one_of_each_family,
 };
 use crate::objects::{
-    Attachment, Cluster, EndpointKind, Id, Kind, Name, Network, NodeNetwork, Pod, Problem, ProblemKind, Scope,
+    Attachment, Cidr, Cluster, EndpointKind, Id, Kind, Name, Network, NodeNetwork, Pod, Problem, ProblemKind, Scope,
     nth_address, parse_addresses,
 };
 
@@ -71,7 +72,12 @@ static PROFILE: Profile = Profile {
     // Above its own policy rows at 1000 and 1001, and below multicast at 1011.
     priorities: Priorities { deny: 1002, allow: 1003, probes: None, top_of_baseline: TOP_OF_TIER },
     watched_kinds: [&[Kind::NetworkAttachmentDefinition], &[]],
-    traffic_kinds: &[Kind::EgressFirewall, Kind::MultiNetworkPolicy],
+    traffic_kinds: &[
+        Kind::EgressFirewall,
+        Kind::MultiNetworkPolicy,
+        Kind::UserDefinedNetwork,
+        Kind::ClusterUserDefinedNetwork,
+    ],
     markers: &[
         SettingMarker {
             table: "ACL",
@@ -113,6 +119,7 @@ impl Cni for OvnKubernetes {
                 name: name.into(),
                 addresses: pod_addresses(&entry),
                 address_space: Network::DEFAULT,
+                subnets: strings(&entry["ip_addresses"]).into_iter().filter_map(Cidr::parse).map(|it| it.net).collect(),
             });
             pod.attachments = attachment.into_iter().collect();
         }
@@ -207,7 +214,16 @@ impl Cni for OvnKubernetes {
         let [primary, interfaces] = [PRIMARY_INTERFACE, HOST_CIDRS].map(|key| {
             parse_addresses(strings(&serde_json::from_str(annotations.get(key)).unwrap_or_default())).into()
         });
-        NodeNetwork { router: hosts(1), port: hosts(2), gateway_router, hybrid_overlay, primary, interfaces, subnets }
+        NodeNetwork {
+            router: hosts(1),
+            port: hosts(2),
+            join: Vec::new(),
+            gateway_router,
+            hybrid_overlay,
+            primary,
+            interfaces,
+            subnets,
+        }
     }
 
     fn probe_addresses(&self, cluster: &Cluster, node: &Name, space: &Network) -> Vec<IpAddr> {

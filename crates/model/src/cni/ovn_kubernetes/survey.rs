@@ -1,15 +1,14 @@
-//! What the rows of ovn-kubernetes tell `check`, and where it departs from the Kubernetes API.
+//! What the rows of ovn-kubernetes tell `check`.
 
 use std::net::IpAddr;
 
 use serde_json::json;
 
 use super::{GATEWAY_ROUTER_PORT, OvnKubernetes};
-use crate::cni::survey::{has_rule, policies_where};
 use crate::cni::{Answers, Cni, CniPolicyGroup, DetectedSettings, Remark, RowQuery, Setting, Survey, Surveyor};
-use crate::objects::{Cluster, Id, Kind, Network, Policy};
+use crate::objects::{Cluster, Id, Kind, Network};
 
-const ADMIN_KINDS: [&str; 2] = ["AdminNetworkPolicy", "BaselineAdminNetworkPolicy"];
+pub(super) const ADMIN_KINDS: [&str; 2] = ["AdminNetworkPolicy", "BaselineAdminNetworkPolicy"];
 const HAIRPIN_ACLS: &str = "hairpin ACLs";
 const SETS_WITH_NODE: &str = "sets with a node's management address";
 const SETS_WITH_INTERFACE: &str = "sets with its primary address too";
@@ -63,7 +62,6 @@ impl Surveyor for OvnKubernetes {
             unsafe_release: None,
             // Each of its switches has load balancers, and so tracks connections.
             untracked_switches: None,
-            departures: self.departures(cluster).into_iter().flatten().collect(),
         }
     }
 }
@@ -112,35 +110,6 @@ impl OvnKubernetes {
             "The CNI counts the nodes' primary addresses as part of its host-network namespace.",
             "Pass --no-overlay.",
         )
-    }
-
-    fn departures(&self, cluster: &Cluster) -> [Option<Remark>; 3] {
-        let names_a_port = |policy: &Policy| has_rule(policy, |rule| !rule.named_ports.is_empty());
-        let namespaces = cluster.of_kind(Kind::Namespace).filter_map(|(_, namespace)| namespace.as_namespace());
-        let on_own_network: Vec<_> =
-            namespaces.filter(|namespace| self.profile().asks_for_own_network(namespace)).collect();
-        let reaches_one = |policy: &Policy| {
-            on_own_network.iter().any(|namespace| policy.subject.namespaces.matches(&namespace.labels))
-        };
-        [
-            Remark::about(
-                policies_where(cluster, |policy| policy.is_allow_list() && names_a_port(policy)),
-                "ovn-kubernetes takes a named port for every port of its protocol, or for none if the rule has a number \
-                 too. We look the name up on each destination pod.",
-                "Look at `ovn-netpol matrix`, and list any other port that these pods need.",
-            ),
-            Remark::about(
-                policies_where(cluster, |policy| policy.wording.has_port_beside_protocol),
-                "Where a rule lists a whole protocol and a port of it, ovn-kubernetes allows only that port. We allow \
-                 the whole protocol, as the API says.",
-                "Remove whichever of the two entries is not meant.",
-            ),
-            Remark::about(
-                policies_where(cluster, |policy| !policy.is_allow_list() && reaches_one(policy)),
-                "ovn-kubernetes does not apply cluster policies on user-defined networks. We do.",
-                "Look at `ovn-netpol matrix`, or leave those namespaces out of the subject.",
-            ),
-        ]
     }
 }
 
