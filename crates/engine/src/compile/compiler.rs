@@ -304,10 +304,7 @@ impl Compiler {
         let direction = isolation.direction;
         let when = in_group(direction, self.exempt_from(isolation, space));
         let allow = self.allow(Purpose::Essential, direction, when);
-        [drop, allow]
-            .into_iter()
-            .chain(self.rechecks(direction, Tier::Namespace))
-            .collect()
+        [drop, allow].into_iter().chain(self.rechecks(direction, Tier::Namespace)).collect()
     }
 
     /// What an isolation never drops, apart from the traffic of a pod's own node.

@@ -3,25 +3,9 @@
 use std::hash::Hash;
 
 use ipnet::IpNet;
-use model::objects::{Direction, Family, Name, PortSet, Protocol};
+pub use model::objects::Side;
+use model::objects::{Family, Name, PortSet, Protocol};
 use rustc_hash::FxHashSet;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Side {
-    Source,
-    Destination,
-}
-
-impl Side {
-    /// That of the pod which a policy governs.
-    pub fn of_subject(direction: Direction) -> Self {
-        if direction == Direction::Ingress { Self::Destination } else { Self::Source }
-    }
-
-    pub fn of_peer(direction: Direction) -> Self {
-        Self::of_subject(direction.opposite())
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SetRef {
@@ -119,6 +103,14 @@ impl<S: Eq + Hash> Expr<S> {
             let ports = ports.intersection(&PortSet::range(protocol, PortSet::EVERY_PORT));
             (!ports.is_empty()).then_some(Self::Ports(protocol, ports))
         }))
+    }
+
+    /// The single tests that it is made of.
+    pub fn tests(&self) -> Vec<&Self> {
+        match self {
+            Self::All(terms) | Self::Any(terms) => terms.iter().flat_map(Self::tests).collect(),
+            test => vec![test],
+        }
     }
 
     /// Replaces each set by what `resolve` makes of it.

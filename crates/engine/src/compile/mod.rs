@@ -21,6 +21,7 @@ mod set_edits;
 mod staging;
 
 pub use acl::{AclSpec, Purpose, RuleRef};
+pub use columns::ovn_tier;
 pub use compiler::{Compiler, names_ports_by_peer};
 pub use expr::{Expr, SetRef, Side, SpecialTraffic};
 pub use group::{Feed, Group, GroupKey, Sink};

@@ -152,10 +152,10 @@ impl Endpoint {
     pub fn has_load_balancer(&self, cluster: &Cluster) -> Option<bool> {
         let of_switch = self.switch.and_then(|uuid| cluster.switch_with(uuid)).map(|switch| switch.has_load_balancer);
         let is_its_own = |subnet: &&Ranges| {
-            subnet.address_space == *self.id.network.address_space()
-                && self.addresses().any(|it| subnet.nets.iter().any(|net| net.contains(&it)))
+            subnet.address_space == *self.id.network.address_space() && self.addresses().any(|it| subnet.contains(it))
         };
-        of_switch.or_else(|| cluster.subnets().find(is_its_own).map(|subnet| subnet.has_load_balancer))
+        of_switch
+            .or_else(|| cluster.subnets().map(|(_, it)| it).find(is_its_own).map(|subnet| subnet.has_load_balancer))
     }
 
     /// Whether both would put the same things into any feed that selects them.

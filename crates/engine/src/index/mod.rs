@@ -145,6 +145,9 @@ impl Index {
             Kind::ServiceCidr | Kind::Subnet => handlers::dns::handle_ranges(id, old, new, stale),
             Kind::Router => handlers::network::handle_router(id, old, new, stale),
             Kind::Vpc
+            | Kind::SecurityGroup
+            | Kind::UserDefinedNetwork
+            | Kind::ClusterUserDefinedNetwork
             | Kind::EgressFirewall
             | Kind::MultiNetworkPolicy
             | Kind::KubeOvnResolver

@@ -31,7 +31,7 @@ impl PortCounts {
         [&Network::DEFAULT].into_iter().chain(self.with_ports(namespace).filter(|space| space.is_separate()))
     }
 
-    fn with_ports<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Network> {
+    pub fn with_ports<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a Network> {
         let from_first = self.0.range((namespace.clone(), Network::DEFAULT)..).map(|(key, _)| key);
         from_first.take_while(move |(own, _)| own == namespace).map(|(_, space)| space)
     }

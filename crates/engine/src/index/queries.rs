@@ -3,7 +3,7 @@
 use model::objects::{Network, PolicyRef, Selection};
 
 use super::Index;
-use super::recipe::{PortPresence, Recipe};
+use super::recipe::{PortPresence, Recipe, probes_feed};
 use crate::compile::{AclSpec, Feed, Group, GroupKey, RuleRef, Sink};
 use crate::northbound::rows::Acl;
 
@@ -26,6 +26,13 @@ impl Index {
             PortFeed { subject: selection, sink, rule }
         };
         feeds.map(with_rule).collect()
+    }
+
+    /// The way in which any NetworkPolicy puts all pods under their node's rule for probes, under a CNI that has that rule.
+    pub fn probes_feed(&self) -> Option<PortFeed> {
+        let mut policies = self.cluster().policies().map(|(_, policy)| policy).filter(|policy| !policy.is_staged());
+        let Feed { selection, sink } = policies.find_map(|policy| probes_feed(policy, self.settings()))?;
+        Some(PortFeed { subject: selection, sink, rule: None })
     }
 
     /// The group as it is once it has a port.

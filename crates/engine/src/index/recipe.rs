@@ -7,6 +7,7 @@ use model::objects::{
 };
 
 use super::membership::Membership;
+use super::settings::Settings;
 use super::sharers::Sharers;
 use super::staging;
 use super::state::State;
@@ -68,7 +69,8 @@ impl<'a> Recipe<'a> {
     /// `None` if the namespace or one of its policies logs what it denies, since a log line names it.
     fn shareable_deny(&self, namespace: &Name, isolation: Isolation) -> Option<SharedRule> {
         let State { compiler, cluster, settings, .. } = self.state;
-        let is_unlogged = cluster.namespace(namespace)?.log.of(Action::Deny).is_none() && !self.state.has_logged_deny(namespace);
+        let is_unlogged =
+            cluster.namespace(namespace)?.log.of(Action::Deny).is_none() && !self.state.has_logged_deny(namespace);
         (is_unlogged && settings.form.is_optimised())
             .then(|| compiler.shared_default_deny(isolation, self.key.address_space()))
     }
@@ -104,13 +106,7 @@ impl<'a> Recipe<'a> {
             .chain(self.own_group.as_ref().map(|group| own(&group.id)))
             .chain(self.shareable_rules().filter(|rule| sharers.is_shared(rule)).map(Sink::Shared));
         let selection = budgets.subject_of(policy);
-        // Kube-OVN does this for every pod while any NetworkPolicy exists, and stops once we enforce that kind.
-        let lets_probes_in = policy.is_allow_list() && settings.cni.profile().priorities.probes.is_some();
-        let probes = lets_probes_in.then(|| Feed {
-            selection: Selection::all(EndpointKind::Pod).on(&Networks::only([Network::DEFAULT])),
-            sink: Sink::Probes,
-        });
-        sinks.map(|sink| Feed { selection: selection.clone(), sink }).chain(probes).collect()
+        sinks.map(|sink| Feed { selection: selection.clone(), sink }).chain(probes_feed(policy, settings)).collect()
     }
 
     /// The group, once the feeds of its ports are running.
@@ -194,6 +190,13 @@ impl<'a> Recipe<'a> {
             _ => Treatment::KeepEveryAcl,
         }
     }
+}
+
+/// Kube-OVN lets each node reach all its pods while any NetworkPolicy exists, and stops once we enforce that kind.
+pub fn probes_feed(policy: &Policy, settings: &Settings) -> Option<Feed> {
+    let lets_probes_in = policy.is_allow_list() && settings.cni.profile().priorities.probes.is_some();
+    let selection = || Selection::all(EndpointKind::Pod).on(&Networks::only([Network::DEFAULT]));
+    lets_probes_in.then(|| Feed { selection: selection(), sink: Sink::Probes })
 }
 
 /// What becomes of the group of a policy or of a default deny.

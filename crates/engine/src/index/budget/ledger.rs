@@ -108,6 +108,8 @@ pub struct Ledger<'a> {
     budget: &'a Budget,
     namespace: &'a Name,
     tenant: &'a Tenant,
+    /// Each rule and each term counts this many times, once for each VPC that the namespace has pods in.
+    vpcs: usize,
     rules: usize,
     terms: usize,
     /// The Admin tier's rules that staged policies repeat. The first one that fits pays for them.
@@ -125,11 +127,12 @@ pub struct Ledger<'a> {
 static EVERY_POD: LazyLock<Selection> = LazyLock::new(|| Selection::all(EndpointKind::Pod));
 
 impl<'a> Ledger<'a> {
-    pub fn new(budget: &'a Budget, namespace: &'a Name, tenant: &'a Tenant, admin_copies: Cost) -> Self {
+    pub fn new(budget: &'a Budget, namespace: &'a Name, tenant: &'a Tenant, vpcs: usize, admin_copies: Cost) -> Self {
         Self {
             budget,
             namespace,
             tenant,
+            vpcs,
             rules: 0,
             terms: 0,
             unpaid_copies: admin_copies,
@@ -153,7 +156,7 @@ impl<'a> Ledger<'a> {
             return Ok(Sharing::Granted);
         }
         let rule_count = self.rules + added_rules;
-        if rule_count > self.budget.rules {
+        if rule_count * self.vpcs > self.budget.rules {
             return Err(Excess::Rules);
         }
         let literals = policy.all_rules().map(|rule| port_terms(rule) + cidr_terms(rule) * self.conjunctions(rule));
@@ -161,12 +164,12 @@ impl<'a> Ledger<'a> {
         let mut uses = Vec::new();
         for used @ (selection, port) in self.uses(policy) {
             terms += selection_terms(selection) + port.map_or(0, |port| self.tenant.numbers_of(&port.name));
-            if terms > self.budget.terms {
+            if terms * self.vpcs > self.budget.terms {
                 break;
             }
             uses.push(used);
         }
-        if terms > self.budget.terms {
+        if terms * self.vpcs > self.budget.terms {
             return Err(Excess::Terms);
         }
         self.try_charge_overlap(&policy.subject, uses)?;
@@ -179,8 +182,12 @@ impl<'a> Ledger<'a> {
 
     pub fn usage(&self) -> [Usage; 3] {
         let Budget { rules, terms, overlap, .. } = *self.budget;
-        [("rules", self.rules, rules), ("terms", self.terms, terms), ("overlap", self.overlap.total(), overlap)]
-            .map(|(name, used, limit)| Usage { name, used, limit })
+        [
+            ("rules", self.rules * self.vpcs, rules),
+            ("terms", self.terms * self.vpcs, terms),
+            ("overlap", self.overlap.total(), overlap),
+        ]
+        .map(|(name, used, limit)| Usage { name, used, limit })
     }
 
     fn try_share(&mut self, policy: &Policy) -> Sharing {
@@ -195,7 +202,7 @@ impl<'a> Ledger<'a> {
         let pods = self.tenant.pods / PODS_PER_POINT * PODS_PER_POINT;
         let limit = (SHARED_PLACES / pods.max(1)).clamp(*SHARED_PER_POD.start(), *SHARED_PER_POD.end());
         let charge = (parts > 0).then_some((&policy.subject, parts));
-        if rules > self.budget.rules || self.shared_overlap.try_add(charge, limit).is_none() {
+        if rules * self.vpcs > self.budget.rules || self.shared_overlap.try_add(charge, limit).is_none() {
             return Sharing::Refused;
         }
         self.shared_rules = rules;

@@ -23,6 +23,8 @@ pub struct Budgets {
     limits: Budget,
     /// The namespaces that have pods.
     tenants: FxHashMap<Name, Tenant>,
+    /// The namespaces that have ports in several VPCs, each with how many. Their rules are written once for each.
+    vpc_counts: FxHashMap<Name, usize>,
     /// Namespaces whose policies must be charged again.
     stale_costs: BTreeSet<Name>,
     /// Namespaces whose pods' named ports must be admitted again.
@@ -41,6 +43,7 @@ impl Budgets {
         Self {
             limits,
             tenants: FxHashMap::default(),
+            vpc_counts: FxHashMap::default(),
             stale_costs: BTreeSet::new(),
             stale_ports: BTreeSet::new(),
             over: BTreeMap::new(),
@@ -105,6 +108,14 @@ impl Budgets {
         self.stale_costs.insert(namespace.clone());
     }
 
+    pub fn set_vpc_count(&mut self, namespace: &Name, count: usize) {
+        let old = self.vpc_counts.remove(namespace).unwrap_or(1);
+        self.vpc_counts.extend((count > 1).then(|| (namespace.clone(), count)));
+        if old != count.max(1) {
+            self.note_policy_change(namespace);
+        }
+    }
+
     /// For an object that is gone. Another of its name is judged and reported anew.
     pub fn forget(&mut self, id: &Id) {
         self.unshared.remove(id);
@@ -166,7 +177,8 @@ impl Budgets {
         let no_pods = Tenant::default();
         let has_staged = policies.last().is_some_and(|(_, policy)| policy.is_staged());
         let copies = if has_staged { admin_copies(namespace, cluster) } else { Cost::default() };
-        let mut ledger = Ledger::new(&self.limits, namespace, self.tenants.get(namespace).unwrap_or(&no_pods), copies);
+        let (tenant, vpcs) = (self.tenants.get(namespace).unwrap_or(&no_pods), self.vpc_counts.get(namespace));
+        let mut ledger = Ledger::new(&self.limits, namespace, tenant, vpcs.copied().unwrap_or(1), copies);
         let charged = policies.into_iter().map(|(id, policy)| (id, &**policy, ledger.try_charge(policy))).collect();
         (charged, ledger.usage())
     }
@@ -194,7 +206,12 @@ impl Budgets {
 
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
-        self.tenants.len() + self.over.len() + self.widened.len() + self.unshared.len() + self.unreported.len()
+        self.tenants.len()
+            + self.vpc_counts.len()
+            + self.over.len()
+            + self.widened.len()
+            + self.unshared.len()
+            + self.unreported.len()
     }
 }
 

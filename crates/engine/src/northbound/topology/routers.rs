@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use model::objects::{Cidr, Id, Kind, Name, Network, Object, Router};
+use model::objects::{Cidr, Id, Kind, Name, Network, NextHop, Object, Router};
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
@@ -64,7 +64,10 @@ impl Topology {
     }
 
     pub(super) fn update_route(&mut self, uuid: Uuid, columns: Option<Columns>) {
-        let Some(Columns(columns)) = columns else { return drop(self.routes.remove(&uuid)) };
+        let Some(Columns(columns)) = columns else {
+            self.routes.remove(&uuid);
+            return;
+        };
         let route = self.routes.entry(uuid).or_default();
         for (column, datum) in columns {
             match column.as_str() {
@@ -119,7 +122,17 @@ impl Topology {
                 }
             }
             for route in row.routes.iter().filter_map(|uuid| self.routes.get(uuid)) {
-                let next = route.next_hop.and_then(|address| next_hops.get(&address)).map(|it| space_of(it));
+                let is_on_a_peering = |address: IpAddr| {
+                    let peerings = own.iter().map(|link| link.port.1).filter(|port| !port.peer.is_empty());
+                    peerings
+                        .flat_map(PortRow::words)
+                        .any(|word| word.parse().is_ok_and(|net: IpNet| net.contains(&address)))
+                };
+                let next = match route.next_hop {
+                    Some(address) if let Some(router) = next_hops.get(&address) => NextHop::Vpc(space_of(router)),
+                    Some(address) if !is_on_a_peering(address) => NextHop::Host,
+                    _ => NextHop::Nobody,
+                };
                 let prefix = route.prefix.filter(|_| !route.is_by_source && !route.is_in_other_table);
                 router.routes.extend(prefix.map(|prefix| (prefix, next)));
             }

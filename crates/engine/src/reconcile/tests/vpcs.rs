@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use model::cni::CniName;
 use model::kinds::known::*;
-use model::objects::{Change, Cluster, Id, Kind, Network, Object, Port, Router, parse_addresses};
+use model::objects::{Change, Cluster, Id, Kind, Network, NextHop, Object, Port, Router, parse_addresses};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -55,7 +55,7 @@ fn random_change(rng: &mut Rng) -> Change {
         ),
         _ => {
             let [own, routed] = [(); 2].map(|()| pick(rng, &["10.0.0.0/24", "10.1.0.0/24"]).parse().unwrap());
-            let routes = [(routed, rng.bool().then(|| pick(rng, &spaces)))].into();
+            let routes = [(routed, if rng.bool() { NextHop::Vpc(pick(rng, &spaces)) } else { NextHop::Host })].into();
             let underlay = rng.bool().then_some(own).into_iter().collect();
             let router = Router { space: space.clone(), subnets: [own].into(), underlay, routes, ..Router::default() };
             (Id::global(Kind::Router, space.to_string()), Some(Object::Router(Arc::new(router))))
