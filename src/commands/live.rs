@@ -81,11 +81,24 @@ impl LiveOptions {
         Ok(())
     }
 
+    /// Adds every owner's ACLs, if the snapshot has a database.
+    pub async fn add_acl_tables(&self, snapshot: &mut Snapshot) -> anyhow::Result<()> {
+        if snapshot.replica.is_some() {
+            let database = self.database.database(snapshot.settings.cni.clone())?;
+            snapshot.acl_tables = Some(Progress::start().wait_for(DATABASE, database.acl_tables()).await?);
+        }
+        Ok(())
+    }
+
     /// No namespace means all.
     async fn read(&self, namespaces: &[Name]) -> anyhow::Result<Snapshot> {
         let (settings, progress, is_whole) = (self.rows.settings(), Progress::start(), namespaces.is_empty());
         // The policies that are left to the CNI are listed too, in order to say so.
-        let is_listed = |kind: &Kind| kind.is_policy() || kinds_to_read(&settings).contains(kind);
+        let is_listed = |kind: &Kind| match kind {
+            // A cluster has the definitions that the CNI makes of these.
+            Kind::UserDefinedNetwork | Kind::ClusterUserDefinedNetwork => false,
+            _ => kind.is_policy() || kinds_to_read(&settings).contains(kind),
+        };
         let kinds: Vec<_> = kinds::all().map(|descriptor| descriptor.kind).filter(is_listed).collect();
         let sources = Source::each(&self.client().await?, &kinds, &settings.cni);
         let replica = async {
@@ -142,8 +155,8 @@ async fn list(
         _ if !is_forbidden(&error) || (is_whole && advice.is_none()) => Err(error),
         _ if kind == Kind::Pod || kind == NETWORK_POLICY.kind => Err(error)
             .context(format!("this answer needs the pods and NetworkPolicies of {}", namespaces.join(" and "))),
-        // The controller has kept domain names out of these ranges already, and an answer about a Service says if it lacks a Subnet.
-        Kind::ServiceCidr | Kind::Subnet => Ok(Ok(Vec::new())),
+        // The controller has kept domain names out of these ranges already.
+        Kind::ServiceCidr => Ok(Ok(Vec::new())),
         _ => Ok(Err(Unread::Forbidden(advice))),
     }
 }

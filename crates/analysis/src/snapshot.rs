@@ -8,6 +8,7 @@ use engine::northbound::{DatabaseFacts, Replica};
 use model::kinds::known::STAGED_NETWORK_POLICY;
 use model::objects::{Cluster, DomainName, Kind, Name, Services, Wildcards};
 
+use crate::connections::AclTables;
 use crate::files::Manifests;
 use crate::staged::StagedPolicies;
 use crate::{Answer, Diagnostic, Gap};
@@ -17,6 +18,8 @@ pub struct Snapshot {
     pub settings: Settings,
     pub extent: Extent,
     pub replica: Option<Replica>,
+    /// Read with the replica, for the questions that judge every ACL.
+    pub acl_tables: Option<AclTables>,
     /// The files. Of a live cluster, the documents of the objects that a plan would change.
     pub documents: Manifests,
     pub services: Services,
@@ -63,6 +66,7 @@ impl Snapshot {
             settings,
             extent,
             replica: None,
+            acl_tables: None,
             documents: Manifests::default(),
             services: Services::default(),
             services_error: None,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use analysis::connections::AclTables;
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use engine::northbound::{DATABASE, Monitor, Replica, Supported};
@@ -76,6 +77,12 @@ impl Database {
         let reader = Self { writes: false, ..self.clone() };
         let ask = async |mut greeted: Greeted| survey::answer(&mut greeted.session.connection, queries).await;
         reader.with_first_server(&mut History::default(), ask).await
+    }
+
+    /// Reads every owner's ACLs and what they name, in a session of its own.
+    pub async fn acl_tables(&self) -> anyhow::Result<AclTables> {
+        let read = async |mut greeted: Greeted| survey::acl_tables(&mut greeted.session.connection).await;
+        self.with_first_server(&mut History::default(), read).await
     }
 
     /// Whether a controller has called `request_presence_lock`. A lock is one server's, so this asks the server that takes writes.
