@@ -55,7 +55,9 @@ struct MatrixReport<'a> {
 
 impl MatrixCommand {
     pub async fn execute(self) -> anyhow::Result<()> {
-        let (snapshot, selector) = (self.source.snapshot(&self.namespaces).await?, self.selector.unwrap_or_default());
+        let (mut snapshot, selector) =
+            (self.source.snapshot(&self.namespaces).await?, self.selector.unwrap_or_default());
+        self.source.live.add_acl_tables(&mut snapshot).await?;
         let answer = Progress::during("Compiling the policies", || {
             connections::Matrix::of(&snapshot, self.namespaces.listed(), &selector, self.staged.staged)
         })?;

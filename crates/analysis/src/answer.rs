@@ -1,8 +1,10 @@
 //! What every question gets back.
 
+use std::collections::BTreeSet;
+
 use derive_more::Display;
 use model::kinds::Reference;
-use model::objects::{Kind, Name, first_few};
+use model::objects::{Id, Kind, Name, Network, first_few};
 
 use crate::Diagnostic;
 
@@ -22,8 +24,16 @@ pub enum Completeness {
 /// Something that bears on an answer, and that was not judged. An `origin` is a place in the files.
 #[derive(Clone, Debug, PartialEq, Display)]
 pub enum Gap {
-    #[display("{_0} changes. It bears on traffic, and its effect is not known.")]
-    ChangedObject(Reference),
+    #[display("{_0} changes{}. It bears on traffic, and its effect is not known.", in_fields(_1))]
+    ChangedObject(Reference, Vec<String>),
+    #[display("{_0} changes, and it is not known what that opens, since {_1}.")]
+    UnjudgedChange(Id, &'static str),
+    #[display("It is not known which addresses the namespace {_0} gives its pods, since {_1}.")]
+    UnknownSubnet(Name, &'static str),
+    #[display(
+        "In the namespace {_0}, the addresses of an EgressFirewall's DNS names may be in ranges that other rules name."
+    )]
+    NamesInRanges(Name),
     #[display("The annotations that choose the network, address or security groups of {_0} change.")]
     ChangedPlacement(Reference),
     #[display("A change of the label {key} may change what {object} selects, and its effect is not known.")]
@@ -45,10 +55,24 @@ pub enum Gap {
         first_few(_0)
     )]
     UnknownLabels(Vec<Name>),
-    #[display("Some VPCs are routed to each other, and only the pods that have an address are judged across them.")]
-    RoutedVpcs,
+    #[display("{cause}: its match is not fully judged, since {why}.")]
+    UnreadAcl { cause: String, why: String },
+    #[display("These have one priority, and where both match OVN may follow either: {}; and {}.", causes[0], causes[1])]
+    Tie { causes: [String; 2] },
+    #[display("VPC {vpc} has {what}, which we do not follow.")]
+    UnfollowedRoutes { vpc: Network, what: &'static str },
+    #[display("{pod} names the {object}, which the files lack.")]
+    MissingObject { pod: String, object: Id },
+    #[display(
+        "The namespace {_0} gets another primary network, and only some of the pods that it could have are judged."
+    )]
+    ChangedNetwork(Name),
     #[display("Some pod that could exist gains or loses a connection, but no example could be made.")]
     NoExample,
+}
+
+fn in_fields(fields: &[String]) -> String {
+    if fields.is_empty() { String::new() } else { format!(" in {}", first_few(fields)) }
 }
 
 fn listed(kinds: &[Kind]) -> String {
@@ -65,7 +89,9 @@ impl Completeness {
 }
 
 impl<T> Answer<T> {
-    pub(crate) fn new(result: T, diagnostics: Vec<Diagnostic>, gaps: Vec<Gap>) -> Self {
+    pub(crate) fn new(result: T, diagnostics: Vec<Diagnostic>, mut gaps: Vec<Gap>) -> Self {
+        let mut seen = BTreeSet::new();
+        gaps.retain(|gap| seen.insert(gap.to_string()));
         let completeness = if gaps.is_empty() { Completeness::Exact } else { Completeness::Incomplete(gaps) };
         Self { result, diagnostics, completeness }
     }

@@ -88,10 +88,10 @@ pub enum Diagnostic {
     )]
     UndefinedNetwork(Vec<Name>),
     #[display(
-        "In {}, the CNI has a further say, since an EgressFirewall can drop traffic to the outside that policy allows.",
+        "In {}, an EgressFirewall has DNS names. An address is taken to be none of theirs, unless the database has it.",
         namespaces(_0)
     )]
-    EgressFirewalls(Vec<Name>),
+    FirewallNames(Vec<Name>),
     #[display(
         "In {}, the CNI has a further say, since a MultiNetworkPolicy governs secondary networks, which this answer leaves out.",
         namespaces(_0)
@@ -101,6 +101,8 @@ pub enum Diagnostic {
     // The ends of a connection.
     #[display("A pod with no address is taken to be in 10.0.0.0/8 and fd00::/8, but in no smaller block.")]
     AssumedPodAddress,
+    #[display("A pod with no address is taken to be in its Subnet, where that is known, but in no smaller block.")]
+    AssumedSubnetAddress,
     #[display("A domain name is taken to have public addresses, in no block of any policy but the widest.")]
     AssumedNameAddress,
     #[display(

@@ -107,6 +107,7 @@ impl Explain {
         if let Some(name) = &self.namespace {
             ensure!(snapshot.cluster.namespace(&name.into()).is_some(), "there is no namespace {name}");
         }
+        live.add_acl_tables(&mut snapshot).await?;
         // An address or a domain name can be that of a Service in any namespace.
         live.add_services(&mut snapshot, if home(&self.to).is_some() { &homes } else { &[] }).await?;
         if let Some(service) = question.called_service(&snapshot) {

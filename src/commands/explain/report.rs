@@ -117,11 +117,10 @@ fn write_outcome(
             Some(Action::Pass) => "pass: ",
             None => "",
         };
-        writeln!(out, "  {:<14} {verb}{}", step.tier.to_string(), step.reason)?;
+        let row = step.row.map(|uuid| format!(" (ACL {:.8})", uuid.to_string())).unwrap_or_default();
+        writeln!(out, "  {:<14} {verb}{}{row}", step.tier.to_string(), plain(&step.reason))?;
     }
-    if outcome.allowed
-        && outcome.steps.last().is_none_or(|step| step.action.is_none_or(|action| action == Action::Pass))
-    {
+    if outcome.allowed && outcome.steps.iter().all(|step| step.action != Some(Action::Allow)) {
         let why =
             pod.map_or("this end is not a pod".to_owned(), |pod| format!("no policy decides {direction} for {pod}"));
         writeln!(out, "  {:<14} allow: {why}", "Default")?;

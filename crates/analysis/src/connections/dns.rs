@@ -127,7 +127,8 @@ impl DnsPods {
     /// Whether the class's egress rules let it reach one of the servers.
     fn is_reached(&self, world: &World, servers: &[End], class: &Class) -> bool {
         class.ends(world).iter().any(|from| {
-            let acls = world.acls(from, Direction::Egress);
+            let mut acls = world.acls(from, Direction::Egress);
+            acls.retain(|acl| acl.ours().is_some());
             let mut servers = servers.iter().filter(|to| Family::of(to.address) == Family::of(from.address));
             acls.is_empty() || servers.any(|to| Flow::between(from, to).allowed(&acls).contains(self.port))
         })

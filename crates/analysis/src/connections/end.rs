@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use engine::compile::{Feed, Sink};
 use engine::index::Endpoint;
-use model::objects::{Labels, Network, PortSet, Selection};
+use model::acls::Ends;
+use model::objects::{Labels, Network, PortSet, Routing, Selection};
 
 /// An endpoint, with one of its addresses and the labels of its namespace.
 #[derive(Clone, Copy)]
@@ -14,9 +15,22 @@ pub struct Holder<'a> {
     pub namespace: &'a Labels,
 }
 
-impl Holder<'_> {
+impl<'a> Holder<'a> {
+    pub fn space(self) -> &'a Network {
+        self.endpoint.id.network.address_space()
+    }
+
     pub fn is_in(self, selection: &Selection) -> bool {
         self.is_meant_in(selection.networks.address_space()) && self.endpoint.is_in(selection, self.namespace)
+    }
+
+    /// The same for a CNI's own rule, which knows nothing of address spaces.
+    pub fn is_anywhere_in(self, Selection { kind, networks, namespaces, labels }: &Selection) -> bool {
+        let Endpoint { id, labels: own, .. } = self.endpoint;
+        id.kind == *kind
+            && networks.contains(&id.network.moved_to(&Network::DEFAULT))
+            && labels.matches(own)
+            && namespaces.matches(self.namespace)
     }
 
     fn is_meant_in(self, space: &Network) -> bool {
@@ -35,26 +49,38 @@ pub struct End<'a> {
     pub holders: Vec<Holder<'a>>,
     /// Whether the address sets of all pods hold it by its subnet, whether or not a pod has it.
     pub is_in_pod_subnets: bool,
+    /// The numbers of the database's sets that hold the address, sorted.
+    pub stored_sets: &'a [usize],
 }
 
 impl<'a> End<'a> {
     pub fn outside(address: IpAddr) -> Self {
-        Self { address, is_assumed: false, pod: None, holders: Vec::new(), is_in_pod_subnets: false }
+        Self { address, is_assumed: false, pod: None, holders: Vec::new(), is_in_pod_subnets: false, stored_sets: &[] }
     }
 
     /// False for two pods whose address spaces have no route to each other's address.
-    pub fn is_connected_to(&self, other: &End) -> bool {
-        let sees = |viewer: Holder, seen: Holder| seen.is_meant_in(viewer.endpoint.id.network.address_space());
-        self.pod.zip(other.pod).is_none_or(|(a, b)| sees(a, b) && sees(b, a))
+    pub fn is_connected_to(&self, other: &End, routing: &Routing) -> bool {
+        let reaches = |from: Holder, to: Holder| {
+            from.space() == to.space() || routing.reaches(from.space(), to.space(), to.address)
+        };
+        self.pod.zip(other.pod).is_none_or(|(a, b)| reaches(a, b) && reaches(b, a))
     }
 
-    /// The address spaces in which the routers of VPCs make its address mean something unusual.
-    pub fn exceptions(&self) -> Vec<Network> {
+    /// For a pod, the other VPCs that reach it. For a node or a domain name, the VPCs that use its address themselves.
+    pub fn exceptions(&self, routing: &Routing) -> Vec<Network> {
         let of = |holder: &Holder<'a>| {
             let (address, exceptions) = (holder.address, holder.endpoint.exceptions.iter());
             exceptions.filter(move |(own, _)| *own == address).map(|(_, space)| space.clone())
         };
-        self.holders.iter().flat_map(of).collect()
+        let reaches = |from: &Network| self.pod.is_none_or(|pod| routing.reaches(from, pod.space(), pod.address));
+        self.holders.iter().flat_map(of).filter(reaches).collect()
+    }
+
+    pub fn is_among(&self, ends: &Ends) -> bool {
+        match ends {
+            Ends::Selected(selection) => self.holders.iter().any(|holder| holder.is_anywhere_in(selection)),
+            Ends::Stored(number) => self.stored_sets.binary_search(number).is_ok(),
+        }
     }
 
     /// The traffic for which this end is in a feed's address sets. That is all or none, unless the feed names a port.

@@ -3,20 +3,23 @@
 use std::net::IpAddr;
 
 use anyhow::Context;
-use engine::compile::{AclSpec, Purpose, RuleRef};
+use engine::compile::Purpose;
 use engine::index::Endpoint;
 use engine::northbound::rows::Member;
-use model::objects::{Action, Direction, EndpointKind, Family, Id, Network, Policy, Tier};
+use model::objects::{Action, Direction, EndpointKind, Family, Id, Network, Policy, PortSet, Tier};
 
-use super::caveats::caveats;
-use super::evaluate::Flow;
-use super::explanation::{DirectionVerdict, Explanation, NearRule, Place, TierStep};
+use super::caveats::{assumed_address, caveats, unfollowed_routes};
+use super::evaluate::{Flow, Judge};
+use super::explanation::{DirectionVerdict, Explanation, NearRule, Place, StepTier, TierStep};
+use super::foreign::doubts;
+use super::governing::{GoverningAcl, OurAcl};
 use super::locate::{Located, locate};
 use super::near_miss::{peer_misses, port_miss};
 use super::placeholders::is_placeholder;
 use super::query::{Query, Traffic};
-use super::world::{GoverningAcl, World};
-use crate::Diagnostic;
+use super::reasons::reason;
+use super::world::World;
+use crate::{Diagnostic, Gap};
 
 /// How many of the rules that missed are shown.
 const NEAREST: usize = 5;
@@ -65,7 +68,7 @@ impl AskedConnection<'_> {
         } else if [&from, &to].iter().any(|it| it.pod.is_some() && it.address.is_none())
             && self.world.blocks().next().is_some()
         {
-            notes.push(Diagnostic::AssumedPodAddress);
+            notes.push(assumed_address(self.world));
         }
         if to.name.is_some() && to.address.is_none() {
             notes.push(Diagnostic::AssumedNameAddress);
@@ -82,7 +85,7 @@ impl AskedConnection<'_> {
             .from
             .address_space()
             .zip(self.to.address_space())
-            .filter(|_| !self.from.end.is_connected_to(&self.to.end));
+            .filter(|_| !self.from.end.is_connected_to(&self.to.end, self.world.index.routing()));
         let apart = if self.world.has_vpcs() { Diagnostic::UnconnectedVpcs } else { Diagnostic::SeparateNetworks };
         notes.extend(separated.map(|(from, to)| apart(from.clone(), to.clone())));
         if self.from.endpoint.is_some_and(|from| from.id.kind == EndpointKind::Node) {
@@ -90,16 +93,19 @@ impl AskedConnection<'_> {
                 self.world.index.settings().cni.profile().has_management_port.then_some(Diagnostic::ManagementPort),
             );
         }
+        let pods = [self.from, self.to].map(|it| it.end.pod.map(|pod| pod.endpoint));
+        let is_own = |vpc: &Network| pods.iter().flatten().any(|pod| pod.id.network.address_space() == vpc);
+        let mut gaps = unfollowed_routes(self.world.cluster(), is_own);
         let [ingress, egress] = Direction::BOTH.map(|direction| {
             if to_itself || separated.is_some() {
                 DirectionVerdict { allowed: to_itself, ..DirectionVerdict::default() }
             } else {
-                self.outcome(direction)
+                self.outcome(direction, &mut gaps)
             }
         });
         let (port, protocol) = self.traffic.port_and_protocol();
         let allowed = egress.allowed && ingress.allowed;
-        Explanation { allowed, from, to, port, protocol, egress, ingress, notes, ..Explanation::default() }
+        Explanation { allowed, from, to, port, protocol, egress, ingress, notes, gaps, ..Explanation::default() }
     }
 
     fn lost_addresses(&self, pod: &Endpoint) -> Vec<Diagnostic> {
@@ -133,18 +139,20 @@ impl AskedConnection<'_> {
             && subject.endpoint.is_some_and(|pod| self.world.index.policy_for(policy, pod).is_some())
     }
 
-    fn outcome(&self, direction: Direction) -> DirectionVerdict {
+    fn outcome(&self, direction: Direction, gaps: &mut Vec<Gap>) -> DirectionVerdict {
         let (subject, peer) = if direction == Direction::Ingress { (self.to, self.from) } else { (self.from, self.to) };
-        let (world, flow) = (self.world, Flow::between(&self.from.end, &self.to.end));
-        let trace = flow.trace(&world.acls(&subject.end, direction), self.traffic);
-        let steps: Vec<_> = trace.into_iter().map(|(tier, hit)| self.step(tier, hit)).collect();
+        let (world, acls) = (self.world, self.world.acls(&subject.end, direction));
+        gaps.extend(doubts(acls.iter().filter_map(|acl| acl.foreign())));
+        let steps = self.steps(&acls, gaps);
         let denied_in = steps.last().filter(|step| step.action == Some(Action::Deny)).map(|step| step.tier);
         let own = subject.end.pod.into_iter().flat_map(|pod| world.cluster().policies_in(&pod.endpoint.id.namespace));
         let isolating: Vec<_> =
             own.filter(|(_, policy)| policy.is_allow_list() && self.governs(policy, direction)).collect();
         let rules = isolating
             .iter()
-            .filter(|(id, _)| denied_in == Some(Tier::Namespace) && !world.index.over_budget().contains_key(id))
+            .filter(|(id, _)| {
+                denied_in == Some(StepTier::Policies(Tier::Namespace)) && !world.index.over_budget().contains_key(id)
+            })
             .flat_map(|(id, policy)| {
                 policy.rules(direction).iter().enumerate().map(move |(index, rule)| {
                     let misses = peer_misses(rule, peer).into_iter().chain(port_miss(rule, self.to, self.traffic));
@@ -162,35 +170,44 @@ impl AskedConnection<'_> {
         }
     }
 
-    fn step(&self, tier: Tier, hit: Option<GoverningAcl>) -> TierStep {
-        let rule = hit.and_then(GoverningAcl::rule);
-        TierStep {
-            tier,
-            action: hit.map(|hit| hit.acl.action),
-            policy: rule.map(|rule| rule.policy.id()),
-            rule: rule.map(|rule| rule.index),
-            reason: hit.map_or_else(|| "no rule matches".to_owned(), |hit| self.reason(hit)),
-            acl: hit.map(|hit| (hit.group.id.clone(), self.world.index.row(hit.group, hit.acl))),
-        }
-    }
-
-    fn reason(&self, hit: GoverningAcl) -> String {
-        let AclSpec { purpose, direction, domain, .. } = hit.acl;
-        let Some(RuleRef { policy, index }) = hit.rule() else {
-            return String::from(match purpose {
-                Purpose::DefaultDeny => "the pod is isolated and no rule matches",
-                Purpose::OwnNode => "the source is the pod's own node",
-                _ if self.traffic == Traffic::Ping => "a ping like this one passes whatever the policies say",
-                _ => "the source is the address of a pod's own call through a Service",
+    /// The ACLs that take the traffic, and the tiers of policies that it goes through with no match.
+    fn steps(&self, acls: &[GoverningAcl], gaps: &mut Vec<Gap>) -> Vec<TierStep> {
+        let (flow, traffic) = (Flow::between(&self.from.end, &self.to.end), self.traffic.as_set());
+        let takes_it = |ports: &PortSet| self.traffic.is_in(ports);
+        let hits: Vec<_> =
+            flow.trace(acls).into_iter().filter(|(_, ports)| takes_it(ports)).map(|(hit, _)| hit).collect();
+        let (mut steps, mut decided_at) = (Vec::new(), None);
+        let reason = |hit| reason(self.world, hit, flow, &traffic);
+        for tier in acls.chunk_by(|a, b| (a.checkpoint(), a.tier()) == (b.checkpoint(), b.tier())) {
+            let checkpoint = tier[0].checkpoint();
+            let Some(hit) =
+                hits.iter().copied().find(|hit| (hit.checkpoint(), hit.tier()) == (checkpoint, tier[0].tier()))
+            else {
+                let ours = tier.iter().filter_map(|acl| acl.ours()).find(|ours| ours.acl.purpose != Purpose::Probes);
+                steps.extend(
+                    ours.filter(|_| decided_at != Some(checkpoint)).map(|ours| TierStep::without_match(ours.acl.tier)),
+                );
+                continue;
+            };
+            let is_rival = |acl: &&GoverningAcl| acl.rank() == hit.rank() && acl.action() != hit.action();
+            let rival = tier.iter().filter(is_rival).find(|acl| takes_it(&flow.matching(**acl)));
+            gaps.extend(rival.map(|rival| Gap::Tie { causes: [hit, *rival].map(reason) }));
+            let (ours, rule) = (hit.ours(), hit.ours().and_then(OurAcl::rule));
+            steps.push(TierStep {
+                tier: ours.map_or(StepTier::Cni, |ours| StepTier::Policies(ours.acl.tier)),
+                action: Some(hit.action()),
+                policy: rule.map(|rule| rule.policy.id()),
+                rule: rule.map(|rule| rule.index),
+                reason: reason(hit),
+                row: hit.foreign().and_then(|acl| acl.row),
+                acl: ours.map(|ours| (ours.group.id.clone(), self.world.index.row(ours.group, ours.acl))),
             });
-        };
-        let id = policy.id();
-        if *purpose == Purpose::OverBudget {
-            return format!("{id}, {direction}[{index}], on every port, since the pod's named port is past the budget");
+            match hit.action() {
+                Action::Allow => decided_at = Some(checkpoint),
+                Action::Deny => break,
+                Action::Pass => {}
+            }
         }
-        let name = self.world.cluster().policy(&id).and_then(|it| it.rules(*direction).get(*index)?.name.as_ref());
-        let name = name.map(|name| format!(" {name:?}")).unwrap_or_default();
-        let domain = domain.as_ref().map(|domain| format!(", for {}", domain.name)).unwrap_or_default();
-        format!("{id}, {direction}[{index}]{name}{domain}")
+        steps
     }
 }

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::locate::Located;
 use super::near_miss::Miss;
-use crate::Diagnostic;
+use crate::{Diagnostic, Gap};
 
 #[derive(Default, Serialize)]
 pub struct Explanation {
@@ -24,6 +24,8 @@ pub struct Explanation {
     /// They move to the answer once it is whole.
     #[serde(skip)]
     pub(super) notes: Vec<Diagnostic>,
+    #[serde(skip)]
+    pub(super) gaps: Vec<Gap>,
     /// For a call to a Service. The other fields are then those of one backend.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service: Option<ServiceCall>,
@@ -73,14 +75,34 @@ pub struct DirectionVerdict {
 
 #[derive(Serialize)]
 pub struct TierStep {
-    pub tier: Tier,
+    pub tier: StepTier,
     /// `None` if nothing in the tier matched.
     pub action: Option<Action>,
     pub policy: Option<Id>,
     pub rule: Option<usize>,
     pub reason: String,
+    /// That of an ACL in the database that is not ours.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub row: Option<Uuid>,
     #[serde(skip)]
     pub acl: Option<(RowId, Acl)>,
+}
+
+impl TierStep {
+    pub(super) fn without_match(tier: Tier) -> Self {
+        let (tier, reason) = (StepTier::Policies(tier), "no rule matches".to_owned());
+        Self { tier, action: None, policy: None, rule: None, reason, row: None, acl: None }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, derive_more::Display)]
+pub enum StepTier {
+    /// A route, or an ACL of any other owner.
+    #[serde(rename = "CNI")]
+    #[display("CNI")]
+    Cni,
+    #[serde(untagged)]
+    Policies(Tier),
 }
 
 #[derive(Serialize)]

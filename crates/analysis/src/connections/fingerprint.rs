@@ -5,7 +5,10 @@ use std::net::IpAddr;
 
 use engine::index::Selections;
 use ipnet::IpNet;
-use model::objects::{Direction, EndpointKind, Family, L4Port, Network, Networks, Peer, Policy, PortRef, Selection};
+use model::acls::{Ends, MatchExpr};
+use model::objects::{
+    Direction, EndpointKind, Family, L4Port, Network, Networks, Peer, Policy, PortRef, Router, Selection, address_bits,
+};
 use rustc_hash::FxHashMap;
 
 use super::end::{End, Holder};
@@ -23,7 +26,9 @@ pub struct AddressPrint {
     pub family: Family,
     /// The numbers of the selections that take it, sorted.
     pub selections: Vec<usize>,
-    /// The smallest CIDR of any policy that holds it.
+    /// The same for the database's sets, and its switch there.
+    pub stored: (Vec<usize>, Option<usize>),
+    /// The smallest CIDR of any ACL or route that holds it.
     pub cidr: Option<IpNet>,
     /// For a pod, the other VPCs that are routed to it.
     pub exceptions: Vec<Network>,
@@ -59,7 +64,29 @@ impl Criteria {
         }
         let blocks = worlds.iter().flat_map(|world| world.blocks());
         criteria.cidrs = blocks.flat_map(|block| block.except.iter().chain([&block.cidr])).copied().collect();
+        worlds.iter().for_each(|world| criteria.add_foreign(world));
+        // A range is judged by its first address, and those of a Subnet are for pods only. So a Subnet cuts the ranges
+        // that it touches.
+        let subnets = worlds.iter().flat_map(|world| world.cluster().subnets()).flat_map(|(_, subnet)| &subnet.nets);
+        let touches = |net: &&IpNet| {
+            let follows =
+                |cidr: &IpNet| address_bits(cidr.broadcast()).checked_add(1) == Some(address_bits(net.network()));
+            let mut cidrs = criteria.cidrs.iter().filter(|cidr| cidr.prefix_len() > 0);
+            cidrs.any(|cidr| cidr.contains(*net) || net.contains(cidr) || follows(cidr))
+        };
+        criteria.cidrs.extend(subnets.filter(touches).collect::<Vec<_>>());
         criteria
+    }
+
+    fn add_foreign(&mut self, world: &World) {
+        for (test, _) in world.foreign.iter().filter(|acl| !acl.origin.is_exemption).flat_map(|acl| acl.when.tests()) {
+            match test {
+                MatchExpr::Nets(_, nets) => self.cidrs.extend(nets),
+                MatchExpr::Among(_, Ends::Selected(selection)) => self.add(selection, &[]),
+                _ => {}
+            }
+        }
+        self.cidrs.extend(world.index.routing().routers().flat_map(Router::prefixes));
     }
 
     fn add(&mut self, selection: &Selection, port_names: &[PortRef]) {
@@ -77,7 +104,7 @@ impl Criteria {
     }
 
     /// For the ends of one endpoint, one for each of its addresses.
-    pub fn fingerprint(&self, ends: &[End]) -> Fingerprint {
+    pub fn fingerprint(&self, ends: &[End], world: &World) -> Fingerprint {
         let print = |end: &End| {
             let mut selections: Vec<_> = end.holders.iter().flat_map(|holder| self.taking(*holder)).collect();
             selections.sort_unstable();
@@ -85,8 +112,9 @@ impl Criteria {
             AddressPrint {
                 family: Family::of(end.address),
                 selections,
+                stored: (end.stored_sets.to_vec(), end.pod.and_then(|pod| world.foreign.switch_of(pod))),
                 cidr: self.smallest_cidr(end.address),
-                exceptions: end.exceptions(),
+                exceptions: end.exceptions(world.index.routing()),
             }
         };
         let addresses: Vec<_> = ends.iter().map(print).collect();
@@ -110,7 +138,7 @@ impl Criteria {
         })
     }
 
-    fn smallest_cidr(&self, address: IpAddr) -> Option<IpNet> {
+    pub fn smallest_cidr(&self, address: IpAddr) -> Option<IpNet> {
         cidrs_around(address).take_while(|_| !self.cidrs.is_empty()).find(|net| self.cidrs.contains(net))
     }
 }

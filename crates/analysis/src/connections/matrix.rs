@@ -1,8 +1,9 @@
 //! Who reaches whom.
 
+use engine::compile::Form;
 use model::objects::{Direction, Family, Selector};
 
-use super::caveats::caveats;
+use super::caveats::{caveats, doubts_about_pod, unfollowed_routes};
 use super::connection::Connection;
 use super::names::stand_in_for_answers;
 use super::parties::{Class, Parties, PartyKind};
@@ -42,7 +43,7 @@ impl Matrix {
         let mut notes = Diagnostic::of_unknown_namespaces(&cluster, namespaces);
         notes.extend(staged.note(enforces_staged, |id| is_listed(namespaces, &id.namespace)));
         notes.extend(stand_in_for_answers(std::slice::from_mut(&mut cluster), snapshot.names.wildcards));
-        let world = World::plain(&cluster, snapshot, &[]);
+        let world = World::with_cni_acls(&cluster, snapshot, Form::Plain, &[], Some(&|row| !row.is_ours));
         notes.extend(caveats(&world, |_| true));
         notes.extend(Diagnostic::of_problems(world.index.shortfalls()));
 
@@ -54,7 +55,11 @@ impl Matrix {
         notes.extend((!shown.contains(&true)).then_some(Diagnostic::NothingToShow));
         let unread = snapshot.unread_namespaces();
         let is_in_doubt = !unread.is_empty() && world.policies().any(|(_, it)| it.selections().any(asks_for_labels));
-        let gaps = Vec::from_iter(is_in_doubt.then_some(Gap::UnknownLabels(unread)));
+        let mut gaps = Vec::from_iter(is_in_doubt.then_some(Gap::UnknownLabels(unread)));
+        gaps.extend(world.doubts().into_iter().chain(unfollowed_routes(&cluster, |_| true)));
+        gaps.extend(
+            cluster.pods().flat_map(|(id, pod)| doubts_about_pod(&cluster, id, pod, snapshot.extent == Extent::Files)),
+        );
         Ok(snapshot.answer(Self { world, parties, shown }, notes, gaps))
     }
 

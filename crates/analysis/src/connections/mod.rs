@@ -1,8 +1,8 @@
-//! Answers questions by evaluating the ACLs that the controller would write.
-//! The ACLs of other owners are not considered.
+//! Answers questions by evaluating the ACLs that the controller would write, together with those of other owners.
 
 mod caveats;
 mod changes;
+mod cni_changes;
 mod comparison;
 mod connection;
 mod difference;
@@ -13,6 +13,8 @@ mod examples;
 mod explain;
 mod explanation;
 mod fingerprint;
+mod foreign;
+mod governing;
 mod lint;
 mod locate;
 mod matrix;
@@ -22,16 +24,20 @@ mod near_miss;
 mod parties;
 mod placeholders;
 mod possible;
+mod prediction;
+mod preflight;
 mod proposal;
 mod qualify;
 mod query;
 mod question;
 mod reach;
+mod reasons;
 mod service;
 mod stored;
+mod stored_acls;
+mod subnets;
 mod summary;
 mod unknown_labels;
-mod vpcs;
 mod witness;
 mod world;
 
@@ -46,9 +52,11 @@ pub use matrix::{Listing, Matrix};
 pub use names::add_stored_answers;
 pub use parties::{Parties, Party, PartyKind};
 pub use placeholders::is_placeholder;
+pub use preflight::{Preflight, VerdictChange, VerdictShift};
 pub use proposal::Proposal;
 pub use query::{PortQuery, Query, Target, Traffic, is_listed};
 pub use question::Question;
+pub use stored_acls::AclTables;
 pub use summary::{SummaryLine, summarise_connections};
 pub use world::World;
 

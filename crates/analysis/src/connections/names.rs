@@ -16,7 +16,8 @@ use crate::Diagnostic;
 
 /// Makes each name of any of the clusters a party in them all. Returns a warning for each that is judged inexactly.
 pub fn stand_in_for_answers(clusters: &mut [Cluster], wildcards: Wildcards) -> Vec<Diagnostic> {
-    let names: BTreeSet<_> = clusters.iter().flat_map(Cluster::domain_names).collect();
+    let names: BTreeSet<_> = clusters.iter().flat_map(names_in_rules).collect();
+    let wildcards = for_commands(clusters, wildcards);
     // A party is judged by its lowest address. So a wildcard gets its own before those of the names that it covers.
     let mut names = Vec::from_iter(names);
     names.sort_by_key(|name| (name.as_str().split('.').count(), !name.is_wildcard()));
@@ -46,6 +47,18 @@ pub fn stand_in_for_answers(clusters: &mut [Cluster], wildcards: Wildcards) -> V
     warnings
 }
 
+/// Those of policies, and those of EgressFirewalls.
+fn names_in_rules(cluster: &Cluster) -> Vec<DomainName> {
+    cluster.domain_names().into_iter().chain(cluster.firewall_names().map(|(_, name)| name.clone())).collect()
+}
+
+/// The CNI serves the wildcards of an EgressFirewall even where we cannot serve those of policies. To show those
+/// connections is safer than to hide them.
+fn for_commands(clusters: &[Cluster], wildcards: Wildcards) -> Wildcards {
+    let has_wildcard = clusters.iter().flat_map(Cluster::firewall_names).any(|(_, name)| name.is_wildcard());
+    if has_wildcard && matches!(wildcards, Wildcards::Unsupported(_)) { Wildcards::OneLabel } else { wildcards }
+}
+
 fn addresses_of(cluster: &Cluster, name: &DomainName) -> BTreeSet<IpAddr> {
     cluster.dns_answer(&name.id()).into_iter().flat_map(|answer| &answer.addresses).copied().collect()
 }
@@ -62,7 +75,7 @@ fn lowest_of_each_family(addresses: &BTreeSet<IpAddr>) -> Vec<IpAddr> {
 pub fn asked_name(query: &Query, cluster: &Cluster, services: &Services) -> anyhow::Result<Option<DomainName>> {
     let Target::Host(host) = &query.to else { return Ok(None) };
     let Some(name) = DomainName::parse(host) else { return Ok(None) };
-    let is_in_a_policy = cluster.domain_names().iter().any(|it| *it == name || it.covers(&name, Wildcards::AnyDepth));
+    let is_in_a_policy = names_in_rules(cluster).iter().any(|it| *it == name || it.covers(&name, Wildcards::AnyDepth));
     let is_internal = match host.split('.').collect::<Vec<_>>()[..] {
         [_, namespace] => cluster.namespace(&namespace.into()).is_some(),
         _ => host.ends_with(".cluster.local"),
@@ -81,7 +94,8 @@ pub fn look_up(name: &DomainName, cluster: &mut Cluster, wildcards: Wildcards) {
     if addresses.is_empty() {
         addresses.extend(name_placeholders(1));
     }
-    for wildcard in cluster.domain_names().into_iter().filter(|other| other.covers(name, wildcards)) {
+    let wildcards = for_commands(std::slice::from_ref(cluster), wildcards);
+    for wildcard in names_in_rules(cluster).into_iter().filter(|other| other.covers(name, wildcards)) {
         let all = &addresses_of(cluster, &wildcard) | &addresses;
         cluster.set(wildcard.id(), Some(answer(&wildcard, all, wildcards)));
     }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use engine::index::EndpointId;
-use ipnet::IpNet;
 use model::objects::{Block, EndpointKind, Family, Id, Kind, Name, NamedPort, Network, Selector};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -100,12 +99,12 @@ impl Sample {
 
 impl Class {
     fn new(kind: PartyKind, sample: Sample, worlds: &[&World], criteria: &Criteria) -> Self {
-        let fingerprint = |ends: Vec<End>| (!ends.is_empty()).then(|| criteria.fingerprint(&ends));
+        let fingerprint = |ends: Vec<End>, world| (!ends.is_empty()).then(|| criteria.fingerprint(&ends, world));
         Self {
             kind,
             namespace: sample.id().map(|id| id.namespace.clone()).unwrap_or_default(),
             parties: Vec::new(),
-            fingerprints: worlds.iter().map(|world| fingerprint(sample.ends(world))).collect(),
+            fingerprints: worlds.iter().map(|world| fingerprint(sample.ends(world), world)).collect(),
             sample,
         }
     }
@@ -122,6 +121,11 @@ impl Class {
     /// Whether the change between two worlds adds it, removes it, or makes other rules take it.
     pub(super) fn has_changed(&self) -> bool {
         self.fingerprints.first() != self.fingerprints.last()
+    }
+
+    /// Whether it is a possible pod that only the change makes possible.
+    pub(super) fn is_new(&self) -> bool {
+        matches!(&self.sample, Sample::Possible(pod) if pod.is_new)
     }
 
     /// Whether the connections that it opens are listed.
@@ -249,26 +253,13 @@ impl Parties {
         self.add_party(class, name, members.iter().map(|id| id.name.clone()).collect(), replicated);
     }
 
-    /// CIDRs nest or are disjoint, so each less those directly inside it is a region that no block cuts.
+    /// One for each region of addresses that no ACL cuts.
     fn add_networks(&mut self, worlds: &[&World]) {
         let families: Vec<_> = usual_addresses(worlds).into_iter().map(Family::of).collect();
         let mut cidrs = self.criteria.cidrs.clone();
         cidrs.extend(Family::BOTH.map(Family::every_address));
-        let in_use = cidrs.iter().filter(|net| families.contains(&Family::of(net.addr())));
-        let mut inside: BTreeMap<_, Vec<_>> = in_use.map(|net| (*net, Vec::new())).collect();
-        for net in &cidrs {
-            let parent = std::iter::successors(net.supernet(), IpNet::supernet).find(|parent| cidrs.contains(parent));
-            if let Some(children) = parent.and_then(|parent| inside.get_mut(&parent)) {
-                children.push(*net);
-            }
-        }
-        for (cidr, except) in inside {
-            let name = match &except.iter().map(IpNet::to_string).collect::<Vec<_>>()[..] {
-                [] => cidr.to_string(),
-                holes @ ([_] | [_, _] | [_, _, _]) => format!("{cidr} except {}", holes.join(", ")),
-                holes => format!("{cidr} except {} other blocks", holes.len()),
-            };
-            let nets: Vec<_> = Block::new(cidr, except).nets().collect();
+        for region in Block::regions(&cidrs).into_iter().filter(|it| families.contains(&Family::of(it.cidr.addr()))) {
+            let (name, nets) = (region.describe(), region.nets().collect::<Vec<_>>());
             let Some(first) = nets.first() else { continue };
             self.classes.push(Class::new(PartyKind::Network, Sample::Address(first.addr()), worlds, &self.criteria));
             self.add_party(

@@ -11,7 +11,7 @@ use model::cni::PrimaryNetwork;
 use model::objects::{Change, Family, HostNetworkPod, Id, Kind, Name, Network, Object, Pod, Port, nth_address};
 use uuid::Uuid;
 
-use super::vpcs::future_space;
+use super::subnets::Home;
 
 /// Reserved ranges, from which a pod that has no address yet borrows one.
 const PLACEHOLDERS: [IpNet; 2] = [
@@ -44,7 +44,9 @@ pub fn name_placeholders(number: u32) -> Vec<IpAddr> {
 /// A port for each pod on each of its networks, where it lacks a port or an address, and addresses for the pods
 /// on the host network.
 pub fn placeholder_ports(index: &Index, families: &BTreeSet<Family>) -> Vec<Change> {
-    let pods = index.cluster().pods();
+    let (cluster, pods) = (index.cluster(), index.cluster().pods());
+    let has_subnets = cluster.subnets().next().is_some();
+    let subnet_of = |id: &Id, pod| has_subnets.then(|| Home::of_pod(cluster, &id.namespace, pod).subnet(cluster))?;
     let places = pods.flat_map(|(id, pod)| places_of(id, pod, index).into_iter().map(move |place| (id, pod, place)));
     let ports = places.zip(1..).filter_map(|((id, pod, (network, (attachment, annotated))), number)| {
         let address_space = network.address_space().clone();
@@ -59,6 +61,11 @@ pub fn placeholder_ports(index: &Index, families: &BTreeSet<Family>) -> Vec<Chan
             // A port with no address leaves the pod those that it has, and no better claim to them.
             _ if has_address => Box::default(),
             None if !annotated.is_empty() && annotated.iter().all(is_free) => annotated.into(),
+            _ if attachment.is_none()
+                && let Some(subnet) = subnet_of(id, pod) =>
+            {
+                placeholders(&subnet.nets.iter().map(|net| Family::of(net.addr())).collect(), number)
+            }
             _ => placeholders(families, number),
         };
         let uuid = port.unwrap_or(Uuid::from_u128(number.into()));
@@ -105,7 +112,7 @@ fn places_of<'a>(id: &Id, pod: &'a Pod, index: &Index) -> BTreeMap<Network, (Opt
             endpoints.find(|it| it.id.network.moved_to(&Network::DEFAULT) == network && !it.members.is_empty());
         let space = match placed {
             Some(endpoint) => endpoint.id.network.address_space(),
-            None if attachment.is_none() && pod.addresses.is_empty() => future_space(&id.namespace, pod, cluster),
+            None if attachment.is_none() && pod.addresses.is_empty() => Home::of_pod(cluster, &id.namespace, pod).space,
             None => pod.address_space_of(attachment.as_deref()),
         };
         (network.moved_to(space), (attachment, addresses))

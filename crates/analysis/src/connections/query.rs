@@ -130,8 +130,12 @@ impl Traffic {
     pub fn is_in(self, ports: &PortSet) -> bool {
         match self {
             Self::Port(l4_port) => ports.contains(l4_port),
-            Self::Ping => ports.has_other_protocols(),
+            Self::Ping => ports.has_ping(),
         }
+    }
+
+    pub fn as_set(self) -> PortSet {
+        if let Self::Port(l4_port) = self { l4_port.into() } else { PortSet::ping() }
     }
 
     pub fn port_and_protocol(self) -> (u16, &'static str) {

@@ -1,8 +1,9 @@
 //! Answers `explain`: completes the names of the ends, compiles the cluster, and judges the connection.
 
 use anyhow::bail;
-use model::objects::{Cluster, Family, Service};
+use model::objects::{Cluster, Family, Id, Kind, Service};
 
+use super::caveats::doubts_about_pod;
 use super::explanation::Explanation;
 use super::names::{asked_name, check_stored, look_up};
 use super::qualify::Qualifier;
@@ -50,7 +51,9 @@ impl Question {
         let of_service = service.into_iter().flat_map(|service| &service.cluster_addresses).copied().map(Family::of);
         let families: Vec<_> = of_service.chain(query.family).collect();
         let judge = |cluster: &Cluster| {
-            explain(&World::new(cluster, snapshot.settings.clone(), snapshot.facts(), &families), snapshot, &query)
+            let world =
+                World::with_cni_acls(cluster, snapshot, snapshot.settings.form, &families, Some(&|row| !row.is_ours));
+            explain(&world, snapshot, &query)
         };
         let mut explanation = judge(&cluster)?;
         notes.extend(check_unread_labels(snapshot, &cluster, judge)?);
@@ -62,6 +65,12 @@ impl Question {
         let backends = explanation.service.iter().flat_map(|service| &service.backends).map(|backend| &backend.pod);
         let has_unread_end = matches!(snapshot.extent, Extent::Namespaces(_))
             && places.iter().map(|place| &place.pod).chain(backends).any(Option::is_none);
+        let mut gaps = Vec::from_iter(has_unread_end.then_some(Gap::UnreadEnd));
+        let pods = places.iter().filter_map(|place| place.pod.as_ref()?.split_once('/'));
+        for id in pods.map(|(namespace, name)| Id::new(Kind::Pod, namespace, name)) {
+            let are_files = snapshot.extent == Extent::Files;
+            gaps.extend(cluster.pod(&id).into_iter().flat_map(|pod| doubts_about_pod(&cluster, &id, pod, are_files)));
+        }
         if let Some(replica) = replica {
             let portless =
                 places.iter().filter(|place| place.port.is_some_and(|port| !replica.topology.has_port(port)));
@@ -71,7 +80,8 @@ impl Question {
             explanation.trace = trace_command(&explanation, replica);
         }
         let notes = [std::mem::take(&mut explanation.notes), notes].concat();
-        Ok(snapshot.answer(explanation, notes, Vec::from_iter(has_unread_end.then_some(Gap::UnreadEnd))))
+        gaps.append(&mut explanation.gaps);
+        Ok(snapshot.answer(explanation, notes, gaps))
     }
 
     /// Gives both ends their namespaces.

@@ -1,19 +1,20 @@
 //! Which classes reach which in one world, found without trying every pair.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use engine::compile::{Expr, Feed, Side};
 use ipnet::IpNet;
-use model::objects::{Action, Direction, Family, L4Port, Network, PortRef, PortSet};
-use rustc_hash::FxHashMap;
+use model::acls::{Ends, MatchExpr};
+use model::objects::{Action, Direction, Family, L4Port, Network, PortRef, PortSet, Selection};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::end::End;
 use super::evaluate::{Flow, Judge, Seen};
 use super::fingerprint::{ALL_PODS, AddressPrint, Fingerprint, cidrs_around};
+use super::governing::{GoverningAcl, checkpoint_of_policies};
 use super::parties::{Class, Parties};
-use super::world::{GoverningAcl, World};
+use super::world::World;
 
 /// The peers that a match names.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -21,6 +22,8 @@ enum Audience {
     Everyone,
     /// By its number among the criteria.
     Selection(usize),
+    /// A set of the database, by its number.
+    Stored(usize),
     Cidr(IpNet),
 }
 
@@ -36,9 +39,9 @@ pub struct Reach<'a> {
     parties: &'a Parties,
     /// `None` for a class that does not exist here.
     members: Vec<Option<ClassMember<'a>>>,
-    by_selection: FxHashMap<usize, Vec<usize>>,
+    by_audience: FxHashMap<Audience, Vec<usize>>,
     /// The same for the classes that are only peers of the selections that single them out.
-    singled_out: FxHashMap<usize, Vec<usize>>,
+    singled_out: FxHashMap<Audience, Vec<usize>>,
     /// Sorted by address, with the classes in the same order.
     by_address: (Vec<IpAddr>, Vec<usize>),
     /// By direction.
@@ -58,14 +61,14 @@ struct ClassMember<'a> {
 struct Filter<'a> {
     acls: Vec<GoverningAcl<'a>>,
     /// Those that the ACLs name.
-    selections: BTreeSet<usize>,
+    audiences: FxHashSet<Audience>,
     /// A peer is allowed a port only if one of these has both.
     grants: Vec<(Audience, PortSet)>,
     verdicts: RefCell<FxHashMap<PeerKey<'a>, PortSet>>,
 }
 
-/// All that a filter can tell about a pod: which of its selections take it, its CIDR, its network and its named ports.
-type PeerKey<'a> = (Vec<usize>, Option<IpNet>, &'a Network, &'a [(PortRef, Vec<L4Port>, bool)]);
+/// All that a filter can tell about a pod: which of its audiences have it, its CIDR, its network and its named ports.
+type PeerKey<'a> = (Vec<Audience>, Option<IpNet>, &'a Network, &'a [(PortRef, Vec<L4Port>, bool)]);
 
 impl<'a> Reach<'a> {
     /// `position` is that of the world among those that the parties were made for.
@@ -90,16 +93,16 @@ impl<'a> Reach<'a> {
             })
         });
         let members: Vec<_> = members.collect();
-        let [mut by_selection, mut singled_out] = [(); 2].map(|()| FxHashMap::<_, Vec<_>>::default());
+        let [mut by_audience, mut singled_out] = [(); 2].map(|()| FxHashMap::<_, Vec<_>>::default());
         let mut by_address = Vec::new();
         for (class, member) in members.iter().enumerate().filter_map(|(class, it)| Some((class, it.as_ref()?))) {
-            let classes = if member.is_singled_out { &mut singled_out } else { &mut by_selection };
-            member.selections().for_each(|number| classes.entry(number).or_default().push(class));
+            let classes = if member.is_singled_out { &mut singled_out } else { &mut by_audience };
+            member.audiences().for_each(|audience| classes.entry(audience).or_default().push(class));
             by_address.extend((!member.is_singled_out).then_some((member.end.address, class)));
         }
         by_address.sort_unstable();
         let by_address = by_address.into_iter().unzip();
-        Self { world, parties, members, by_selection, singled_out, by_address, granters: Default::default() }
+        Self { world, parties, members, by_audience, singled_out, by_address, granters: Default::default() }
     }
 
     /// Those that decide the class's traffic in one direction, in order.
@@ -110,7 +113,7 @@ impl<'a> Reach<'a> {
     /// `None` if either class does not exist here.
     pub fn between(&self, from: usize, to: usize) -> Option<PortSet> {
         let (source, destination) = self.members[from].as_ref().zip(self.members[to].as_ref())?;
-        if !source.end.is_connected_to(&destination.end) {
+        if !source.end.is_connected_to(&destination.end, self.world.index.routing()) || self.has_vacant_end(from, to) {
             return Some(PortSet::default());
         }
         let flow = Flow::between(&source.end, &destination.end);
@@ -119,6 +122,11 @@ impl<'a> Reach<'a> {
             return Some(sent);
         }
         Some(sent.intersection(&self.filter(to, Direction::Ingress)?.verdict(flow, source)))
+    }
+
+    pub fn has_vacant_end(&self, from: usize, to: usize) -> bool {
+        let members = self.members[from].as_ref().zip(self.members[to].as_ref());
+        members.is_some_and(|(source, destination)| self.world.has_vacant_end(&source.end, &destination.end))
     }
 
     /// Adds every class with which the subject has a connection in this direction, and perhaps some more.
@@ -131,7 +139,7 @@ impl<'a> Reach<'a> {
         if member.is_singled_out {
             return candidates.extend(self.offers_to(member, direction.opposite()).into_iter().flat_map(|it| it.1));
         }
-        candidates.extend(filter.selections.iter().filter_map(|number| self.singled_out.get(number)).flatten());
+        candidates.extend(filter.audiences.iter().filter_map(|audience| self.singled_out.get(audience)).flatten());
         for (audience, ports) in &filter.grants {
             let named = self.classes_in(*audience);
             if named.len() > FEW {
@@ -150,7 +158,7 @@ impl<'a> Reach<'a> {
         let (addresses, classes) = &self.by_address;
         match audience {
             Audience::Everyone => classes,
-            Audience::Selection(number) => self.by_selection.get(&number).map_or(&[], Vec::as_slice),
+            Audience::Selection(_) | Audience::Stored(_) => self.by_audience.get(&audience).map_or(&[], Vec::as_slice),
             Audience::Cidr(net) => {
                 let first = addresses.partition_point(|address| *address < net.network());
                 &classes[first..addresses.partition_point(|address| *address <= net.broadcast())]
@@ -170,7 +178,7 @@ impl<'a> Reach<'a> {
             granters
         });
         let wide = cidrs_around(member.end.address).map(Audience::Cidr).chain([Audience::Everyone]);
-        let audiences = member.selections().map(Audience::Selection).chain(wide.filter(|_| !member.is_singled_out));
+        let audiences = member.audiences().chain(wide.filter(|_| !member.is_singled_out));
         audiences.filter_map(|audience| granters.get(&audience)).flatten().collect()
     }
 
@@ -188,22 +196,53 @@ impl<'a> Reach<'a> {
             flow.ends[peer_side as usize] = peer;
             flow
         };
-        let for_strangers = flow_with(Seen::Stranger).allowed(&acls);
-        let (mut selections, mut grants) = (BTreeSet::new(), Vec::new());
-        for governing in &acls {
+        // The other checkpoints can only take away from what this one allows.
+        let mut deciding = acls.clone();
+        deciding.retain(|acl| acl.checkpoint() == checkpoint_of_policies(direction));
+        let for_strangers = flow_with(Seen::Stranger).allowed(&deciding);
+        let (mut audiences, mut grants) = (FxHashSet::default(), Vec::new());
+        for acl in &acls {
+            let most = if acl.ours().is_some() { flow_with(Seen::Anyone).matching(*acl) } else { PortSet::all() };
             // Ports that are open to strangers, whom no ACL names, are granted to everyone below.
-            let most = flow_with(Seen::Anyone).matching(&governing.acl.when, *governing).difference(&for_strangers);
-            self.for_each_audience(&governing.acl.when, peer_side, &mut |audience| {
-                if let Audience::Selection(number) = audience {
-                    selections.insert(number);
+            let most = most.difference(&for_strangers);
+            let may_grant = acl.checkpoint() == checkpoint_of_policies(direction) && !most.is_empty();
+            let mut take = |audience, is_negated: bool| {
+                if matches!(audience, Audience::Selection(_) | Audience::Stored(_)) {
+                    audiences.insert(audience);
                 }
-                if governing.acl.action != Action::Deny && !most.is_empty() {
+                // To be left out of a drop, or out of a pass that leads to one, is a grant too.
+                if may_grant && (is_negated || acl.action() != Action::Deny) {
                     grants.push((audience, most.clone()));
                 }
-            });
+            };
+            match acl {
+                GoverningAcl::Ours(ours) => {
+                    self.for_each_audience(&ours.acl.when, peer_side, &mut |it| take(it, false))
+                }
+                GoverningAcl::Foreign(acl) => {
+                    for (test, is_negated) in acl.when.tests() {
+                        self.audiences_of(test, peer_side).into_iter().for_each(|it| take(it, is_negated));
+                    }
+                }
+            }
         }
         grants.extend((!for_strangers.is_empty()).then_some((Audience::Everyone, for_strangers)));
-        Filter { acls, selections, grants, verdicts: RefCell::default() }
+        Filter { acls, audiences, grants, verdicts: RefCell::default() }
+    }
+
+    fn audience_of(&self, selection: &Selection) -> Audience {
+        self.parties.criteria.number_of(selection).map_or(Audience::Everyone, Audience::Selection)
+    }
+
+    fn audiences_of(&self, test: &MatchExpr<Ends>, peer_side: Side) -> Vec<Audience> {
+        match test {
+            MatchExpr::Among(side, Ends::Selected(selection)) if *side == peer_side => {
+                vec![self.audience_of(selection)]
+            }
+            MatchExpr::Among(side, Ends::Stored(number)) if *side == peer_side => vec![Audience::Stored(*number)],
+            MatchExpr::Nets(side, nets) if *side == peer_side => nets.iter().copied().map(Audience::Cidr).collect(),
+            _ => Vec::new(),
+        }
     }
 
     fn for_each_audience(&self, expr: &Expr<Feed>, peer_side: Side, take: &mut impl FnMut(Audience)) {
@@ -211,9 +250,7 @@ impl<'a> Reach<'a> {
             Expr::All(terms) | Expr::Any(terms) => {
                 terms.iter().for_each(|term| self.for_each_audience(term, peer_side, take));
             }
-            Expr::Among(side, feed) if *side == peer_side => {
-                take(self.parties.criteria.number_of(&feed.selection).map_or(Audience::Everyone, Audience::Selection));
-            }
+            Expr::Among(side, feed) if *side == peer_side => take(self.audience_of(&feed.selection)),
             Expr::Nets(side, _, nets) if *side == peer_side => {
                 nets.iter().filter(|net| net.prefix_len() > 0).copied().map(Audience::Cidr).for_each(take);
             }
@@ -240,8 +277,11 @@ pub fn candidate_pairs<'a, 'b: 'a>(
 }
 
 impl ClassMember<'_> {
-    fn selections(&self) -> impl Iterator<Item = usize> {
-        self.address.selections.iter().copied().filter(|number| !self.is_singled_out || *number != ALL_PODS)
+    /// Those that have it by its labels or by its very address.
+    fn audiences(&self) -> impl Iterator<Item = Audience> {
+        let selections =
+            self.address.selections.iter().copied().filter(|number| !self.is_singled_out || *number != ALL_PODS);
+        selections.map(Audience::Selection).chain(self.end.stored_sets.iter().copied().map(Audience::Stored))
     }
 }
 
@@ -250,7 +290,9 @@ impl<'a> Filter<'a> {
         let Some(pod) = peer.end.pod.filter(|_| peer.end.holders.len() == 1 && !self.acls.is_empty()) else {
             return flow.allowed(&self.acls);
         };
-        let named = peer.address.selections.iter().copied().filter(|number| self.selections.contains(number));
+        let selections = peer.address.selections.iter().copied().map(Audience::Selection);
+        let named = selections.chain(peer.end.stored_sets.iter().copied().map(Audience::Stored));
+        let named = named.filter(|audience| self.audiences.contains(audience));
         let key = (named.collect(), peer.address.cidr, &pod.endpoint.id.network, &peer.fingerprint.named_ports[..]);
         self.verdicts.borrow_mut().entry(key).or_insert_with(|| flow.allowed(&self.acls)).clone()
     }

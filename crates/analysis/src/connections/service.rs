@@ -151,6 +151,7 @@ fn explain_call(world: &World, snapshot: &Snapshot, service: &Service, query: &Q
     if allowed > 0 && allowed < backends.len() {
         notes.push(Diagnostic::BackendsDiffer { allowed, all: backends.len() });
     }
+    let gaps = explanations.iter().flat_map(|it| it.gaps.clone()).collect();
     // A denied backend goes first, since that is what needs explaining.
     let mut explanation = match explanations.into_iter().min_by_key(|explanation| explanation.allowed) {
         Some(explanation) => explanation,
@@ -160,6 +161,7 @@ fn explain_call(world: &World, snapshot: &Snapshot, service: &Service, query: &Q
         notes.push(Diagnostic::SourceMayBeReplaced);
     }
     explanation.notes.splice(..0, notes);
+    explanation.gaps = gaps;
     explanation.service = Some(ServiceCall { name: service.path(), address, port: port.l4_port.port, backends });
     Ok(explanation)
 }

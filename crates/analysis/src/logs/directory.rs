@@ -1,7 +1,7 @@
 //! Says who has an address.
 
-use std::collections::BTreeSet;
 use derive_more::Display;
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 

@@ -13,7 +13,7 @@ use super::manifest::{Draft, DraftPeer};
 use super::reasons::Reason;
 use super::selectors::{self, OwnSelectors};
 use super::{Line, LoggedEnd, MAX_KEPT, Verdict};
-use crate::connections::{self, Flow, World};
+use crate::connections::{Flow, World};
 
 /// A workload would have to allow a peer on a port.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -119,8 +119,9 @@ impl<'a> Suggester<'a> {
                 world.end(endpoint, addresses[side])
             });
             let acls = world.acls(if direction == Direction::Egress { &from } else { &to }, direction);
-            let (tier, hit) = Flow::between(&from, &to).trace(&acls, connections::Traffic::Port(port)).pop()?;
-            Some((tier, hit?.acl.action)).filter(|(_, action)| *action != Action::Pass)
+            let (hit, _) =
+                Flow::between(&from, &to).trace(&acls).into_iter().rfind(|(_, ports)| ports.contains(port))?;
+            Some((hit.ours()?.acl.tier, hit.action())).filter(|(_, action)| *action != Action::Pass)
         };
         let is_isolated_now = |direction| {
             self.mode == Mode::Staged || matches!(decide_in(self.enforced, direction), Some((Tier::Namespace, _)))
