@@ -54,7 +54,10 @@ fn is_same(old: &Object, new: &Object) -> bool {
     match (old, new) {
         (Object::Policy(old), Object::Policy(new)) => meaning(old) == meaning(new),
         (Object::Namespace(old), Object::Namespace(new)) => old.labels == new.labels,
-        (Object::Pod(old), Object::Pod(new)) => old.labels == new.labels && old.ports == new.ports,
+        (Object::Pod(old), Object::Pod(new)) => {
+            let has_same_place = old.placement == new.placement && old.addresses.is_empty() == new.addresses.is_empty();
+            old.labels == new.labels && old.ports == new.ports && has_same_place
+        }
         _ => old == new,
     }
 }

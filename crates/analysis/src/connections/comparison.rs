@@ -2,18 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use engine::index::{Endpoint, EndpointId};
+use engine::compile::Form;
+use engine::index::EndpointId;
 use model::objects::{Cluster, Id, Kind, Name, Object, Selection};
 use serde::Serialize;
 
-use super::caveats::caveats;
+use super::caveats::{assumed_address, caveats};
 use super::changes::{ChangeKind, Changes};
+use super::cni_changes::gaps_of_cni;
 use super::difference::{ConnectionSet, differences};
 use super::dns::DnsPods;
 use super::lint::Linter;
 use super::names::stand_in_for_answers;
 use super::parties::Parties;
-use super::placeholders::is_placeholder;
 use super::possible::Sketches;
 use super::proposal::Proposal;
 use super::unknown_labels::asks_for_labels;
@@ -50,7 +51,9 @@ pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answe
     let changes = Changes::between(&clusters);
     let inexact_names = stand_in_for_answers(&mut clusters, snapshot.names.wildcards);
     let families: Vec<_> = on_two_cores(clusters.each_ref(), families_in_use).into_iter().flatten().collect();
-    let worlds = on_two_cores(clusters, |cluster| World::plain(&cluster, snapshot, &families));
+    let mut worlds =
+        on_two_cores(clusters, |cluster| World::with_cni_acls(&cluster, snapshot, Form::Plain, &families, None));
+    worlds[BEFORE].is_before = true;
     let review = Review { snapshot, proposal, worlds: worlds.each_ref(), changes: &changes };
 
     let mut gaps = proposal.files.gaps_since(
@@ -63,8 +66,7 @@ pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answe
     gaps.extend(snapshot.documents.gaps_of_labels(&changed_keys).chain(snapshot.unread_gaps()));
     let (([opened, closed], parties), warnings) = rayon::join(|| review.connections(&mut gaps), || review.warnings());
     gaps.extend(review.unknown_labels([&opened, &closed].map(|set| set.count(&parties) == 0)));
-    let has_links = worlds.iter().any(|world| !world.index.routing().linked().is_empty());
-    gaps.extend((has_links && !changes.ids.is_empty()).then_some(Gap::RoutedVpcs));
+    gaps.extend(gaps_of_cni(review.worlds, &changes, snapshot.extent == Extent::Files, opened.count(&parties) == 0));
     let mut services = snapshot.services.clone();
     services.extend(proposal.files.services.clone());
     let of_dns = DnsPods::find(review.worlds, &services).warnings(review.worlds, &parties, &changes);
@@ -201,9 +203,8 @@ impl Review<'_> {
                 self.linter(after).mistakes(policy).into_iter().map(|it| Diagnostic::Mistake((*id).clone(), it)),
             );
         }
-        let mut addresses = after.index.endpoints().iter().filter(|it| it.pod.is_some()).flat_map(Endpoint::addresses);
-        if policies.iter().any(|(_, policy)| policy.blocks().next().is_some()) && addresses.any(is_placeholder) {
-            warnings.push(Diagnostic::AssumedPodAddress);
+        if policies.iter().any(|(_, policy)| policy.blocks().next().is_some()) && after.has_assumed_addresses() {
+            warnings.push(assumed_address(after));
         }
         let ids = self.changes.ids.iter().filter(|id| id.kind.is_policy() && !id.namespace.is_empty());
         let outside: Vec<_> = ids.filter(|id| !self.is_shown(&id.namespace)).cloned().collect();

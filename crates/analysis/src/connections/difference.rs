@@ -9,7 +9,7 @@ use super::connection::Connection;
 use super::on_two_cores;
 use super::parties::{Class, Parties};
 use super::reach::{Reach, candidate_pairs};
-use super::world::{GoverningAcl, World};
+use super::world::World;
 
 /// Connections between classes, sorted by their source.
 #[derive(Default)]
@@ -51,13 +51,11 @@ pub fn differences(
     let classes = &parties.classes;
     let reach =
         on_two_cores([0, 1], |at| Family::BOTH.map(|family| Reach::new(worlds[at], at, parties, family, |_| false)));
-    fn effect<'a>(GoverningAcl { acl, .. }: &GoverningAcl<'a>) -> impl PartialEq + use<'a> {
-        (acl.tier, acl.action, &acl.when)
-    }
     let has_new_acls = |class, direction| {
         let mut families = reach[0].iter().zip(&reach[1]);
         families.any(|(old, new)| {
-            old.acls(class, direction).iter().map(effect).ne(new.acls(class, direction).iter().map(effect))
+            let [old, new] = [old, new].map(|reach| reach.acls(class, direction));
+            old.len() != new.len() || old.iter().zip(new).any(|(old, new)| !old.acts_like(*new))
         })
     };
     // Whether a verdict of the class may have changed, for each direction.
@@ -79,9 +77,12 @@ pub fn differences(
                 continue;
             }
             let [old, new] = reach.each_ref().map(|reach| reach.each_ref().map(|family| family.between(from, to)));
-            if old != new {
+            // A range that a Subnet takes over or gives up is no connection that opens or closes.
+            if old != new && !reach.iter().flatten().any(|reach| reach.has_vacant_end(from, to)) {
                 opened.connections.extend(Connection::of_families(from, to, less(&new, &old)));
-                closed.connections.extend(Connection::of_families(from, to, less(&old, &new)));
+                if !classes[from].is_new() && !classes[to].is_new() {
+                    closed.connections.extend(Connection::of_families(from, to, less(&old, &new)));
+                }
             }
         }
     }

@@ -3,9 +3,13 @@
 //! They make an answer easy to read. That it misses nothing is the work of `witness`.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
+use ipnet::IpNet;
+use model::cni::JOIN_SUBNET;
 use model::objects::{
-    EndpointKind, Kind, NAMESPACE_LABEL, Name, Network, Networks, Object, PortRef, Selection, Selector,
+    Cluster, EndpointKind, GroupMembership, Id, Kind, NAMESPACE_LABEL, Name, Network, Networks, Object, PortRef,
+    Ranges, Selection, Selector,
 };
 
 use super::changes::Changes;
@@ -13,6 +17,7 @@ use super::fingerprint::mentions;
 use super::lint::anywhere;
 use super::near_matches::{ANY_VALUE, LabelMap, combinations, fewest_labels, near_matches};
 use super::possible::{Sketch, Sketches, known_labels, name_label};
+use super::subnets::{moved_namespaces, subnet_at};
 use super::world::World;
 
 /// For the selectors that bear on a change. The namespaces in `focus` get their own, whatever selects them.
@@ -57,6 +62,15 @@ pub fn for_changes(worlds: [&World; 2], changes: &Changes, focus: &[String]) -> 
         let namespaces = [near_matches(&selection.namespaces), in_focus.collect()].concat();
         add(&mut sketches, selection, [namespaces, near_matches(&selection.labels)], ports, &worlds);
     }
+    // An example needs an address that it could have both before and after.
+    let is_lasting = |sketch: &Sketch| {
+        sketch
+            .address
+            .is_none_or(|(address, _)| clusters.iter().all(|it| subnet_at(it, &sketch.network, address).is_some()))
+    };
+    let governed = changes.ids.iter().flat_map(|id| clusters.into_iter().flat_map(|cluster| governed_by(id, cluster)));
+    let moved = moved_namespaces(clusters).into_iter().map(|name| in_namespace(&name));
+    governed.filter(is_lasting).chain(moved).for_each(|sketch| _ = sketches.entry(sketch).or_default());
     copy_into_vpcs(&mut sketches, &worlds, |namespace| {
         changes.namespaces.as_ref().is_some_and(|it| it.contains(namespace))
     });
@@ -98,7 +112,53 @@ pub fn for_what_is_absent(world: &World) -> Sketches {
         }
     }
     copy_into_vpcs(&mut sketches, &[world], |_| true);
+    let cluster = world.cluster();
+    let objects =
+        [Kind::Subnet, Kind::SecurityGroup, Kind::EgressFirewall].into_iter().flat_map(|kind| cluster.of_kind(kind));
+    // A block that is within a Subnet stands for pods, and is listed as no range.
+    let blocks = world.blocks().flat_map(|block| {
+        let subnets = cluster.subnets().filter(|(_, subnet)| subnet.nets.iter().any(|net| net.contains(&block.cidr)));
+        subnets.filter_map(|(_, subnet)| Some(at_address(subnet, block.nets().last()?.broadcast(), block.cidr)))
+    });
+    objects
+        .flat_map(|(id, _)| governed_by(id, cluster))
+        .chain(blocks)
+        .for_each(|sketch| _ = sketches.entry(sketch).or_default());
     sketches
+}
+
+/// A pod for each Subnet, security group or namespace that one of the CNI's objects is for.
+fn governed_by(id: &Id, cluster: &Cluster) -> Vec<Sketch> {
+    let in_subnet = |subnet: &Ranges| subnet.nets.first().map(|net| at_address(subnet, net.broadcast(), *net));
+    match cluster.get(id) {
+        Some(Object::Ranges(subnet)) if id.kind == Kind::Subnet && id.name != JOIN_SUBNET => {
+            Vec::from_iter(in_subnet(subnet))
+        }
+        Some(Object::Vpc(vpc)) => cluster
+            .subnets()
+            .filter(|(_, it)| it.address_space == vpc.space)
+            .filter_map(|(_, it)| in_subnet(it))
+            .collect(),
+        Some(Object::SecurityGroup(_)) => {
+            let label = GroupMembership { group: id.name.clone(), network: Network::DEFAULT }.label();
+            vec![Sketch { labels: [(label, ANY_VALUE)].into(), ..Sketch::default() }]
+        }
+        Some(Object::UserDefinedNetwork(network)) if let Some(selector) = &network.namespaces => {
+            let selected =
+                cluster.of_kind(Kind::Namespace).filter(|(_, it)| it.labels().is_some_and(|it| selector.matches(it)));
+            selected.map(|(id, _)| in_namespace(&id.name)).collect()
+        }
+        Some(Object::UserDefinedNetwork(_) | Object::EgressFirewall(_)) => vec![in_namespace(&id.namespace)],
+        _ => Vec::new(),
+    }
+}
+
+fn in_namespace(name: &Name) -> Sketch {
+    Sketch { namespace: name_label(name), ..Sketch::default() }
+}
+
+fn at_address(subnet: &Ranges, address: IpAddr, cidr: IpNet) -> Sketch {
+    Sketch { address: Some((address, cidr)), network: subnet.address_space.clone(), ..Sketch::default() }
 }
 
 /// The known pods of a custom VPC meet only the possible pods that are in it too. So each VPC with a pod of a namespace
@@ -109,7 +169,7 @@ fn copy_into_vpcs(sketches: &mut Sketches, worlds: &[&World], is_meant: impl Fn(
     let homes: BTreeSet<_> =
         ids.filter(|id| is_meant(&id.namespace)).map(|id| (&id.namespace, id.network.address_space())).collect();
     let mut copies = Sketches::new();
-    for (sketch, ports) in sketches.iter().filter(|(sketch, _)| !sketch.is_node) {
+    for (sketch, ports) in sketches.iter().filter(|(sketch, _)| !sketch.is_node && sketch.address.is_none()) {
         let own =
             homes.iter().filter(|(home, _)| sketch.namespace.get(NAMESPACE_LABEL).is_none_or(|name| name == *home));
         copies.extend(

@@ -13,6 +13,7 @@ use model::objects::{
 use super::end::{End, Holder};
 use super::near_matches::{ANY_VALUE, LabelMap, fewest_labels};
 use super::placeholders::ASSUMED_ADDRESSES;
+use super::subnets::{Home, assumed_addresses, at_addresses, subnet_at};
 use super::world::World;
 
 /// The numbers that stand for port names are above this one.
@@ -33,7 +34,7 @@ pub struct Sketch {
     pub port: Option<u16>,
     /// Its address and the CIDR that matters about it, unless the usual address will do.
     pub address: Option<(IpAddr, IpNet)>,
-    /// The default stands for the primary network of its namespace.
+    /// Unless an address is given, the default stands for the network that its namespace's pods get.
     pub network: Network,
 }
 
@@ -43,38 +44,50 @@ pub type Sketches = BTreeMap<Sketch, BTreeSet<PortRef>>;
 #[derive(Clone, Debug)]
 pub struct PossiblePod {
     pub endpoint: Endpoint,
+    /// The same before a change, which may give it another network, address or route.
+    earlier: Option<Endpoint>,
     /// They count in a world that does not know its namespace.
     namespace_labels: Labels,
     pub description: String,
+    /// Whether its address is in a Subnet only after a change, so that it has no connection to lose.
+    pub is_new: bool,
 }
 
 impl PossiblePod {
-    /// `ports` must be sorted. `worlds` has the one before a change first.
+    /// `ports` must be sorted. `worlds` has one, or those before and after a change.
     pub fn new(sketch: &Sketch, ports: Vec<NamedPort>, usual: &[IpAddr], worlds: &[&World]) -> Self {
         let namespace = sketch.namespace.get(NAMESPACE_LABEL).cloned().unwrap_or_default();
         let mut namespace_labels = sketch.namespace.clone();
         namespace_labels.entry(NAMESPACE_LABEL.into()).or_insert(ANY_VALUE);
-        let own = |usual: &IpAddr| sketch.address.map(|it| it.0).filter(|it| Family::of(*it) == Family::of(*usual));
-        let addresses: Vec<_> = usual.iter().map(|usual| own(usual).unwrap_or(*usual)).collect();
-        let network = match worlds.last() {
-            Some(world) if sketch.network == Network::DEFAULT => world.address_space_of(&namespace),
-            _ => sketch.network.clone(),
-        };
+        let namespace_labels = known_labels(worlds, &namespace).unwrap_or_else(|| namespace_labels.into());
         let kind = if sketch.is_node { EndpointKind::Node } else { EndpointKind::Pod };
-        let id = EndpointId { network, ..EndpointId::new(kind, namespace.clone(), "") };
-        let endpoint = Endpoint::new(id, sketch.labels.clone().into(), &[], &addresses);
-        Self {
-            endpoint: Endpoint { named_ports: ports.into(), ..endpoint },
-            namespace_labels: known_labels(worlds, &namespace).unwrap_or_else(|| namespace_labels.into()),
-            description: sketch.describe(worlds),
-        }
+        let endpoint_in = |world: &World| {
+            let labels = labels_in(world, &namespace).unwrap_or(&namespace_labels);
+            let (network, addresses) = sketch.place(&namespace, labels, usual, world);
+            let id = EndpointId { network, ..EndpointId::new(kind, namespace.clone(), "") };
+            let endpoint = Endpoint {
+                named_ports: ports[..].into(),
+                ..Endpoint::new(id, sketch.labels.clone().into(), &[], &addresses)
+            };
+            if sketch.is_node { endpoint } else { at_addresses(&endpoint, &addresses, world.index.routing()) }
+        };
+        let endpoint = endpoint_in(worlds[worlds.len() - 1]);
+        let earlier = Some(endpoint_in(worlds[0])).filter(|earlier| *earlier != endpoint);
+        let has_subnet = |world: &World| {
+            sketch
+                .address
+                .is_some_and(|(it, _)| subnet_at(world.cluster(), sketch.network.address_space(), it).is_some())
+        };
+        let is_new = !has_subnet(worlds[0]) && has_subnet(worlds[worlds.len() - 1]);
+        Self { endpoint, earlier, namespace_labels, is_new, description: sketch.describe(worlds) }
     }
 
     pub fn ends<'a>(&'a self, world: &'a World) -> impl Iterator<Item = End<'a>> {
-        let namespace = labels_in(world, &self.endpoint.id.namespace).unwrap_or(&self.namespace_labels);
-        self.endpoint.addresses().map(move |address| {
-            let holder = Holder { endpoint: &self.endpoint, address, namespace };
-            let pod = (self.endpoint.id.kind == EndpointKind::Pod).then_some(holder);
+        let endpoint = self.earlier.as_ref().filter(|_| world.is_before).unwrap_or(&self.endpoint);
+        let namespace = labels_in(world, &endpoint.id.namespace).unwrap_or(&self.namespace_labels);
+        endpoint.addresses().map(move |address| {
+            let holder = Holder { endpoint, address, namespace };
+            let pod = (endpoint.id.kind == EndpointKind::Pod).then_some(holder);
             End { is_assumed: true, pod, holders: vec![holder], ..End::outside(address) }
         })
     }
@@ -102,7 +115,7 @@ pub fn possible_pods(sketches: &Sketches, worlds: &[&World]) -> (Vec<PossiblePod
 /// In each family that is in use, the address of some real pod or else the assumed one.
 pub fn usual_addresses(worlds: &[&World]) -> Vec<IpAddr> {
     let families: BTreeSet<_> = worlds.iter().flat_map(|world| &world.families).copied().collect();
-    let real = || worlds.iter().flat_map(|world| world.cluster().pods()).flat_map(|(_, pod)| &pod.addresses).copied();
+    let real = || worlds.iter().flat_map(|world| world.addresses_of_default_network());
     let usual = |family| real().find(|it| Family::of(*it) == family).unwrap_or(ASSUMED_ADDRESSES[family as usize]);
     families.into_iter().map(usual).collect()
 }
@@ -124,6 +137,24 @@ pub fn name_label(namespace: &Name) -> LabelMap {
 }
 
 impl Sketch {
+    /// Its network and its addresses in a world.
+    fn place(&self, namespace: &Name, labels: &Labels, usual: &[IpAddr], world: &World) -> (Network, Vec<IpAddr>) {
+        let (cluster, space) = (world.cluster(), self.network.address_space());
+        let home = Home::of_namespace(cluster, namespace, labels);
+        let (space, subnet) = match self.address {
+            _ if self.is_node => (space, None),
+            Some((address, _)) => (space, subnet_at(cluster, space, address).map(|(_, subnet)| subnet)),
+            None if !space.is_separate() || home.space == space => (home.space, home.subnet(cluster)),
+            None => (space, cluster.subnets().map(|(_, it)| it).find(|it| it.address_space == *space)),
+        };
+        let is_on_primary = self.network == Network::DEFAULT && !world.has_vpcs();
+        let network = if is_on_primary { world.address_space_of(namespace) } else { self.network.moved_to(space) };
+        let own = |usual: IpAddr| {
+            self.address.map(|it| it.0).filter(|it| Family::of(*it) == Family::of(usual)).unwrap_or(usual)
+        };
+        (network, subnet.map_or_else(|| usual.to_vec(), |it| assumed_addresses(it, &[])).into_iter().map(own).collect())
+    }
+
     fn describe(&self, worlds: &[&World]) -> String {
         let with = |labels: &LabelMap| {
             let label = |(key, value): (&Name, &Name)| {
@@ -135,7 +166,15 @@ impl Sketch {
         let name = self.namespace.get(NAMESPACE_LABEL);
         let other = if self.labels.is_empty() && name.is_some() && self.namespace.len() == 1 { " other" } else { "" };
         let port = self.port.map(|port| format!(" and its named port on {port}")).unwrap_or_default();
-        let address = self.address.map(|(_, cidr)| format!(" at an address in {cidr}")).unwrap_or_default();
+        let where_it_is = |(address, cidr): (IpAddr, IpNet)| {
+            let subnet = worlds.iter().find_map(|it| subnet_at(it.cluster(), self.network.address_space(), address));
+            match subnet.filter(|(_, subnet)| !self.is_node && subnet.nets.iter().any(|net| cidr.contains(net))) {
+                Some((name, _)) => format!(" of Subnet {name}"),
+                None if cidr.prefix_len() == 0 => String::new(),
+                None => format!(" at an address in {cidr}"),
+            }
+        };
+        let address = self.address.map(where_it_is).unwrap_or_default();
         if self.is_node {
             return format!("any node{}{address}", with(&self.labels));
         }

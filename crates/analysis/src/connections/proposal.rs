@@ -7,6 +7,7 @@ use model::kinds::{Reference, find_policy_kind};
 use model::objects::{Cluster, Id, Kind, Labels, Object, Pod};
 
 use super::is_listed;
+use super::subnets::restart_moved_pods;
 use crate::files::{Manifests, NAME_LABELS};
 use crate::staged::StagedPolicies;
 use crate::{Diagnostic, Snapshot};
@@ -26,11 +27,16 @@ impl Proposal<'_> {
     /// Before and after, with only the enforced policies.
     pub(super) fn clusters(&self, snapshot: &Snapshot) -> anyhow::Result<([Cluster; 2], Vec<Diagnostic>)> {
         let (mut old, base) = (snapshot.cluster.clone(), &snapshot.documents);
+        // A change is made to the objects, so those must stand for the database's routers.
+        if old.vpcs().next().is_some() {
+            snapshot.cluster.of_kind(Kind::Router).for_each(|(id, _)| drop(old.set(id.clone(), None)));
+        }
         let (mut new, mut notes) =
             if self.replaces { self.files.to_cluster_after(base, &old) } else { self.apply(&old, base) };
         let (old_staged, new_staged) =
             (StagedPolicies::take_from(&mut old), snapshot.settle_staged(&mut new, self.enforces_staged)?);
         notes.extend(old_staged.note_on_changes(&new_staged).filter(|_| !self.enforces_staged));
+        restart_moved_pods(&old, &mut new);
         follow_renames(&mut old, &new);
         Ok(([old, new], notes))
     }

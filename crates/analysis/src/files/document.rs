@@ -28,6 +28,13 @@ pub struct Reading<'a> {
     pub namespace: &'a str,
 }
 
+impl Reading<'_> {
+    /// Whether the annotations that choose a pod's Subnet and security groups are read.
+    fn judges_placement(self) -> bool {
+        self.kinds.contains(&Kind::SecurityGroup)
+    }
+}
+
 pub struct Document<'a> {
     pub json: &'a str,
     pub outline: Outline<'a>,
@@ -57,19 +64,23 @@ impl Document<'_> {
         let (class, mut contents) = (classify(&self.outline, &self.api, &self.kind)?, Vec::new());
         let known_kind = if let DocumentType::Read(descriptor) = class { Some(descriptor.kind) } else { None };
         let left_out = known_kind.filter(|kind| kind.is_policy() && !reading.kinds.contains(kind));
-        if left_out.is_some() || bears_on_traffic(self.group(), &self.kind) {
-            contents.push(self.unjudged(known_kind.is_some_and(Kind::is_namespaced).then_some(reading.namespace))?);
-        } else if known_kind.is_none() {
+        let bears_on_traffic = left_out.is_some() || bears_on_traffic(self.group(), &self.kind);
+        if known_kind.is_none() && !bears_on_traffic {
             contents.extend(nested_policy(self.json).map(|(kind, json)| Content::NestedPolicy(kind, json)));
         }
         let optional = match class {
             DocumentType::Read(descriptor) if reading.kinds.contains(&descriptor.kind) => {
                 Ok(Some(self.record(descriptor, reading)?))
             }
+            DocumentType::Read(descriptor)
+                if bears_on_traffic && left_out.is_none() && !reading.cni.profile().watches(descriptor.kind, true) =>
+            {
+                Err(anyhow!("this kind belongs to another CNI than --cni {}", reading.cni.profile().name))
+            }
             DocumentType::Read(_) => Ok(left_out.map(Content::LeftOut)),
             DocumentType::Workload => Ok(self.workload(reading)?),
             DocumentType::PossibleWorkload => {
-                self.workload(reading).inspect_err(|_| contents.extend(self.unjudged(None)))
+                self.workload(reading).inspect_err(|_| contents.extend(self.unjudged(None, None)))
             }
             DocumentType::Service => self.service_part(reading, |it| Ok(Content::Service(decode_service(it)?))),
             DocumentType::EndpointSlice => {
@@ -79,6 +90,13 @@ impl Document<'_> {
             DocumentType::Skipped(reason) => Err(anyhow!(reason)),
             DocumentType::Unrelated => Ok(None),
         };
+        if bears_on_traffic {
+            let judged_as =
+                if let Ok(Some(Content::Record(id, Some(_), ..))) = &optional { Some(id.kind) } else { None };
+            contents.push(
+                self.unjudged(known_kind.is_some_and(Kind::is_namespaced).then_some(reading.namespace), judged_as)?,
+            );
+        }
         match optional {
             Ok(content) => contents.extend(content),
             // We do not know these kinds well enough to call an object invalid.
@@ -87,13 +105,13 @@ impl Document<'_> {
         Ok(contents)
     }
 
-    fn unjudged(&self, default_namespace: Option<&str>) -> anyhow::Result<Content> {
+    fn unjudged(&self, default_namespace: Option<&str>, judged_as: Option<Kind>) -> anyhow::Result<Content> {
         let value: Value = serde_json::from_str(self.json)?;
         let [namespace, name] =
             ["namespace", "name"].map(|key| value["metadata"][key].as_str().filter(|it| !it.is_empty()));
         let [namespace, name] =
             [namespace.or(default_namespace), name.or(self.generated_name.as_deref())].map(Option::unwrap_or_default);
-        Ok(Content::Unjudged(self.reference(namespace, name), substance(&value)))
+        Ok(Content::Unjudged(self.reference(namespace, name), substance(&value, judged_as)))
     }
 
     fn record(&mut self, descriptor: &Descriptor, reading: Reading) -> anyhow::Result<Content> {
@@ -111,7 +129,11 @@ impl Document<'_> {
         // Kube-OVN annotates each Namespace itself, so those of an export count only if we can tell which were applied.
         let is_placed =
             is_pod || (id.kind == Kind::Namespace && (!is_export(&value) || last_applied(&value).is_some()));
-        let placement = if is_placed { placement(&value, &[String::new()]) } else { Vec::new() };
+        let placement = if is_placed {
+            placement(&value, &[String::new()], is_pod && reading.judges_placement())
+        } else {
+            Vec::new()
+        };
         Ok(Content::Record(id, object, Provenance::of(&value, ""), placement))
     }
 
@@ -127,7 +149,8 @@ impl Document<'_> {
         self.complete_metadata(&mut value, Kind::Pod, reading)?;
         let id = strict::decode(&POD, reading.cni, &json!({"metadata": value["metadata"]}))?.id;
         let workload = Workload::read(&value, self.group(), &self.kind, reading.cni)?;
-        Ok(Some(Content::Workload(self.reference(&id.namespace, &id.name), workload, placement(&value, &pointers))))
+        let placement = placement(&value, &pointers, reading.judges_placement());
+        Ok(Some(Content::Workload(self.reference(&id.namespace, &id.name), workload, placement)))
     }
 
     fn service_part(

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::provenance::{Provenance, with_labels};
 use super::rollout::{Rollout, pods_by_workload};
-use super::unjudged::{Doubt, PodPlacement};
+use super::unjudged::{Doubt, PodPlacement, changed_fields};
 use super::workloads::{Workload, WorkloadId};
 use crate::{Diagnostic, Gap};
 
@@ -22,7 +22,7 @@ pub struct Manifests {
     pub(super) workloads: BTreeMap<WorkloadId, Workload>,
     /// The objects whose effect depends on their current version: namespaces, pods, workloads and the unjudged.
     pub references: BTreeSet<Reference>,
-    /// What matters of each object that bears on traffic, and that we cannot judge.
+    /// What we cannot judge of each object that bears on traffic. It is null if that is nothing.
     pub(super) unjudged: BTreeMap<Reference, Value>,
     /// For the pods and workloads that have one.
     pub(super) placements: BTreeMap<Reference, PodPlacement>,
@@ -77,10 +77,12 @@ impl Manifests {
         removes: impl Fn(&Reference) -> bool,
         has_changes: bool,
     ) -> Vec<Gap> {
-        let changed = self.unjudged.iter().filter(|(object, spec)| base.unjudged.get(object) != Some(spec));
-        let removed = base.unjudged.iter().filter(|(object, _)| removes(object) && !self.unjudged.contains_key(object));
+        let gone = base.unjudged.keys().filter(|object| removes(object) && !self.unjudged.contains_key(object));
+        let objects = self.unjudged.keys().chain(gone).filter_map(|object| {
+            let fields = changed_fields(base.unjudged.get(object), self.unjudged.get(object))?;
+            Some(Gap::ChangedObject(object.clone(), fields))
+        });
         let moved = self.references.iter().filter(|it| self.placements.get(it) != base.placements.get(it));
-        let objects = changed.chain(removed).map(|(object, _)| Gap::ChangedObject(object.clone()));
         let mut gaps: Vec<_> = objects.chain(moved.cloned().map(Gap::ChangedPlacement)).collect();
         let is_in = |others: &Self, doubt: &Doubt| others.doubts.iter().any(|other| other.unread == doubt.unread);
         // What both sides leave unread matters only if something else changes.
@@ -173,6 +175,7 @@ fn in_place_of(old: &Object, new: &Object) -> Object {
         (Object::Pod(old), Object::Pod(pod)) if pod.addresses.is_empty() => Object::Pod(Arc::new(Pod {
             labels: pod.labels.clone(),
             ports: pod.ports.clone(),
+            placement: pod.placement.clone(),
             workload: pod.workload.clone().or_else(|| old.workload.clone()),
             ..Pod::clone(old)
         })),

@@ -125,7 +125,10 @@ fn merged_labels(old: &Template, new: &Template) -> Labels {
 }
 
 fn is_same(old: &Template, new: &Template) -> bool {
-    merged_labels(old, new) == old.labels && old.ports == new.ports && old.is_on_host_network == new.is_on_host_network
+    merged_labels(old, new) == old.labels
+        && old.ports == new.ports
+        && old.is_on_host_network == new.is_on_host_network
+        && old.placement == new.placement
 }
 
 /// The pod that takes this one's place.
@@ -141,7 +144,11 @@ fn renew(pod: &Object, old: Option<&Template>, new: &Template) -> Object {
             };
             let ports: BTreeSet<_> =
                 pod.ports.iter().filter(|port| !is_written(port)).chain(&*new.ports).cloned().collect();
-            Object::Pod(Arc::new(Pod { labels, ports: ports.into_iter().collect(), ..Pod::clone(pod) }))
+            let subnet_of = |template: &Template| template.placement.as_ref().and_then(|it| it.subnet.clone());
+            let is_moved = old.is_some_and(|old| subnet_of(old) != subnet_of(new));
+            let addresses = if is_moved { Box::default() } else { pod.addresses.clone() };
+            let (ports, placement) = (ports.into_iter().collect(), new.placement.clone());
+            Object::Pod(Arc::new(Pod { labels, ports, addresses, placement, ..Pod::clone(pod) }))
         }
         (Object::HostNetworkPod(_), true) => with_labels(pod, labels),
         _ => with_labels(new.stand_ins.first().map_or(pod, |(_, stand_in)| stand_in), labels),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{anyhow, ensure};
 use model::cni::Cni;
 use model::kinds::{POD, workload_name};
-use model::objects::{HostNetworkPod, Labels, Name, NamedPort, Object, Pod};
+use model::objects::{HostNetworkPod, Labels, Name, NamedPort, NetworkRequest, Object, Pod};
 use serde_json::{Value, json};
 
 use super::provenance::Provenance;
@@ -45,6 +45,7 @@ pub struct Template {
     pub provenance: Provenance,
     pub ports: Arc<[NamedPort]>,
     pub is_on_host_network: bool,
+    pub placement: Option<Box<NetworkRequest>>,
     /// One pod, named as the workload is. A StatefulSet's pods differ in their labels, so it gets each.
     pub stand_ins: Vec<(Name, Object)>,
 }
@@ -167,6 +168,7 @@ impl Template {
             provenance: Provenance::of(document, pointer),
             ports: pod.ports.clone(),
             is_on_host_network,
+            placement: pod.placement.clone(),
         })
     }
 }

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 use engine::compile::{Feed, Sink};
 use ipnet::IpNet;
+use model::acls::Ends;
 use model::objects::{EndpointKind, Family, Labels, NAMESPACE_LABEL, Name, Network, Selection, Selector};
 use rustc_hash::FxHashMap;
 
@@ -22,8 +23,10 @@ pub struct SearchSpace<'a> {
     pub family: Family,
     /// The classes that no possible pod stands for, each with its end before and after.
     pub classes: Vec<(&'a Class, [Option<End<'a>>; 2])>,
-    /// Those of a possible pod, each with its smallest CIDR. The usual one comes first.
-    pub addresses: Vec<(IpAddr, IpNet)>,
+    /// The most usual comes first.
+    pub addresses: Vec<PossibleAddress>,
+    /// Whether a possible pod has that one unless it is given another. Where there are Subnets, its namespace decides.
+    pub has_usual_address: bool,
     pub networks: BTreeSet<Network>,
     /// False for a user-defined network, on which only a namespace that we know can be.
     pub takes_any_namespace: bool,
@@ -31,6 +34,15 @@ pub struct SearchSpace<'a> {
     pub namespaces: &'a BTreeMap<Name, [Labels; 2]>,
     /// Those of any world that are in the address space.
     pub namespaces_in_space: &'a [Name],
+}
+
+/// One that a possible pod or node can have.
+pub struct PossibleAddress {
+    pub address: IpAddr,
+    /// The smallest that holds it.
+    pub cidr: IpNet,
+    pub is_for_pods: bool,
+    pub is_for_nodes: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,7 +80,7 @@ impl<'a> UnknownEnd<'a> {
         let (mut by_address, mut selectable) = ([0, 1].map(|_| BTreeMap::<_, Vec<_>>::new()), [Vec::new(), Vec::new()]);
         for ((choice, is_chosen), world) in identity.values.iter().flat_map(|it| [(it, 0), (it, 1)]) {
             let address = match *choice {
-                Identity::Possible(index) => choices.addresses[index].0,
+                Identity::Possible(index) => choices.addresses[index].address,
                 Identity::Known(index) => {
                     let Some(end) = &choices.classes[index].1[world] else { continue };
                     selectable[world].extend((!end.holders.is_empty()).then_some((*is_chosen, end)));
@@ -85,9 +97,15 @@ impl<'a> UnknownEnd<'a> {
             is_in_space,
             circuit.all([!is_in_known_namespace, circuit.constant(choices.takes_any_namespace)]),
         ]);
+        let is_node = circuit.variable();
+        for (index, PossibleAddress { is_for_pods, is_for_nodes, .. }) in choices.addresses.iter().enumerate() {
+            let is_elsewhere = !identity.values[&Identity::Possible(index)];
+            circuit.require([is_elsewhere, is_node, circuit.constant(*is_for_pods)]);
+            circuit.require([is_elsewhere, !is_node, circuit.constant(*is_for_nodes)]);
+        }
         Self {
             is_possible: identity.satisfies(circuit, |it| matches!(it, Identity::Possible(_))),
-            is_node: circuit.variable(),
+            is_node,
             network: Choice::among(circuit, &choices.networks),
             labels: UnknownLabels::new(circuit),
             namespace_tests: RefCell::default(),
@@ -122,6 +140,19 @@ impl<'a> UnknownEnd<'a> {
         self.circuit.any(within.flat_map(|(_, choices)| choices).copied())
     }
 
+    pub fn has_address_that(&self, world: usize, test: impl Fn(IpAddr) -> bool) -> Lit {
+        let fitting = self.by_address[world].iter().filter(|(address, _)| test(**address));
+        self.circuit.any(fitting.flat_map(|(_, choices)| choices).copied())
+    }
+
+    pub fn is_among_foreign(&self, ends: &Ends, world: usize) -> Lit {
+        let known =
+            self.selectable[world].iter().filter(|(_, end)| end.is_among(ends)).map(|(is_chosen, _)| *is_chosen);
+        let possible =
+            if let Ends::Selected(selection) = ends { Some(self.is_possible_in(selection, world)) } else { None };
+        self.circuit.any(known.chain(possible))
+    }
+
     pub fn is_among(&self, feed: &Feed, port: &UnknownPort, world: usize) -> Lit {
         let circuit = self.circuit;
         let has_port = match &feed.sink {
@@ -141,7 +172,9 @@ impl<'a> UnknownEnd<'a> {
             } else {
                 self.circuit.all([!self.is_node, self.circuit.constant(kind.includes_pods())])
             },
-            self.network.satisfies(self.circuit, |network| !kind.includes_pods() || networks.contains(network)),
+            self.network.satisfies(self.circuit, |network| {
+                !kind.includes_pods() || networks.contains(&network.moved_to(networks.address_space()))
+            }),
             self.labels.matches(labels),
             self.is_in_namespaces(namespaces, world),
         ])
@@ -169,7 +202,8 @@ impl<'a> UnknownEnd<'a> {
 
     /// `None` if it is a known class.
     pub fn solution(&self) -> Option<Sketch> {
-        let Identity::Possible(address) = *self.identity.chosen(self.circuit)? else { return None };
+        let Identity::Possible(index) = *self.identity.chosen(self.circuit)? else { return None };
+        let PossibleAddress { address, cidr, .. } = self.choices.addresses[index];
         let mut namespace = self.namespace.solution();
         let is_node = self.circuit.holds(self.is_node);
         namespace.retain(|key, value| !is_node && (key != NAMESPACE_LABEL || *value != ANY_VALUE));
@@ -179,7 +213,7 @@ impl<'a> UnknownEnd<'a> {
             namespace,
             labels: self.labels.solution(),
             port: None,
-            address: (address > 0).then(|| self.choices.addresses[address]),
+            address: (index > 0 || !self.choices.has_usual_address).then_some((address, cidr)),
             network: network.copied().cloned().unwrap_or_default(),
         })
     }

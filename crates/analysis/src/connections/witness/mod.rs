@@ -11,17 +11,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use circuit::{Circuit, Lit};
-use end::{SearchSpace, UnknownEnd};
+use end::{PossibleAddress, SearchSpace, UnknownEnd};
 use engine::compile::{Expr, Feed, Side, Sink};
+use model::acls::{Ends, MatchExpr};
 use model::objects::{Direction, Family, Kind, Labels, Name, Network, Networks, is_private};
 use unknowns::UnknownPort;
 
 use super::changes::Changes;
 use super::end::End;
 use super::evaluate::Judge;
+use super::governing::OurAcl;
 use super::parties::{Class, Parties, PartyKind};
 use super::possible::{Sketch, Sketches, known_labels, labels_in, usual_addresses};
-use super::world::{GoverningAcl, World};
+use super::subnets::{knows_subnets_of, subnet_at};
+use super::world::World;
 
 pub struct Search<'a> {
     /// Before and after.
@@ -46,48 +49,55 @@ impl Search<'_> {
         }
         // Any namespace can have pods in any VPC.
         let everyone = spaces[&Network::DEFAULT].clone();
-        spaces.extend(self.vpcs_to_search().map(|vpc| (vpc.clone(), everyone.clone())));
+        spaces.extend(self.vpcs().map(|vpc| (vpc.clone(), everyone.clone())));
         // Unless a peer has changed, a verdict can change only where policies have.
         let is_gaining_peer = |class: &Class| class.has_changed() && class.fingerprints[gainer].is_some();
         let peers_are_same =
             !self.parties.classes.iter().any(is_gaining_peer) && namespaces.values().all(|[a, b]| a == b);
         let changed = self.changes.namespaces.as_ref().filter(|_| peers_are_same);
 
-        let places =
-            spaces.iter().flat_map(|space| usual_addresses(worlds).into_iter().map(move |usual| (space, usual)));
-        places.into_iter().find_map(|((space, in_space), usual)| {
-            let choices = self.search_space(space, usual, &namespaces, in_space);
-            if let Some(changed) = changed {
-                let changed: Vec<_> = in_space.iter().filter(|name| changed.contains(*name)).cloned().collect();
-                if changed.is_empty() || self.solve(&choices, gainer, Some(&changed)).is_none() {
-                    return None;
+        usual_addresses(worlds).into_iter().find_map(|usual| {
+            let choices: Vec<_> = spaces
+                .iter()
+                .map(|(space, in_space)| self.search_space(space, (usual, gainer), &namespaces, in_space))
+                .collect();
+            let linked = || choices.iter().filter(|it| worlds[gainer].index.routing().linked().contains(&it.space));
+            let across =
+                linked().flat_map(|from| linked().filter(|to| to.space != from.space).map(move |to| [from, to]));
+            let is_routed = |[from, to]: &[&SearchSpace; 2]| {
+                to.addresses.iter().any(|it| worlds[gainer].index.routing().reaches(&from.space, &to.space, it.address))
+            };
+            choices.iter().map(|it| [it, it]).chain(across.filter(is_routed)).find_map(|choices| {
+                if let Some(changed) = changed {
+                    let in_space = choices[0].namespaces_in_space.iter();
+                    let changed: Vec<_> = in_space.filter(|name| changed.contains(*name)).cloned().collect();
+                    if changed.is_empty() || self.solve(choices, gainer, Some(&changed)).is_none() {
+                        return None;
+                    }
                 }
-            }
-            self.solve(&choices, gainer, None)
+                self.solve(choices, gainer, None)
+            })
         })
     }
 
-    /// A policy means the same in each VPC, so the default one stands for the others. Those are searched as well only
-    /// if a pod of theirs has changed, or has an address that a possible pod is not otherwise given.
-    fn vpcs_to_search(&self) -> impl Iterator<Item = &Network> {
-        let has_public_address = |class: &Class| class.ends(self.worlds[1]).iter().any(|end| !is_private(end.address));
-        let classes =
-            self.parties.classes.iter().filter(|class| class.kind == PartyKind::Pods && self.worlds[1].has_vpcs());
-        classes.filter_map(move |class| {
-            class
-                .address_space()
-                .filter(|space| space.is_separate() && (class.has_changed() || has_public_address(class)))
-        })
+    /// Those that have a router or a pod in either world.
+    fn vpcs(&self) -> impl Iterator<Item = &Network> {
+        let routed = self.worlds.iter().flat_map(|world| world.index.routing().routers()).map(|router| &router.space);
+        let of_pods =
+            self.parties.classes.iter().filter(|class| class.kind == PartyKind::Pods).filter_map(Class::address_space);
+        routed.chain(of_pods).filter(|_| self.worlds[1].has_vpcs())
     }
 
     fn search_space<'a>(
         &'a self,
         space: &Network,
-        usual: IpAddr,
+        (usual, gainer): (IpAddr, usize),
         namespaces: &'a BTreeMap<Name, [Labels; 2]>,
         namespaces_in_space: &'a [Name],
     ) -> SearchSpace<'a> {
         let (family, mut classes, mut addresses) = (Family::of(usual), Vec::new(), BTreeMap::new());
+        let is_in_subnet =
+            |address| self.worlds.iter().any(|world| subnet_at(world.cluster(), space, address).is_some());
         for class in self.parties.classes.iter().filter(|class| class.address_space().is_none_or(|it| it == space)) {
             let prints = class.fingerprints.iter().flatten().flat_map(|fingerprint| &fingerprint.addresses);
             let Some(print) = prints.into_iter().find(|print| print.family == family) else { continue };
@@ -97,12 +107,33 @@ impl Search<'_> {
                 continue;
             }
             let ends = self.worlds.map(|world| class.end(world, family));
-            let could_be_a_pod =
-                |end: &&End| class.kind.is_pod() || (class.kind == PartyKind::Network && is_private(end.address));
+            let could_be_a_pod = |end: &&End| {
+                class.kind.is_pod()
+                    || (class.kind == PartyKind::Network && (is_private(end.address) || is_in_subnet(end.address)))
+            };
             addresses.extend(ends.iter().flatten().find(could_be_a_pod).map(|end| (cidr, end.address)));
+            let is_vacant = |end: &End| {
+                end.holders.is_empty() && self.worlds.iter().any(|it| it.is_for_pods_only(space, end.address))
+            };
+            let is_known = is_known && !ends.iter().flatten().any(is_vacant);
             classes.extend(is_known.then_some((class, ends)));
         }
+        // A Subnet that no ACL names lies within a wider CIDR, whose own example may be outside it.
+        let subnets = self.worlds.iter().flat_map(|world| world.cluster().subnets());
+        let of_subnets = subnets.flat_map(|(_, it)| &it.nets).map(|net| (net.broadcast(), *net));
+        let of_subnets = of_subnets.filter(|(address, _)| Family::of(*address) == family && is_in_subnet(*address));
         let others = addresses.into_iter().map(|(cidr, address)| (address, cidr));
+        let first = (usual, self.parties.criteria.smallest_cidr(usual).unwrap_or(family.every_address()));
+        let knows_subnets = self.worlds.iter().all(|world| knows_subnets_of(world.cluster(), space));
+        let possible = |(address, cidr)| PossibleAddress {
+            address,
+            cidr,
+            is_for_pods: subnet_at(self.worlds[gainer].cluster(), space, address).is_some()
+                || !(knows_subnets || is_in_subnet(address)),
+            is_for_nodes: !self.worlds.iter().any(|world| world.is_for_pods_only(space, address)),
+        };
+        let mut addresses: Vec<_> = [first].into_iter().chain(of_subnets).chain(others).map(possible).collect();
+        addresses.sort_by_key(|it| !it.is_for_pods);
         let subjects = self.worlds.iter().flat_map(|world| world.policies()).map(|(_, policy)| &policy.subject);
         let attachments =
             subjects.filter_map(|it| if let Networks::Only(only) = &it.networks { Some(only.iter()) } else { None });
@@ -111,7 +142,8 @@ impl Search<'_> {
             space: space.clone(),
             family,
             classes,
-            addresses: [(usual, usual.into())].into_iter().chain(others).collect(),
+            addresses,
+            has_usual_address: self.worlds.iter().all(|world| world.cluster().subnets().next().is_none()),
             networks: networks.collect(),
             takes_any_namespace: !space.is_separate() || self.worlds[1].has_vpcs(),
             namespaces,
@@ -119,22 +151,35 @@ impl Search<'_> {
         }
     }
 
+    /// The choices are those of the source and of the destination.
+    ///
     /// With `only`, one end is a pod of those namespaces, and the policies of the others are taken to allow all.
     /// That problem is cheap, and if it has no solution, the full one has none either.
-    fn solve(&self, choices: &SearchSpace, gainer: usize, only: Option<&[Name]>) -> Option<Sketches> {
+    fn solve(&self, choices: [&SearchSpace; 2], gainer: usize, only: Option<&[Name]>) -> Option<Sketches> {
         let circuit = &Circuit::new();
-        let (ends, port) = (&[(); 2].map(|()| UnknownEnd::new(circuit, choices)), &UnknownPort::new(circuit));
+        let (ends, port) = (&choices.map(|choices| UnknownEnd::new(circuit, choices)), &UnknownPort::new(circuit));
         let is_judged = ends.each_ref().map(|end| end.is_pod_in(only.unwrap_or_default()));
         let allowed_in = |world: usize| {
             let verdict = |direction| {
-                let namespaces = only.unwrap_or(choices.namespaces_in_space);
-                let mut acls = self.worlds[world].acls_in(namespaces, &choices.space, direction);
+                let side = Side::of_subject(direction) as usize;
+                let SearchSpace { space, family, namespaces_in_space, .. } = choices[side];
+                let mut acls = self.worlds[world].acls_in(only.unwrap_or(namespaces_in_space), space, direction);
                 acls.retain(|acl| !acl.is_exemption());
-                let allowed = Formulas { circuit, ends, port, family: choices.family, world }.allowed(&acls);
-                circuit.any([allowed, !is_judged[Side::of_subject(direction) as usize]])
+                let allowed = Formulas { circuit, ends, port, family: *family, world }.allowed(&acls);
+                circuit.any([allowed, !is_judged[side]])
             };
-            let exists = ends.iter().map(|end| !end.is_known_and(|_, versions| versions[world].is_none()));
-            circuit.all(Direction::BOTH.map(verdict).into_iter().chain(exists))
+            let is_reached = |side: usize| {
+                let (routing, [home, viewer]) =
+                    (self.worlds[world].index.routing(), [side, 1 - side].map(|it| &choices[it].space));
+                if home == viewer {
+                    return !ends[side].is_known_and(|_, versions| versions[world].is_none());
+                }
+                circuit.all([
+                    ends[side].is_pod_in(&[]),
+                    ends[side].has_address_that(world, |it| routing.reaches(viewer, home, it)),
+                ])
+            };
+            circuit.all(Direction::BOTH.map(verdict).into_iter().chain([0, 1].map(is_reached)))
         };
         let [source, destination] = ends;
         let gain = circuit.all([
@@ -185,7 +230,7 @@ impl Judge for Formulas<'_> {
         !set
     }
 
-    fn test(&self, test: &Expr<Feed>, acl: GoverningAcl) -> Lit {
+    fn test(&self, test: &Expr<Feed>, acl: OurAcl) -> Lit {
         let is_among = |side: &Side, feed: &Feed| self.ends[*side as usize].is_among(feed, self.port, self.world);
         match test {
             Expr::InGroup(side) => {
@@ -198,6 +243,15 @@ impl Judge for Formulas<'_> {
             Expr::Nets(side, _, nets) => self.ends[*side as usize].is_within(nets, self.world),
             Expr::Ports(_, ports) => self.port.is_in(ports),
             test => self.circuit.constant(!matches!(test, Expr::Special(_))),
+        }
+    }
+
+    fn test_foreign(&self, test: &MatchExpr<Ends>) -> Lit {
+        match test {
+            MatchExpr::Among(side, ends) => self.ends[*side as usize].is_among_foreign(ends, self.world),
+            MatchExpr::Nets(side, nets) => self.ends[*side as usize].is_within(nets, self.world),
+            MatchExpr::Traffic(ports) => self.port.is_in(ports),
+            test => self.circuit.constant(*test == MatchExpr::Family(self.family)),
         }
     }
 }

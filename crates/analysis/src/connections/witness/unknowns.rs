@@ -84,6 +84,8 @@ pub struct UnknownPort<'a> {
     circuit: &'a Circuit,
     /// `None` is any protocol that has no ports.
     protocol: Choice<Option<Protocol>>,
+    /// For such a protocol, whether it is ICMP.
+    is_ping: Lit,
     /// For each number that has come up, whether the port is that or higher.
     bounds: RefCell<BTreeMap<u16, Lit>>,
     /// For each name, whether the destination, if it is a possible pod, gives it to this port.
@@ -96,6 +98,7 @@ impl<'a> UnknownPort<'a> {
         Self {
             circuit,
             protocol,
+            is_ping: circuit.variable(),
             bounds: RefCell::new([(0, circuit.constant(true))].into()),
             names: RefCell::default(),
         }
@@ -118,11 +121,14 @@ impl<'a> UnknownPort<'a> {
             return circuit.constant(true);
         }
         let ranges = Protocol::ALL.into_iter().flat_map(|it| ports.ranges(it).map(move |range| (it, range)));
-        circuit.any(ranges.map(|(protocol, range)| {
+        let with_ports = ranges.map(|(protocol, range)| {
             let is_beyond = range.end().checked_add(1).map(|next| self.is_at_least(next));
             let terms = [self.protocol.values[&Some(protocol)], self.is_at_least(*range.start())];
             circuit.all(terms.into_iter().chain(is_beyond.map(|it| !it)))
-        }))
+        });
+        let without_ports = [(self.is_ping, ports.has_ping()), (!self.is_ping, ports.has_other_protocols())]
+            .map(|(is_it, is_in)| circuit.all([self.protocol.values[&None], is_it, circuit.constant(is_in)]));
+        circuit.any(with_ports.chain(without_ports))
     }
 
     pub fn is_named(&self, PortRef { name, protocol }: &PortRef) -> Lit {
