@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use analysis::check::{ControllerPresence, Drift, Finding, drift, findings};
+use analysis::connections::Preflight;
 use anyhow::Context;
 use clap::Args;
 use engine::index::Index;
@@ -43,17 +44,22 @@ pub struct Check {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct CheckReport {
     clean: bool,
     findings: Vec<Finding>,
     /// What could not be checked.
     notes: Vec<String>,
+    /// All that the findings of the topic `verdict-change` stand for.
+    verdict_changes: Preflight,
 }
 
 impl Check {
     pub async fn execute(self) -> anyhow::Result<bool> {
         let database = self.live.database.database(self.live.rows.settings().cni)?;
-        let snapshot = self.live.snapshot().await?;
+        let mut snapshot = self.live.snapshot().await?;
+        self.live.add_acl_tables(&mut snapshot).await?;
+        self.live.add_services(&mut snapshot, &[]).await?;
         let (for_rows, settings) = (snapshot.cluster_for_rows(), snapshot.settings.clone());
         let (mut notes, cluster) = (remarks(&for_rows), for_rows.result);
         let (client, replica) = (self.live.client().await?, snapshot.replica.as_ref().context("no database was read")?);
@@ -85,9 +91,12 @@ impl Check {
         let index = Index::new(settings, snapshot.facts(), &cluster);
         evidence.controller = find_controller(&database, replica).await;
         evidence.drift = self.lasting_drift(&index, replica, &evidence.controller).await?;
+        let preflight = Progress::during("Comparing verdicts", || Preflight::of(&snapshot, self.namespaces.listed()))?;
+        evidence.preflight = Some(preflight);
         let mut findings = findings(&index, replica, &evidence);
         findings.retain_mut(|finding| finding.narrow(|namespace| self.namespaces.includes(namespace)));
-        let answer = CheckReport { clean: findings.is_empty(), findings, notes };
+        let verdict_changes = evidence.preflight.map(|answer| answer.result).unwrap_or_default();
+        let answer = CheckReport { clean: findings.is_empty(), findings, notes, verdict_changes };
         self.output.show(&answer, |out| answer.write(out))?;
         Ok(answer.clean)
     }

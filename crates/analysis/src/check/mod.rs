@@ -8,6 +8,7 @@ mod hazards;
 mod policies;
 mod services;
 mod upkeep;
+mod verdicts;
 
 use derive_more::Display;
 
@@ -17,6 +18,9 @@ use model::cni::{Answers, Remark};
 use model::objects::{Id, first_few};
 use serde::Serialize;
 pub use upkeep::{ControllerPresence, Drift, drift};
+
+use crate::Answer;
+use crate::connections::Preflight;
 
 /// What must be asked for beside the index and the replica.
 #[derive(Default)]
@@ -29,6 +33,8 @@ pub struct Evidence {
     pub controller: ControllerPresence,
     /// Only the command fills this in, since the controller repairs drift by itself.
     pub drift: Drift,
+    /// Only the command fills this in too, since it takes long in a large cluster.
+    pub preflight: Option<Answer<Preflight>>,
 }
 
 pub struct MissingRights {
@@ -111,7 +117,8 @@ pub fn findings(index: &Index, replica: &Replica, evidence: &Evidence) -> Vec<Fi
     findings.extend(policies::findings(index));
     findings.extend(services::finding(index));
     findings.extend(upkeep::findings(&survey, index, replica, evidence));
-    findings.extend(cni_rows::findings(survey, index, replica, &evidence.left_out));
+    findings.extend(cni_rows::findings(survey, index, evidence));
+    findings.extend(evidence.preflight.iter().flat_map(verdicts::findings));
     findings.extend(evidence.missing_rights.iter().map(|MissingRights { user, rights }| {
         let message = format!("RBAC does not give {user} every right that the controller needs.");
         Topic::MissingRights.finding(Remark::new(
