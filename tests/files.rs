@@ -353,9 +353,10 @@ fn an_admin_policy_needs_both_selectors_unless_its_kind_is_left_to_the_cni() {
 
 #[test]
 fn each_answer_says_where_the_cni_has_a_further_say() {
-    let theirs = "apiVersion: k8s.ovn.org/v1\nkind: EgressFirewall\nmetadata: {namespace: shop, name: default}\n---\n\
+    let theirs = "apiVersion: k8s.ovn.org/v1\nkind: EgressFirewall\nmetadata: {namespace: shop, name: default}\n\
+                  spec: {egress: [{type: Allow, to: {dnsName: example.com}}]}\n---\n\
                   apiVersion: k8s.cni.cncf.io/v1beta1\nkind: MultiNetworkPolicy\nmetadata: {namespace: shop, name: m}\n";
-    let notes = ["In namespace shop, the CNI has a further say, since an EgressFirewall", "since a MultiNetworkPolicy"];
+    let notes = ["In namespace shop, an EgressFirewall has DNS names", "since a MultiNetworkPolicy"];
     assert_has(&run("explain -f examples/shop - --from shop/web --to 203.0.113.9 --port 443", theirs).out, &notes);
     assert_has(&run("matrix -f examples/shop -", theirs).err, &notes);
     assert_has(&run("plan --base examples/shop -f -", theirs).err, &notes);

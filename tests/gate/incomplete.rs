@@ -29,7 +29,7 @@ fn assert_incomplete(base: &[Value], head: &[Value], reason: &str) {
 }
 
 #[test]
-fn a_change_to_an_object_of_a_cni_is_not_judged() {
+fn a_change_to_an_unknown_field_or_kind_of_a_cni_is_not_judged() {
     for (api, kind, path) in [
         ("kubeovn.io/v1", "Subnet", "ledger"),
         ("kubeovn.io/v1", "SecurityGroup", "db"),
@@ -39,7 +39,7 @@ fn a_change_to_an_object_of_a_cni_is_not_judged() {
         ("k8s.cni.cncf.io/v1beta1", "MultiNetworkPolicy", "shop/m"),
     ] {
         let [closed, open] =
-            [true, false].map(|private| shop_and(&[object(api, kind, path, json!({"private": private}))]));
+            ["closed", "open"].map(|mode| shop_and(&[object(api, kind, path, json!({"futureField": mode}))]));
         let reason = format!("{kind} {path} changes");
         for (base, head) in [(&closed, &open), (&closed, &shop()), (&shop(), &open)] {
             assert_incomplete(base, head, &reason);

@@ -1,6 +1,7 @@
 //! `plan` and `diff` as a gate for pull requests: on files, and never with a false all-clear.
 
 mod applying;
+mod cni_objects;
 #[path = "../command/mod.rs"]
 mod command;
 mod incomplete;

@@ -55,7 +55,7 @@ fn a_policy_that_is_named_like_a_namespace_brings_no_warning_about_it() {
     let base = [
         deployment("shop/db"),
         deployment("lab/web"),
-        object("k8s.ovn.org/v1", "EgressFirewall", "lab/default", json!({})),
+        object("k8s.cni.cncf.io/v1beta1", "MultiNetworkPolicy", "lab/m", json!({})),
     ];
     assert_eq!(plan(&base, &[policy("shop/lab", json!({}))], "").err, "");
     assert_has(&plan(&base, &[policy("lab/shop", json!({}))], "").err, &["In namespace lab"]);
