@@ -1,11 +1,13 @@
 //! A private cluster for each test: a real API server and real OVN, with the
 //! test playing the kubelet and the CNI.
 
+pub mod agreement;
 pub mod api;
 pub mod api_proxy;
 pub mod audit;
 #[path = "../../binary/mod.rs"]
 mod binary;
+pub mod cni_acls;
 pub mod controller;
 pub mod datapath;
 pub mod dns;
@@ -13,6 +15,7 @@ pub mod flows;
 pub mod heavy;
 pub mod kubelet;
 pub mod objects;
+pub mod paths;
 pub mod process;
 pub mod proxy;
 pub mod random;
@@ -20,6 +23,7 @@ pub mod reference;
 pub mod rpc;
 pub mod site;
 pub mod stand_ins;
+pub mod tenants;
 pub mod trace;
 
 use std::cell::RefCell;
