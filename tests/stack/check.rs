@@ -31,6 +31,11 @@ fn under_ovn_kubernetes_it_names_each_fault_with_its_objects_and_its_fix() {
     stack.api.install_crd();
     stack.api.install_admin_crds();
     stack.create([&pod("shop/db", "db", 11), &allow("shop/in", "web", "db", 80), &node("n1", &["192.0.2.1"])]);
+    // These are the CNI's own rows for that policy.
+    stack.add_foreign(
+        "pg-add its shop_db -- --tier=2 acl-add its to-lport 1000 'outport == @its' drop \
+         -- --tier=2 acl-add its to-lport 1001 'ip4.src == 10.128.0.2 || ip6.src == fd00:10::2' allow",
+    );
     assert_has(&stdout(&stack.cli(&["check"])), &["Clean:", "no ServiceAccount ovn-netpol/ovn-netpol yet"]);
     assert_eq!(stack.cli(&["check", "--nb-db", "unix:nowhere"]).status.code(), Some(2));
     assert_findings(
@@ -69,7 +74,6 @@ fn under_ovn_kubernetes_it_names_each_fault_with_its_objects_and_its_fix() {
             (r#"cni-rows ["Port_Group frozen"]"#, "--enable-admin-network-policy=false"),
             (r#"not-enforced ["NetworkPolicy shop/named"]"#, "Remove the annotation"),
             (r#"not-enforced ["ClusterNetworkPolicy orphan"]"#, "Add the kind to --enforce"),
-            (r#"verdict-change ["NetworkPolicy shop/named"]"#, "matrix"),
         ],
     );
     assert_eq!(stack.commits(), commits);
@@ -93,12 +97,15 @@ fn under_kube_ovn_it_foretells_the_move_and_is_clean_after_it() {
     stack.api.apply(&pod("shop/db", "db", 11));
     add_kube_ovn_port(&stack, "db", None, 11);
     stack.api.apply(&deny("shop/deny", &["Egress"]));
+    stack.api.apply(&node("n1", &["192.0.2.1"]));
     // The group of a node has the key `np` too, and stays.
     stack.add_foreign(
-        "create Port_Group name=node.n1 external_ids:np=node/n1 \
-         -- --id=@acl create ACL name=shop/deny direction=from-lport priority=2000 action=drop external_ids:parent=deny.shop \
-            'match=\"inport == @deny.shop && (tcp || udp || sctp)\"' \
-         -- create Port_Group name=deny.shop external_ids:np=shop/deny acls=@acl",
+        "pg-add node.n1 db.shop -- set Port_Group node.n1 external_ids:np=node/n1 external_ids:node=n1 \
+         -- --tier=2 --apply-after-lb acl-add node.n1 from-lport 3000 'ip4.dst == 192.0.2.1 && ip4.src == $node.n1_ip4' allow-related \
+         -- --tier=2 acl-add node.n1 to-lport 3000 'ip4.src == 192.0.2.1 && ip4.dst == $node.n1_ip4' allow-related \
+         -- --id=@acl create ACL name=shop/deny direction=from-lport tier=2 priority=2000 action=drop external_ids:parent=deny.shop \
+            options:apply-after-lb=true 'match=\"inport == @deny.shop && (tcp || udp || sctp)\"' \
+         -- pg-add deny.shop db.shop -- set Port_Group deny.shop external_ids:np=shop/deny acls=@acl",
     );
     assert_findings(
         &check(&stack, &[]),
@@ -106,13 +113,21 @@ fn under_kube_ovn_it_foretells_the_move_and_is_clean_after_it() {
             (r#"wrong-flag ["NetworkPolicy shop/deny"]"#, "--np-enforcement lax"),
             (r#"unsafe-release ["Kube-OVN 1.14 or earlier"]"#, "1.15"),
             (r#"cni-rows ["Port_Group deny.shop"]"#, "--enable-np=false"),
-            (r#"verdict-change ["NetworkPolicy shop/deny"]"#, "an ipBlock for the nodes"),
-            (r#"verdict-change ["NetworkPolicy shop/deny"]"#, "ping each other"),
+            ("verdict-change", "shop/db -> node n1 (192.0.2.1): all (IPv4)"),
+            ("verdict-change", "all but tcp, udp, sctp (IPv4)"),
         ],
     );
+    let causes = "pass now (Kube-OVN's rule for a pod and its own node), and will be dropped (the pod is isolated";
+    assert_has(&stdout(&stack.cli(&["check", "--np-enforcement=lax"])), &["The move closes", causes]);
+    assert!(check(&stack, &["-n", "default"]).iter().all(|finding| !finding.starts_with("verdict-change")));
 
-    stack.add_foreign("pg-del deny.shop -- set NB_Global . external_ids:kube-ovn-version=v1.15.0");
-    assert_findings(&check(&stack, &[]), &[(r#"no-controller ["NetworkPolicy shop/deny"]"#, "Install ovn-netpol")]);
+    stack.add_foreign("pg-del deny.shop -- acl-del node.n1 -- set NB_Global . external_ids:kube-ovn-version=v1.15.0");
+    let unenforced = [
+        (r#"no-controller ["NetworkPolicy shop/deny"]"#, "Install ovn-netpol"),
+        ("verdict-change", "-> shop/db"),
+        ("verdict-change", "shop/db -> "),
+    ];
+    assert_findings(&check(&stack, &[]), &unenforced);
     let _controller = stack.controller(&[]);
     assert_findings(&check(&stack, &[]), &[]);
 }
@@ -140,7 +155,8 @@ fn it_says_when_no_controller_runs_and_when_the_rows_fall_behind() {
 
     let cleanup = |flags: &[&str]| stdout(&stack.cli(&[&["cleanup"], flags].concat()));
     cleanup(&[]);
-    assert_findings(&check(&stack, &[]), &[(r#"no-controller ["ClusterNetworkPolicy guard"]"#, "Install")]);
+    let closes = ("verdict-change", "shop/db, shop/new -> shop/db, shop/new: all");
+    assert_findings(&check(&stack, &[]), &[(r#"no-controller ["ClusterNetworkPolicy guard"]"#, "Install"), closes]);
     let expected = ["our conditions from 1 policies", "the Lease default/ovn-netpol"];
     assert_has(&cleanup(&["--remove=statuses,lease", "--dry-run"]), &expected);
     assert_has(&cleanup(&["--remove=statuses,lease"]), &expected);
@@ -149,7 +165,7 @@ fn it_says_when_no_controller_runs_and_when_the_rows_fall_behind() {
 
     stack.api.install_staged_crd();
     stack.api.apply(&staged(&deny("shop/trial", &["Ingress"])));
-    assert_findings(&check(&stack, &[]), &[("no-controller", "StagedNetworkPolicy shop/trial")]);
+    assert_findings(&check(&stack, &[]), &[("no-controller", "StagedNetworkPolicy shop/trial"), closes]);
 }
 
 #[test]

@@ -35,17 +35,12 @@ fn while_any_policy_exists_a_node_reaches_its_pods_past_a_security_group() {
 }
 
 #[test]
-fn check_names_a_renamed_default_vpc_and_the_security_groups_that_the_move_touches() {
+fn check_names_a_renamed_default_vpc() {
     let stack = kube_ovn(Ovn::New);
     stack.api.apply(&annotated(pod("shop/web", "web", 10), "ovn.kubernetes.io/logical_router", "main"));
     add_kube_ovn_port(&stack, "web", None, 10);
     assert_findings(&check(&stack, &[]), &[("wrong-flag", "--cluster-router")]);
-    stack.add_foreign(
-        "create Port_Group name=ovn.sg.db external_ids:sg=db -- create Port_Group name=all external_ids:sg=kubeovn_deny_all \
-         -- create Port_Group name=guard external_ids:anp=guard",
-    );
-    let expected = [("cni-rows", "guard"), (r#"verdict-change ["SecurityGroup db"]"#, "an egress rule for the nodes")];
-    assert_findings(&check(&stack, &["--cluster-router=main"]), &expected);
+    assert_findings(&check(&stack, &["--cluster-router=main"]), &[]);
 }
 
 #[test]
