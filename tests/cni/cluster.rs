@@ -3,15 +3,18 @@
 use serde_json::{Value, json};
 
 use crate::support::random::Random;
+use crate::support::tenants::Tenants;
 use crate::support::text;
 
-/// Only this namespace's policies keep the features on which the CNIs depart from the API.
-/// In the others, any difference beyond those that hold for every policy is a fault.
+/// Only this namespace's policies keep the features on which the CNIs depart from the API. Kube-OVN does not read those
+/// the same way twice.
 pub const UNUSUAL: &str = "blue";
 const PODS: usize = 9;
 
 pub struct Objects {
     pub namespaces: Vec<Value>,
+    /// The CNI's own objects.
+    pub of_cni: Vec<Value>,
     pub pods: Vec<Value>,
     pub policies: Vec<Value>,
 }
@@ -19,8 +22,7 @@ pub struct Objects {
 impl Objects {
     /// `offset` gives each test a seed of its own.
     pub fn draw(offset: u64, has_admin_policies: bool) -> Self {
-        let seed = offset + std::env::var("CNI_SEED").map_or(1, |seed| seed.parse().unwrap());
-        let objects = Random(fastrand::Rng::with_seed(seed)).cluster(has_admin_policies);
+        let objects = Random(fastrand::Rng::with_seed(seed(offset))).cluster(has_admin_policies);
         let of_kind = |kind: &str| objects.iter().filter(|object| object["kind"] == kind).cloned().collect::<Vec<_>>();
         let (mut pods, mut policies) = (of_kind("Pod"), of_kind("NetworkPolicy"));
         // The first has finished, and so gets no port.
@@ -31,8 +33,19 @@ impl Objects {
         policies.iter_mut().filter(|policy| text(policy, "namespace") != UNUSUAL).for_each(make_usual);
         let admin = of_kind("AdminNetworkPolicy").into_iter().take(1).chain(of_kind("BaselineAdminNetworkPolicy"));
         policies.extend(admin.map(with_pod_peers_and_numbers));
-        Self { namespaces: of_kind("Namespace"), pods, policies }
+        Self { namespaces: of_kind("Namespace"), of_cni: Vec::new(), pods, policies }
     }
+}
+
+impl From<Tenants> for Objects {
+    fn from(Tenants { namespaces, objects, pods, mut policies }: Tenants) -> Self {
+        policies.iter_mut().for_each(make_usual);
+        Self { namespaces, of_cni: objects, pods, policies }
+    }
+}
+
+pub fn seed(offset: u64) -> u64 {
+    offset + std::env::var("CNI_SEED").map_or(1, |seed| seed.parse().unwrap())
 }
 
 fn rules(policy: &mut Value) -> impl Iterator<Item = &mut Value> {

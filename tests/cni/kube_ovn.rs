@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::cluster::{Objects, UNUSUAL};
-use crate::launch::{add_chassis, install_kube_ovn_crds, kube_ovn, kube_ovn_node, node_address};
+use crate::cluster::{Objects, seed};
+use crate::launch::{add_chassis, install_kube_ovn_crds, kube_ovn, kube_ovn_node};
 use crate::moving::{Move, RealCni};
 use crate::support::api::Api;
 use crate::support::process::Daemon;
+use crate::support::tenants::Tenants;
 use crate::support::*;
-use crate::verdicts::Probe;
 
 const FLAGS: [&str; 4] = [
     "--default-cidr=10.128.0.0/24,fd00:10::/112",
@@ -52,25 +52,16 @@ impl RealCni for KubeOvn {
     }
 
     fn stand_in_for(&self, port: &StandInPort) -> StandInPort {
-        let (provider, switch) =
-            if port.name.ends_with(".ovn") { (Some("side.red.ovn"), "side") } else { (None, "ovn-default") };
-        StandInPort::of_kube_ovn(&port.external_ids["pod"], provider, switch)
-    }
-
-    fn departures(&self, probe: &Probe, we_allow: bool) -> Vec<&'static str> {
-        // The node has no InternalIP for IPv6, so its address on the join subnet stands in.
-        let is_own_node = [&node_address(1), "fd00:64::2"].contains(&&*probe.peer.to_string());
-        let departures = [
-            ("reach its own node", probe.is_egress && is_own_node && !we_allow),
-            ("all ICMPv6", probe.protocol == "icmp" && probe.peer.is_ipv6() && !we_allow),
-            ("a port's name", probe.namespace == UNUSUAL && probe.protocol != "icmp"),
-            ("policyTypes leaves out", probe.namespace == UNUSUAL),
-        ];
-        departures.into_iter().filter(|(_, could_apply)| *could_apply).map(|(words, _)| words).collect()
+        let provider = port.name.ends_with(".ovn").then_some("side.red.ovn");
+        StandInPort::of_kube_ovn(&port.external_ids["pod"], provider, &port.external_ids["ls"])
     }
 }
 
 fn move_over(objects: Objects, enforcement: &'static str) {
+    in_cluster(&objects, enforcement, |steps| steps.over_and_back());
+}
+
+fn in_cluster(objects: &Objects, enforcement: &'static str, test: impl FnOnce(&mut Move)) {
     let site = Site::new(Ovn::New);
     let _databases = ["ovnnb_db", "ovnsb_db"].map(|name| site.serve_database(name, &[]));
     let (_northd, api) = (site.serve("northd", &[]), Api::start(&site));
@@ -82,15 +73,15 @@ fn move_over(objects: Objects, enforcement: &'static str) {
         ATTACHMENT,
         json!({"cniVersion": "0.3.1", "type": "kube-ovn", "provider": "side.red.ovn"}),
     );
-    let spec = json!({"cidrBlock": "10.129.0.0/24", "protocol": "IPv4", "provider": "side.red.ovn"});
+    let spec = json!({"cidrBlock": "10.140.0.0/24", "protocol": "IPv4", "provider": "side.red.ovn"});
     let subnet = json!({"apiVersion": "kubeovn.io/v1", "kind": "Subnet", "metadata": {"name": "side"}, "spec": spec});
     let more = [definition, subnet, kube_ovn_node(1)];
     objects.namespaces.iter().chain(&more).for_each(|object| drop(api.apply(object)));
 
     let binary = PathBuf::from(std::env::var_os("KUBE_OVN_CONTROLLER").expect("run this with hack/test-cni"));
     let mut steps = Move { site: &site, api: &api, cni: &mut KubeOvn { binary, enforcement, controller: None } };
-    steps.create(&objects);
-    steps.over_and_back();
+    steps.create(objects);
+    test(&mut steps);
 }
 
 #[test]
@@ -124,4 +115,13 @@ fn with_attachments_and_annotations() {
         *policy = annotated(policy.take(), &format!("ovn.kubernetes.io/{key}"), value);
     }
     move_over(objects, "--np-enforcement=standard");
+}
+
+#[test]
+fn with_vpcs_private_subnets_and_security_groups() {
+    let objects = Tenants::on_kube_ovn(seed(0)).into();
+    in_cluster(&objects, "--np-enforcement=standard", |steps| {
+        steps.over_and_back();
+        steps.judge_answers(&objects, "vpcs,subnets,security-groups");
+    });
 }

@@ -1,6 +1,5 @@
 //! The steps of docs/deploy.md, over and back, with every probe traced after each.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
@@ -8,9 +7,11 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Objects, UNUSUAL};
 use crate::launch::node_address;
+use crate::support::agreement::{assert_answers_agree, assert_foretold};
 use crate::support::api::{Api, path};
+use crate::support::cni_acls::{expected, stored};
+use crate::support::paths::{Paths, Probe, assert_none};
 use crate::support::*;
-use crate::verdicts::{Probe, Probes, Verdicts};
 
 /// A CNI that has not written to NB for this long has finished.
 const QUIET: Duration = Duration::from_secs(3);
@@ -27,9 +28,6 @@ pub trait RealCni {
 
     /// The port that the other tests would make in place of one that it has made.
     fn stand_in_for(&self, port: &StandInPort) -> StandInPort;
-
-    /// The departures from the API that could make the two differ on a probe, each in words from `check`'s finding.
-    fn departures(&self, probe: &Probe, we_allow: bool) -> Vec<&'static str>;
 }
 
 pub struct Move<'a> {
@@ -42,6 +40,10 @@ impl Move<'_> {
     /// Has the CNI make the ports of the pods, and then its rows for the policies.
     pub fn create(&mut self, objects: &Objects) {
         self.cni.restart(self.site, true);
+        for object in &objects.of_cni {
+            self.api.apply(object);
+        }
+        self.wait_until_quiet();
         objects.pods.iter().for_each(|pod| drop(self.api.apply(pod)));
         for pod in &objects.pods {
             let addresses = match pod["spec"]["hostNetwork"] == true {
@@ -61,18 +63,20 @@ impl Move<'_> {
     }
 
     pub fn over_and_back(&mut self) {
-        let probes = Probes::of(self.site);
-        probes.ports().for_each(|port| assert_eq!(*port, self.cni.stand_in_for(port)));
-        let (theirs, count) = probes.trace(self.site);
-        assert!((count / 10..count * 19 / 20).contains(&theirs.len()), "the CNI allows {} of {count}", theirs.len());
-        let foretold = self.check();
+        let probes = self.paths();
+        // The stand-ins have no security groups.
+        let is_plain = |port: &&StandInPort| !port.external_ids.keys().any(|key| key.starts_with("associated_sg"));
+        probes.pod_ports.iter().filter(is_plain).for_each(|port| assert_eq!(*port, self.cni.stand_in_for(port)));
+        let (theirs, count) = (probes.trace(self.site), probes.probes().len());
+        assert!((count / 50..count * 19 / 20).contains(&theirs.len()), "the CNI allows {} of {count}", theirs.len());
+        let foretold = self.preflight();
 
         let controller = Controller::spawn(self.site, &self.cni.flags()).ready();
-        let beside = probes.trace(self.site).0;
+        let (beside, foretold_beside) = (probes.trace(self.site), self.preflight());
         self.restart_cni_beside(&controller, false);
-        let beside_leftovers = probes.trace(self.site).0;
+        let (beside_leftovers, foretold_late) = (probes.trace(self.site), self.preflight());
         self.delete_leftover_groups();
-        let ours = probes.trace(self.site).0;
+        let ours = probes.trace(self.site);
         // Kube-OVN runs without load balancers here.
         let stays = ["not-enforced", "no-load-balancer", "untracked-switch"];
         let left: Vec<_> =
@@ -80,42 +84,49 @@ impl Move<'_> {
         assert_eq!(left, [(); 0].map(|()| Value::Null), "after the move");
 
         self.restart_cni_beside(&controller, true);
-        let beside_again = probes.trace(self.site).0;
+        let beside_again = probes.trace(self.site);
         controller.stop();
         run(self.site.command(binary()).arg("cleanup"));
-        let theirs_again = probes.trace(self.site).0;
+        let theirs_again = probes.trace(self.site);
 
         println!("{count} probes; the CNI allows {}, and we allow {}", theirs.len(), ours.len());
-        self.assert_explained(&theirs, &ours, &foretold);
+        for (before, foretold) in [(&theirs, foretold), (&beside, foretold_beside), (&beside_leftovers, foretold_late)]
+        {
+            assert_foretold(&probes, &foretold, [before, &ours]);
+        }
         // Of the numbers that pods give a port's name, Kube-OVN takes whichever it meets first after each start.
-        let changed = theirs.symmetric_difference(&theirs_again).filter(|probe| probe.namespace != UNUSUAL);
+        let changed = theirs.symmetric_difference(&theirs_again).filter(|probe| !probe.has_end_in(UNUSUAL));
         assert_none(changed, "differ after moving back");
         for (both, theirs) in [(&beside, &theirs), (&beside_leftovers, &theirs), (&beside_again, &theirs_again)] {
-            assert_none(both.difference(&(theirs | &ours)), "are open beside the CNI, though both deny them");
+            // Each end may allow under only one of the two what the other end allows under only the other.
+            let is_one_sided = |probe: &&Probe| probe.from.pod.is_none() || probe.to.pod.is_none();
+            assert_none(
+                both.difference(&(theirs | &ours)).filter(is_one_sided),
+                "are open beside the CNI, though both deny them",
+            );
             assert_none((theirs & &ours).difference(both), "are closed beside the CNI, though both allow them");
         }
     }
 
-    /// Each difference must be a known departure, which `check` has foretold for the pod's namespace.
-    fn assert_explained(&self, theirs: &Verdicts, ours: &Verdicts, foretold: &[Value]) {
-        let is_foretold = |words: &str, probe: &Probe| {
-            let findings = foretold.iter().filter(|finding| finding["message"].as_str().unwrap().contains(words));
-            let mut objects = findings.flat_map(|finding| finding["objects"].as_array().unwrap());
-            objects.any(|object| {
-                let policy = object.as_str().unwrap().split_once(' ').unwrap().1;
-                policy.split_once('/').is_none_or(|(namespace, _)| namespace == probe.namespace)
-            })
-        };
-        let (mut counts, mut unexplained) = (BTreeMap::<_, usize>::new(), Vec::new());
-        for probe in theirs.symmetric_difference(ours) {
-            let we_allow = ours.contains(probe);
-            match self.cni.departures(probe, we_allow).into_iter().find(|words| is_foretold(words, probe)) {
-                Some(words) => *counts.entry(words).or_default() += 1,
-                None => unexplained.push((probe, if we_allow { "only we allow it" } else { "only the CNI allows it" })),
-            }
-        }
-        println!("differences, by departure: {counts:?}");
-        assert_none(unexplained.into_iter(), "differ for no known reason");
+    /// With us in the CNI's place, the commands must give OVN's verdicts, and the stand-ins must have the CNI's ACLs.
+    pub fn judge_answers(&mut self, objects: &Objects, kinds: &str) {
+        let controller = Controller::spawn(self.site, &self.cni.flags()).ready();
+        self.restart_cni_beside(&controller, false);
+        let [real, stand_ins] =
+            [stored(self.site), expected(&objects.of_cni, &[("n1", node_address(1)), ("n2", node_address(2))])];
+        assert_none(real.difference(&stand_ins), "ACLs have no stand-in");
+        assert_none(stand_ins.difference(&real), "stand-ins are no ACL of the CNI");
+        let paths = self.paths();
+        let reasons = assert_answers_agree(self.site, (&paths, &paths.trace(self.site)), &self.cni.flags(), kinds);
+        println!("the reasons: {reasons:#?}");
+    }
+
+    fn paths(&self) -> Paths {
+        Paths::of(self.site, &[1, 2].map(node_address))
+    }
+
+    fn preflight(&self) -> Value {
+        self.check_report()["verdictChanges"].take()
     }
 
     fn delete_leftover_groups(&self) {
@@ -127,10 +138,15 @@ impl Move<'_> {
         }
     }
 
-    pub fn check(&self) -> Vec<Value> {
+    fn check(&self) -> Vec<Value> {
+        self.check_report()["findings"].as_array().unwrap().clone()
+    }
+
+    fn check_report(&self) -> Value {
         let output = self.cli(&["check", "-o", "json"]);
-        let answer: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", stderr(&output)));
-        answer["findings"].as_array().unwrap().clone()
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", stderr(&output)));
+        assert!(!report["findings"].to_string().contains("not fully judged"), "{}", report["findings"]);
+        report
     }
 
     fn cli(&self, args: &[&str]) -> std::process::Output {
@@ -167,11 +183,4 @@ impl Move<'_> {
             since.elapsed() > QUIET
         });
     }
-}
-
-#[track_caller]
-fn assert_none<T: std::fmt::Debug>(probes: impl Iterator<Item = T>, what: &str) {
-    let lines: Vec<_> = probes.map(|probe| format!("{probe:?}")).collect();
-    let sample: Vec<_> = lines.iter().step_by(lines.len() / 20 + 1).map(String::as_str).collect();
-    assert!(lines.is_empty(), "{} probes {what}, such as:\n{}", lines.len(), sample.join("\n"));
 }

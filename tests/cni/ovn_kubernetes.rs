@@ -4,17 +4,18 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::cluster::{Objects, UNUSUAL};
+use crate::cluster::{Objects, seed};
 use crate::launch::{node_address, ovnkube, ovnkube_databases, ovnkube_node};
 use crate::moving::{Move, RealCni};
 use crate::support::api::Api;
 use crate::support::controller::http_get;
 use crate::support::process::Daemon;
+use crate::support::tenants::Tenants;
 use crate::support::*;
-use crate::verdicts::Probe;
 
 const METRICS_PORT: u16 = 9409;
-const FLAGS: [&str; 9] = [
+const FLAGS: [&str; 10] = [
+    "--enable-egress-firewall",
     "--gateway-mode=shared",
     "--gateway-v4-masquerade-subnet=169.254.0.0/17",
     "--gateway-v6-masquerade-subnet=fd69::/112",
@@ -73,17 +74,6 @@ impl RealCni for OvnKubernetes {
             NETWORKS.into_iter().find(|network| network.attachment.starts_with(namespace) && port.name.contains('.'));
         StandInPort::of_ovn_kubernetes(&format!("{namespace}/{pod}"), network)
     }
-
-    fn departures(&self, probe: &Probe, we_allow: bool) -> Vec<&'static str> {
-        let is_on_unusual_ports = probe.namespace == UNUSUAL && probe.protocol != "icmp";
-        let departures = [
-            ("a named port", is_on_unusual_ports),
-            ("a whole protocol", is_on_unusual_ports && we_allow),
-            // Only the port of a user-defined network has a dot in its name.
-            ("cluster policies on user-defined networks", probe.switch_port.contains('.')),
-        ];
-        departures.into_iter().filter(|(_, could_apply)| *could_apply).map(|(words, _)| words).collect()
-    }
 }
 
 /// A user-defined network needs a gateway on each node.
@@ -99,17 +89,27 @@ fn with_gateway(number: u32) -> Value {
 }
 
 fn move_over(mut objects: Objects, definitions: &[Value], more_flags: &'static [&'static str]) {
+    for namespace in &mut objects.namespaces {
+        if definitions.iter().any(|definition| text(definition, "namespace") == text(namespace, "name")) {
+            namespace["metadata"]["labels"][OWN_NETWORK] = "".into();
+        }
+    }
+    in_cluster(&objects, definitions, more_flags, |steps| steps.over_and_back());
+}
+
+fn in_cluster(
+    objects: &Objects,
+    definitions: &[Value],
+    more_flags: &'static [&'static str],
+    test: impl FnOnce(&mut Move),
+) {
     let site = Site::new(Ovn::New);
     let (_databases, _northd, api) = (ovnkube_databases(&site), site.serve("northd", &[]), Api::start(&site));
     api.install_admin_crds();
     api.install_attachment_crd();
     api.install_open_crd("k8s.ovn.org/v1", "UserDefinedNetwork", "Namespaced");
     api.install_open_crd("k8s.ovn.org/v1", "ClusterUserDefinedNetwork", "Cluster");
-    for namespace in &mut objects.namespaces {
-        if definitions.iter().any(|definition| text(definition, "namespace") == text(namespace, "name")) {
-            namespace["metadata"]["labels"][OWN_NETWORK] = "".into();
-        }
-    }
+    api.install_open_crd("k8s.ovn.org/v1", "EgressFirewall", "Namespaced");
     let more = [namespace("ovn-host-network", json!({"app": "a"})), with_gateway(1), with_gateway(2)];
     objects.namespaces.iter().chain(&more).chain(definitions).for_each(|object| drop(api.apply(object)));
 
@@ -120,8 +120,8 @@ fn move_over(mut objects: Objects, definitions: &[Value], more_flags: &'static [
     manager.wait_until("the node has its subnets", || api.get("/api/v1/nodes/n1").to_string().contains("node-subnets"));
     let mut cni = OvnKubernetes { binary, more_flags, controller: None };
     let mut steps = Move { site: &site, api: &api, cni: &mut cni };
-    steps.create(&objects);
-    steps.over_and_back();
+    steps.create(objects);
+    test(&mut steps);
 }
 
 fn separate_networks() -> [Value; 3] {
@@ -146,4 +146,13 @@ fn on_user_defined_networks() {
 #[test]
 fn with_cluster_policies_on_user_defined_networks() {
     move_over(Objects::draw(3, true), &separate_networks(), &[]);
+}
+
+#[test]
+fn with_egress_firewalls_and_the_objects_of_user_defined_networks() {
+    let objects = Tenants::on_ovn_kubernetes(seed(0)).into();
+    in_cluster(&objects, &[], &[], |steps| {
+        steps.over_and_back();
+        steps.judge_answers(&objects, "egressfirewalls,userdefinednetworks,clusteruserdefinednetworks");
+    });
 }
