@@ -10,19 +10,26 @@ use crate::launch::{add_chassis, install_kube_ovn_crds, kube_ovn};
 use crate::measure::start_with;
 use crate::node::{kube_ovn_port_name, local_ports, remove_our_rows};
 use crate::rig::{Rig, cpu_seconds, memory_mib};
+use crate::support::process::Daemon;
 use crate::support::wait_until;
 use crate::workload::{Policies, Workload};
 
 /// No commit for this long means that Kube-OVN has finished. It sleeps for three seconds while it starts.
 const QUIET: Duration = Duration::from_secs(10);
 
-pub fn compare(namespaces: u32, workloads: &[Policies], binary: &Path) {
+/// With the server of the southbound database.
+pub fn rig_for_kube_ovn(namespaces: u32) -> (Rig, Daemon) {
     let mut rig = Rig::new(Workload::standard(namespaces).spread().for_kube_ovn());
     install_kube_ovn_crds(&rig.site, &rig.api);
     rig.nb = Some(rig.site.serve_database("ovnnb_db", &[]));
     let sb = rig.site.serve_database("ovnsb_db", &[]);
     rig.site.shell("ovn-nbctl init; ovn-sbctl init");
     (1..=rig.workload.nodes.len() as u32).for_each(|node| add_chassis(&rig.site, node));
+    (rig, sb)
+}
+
+pub fn compare(namespaces: u32, workloads: &[Policies], binary: &Path) {
+    let (mut rig, sb) = rig_for_kube_ovn(namespaces);
     run_kube_ovn(&rig, binary, false);
     let ports = local_ports(&rig, kube_ovn_port_name);
     let base_flows = Chassis::start(&rig, &sb, &ports).flows();
@@ -52,7 +59,7 @@ pub fn compare(namespaces: u32, workloads: &[Policies], binary: &Path) {
 }
 
 /// Runs it until it has finished, and says what that took up to its last commit.
-fn run_kube_ovn(rig: &Rig, binary: &Path, enforces_policy: bool) -> String {
+pub fn run_kube_ovn(rig: &Rig, binary: &Path, enforces_policy: bool) -> String {
     let (commits, started) = (rig.commits(), Instant::now());
     let switch = format!("--enable-np={enforces_policy}");
     let mut controller = kube_ovn(&rig.site, binary, &["--default-cidr=10.128.0.0/16", &switch]);

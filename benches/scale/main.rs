@@ -9,6 +9,7 @@ mod launch;
 mod measure;
 mod node;
 mod peer;
+mod preflight;
 mod rig;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the tests use the rest of their harness")]
 #[path = "../../tests/stack/support/mod.rs"]
@@ -35,8 +36,8 @@ struct Options {
     /// An ovnkube binary to measure beside `small`, `large`, `node-small` and `node-large`
     #[arg(long)]
     peer: Option<PathBuf>,
-    /// The kube-ovn-controller binary that `kube-ovn` measures
-    #[arg(long, required_if_eq("benchmarks", "kube-ovn"))]
+    /// The kube-ovn-controller binary that `kube-ovn` and `preflight` need
+    #[arg(long, required_if_eq_any([("benchmarks", "kube-ovn"), ("benchmarks", "preflight")]))]
     kube_ovn: Option<PathBuf>,
     /// Another build of ovn-netpol to measure beside `central`
     #[arg(long)]
@@ -60,6 +61,7 @@ enum Benchmark {
     NodeLarge,
     Central,
     KubeOvn,
+    Preflight,
     OneNamespace,
     Selectors,
     RealPods,
@@ -82,6 +84,7 @@ fn main() {
             Benchmark::NodeLarge => node::per_node(2000, &options.workloads, options.peer.as_deref()),
             Benchmark::Central => node::central(200, &options.workloads, options.baseline.as_deref()),
             Benchmark::KubeOvn => kube_ovn::compare(200, &options.workloads, options.kube_ovn.as_deref().unwrap()),
+            Benchmark::Preflight => preflight::run(200, options.kube_ovn.as_deref().unwrap()),
             Benchmark::OneNamespace => drop(basics(Workload::one_namespace(), None)),
             Benchmark::Selectors => selectors(small().with_selectors()),
             Benchmark::RealPods => drop(basics(small().with_real_pods(), None)),
