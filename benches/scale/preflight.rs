@@ -10,8 +10,8 @@ use crate::support::{binary, try_run};
 
 pub fn run(namespaces: u32, kube_ovn: &Path) {
     let (rig, _southbound) = rig_for_kube_ovn(namespaces);
-    run_kube_ovn(&rig, kube_ovn, true);
-    // Only its start lets each node reach the pods that it has by then.
+    // It makes the ports far sooner if it does not follow each new pod with its policies.
+    run_kube_ovn(&rig, kube_ovn, false);
     run_kube_ovn(&rig, kube_ovn, true);
     println!("  {} pods; ACLs, port groups, address sets: {}", rig.workload.pods.len(), rig.row_counts());
     let measure = |what: &str, command: &str| {
