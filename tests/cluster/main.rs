@@ -114,6 +114,8 @@ fn outlast_a_frozen_node(shop: &Shop) -> Frozen {
     let (dead, live) = if is_n1_leading { (0, 1) } else { (1, 0) };
     let (client, server) = (format!("client-{}", NODES[live]), &shop.servers[live]);
     let watch = Shop::watch(&client, server);
+    // The cleanup prefers such a node, and so lands on this one before it is known to be dead.
+    kubectl(&format!("label node {} node-role.kubernetes.io/control-plane=", NODES[dead]));
     let frozen = Frozen::new(NODES[dead]);
     apply([&switchable(false)]);
     let mut prober = Prober::new(&client);

@@ -95,6 +95,8 @@ spec:
     spec:
       serviceAccountName: ovn-netpol-cleanup
       restartPolicy: OnFailure
+      # A Job is complete only once all its pods have ended, and on a dead node a grace period never does.
+      terminationGracePeriodSeconds: 0
       {{- include "ovn-netpol.pod" . | nindent 6 }}
       tolerations:
         # If the pod lands on a node that has just died, another soon takes its place.
