@@ -26,12 +26,10 @@ impl<'a> Home<'a> {
     pub fn of_namespace(cluster: &'a Cluster, namespace: &Name, labels: &Labels) -> Self {
         let vpc = cluster.vpcs().find(|vpc| vpc.namespaces.contains(namespace));
         let space = vpc.map_or(&Network::DEFAULT, |vpc| &vpc.space);
-        let tests: [&dyn Fn(&Name, &Ranges) -> bool; 3] = [
-            &|name, _| vpc.is_some_and(|vpc| vpc.default_subnet == *name),
-            &|_, subnet| subnet.namespaces.iter().any(|selector| selector.matches(labels)),
-            &|_, subnet| subnet.is_default && subnet.address_space == *space,
-        ];
-        tests.into_iter().find_map(|test| Self::among(cluster, test)).unwrap_or(Self { space, subnets: Vec::new() })
+        Self::among(cluster, |name, _| vpc.is_some_and(|vpc| vpc.default_subnet == *name))
+            .or_else(|| Self::among(cluster, |_, subnet| subnet.namespaces.iter().any(|it| it.matches(labels))))
+            .or_else(|| Self::among(cluster, |_, subnet| subnet.is_default && subnet.address_space == *space))
+            .unwrap_or(Self { space, subnets: Vec::new() })
     }
 
     /// For a pod that the CNI has yet to place.
