@@ -8,14 +8,14 @@ use crate::support::api::{collection, path};
 use crate::support::{app, policy, text};
 use crate::workload::{from_app, is_local};
 
-const APPS: usize = 5;
+pub const APPS: usize = 5;
 /// The app whose egress rule names all pods, or half of them.
 const CLIENT_APP: usize = 2;
 
 /// A change is made for one pod of each app in turn, and taken back in the round after.
 #[derive(Clone, Copy)]
 pub struct Round {
-    app: usize,
+    pub app: usize,
     pub undo: bool,
 }
 

@@ -3,14 +3,18 @@
 mod changes;
 mod chassis;
 mod commands;
+mod comparison;
 mod kube_ovn;
 #[path = "../../tests/cni/launch.rs"]
 mod launch;
+mod many_nodes;
 mod measure;
 mod node;
 mod peer;
+mod pod_changes;
 mod preflight;
 mod rig;
+mod shapes;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the tests use the rest of their harness")]
 #[path = "../../tests/stack/support/mod.rs"]
 mod support;
@@ -25,7 +29,8 @@ use measure::{change, changes, relabel, slow_database, start, start_up, storm};
 use nix::sys::signal::Signal;
 use rig::{Rig, memory_mib};
 use serde_json::json;
-use support::{Controller, allow, api, namespace, port_name};
+use shapes::Shape;
+use support::{Controller, Ovn, allow, api, namespace, port_name};
 use workload::{Policies, Workload, cni_pod};
 
 #[derive(Parser)]
@@ -33,18 +38,27 @@ use workload::{Policies, Workload, cni_pod};
 struct Options {
     #[arg(default_values = ["small", "large"])]
     benchmarks: Vec<Benchmark>,
-    /// An ovnkube binary to measure beside `small`, `large`, `node-small` and `node-large`
+    /// An ovnkube binary to measure beside `shapes`, `small`, `large`, `node-small` and `node-large`
     #[arg(long)]
     peer: Option<PathBuf>,
-    /// The kube-ovn-controller binary that `kube-ovn` and `preflight` need
+    /// The kube-ovn-controller binary for `shapes`, `kube-ovn` and `preflight`
     #[arg(long, required_if_eq_any([("benchmarks", "kube-ovn"), ("benchmarks", "preflight")]))]
     kube_ovn: Option<PathBuf>,
-    /// Another build of ovn-netpol to measure beside `central`
+    /// Another build of ovn-netpol to measure beside `shapes` and `central`
     #[arg(long)]
     baseline: Option<PathBuf>,
     /// The workloads of `node-small`, `node-large`, `central` and `kube-ovn`
     #[arg(long, value_delimiter = ',', default_values = ["scale", "large-peers"])]
     workloads: Vec<Policies>,
+    /// What `shapes` measures, beside each CNI whose binary is given
+    #[arg(long, value_delimiter = ',', default_values = ["many", "few", "logged", "burner", "admin-policies"])]
+    shapes: Vec<Shape>,
+    /// A file with the workloads and NetworkPolicies of one application, for the shape `applications`
+    #[arg(long)]
+    application: Vec<PathBuf>,
+    /// Run `shapes` on OVN 26.03, which `hack/fetch ovn-26.03` gets
+    #[arg(long)]
+    newest_ovn: bool,
     /// How long `churn` lasts
     #[arg(long, default_value_t = 30)]
     minutes: u64,
@@ -57,9 +71,11 @@ struct Options {
 enum Benchmark {
     Small,
     Large,
+    Shapes,
     NodeSmall,
     NodeLarge,
     Central,
+    ManyNodes,
     KubeOvn,
     Preflight,
     OneNamespace,
@@ -74,15 +90,17 @@ enum Benchmark {
 
 fn main() {
     let options = Options::parse();
-    for benchmark in options.benchmarks {
+    for benchmark in &options.benchmarks {
         println!("{benchmark:?}");
         let small = || Workload::standard(200);
         match benchmark {
             Benchmark::Small => standard(small(), options.peer.as_deref()),
             Benchmark::Large => standard(Workload::standard(2000), options.peer.as_deref()),
+            Benchmark::Shapes => shapes(&options),
             Benchmark::NodeSmall => node::per_node(200, &options.workloads, options.peer.as_deref()),
             Benchmark::NodeLarge => node::per_node(2000, &options.workloads, options.peer.as_deref()),
             Benchmark::Central => node::central(200, &options.workloads, options.baseline.as_deref()),
+            Benchmark::ManyNodes => many_nodes::run(),
             Benchmark::KubeOvn => kube_ovn::compare(200, &options.workloads, options.kube_ovn.as_deref().unwrap()),
             Benchmark::Preflight => preflight::run(200, options.kube_ovn.as_deref().unwrap()),
             Benchmark::OneNamespace => drop(basics(Workload::one_namespace(), None)),
@@ -93,6 +111,24 @@ fn main() {
             Benchmark::Failover => failover(),
             Benchmark::Tenants => tenants::run(),
             Benchmark::Churn => churn(options.minutes),
+        }
+    }
+}
+
+fn shapes(options: &Options) {
+    let Options { peer, kube_ovn, baseline, .. } = options;
+    assert!(peer.is_some() || kube_ovn.is_some(), "give --peer, --kube-ovn or both");
+    let (ovn, ours) = (if options.newest_ovn { Ovn::Newest } else { Ovn::New }, PathBuf::from(support::binary()));
+    let builds: Vec<_> = baseline.iter().chain([&ours]).map(PathBuf::as_path).collect();
+    for shape in &options.shapes {
+        let workload = shape.workload(&options.application);
+        if let Some(binary) = kube_ovn {
+            println!("  {shape:?}, under Kube-OVN");
+            comparison::with_kube_ovn(ovn, workload.clone(), binary, &builds);
+        }
+        if let Some(binary) = peer {
+            println!("  {shape:?}, under ovn-kubernetes");
+            comparison::with_ovn_kubernetes(ovn, workload, binary, &builds);
         }
     }
 }

@@ -28,6 +28,8 @@ pub fn start(rig: &Rig, binary: &Path) -> Daemon {
         format!("--cluster-subnets=10.128.0.0/14/{}", rig.workload.subnet_length()),
         format!("--metrics-bind-address=127.0.0.1:{METRICS_PORT}"),
     ]);
+    let has_admin_policies = rig.workload.policies.iter().any(|policy| policy["kind"] == "AdminNetworkPolicy");
+    command.arg(format!("--enable-admin-network-policy={has_admin_policies}"));
     let mut peer = Daemon::start(&mut command, site.path("peer-controller.log"));
     peer.wait_until("the peer has started", || {
         std::thread::sleep(Duration::from_millis(400));
@@ -39,7 +41,7 @@ pub fn start(rig: &Rig, binary: &Path) -> Daemon {
 
 /// Leaves the peer's switches, routers and ports.
 pub fn remove_policy_rows(rig: &Rig) {
-    let owners = ["NetworkPolicy", "NetpolNamespace", "PodSelector"];
+    let owners = ["NetworkPolicy", "NetpolNamespace", "PodSelector", "AdminNetworkPolicy"];
     let rows = ["Port_Group", "Address_Set"].into_iter().flat_map(|table| owners.map(|owner| (table, owner)));
     rig.rpc().transact(rows.map(|(table, owner)| {
         let owned = json!([["external_ids", "includes", ["map", [["k8s.ovn.org/owner-type", owner]]]]]);

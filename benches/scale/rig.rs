@@ -21,10 +21,17 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(workload: Workload) -> Self {
-        let site = Site::new(Ovn::New);
+        Self::on(Ovn::New, workload)
+    }
+
+    pub fn on(ovn: Ovn, workload: Workload) -> Self {
+        let site = Site::new(ovn);
         let api = Api::start(&site);
         if workload.policies.iter().any(|policy| policy["kind"] == "ClusterNetworkPolicy") {
             api.install_crd();
+        }
+        if workload.policies.iter().any(|policy| policy["kind"] == "AdminNetworkPolicy") {
+            api.install_admin_crds();
         }
         workload.nodes.iter().for_each(|node| drop(api.apply(node)));
         for objects in [&workload.namespaces, &workload.pods, &workload.policies] {
@@ -75,6 +82,9 @@ impl Rig {
         operations
             .push(json!({"op": "insert", "table": "Logical_Switch", "row": {"name": "n1", "ports": ["set", uuids]}}));
         self.rpc().transact(operations);
+        // The rows depend on the release, and some benchmarks run no northd to tell it.
+        let release = self.site.shell("ovn-northd --version").split_whitespace().nth(1).unwrap().to_owned();
+        self.site.nbctl(&format!("init -- set NB_Global . options:northd_internal_version={release}"));
     }
 
     pub fn select(&self, table: &str, columns: &[&str]) -> Vec<Value> {

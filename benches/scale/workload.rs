@@ -11,6 +11,7 @@ use crate::support::{annotated, app, cluster_policy, deny, ips, mac, name, names
 const FIRST_HOST: u32 = 16;
 const PODS_PER_NODE: usize = 100;
 
+#[derive(Clone)]
 pub struct Workload {
     pub nodes: Vec<Value>,
     pub namespaces: Vec<Value>,
@@ -23,6 +24,14 @@ pub fn cni_pod(path: &str, label: &str, index: u32) -> Value {
     pod_at(path, label, FIRST_HOST + index, 16)
 }
 
+/// A pod with the labels and ports of this one, at host `n` of a pod network in which each node has a /24.
+pub fn copy_at(pod: &Value, path: &str, n: u32) -> Value {
+    let mut copy = pod_at(path, "", n, 24);
+    copy["metadata"]["labels"] = pod["metadata"]["labels"].clone();
+    copy["spec"]["containers"] = pod["spec"]["containers"].clone();
+    copy
+}
+
 /// At host `n` of the pod network, on the node whose subnet holds that.
 fn pod_at(path: &str, label: &str, n: u32, subnet_length: u32) -> Value {
     let subnet = n >> (32 - subnet_length);
@@ -33,6 +42,10 @@ fn pod_at(path: &str, label: &str, n: u32, subnet_length: u32) -> Value {
     let network = json!({"default": {"ip_addresses": [format!("{}/{subnet_length}", ips(n)[0])], "mac_address": mac(n), "gateway_ips": [ips(gateway)[0]], "role": "primary"}});
     pod["metadata"]["annotations"] = json!({"k8s.ovn.org/pod-networks": network.to_string()});
     pod
+}
+
+pub fn ask_kube_ovn_for_its_address(pod: &mut Value) {
+    pod["metadata"]["annotations"] = json!({"ovn.kubernetes.io/ip_address": pod["status"]["podIP"]});
 }
 
 pub fn is_local(pod: &Value) -> bool {
@@ -119,39 +132,46 @@ fn team(namespace: u32) -> String {
 impl Workload {
     /// Each namespace has 25 pods, all on node n1, and the policies of the scale workload.
     pub fn standard(namespaces: u32) -> Self {
+        Self::scale(namespaces, 25)
+    }
+
+    /// The same with this many pods in each namespace.
+    pub fn scale(namespaces: u32, size: u32) -> Self {
         let labels = |i: u32| json!({"team": team(i), "half": (i % 2).to_string(), "role": if i < 2 { "monitoring" } else { "app" }});
-        let pod = |n: u32| cni_pod(&format!("ns{}/p{}", n / 25, n % 25), &format!("a{}", n % 5), n);
+        let pod = |n: u32| cni_pod(&format!("ns{}/p{}", n / size, n % size), &format!("a{}", n % 5), n);
         Self {
             nodes: vec![cni_node(1, 16)],
             namespaces: (0..namespaces).map(|i| namespace(&format!("ns{i}"), labels(i))).collect(),
-            pods: (0..namespaces * 25).map(pod).collect(),
+            pods: (0..namespaces * size).map(pod).collect(),
             policies: Policies::Scale.for_namespaces(namespaces),
         }
     }
 
+    pub fn spread(self) -> Self {
+        self.spread_by(PODS_PER_NODE)
+    }
+
     /// Deals the pods at random to nodes that have a /24 each, at scattered
     /// addresses. Every node gets as many pods of one app as of another.
-    pub fn spread(mut self) -> Self {
+    pub fn spread_by(mut self, pods_per_node: usize) -> Self {
         let mut rng = fastrand::Rng::with_seed(1);
-        let nodes = self.pods.len().div_ceil(PODS_PER_NODE) as u32;
+        let nodes = self.pods.len().div_ceil(pods_per_node) as u32;
         let mut hosts_by_app = [const { Vec::new() }; 5];
         for node in 0..nodes {
             let mut hosts: Vec<_> = ((node << 8) + 3..(node << 8) + 255).collect();
             rng.shuffle(&mut hosts);
-            (0..PODS_PER_NODE).for_each(|n| hosts_by_app[n % 5].push(hosts[n]));
+            (0..pods_per_node).for_each(|n| hosts_by_app[n % 5].push(hosts[n]));
         }
         hosts_by_app.iter_mut().for_each(|hosts| rng.shuffle(hosts));
         for (n, pod) in self.pods.iter_mut().enumerate() {
-            *pod = pod_at(&name(pod), &format!("a{}", n % 5), hosts_by_app[n % 5][n / 5], 24);
+            *pod = copy_at(pod, &name(pod), hosts_by_app[n % 5][n / 5]);
         }
         Self { nodes: (1..=nodes).map(|number| cni_node(number, 24)).collect(), ..self }
     }
 
     /// Asks Kube-OVN for the addresses that the pods have.
     pub fn for_kube_ovn(mut self) -> Self {
-        for pod in &mut self.pods {
-            pod["metadata"]["annotations"] = json!({"ovn.kubernetes.io/ip_address": pod["status"]["podIP"]});
-        }
+        self.pods.iter_mut().for_each(ask_kube_ovn_for_its_address);
         Self { nodes: (1..=self.nodes.len() as u32).map(kube_ovn_node).collect(), ..self }
     }
 

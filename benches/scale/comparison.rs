@@ -1,0 +1,82 @@
+//! What one node pays under our rows and under those of the CNI's own controller, in one run.
+
+use std::path::Path;
+
+use crate::changes::{Place, Round};
+use crate::chassis::{Change, Chassis};
+use crate::kube_ovn::{rig_for_kube_ovn, start_kube_ovn, stop_kube_ovn};
+use crate::measure::start_with;
+use crate::node::{kube_ovn_port_name, local_ports, remove_our_rows};
+use crate::peer;
+use crate::pod_changes::{PodChanges, PortMaker};
+use crate::rig::Rig;
+use crate::support::process::Daemon;
+use crate::support::{Ovn, port_name};
+use crate::workload::Workload;
+
+/// One node, and the flows that it has with no policy.
+struct Node<'a> {
+    rig: &'a Rig,
+    sb: &'a Daemon,
+    ports: Vec<String>,
+    base_flows: f64,
+}
+
+pub fn with_kube_ovn(ovn: Ovn, workload: Workload, binary: &Path, builds: &[&Path]) {
+    let (rig, sb) = &rig_for_kube_ovn(ovn, workload);
+    let (cni, _) = start_kube_ovn(rig, binary, false);
+    let node = Node::without_policy(rig, sb, local_ports(rig, kube_ovn_port_name), PortMaker::KubeOvn);
+    builds.iter().for_each(|build| node.measure_ours(build, "--cni=kube-ovn", PortMaker::KubeOvn));
+    stop_kube_ovn(cni);
+    let _cni = start_kube_ovn(rig, binary, true);
+    node.measure("Kube-OVN", PortMaker::KubeOvn);
+}
+
+pub fn with_ovn_kubernetes(ovn: Ovn, workload: Workload, binary: &Path, builds: &[&Path]) {
+    let mut rig = Rig::on(ovn, workload);
+    let (sb, rig) = (&peer::serve_databases(&mut rig), &rig);
+    drop(peer::start(rig, binary));
+    peer::remove_policy_rows(rig);
+    let node = Node::without_policy(rig, sb, local_ports(rig, port_name), PortMaker::StandIn);
+    builds.iter().for_each(|build| node.measure_ours(build, "--cni=ovn-kubernetes", PortMaker::StandIn));
+    let _cni = peer::start(rig, binary);
+    node.measure("ovn-kubernetes", PortMaker::OvnKubernetes);
+}
+
+impl<'a> Node<'a> {
+    fn without_policy(rig: &'a Rig, sb: &'a Daemon, ports: Vec<String>, maker: PortMaker) -> Self {
+        let chassis = Chassis::start(rig, sb, &ports);
+        let (base_flows, memory, pods) = (chassis.flows(), chassis.memory(), PodChanges::at(rig, Place::Near, maker));
+        let (cpu, _) = chassis.cost(&|round| pods.start_or_stop(round));
+        println!("    no policy: {base_flows} flows, {memory:.0} MiB; a pod here starts or stops: {cpu}");
+        Self { rig, sb, base_flows, ports }
+    }
+
+    fn measure_ours(&self, build: &Path, cni: &str, ports: PortMaker) {
+        let (controller, _) = start_with(self.rig, build, &[cni]);
+        self.measure(&build.display().to_string(), ports);
+        controller.stop();
+        remove_our_rows(self.rig);
+    }
+
+    fn measure(&self, who: &str, ports: PortMaker) {
+        let chassis = Chassis::start(self.rig, self.sb, &self.ports);
+        let (flows, memory, rows) = (chassis.flows() - self.base_flows, chassis.memory(), self.rig.row_counts());
+        println!("    {who}: {flows} flows more, {memory:.0} MiB; ACLs, port groups, address sets: {rows}");
+        for place in [Place::Near, Place::Far] {
+            let pods = PodChanges::at(self.rig, place, ports);
+            let changes: [(_, Change); 2] = [
+                ("is relabelled", &|round| pods.relabel(round)),
+                ("starts or stops", &|round| pods.start_or_stop(round)),
+            ];
+            for (what, change) in changes {
+                let (before, (cpu, _)) = (chassis.recomputes(), chassis.cost(change));
+                let recomputes = chassis.recomputes() - before;
+                println!("      {place:?}, a pod {what}: {cpu}, {recomputes} recomputes in {} changes", Round::COUNT);
+            }
+        }
+        let pods = PodChanges::at(self.rig, Place::Near, ports);
+        let delay = chassis.delay(&|round| pods.add_policy(round));
+        println!("      a policy for pods here is installed after {delay:.0} ms");
+    }
+}
