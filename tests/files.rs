@@ -75,7 +75,7 @@ fn files_mean_the_same_in_every_form_that_people_have() {
     let spec = json!({"podSelector": selector, "policyTypes": ["Ingress"], "ingress": [{"from": [{"podSelector": selector}], "ports": [{"protocol": "TCP", "port": 80}]}]});
     let mut policy = json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "p", "namespace": "default"}, "spec": spec});
     let expected = run("render -f -", format!("{pod}\n{policy}")).out;
-    assert_has(&expected, &["ports: [default_a]", "tcp.dst == 80) allow-related", "addresses: [<default/a>]"]);
+    assert_has(&expected, &["ports: [default_a]", "tcp.dst == 80) pass", "addresses: [<default/a>]"]);
 
     let yaml = "---\n# Source: chart/empty.yaml\n---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: c}\ndata: {1: on, y: .inf}\n---\n\
         apiVersion: v1\nkind: Pod\nmetadata: {name: a, creationTimestamp: null, labels: {app: a}}\n...\n---\n\

@@ -14,7 +14,7 @@ const LOST_GROUP: &str = "can lose a port group that is deleted and at once crea
 
 /// Releases with a bug that lets traffic past our ACLs, and the first release without it.
 const UNSAFE_RELEASES: [(RangeInclusive<Release>, &str, &str); 3] = [
-    (Release(23, 6, 0)..=Release(24, 9, 2), IGNORED_TIERS, "24.09.3"),
+    (Release::IGNORING_TIERS, IGNORED_TIERS, "24.09.3"),
     (Release(25, 9, 0)..=Release(25, 9, 3), LOST_GROUP, "25.09.4"),
     (Release(26, 3, 0)..=Release(26, 3, 1), LOST_GROUP, "26.03.2"),
 ];

@@ -22,7 +22,10 @@ pub trait Judge {
 
     fn matching(&self, acl: GoverningAcl) -> Self::Set {
         match acl {
-            GoverningAcl::Ours(ours) => self.matching_ours(&ours.acl.when, ours),
+            GoverningAcl::Ours(ours) if ours.feed.peers == Expr::TRUE => self.matching_ours(&ours.acl.when, ours),
+            GoverningAcl::Ours(ours) => {
+                self.all([&ours.feed.peers, &ours.acl.when].into_iter().map(|it| self.matching_ours(it, ours)))
+            }
             GoverningAcl::Foreign(acl) => self.matching_foreign(&acl.when),
         }
     }

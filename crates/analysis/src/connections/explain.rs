@@ -183,7 +183,8 @@ impl AskedConnection<'_> {
             let Some(hit) =
                 hits.iter().copied().find(|hit| (hit.checkpoint(), hit.tier()) == (checkpoint, tier[0].tier()))
             else {
-                let ours = tier.iter().filter_map(|acl| acl.ours()).find(|ours| ours.acl.purpose != Purpose::Probes);
+                let is_of_a_policy = |it: &OurAcl| !matches!(it.acl.purpose, Purpose::Probes | Purpose::AllowPassed);
+                let ours = tier.iter().filter_map(|acl| acl.ours()).find(is_of_a_policy);
                 steps.extend(
                     ours.filter(|_| decided_at != Some(checkpoint)).map(|ours| TierStep::without_match(ours.acl.tier)),
                 );

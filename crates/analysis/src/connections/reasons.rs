@@ -32,6 +32,7 @@ fn of_ours(world: &World, hit: OurAcl, traffic: &PortSet) -> String {
     let Some(RuleRef { policy, index }) = hit.rule() else {
         return String::from(match purpose {
             Purpose::DefaultDeny => "the pod is isolated and no rule matches",
+            Purpose::AllowPassed => "the pod is isolated, and another ACL has passed the connection over its rules",
             Purpose::OwnNode | Purpose::Probes => "the source is the pod's own node",
             _ if *traffic == PortSet::ping() => "a ping like this one passes whatever the policies say",
             _ => "the source is the address of a pod's own call through a Service",

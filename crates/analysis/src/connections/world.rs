@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use elsa::sync::FrozenMap;
-use engine::compile::{Feed, Form, Group, GroupKey, Purpose};
+use engine::compile::{Feed, Form, Group, GroupKey};
 use engine::index::{Endpoint, EndpointId, Index, PortFeed, Settings};
 use engine::northbound::DatabaseFacts;
 use engine::northbound::rows::Member;
@@ -195,7 +195,7 @@ impl World {
         // The rule for probes changes no verdict of a policy.
         let probes = self.probes.as_ref().filter(|_| !foreign.is_empty()).map(|feed| (Name::default(), feed));
         let feeds = self.feeds([&id.namespace], id.network.address_space()).chain(probes);
-        let feeds = feeds.filter(|(_, feed)| pod.is_in(&feed.subject) && sinks.insert(&feed.sink));
+        let feeds = feeds.filter(|(_, feed)| pod.is_in(&feed.subject) && sinks.insert((&feed.sink, &feed.peers)));
         self.acls_behind(feeds, foreign, pod.endpoint.node(), id.network.address_space(), direction)
     }
 
@@ -228,12 +228,11 @@ impl World {
         space: &Network,
         direction: Direction,
     ) -> Vec<GoverningAcl<'a>> {
-        let (layout, mut acls) = (self.index.settings().cni.profile().layout, Vec::new());
+        let mut acls = Vec::new();
         for (namespace, feed) in feeds {
-            let Some(key) = feed.sink.group_key(&namespace, node, space, layout) else { continue };
+            let Some(key) = feed.sink.group_key(&namespace, node, space) else { continue };
             let Some(group) = self.groups.insert_with_key(key, |key| self.index.compile(key).into()) else { continue };
-            let deciding = group.acls.iter().filter(|acl| !matches!(acl.purpose, Purpose::Recheck { .. }));
-            let deciding = deciding.filter(|acl| acl.direction == direction);
+            let deciding = group.acls.iter().filter(|acl| acl.purpose.decides() && acl.direction == direction);
             acls.extend(deciding.map(|acl| GoverningAcl::Ours(OurAcl { acl, group, feed })));
         }
         acls.extend(foreign.into_iter().filter(|acl| acl.direction == direction).map(GoverningAcl::Foreign));

@@ -20,6 +20,10 @@ pub enum Purpose {
     /// A part of the rules of one or more policies.
     SharedRule,
     DefaultDeny,
+    /// Allows what the rules of NetworkPolicies have passed to the next tier.
+    AllowPassed,
+    /// The same for one rule, which it logs.
+    RuleLog,
     /// What a pod needs even when all else is denied.
     Essential,
     /// Sends a connection that a drop has blocked through this OVN tier and on to the drop again.
@@ -40,6 +44,11 @@ pub enum Purpose {
 }
 
 impl Purpose {
+    /// Whether it can change the verdict on a new connection.
+    pub fn decides(self) -> bool {
+        !matches!(self, Self::Recheck { .. } | Self::RuleLog)
+    }
+
     /// Whether the ACL is there only for the sake of a drop beside it.
     pub fn serves_a_drop(self) -> bool {
         matches!(self, Self::Essential | Self::Recheck { .. })
@@ -57,6 +66,8 @@ pub struct AclSpec<S> {
     pub tier: Tier,
     pub priority: u16,
     pub action: Action,
+    /// Whether this allow is written as a `pass`, which `optimise/passing.rs` explains.
+    pub passes: bool,
     pub log: LogLevels,
     pub when: Expr<S>,
     /// The rule that it stands for or, in an ACL of staged policies, repeats. A shared rule stands for many, and
@@ -70,7 +81,7 @@ pub struct AclSpec<S> {
 
 impl<S> AclSpec<S> {
     pub fn map<T>(self, f: impl FnOnce(Expr<S>) -> Expr<T>) -> AclSpec<T> {
-        let Self { purpose, direction, tier, priority, action, log, when, rule, domain, piece } = self;
-        AclSpec { purpose, direction, tier, priority, action, log, when: f(when), rule, domain, piece }
+        let Self { purpose, direction, tier, priority, action, passes, log, when, rule, domain, piece } = self;
+        AclSpec { purpose, direction, tier, priority, action, passes, log, when: f(when), rule, domain, piece }
     }
 }

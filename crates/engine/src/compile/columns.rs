@@ -51,9 +51,9 @@ impl AclSpec<SetRef> {
             priority: self.priority,
             r#match: r#match.into(),
             action: match self.action {
-                Action::Allow => "allow-related",
+                Action::Allow if !self.passes => "allow-related",
                 Action::Deny => "drop",
-                Action::Pass => "pass",
+                Action::Allow | Action::Pass => "pass",
             }
             .into(),
             log: severity.is_some(),

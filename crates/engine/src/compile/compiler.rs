@@ -17,7 +17,8 @@ use super::optimise::{SharedEffect, count_parts, guard_fields};
 use super::pieces::{Cut, Piece, RuleDomain, pieces};
 use super::priorities::{GATE_DROP, GATE_PASS, RECHECK};
 use super::{
-    AclSpec, Expr, Feed, Form, Group, Isolation, Names, Purpose, RuleRef, SetEdits, SetRef, SharedRule, Side, Sink,
+    AclSpec, Expr, Feed, Form, Group, Isolation, Names, Nodes, Passing, Purpose, RuleRef, SetEdits, SetRef, SharedRule,
+    Side, Sink,
 };
 use crate::northbound::rows::{Acl, NODE, Pairs, RowId, SHARED, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
@@ -75,6 +76,7 @@ pub(super) fn unlogged(
         tier,
         priority,
         action,
+        passes: false,
         log: LogLevels::default(),
         when,
         rule: None,
@@ -113,20 +115,25 @@ pub struct Compiler {
     /// Whether the database has ACL tiers.
     tiers: bool,
     form: Form,
+    /// Whether the rules of NetworkPolicies may be written as `pass`.
+    passes: bool,
     /// Those of the default network, which nearly every policy needs.
     default_denies: BTreeMap<Isolation, SharedRule>,
 }
 
 impl Compiler {
     pub fn new(cni: &dyn Cni, form: Form, database: &DatabaseFacts) -> Self {
+        // If northd put all tiers into one, the allow for what is passed would outrank the default deny.
+        let passes = form.is_optimised() && database.tiers && database.keeps_tiers_apart;
         Self {
             names: Names::new(database),
             exemptions: cni.exemptions(&database.cni_settings),
             priorities: &cni.profile().priorities,
             tiers: database.tiers,
             form,
+            passes,
             default_denies: Isolation::all()
-                .map(|isolation| (isolation, SharedRule::default_deny(isolation, &Network::DEFAULT)))
+                .map(|isolation| (isolation, SharedRule::default_deny(isolation, &Network::DEFAULT, passes)))
                 .collect(),
         }
     }
@@ -141,9 +148,22 @@ impl Compiler {
         acl.columns(group, when, &self.names, self.tiers)
     }
 
+    pub fn passes(&self) -> bool {
+        self.passes
+    }
+
     /// The highest OVN priority that we use for the ordered policies of a tier.
     pub fn top_of(&self, tier: Tier) -> u16 {
-        if tier == Tier::Baseline { self.priorities.top_of_baseline } else { TOP_OF_TIER }
+        // The priority above is for the logs of the rules that pass.
+        if tier == Tier::Baseline { self.priorities.top_of_baseline - 1 } else { TOP_OF_TIER }
+    }
+
+    /// Logs and allows what the shared parts of a policy's rule have passed.
+    pub fn rule_log(&self, policy: &Policy, direction: Direction, index: usize, log: LogLevels) -> AclSpec<Feed> {
+        let when = in_group(direction, Expr::ports(&policy.rules(direction)[index].ports));
+        let place = (Tier::Baseline, self.priorities.top_of_baseline);
+        let rule = Some(RuleRef { policy: policy.source.clone(), index });
+        AclSpec { log, rule, ..unlogged(Purpose::RuleLog, direction, place, Action::Allow, when) }
     }
 
     /// A policy's rules. `first_priority` is the OVN priority of a cluster policy's first rule.
@@ -155,6 +175,7 @@ impl Compiler {
         log: LogLevels,
         first_priority: Option<u16>,
         may_share: bool,
+        passing: &Passing,
     ) -> Group<Feed> {
         let (space, mut acls) = (policy.subject.networks.address_space(), Vec::new());
         for direction in Direction::BOTH {
@@ -169,6 +190,7 @@ impl Compiler {
                         tier: policy.tier,
                         priority,
                         action,
+                        passes: passing.includes_own(policy, rule),
                         log,
                         when,
                         rule: Some(RuleRef { policy: policy.source.clone(), index }),
@@ -229,41 +251,62 @@ impl Compiler {
         let (id, owner) =
             (self.names.isolation_group(namespace, isolation, space), Id::global(Kind::Namespace, namespace));
         let drop = drop_for(isolation, self.priorities.deny - u16::from(yields), log);
-        Group::new(id, Some(owner), external_ids, self.default_deny(drop, isolation, space))
+        Group::new(id, Some(owner), external_ids, [vec![drop], self.beside_drop(isolation, space)].concat())
     }
 
     /// The shared rule that can stand for a namespace's default deny and for its pods' place in `compile_node`.
-    pub fn shared_default_deny(&self, isolation: Isolation, space: &Network) -> SharedRule {
-        if space.is_separate() {
-            SharedRule::default_deny(isolation, space)
+    /// A namespace that `logs` keeps its drop, since a log line names it. And its exemptions must not pass, or they
+    /// would be logged as a rule.
+    pub fn shared_default_deny(&self, isolation: Isolation, space: &Network, logs: bool) -> SharedRule {
+        if logs {
+            SharedRule::exemptions(isolation, space, self.passes)
+        } else if space.is_separate() {
+            SharedRule::default_deny(isolation, space, self.passes)
         } else {
             self.default_denies[&isolation].clone()
         }
     }
 
-    /// A shared rule's group. `node` is empty if one group serves all nodes.
-    pub fn compile_shared(&self, shared: &SharedRule, node: &str, node_addresses: &[IpAddr]) -> Group<Feed> {
+    /// One of a shared rule's groups. `node_addresses` are those of its node, if it is for one.
+    pub fn compile_shared(&self, shared: &SharedRule, nodes: &Nodes, node_addresses: &[IpAddr]) -> Group<Feed> {
         let (direction, space) = (shared.direction(), shared.networks().address_space());
+        let exemptions = |isolation| {
+            let own_node = (direction == Direction::Ingress).then(|| self.own_node(node_addresses));
+            self.beside_drop(isolation, space).into_iter().chain(own_node)
+        };
         let acls = match shared.effect() {
             SharedEffect::DefaultDeny(isolation) => {
-                let own_node = (direction == Direction::Ingress).then(|| self.own_node(node_addresses));
                 let drop = drop_for(*isolation, self.priorities.deny, LogLevels::default());
-                self.default_deny(drop, *isolation, space).into_iter().chain(own_node).collect()
+                let passes = |acl: &AclSpec<Feed>| {
+                    self.passes && !isolation.is_lax && matches!(acl.purpose, Purpose::Essential | Purpose::OwnNode)
+                };
+                let exemptions = exemptions(*isolation).map(|acl| AclSpec { passes: passes(&acl), ..acl });
+                [drop].into_iter().chain(exemptions).collect()
             }
+            SharedEffect::Exemptions(isolation) => exemptions(*isolation).collect(),
             SharedEffect::Allows(rule) => {
                 // Only a named port of an ingress rule looks at the subject's labels, and such a rule is never shared.
                 let subject = all_pods_on(shared.networks());
                 let allow = |Piece { rule, number, .. }| {
                     let traffic = self.rule(&subject, direction, &rule, Expr::ports(&rule.ports), by_number);
                     let when = in_group(direction, traffic);
-                    AclSpec { piece: number, ..self.allow(Purpose::SharedRule, direction, when) }
+                    AclSpec {
+                        piece: number,
+                        passes: shared.passes(),
+                        ..self.allow(Purpose::SharedRule, direction, when)
+                    }
                 };
                 pieces(rule, Cut::ByPortAndPeer(&|_| false)).into_iter().map(allow).collect()
             }
         };
-        let pairs = shared_pairs(shared).into_iter().chain((!node.is_empty()).then_some((key::NODE, node)));
-        let pairs = pairs.chain(network_pair(space));
-        let group = Group::new(self.names.shared_group(shared, node), None, Pairs::marked(SHARED, pairs), acls);
+        let words = nodes.to_string();
+        let nodes_pair = match nodes {
+            Nodes::All => None,
+            Nodes::One(_) => Some((key::NODE, words.as_str())),
+            Nodes::Bucket { .. } => Some((key::BUCKET, words.as_str())),
+        };
+        let pairs = shared_pairs(shared).into_iter().chain(nodes_pair).chain(network_pair(space));
+        let group = Group::new(self.names.shared_group(shared, nodes), None, Pairs::marked(SHARED, pairs), acls);
         Group { shared: Some(shared.clone()), ..group }
     }
 
@@ -298,13 +341,21 @@ impl Compiler {
         Group::new(id, None, Pairs::marked("admission", []), acls)
     }
 
-    /// The drop, and what an isolated pod needs beside it. The allow also makes
+    /// What an isolated pod needs beside its drop. The allows also make
     /// its switch track connections, without which replies would be dropped.
-    fn default_deny(&self, drop: AclSpec<Feed>, isolation: Isolation, space: &Network) -> Vec<AclSpec<Feed>> {
+    fn beside_drop(&self, isolation: Isolation, space: &Network) -> Vec<AclSpec<Feed>> {
         let direction = isolation.direction;
         let when = in_group(direction, self.exempt_from(isolation, space));
-        let allow = self.allow(Purpose::Essential, direction, when);
-        [drop, allow].into_iter().chain(self.rechecks(direction, Tier::Namespace)).collect()
+        let mut acls = vec![self.allow(Purpose::Essential, direction, when)];
+        acls.extend(self.rechecks(direction, Tier::Namespace));
+        if self.passes {
+            // To say `ip` would double its flows, and what is not IP is allowed anyway.
+            let traffic = if isolation.is_lax { isolated_traffic(isolation) } else { Expr::TRUE };
+            let when = Expr::all([Expr::InGroup(Side::of_subject(direction)), traffic]);
+            let place = (Tier::Baseline, self.top_of(Tier::Baseline));
+            acls.push(unlogged(Purpose::AllowPassed, direction, place, Action::Allow, when));
+        }
+        acls
     }
 
     /// What an isolation never drops, apart from the traffic of a pod's own node.
@@ -319,11 +370,10 @@ impl Compiler {
                 Expr::all([Expr::InGroup(Side::Source), Expr::Special(SpecialTraffic::Loopback)])
             }
         };
-        Expr::any(
-            [self.essential(direction, Networks::Within(space.clone())), hairpin]
-                .into_iter()
-                .chain(exempt.into_iter().flatten()),
-        )
+        // The releases on which rules pass allow neighbour discovery ahead of every ACL.
+        let essential = if self.passes { Self::checks_and_start_up } else { Self::essential };
+        let essential = essential(self, direction, Networks::Within(space.clone()));
+        Expr::any([essential, hairpin].into_iter().chain(exempt.into_iter().flatten()))
     }
 
     fn own_node(&self, addresses: &[IpAddr]) -> AclSpec<Feed> {
@@ -392,10 +442,13 @@ impl Compiler {
 
     /// What must get past every drop on these networks. ARP is not IP, so no drop of ours sees it.
     fn essential(&self, direction: Direction, networks: Networks) -> Match {
+        Expr::any([Expr::Special(SpecialTraffic::NeighbourDiscovery), self.checks_and_start_up(direction, networks)])
+    }
+
+    fn checks_and_start_up(&self, direction: Direction, networks: Networks) -> Match {
         // OVN exempts its health checks from every ACL but those after the load balancer.
         let health_checks = (direction == Direction::Egress).then_some(SpecialTraffic::HealthCheckReply);
-        let always =
-            Expr::any([SpecialTraffic::NeighbourDiscovery].into_iter().chain(health_checks).map(Expr::Special));
+        let always = Expr::any(health_checks.map(Expr::Special));
         let Some(StartUp { outside_gateways, pings_over_ipv4 }) = &self.exemptions.start_up else { return always };
         let side = Side::of_peer(direction);
         let gateways = Expr::any([

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use model::cni::Layout;
 use model::objects::{Id, LogLevels, Mode, Name, Network, PolicyRef, PortRef, Selection};
 
 use super::acl::AclSpec;
 use super::expr::{Expr, SetRef, Side};
-use super::{Isolation, SharedRule};
+use super::{Buckets, Isolation, Nodes, SharedRule};
 use crate::northbound::rows::{Pairs, RowId, key};
 
 /// What is compiled as one, into at most one port group. Compiling one can make later ones stale.
@@ -24,8 +23,7 @@ pub enum GroupKey {
     Node(Name, Network, Mode),
     /// A node, which reaches all its own pods whatever the CNI's ACLs say.
     Probes(Name),
-    /// A shared rule on one node or, with an empty name, on all.
-    Shared(SharedRule, Name),
+    Shared(SharedRule, Nodes),
 }
 
 impl GroupKey {
@@ -56,8 +54,8 @@ pub struct Feed {
 pub enum Sink {
     /// Its ports join this group, which is that key's.
     Group(RowId, Box<GroupKey>),
-    /// Its ports join the group of this shared rule.
-    Shared(SharedRule),
+    /// Its ports join one of the groups of this shared rule.
+    Shared(SharedRule, Buckets),
     /// Its ports join this default-deny group.
     Isolate(RowId, Isolation),
     /// Its ports join the group that lets their node reach them.
@@ -84,22 +82,19 @@ impl Sink {
     }
 
     /// The group that the ports of a pod join. `None` if there is none for it.
-    pub fn group_key(
-        &self,
-        namespace: &Name,
-        node: Option<&Name>,
-        space: &Network,
-        layout: Layout,
-    ) -> Option<GroupKey> {
+    pub fn group_key(&self, namespace: &Name, node: Option<&Name>, space: &Network) -> Option<GroupKey> {
         Some(match self {
             Self::Group(_, key) => (**key).clone(),
             Self::Isolate(_, isolation) => GroupKey::Isolation(namespace.clone(), *isolation, space.clone()),
             Self::OwnNode(mode) => GroupKey::Node(node?.clone(), space.clone(), *mode),
             Self::Probes => GroupKey::Probes(node?.clone()),
-            Self::Shared(rule) => {
-                // A default deny's group lets in its own node, so each node needs one.
-                let node = node.filter(|_| rule.is_default_deny() || layout.shares_by_node());
-                GroupKey::Shared(rule.clone(), node.cloned().unwrap_or_default())
+            Self::Shared(rule, buckets) => {
+                let nodes = match node {
+                    Some(node) if rule.is_by_node() => Nodes::One(node.clone()),
+                    Some(node) => buckets.of(node),
+                    None => Nodes::All,
+                };
+                GroupKey::Shared(rule.clone(), nodes)
             }
             Self::Addresses(_) | Self::OverBudget(_) => return None,
         })
@@ -109,7 +104,7 @@ impl Sink {
         match self {
             Self::Addresses(port) => port.as_ref(),
             Self::OverBudget(port) => Some(port),
-            Self::Group(..) | Self::Shared(_) | Self::Isolate(..) | Self::OwnNode(_) | Self::Probes => None,
+            Self::Group(..) | Self::Shared(..) | Self::Isolate(..) | Self::OwnNode(_) | Self::Probes => None,
         }
     }
 }
@@ -159,7 +154,7 @@ impl Group<Feed> {
         let mut link =
             |acl: AclSpec<Feed>| Some(acl.map(|when| when.link(&mut resolve))).filter(|acl| acl.when != Expr::FALSE);
         let mut acls: Vec<_> = deciding.into_iter().filter_map(&mut link).collect();
-        if acls.is_empty() && !has_shared_rules {
+        if acls.is_empty() && !has_shared_rules && !shared.as_ref().is_some_and(SharedRule::is_by_node) {
             return None;
         }
         acls.extend(serving.into_iter().filter_map(link));

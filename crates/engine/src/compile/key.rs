@@ -98,6 +98,10 @@ impl RowKey {
         })
     }
 
+    pub fn first_byte(self) -> u8 {
+        self.0.finalize()[0]
+    }
+
     /// 80 bits of SHA-256 in base 32: a tenant cannot craft a name that lands on another's row.
     pub fn hash(self) -> impl Iterator<Item = char> {
         let bits = self.0.finalize().iter().take(10).fold(0u128, |bits, byte| bits << 8 | u128::from(*byte));

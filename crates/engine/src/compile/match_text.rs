@@ -42,7 +42,7 @@ impl Expr<SetRef> {
                 SpecialTraffic::Labelled(label) => return write!(f, "ct.est && ct_label.label == {label}"),
                 SpecialTraffic::NeighbourDiscovery => "nd || nd_rs || nd_ra",
                 SpecialTraffic::HealthCheckReply => "eth.dst == $svc_monitor_mac && (tcp || icmp)",
-                SpecialTraffic::Blocked => "ip && ct.est && ct_mark.blocked == 1",
+                SpecialTraffic::Blocked => "ct.est && ct_mark.blocked == 1",
                 SpecialTraffic::NewConnection => "ct.new",
                 SpecialTraffic::Loopback => "flags.loopback",
                 SpecialTraffic::Icmp => "icmp",

@@ -28,7 +28,9 @@ pub use group::{Feed, Group, GroupKey, Sink};
 pub use isolation::Isolation;
 pub use log_name::LogName;
 pub use names::{Names, SetVariant};
-pub use optimise::{Form, Part, PodSubnets, SharedRule, count_parts, remainder, split};
+pub use optimise::{
+    Buckets, Form, Nodes, Part, Passing, PodSubnets, SharedRule, count_parts, count_shared_rules, remainder, split,
+};
 use pieces::RuleDomain;
 pub use priorities::allocate;
 use set_edits::SetEdits;

@@ -8,7 +8,7 @@ use model::objects::{
 
 use super::key::RowKey;
 use super::name_text::{gist_of_selection, hashed_name};
-use super::{GroupKey, Isolation, SharedRule};
+use super::{GroupKey, Isolation, Nodes, SharedRule};
 use crate::northbound::rows::{PREFIX, Pairs, RowId, Table, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
 
@@ -71,14 +71,11 @@ impl Names {
         self.group_in(space, &["node", node, "staged"], RowKey::new("staged node").text(node))
     }
 
-    /// The group of a shared rule. `node` is empty if one group serves all nodes.
-    pub fn shared_group(&self, rule: &SharedRule, node: &str) -> RowId {
-        let name = rule.name();
-        let suffix = || hashed_name(&[node], RowKey::new(name).text(node)).split_off(PREFIX.len());
-        self.unclaimed(
-            Table::PortGroup,
-            if node.is_empty() { name.clone() } else { format!("{name}_{}", suffix()).into() },
-        )
+    pub fn shared_group(&self, rule: &SharedRule, nodes: &Nodes) -> RowId {
+        let (name, words) = (rule.name(), nodes.to_string());
+        let suffix = || hashed_name(&[&words], RowKey::new(name).text(&words)).split_off(PREFIX.len());
+        let name = if *nodes == Nodes::All { name.clone() } else { format!("{name}_{}", suffix()).into() };
+        self.unclaimed(Table::PortGroup, name)
     }
 
     pub fn admission_group(&self) -> RowId {
@@ -107,7 +104,7 @@ impl Names {
             GroupKey::Node(node, space, Mode::Enforced) => self.node_group(node, space),
             GroupKey::Node(node, space, Mode::Staged) => self.staging_node_group(node, space),
             GroupKey::Probes(node) => self.probes_group(node),
-            GroupKey::Shared(rule, node) => self.shared_group(rule, node),
+            GroupKey::Shared(rule, nodes) => self.shared_group(rule, nodes),
         }
     }
 
@@ -186,7 +183,7 @@ mod tests {
         assert_eq!(set.name, "np_shop_all_v4_29u1prpr14acar9p");
         let isolation = Isolation { direction: model::objects::Direction::Ingress, is_lax: false };
         assert_eq!(
-            SharedRule::default_deny(isolation, &Network::DEFAULT).name(),
+            SharedRule::default_deny(isolation, &Network::DEFAULT, false).name(),
             "np_shared_ingress_deny_f2b89rca0iasn4ll"
         );
     }

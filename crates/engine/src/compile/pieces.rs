@@ -7,11 +7,15 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use model::objects::{DomainName, Peer, PortRef, PortSet, Protocol, Rule, Selection};
+use ipnet::IpNet;
+use model::objects::{Block, DomainName, Peer, PortRef, PortSet, Protocol, Rule, Selection};
 use sha2::{Digest, Sha256};
 
 /// Each ACL costs northd time. A rule that would make more pieces than this, apart from those of names, stays whole.
 const MAX_PIECES: usize = 32;
+
+/// The time that `ovn-controller` takes for an ACL grows with the square of its CIDRs.
+const MAX_CIDRS: usize = 1000;
 
 /// One of a rule's domain names.
 #[derive(Clone, Debug)]
@@ -46,7 +50,8 @@ pub(super) enum Cut<'a> {
 }
 
 pub(super) fn pieces<'a>(rule: &'a Rule, cut: Cut) -> Vec<Piece<'a>> {
-    let others: Vec<_> = rule.peers.iter().filter(|peer| !is_name(peer)).cloned().collect();
+    let mut others: Vec<_> = rule.peers.iter().filter(|peer| !is_name(peer)).cloned().collect();
+    let cidr_lists = if matches!(cut, Cut::NoFurther) { Vec::new() } else { take_long_cidr_lists(rule, &mut others) };
     let (mut peer_lists, ports) = match cut {
         Cut::ByPortAndPeer(stands_alone) => (cut_peers(others.clone(), stands_alone), cut_ports(rule)),
         Cut::NoFurther => (vec![others.clone()], vec![all_ports(rule)]),
@@ -56,6 +61,7 @@ pub(super) fn pieces<'a>(rule: &'a Rule, cut: Cut) -> Vec<Piece<'a>> {
     if !names_a_set || peer_lists.len() * ports.len() > MAX_PIECES {
         (peer_lists, ports_of_others) = (vec![others], vec![all_ports(rule)]);
     }
+    peer_lists.extend(cidr_lists);
     if peer_lists.len() * ports_of_others.len() == 1 && rule.domain_names().next().is_none() {
         return vec![Piece { rule: Cow::Borrowed(rule), domain: None, number: 0 }];
     }
@@ -85,6 +91,17 @@ pub(super) fn with_names_merged(rule: &Rule) -> Cow<'_, Rule> {
     let names = Peer::Selected(DomainName::selection_of_all(rule.domain_names()));
     let peers = rule.peers.iter().filter(|peer| !is_name(peer)).cloned().chain([names]).collect();
     Cow::Owned(Rule { peers, ..rule.clone() })
+}
+
+/// If the rule has too many CIDRs for one ACL, takes its blocks out of `peers` and returns them as several lists.
+fn take_long_cidr_lists(rule: &Rule, peers: &mut Vec<Peer>) -> Vec<Vec<Peer>> {
+    if rule.blocks().map(|block| block.size as usize).sum::<usize>() <= MAX_CIDRS {
+        return Vec::new();
+    }
+    peers.retain(|peer| !matches!(peer, Peer::Block(_)));
+    let nets = IpNet::aggregate(&rule.blocks().flat_map(Block::nets).collect());
+    let as_peer = |net: &IpNet| Peer::Block(Block::new(*net, Vec::new()));
+    nets.chunks(MAX_CIDRS).map(|nets| nets.iter().map(as_peer).collect()).collect()
 }
 
 fn is_name(peer: &Peer) -> bool {

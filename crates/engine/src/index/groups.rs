@@ -1,8 +1,9 @@
 //! Compiles the port groups that are stale, and links them to the feeds' address sets.
 
+use std::collections::BTreeSet;
+
 use internment::ArcIntern;
-use model::cni::Cni;
-use model::objects::{Kind, LogLevels};
+use model::objects::LogLevels;
 use rustc_hash::FxHashMap;
 
 use super::membership::Membership;
@@ -19,9 +20,11 @@ struct Compiled {
     group: Option<RowId>,
     logging: Option<LogLevels>,
     feeds: Box<[usize]>,
-    shareable_rules: Box<[SharedRule]>,
+    /// Those of its shared rules that `Sharers` counts.
+    counted_rules: BTreeSet<SharedRule>,
 }
 
+#[derive(Default)]
 pub struct Groups {
     compiled: FxHashMap<GroupKey, Compiled>,
     pub sharers: Sharers,
@@ -30,17 +33,6 @@ pub struct Groups {
 }
 
 impl Groups {
-    pub fn new(cni: &dyn Cni) -> Self {
-        Self { compiled: FxHashMap::default(), sharers: Sharers::new(cni), meters: FxHashMap::default() }
-    }
-
-    pub fn update_sharing_threshold(&mut self, state: &State, stale: &mut Stale) {
-        let nodes = state.cluster.of_kind(Kind::Node).count();
-        if let Some(threshold) = state.settings.cni.profile().layout.sharing_threshold(nodes) {
-            self.sharers.set_threshold(threshold, &mut stale.groups);
-        }
-    }
-
     pub fn rebuild_stale(&mut self, state: &State, membership: &mut Membership, stale: &mut Stale) {
         while !stale.groups.is_empty() {
             while let Some(key) = stale.groups.pop_first() {
@@ -68,11 +60,11 @@ impl Groups {
     fn rebuild(&mut self, key: GroupKey, state: &State, membership: &mut Membership, stale: &mut Stale) {
         let recipe = Recipe::new(&key, state, PortPresence::AsTheyAre);
         let old = self.compiled.remove(&key).unwrap_or_default();
-        let shareable_rules: Box<[_]> = recipe.shareable_rules().collect();
+        let counted_rules = recipe.rules_in_buckets();
         if let GroupKey::Policy(policy, space) = &key
             && let Some(namespace) = policy.own_namespace()
         {
-            self.sharers.set_rules_of(namespace, &key, &old.shareable_rules, &shareable_rules, &mut stale.groups);
+            self.sharers.set_rules_of(namespace, &key, &old.counted_rules, &counted_rules, &mut stale.groups);
             // A namespace's default deny exists for as long as some policy isolates its pods.
             stale.groups.extend(Isolation::all().map(|it| GroupKey::Isolation(namespace.clone(), it, space.clone())));
             if state.has_staged_policy(namespace) {
@@ -94,8 +86,7 @@ impl Groups {
         let logging = group.as_ref().and_then(Group::logging);
         self.replace_meter_user(old.logging, logging, state, &mut membership.desired);
         if group.is_some() || !feeds.is_empty() {
-            let compiled =
-                Compiled { group: group.map(|group| group.id), logging, feeds: feeds.into(), shareable_rules };
+            let compiled = Compiled { group: group.map(|group| group.id), logging, feeds: feeds.into(), counted_rules };
             self.compiled.insert(key, compiled);
         }
     }
@@ -115,7 +106,7 @@ impl Groups {
         let mut held: Vec<_> = port_feeds.map(|feed| feeds.acquire(feed, &mut context)).collect();
         // The first port marks this group as stale, but it is about to be compiled.
         stale.groups.remove(key);
-        let group = recipe.group(&self.sharers, membership);
+        let group = recipe.group(membership);
         let (feeds, mut context) = membership.feeds(state, stale);
         let group = group.and_then(|group| {
             group.link(|side, feed| {

@@ -43,7 +43,6 @@ impl Membership {
             feeds,
             FeedContext {
                 compiler: &state.compiler,
-                settings: &state.settings,
                 endpoints,
                 desired,
                 switches,

@@ -88,7 +88,7 @@ impl Index {
             domain_names: true,
             ..Stale::default()
         };
-        let groups = Groups::new(&*settings.cni);
+        let groups = Groups::default();
         let mut index =
             Self { state: State::new(settings, database), stale, membership: Membership::default(), groups, has_rows };
         index.load(cluster.iter().map(|(id, object)| (id.clone(), Some(object.clone()))));
@@ -164,17 +164,17 @@ impl Index {
     pub fn update_rows(&mut self) {
         let Self { state, stale, membership, groups, has_rows } = self;
         if std::mem::take(&mut stale.nodes) && state.settings.form.is_optimised() {
-            groups.update_sharing_threshold(state, stale);
             let (feeds, mut context) = membership.feeds(state, stale);
             feeds.set_subnets(PodSubnets::of(&state.cluster), &mut context);
         }
         handlers::network::update_routing(state, stale);
         handlers::dns::update_ranges(state, stale);
         let moved = state.priorities.reallocate(&state.compiler);
-        stale.endpoints.extend(state.budgets.recheck_named_ports(&state.cluster).iter().map(EndpointId::pod));
         for policy in moved.into_iter().chain(state.budgets.recharge_policies(&state.cluster)) {
             stale.outdate_policy(&policy, &state.port_counts);
         }
+        stale.endpoints.extend(state.budgets.recheck_named_ports(&state.cluster).iter().map(EndpointId::pod));
+        handlers::policy::update_passing(state, stale);
         if !stale.endpoints.is_empty() {
             groups.remove_over_budget(state, membership, stale);
         }
@@ -327,6 +327,7 @@ impl Index {
             + state.dpu_hosts_without_controller.len()
             + state.staged.len()
             + state.logged_denies.len()
+            + state.passing.len()
             + state.answered.len()
             + state.port_counts.footprint()
             + membership.ungoverned.len()

@@ -1,9 +1,11 @@
 //! What one group key stands for in the cluster as it is now: the feeds of its ports, and its ACLs.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use model::objects::{
-    Action, Direction, EndpointKind, LogLevels, Mode, Name, Network, Networks, Policy, PolicyRef, Selection, Semantics,
+    Action, Block, Direction, EndpointKind, LogLevels, Mode, Name, Network, Networks, Policy, PolicyRef, Selection,
+    Semantics,
 };
 
 use super::membership::Membership;
@@ -11,7 +13,10 @@ use super::settings::Settings;
 use super::sharers::Sharers;
 use super::staging;
 use super::state::State;
-use crate::compile::{Feed, Form, Group, GroupKey, Isolation, Part, RuleRef, SharedRule, Sink, remainder, split};
+use crate::compile::{
+    Buckets, Expr, Feed, Form, Group, GroupKey, Isolation, Nodes, Part, Purpose, RuleRef, SharedRule, Side, Sink,
+    remainder, split,
+};
 use crate::northbound::rows::RowId;
 
 pub struct Recipe<'a> {
@@ -48,35 +53,39 @@ impl<'a> Recipe<'a> {
         Self { key, state, policy, own_group, ports }
     }
 
-    /// The first of the policy's rules that has this part.
-    pub fn rule_behind(&self, shared: &SharedRule) -> Option<RuleRef> {
-        let part = self.own_group.as_ref()?.parts.iter().find(|part| part.shared == *shared)?;
-        Some(RuleRef { policy: self.policy.as_ref()?.source.clone(), index: part.index })
+    /// The policy's rules that have a part in this shared rule. Several can give it blocks, and each comes with its own.
+    pub fn rules_behind(&self, shared: &SharedRule) -> Vec<(RuleRef, Expr<Feed>)> {
+        let (Some(policy), Some(group)) = (&self.policy, &self.own_group) else { return Vec::new() };
+        let with_blocks = |part: &Part| {
+            let nets = policy.rules(shared.direction())[part.index].blocks().flat_map(Block::nets);
+            let peers =
+                if part.is_of_blocks() { Expr::nets(Side::of_peer(shared.direction()), nets) } else { Expr::TRUE };
+            (RuleRef { policy: policy.source.clone(), index: part.index }, peers)
+        };
+        group.parts.iter().filter(|part| part.shared == *shared).map(with_blocks).collect()
     }
 
     fn has_ports(&self, group: &RowId, membership: &Membership) -> bool {
         self.ports == PortPresence::Assumed || membership.desired.size(group) > 0
     }
 
-    pub fn shareable_rules(&self) -> impl Iterator<Item = SharedRule> {
-        let parts = self.own_group.iter().flat_map(|group| &group.parts).map(|part| part.shared.clone());
-        let default_denies = self.policy.iter().flat_map(|policy| {
-            Isolation::by(policy).filter_map(|isolation| self.shareable_deny(&policy.source.namespace, isolation))
-        });
-        parts.chain(default_denies)
+    fn shared_parts(&self) -> BTreeSet<SharedRule> {
+        self.own_group.iter().flat_map(|group| &group.parts).map(|part| part.shared.clone()).collect()
     }
 
-    /// `None` if the namespace or one of its policies logs what it denies, since a log line names it.
-    fn shareable_deny(&self, namespace: &Name, isolation: Isolation) -> Option<SharedRule> {
-        let State { compiler, cluster, settings, .. } = self.state;
-        let is_unlogged =
-            cluster.namespace(namespace)?.log.of(Action::Deny).is_none() && !self.state.has_logged_deny(namespace);
-        (is_unlogged && settings.form.is_optimised())
-            .then(|| compiler.shared_default_deny(isolation, self.key.address_space()))
+    /// The shared rules whose number of groups depends on how many namespaces have them.
+    pub fn rules_in_buckets(&self) -> BTreeSet<SharedRule> {
+        if self.state.settings.cni.profile().layout.has_buckets() { self.shared_parts() } else { BTreeSet::new() }
     }
 
-    fn shared_deny(&self, namespace: &Name, isolation: Isolation, sharers: &Sharers) -> Option<SharedRule> {
-        self.shareable_deny(namespace, isolation).filter(|rule| sharers.is_shared(rule))
+    fn logs(&self, namespace: &Name) -> bool {
+        let State { cluster, passing, .. } = self.state;
+        let logs_deny = cluster.namespace(namespace).is_some_and(|it| it.log.of(Action::Deny).is_some());
+        logs_deny || self.state.has_logged_deny(namespace) || passing.contains_key(namespace)
+    }
+
+    fn shared_deny(&self, namespace: &Name, isolation: Isolation) -> SharedRule {
+        self.state.compiler.shared_default_deny(isolation, self.key.address_space(), self.logs(namespace))
     }
 
     /// The feeds that put ports into groups. A policy fills its own, its namespace's, and those that it shares.
@@ -97,35 +106,40 @@ impl<'a> Recipe<'a> {
         let Some(policy) = &self.policy else { return Vec::new() };
         let (namespace, space) = (&policy.source.namespace, self.key.address_space());
         let isolate = |isolation| Sink::Isolate(compiler.names.isolation_group(namespace, isolation, space), isolation);
-        let needs_node_group = Isolation::by(policy).any(|isolation| {
-            isolation.direction == Direction::Ingress && self.shared_deny(namespace, isolation, sharers).is_none()
-        });
-        let sinks = Isolation::by(policy)
-            .map(isolate)
-            .chain(needs_node_group.then_some(Sink::OwnNode(Mode::Enforced)))
-            .chain(self.own_group.as_ref().map(|group| own(&group.id)))
-            .chain(self.shareable_rules().filter(|rule| sharers.is_shared(rule)).map(Sink::Shared));
+        let mut sinks: Vec<_> = Isolation::by(policy).map(isolate).collect();
+        for isolation in Isolation::by(policy) {
+            if settings.form.is_optimised() {
+                sinks.push(Sink::Shared(self.shared_deny(namespace, isolation), Buckets::ONE));
+            } else if isolation.direction == Direction::Ingress {
+                sinks.push(Sink::OwnNode(Mode::Enforced));
+            }
+        }
+        sinks.extend(self.own_group.as_ref().map(|group| own(&group.id)));
+        sinks.extend(self.shared_parts().iter().map(|rule| Sink::Shared(rule.clone(), sharers.buckets(rule))));
         let selection = budgets.subject_of(policy);
-        sinks.map(|sink| Feed { selection: selection.clone(), sink }).chain(probes_feed(policy, settings)).collect()
+        let feeds = sinks.into_iter().map(|sink| Feed { selection: selection.clone(), sink });
+        feeds.chain(probes_feed(policy, settings)).collect()
     }
 
     /// The group, once the feeds of its ports are running.
-    pub fn group(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
-        let group = self.compile(sharers, membership)?;
+    pub fn group(&self, membership: &Membership) -> Option<Group<Feed>> {
+        let group = self.compile(membership)?;
         Some(Group { spans_switches: membership.switches.spans_switches(&group.id), ..group })
     }
 
-    fn compile(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
+    fn compile(&self, membership: &Membership) -> Option<Group<Feed>> {
         let State { compiler, settings, .. } = self.state;
         let if_it_has_ports = |group: Group<Feed>| self.has_ports(&group.id, membership).then_some(group);
         let addresses_of = |node, space| self.state.probe_addresses(node, space);
         match self.key {
-            GroupKey::Policy(..) => self.policy_group(sharers, membership),
-            GroupKey::Isolation(namespace, isolation, _) => {
-                self.isolation_group(namespace, *isolation, sharers, membership)
-            }
-            GroupKey::Shared(rule, node) => {
-                if_it_has_ports(compiler.compile_shared(rule, node, &addresses_of(node, self.key.address_space())))
+            GroupKey::Policy(..) => self.policy_group(membership),
+            GroupKey::Isolation(namespace, isolation, _) => self.isolation_group(namespace, *isolation, membership),
+            GroupKey::Shared(rule, nodes) => {
+                let addresses = match nodes {
+                    Nodes::One(node) => addresses_of(node, self.key.address_space()),
+                    Nodes::All | Nodes::Bucket { .. } => Vec::new(),
+                };
+                if_it_has_ports(compiler.compile_shared(rule, nodes, &addresses))
             }
             GroupKey::Staging(namespace, isolation, space) => {
                 staging::group(namespace, *isolation, space, self.state, membership)
@@ -143,26 +157,25 @@ impl<'a> Recipe<'a> {
         }
     }
 
-    fn policy_group(&self, sharers: &Sharers, membership: &Membership) -> Option<Group<Feed>> {
+    fn policy_group(&self, membership: &Membership) -> Option<Group<Feed>> {
         let (policy, PolicyGroup { id, log, first_priority, parts }) =
             (self.policy.as_ref()?, self.own_group.as_ref()?);
         let shared: Vec<_> = match self.treatment(id, membership) {
             Treatment::Omit => return None,
             Treatment::KeepEveryAcl => Vec::new(),
-            Treatment::Share => parts.iter().filter(|part| sharers.is_shared(&part.shared)).collect(),
+            Treatment::Share => parts.iter().collect(),
         };
         let (rest, may_share) = (remainder(policy, &shared), self.state.budgets.may_share(&policy.source.id()));
-        let group = self.state.compiler.compile_policy(id, &rest, *log, *first_priority, may_share);
+        let (compiler, passing) = (&self.state.compiler, self.state.passing_in(&policy.source.namespace));
+        let mut group = compiler.compile_policy(id, &rest, *log, *first_priority, may_share, passing);
+        if log.of(Action::Allow).is_some() {
+            let rules: BTreeSet<_> = shared.iter().map(|part| (part.shared.direction(), part.index)).collect();
+            group.acls.extend(rules.into_iter().map(|(direction, at)| compiler.rule_log(policy, direction, at, *log)));
+        }
         Some(group.sharing(shared.iter().map(|part| &part.shared)))
     }
 
-    fn isolation_group(
-        &self,
-        namespace: &Name,
-        isolation: Isolation,
-        sharers: &Sharers,
-        membership: &Membership,
-    ) -> Option<Group<Feed>> {
+    fn isolation_group(&self, namespace: &Name, isolation: Isolation, membership: &Membership) -> Option<Group<Feed>> {
         let State { compiler, cluster, .. } = self.state;
         let space = self.key.address_space();
         let id = compiler.names.isolation_group(namespace, isolation, space);
@@ -171,11 +184,12 @@ impl<'a> Recipe<'a> {
             return None;
         }
         let (log, yields) = (cluster.namespace(namespace)?.log, self.state.has_logged_deny(namespace));
-        let group = compiler.compile_isolation(namespace, isolation, space, log, yields);
-        Some(match self.shared_deny(namespace, isolation, sharers).filter(|_| treatment == Treatment::Share) {
-            Some(rule) => Group { acls: Vec::new(), ..group }.sharing([&rule]),
-            None => group,
-        })
+        let mut group = compiler.compile_isolation(namespace, isolation, space, log, yields);
+        if treatment == Treatment::KeepEveryAcl {
+            return Some(group);
+        }
+        group.acls.retain(|acl| acl.purpose == Purpose::DefaultDeny && self.logs(namespace));
+        Some(group.sharing([&self.shared_deny(namespace, isolation)]))
     }
 
     fn treatment(&self, group: &RowId, membership: &Membership) -> Treatment {
@@ -222,7 +236,7 @@ impl PolicyGroup {
             _ => (policy.log.without(Action::Pass), Some(state.priorities.first_of(source)?)),
         };
         let may_share = state.settings.form.is_optimised() && budgets.may_share(&source.id());
-        let parts = if may_share { split(policy, log) } else { Vec::new() };
+        let parts = if may_share { split(policy, log, state.passing_in(&source.namespace)) } else { Vec::new() };
         Some(Self { id: state.compiler.names.policy_group(source, space), log, first_priority, parts })
     }
 }

@@ -12,7 +12,7 @@ use super::port_counts::PortCounts;
 use super::priorities::PriorityAllocation;
 use super::ranges::ClusterRanges;
 use super::settings::Settings;
-use crate::compile::{Compiler, GroupKey, Isolation};
+use crate::compile::{Compiler, GroupKey, Isolation, Passing};
 use crate::northbound::DatabaseFacts;
 
 /// All that members and groups are worked out from.
@@ -27,6 +27,8 @@ pub struct State {
     pub staged: BTreeMap<Name, BTreeSet<Id>>,
     /// The enforced policies that log their own default deny.
     pub logged_denies: BTreeSet<(Name, Id)>,
+    /// Which rules pass, for each namespace that logs what it allows.
+    pub passing: BTreeMap<Name, Passing>,
     /// Each address of a DNS answer, with its name.
     pub answered: BTreeSet<(IpAddr, Name)>,
     pub ranges: ClusterRanges,
@@ -45,6 +47,8 @@ pub struct Stale {
     /// Addresses whose owner may have changed.
     pub addresses: Vec<(Network, IpAddr)>,
     pub groups: BTreeSet<GroupKey>,
+    /// Namespaces in which other rules may pass now.
+    pub passing: BTreeSet<Name>,
     /// Whether a node, or a port of a node or a router, has changed.
     pub nodes: bool,
     /// Whether the router of a VPC has changed.
@@ -108,6 +112,11 @@ impl State {
         self.logged_denies.range(first..).next().is_some_and(|(own, _)| own == namespace)
     }
 
+    pub fn passing_in(&self, namespace: &Name) -> &Passing {
+        static NEVER: Passing = Passing::NEVER;
+        if self.compiler.passes() { self.passing.get(namespace).unwrap_or(&Passing::Always) } else { &NEVER }
+    }
+
     pub fn has_staged_policy(&self, namespace: &Name) -> bool {
         self.staged.contains_key(namespace)
     }
@@ -120,6 +129,7 @@ impl State {
             priorities: PriorityAllocation::default(),
             staged: BTreeMap::new(),
             logged_denies: BTreeSet::new(),
+            passing: BTreeMap::new(),
             answered: BTreeSet::new(),
             ranges: ClusterRanges::default(),
             dpu_hosts_without_controller: BTreeSet::new(),

@@ -67,6 +67,8 @@ pub struct DatabaseFacts {
     pub tiers: bool,
     /// Whether its OVN can log a `pass`. One that has not told its release is taken to.
     pub logs_pass: bool,
+    /// Whether its OVN has told a release that always keeps the tiers apart.
+    pub keeps_tiers_apart: bool,
     /// Other owners' rows with names that we might want.
     pub taken: BTreeSet<RowId>,
     pub cni_settings: DetectedSettings,
@@ -82,7 +84,8 @@ impl DatabaseFacts {
 /// What to assume without a database.
 impl Default for DatabaseFacts {
     fn default() -> Self {
-        Self { tiers: true, logs_pass: true, taken: BTreeSet::new(), cni_settings: DetectedSettings::new() }
+        let (taken, cni_settings) = Default::default();
+        Self { tiers: true, logs_pass: true, keeps_tiers_apart: true, taken, cni_settings }
     }
 }
 
@@ -116,7 +119,7 @@ pub struct Replica {
 impl Replica {
     pub fn new(cni: Arc<dyn Cni>, tiers: bool) -> Self {
         Self {
-            facts: DatabaseFacts { tiers, ..DatabaseFacts::default() },
+            facts: DatabaseFacts { tiers, keeps_tiers_apart: false, ..DatabaseFacts::default() },
             known_markers: cni.profile().markers,
             markers: FxHashMap::default(),
             topology: Topology::new(cni),
@@ -262,6 +265,7 @@ impl Replica {
         }
         let release = self.global_options.get(VERSION_OPTION).and_then(Release::parse);
         self.facts.logs_pass = !release.is_some_and(Release::loses_a_logged_pass);
+        self.facts.keeps_tiers_apart = release.is_some_and(|release| release > *Release::IGNORING_TIERS.end());
     }
 
     fn update_marker(&mut self, table: &str, uuid: Uuid, exists: bool) {

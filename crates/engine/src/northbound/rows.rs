@@ -31,6 +31,7 @@ pub mod key {
     pub const DOMAIN_NAME: &str = "ovn-netpol/domain-name";
     pub const TIER: &str = "ovn-netpol/tier";
     pub const NODE: &str = "ovn-netpol/node";
+    pub const BUCKET: &str = "ovn-netpol/bucket";
     pub const NETWORK: &str = "ovn-netpol/network";
     pub const SELECTS: &str = "ovn-netpol/selects";
     pub const PORT: &str = "ovn-netpol/port";
@@ -186,8 +187,9 @@ impl Shape {
         self.masked_addresses.iter().flat_map(|entries| entries.iter())
     }
 
+    /// Whether its ACLs allow, and need no others beside them. A `pass` and the allow in the next tier need each other.
     pub fn only_allows(&self) -> bool {
-        self.acls.iter().all(|acl| acl.action != "drop")
+        self.acls.iter().all(|acl| acl.action == "allow-related" && acl.tier < 3)
     }
 
     pub fn dependencies(&self) -> impl Iterator<Item = RowId> {

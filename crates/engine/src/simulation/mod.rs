@@ -20,9 +20,11 @@ use model::objects::{Change, Cluster, Kind};
 use objects::{test_settings, watched};
 pub use packets::{MaskedAddress, Packet, PacketEnd, SimSwitch};
 pub use picture::Picture;
+use serde_json::json;
+use uuid::Uuid;
 
 use crate::index::{Index, Settings};
-use crate::northbound::{DatabaseFacts, Monitor, Replica};
+use crate::northbound::{DatabaseFacts, Monitor, Replica, VERSION_OPTION};
 use crate::ovsdb::{Failure, Operation};
 use crate::reconcile::Report;
 
@@ -68,6 +70,8 @@ pub struct Sim {
     pub settings: Settings,
     /// As of the last time that the simulation was at rest.
     facts: DatabaseFacts,
+    /// What northd has told of itself.
+    release: &'static str,
     size_limit: usize,
     promise: Promise,
     now: Instant,
@@ -89,6 +93,7 @@ impl Sim {
             sharing: 0,
             settings,
             facts: DatabaseFacts::default(),
+            release: "25.03.0",
             size_limit,
             promise: Promise::Exact,
             now: Instant::now(),
@@ -252,6 +257,12 @@ impl Sim {
         received
     }
 
+    /// A controller learns of it when it next connects.
+    pub fn set_release(&mut self, release: &'static str) {
+        self.release = release;
+        self.facts = self.load_replica().facts().clone();
+    }
+
     pub fn wait(&mut self, time: Duration) {
         self.now += time;
     }
@@ -351,6 +362,9 @@ impl Sim {
             let rows = self.database.update(&MemoryDatabase::default(), monitor);
             rows.into_iter().for_each(|rows| replica.load(monitor, rows.to_string().as_bytes()).unwrap());
         }
+        let options = json!(["map", [[VERSION_OPTION, self.release]]]);
+        let global = json!({"NB_Global": {Uuid::nil().to_string(): {"initial": {"options": options}}}});
+        replica.load(Monitor::Markers, global.to_string().as_bytes()).unwrap();
         replica
     }
 

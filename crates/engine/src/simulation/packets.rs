@@ -1,7 +1,7 @@
 //! Judges a packet by the text of the rows, so that two sets of rows can be compared by their effect.
 //! It shares no code with the compiler. `tests/stack/oracle.rs` asks OVN itself.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use model::objects::address_bits;
@@ -24,8 +24,9 @@ pub struct Packet<'a> {
     pub facts: &'a [&'a str],
 }
 
-/// For each direction and tier in which some ACL matches: the actions and log lines of those with the highest priority.
-pub type SimVerdict = BTreeMap<(String, i64), BTreeSet<String>>;
+/// What can become of a packet in one direction: the action that decides, if one does, and the log lines on the way.
+/// There are several where OVN may take any of the ACLs that match at one priority.
+pub type Outcomes = BTreeSet<(Option<String>, Vec<String>)>;
 
 type Test = Box<dyn Fn(&Packet) -> bool>;
 
@@ -41,26 +42,43 @@ impl SimSwitch {
 
     /// Whether the packet gets past both directions.
     pub fn delivers(&self, packet: &Packet) -> bool {
-        let verdict = self.judge(packet);
-        ["from-lport", "to-lport"].into_iter().all(|direction| {
-            let mut actions = verdict.iter().filter(|((of, _), _)| of == direction).flat_map(|(_, actions)| actions);
-            actions.find(|action| !action.starts_with("pass")).is_none_or(|action| action.starts_with("allow"))
-        })
+        self.judge(packet).iter().flatten().all(|(action, _)| action.as_deref() != Some("drop"))
     }
 
-    pub fn judge(&self, packet: &Packet) -> SimVerdict {
-        let number = |acl: &MemoryRow, column| match acl.get(column).and_then(|cell| cell.keys().next()) {
-            Some(Atom::Integer(number)) => *number,
-            _ => 0,
-        };
-        let mut tiers = BTreeMap::<_, BTreeMap<_, BTreeSet<_>>>::new();
-        for (acl, _) in self.0.iter().filter(|(_, test)| test(packet)) {
-            let log = acl.contains_key("log").then(|| (text(acl, "name"), text(acl, "severity")));
-            let priorities = tiers.entry((text(acl, "direction").to_owned(), number(acl, "tier"))).or_default();
-            priorities.entry(number(acl, "priority")).or_default().insert(format!("{} {log:?}", text(acl, "action")));
-        }
-        tiers.into_iter().map(|(tier, mut priorities)| (tier, priorities.pop_last().unwrap().1)).collect()
+    /// The actions that can decide as the packet reaches its port.
+    pub fn ingress_actions(&self, packet: &Packet) -> BTreeSet<String> {
+        let [_, ingress] = self.judge(packet);
+        ingress.into_iter().map(|(action, _)| action.unwrap_or_default()).collect()
     }
+
+    /// For egress, and for ingress.
+    pub fn judge(&self, packet: &Packet) -> [Outcomes; 2] {
+        let matching: Vec<_> = self.0.iter().filter(|(_, test)| test(packet)).map(|(acl, _)| acl).collect();
+        ["from-lport", "to-lport"].map(|direction| {
+            let acls: Vec<_> = matching.iter().copied().filter(|acl| text(acl, "direction") == direction).collect();
+            outcomes_from(0, &acls)
+        })
+    }
+}
+
+fn outcomes_from(tier: i64, matching: &[&MemoryRow]) -> Outcomes {
+    let number = |acl: &MemoryRow, column| match acl.get(column).and_then(|cell| cell.keys().next()) {
+        Some(Atom::Integer(number)) => *number,
+        _ => 0,
+    };
+    let rank = |acl: &MemoryRow| (number(acl, "tier"), -number(acl, "priority"));
+    let Some(first) = matching.iter().map(|acl| rank(acl)).filter(|rank| rank.0 >= tier).min() else {
+        return [(None, Vec::new())].into();
+    };
+    let outcomes_of = |acl: &&MemoryRow| {
+        let line = acl.contains_key("log").then(|| ["name", "severity", "action"].map(|it| text(acl, it)).join(" "));
+        let rest = match text(acl, "action") {
+            "pass" => outcomes_from(first.0 + 1, matching),
+            action => [(Some(action.to_owned()), Vec::new())].into(),
+        };
+        rest.into_iter().map(move |(action, lines)| (action, line.iter().cloned().chain(lines).collect()))
+    };
+    matching.iter().filter(|acl| rank(acl) == first).flat_map(outcomes_of).collect()
 }
 
 /// Reads up to the end of the text, or of the parenthesis that it is in.

@@ -66,17 +66,9 @@ pub enum Layout {
 }
 
 impl Layout {
-    /// How many namespaces must have a rule before it is shared. `None` if every rule is.
-    ///
-    /// Where switches span the nodes, a shared rule has a group for each node. Sharing then replaces an ACL for
-    /// each namespace with one for each node, and so it pays only with as many namespaces as nodes.
-    pub fn sharing_threshold(self, nodes: usize) -> Option<usize> {
-        (self == Self::Central).then_some(nodes.max(2))
-    }
-
-    /// Whether a shared rule has a group for each node. One group on a switch that spans the nodes would make
-    /// every node expand its ACL again whenever a pod joined.
-    pub fn shares_by_node(self) -> bool {
+    /// Whether a shared rule divides the nodes among several groups. One group on a switch that spans the nodes would
+    /// make every node expand its ACL again whenever a pod joined.
+    pub fn has_buckets(self) -> bool {
         self == Self::Central
     }
 

@@ -34,7 +34,7 @@ impl Family {
 }
 
 /// A CIDR with holes in it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Block {
     pub cidr: IpNet,
     /// Sorted, and of the same family.

@@ -114,6 +114,11 @@ impl Selector {
         self.0.iter().all(|requirement| requirement.matches(labels))
     }
 
+    /// Whether no labels can satisfy both.
+    pub fn excludes(&self, other: &Self) -> bool {
+        Self::new(self.0.iter().chain(other.0.iter()).cloned()).is_impossible()
+    }
+
     /// Whether no labels can satisfy it.
     pub fn is_impossible(&self) -> bool {
         self.0.iter().any(|r| matches!(&r.operator, Operator::In(values) if values.is_empty()))

@@ -7,7 +7,7 @@ use super::{
     Problem, Selection, Semantics, Status, Tier, Uid,
 };
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Peer {
     Any,
     Selected(Selection),

@@ -57,6 +57,7 @@ fn addresses(node: u8, host: u8) -> [String; 2] {
 struct Draw {
     rng: Rng,
     settings: Settings,
+    database: DatabaseFacts,
     objects: Vec<Change>,
     ends: Vec<PacketEnd>,
 }
@@ -72,7 +73,8 @@ impl Draw {
         let cni = if rng.bool() { ovn_kubernetes } else { CniName::KubeOvn.bare() };
         let settings = Settings { cni, strict_admission: rng.u8(..8) == 0, ..test_settings() };
         let ends = OUTSIDE.map(|address| (address.parse().unwrap(), None)).into();
-        let mut draw = Self { rng, settings, objects: Vec::new(), ends };
+        let database = DatabaseFacts { keeps_tiers_apart: rng.u8(..4) > 0, ..DatabaseFacts::default() };
+        let mut draw = Self { rng, settings, database, objects: Vec::new(), ends };
         for name in NAMESPACES {
             let logging = draw.pick(&["", "", "", r#"{"allow": "info"}"#, r#"{"deny": "alert"}"#]);
             let team = draw.pick(&APPS);
@@ -173,15 +175,16 @@ impl Draw {
         let path = format!("{}/x{number}", self.pick(&NAMESPACES));
         let options = [("none", ""), ("none", ""), ("network_policy_enforcement", "lax"), ("enable_log", "true")];
         let (key, value) = self.pick(&options);
-        let body = json!({"metadata": {"annotations": {format!("ovn.kubernetes.io/{key}"): value}}, "spec": spec});
+        let mut body = json!({"metadata": {"annotations": {format!("ovn.kubernetes.io/{key}"): value}}, "spec": spec});
+        body["metadata"]["annotations"]["ovn.kubernetes.io/log_acl_actions"] = self.pick(&["drop", "allow"]).into();
         self.objects.push(object_under(self.settings.cni.profile().name, NETWORK_POLICY, &path, body));
     }
 
     fn add_cluster_policy(&mut self) {
         let (action, tier) = (self.pick(&["Accept", "Deny", "Pass"]), self.pick(&["Admin", "Baseline"]));
         let subject = json!({"pods": {"namespaceSelector": {}, "podSelector": self.selector()}});
-        let egress = json!([{"action": action, "to": [{"namespaces": {}}]}]);
-        let spec = json!({"tier": tier, "priority": 1, "subject": subject, "egress": egress});
+        let [ingress, egress] = ["from", "to"].map(|side| json!([{"action": action, side: [{"namespaces": {}}]}]));
+        let spec = json!({"tier": tier, "priority": 0, "subject": subject, "ingress": ingress, "egress": egress});
         self.objects.push(object(CLUSTER_NETWORK_POLICY, "guard", json!({"spec": spec})));
     }
 
@@ -192,7 +195,7 @@ impl Draw {
     }
 
     fn index(&self, form: Form, cluster: &Cluster) -> Index {
-        Index::new(Settings { form, ..self.settings.clone() }, DatabaseFacts::default(), cluster)
+        Index::new(Settings { form, ..self.settings.clone() }, self.database.clone(), cluster)
     }
 
     fn rows(&self, form: Form) -> Picture {
@@ -210,10 +213,16 @@ proptest! {
         let pairs = draw.ends.iter().flat_map(|from| draw.ends.iter().map(move |to| (*from, *to)));
         for (from, to) in pairs.filter(|(from, to)| from.0.is_ipv4() == to.0.is_ipv4() && from.1.or(to.1).is_some()) {
             for (protocol, port, facts) in TRAFFIC {
+                // These releases allow it ahead of every ACL.
+                if facts == ["nd"] && draw.database.keeps_tiers_apart {
+                    continue;
+                }
                 // A switch sets this flag only on a packet that it turns back to its sender.
                 let to = if facts == ["flags.loopback"] { (to.0, from.1) } else { to };
                 let packet = Packet { from, to, protocol, port, facts };
-                prop_assert_eq!(plain.judge(&packet), optimised.judge(&packet), "{:?}", packet);
+                for (plain, optimised) in plain.judge(&packet).iter().zip(optimised.judge(&packet)) {
+                    prop_assert!(optimised.is_subset(plain), "{:?} gets {:?}, not {:?}", packet, optimised, plain);
+                }
             }
         }
     }
@@ -265,12 +274,15 @@ proptest! {
 #[test]
 fn the_random_clusters_use_every_rewrite() {
     let mut seen = BTreeSet::new();
-    for draw in (0..20).map(Draw::new) {
+    for draw in (0..100).map(Draw::new) {
         let [plain, optimised] = [Form::Plain, Form::Optimised].map(|form| draw.rows(form));
         let rewrites = [
             ("a rule that namespaces share", optimised.has_a_rule_that_namespaces_share()),
             ("an omitted group", plain.0.keys().any(|name| name.contains("_deny_") && !optimised.0.contains_key(name))),
             ("a rule in pieces", format!("{optimised:?}").contains("ovn-netpol/piece")),
+            ("a rule that passes", format!("{optimised:?}").contains("allow-passed")),
+            ("a logged rule that passes", format!("{optimised:?}").contains("rule-log")),
+            ("a bucket", format!("{optimised:?}").contains("ovn-netpol/bucket")),
             ("a guard", format!("{optimised:?}").contains("(ip6 && ip6.")),
             ("a masked address", format!("{optimised:?}").contains("/255.255.254.")),
         ];
@@ -278,13 +290,18 @@ fn the_random_clusters_use_every_rewrite() {
         seen.extend(used.map(|(rewrite, _)| format!("{}: {rewrite}", draw.settings.cni.profile().name)));
     }
     let expected = [
+        "kube-ovn: a bucket",
         "kube-ovn: a guard",
+        "kube-ovn: a logged rule that passes",
         "kube-ovn: a rule in pieces",
         "kube-ovn: a rule that namespaces share",
+        "kube-ovn: a rule that passes",
         "ovn-kubernetes: a guard",
+        "ovn-kubernetes: a logged rule that passes",
         "ovn-kubernetes: a masked address",
         "ovn-kubernetes: a rule in pieces",
         "ovn-kubernetes: a rule that namespaces share",
+        "ovn-kubernetes: a rule that passes",
         "ovn-kubernetes: an omitted group",
     ];
     assert_eq!(Vec::from_iter(seen), expected);

@@ -14,7 +14,6 @@ use super::endpoint::Endpoint;
 use super::endpoints::Endpoints;
 use super::group_switches::GroupSwitches;
 use super::selections::{Placement, Selections};
-use super::settings::Settings;
 use crate::compile::{Compiler, Expr, Feed, GroupKey, PodSubnets, SetRef, SetVariant, Side, Sink};
 use crate::northbound::rows::RowId;
 use crate::northbound::{DesiredRows, Step};
@@ -30,7 +29,6 @@ struct RunningFeed {
 /// What a feed writes to and reads from.
 pub struct FeedContext<'a> {
     pub compiler: &'a Compiler,
-    pub settings: &'a Settings,
     pub endpoints: &'a Endpoints,
     pub desired: &'a mut DesiredRows,
     pub switches: &'a mut GroupSwitches,

@@ -12,8 +12,8 @@ impl FeedContext<'_> {
         if endpoint.ports().next().is_none() {
             return;
         }
-        let (id, layout) = (&endpoint.id, self.settings.cni.profile().layout);
-        let Some(key) = sink.group_key(&id.namespace, endpoint.node(), id.network.address_space(), layout) else {
+        let id = &endpoint.id;
+        let Some(key) = sink.group_key(&id.namespace, endpoint.node(), id.network.address_space()) else {
             return;
         };
         let group = match sink {

@@ -4,7 +4,7 @@ use model::cni::RouterPortRole;
 use model::objects::{Direction, EndpointKind, Id, Kind, Mode, Name, Network, Object};
 
 use super::announce;
-use crate::compile::{GroupKey, Isolation};
+use crate::compile::{GroupKey, Isolation, Nodes};
 use crate::index::endpoint::EndpointId;
 use crate::index::state::{Stale, State};
 
@@ -51,7 +51,8 @@ fn note_dpu_host(name: &Name, State { cluster, settings, dpu_hosts_without_contr
 pub fn outdate_groups_of(node: &Name, space: &Network, state: &State, stale: &mut Stale) {
     stale.groups.extend([Mode::Enforced, Mode::Staged].map(|mode| GroupKey::Node(node.clone(), space.clone(), mode)));
     for isolation in Isolation::all().filter(|isolation| isolation.direction == Direction::Ingress) {
-        stale.groups.insert(GroupKey::Shared(state.compiler.shared_default_deny(isolation, space), node.clone()));
+        let rules = [false, true].map(|logs| state.compiler.shared_default_deny(isolation, space, logs));
+        stale.groups.extend(rules.map(|rule| GroupKey::Shared(rule, Nodes::One(node.clone()))));
     }
 }
 

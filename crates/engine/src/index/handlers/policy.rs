@@ -3,6 +3,7 @@
 use model::objects::{Id, Policy, Tier};
 
 use super::announce;
+use crate::compile::Passing;
 use crate::index::state::{Stale, State};
 
 pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut State, stale: &mut Stale) {
@@ -14,6 +15,7 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
     state.priorities.replace(old, new);
     if id.kind.is_namespaced() {
         state.budgets.note_policy_change(&id.namespace);
+        stale.passing.insert(id.namespace.clone());
     }
     if new.is_some_and(Policy::is_staged) {
         state.staged.entry(id.namespace.clone()).or_default().insert(id.clone());
@@ -46,5 +48,20 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
     }
     if let Some(policy) = new.or(old) {
         stale.outdate_policy(&policy.source, &state.port_counts);
+    }
+}
+
+/// Decides again which rules pass, in the namespaces whose policies or log levels have changed.
+pub fn update_passing(state: &mut State, stale: &mut Stale) {
+    for name in std::mem::take(&mut stale.passing) {
+        let enforced = state.cluster.policies_in(&name).map(|(_, it)| &**it).filter(|it| !it.is_staged());
+        let new = Passing::of(enforced, state.cluster.namespace(&name).map(|it| it.log).unwrap_or_default());
+        let old = state.passing.remove(&name).unwrap_or(Passing::Always);
+        if new != old {
+            stale.outdate_policies_in(&name, state);
+        }
+        if new != Passing::Always {
+            state.passing.insert(name, new);
+        }
     }
 }

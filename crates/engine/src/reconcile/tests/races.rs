@@ -424,7 +424,7 @@ fn the_port_of_a_migrating_vm_follows_its_pods_from_node_to_node() {
         sim.change(change);
         sim.converge();
         // A node has one group for its isolated pods, and one for its probes.
-        let groups = ["np_node_n1_", "np_node_n2_"].map(|group| sim.groups_of("shop/vm", group));
+        let groups = ["_n1_", "_n2_"].map(|group| sim.groups_of("shop/vm", group));
         assert_eq!(groups, expected.map(|count| 2 * count));
     }
 }

@@ -34,18 +34,23 @@ fn kube_ovn() -> Settings {
     Settings { cni: CniName::KubeOvn.bare(), ..test_settings() }
 }
 
-/// Asserts that the pod is isolated, and that `web` and neighbour discovery reach it all the same.
+/// With this fourth namespace, the rule divides the nodes into two buckets.
+fn add_gold(sim: &mut Sim) {
+    sim.create([namespace("gold", "a", ""), pod("gold/db", "db", "10.0.0.4"), allow("gold/in", "web", "db")]);
+    sim.converge();
+}
+
+/// Asserts that the pod is isolated, and that `web` reaches it all the same.
 #[track_caller]
 fn assert_enforced(sim: &Sim, namespace: &str) {
     let (switch, to) =
         (SimSwitch::new(&sim.picture()), ("10.0.0.1".parse().unwrap(), sim.port(&format!("{namespace}/db"))));
-    let action = |from: &str, facts| {
-        let packet = Packet { from: (from.parse().unwrap(), None), to, protocol: "tcp", port: 80, facts };
-        switch.judge(&packet).into_values().flatten().collect::<String>()
+    let action = |from: &str| {
+        let packet = Packet { from: (from.parse().unwrap(), None), to, protocol: "tcp", port: 80, facts: &[] };
+        String::from_iter(switch.ingress_actions(&packet))
     };
-    assert_eq!(action("10.0.0.9", &[]), "allow-related None", "web to {namespace}");
-    assert_eq!(action("10.0.0.8", &["nd"]), "allow-related None", "neighbour discovery to {namespace}");
-    assert_eq!(action("10.0.0.8", &[]), "drop None", "a stranger to {namespace}");
+    assert_eq!(action("10.0.0.9"), "allow-related", "web to {namespace}");
+    assert_eq!(action("10.0.0.8"), "drop", "a stranger to {namespace}");
 }
 
 /// Runs until the engine rests, and checks these namespaces after every commit.
@@ -74,12 +79,19 @@ fn one_acl_serves_every_namespace_and_a_rule_joins_or_leaves_it_in_one_commit() 
             .collect::<Vec<_>>()
     };
     assert_eq!(shared(&sim), [3]);
-    for (logging, expected) in [(r#"{"allow": "info"}"#, 2), ("", 3)] {
+    for (from, expected) in [("admin", 2), ("web", 3)] {
         let commits = sim.commits;
-        sim.change_and_deliver(namespace("blue", "a", logging));
+        sim.change_and_deliver(allow("blue/in", from, "db"));
         flush_with_no_gap(&mut sim, &["red", "green"]);
         assert_eq!((shared(&sim), sim.commits), (vec![expected], commits + 1));
-        assert_eq!(sim.groups_of("blue/db", "np_blue_in_"), 3 - expected);
+    }
+    // A rule that logs stays shared, and its policy's own group gets the ACL that logs it.
+    for (logging, expected) in [(r#"{"allow": "info", "deny": "info"}"#, 1), ("", 0)] {
+        let commits = sim.commits;
+        sim.change_and_deliver(namespace("blue", "a", logging));
+        flush_with_no_gap(&mut sim, &NAMESPACES);
+        assert_eq!((shared(&sim), sim.commits), (vec![3], commits + 1));
+        assert_eq!(sim.groups_of("blue/db", "np_blue_in_"), expected);
     }
     assert!(sim.complaints().is_empty());
 }
@@ -121,35 +133,55 @@ fn a_policy_with_no_port_here_costs_no_commit_and_its_first_pod_gets_all_its_gro
 }
 
 #[test]
-fn across_nodes_a_rule_is_shared_while_it_is_in_as_many_namespaces_as_there_are_nodes() {
+fn across_nodes_a_rule_has_more_groups_as_more_namespaces_have_it_and_a_node_moves_none() {
     let mut sim = cluster(kube_ovn(), UNLIMITED);
-    for (change, expected) in [
-        (node("n4"), 0),
-        (gone(Node, "n4"), 1),
-        (gone(NETWORK_POLICY, "blue/in"), 0),
-        (allow("blue/in", "web", "db"), 1),
+    add_gold(&mut sim);
+    for (change, in_buckets, more_commits) in [
+        (node("n4"), 1, 0),
+        (gone(Node, "n4"), 1, 0),
+        (gone(NETWORK_POLICY, "gold/in"), 0, 1),
+        (allow("gold/in", "web", "db"), 1, 1),
     ] {
         let commits = sim.commits;
         sim.change_and_deliver(change);
-        flush_with_no_gap(&mut sim, &["red", "green"]);
-        assert_eq!((sim.groups_of("red/db", SHARED), sim.commits), (expected, commits + 1));
+        flush_with_no_gap(&mut sim, &NAMESPACES);
+        assert_eq!((sim.groups_of("red/db", "_of_2_"), sim.commits), (in_buckets, commits + more_commits));
     }
     assert!(sim.complaints().is_empty());
 }
 
 #[test]
-fn a_namespace_that_always_fails_keeps_a_shared_rule_that_the_others_have_left() {
+fn a_namespace_that_always_fails_keeps_a_shared_rule_while_the_others_change_its_groups() {
     let mut sim = cluster(kube_ovn(), UNLIMITED);
+    add_gold(&mut sim);
     sim.refuse_changes_to("np_green_in_");
     sim.change_and_deliver(allow("green/in", "other", "db"));
     for _ in 0..3 {
         sim.flush();
         sim.wait_for_retry();
     }
-    sim.change_and_deliver(gone(NETWORK_POLICY, "blue/in"));
-    flush_with_no_gap(&mut sim, &["red", "green"]);
-    assert_eq!(["red/db", "green/db", "blue/db"].map(|pod| sim.groups_of(pod, SHARED)), [0, 1, 0]);
+    sim.change_and_deliver(gone(NETWORK_POLICY, "gold/in"));
+    flush_with_no_gap(&mut sim, &NAMESPACES);
+    assert_eq!(["red/db", "green/db", "gold/db"].map(|pod| sim.groups_of(pod, SHARED)), [1, 1, 0]);
     sim.converge();
+}
+
+#[test]
+fn a_start_up_in_many_commits_leaves_no_gap_as_rules_begin_or_cease_to_pass() {
+    let deny = json!([{"action": "Deny", "from": [{"namespaces": {}}]}]);
+    let baseline = json!({"tier": "Baseline", "priority": 0, "subject": {"namespaces": {}}, "ingress": deny});
+    for settings in [test_settings(), kube_ovn()] {
+        let mut sim = cluster(settings, 1);
+        sim.create([object(CLUSTER_NETWORK_POLICY, "floor", json!({"spec": baseline}))]);
+        sim.converge();
+        for (release, passes) in [("24.09.2", false), ("24.09.3", true), ("", false)] {
+            sim.set_release(release);
+            restart(&mut sim);
+            flush_with_no_gap(&mut sim, &NAMESPACES);
+            sim.converge();
+            assert_eq!(format!("{:?}", sim.picture()).contains("allow-passed"), passes, "on {release:?}");
+        }
+    }
 }
 
 #[test]
@@ -184,25 +216,6 @@ fn a_first_start_in_many_commits_isolates_no_pod_before_its_own_rules_are_in() {
         }
     }
     assert_eq!(sim.groups_of("blue/db", "ingress_deny"), 1);
-}
-
-#[test]
-fn a_namespace_that_always_fails_is_still_reached_by_its_node_when_the_default_deny_becomes_shared() {
-    let mut sim = cluster(kube_ovn(), UNLIMITED);
-    let status = json!({"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]});
-    sim.create([object(Node, "n1", json!({"status": status})), node("n4")]);
-    sim.converge();
-    sim.refuse_changes_to("np_green_ingress_deny");
-    sim.change_and_deliver(gone(Node, "n4"));
-    for _ in 0..5 {
-        flush_with_no_gap(&mut sim, &NAMESPACES);
-        sim.wait_for_retry();
-    }
-    let groups = |pod| {
-        [sim.groups_of(pod, "np_node_n1_") - sim.groups_of(pod, "_probes_"), sim.groups_of(pod, "shared_ingress_deny")]
-    };
-    assert_eq!([groups("red/db"), groups("green/db")], [[0, 1], [1, 0]]);
-    sim.converge();
 }
 
 #[test]
@@ -243,19 +256,6 @@ fn a_namespace_that_is_refused_at_start_up_neither_joins_nor_leaves_a_shared_rul
         flush_with_no_gap(&mut sim, &["blue"]);
     }
     assert_eq!(["red/db", "blue/db"].map(|pod| sim.groups_of(pod, "shared_ingress_all_admin")), [1, 0]);
-    sim.converge();
-}
-
-#[test]
-fn a_refused_group_of_a_quiet_namespace_does_not_hold_up_the_one_that_ends_its_sharing() {
-    let mut sim = cluster(kube_ovn(), UNLIMITED);
-    sim.refuse_changes_to("np_green_in_");
-    sim.change_and_deliver(gone(NETWORK_POLICY, "blue/in"));
-    for _ in 0..4 {
-        flush_with_no_gap(&mut sim, &["red", "green"]);
-        sim.wait_for_retry();
-    }
-    assert_eq!(sim.groups_of("blue/db", "np_"), sim.groups_of("blue/db", "_probes_"));
     sim.converge();
 }
 
@@ -302,9 +302,8 @@ fn a_start_up_in_many_commits_leaves_no_gap_as_subnets_come_or_go() {
         restart(&mut sim);
         while sim.receive() || sim.send() > 0 || sim.serve(Reaction::Commit) {
             let (from, to) = (("10.0.0.3".parse().unwrap(), None), ("10.0.0.1".parse().unwrap(), sim.port("red/db")));
-            let verdict =
-                SimSwitch::new(&sim.picture()).judge(&Packet { from, to, protocol: "tcp", port: 80, facts: &[] });
-            assert_eq!(verdict.into_values().flatten().collect::<String>(), "allow-related None");
+            let packet = Packet { from, to, protocol: "tcp", port: 80, facts: &[] };
+            assert_eq!(String::from_iter(SimSwitch::new(&sim.picture()).ingress_actions(&packet)), "allow-related");
         }
         assert_ne!(sim.has_address("10.0.0.3"), listed);
     }
@@ -315,18 +314,14 @@ fn a_namespace_shares_only_so_many_rules_and_keeps_the_rest_plain() {
     let mut sim = cluster(test_settings(), UNLIMITED);
     for name in ["x1", "x2"] {
         let peer = |n| json!({"namespaceSelector": {}, "podSelector": app(&format!("{name}-{n}"))});
-        let rules = json!([{"from": (0..40).map(peer).collect::<Vec<_>>()}]);
+        // A rule with more parts than this stays whole.
+        let rule = |first| json!({"from": (first..first + 40).map(peer).collect::<Vec<_>>()});
+        let rules = json!([rule(0), rule(40)]);
         sim.change(policy(&format!("red/{name}"), json!({"podSelector": app("db"), "ingress": rules})));
     }
     sim.converge();
-    assert_eq!(["_all_x1_", "_all_x2_"].map(|rule| sim.groups_of("red/db", rule)), [40, 0]);
+    assert_eq!(["_all_x1_", "_all_x2_"].map(|rule| sim.groups_of("red/db", rule)), [80, 0]);
     sim.change(gone(NETWORK_POLICY, "red/x1"));
     sim.converge();
-    assert_eq!(sim.groups_of("red/db", "_all_x2_"), 40);
-
-    // With 450 pods the limit is 35.
-    sim.unchecked();
-    (0..450).for_each(|n| sim.change(pod(&format!("red/p{n}"), "other", "")));
-    sim.converge();
-    assert_eq!(["_all_x2_", "np_red_x2_"].map(|group| sim.groups_of("red/db", group)), [0, 1]);
+    assert_eq!(sim.groups_of("red/db", "_all_x2_"), 80);
 }
