@@ -88,7 +88,7 @@ fn explain_verify_and_plan_answer_from_the_live_cluster_and_write_nothing() {
             "ClusterNetworkPolicy first\n  stale",
             "missing port shop_db of Pod shop/db",
             "Shared rule: ingress on 80/tcp from pods {app=web} in namespaces {}\n  changed",
-            "action is \"drop\", not \"allow-related\"",
+            "action is \"drop\", not \"pass\"",
         ],
     );
     assert_eq!(status(&["verify", "--nb-db", "unix:nowhere"]).0, 2);

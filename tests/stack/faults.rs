@@ -143,7 +143,6 @@ fn edits_of_our_rows_are_repaired_and_a_name_that_is_taken_is_left_alone() {
         ("Port_Group", "policy", "set Port_Group {} name=renamed external_ids:extra=1"),
         ("Port_Group", "shared", "pg-set-ports {} shop_web"),
         ("Port_Group", "shared", "pg-del {}"),
-        ("Port_Group", "node", "pg-del {}"),
         ("Address_Set", "peers", "add Address_Set {} addresses '\"10.0.0.0/8\"' 10.9.9.9"),
         ("Address_Set", "peers", "destroy Address_Set {}"),
         ("Meter_Band", "logging", "set Meter_Band {} rate=1"),

@@ -1,4 +1,4 @@
-//! Shared rules, subnets and omitted groups on real OVN.
+//! Shared rules, rules that pass, subnets and omitted groups on real OVN.
 
 use serde_json::{Value, json};
 
@@ -98,11 +98,11 @@ fn a_policys_group_leads_to_its_shared_acl_which_explain_names_too() {
         );
     }
 
-    // A rule that logs leaves the shared ACL, in one commit, for one under its own name.
+    // A rule that logs stays shared, and in one commit gets an ACL that logs under its own name.
     let commits = stack.commits();
     stack.api.apply(&logging(namespace("shop", json!({})), r#"{"allow": "notice"}"#));
     stack.settle();
-    assert_eq!((acls_for("shop"), acls_for("lab"), stack.commits()), (String::new(), shared, commits + 1));
+    assert_eq!((acls_for("shop"), acls_for("lab"), stack.commits()), (shared.clone(), shared, commits + 1));
     let logged = stack.site.nbctl("--bare --columns=name,severity find ACL log=true");
     assert_eq!(logged, "shop/in:ingress:0\nnotice");
     assert!(stack.allows(&pods[2], &pods[0], 80));
@@ -165,12 +165,12 @@ fn flows_grow_with_ports_plus_addresses_and_not_with_their_product(ovn: Ovn) {
         summary.rsplit_once("flow_count=").unwrap().1.parse::<u32>().unwrap()
     };
     let (few, more) = (flows_with_callers(0..5), flows_with_callers(5..15));
-    // Each caller has two addresses, the rule has two protocols, and OVN tells new connections from open ones.
-    assert_eq!(more - few, 10 * 2 * 2 * 2);
+    // Each caller has two addresses, and the rule has two protocols. An allow tells new connections from open ones.
+    assert_eq!(more - few, 10 * 2 * 2 * if ovn == Ovn::Old { 2 } else { 1 });
 }
 
 #[test]
-fn under_kube_ovn_each_node_has_its_own_group_for_a_shared_rule() {
+fn under_kube_ovn_a_rule_of_many_namespaces_has_a_group_for_each_bucket_of_nodes() {
     let mut stack = Stack::bare(Ovn::New);
     stack.flags = vec!["--cni=kube-ovn"];
     stack.site.nbctl("ls-add n1");
@@ -186,7 +186,10 @@ fn under_kube_ovn_each_node_has_its_own_group_for_a_shared_rule() {
         end
     });
     let [shop, lab, web] = &ends.collect::<Vec<_>>()[..] else { unreachable!() };
-    let policies = NAMESPACES.map(|name| allow(&format!("{name}/in"), "web", "db", 80));
+    let others = Vec::from_iter((0..30).map(|n| format!("ns{n}")));
+    others.iter().for_each(|name| drop(stack.api.apply(&namespace(name, json!({})))));
+    let namespaces = NAMESPACES.into_iter().chain(others.iter().map(String::as_str));
+    let policies = Vec::from_iter(namespaces.map(|name| allow(&format!("{name}/in"), "web", "db", 80)));
     stack.create(&policies);
     let _controller = stack.controller(&[]);
     let verdicts = || {
@@ -200,10 +203,56 @@ fn under_kube_ovn_each_node_has_its_own_group_for_a_shared_rule() {
     assert_has(&stdout(&explained), &["allow: NetworkPolicy shop/in, ingress[0]", "on np_shared_ingress_all_web_"]);
     assert!(!stdout(&explained).contains("NOT IN THE DATABASE"));
 
-    // One namespace is too few to share it, so the rule goes back to its policy's group.
-    let commits = stack.commits();
-    stack.api.delete(&policies[1]);
+    // With fewer namespaces there are fewer buckets, down to one group for all nodes.
+    policies[2..].iter().for_each(|policy| stack.api.delete(policy));
     stack.settle();
-    assert_eq!((stack.rows().with("Port_Group", "purpose", "shared").len(), stack.commits()), (0, commits + 1));
+    assert_eq!(stack.rows().with("ACL", "purpose", "shared-rule").len(), 1);
     assert_eq!(verdicts(), [true, true, false, false]);
+}
+
+#[test]
+fn rules_that_pass_are_allowed_over_a_baseline_deny_and_each_logs_under_its_own_name() {
+    let stack = Stack::new(Ovn::New);
+    stack.api.install_crd();
+    stack.api.apply(&logging(namespace("shop", json!({})), r#"{"allow": "notice"}"#));
+    let pods = [pod("shop/db", "db", 10), pod("shop/web", "web", 11), pod("shop/admin", "admin", 12)];
+    let deny = json!({"ingress": [{"action": "Deny", "from": [{"namespaces": {}}]}]});
+    stack.create(pods.iter().chain([&cluster_policy("floor", "Baseline", 0, deny)]));
+    // The first two have a port in common, so only one of them can pass.
+    let rules = [("shop/a", "web", 80), ("shop/b", "admin", 80), ("shop/c", "admin", 8080)];
+    stack.create(&rules.map(|(path, from, port)| allow(path, from, "db", port)));
+    let _controller = stack.controller(&[]);
+    assert_eq!(stack.rows().with("ACL", "purpose", "rule-log").len(), 2);
+    let datapath = Datapath::start(&stack.site);
+    let [db, web, admin] = pods.each_ref().map(|pod| datapath.plug(&port_name(pod), host(pod)));
+    datapath.sync();
+
+    web.misses(db.addresses, 8080);
+    web.misses(admin.addresses, 80);
+    for ((path, _, port), (client, n)) in rules.into_iter().zip([(&web, 11), (&admin, 12), (&admin, 12)]) {
+        client.reaches(db.addresses, port);
+        let (source, port) = (format!("nw_src={},", ips(n)[0]), format!("tp_dst={port},"));
+        let is_of_it = |line: &&str| line.contains(&source) && line.contains(&port);
+        wait_until("the connection is logged", || datapath.log().lines().any(|line| is_of_it(&line)));
+        for line in datapath.log().lines().filter(is_of_it) {
+            assert_has(line, &[&format!(r#"name="{path}:ingress:0", verdict=allow, severity=notice"#)]);
+        }
+    }
+}
+
+#[test]
+fn explain_names_the_rule_whose_block_matches_in_an_acl_of_merged_blocks() {
+    let stack = Stack::new(Ovn::New);
+    let db = pod("shop/db", "db", 10);
+    let rule = |n| json!({"from": [{"ipBlock": {"cidr": format!("198.51.{n}.0/24")}}], "ports": [{"port": 80}]});
+    stack.create([&db, &policy("shop/in", json!({"podSelector": {}, "ingress": [rule(0), rule(1)]}))]);
+    let _controller = stack.controller(&[]);
+    assert_eq!(stack.rows().with("ACL", "purpose", "shared-rule").len(), 1);
+    for (n, expected) in ["shop/in, ingress[0]", "shop/in, ingress[1]", "DENIED"].into_iter().enumerate() {
+        let from = format!("198.51.{n}.7");
+        assert_eq!(stack.tracer().delivers(&outside(&from), &end(&db, 0), "tcp", 80), n < 2);
+        let text = stdout(&stack.cli(&["explain", "--from", &from, "--to", "shop/db", "--port", "80"]));
+        assert_has(&text, &[expected]);
+        assert!(!text.contains("NOT IN THE DATABASE"), "{text}");
+    }
 }

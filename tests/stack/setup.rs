@@ -55,7 +55,7 @@ fn a_bad_log_level_gets_one_warning_and_one_event_and_enforcement_goes_on() {
         ));
         stack.settle();
     }
-    assert_eq!(severities("rule"), ["", "info"]);
+    assert_eq!(severities("rule-log"), ["", "info"]);
     assert!(stack.allows(&pods[0], &pods[1], 80));
     assert!(!stack.allows(&pods[0], &pods[1], 81));
     assert_has(&stack.site.nbctl("meter-list"), &["np_acl_logging", "(fair)", "drop: 20 pktps"]);

@@ -116,6 +116,7 @@ impl Cluster<'_> {
         (0..PODS).for_each(|index| drop(self.replace_pod(index)));
         (0..14).for_each(|index| drop(self.write_policy(index)));
         self.stack.api.apply(&deny("red/always", &["Ingress"]));
+        NAMESPACES.into_iter().for_each(|name| drop(self.stack.api.apply(&common_policy(name))));
         self.stack.api.apply(&resolver());
     }
 
@@ -198,7 +199,7 @@ impl Cluster<'_> {
         format!("node n{number} is relabelled")
     }
 
-    /// Under Kube-OVN that moves the threshold of sharing, and under ovn-kubernetes it changes the set of all pods.
+    /// Under Kube-OVN that changes no shared rule, and under ovn-kubernetes it changes the set of all pods.
     fn add_or_delete_node(&mut self) -> String {
         let node = self.node(3);
         self.has_n3 = !self.has_n3;
@@ -329,6 +330,15 @@ impl Cluster<'_> {
     fn some(&mut self, counts: &[usize], draw: impl Fn(&mut Self) -> Value) -> Value {
         (0..self.random.pick(counts)).map(|_| draw(self)).collect()
     }
+}
+
+/// Under Kube-OVN its rules have two buckets, or one while a namespace's logging takes it out. Its blocks are merged.
+fn common_policy(namespace: &str) -> Value {
+    let block = |cidr| json!({"ipBlock": {"cidr": cidr}});
+    let peers =
+        [json!({"namespaceSelector": {}, "podSelector": app("b")}), block("10.128.0.16/30"), block("10.128.0.32/30")];
+    let rules = peers.map(|peer| json!({"from": [peer], "ports": [{"port": 80}, {"port": 443}]}));
+    policy(&format!("{namespace}/common"), json!({"podSelector": app("a"), "ingress": rules}))
 }
 
 fn resolver() -> Value {
