@@ -22,6 +22,21 @@ fn explain(flags: &str, objects: impl IntoIterator<Item = Value>) -> command::An
     run(&format!("explain -f - --from lab/client --to shop/db --port 80{flags}"), list.to_string())
 }
 
+fn app(number: usize) -> Value {
+    json!({"matchLabels": {"app": format!("a{number}")}})
+}
+
+/// What `render` has to say about these objects.
+fn complaints(objects: impl IntoIterator<Item = Value>) -> String {
+    let answer = run("render -f -", Value::from_iter(objects).to_string());
+    assert_eq!(answer.status, 0);
+    answer.err
+}
+
+fn dns() -> Value {
+    json!({"to": [{"namespaceSelector": {}}], "ports": [{"port": 53, "protocol": "UDP"}]})
+}
+
 #[test]
 fn hundreds_of_applications_with_ordinary_policies_fit_one_namespace() {
     let everyone = |_| json!({"namespaceSelector": {}});
@@ -31,14 +46,72 @@ fn hundreds_of_applications_with_ordinary_policies_fit_one_namespace() {
         json!({"namespaceSelector": {"matchExpressions": [expression]}})
     };
     for peer in [&everyone as &dyn Fn(usize) -> Value, &own_team] {
-        let policies = (0..700).map(|n| {
-            let dns = json!({"to": [{"namespaceSelector": {}}], "ports": [{"port": 53, "protocol": "UDP"}]});
-            let subject = json!({"matchLabels": {"app": format!("a{n}")}});
-            policy(n, json!({"podSelector": subject, "ingress": [{"from": [peer(n)]}], "egress": [dns]}))
-        });
-        let answer = run("render -f -", policies.collect::<Value>().to_string());
-        assert_eq!((answer.status, answer.err.as_str()), (0, ""));
+        let of_app = |n| policy(n, json!({"podSelector": app(n), "ingress": [{"from": [peer(n)]}], "egress": [dns()]}));
+        assert_eq!(complaints((0..700).map(of_app)), "");
     }
+}
+
+#[test]
+fn two_thousand_applications_may_each_reach_the_internet() {
+    let private = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.169.254/32"];
+    let internet = json!({"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": private}}], "ports": [{"port": 443}]});
+    let of_app = |n| policy(n, json!({"podSelector": app(n), "egress": [internet, dns()]}));
+    assert_eq!(complaints((0..2000).map(of_app)), "");
+}
+
+#[test]
+fn two_thousand_two_hundred_microservices_may_each_have_a_rule_for_seven_callees() {
+    let call = |n: usize| json!({"to": [{"podSelector": app(n % 2200)}], "ports": [{"port": 8080}]});
+    let of_app = |n| {
+        let rules: Value = (n + 1..=n + 7).map(call).chain([dns()]).collect();
+        policy(n, json!({"podSelector": app(n), "egress": rules}))
+    };
+    assert_eq!(complaints((0..2200).map(of_app)), "");
+}
+
+#[test]
+fn five_hundred_applications_may_each_have_a_label_for_clients_in_other_namespaces() {
+    let label = |n| json!({"matchLabels": {format!("client-of-a{n}"): "true"}});
+    let on_pods = |n| json!({"namespaceSelector": {}, "podSelector": label(n)});
+    let on_namespaces = |n| json!({"namespaceSelector": label(n)});
+    for peer in [&on_pods as &dyn Fn(usize) -> Value, &on_namespaces] {
+        let of_app = |n| policy(n, json!({"podSelector": app(n), "ingress": [{"from": [peer(n)]}]}));
+        assert_eq!(complaints((0..500).map(of_app)), "");
+    }
+}
+
+#[test]
+fn rules_that_would_share_one_flow_are_limited() {
+    let rule = |n, ports: Value| json!([{"from": [{"podSelector": app(n)}], "ports": ports}]);
+    let with_two_ports = |n| json!({"podSelector": app(n), "ingress": rule(n, json!([{"port": 80}, {"port": 443}]))});
+    let with_one_peer = |n| json!({"podSelector": app(n), "ingress": rule(0, json!([{"port": 80}]))});
+    for spec in [&with_two_ports as &dyn Fn(usize) -> Value, &with_one_peer] {
+        let complaints = complaints((0..1501).map(|n| policy(n, spec(n))));
+        assert_has(&complaints, &["shop/p1500", "rules=1500"]);
+        assert_eq!(complaints.lines().count(), 1);
+    }
+}
+
+#[test]
+fn no_number_of_pods_displaces_a_policy() {
+    let other = |n| json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": format!("n{n}")}}});
+    let policies = (0..200).map(|n| policy(n, json!({"podSelector": {}, "ingress": [{"from": [other(n)]}]})));
+    let pods = (0..600).map(|n| pod("shop", &format!("p{n}"), json!({})));
+    assert_eq!(complaints(policies.chain(pods)), "");
+}
+
+#[test]
+fn a_new_number_for_a_port_name_is_refused_before_a_policy_is() {
+    let rule = json!({"from": cidrs(7000), "ports": [{"port": "http"}]});
+    let with_number = |number: u16| {
+        let mut pod = pod("shop", &format!("on-{number}"), json!({}));
+        pod["spec"]["containers"][0]["ports"] = json!([{"name": "http", "containerPort": number}]);
+        pod
+    };
+    let policy = policy(0, json!({"podSelector": {}, "ingress": [rule]}));
+    let complaints = complaints((80..84).map(with_number).chain([policy]));
+    assert_has(&complaints, &["Pod shop/on-83", "its policies leave room for 3"]);
+    assert_eq!(complaints.lines().count(), 1);
 }
 
 #[test]
@@ -49,7 +122,7 @@ fn too_many_pod_selectors_isolate_the_whole_namespace_even_without_rules() {
             policy(n, json!({"podSelector": {"matchExpressions": [expression]}}))
         })
     };
-    let flags = " --namespace-budget overlap=2";
+    let flags = " --namespace-budget overlap=4";
     assert_eq!(explain(flags, policies(10)).status, 0);
 
     let answer = explain(flags, policies(11));
@@ -102,7 +175,7 @@ fn assert_named_ports_multiply(direction: &str, side: &str) {
     let (number, name) = (|n| json!(2 * n + 1), |n| json!(format!("p{n}")));
     assert_eq!(complaint(cidrs(7000), &number), "");
     assert!(!complaint(cidrs(30), &name).contains("terms"));
-    assert_has(&complaint(cidrs(7000), &name), &["shop/p0000", "terms=10000"]);
+    assert_has(&complaint(cidrs(7000), &name), &["shop/p0000", "terms=25000"]);
     assert_eq!(complaint(json!([{"namespaceSelector": {}}]), &number), "");
     assert_has(&complaint(json!([{"namespaceSelector": {}}]), &name), &["shop/p0000", "overlap=2000"]);
 }

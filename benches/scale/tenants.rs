@@ -29,12 +29,18 @@ fn cases() -> Vec<(&'static str, Vec<Value>)> {
     };
     let everywhere = |n| json!({"namespaceSelector": {}, "podSelector": heavy::distinct_selector(n)});
     let wide = json!({"podSelector": {}, "ingress": [{"from": (0..49).map(everywhere).collect::<Value>()}]});
+    let on_every_pod = |n: u32| {
+        policy(&format!("heavy/e{n}"), json!({"podSelector": {}, "ingress": [{"ports": [{"port": 1000 + n}]}]}))
+    };
     let numbers = heavy::pod_with_numbers_for_dns(2000, 9000);
     vec![
         ("one rule with 60,000 ports", vec![heavy::many_ports(60_000)]),
+        ("one rule with 24,000 ports, which fits", vec![heavy::many_ports(24_000)]),
+        ("one rule with 12,000 peers, which fits", vec![heavy::many_peers(12_000)]),
+        ("200 IPv6 excepts, which fit", vec![heavy::many_excepts(200)]),
         ("one rule with 16,000 peers", vec![heavy::many_peers(16_000)]),
         ("8,000 selectors in one policy", vec![heavy::many_selectors(8000)]),
-        ("the most selectors that the budget admits, in one policy", vec![heavy::many_selectors(49)]),
+        ("the most selectors that the budget admits, in one policy", vec![heavy::many_selectors(99)]),
         ("the same, each of every pod in the cluster", vec![policy("heavy/wide", wide)]),
         (
             "140,000 IPv6 excepts in two policies",
@@ -44,6 +50,7 @@ fn cases() -> Vec<(&'static str, Vec<Value>)> {
         ("a port name with 2,000 numbers", vec![numbers.clone()]),
         ("the same and a 630 kB selector", vec![numbers, heavy::long_selector()]),
         ("4,200 rules on ports 80 and 443", vec![heavy::rules_on_the_same_ports("rules", 0..4200)]),
+        ("250 policies that each select every pod of the tenant", (0..250).map(on_every_pod).collect()),
         ("8,000 selectors in as many policies", (0..8000).map(selecting).collect()),
     ]
 }
@@ -76,7 +83,7 @@ pub fn run() {
             memory_mib(restarted.daemon.pid(), "VmHWM")
         );
         // The last case is not worth deleting.
-        if objects.len() > 2 {
+        if objects.len() > 1000 {
             break;
         }
         objects.iter().for_each(|object| rig.api.delete(object));

@@ -100,19 +100,16 @@ fn a_vpc_reaches_the_outside_only_by_a_route() {
 }
 
 #[test]
-fn a_rule_is_charged_once_for_each_vpc_of_its_namespace() {
+fn a_pod_in_a_second_vpc_displaces_no_policy() {
     let guest = with(
         deployment("shop/guest"),
         "/spec/template/metadata/annotations",
         json!({"ovn.kubernetes.io/logical_switch": "blue-net"}),
     );
     let base = [tenants(), vec![policy("shop/open", json!({"ingress": [{}]}))]].concat();
-    let is_past = |rules| {
-        plan(&base, std::slice::from_ref(&guest), &format!(" --cni=kube-ovn --namespace-budget=rules={rules}"))
-            .err
-            .contains("too many rules")
-    };
-    assert_eq!([1, 2].map(is_past), [true, false]);
+    let answer = plan(&base, std::slice::from_ref(&guest), " --cni=kube-ovn --namespace-budget=rules=1");
+    assert_has(&answer.out, &["shop/deployment/guest on blue -> any pod all"]);
+    assert!(!answer.err.contains("budget"), "{}", answer.err);
 }
 
 #[test]

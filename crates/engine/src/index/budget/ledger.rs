@@ -1,41 +1,43 @@
 //! What one namespace's policies may cost the controller, the database and a node.
 //!
-//! A cost is worked out from the policy's text, the size of its own namespace and,
-//! for a staged policy, the Admin tier, before anything is compiled. It never depends on another
+//! A cost is worked out from the policy's text and, for a staged policy, the Admin tier, before anything is
+//! compiled. It never depends on pods, or an autoscaler could cause an outage. Nor does it depend on another
 //! namespace, or one tenant could push another past its budget.
 
-use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use model::objects::{
-    Action, Direction, EndpointKind, Mode, Name, Networks, Operator, Policy, PortRef, PortSet, Problem, Protocol, Rule,
+    Action, Direction, EndpointKind, Mode, Name, Networks, Operator, Peer, Policy, PortRef, PortSet, Problem, Rule,
     Selection,
 };
 use rustc_hash::FxHashSet;
 
 use super::Budget;
+use super::costs::{cidr_terms, has_no_list_of_ports, port_terms, requirements, rule_cost, selection_terms};
 use super::overlap::Overlap;
-use super::tenant::{PODS_PER_POINT, Tenant};
-use crate::compile::{Isolation, count_parts, names_ports_by_peer};
+use super::seen::{Novelty, Seen};
+use crate::compile::{Isolation, count_parts, count_shared_rules, names_ports_by_peer};
 
-/// OpenFlow has no ranges, so a range of ports becomes about this many flows.
-const TERMS_PER_RANGE: usize = 16;
-/// A selector costs a term, and one more for each `BYTES_PER_TERM` after the first `FREE_BYTES`.
-const FREE_BYTES: usize = 256;
-const BYTES_PER_TERM: usize = 16;
-
-/// What a selection adds to the overlap: a new one is stored, and any one costs a node flows.
-const NEW_SELECTION: usize = 40;
-const REPEATED_NARROW_SELECTION: usize = 4;
-const REPEATED_BROAD_SELECTION: usize = 20;
+/// What a new selection adds to the overlap, for the pods that it selects.
+const FIRST_FOR_ITS_LABEL: usize = 2;
+const NEW_IN_NAMESPACE: usize = 20;
+const NEW_ACROSS_NAMESPACES: usize = 40;
+/// What a repeated one adds, for the pods that its policy governs. A subject has a port group, and a peer only flows.
+const REPEATED_SUBJECT: usize = 8;
+const REPEATED_IN_NAMESPACE: usize = 1;
+const REPEATED_NARROW: usize = 4;
+const REPEATED_BROAD: usize = 20;
 
 /// Isolating a pod costs far less than giving it rules, so subjects alone may overlap this many times as much.
 const SUBJECT_ALLOWANCE: usize = 5;
 
-/// How many shared rules may hold any one pod. Each is one more port group for it to be in, so a
-/// large namespace gets as many as keep it within `SHARED_PLACES` places in them.
-const SHARED_PER_POD: RangeInclusive<usize> = 8..=64;
-const SHARED_PLACES: usize = 16_000;
+/// How many shared rules may hold any one pod. Each is one more port group for it to be in.
+const SHARED_PER_POD: usize = 128;
+
+/// A rule that is shared with an earlier one costs OVN nothing more. Logging can keep it from being shared, and so
+/// only small ones go free, and only a few for any one pod.
+const MAX_TERMS_OF_REPEAT: usize = 128;
+const REPEATS_PER_POD: usize = 8;
 
 /// Whether a policy that fits the budget may also share its rules. If not, it keeps its plain rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,43 +105,97 @@ impl Cost {
 /// A selection, and the named port that it is asked for.
 type Use<'a> = (&'a Selection, Option<&'a PortRef>);
 
+/// All that tells one shared rule from another.
+type RuleKey<'a> = (Direction, &'a [Peer], &'a PortSet, &'a [PortRef]);
+
+/// An upper bound on the rules that share one OpenFlow flow.
+#[derive(Default)]
+struct RulesOnOneFlow {
+    /// Those that can share a flow with any other.
+    with_lists: usize,
+    /// The others, and how many of them have one pod or one peer in common.
+    without_lists: usize,
+    by_subject: Overlap,
+    by_peer: Overlap,
+}
+
+impl RulesOnOneFlow {
+    fn total(&self) -> usize {
+        self.with_lists + self.without_lists.min(self.by_subject.total().max(self.by_peer.total()))
+    }
+
+    /// What changes with these rules of one subject, and with `more` that are taken to have lists.
+    fn with(&self, subject: &Selection, rules: &[(Direction, &Rule)], more: usize) -> Self {
+        let (without, with): (Vec<_>, Vec<_>) = rules.iter().map(|it| it.1).partition(|it| has_no_list_of_ports(it));
+        let peers = without.iter().flat_map(|rule| rule.selections()).map(|peer| (peer, 1));
+        Self {
+            with_lists: self.with_lists + more + with.into_iter().map(rule_cost).sum::<usize>(),
+            without_lists: self.without_lists + without.len(),
+            by_subject: self.by_subject.with([(subject, without.len())], usize::MAX),
+            by_peer: self.by_peer.with(peers, usize::MAX),
+        }
+    }
+
+    fn commit(&mut self, changed: Self) {
+        (self.with_lists, self.without_lists) = (changed.with_lists, changed.without_lists);
+        self.by_subject.commit(changed.by_subject);
+        self.by_peer.commit(changed.by_peer);
+    }
+}
+
 /// What the policies that were admitted so far have spent.
 pub struct Ledger<'a> {
     budget: &'a Budget,
     namespace: &'a Name,
-    tenant: &'a Tenant,
-    /// Each rule and each term counts this many times, once for each VPC that the namespace has pods in.
-    vpcs: usize,
-    rules: usize,
+    /// How many numbers each port name is taken to have.
+    numbers_of: &'a dyn Fn(&Name) -> usize,
+    rules: RulesOnOneFlow,
     terms: usize,
     /// The Admin tier's rules that staged policies repeat. The first one that fits pays for them.
     unpaid_copies: Cost,
-    stored: FxHashSet<&'a Selection>,
+    stored: Seen<'a>,
     overlap: Overlap,
     /// The `podSelector`s that isolate pods. Those of policies past the budget count too.
-    subjects: FxHashSet<&'a Selection>,
+    subjects: Seen<'a>,
     subject_overlap: Overlap,
-    /// The parts that rules are split into for sharing, counted as `rules` are.
+    /// The rules that are paid for and may be repeated, and the repeats for each pod.
+    repeatable: FxHashSet<RuleKey<'a>>,
+    repeats: Overlap,
+    /// The parts that rules are split into for sharing, as many as could be on one flow.
     shared_rules: usize,
     shared_overlap: Overlap,
 }
 
 static EVERY_POD: LazyLock<Selection> = LazyLock::new(|| Selection::all(EndpointKind::Pod));
 
+fn rules_of(policy: &Policy) -> impl Iterator<Item = (Direction, &Rule)> {
+    Direction::BOTH.into_iter().flat_map(|it| policy.rules(it).iter().map(move |rule| (it, rule)))
+}
+
+fn key_of(direction: Direction, rule: &Rule) -> RuleKey<'_> {
+    (direction, &rule.peers, &rule.ports, &rule.named_ports)
+}
+
 impl<'a> Ledger<'a> {
-    pub fn new(budget: &'a Budget, namespace: &'a Name, tenant: &'a Tenant, vpcs: usize, admin_copies: Cost) -> Self {
+    pub fn new(
+        budget: &'a Budget,
+        namespace: &'a Name,
+        numbers_of: &'a dyn Fn(&Name) -> usize,
+        admin_copies: Cost,
+    ) -> Self {
         Self {
             budget,
             namespace,
-            tenant,
-            vpcs,
-            rules: 0,
+            numbers_of,
+            rules: RulesOnOneFlow::default(),
             terms: 0,
             unpaid_copies: admin_copies,
-            stored: FxHashSet::default(),
+            stored: Seen::default(),
             overlap: Overlap::default(),
-            subjects: FxHashSet::default(),
+            subjects: Seen::default(),
             subject_overlap: Overlap::default(),
+            repeatable: FxHashSet::default(),
+            repeats: Overlap::default(),
             shared_rules: 0,
             shared_overlap: Overlap::default(),
         }
@@ -151,108 +207,124 @@ impl<'a> Ledger<'a> {
         let copies = if policy.is_staged() { self.unpaid_copies } else { Cost::default() };
         // A policy that logs its default deny has a group and ACLs of its own for that.
         let logged_denies = policy.log.of(Action::Deny).map_or(0, |_| Isolation::by(policy).count());
-        let added_rules = copies.rules + logged_denies + policy.all_rules().map(rule_cost).sum::<usize>();
-        if added_rules == 0 {
+        if copies.rules + logged_denies == 0 && policy.all_rules().next().is_none() {
             return Ok(Sharing::Granted);
         }
-        let rule_count = self.rules + added_rules;
-        if rule_count * self.vpcs > self.budget.rules {
+        let (paid, repeats) = self.leave_out_repeats(policy);
+        let rules = self.rules.with(&policy.subject, &paid, copies.rules + logged_denies);
+        if rules.total() > self.budget.rules {
             return Err(Excess::Rules);
         }
-        let literals = policy.all_rules().map(|rule| port_terms(rule) + cidr_terms(rule) * self.conjunctions(rule));
-        let mut terms = self.terms + copies.terms + literals.sum::<usize>() + selection_terms(&policy.subject);
-        let mut uses = Vec::new();
-        for used @ (selection, port) in self.uses(policy) {
-            terms += selection_terms(selection) + port.map_or(0, |port| self.tenant.numbers_of(&port.name));
-            if terms * self.vpcs > self.budget.terms {
-                break;
-            }
-            uses.push(used);
-        }
-        if terms * self.vpcs > self.budget.terms {
-            return Err(Excess::Terms);
-        }
-        self.try_charge_overlap(&policy.subject, uses)?;
-        (self.rules, self.terms) = (rule_count, terms);
+        // Every rule is an ACL, and so costs at least a term.
+        let literals = paid.iter().map(|(_, it)| (port_terms(it) + cidr_terms(it) * self.conjunctions(it)).max(1));
+        let terms = self.terms + copies.terms + literals.sum::<usize>() + (policy.all_rules().count() - paid.len());
+        self.try_charge_selections(policy, terms)?;
+        self.rules.commit(rules);
         if policy.is_staged() {
             self.unpaid_copies = Cost::default();
         }
-        Ok(self.try_share(policy))
+        if let Some(repeats) = repeats {
+            self.repeats.commit(repeats);
+        }
+        let repeatable = paid.iter().filter(|(direction, rule)| is_repeatable(policy, *direction, rule));
+        self.repeatable.extend(repeatable.map(|(direction, rule)| key_of(*direction, rule)));
+        Ok(self.try_share(policy, &paid))
     }
 
     pub fn usage(&self) -> [Usage; 3] {
         let Budget { rules, terms, overlap, .. } = *self.budget;
-        [
-            ("rules", self.rules * self.vpcs, rules),
-            ("terms", self.terms * self.vpcs, terms),
-            ("overlap", self.overlap.total(), overlap),
-        ]
-        .map(|(name, used, limit)| Usage { name, used, limit })
+        [("rules", self.rules.total(), rules), ("terms", self.terms, terms), ("overlap", self.overlap.total(), overlap)]
+            .map(|(name, used, limit)| Usage { name, used, limit })
     }
 
-    fn try_share(&mut self, policy: &Policy) -> Sharing {
-        let (mut parts, mut rules) = (0, self.shared_rules);
-        for direction in Direction::BOTH {
-            for rule in policy.rules(direction) {
-                let count = count_parts(policy, direction, rule);
-                (parts, rules) = (parts + count, rules + count * rule_cost(rule));
-            }
+    /// The rules that the policy pays for, and what the others add to `repeats`.
+    fn leave_out_repeats(&self, policy: &'a Policy) -> (Vec<(Direction, &'a Rule)>, Option<Overlap>) {
+        let is_repeat = |(direction, rule): &(Direction, &'a Rule)| {
+            is_repeatable(policy, *direction, rule) && self.repeatable.contains(&key_of(*direction, rule))
+        };
+        let (free, paid): (Vec<_>, Vec<_>) = rules_of(policy).partition(is_repeat);
+        if free.is_empty() {
+            return (paid, None);
         }
-        // Costs are worked out again only when the number of pods passes a multiple of `PODS_PER_POINT`.
-        let pods = self.tenant.pods / PODS_PER_POINT * PODS_PER_POINT;
-        let limit = (SHARED_PLACES / pods.max(1)).clamp(*SHARED_PER_POD.start(), *SHARED_PER_POD.end());
-        let charge = (parts > 0).then_some((&policy.subject, parts));
-        if rules * self.vpcs > self.budget.rules || self.shared_overlap.try_add(charge, limit).is_none() {
+        let repeats = self.repeats.with([(&policy.subject, free.len())], REPEATS_PER_POD);
+        if repeats.total() > REPEATS_PER_POD { (rules_of(policy).collect(), None) } else { (paid, Some(repeats)) }
+    }
+
+    fn try_share(&mut self, policy: &Policy, paid: &[(Direction, &Rule)]) -> Sharing {
+        let parts = paid.iter().map(|(direction, rule)| count_parts(policy, *direction, rule) * rule_cost(rule));
+        let (rules, count) = (self.shared_rules + parts.sum::<usize>(), count_shared_rules(policy));
+        let overlap = self.shared_overlap.with((count > 0).then_some((&policy.subject, count)), SHARED_PER_POD);
+        if rules > self.budget.rules || overlap.total() > SHARED_PER_POD {
             return Sharing::Refused;
         }
         self.shared_rules = rules;
+        self.shared_overlap.commit(overlap);
         Sharing::Granted
     }
 
     fn try_charge_subject(&mut self, subject: &'a Selection) -> Result<(), Excess> {
         let is_whole_namespace = subject.labels.requirements().is_empty() && subject.networks == Networks::default();
-        if is_whole_namespace || self.subjects.contains(subject) {
+        let mut seen = Seen::default();
+        let novelty = self.subjects.note(subject, &mut seen);
+        if is_whole_namespace || novelty == Novelty::Repeated {
             return Ok(());
         }
-        let charge = (subject, self.discounted(subject, NEW_SELECTION));
         let limit = self.budget.overlap.saturating_mul(SUBJECT_ALLOWANCE);
-        self.subject_overlap.try_add([charge], limit).ok_or(Excess::Subjects)?;
-        self.subjects.insert(subject);
+        let overlap = self.subject_overlap.with([(subject, self.weight_of_new(subject, novelty))], limit);
+        if overlap.total() > limit {
+            return Err(Excess::Subjects);
+        }
+        self.subject_overlap.commit(overlap);
+        self.subjects.commit(seen);
         Ok(())
     }
 
-    fn try_charge_overlap(&mut self, subject: &Selection, uses: Vec<Use<'a>>) -> Result<(), Excess> {
-        // Every policy has a port group of its own, so its subject is always new.
-        let mut charges = vec![(subject, self.discounted(subject, NEW_SELECTION))];
-        let mut newly_stored = FxHashSet::default();
-        for (selection, port) in uses {
-            if !self.stored.contains(selection) && !newly_stored.contains(selection) {
-                newly_stored.insert(selection);
-                charges.push((selection, self.discounted(selection, NEW_SELECTION)));
-                continue;
+    /// Charges the policy's subject and peers, if they fit beside these other terms.
+    fn try_charge_selections(&mut self, policy: &'a Policy, mut terms: usize) -> Result<(), Excess> {
+        let (subject, mut seen) = (&policy.subject, Seen::default());
+        let mut charges = vec![match self.stored.note(subject, &mut seen) {
+            Novelty::Repeated => (subject, REPEATED_SUBJECT),
+            novelty => (subject, self.weight_of_new(subject, novelty)),
+        }];
+        terms += selection_terms(subject);
+        for (selection, port) in self.uses(policy) {
+            if terms > self.budget.terms {
+                break;
             }
-            // Its address set exists already. What it adds is flows, for the pods that this policy governs.
-            let is_narrow =
-                port.is_some() || requirements(selection).any(|(_, operator)| matches!(operator, Operator::In(_)));
-            let weight = if is_narrow { REPEATED_NARROW_SELECTION } else { REPEATED_BROAD_SELECTION };
-            charges.push((subject, self.discounted(selection, weight)));
+            terms += port.map_or(0, |port| (self.numbers_of)(&port.name));
+            match self.stored.note(selection, &mut seen) {
+                // Its address set exists already. What it adds is flows, for the pods that this policy governs.
+                Novelty::Repeated => charges.push((subject, self.weight_of_repeated(selection, port))),
+                novelty => {
+                    // One more is for its address set.
+                    terms += selection_terms(selection) + 1;
+                    charges.push((selection, self.weight_of_new(selection, novelty)));
+                }
+            }
         }
-        self.overlap.try_add(charges, self.budget.overlap).ok_or(Excess::Overlap)?;
-        self.stored.extend(newly_stored);
+        if terms > self.budget.terms {
+            return Err(Excess::Terms);
+        }
+        let overlap = self.overlap.with(charges, self.budget.overlap);
+        if overlap.total() > self.budget.overlap {
+            return Err(Excess::Overlap);
+        }
+        self.terms = terms;
+        self.overlap.commit(overlap);
+        self.stored.commit(seen);
         Ok(())
     }
 
     /// How often OVN repeats the rule's peers: once for its port numbers, and once for each number of each named port.
     fn conjunctions(&self, rule: &Rule) -> usize {
-        let named = rule.named_ports.iter().map(|port| self.tenant.numbers_of(&port.name).max(1));
+        let named = rule.named_ports.iter().map(|port| (self.numbers_of)(&port.name));
         (usize::from(!rule.ports.is_empty()) + named.sum::<usize>()).max(1)
     }
 
     /// Each address set that the policy's ACLs would name, once for each time that OVN expands it.
     fn uses(&self, policy: &'a Policy) -> impl Iterator<Item = Use<'a>> {
         let every_pod = &*EVERY_POD;
-        let rules = Direction::BOTH.into_iter().flat_map(|d| policy.rules(d).iter().map(move |rule| (d, rule)));
-        rules.flat_map(move |(direction, rule)| {
+        rules_of(policy).flat_map(move |(direction, rule)| {
             let destinations: Vec<_> = match direction {
                 _ if rule.named_ports.is_empty() => Vec::new(),
                 Direction::Ingress => vec![&policy.subject],
@@ -269,47 +341,27 @@ impl<'a> Ledger<'a> {
         })
     }
 
-    /// Only in its own namespace is it known how many pods a selection can take.
-    fn discounted(&self, selection: &Selection, weight: usize) -> usize {
-        if selection.namespaces.only_namespace() == Some(self.namespace) {
-            weight.min(self.tenant.pods / PODS_PER_POINT).max(1)
-        } else {
-            weight
+    fn weight_of_new(&self, selection: &Selection, novelty: Novelty) -> usize {
+        match novelty {
+            Novelty::FirstForItsLabel => FIRST_FOR_ITS_LABEL,
+            _ if selection.looks_outside(self.namespace) => NEW_ACROSS_NAMESPACES,
+            _ => NEW_IN_NAMESPACE,
         }
+    }
+
+    fn weight_of_repeated(&self, selection: &Selection, port: Option<&PortRef>) -> usize {
+        if !selection.looks_outside(self.namespace) {
+            return REPEATED_IN_NAMESPACE;
+        }
+        let asks_for_a_value = requirements(selection).any(|(_, operator)| matches!(operator, Operator::In(_)));
+        if port.is_some() || asks_for_a_value { REPEATED_NARROW } else { REPEATED_BROAD }
     }
 }
 
-/// How many OpenFlow conjunctions the rule can add to one flow, which other namespaces' rules may share.
-fn rule_cost(rule: &Rule) -> usize {
-    let ranges = Protocol::ALL.into_iter().flat_map(|protocol| rule.ports.ranges(protocol)).filter(is_partial_range);
-    (ranges.count() + rule.named_ports.len()).max(1)
-}
-
-fn port_terms(rule: &Rule) -> usize {
-    let ranges = Protocol::ALL.into_iter().filter(|_| !rule.ports.is_all()).flat_map(|p| rule.ports.ranges(p));
-    ranges.map(|range| if is_partial_range(&range) { TERMS_PER_RANGE } else { 1 }).sum()
-}
-
-/// A hole that changes nothing must be stored and sorted all the same.
-fn cidr_terms(rule: &Rule) -> usize {
-    rule.blocks().map(|block| (block.size as usize).max(block.except.len())).sum()
-}
-
-fn is_partial_range(range: &RangeInclusive<u16>) -> bool {
-    range.start() != range.end() && *range != PortSet::EVERY_PORT
-}
-
-fn selection_terms(selection: &Selection) -> usize {
-    let bytes = requirements(selection).map(|(key, operator)| match operator {
-        Operator::In(values) | Operator::NotIn(values) => {
-            key.len() + values.iter().map(|value| value.len() + 1).sum::<usize>()
-        }
-        Operator::Exists | Operator::Absent => key.len(),
-    });
-    1 + bytes.sum::<usize>().saturating_sub(FREE_BYTES) / BYTES_PER_TERM
-}
-
-fn requirements(selection: &Selection) -> impl Iterator<Item = (&Name, &Operator)> {
-    let both = selection.namespaces.requirements().iter().chain(selection.labels.requirements());
-    both.map(|requirement| (&requirement.key, &requirement.operator))
+/// Whether the whole rule is shared, and is small. The copies of a staged policy are never shared.
+fn is_repeatable(policy: &Policy, direction: Direction, rule: &Rule) -> bool {
+    let is_shared = count_parts(policy, direction, rule) > 0
+        && rule.selections().all(|selection| selection.looks_outside(&policy.source.namespace));
+    let is_small = port_terms(rule) + cidr_terms(rule) + rule.selections().count() <= MAX_TERMS_OF_REPEAT;
+    is_shared && is_small && rule.named_ports.is_empty() && !policy.is_staged()
 }

@@ -4,9 +4,9 @@ use std::str::FromStr;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Budget {
-    /// About 4,000 rules with the same ports fill an OpenFlow flow, and a node then loses later rules.
+    /// The rules that can share one OpenFlow flow. About 4,000 fill it, and a node then loses later rules.
     pub rules: usize,
-    /// Ports, CIDRs and selectors. `ovn-controller` needs about a second for 10,000 CIDRs in one rule.
+    /// Ports, CIDRs and selectors. Each is about one flow on a node.
     pub terms: usize,
     /// Bounds how often the namespace's rows can hold any one pod.
     pub overlap: usize,
@@ -17,7 +17,7 @@ pub struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { rules: 1500, terms: 10_000, overlap: 2000, numbers_per_pod: 8, numbers_per_namespace: 64 }
+        Self { rules: 1500, terms: 25_000, overlap: 2000, numbers_per_pod: 8, numbers_per_namespace: 64 }
     }
 }
 

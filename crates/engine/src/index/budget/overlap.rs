@@ -30,12 +30,8 @@ impl Overlap {
         self.total
     }
 
-    /// Adds each selection with its weight. If that would pass the limit, adds none and returns `None`.
-    pub fn try_add<'a>(
-        &mut self,
-        charges: impl IntoIterator<Item = (&'a Selection, usize)>,
-        limit: usize,
-    ) -> Option<()> {
+    /// The entries that change if each selection is added with its weight. It stops early once it is past the limit.
+    pub fn with<'a>(&self, charges: impl IntoIterator<Item = (&'a Selection, usize)>, limit: usize) -> Self {
         let mut changed = Self { total: self.total, ..Self::default() };
         for (selection, weight) in charges {
             let (keys, combinations) = combinations(selection);
@@ -48,13 +44,17 @@ impl Overlap {
                 *greatest = (*greatest).max(*sum);
             }
             if changed.total > limit {
-                return None;
+                break;
             }
         }
+        changed
+    }
+
+    /// Takes in what `with` has returned.
+    pub fn commit(&mut self, changed: Self) {
         self.sums.extend(changed.sums);
         self.greatest.extend(changed.greatest);
         self.total = changed.total;
-        Some(())
     }
 }
 

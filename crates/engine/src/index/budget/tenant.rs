@@ -1,14 +1,11 @@
 //! Counts a namespace's pods and the numbers that they give each port name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use model::objects::{L4Port, Name, NamedPort, Pod};
 
 use super::Budget;
-
-/// A selection in the policy's own namespace adds at most one to the overlap for each this many pods there.
-pub const PODS_PER_POINT: usize = 50;
 
 /// What the budget needs to know of a namespace's pods.
 #[derive(Default)]
@@ -16,9 +13,24 @@ pub struct Tenant {
     pub pods: usize,
     /// For each port name, how many pods give it each number.
     numbers: BTreeMap<Name, BTreeMap<L4Port, usize>>,
+    /// For a namespace whose policies would not fit with all those numbers.
+    pub lower_limit: Option<NumberLimit>,
+}
+
+/// How many numbers count for each of the names that a namespace's policies use.
+#[derive(PartialEq)]
+pub struct NumberLimit {
+    pub names: BTreeSet<Name>,
+    pub numbers: usize,
 }
 
 impl Tenant {
+    /// How many of a name's numbers count.
+    pub fn limit_of(&self, name: &Name, budget: &Budget) -> usize {
+        let lower = self.lower_limit.as_ref().filter(|limit| limit.names.contains(name));
+        lower.map_or(budget.numbers_per_namespace, |limit| limit.numbers)
+    }
+
     pub fn numbers_of(&self, name: &Name) -> usize {
         self.numbers.get(name).map_or(0, BTreeMap::len)
     }
@@ -28,7 +40,7 @@ impl Tenant {
     pub fn named_ports(&self, pod: &Pod, budget: &Budget) -> Arc<[NamedPort]> {
         let is_among_lowest = |port: &&NamedPort| {
             let mut numbers = self.numbers.get(&port.name).into_iter().flat_map(BTreeMap::keys);
-            numbers.nth(budget.numbers_per_namespace).is_none_or(|first_refused| port.l4_port < *first_refused)
+            numbers.nth(self.limit_of(&port.name, budget)).is_none_or(|first_refused| port.l4_port < *first_refused)
         };
         let kept = || within_pod_budget(pod, budget).filter(is_among_lowest);
         if kept().count() == pod.ports.len() { pod.ports.clone() } else { kept().cloned().collect() }
@@ -36,12 +48,12 @@ impl Tenant {
 
     /// Counts one pod in and another out.
     pub fn replace(&mut self, old: Option<&Pod>, new: Option<&Pod>, budget: &Budget) -> BudgetEffect {
-        let before = self.pods / PODS_PER_POINT;
         self.pods = self.pods + usize::from(new.is_some()) - usize::from(old.is_some());
-        let mut effect = BudgetEffect { costs: self.pods / PODS_PER_POINT != before, ports: false };
+        let mut effect = BudgetEffect { costs: false, ports: false };
+        let limit = self.lower_limit.as_ref().map_or(budget.numbers_per_namespace, |limit| limit.numbers);
         let mut note_new_count = |count| {
             effect.costs = true;
-            effect.ports |= count > budget.numbers_per_namespace;
+            effect.ports |= count > limit;
         };
         for port in new.into_iter().flat_map(|pod| within_pod_budget(pod, budget)) {
             let numbers = self.numbers.entry(port.name.clone()).or_default();
@@ -69,7 +81,7 @@ impl Tenant {
 
 /// What must be worked out again after a pod has changed.
 pub struct BudgetEffect {
-    /// What the namespace's policies cost.
+    /// How many numbers the namespace's policies leave room for.
     pub costs: bool,
     /// Which named ports of its other pods count.
     pub ports: bool,

@@ -50,9 +50,6 @@ fn count_port(namespace: &Name, space: &Network, step: Step, state: &mut State, 
     let spaces = [space, &Network::DEFAULT];
     let before = spaces.map(|space| state.needs_rows_in(namespace, space));
     state.port_counts.count(namespace, space, step);
-    if state.settings.cni.profile().has_vpcs && !namespace.is_empty() {
-        state.budgets.set_vpc_count(namespace, state.port_counts.with_ports(namespace).count());
-    }
     for (space, _) in
         spaces.into_iter().zip(before).filter(|(space, was)| state.needs_rows_in(namespace, space) != *was)
     {
