@@ -95,23 +95,47 @@ fn rules_that_would_share_one_flow_are_limited() {
 #[test]
 fn no_number_of_pods_displaces_a_policy() {
     let other = |n| json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": format!("n{n}")}}});
-    let policies = (0..200).map(|n| policy(n, json!({"podSelector": {}, "ingress": [{"from": [other(n)]}]})));
-    let pods = (0..600).map(|n| pod("shop", &format!("p{n}"), json!({})));
+    let policies = (0..490).map(|n| policy(n, json!({"podSelector": {}, "ingress": [{"from": [other(n)]}]})));
+    let pods = (0..550).map(|n| pod("shop", &format!("p{n}"), json!({})));
     assert_eq!(complaints(policies.chain(pods)), "");
 }
 
 #[test]
-fn a_new_number_for_a_port_name_is_refused_before_a_policy_is() {
-    let rule = json!({"from": cidrs(7000), "ports": [{"port": "http"}]});
+fn no_numbers_of_a_port_name_displace_a_policy() {
+    let rule = json!({"from": cidrs(6000), "ports": [{"port": "http"}]});
     let with_number = |number: u16| {
         let mut pod = pod("shop", &format!("on-{number}"), json!({}));
         pod["spec"]["containers"][0]["ports"] = json!([{"name": "http", "containerPort": number}]);
         pod
     };
     let policy = policy(0, json!({"podSelector": {}, "ingress": [rule]}));
-    let complaints = complaints((80..84).map(with_number).chain([policy]));
-    assert_has(&complaints, &["Pod shop/on-83", "its policies leave room for 3"]);
-    assert_eq!(complaints.lines().count(), 1);
+    assert_eq!(complaints((80..86).map(with_number).chain([policy])), "");
+}
+
+#[test]
+fn rules_that_cost_more_than_they_seem_to_are_refused() {
+    let one_port = |port| json!([{"port": 2 * port + 1}]);
+    let from_namespace = (0..300).map(|n| json!({"from": [{"podSelector": {}}], "ports": one_port(n)})).collect();
+    let ports: Value = (0..5000).map(|n| json!({"port": 2 * n + 1})).collect();
+    // Each thousand CIDRs have an ACL, which repeats the ports.
+    let cut = json!([{"from": cidrs(5000), "ports": ports}]);
+    for (rules, limit) in [(from_namespace, "overlap="), (cut, "terms=")] {
+        assert_has(&complaints([policy(0, json!({"podSelector": {}, "ingress": rules}))]), &[limit]);
+    }
+}
+
+#[test]
+fn blocks_that_are_merged_anew_are_not_repeats() {
+    let rule =
+        |n: usize| json!({"from": [{"ipBlock": {"cidr": format!("198.51.{}.0/24", 2 * n)}}], "ports": [{"port": 80}]});
+    let of = |n, rules: &[usize]| {
+        policy(n, json!({"podSelector": app(n), "ingress": Value::from_iter(rules.iter().copied().map(rule))}))
+    };
+    let complaint = |last: &[usize]| {
+        run("render -f - --namespace-budget rules=2", json!([of(0, &[0]), of(1, &[1]), of(2, last)]).to_string()).err
+    };
+    assert_eq!(complaint(&[1]), "");
+    assert_has(&complaint(&[0, 1]), &["shop/p0002", "rules=2"]);
 }
 
 #[test]
@@ -168,7 +192,7 @@ fn peers_are_charged_once_for_each_named_port_since_ovn_multiplies_them() {
 
 fn assert_named_ports_multiply(direction: &str, side: &str) {
     let complaint = |peers: Value, port: &dyn Fn(usize) -> Value| {
-        let ports: Value = (0..300).map(|n| json!({"port": port(n)})).collect();
+        let ports: Value = (0..200).map(|n| json!({"port": port(n)})).collect();
         let policy = policy(0, json!({"podSelector": {}, direction: [{side: peers, "ports": ports}]}));
         run("render -f -", policy.to_string()).err
     };

@@ -50,7 +50,7 @@ fn cases() -> Vec<(&'static str, Vec<Value>)> {
         ("a port name with 2,000 numbers", vec![numbers.clone()]),
         ("the same and a 630 kB selector", vec![numbers, heavy::long_selector()]),
         ("4,200 rules on ports 80 and 443", vec![heavy::rules_on_the_same_ports("rules", 0..4200)]),
-        ("250 policies that each select every pod of the tenant", (0..250).map(on_every_pod).collect()),
+        ("500 policies that each select every pod of the tenant", (0..500).map(on_every_pod).collect()),
         ("8,000 selectors in as many policies", (0..8000).map(selecting).collect()),
     ]
 }

@@ -54,7 +54,7 @@ pub struct RowOptions {
     /// Let a new pod pass no IP traffic until its policies are committed (OVN 23.06 or later)
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     strict_admission: Option<bool>,
-    /// What one namespace's policies may cost [default: rules=1500,terms=10000,overlap=2000,numbers-per-pod=8,numbers-per-namespace=64]
+    /// What one namespace's policies may cost [default: rules=1500,terms=25000,overlap=2000,numbers-per-pod=8,numbers-per-namespace=64]
     #[arg(long, value_name = "LIMIT=NUMBER,...")]
     namespace_budget: Option<Budget>,
     /// Packets a second that each ACL may log [default: 20]

@@ -31,6 +31,7 @@ pub use names::{Names, SetVariant};
 pub use optimise::{
     Buckets, Form, Nodes, Part, Passing, PodSubnets, SharedRule, count_parts, count_shared_rules, remainder, split,
 };
+pub use pieces::MAX_CIDRS;
 use pieces::RuleDomain;
 pub use priorities::allocate;
 use set_edits::SetEdits;

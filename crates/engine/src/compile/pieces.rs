@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 const MAX_PIECES: usize = 32;
 
 /// The time that `ovn-controller` takes for an ACL grows with the square of its CIDRs.
-const MAX_CIDRS: usize = 1000;
+pub const MAX_CIDRS: usize = 1000;
 
 /// One of a rule's domain names.
 #[derive(Clone, Debug)]

@@ -43,20 +43,6 @@ impl Groups {
         }
     }
 
-    /// Removes the groups and feeds of the policies that have just gone past the budget. New pods
-    /// can be the cause, and would otherwise first be added to all of those policies' rows.
-    pub fn remove_over_budget(&mut self, state: &State, membership: &mut Membership, stale: &mut Stale) {
-        let is_over_budget = |key: &GroupKey| {
-            matches!(key, GroupKey::Policy(policy, _) if state.budgets.over().contains_key(&policy.id()))
-                && self.compiled.contains_key(key)
-        };
-        for key in stale.groups.extract_if(.., is_over_budget).collect::<Vec<_>>() {
-            self.rebuild(key, state, membership, stale);
-        }
-        let (feeds, mut context) = membership.feeds(state, stale);
-        feeds.stop_unused(&mut context);
-    }
-
     fn rebuild(&mut self, key: GroupKey, state: &State, membership: &mut Membership, stale: &mut Stale) {
         let recipe = Recipe::new(&key, state, PortPresence::AsTheyAre);
         let old = self.compiled.remove(&key).unwrap_or_default();

@@ -2,7 +2,7 @@
 //!
 //! An attempt can change the rows of other keys. A pod does so by being the first with a
 //! named port or an address family, or the first that a cluster policy selects here. A policy
-//! or a node does so by starting or ending the sharing of a rule. All that commits together,
+//! does so by changing the buckets of a shared rule. All that commits together,
 //! unless the other key is behind. Its part is then queued under it, and the rest commits now.
 
 use std::collections::BTreeMap;

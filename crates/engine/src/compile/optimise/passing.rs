@@ -10,6 +10,7 @@
 use std::collections::BTreeSet;
 
 use model::objects::{Action, Direction, LogLevels, Policy, PolicyRef, Rule};
+use rustc_hash::FxHashMap;
 
 use super::sharing::count_parts;
 
@@ -72,10 +73,15 @@ fn apart_from_each_other<'a>(policies: &[&'a Policy], direction: Direction) -> V
     });
     rules.sort_by_key(|(.., rule)| rule.ports.size());
     let mut chosen: Vec<(&Policy, usize, &Rule)> = Vec::new();
+    // Selectors can be long, and a policy can have many rules.
+    let mut known = FxHashMap::default();
+    let mut excludes = |a: &'a Policy, b: &'a Policy| {
+        *known.entry((&a.source, &b.source)).or_insert_with(|| a.subject.labels.excludes(&b.subject.labels))
+    };
     for (policy, index, rule) in rules {
-        let is_apart = chosen.iter().all(|(other, _, its_rule)| {
-            other.subject.labels.excludes(&policy.subject.labels) || its_rule.ports.intersection(&rule.ports).is_empty()
-        });
+        let is_apart = chosen
+            .iter()
+            .all(|(other, _, its_rule)| its_rule.ports.intersection(&rule.ports).is_empty() || excludes(other, policy));
         if is_apart {
             chosen.push((policy, index, rule));
         }

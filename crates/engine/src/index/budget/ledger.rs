@@ -8,12 +8,15 @@ use std::sync::LazyLock;
 
 use model::objects::{
     Action, Direction, EndpointKind, Mode, Name, Networks, Operator, Peer, Policy, PortRef, PortSet, Problem, Rule,
-    Selection,
+    Selection, Selector,
 };
 use rustc_hash::FxHashSet;
 
 use super::Budget;
-use super::costs::{cidr_terms, has_no_list_of_ports, port_terms, requirements, rule_cost, selection_terms};
+use super::costs::{
+    cidr_terms, conjunctions, has_no_list_of_ports, literal_terms, port_terms, rule_cost, selection_terms,
+    terms_of_repeat,
+};
 use super::overlap::Overlap;
 use super::seen::{Novelty, Seen};
 use crate::compile::{Isolation, count_parts, count_shared_rules, names_ports_by_peer};
@@ -23,9 +26,9 @@ const FIRST_FOR_ITS_LABEL: usize = 2;
 const NEW_IN_NAMESPACE: usize = 20;
 const NEW_ACROSS_NAMESPACES: usize = 40;
 /// What a repeated one adds, for the pods that its policy governs. A subject has a port group, and a peer only flows.
-const REPEATED_SUBJECT: usize = 8;
-const REPEATED_IN_NAMESPACE: usize = 1;
+const REPEATED_SUBJECT: usize = 4;
 const REPEATED_NARROW: usize = 4;
+const REPEATED_WHOLE_NAMESPACE: usize = 8;
 const REPEATED_BROAD: usize = 20;
 
 /// Isolating a pod costs far less than giving it rules, so subjects alone may overlap this many times as much.
@@ -35,7 +38,7 @@ const SUBJECT_ALLOWANCE: usize = 5;
 const SHARED_PER_POD: usize = 128;
 
 /// A rule that is shared with an earlier one costs OVN nothing more. Logging can keep it from being shared, and so
-/// only small ones go free, and only a few for any one pod.
+/// only small ones go nearly free, and only a few for any one pod.
 const MAX_TERMS_OF_REPEAT: usize = 128;
 const REPEATS_PER_POD: usize = 8;
 
@@ -147,8 +150,6 @@ impl RulesOnOneFlow {
 pub struct Ledger<'a> {
     budget: &'a Budget,
     namespace: &'a Name,
-    /// How many numbers each port name is taken to have.
-    numbers_of: &'a dyn Fn(&Name) -> usize,
     rules: RulesOnOneFlow,
     terms: usize,
     /// The Admin tier's rules that staged policies repeat. The first one that fits pays for them.
@@ -177,16 +178,10 @@ fn key_of(direction: Direction, rule: &Rule) -> RuleKey<'_> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(
-        budget: &'a Budget,
-        namespace: &'a Name,
-        numbers_of: &'a dyn Fn(&Name) -> usize,
-        admin_copies: Cost,
-    ) -> Self {
+    pub fn new(budget: &'a Budget, namespace: &'a Name, admin_copies: Cost) -> Self {
         Self {
             budget,
             namespace,
-            numbers_of,
             rules: RulesOnOneFlow::default(),
             terms: 0,
             unpaid_copies: admin_copies,
@@ -210,24 +205,30 @@ impl<'a> Ledger<'a> {
         if copies.rules + logged_denies == 0 && policy.all_rules().next().is_none() {
             return Ok(Sharing::Granted);
         }
-        let (paid, repeats) = self.leave_out_repeats(policy);
+        let repeatable = repeatable_rules(policy);
+        let is_repeat = |(direction, rule): &(Direction, &'a Rule)| {
+            let key = key_of(*direction, rule);
+            repeatable.contains(&key) && self.repeatable.contains(&key)
+        };
+        let count = rules_of(policy).filter(is_repeat).count();
+        let repeats = self.repeats.with((count > 0).then_some((&policy.subject, count)), REPEATS_PER_POD);
+        let has_room = repeats.total() <= REPEATS_PER_POD;
+        let (free, paid): (Vec<_>, Vec<_>) = rules_of(policy).partition(|rule| has_room && is_repeat(rule));
         let rules = self.rules.with(&policy.subject, &paid, copies.rules + logged_denies);
         if rules.total() > self.budget.rules {
             return Err(Excess::Rules);
         }
-        // Every rule is an ACL, and so costs at least a term.
-        let literals = paid.iter().map(|(_, it)| (port_terms(it) + cidr_terms(it) * self.conjunctions(it)).max(1));
-        let terms = self.terms + copies.terms + literals.sum::<usize>() + (policy.all_rules().count() - paid.len());
+        let of_paid: usize = paid.iter().map(|(_, rule)| literal_terms(rule, policy.mode)).sum();
+        let terms = self.terms + copies.terms + of_paid + free.iter().map(|(_, it)| terms_of_repeat(it)).sum::<usize>();
         self.try_charge_selections(policy, terms)?;
         self.rules.commit(rules);
         if policy.is_staged() {
             self.unpaid_copies = Cost::default();
         }
-        if let Some(repeats) = repeats {
+        if has_room {
             self.repeats.commit(repeats);
         }
-        let repeatable = paid.iter().filter(|(direction, rule)| is_repeatable(policy, *direction, rule));
-        self.repeatable.extend(repeatable.map(|(direction, rule)| key_of(*direction, rule)));
+        self.repeatable.extend(repeatable);
         Ok(self.try_share(policy, &paid))
     }
 
@@ -235,19 +236,6 @@ impl<'a> Ledger<'a> {
         let Budget { rules, terms, overlap, .. } = *self.budget;
         [("rules", self.rules.total(), rules), ("terms", self.terms, terms), ("overlap", self.overlap.total(), overlap)]
             .map(|(name, used, limit)| Usage { name, used, limit })
-    }
-
-    /// The rules that the policy pays for, and what the others add to `repeats`.
-    fn leave_out_repeats(&self, policy: &'a Policy) -> (Vec<(Direction, &'a Rule)>, Option<Overlap>) {
-        let is_repeat = |(direction, rule): &(Direction, &'a Rule)| {
-            is_repeatable(policy, *direction, rule) && self.repeatable.contains(&key_of(*direction, rule))
-        };
-        let (free, paid): (Vec<_>, Vec<_>) = rules_of(policy).partition(is_repeat);
-        if free.is_empty() {
-            return (paid, None);
-        }
-        let repeats = self.repeats.with([(&policy.subject, free.len())], REPEATS_PER_POD);
-        if repeats.total() > REPEATS_PER_POD { (rules_of(policy).collect(), None) } else { (paid, Some(repeats)) }
     }
 
     fn try_share(&mut self, policy: &Policy, paid: &[(Direction, &Rule)]) -> Sharing {
@@ -291,7 +279,7 @@ impl<'a> Ledger<'a> {
             if terms > self.budget.terms {
                 break;
             }
-            terms += port.map_or(0, |port| (self.numbers_of)(&port.name));
+            terms += usize::from(port.is_some());
             match self.stored.note(selection, &mut seen) {
                 // Its address set exists already. What it adds is flows, for the pods that this policy governs.
                 Novelty::Repeated => charges.push((subject, self.weight_of_repeated(selection, port))),
@@ -315,12 +303,6 @@ impl<'a> Ledger<'a> {
         Ok(())
     }
 
-    /// How often OVN repeats the rule's peers: once for its port numbers, and once for each number of each named port.
-    fn conjunctions(&self, rule: &Rule) -> usize {
-        let named = rule.named_ports.iter().map(|port| (self.numbers_of)(&port.name));
-        (usize::from(!rule.ports.is_empty()) + named.sum::<usize>()).max(1)
-    }
-
     /// Each address set that the policy's ACLs would name, once for each time that OVN expands it.
     fn uses(&self, policy: &'a Policy) -> impl Iterator<Item = Use<'a>> {
         let every_pod = &*EVERY_POD;
@@ -336,7 +318,7 @@ impl<'a> Ledger<'a> {
             let named = destinations.into_iter().flat_map(|pods| rule.named_ports.iter().map(move |p| (pods, Some(p))));
             // Where an egress rule has a set for each peer and named port, those sets take the place of the peers.
             let has_set_for_each = direction == Direction::Egress && names_ports_by_peer(rule);
-            let repeats = if has_set_for_each { 1 } else { self.conjunctions(rule) };
+            let repeats = if has_set_for_each { 1 } else { conjunctions(rule) };
             rule.selections().flat_map(move |selection| std::iter::repeat_n((selection, None), repeats)).chain(named)
         })
     }
@@ -350,18 +332,31 @@ impl<'a> Ledger<'a> {
     }
 
     fn weight_of_repeated(&self, selection: &Selection, port: Option<&PortRef>) -> usize {
-        if !selection.looks_outside(self.namespace) {
-            return REPEATED_IN_NAMESPACE;
+        let asks_for_a_value = |selector: &Selector| {
+            selector.requirements().iter().any(|requirement| matches!(requirement.operator, Operator::In(_)))
+        };
+        if port.is_some() || asks_for_a_value(&selection.labels) {
+            REPEATED_NARROW
+        } else if !selection.looks_outside(self.namespace) {
+            REPEATED_WHOLE_NAMESPACE
+        } else if asks_for_a_value(&selection.namespaces) {
+            REPEATED_NARROW
+        } else {
+            REPEATED_BROAD
         }
-        let asks_for_a_value = requirements(selection).any(|(_, operator)| matches!(operator, Operator::In(_)));
-        if port.is_some() || asks_for_a_value { REPEATED_NARROW } else { REPEATED_BROAD }
     }
 }
 
-/// Whether the whole rule is shared, and is small. The copies of a staged policy are never shared.
-fn is_repeatable(policy: &Policy, direction: Direction, rule: &Rule) -> bool {
-    let is_shared = count_parts(policy, direction, rule) > 0
-        && rule.selections().all(|selection| selection.looks_outside(&policy.source.namespace));
-    let is_small = port_terms(rule) + cidr_terms(rule) + rule.selections().count() <= MAX_TERMS_OF_REPEAT;
-    is_shared && is_small && rule.named_ports.is_empty() && !policy.is_staged()
+/// The rules that are small, and are shared whole and as they stand. The copies of a staged policy are never shared.
+fn repeatable_rules(policy: &Policy) -> FxHashSet<RuleKey<'_>> {
+    let parts: usize = rules_of(policy).map(|(direction, rule)| count_parts(policy, direction, rule)).sum();
+    let merges_blocks = count_shared_rules(policy) < parts;
+    let is_repeatable = |(direction, rule): &(Direction, &Rule)| {
+        let is_shared = count_parts(policy, *direction, rule) > 0
+            && rule.selections().all(|selection| selection.looks_outside(&policy.source.namespace))
+            && !(merges_blocks && rule.blocks().next().is_some());
+        let is_small = port_terms(rule) + cidr_terms(rule) + rule.selections().count() <= MAX_TERMS_OF_REPEAT;
+        is_shared && is_small && rule.named_ports.is_empty() && !policy.is_staged()
+    };
+    rules_of(policy).filter(is_repeatable).map(|(direction, rule)| key_of(direction, rule)).collect()
 }

@@ -17,7 +17,7 @@ use model::objects::{
     Cluster, Direction, Id, Name, NamedPort, Networks, Pod, Policy, PolicyRef, Problem, Selection, Selector, Tier,
 };
 use rustc_hash::FxHashMap;
-use tenant::{NumberLimit, Tenant};
+use tenant::Tenant;
 
 type Charged<'a> = (&'a Id, &'a Policy, Result<Sharing, Excess>);
 
@@ -87,14 +87,11 @@ impl Budgets {
 
     pub fn replace_pod(&mut self, id: &Id, old: Option<&Pod>, new: Option<&Pod>) {
         let tenant = self.tenants.entry(id.namespace.clone()).or_default();
-        let effect = tenant.replace(old, new, &self.limits);
+        let affects_others = tenant.replace(old, new, &self.limits);
         if tenant.pods == 0 {
             self.tenants.remove(&id.namespace);
         }
-        if effect.costs {
-            self.stale_costs.insert(id.namespace.clone());
-        }
-        if effect.ports {
+        if affects_others {
             self.stale_ports.insert(id.namespace.clone());
         }
         match new {
@@ -138,9 +135,7 @@ impl Budgets {
     pub fn recharge_policies(&mut self, cluster: &Cluster) -> Vec<PolicyRef> {
         let mut changed = Vec::new();
         while let Some(namespace) = self.stale_costs.pop_first() {
-            let charged = self.charge(&namespace, cluster).0;
-            self.limit_numbers(&namespace, &charged, cluster);
-            for (id, policy, charge) in charged {
+            for (id, policy, charge) in self.charge(&namespace, cluster).0 {
                 let is_reshared = match charge {
                     Ok(Sharing::Refused) => self.unshared.insert(id.clone()),
                     _ => self.unshared.remove(id),
@@ -169,50 +164,20 @@ impl Budgets {
         policies.sort_by_key(|(_, policy)| (policy.is_staged(), policy.created));
         let has_staged = policies.last().is_some_and(|(_, policy)| policy.is_staged());
         let copies = if has_staged { admin_copies(namespace, cluster) } else { Cost::default() };
-        let mut ledger = Ledger::new(&self.limits, namespace, &|_| 1, copies);
+        let mut ledger = Ledger::new(&self.limits, namespace, copies);
         let charged = policies.into_iter().map(|(id, policy)| (id, &**policy, ledger.try_charge(policy))).collect();
         (charged, ledger.usage())
-    }
-
-    /// A policy is admitted as if each port name had one number. The pods may give it as many more as then still fit.
-    fn limit_numbers(&mut self, namespace: &Name, charged: &[Charged], cluster: &Cluster) {
-        let Some(tenant) = self.tenants.get_mut(namespace) else { return };
-        let admitted = || charged.iter().filter(|(.., charge)| charge.is_ok()).map(|(_, policy, _)| *policy);
-        let named_ports = admitted().flat_map(Policy::all_rules).flat_map(|rule| &rule.named_ports);
-        let names: BTreeSet<_> = named_ports.map(|port| port.name.clone()).collect();
-        let fit_with = |limit: usize| {
-            let numbers_of = |name: &Name| tenant.numbers_of(name).clamp(1, limit);
-            let mut ledger = Ledger::new(&self.limits, namespace, &numbers_of, admin_copies(namespace, cluster));
-            admitted().all(|policy| ledger.try_charge(policy).is_ok())
-        };
-        let most = names.iter().map(|name| tenant.numbers_of(name)).max().unwrap_or(0);
-        let most = most.min(self.limits.numbers_per_namespace);
-        let lower_limit = if most <= 1 || fit_with(most) {
-            None
-        } else {
-            let too_many = Vec::from_iter(2..most).partition_point(|limit| fit_with(*limit)) + 2;
-            Some(NumberLimit { names, numbers: too_many - 1 })
-        };
-        if lower_limit != tenant.lower_limit {
-            tenant.lower_limit = lower_limit;
-            self.stale_ports.insert(namespace.clone());
-        }
     }
 
     fn judge_pod(&mut self, id: &Id, pod: &Pod) {
         let kept = self.named_ports(&id.namespace, pod);
         let refused = pod.ports.iter().find(|port| kept.binary_search(port).is_err());
         let problem = refused.map(|port| {
-            let Budget { numbers_per_pod, numbers_per_namespace, .. } = self.limits;
-            let limits = match self.tenants.get(&id.namespace).map(|it| it.limit_of(&port.name, &self.limits)) {
-                Some(room) if room < numbers_per_namespace => format!(", of which its policies leave room for {room}"),
-                _ => String::new(),
-            };
             Problem::over_budget(format!(
                 "the port name {:?} has too many numbers for the budget (--namespace-budget \
-                 numbers-per-pod={numbers_per_pod},numbers-per-namespace={numbers_per_namespace}{limits}), so rules \
-                 that allow the name miss this pod, and a Deny or Pass of the name drops on all its ports",
-                port.name
+                 numbers-per-pod={},numbers-per-namespace={}), so rules that allow the name miss \
+                 this pod, and a Deny or Pass of the name drops on all its ports",
+                port.name, self.limits.numbers_per_pod, self.limits.numbers_per_namespace
             ))
         });
         self.record(id, problem);

@@ -1,6 +1,6 @@
 //! Counts a namespace's pods and the numbers that they give each port name.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use model::objects::{L4Port, Name, NamedPort, Pod};
@@ -13,48 +13,25 @@ pub struct Tenant {
     pub pods: usize,
     /// For each port name, how many pods give it each number.
     numbers: BTreeMap<Name, BTreeMap<L4Port, usize>>,
-    /// For a namespace whose policies would not fit with all those numbers.
-    pub lower_limit: Option<NumberLimit>,
-}
-
-/// How many numbers count for each of the names that a namespace's policies use.
-#[derive(PartialEq)]
-pub struct NumberLimit {
-    pub names: BTreeSet<Name>,
-    pub numbers: usize,
 }
 
 impl Tenant {
-    /// How many of a name's numbers count.
-    pub fn limit_of(&self, name: &Name, budget: &Budget) -> usize {
-        let lower = self.lower_limit.as_ref().filter(|limit| limit.names.contains(name));
-        lower.map_or(budget.numbers_per_namespace, |limit| limit.numbers)
-    }
-
-    pub fn numbers_of(&self, name: &Name) -> usize {
-        self.numbers.get(name).map_or(0, BTreeMap::len)
-    }
-
     /// The pod's named ports, less those past the budget. Every number of a name becomes
     /// a term in the ACLs of each namespace that uses the name, so there must be few.
     pub fn named_ports(&self, pod: &Pod, budget: &Budget) -> Arc<[NamedPort]> {
         let is_among_lowest = |port: &&NamedPort| {
             let mut numbers = self.numbers.get(&port.name).into_iter().flat_map(BTreeMap::keys);
-            numbers.nth(self.limit_of(&port.name, budget)).is_none_or(|first_refused| port.l4_port < *first_refused)
+            numbers.nth(budget.numbers_per_namespace).is_none_or(|first_refused| port.l4_port < *first_refused)
         };
         let kept = || within_pod_budget(pod, budget).filter(is_among_lowest);
         if kept().count() == pod.ports.len() { pod.ports.clone() } else { kept().cloned().collect() }
     }
 
-    /// Counts one pod in and another out.
-    pub fn replace(&mut self, old: Option<&Pod>, new: Option<&Pod>, budget: &Budget) -> BudgetEffect {
+    /// Counts one pod in and another out. Returns whether that can change which named ports of the others count.
+    pub fn replace(&mut self, old: Option<&Pod>, new: Option<&Pod>, budget: &Budget) -> bool {
         self.pods = self.pods + usize::from(new.is_some()) - usize::from(old.is_some());
-        let mut effect = BudgetEffect { costs: false, ports: false };
-        let limit = self.lower_limit.as_ref().map_or(budget.numbers_per_namespace, |limit| limit.numbers);
-        let mut note_new_count = |count| {
-            effect.costs = true;
-            effect.ports |= count > limit;
-        };
+        let mut affects_others = false;
+        let mut note_new_count = |count| affects_others |= count > budget.numbers_per_namespace;
         for port in new.into_iter().flat_map(|pod| within_pod_budget(pod, budget)) {
             let numbers = self.numbers.entry(port.name.clone()).or_default();
             *numbers.entry(port.l4_port).or_default() += 1;
@@ -75,16 +52,8 @@ impl Tenant {
                 self.numbers.remove(&port.name);
             }
         }
-        effect
+        affects_others
     }
-}
-
-/// What must be worked out again after a pod has changed.
-pub struct BudgetEffect {
-    /// How many numbers the namespace's policies leave room for.
-    pub costs: bool,
-    /// Which named ports of its other pods count.
-    pub ports: bool,
 }
 
 /// A name that one pod gives too many numbers means nothing on that pod.

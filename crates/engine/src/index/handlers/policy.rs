@@ -54,7 +54,8 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
 /// Decides again which rules pass, in the namespaces whose policies or log levels have changed.
 pub fn update_passing(state: &mut State, stale: &mut Stale) {
     for name in std::mem::take(&mut stale.passing) {
-        let enforced = state.cluster.policies_in(&name).map(|(_, it)| &**it).filter(|it| !it.is_staged());
+        let within_budget = state.cluster.policies_in(&name).filter(|(id, _)| !state.budgets.over().contains_key(id));
+        let enforced = within_budget.map(|(_, it)| &**it).filter(|it| !it.is_staged());
         let new = Passing::of(enforced, state.cluster.namespace(&name).map(|it| it.log).unwrap_or_default());
         let old = state.passing.remove(&name).unwrap_or(Passing::Always);
         if new != old {
