@@ -136,8 +136,8 @@ impl<'a> Chassis<'a> {
         }
     }
 
-    /// The mean cost of a change, less that of a round with no change, and the commits of all the rounds.
-    pub fn cost(&self, change: Change) -> (Cpu, usize) {
+    /// The mean cost of a change, less that of a round with no change.
+    pub fn cost(&self, change: Change) -> Cpu {
         let commits = self.rig.commits();
         let measure = |change: &dyn Fn()| {
             let before = self.cpu();
@@ -146,7 +146,7 @@ impl<'a> Chassis<'a> {
             self.sync();
             (self.cpu().combine(before, |now, before| now - before), count)
         };
-        let (mut mean, mut count) = (Cpu::default(), 0);
+        let mut mean = Cpu::default();
         for round in Round::all() {
             // A commit that comes late belongs to the change too.
             let mut busy = vec![measure(&|| change(round))];
@@ -156,13 +156,12 @@ impl<'a> Chassis<'a> {
                     late => busy.push(late),
                 }
             };
-            for (cpu, committed) in busy {
+            for (cpu, _) in busy {
                 let share = cpu.combine(empty, |cpu, empty| (cpu - empty) / Round::COUNT as f64);
                 mean = mean.combine(share, |mean, share| mean + share);
-                count += committed;
             }
         }
-        (mean, count)
+        mean
     }
 
     /// The median milliseconds from a change's request until its flows are installed.

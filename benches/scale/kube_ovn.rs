@@ -1,18 +1,16 @@
-//! Kube-OVN's own policy controller against ours, on the switches and ports that it makes.
+//! Runs Kube-OVN's own controller on the same servers.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
+use serde_json::Value;
 
-use crate::chassis::Chassis;
 use crate::launch::{add_chassis, install_kube_ovn_crds, kube_ovn};
-use crate::measure::start_with;
-use crate::node::{kube_ovn_port_name, local_ports, remove_our_rows};
-use crate::rig::{Rig, cpu_seconds, memory_mib};
+use crate::rig::Rig;
 use crate::support::process::Daemon;
-use crate::support::{Ovn, wait_until};
-use crate::workload::{Policies, Workload};
+use crate::support::{Ovn, StandInPort, name, wait_until};
+use crate::workload::Workload;
 
 /// No commit for this long means that Kube-OVN has finished. It sleeps for three seconds while it starts.
 const QUIET: Duration = Duration::from_secs(10);
@@ -28,42 +26,8 @@ pub fn rig_for_kube_ovn(ovn: Ovn, workload: Workload) -> (Rig, Daemon) {
     (rig, sb)
 }
 
-pub fn compare(namespaces: u32, workloads: &[Policies], binary: &Path) {
-    let (mut rig, sb) = rig_for_kube_ovn(Ovn::New, Workload::standard(namespaces).spread());
-    run_kube_ovn(&rig, binary, false);
-    let ports = local_ports(&rig, kube_ovn_port_name);
-    let base_flows = Chassis::start(&rig, &sb, &ports).flows();
-    let node_cost = |rig: &Rig| {
-        let chassis = Chassis::start(rig, &sb, &ports);
-        let (flows, memory) = (chassis.flows() - base_flows, chassis.memory());
-        format!("{flows} flows more, {memory:.0} MiB; ACLs, port groups, address sets: {}", rig.row_counts())
-    };
-    println!("  no policy: {base_flows} flows");
-
-    for policies in workloads {
-        println!("  {policies:?}");
-        rig.replace_policies(policies.for_namespaces(namespaces));
-        rig.calm();
-        let (monitor, (controller, seconds)) =
-            (rig.commits(), start_with(&rig, crate::support::binary().as_ref(), &["--cni=kube-ovn"]));
-        println!("    ovn-netpol: {}", start_up(seconds, controller.daemon.pid()));
-        controller.stop();
-        drop(monitor);
-        println!("      {}", node_cost(&rig));
-        remove_our_rows(&rig);
-
-        println!("    Kube-OVN: {}", run_kube_ovn(&rig, binary, true));
-        println!("      {}", node_cost(&rig));
-        println!("    Kube-OVN, as it removes its rows again: {}", run_kube_ovn(&rig, binary, false));
-    }
-}
-
-/// Runs it until it has finished, and says what that took up to its last commit.
-pub fn run_kube_ovn(rig: &Rig, binary: &Path, enforces_policy: bool) -> String {
-    let (controller, seconds) = start_kube_ovn(rig, binary, enforces_policy);
-    let figures = start_up(seconds, controller.pid());
-    stop_kube_ovn(controller);
-    figures
+pub fn kube_ovn_port_name(pod: &Value) -> String {
+    StandInPort::of_kube_ovn(&name(pod), None, "").name
 }
 
 /// Returns once it has finished, with the seconds to its last commit.
@@ -85,8 +49,4 @@ pub fn start_kube_ovn(rig: &Rig, binary: &Path, enforces_policy: bool) -> (Daemo
 pub fn stop_kube_ovn(mut controller: Daemon) {
     controller.signal(Signal::SIGTERM);
     controller.exit_status();
-}
-
-fn start_up(seconds: f64, pid: u32) -> String {
-    format!("{seconds:.2} s, {:.2} s of CPU, {:.0} MiB at the peak", cpu_seconds(pid), memory_mib(pid, "VmHWM"))
 }

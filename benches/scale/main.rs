@@ -9,9 +9,7 @@ mod kube_ovn;
 mod launch;
 mod many_nodes;
 mod measure;
-mod node;
 mod peer;
-mod pod_changes;
 mod preflight;
 mod rig;
 mod shapes;
@@ -31,25 +29,22 @@ use rig::{Rig, memory_mib};
 use serde_json::json;
 use shapes::Shape;
 use support::{Controller, Ovn, allow, api, namespace, port_name};
-use workload::{Policies, Workload, cni_pod};
+use workload::{Workload, cni_pod};
 
 #[derive(Parser)]
 #[command(name = "hack/bench", bin_name = "hack/bench")]
 struct Options {
     #[arg(default_values = ["small", "large"])]
     benchmarks: Vec<Benchmark>,
-    /// An ovnkube binary to measure beside `shapes`, `small`, `large`, `node-small` and `node-large`
+    /// An ovnkube binary to measure beside `shapes`, `small` and `large`
     #[arg(long)]
     peer: Option<PathBuf>,
-    /// The kube-ovn-controller binary for `shapes`, `kube-ovn` and `preflight`
-    #[arg(long, required_if_eq_any([("benchmarks", "kube-ovn"), ("benchmarks", "preflight")]))]
+    /// The kube-ovn-controller binary for `shapes` and `preflight`
+    #[arg(long, required_if_eq("benchmarks", "preflight"))]
     kube_ovn: Option<PathBuf>,
-    /// Another build of ovn-netpol to measure beside `shapes` and `central`
+    /// Another build of ovn-netpol to measure beside `shapes`
     #[arg(long)]
     baseline: Option<PathBuf>,
-    /// The workloads of `node-small`, `node-large`, `central` and `kube-ovn`
-    #[arg(long, value_delimiter = ',', default_values = ["scale", "large-peers"])]
-    workloads: Vec<Policies>,
     /// What `shapes` measures, beside each CNI whose binary is given
     #[arg(long, value_delimiter = ',', default_values = ["many", "few", "logged", "burner", "admin-policies"])]
     shapes: Vec<Shape>,
@@ -72,11 +67,7 @@ enum Benchmark {
     Small,
     Large,
     Shapes,
-    NodeSmall,
-    NodeLarge,
-    Central,
     ManyNodes,
-    KubeOvn,
     Preflight,
     OneNamespace,
     Selectors,
@@ -97,11 +88,7 @@ fn main() {
             Benchmark::Small => standard(small(), options.peer.as_deref()),
             Benchmark::Large => standard(Workload::standard(2000), options.peer.as_deref()),
             Benchmark::Shapes => shapes(&options),
-            Benchmark::NodeSmall => node::per_node(200, &options.workloads, options.peer.as_deref()),
-            Benchmark::NodeLarge => node::per_node(2000, &options.workloads, options.peer.as_deref()),
-            Benchmark::Central => node::central(200, &options.workloads, options.baseline.as_deref()),
             Benchmark::ManyNodes => many_nodes::run(),
-            Benchmark::KubeOvn => kube_ovn::compare(200, &options.workloads, options.kube_ovn.as_deref().unwrap()),
             Benchmark::Preflight => preflight::run(200, options.kube_ovn.as_deref().unwrap()),
             Benchmark::OneNamespace => drop(basics(Workload::one_namespace(), None)),
             Benchmark::Selectors => selectors(small().with_selectors()),

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use crate::kube_ovn::kube_ovn_port_name;
 use crate::launch::kube_ovn_node;
 use crate::measure::start_with;
-use crate::node::kube_ovn_port_name;
 use crate::rig::{Rig, cpu_seconds, memory_mib};
 use crate::support::binary;
 use crate::workload::Workload;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::api::{Api, collection, path, status_request};
+use crate::support::api::{Api, collection, status_request};
 use crate::support::process::Daemon;
 use crate::support::rpc::Rpc;
 use crate::support::{Ovn, Site, host, ips, mac, port_name, text, wait_until};
@@ -39,14 +39,6 @@ impl Rig {
         }
         api.call_all(workload.pods.iter().filter_map(status_request));
         Self { api, nb: None, workload, site }
-    }
-
-    pub fn replace_policies(&mut self, policies: Vec<Value>) {
-        if policies != self.workload.policies {
-            self.api.call_all(self.workload.policies.iter().map(|policy| ("DELETE", path(policy), Value::Null)));
-            self.api.call_all(policies.iter().map(|policy| ("POST", collection(policy), policy.clone())));
-            self.workload.policies = policies;
-        }
     }
 
     pub fn rpc(&self) -> Rpc {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::support::{Ovn, Site, admin_policy, app, deny, logging, namespace, policy, text, with};
-use crate::workload::{Workload, cni_pod};
+use crate::workload::{Policies, Workload, cni_pod};
 
 const PODS: u32 = 2400;
 
@@ -23,6 +23,8 @@ pub enum Shape {
     AdminPolicies,
     /// Copies of the applications of `--application`, each in a namespace of its own.
     Applications,
+    /// 5,000 pods under rules that name pods of half the namespaces.
+    LargePeers,
     /// The scale workload with 5,000 pods.
     Scale,
     /// The scale workload with 50,000 pods.
@@ -42,6 +44,9 @@ impl Shape {
             Self::Burner => burner().spread(),
             Self::AdminPolicies => Workload { policies: (0..96).map(admin_policy_of).collect(), ..many() },
             Self::Applications => copies_of(applications).spread_by(50),
+            Self::LargePeers => {
+                Workload { policies: Policies::LargePeers.for_namespaces(200), ..Workload::standard(200).spread() }
+            }
             Self::Scale => Workload::standard(200).spread(),
             Self::LargeScale => Workload::standard(2000).spread(),
         }

@@ -73,7 +73,7 @@ fn cni_node(number: u32, subnet_length: u32) -> Value {
         .fold(ovnkube_node(number), |node, (key, value)| annotated(node, &format!("k8s.ovn.org/{key}"), value))
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy)]
 pub enum Policies {
     /// Ten in each namespace, one of which names every pod.
     Scale,
