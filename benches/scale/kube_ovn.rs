@@ -19,6 +19,10 @@ const QUIET: Duration = Duration::from_secs(10);
 pub fn rig_for_kube_ovn(ovn: Ovn, workload: Workload) -> (Rig, Daemon) {
     let mut rig = Rig::on(ovn, workload.for_kube_ovn());
     install_kube_ovn_crds(&rig.site, &rig.api);
+    if rig.workload.has_admin_policies() {
+        // Kube-OVN does not enforce them until it can list ClusterNetworkPolicies too.
+        rig.api.install_crd_from(std::env::var("OLDER_CNP_CRD").expect("set OLDER_CNP_CRD").as_ref());
+    }
     rig.nb = Some(rig.site.serve_database("ovnnb_db", &[]));
     let sb = rig.site.serve_database("ovnsb_db", &[]);
     rig.site.shell("ovn-nbctl init; ovn-sbctl init");
@@ -33,8 +37,7 @@ pub fn kube_ovn_port_name(pod: &Value) -> String {
 /// Returns once it has finished, with the seconds to its last commit.
 pub fn start_kube_ovn(rig: &Rig, binary: &Path, enforces_policy: bool) -> (Daemon, f64) {
     let (commits, started) = (rig.commits(), Instant::now());
-    let has_admin_policies = rig.workload.policies.iter().any(|policy| policy["kind"] == "AdminNetworkPolicy");
-    let switches = [("np", enforces_policy), ("anp", enforces_policy && has_admin_policies)];
+    let switches = [("np", enforces_policy), ("anp", enforces_policy && rig.workload.has_admin_policies())];
     let [np, anp] = switches.map(|(kind, is_on)| format!("--enable-{kind}={is_on}"));
     let controller = kube_ovn(&rig.site, binary, &["--default-cidr=10.128.0.0/16", &np, &anp]);
     wait_until("every pod has its port", || {

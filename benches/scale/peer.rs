@@ -28,8 +28,7 @@ pub fn start(rig: &Rig, binary: &Path) -> Daemon {
         format!("--cluster-subnets=10.128.0.0/14/{}", rig.workload.subnet_length()),
         format!("--metrics-bind-address=127.0.0.1:{METRICS_PORT}"),
     ]);
-    let has_admin_policies = rig.workload.policies.iter().any(|policy| policy["kind"] == "AdminNetworkPolicy");
-    command.arg(format!("--enable-admin-network-policy={has_admin_policies}"));
+    command.arg(format!("--enable-admin-network-policy={}", rig.workload.has_admin_policies()));
     let mut peer = Daemon::start(&mut command, site.path("peer-controller.log"));
     peer.wait_until("the peer has started", || {
         std::thread::sleep(Duration::from_millis(400));

@@ -30,7 +30,7 @@ impl Rig {
         if workload.policies.iter().any(|policy| policy["kind"] == "ClusterNetworkPolicy") {
             api.install_crd();
         }
-        if workload.policies.iter().any(|policy| policy["kind"] == "AdminNetworkPolicy") {
+        if workload.has_admin_policies() {
             api.install_admin_crds();
         }
         workload.nodes.iter().for_each(|node| drop(api.apply(node)));

@@ -175,6 +175,10 @@ impl Workload {
         Self { nodes: (1..=self.nodes.len() as u32).map(kube_ovn_node).collect(), ..self }
     }
 
+    pub fn has_admin_policies(&self) -> bool {
+        self.policies.iter().any(|policy| policy["kind"] == "AdminNetworkPolicy")
+    }
+
     /// The prefix length of a node's subnet.
     pub fn subnet_length(&self) -> u32 {
         if self.nodes.len() == 1 { 16 } else { 24 }
