@@ -13,7 +13,7 @@ use model::objects::{
 
 use super::columns::{ovn_tier, shared_pairs};
 use super::expr::SpecialTraffic;
-use super::optimise::{SharedEffect, count_parts, guard_fields};
+use super::optimise::{Placement, SharedEffect, count_parts, guard_fields};
 use super::pieces::{Cut, Piece, RuleDomain, pieces};
 use super::priorities::{GATE_DROP, GATE_PASS, RECHECK};
 use super::{
@@ -284,19 +284,22 @@ impl Compiler {
                 [drop].into_iter().chain(exemptions).collect()
             }
             SharedEffect::Exemptions(isolation) => exemptions(*isolation).collect(),
-            SharedEffect::Allows(rule) => {
+            SharedEffect::Part(rule, placement) => {
                 // Only a named port of an ingress rule looks at the subject's labels, and such a rule is never shared.
                 let subject = all_pods_on(shared.networks());
-                let allow = |Piece { rule, number, .. }| {
+                let place = match *placement {
+                    Placement::Allow | Placement::Pass => (Tier::Namespace, self.priorities.allow),
+                    Placement::Ordered { tier, priority, .. } => (tier, priority),
+                };
+                let acl_of = |Piece { rule, number, .. }| {
                     let traffic = self.rule(&subject, direction, &rule, Expr::ports(&rule.ports), by_number);
-                    let when = in_group(direction, traffic);
                     AclSpec {
                         piece: number,
-                        passes: shared.passes(),
-                        ..self.allow(Purpose::SharedRule, direction, when)
+                        passes: *placement == Placement::Pass,
+                        ..unlogged(Purpose::SharedRule, direction, place, rule.action, in_group(direction, traffic))
                     }
                 };
-                pieces(rule, Cut::ByPortAndPeer(&|_| false)).into_iter().map(allow).collect()
+                pieces(rule, Cut::ByPortAndPeer(&|_| false)).into_iter().map(acl_of).collect()
             }
         };
         let words = nodes.to_string();
@@ -305,7 +308,8 @@ impl Compiler {
             Nodes::One(_) => Some((key::NODE, words.as_str())),
             Nodes::Bucket { .. } => Some((key::BUCKET, words.as_str())),
         };
-        let pairs = shared_pairs(shared).into_iter().chain(nodes_pair).chain(network_pair(space));
+        let kind_pair = shared.cluster_kind().map(|kind| (key::KIND, kind.name));
+        let pairs = shared_pairs(shared).into_iter().chain(nodes_pair).chain(kind_pair).chain(network_pair(space));
         let group = Group::new(self.names.shared_group(shared, nodes), None, Pairs::marked(SHARED, pairs), acls);
         Group { shared: Some(shared.clone()), ..group }
     }

@@ -29,10 +29,11 @@ pub use isolation::Isolation;
 pub use log_name::LogName;
 pub use names::{Names, SetVariant};
 pub use optimise::{
-    Buckets, Form, Nodes, Part, Passing, PodSubnets, SharedRule, count_parts, count_shared_rules, remainder, split,
+    Buckets, Form, Nodes, Part, Passing, PodSubnets, SharedRule, count_disjoint, count_parts, count_shared_rules,
+    place_last_rule, remainder, split,
 };
 pub use pieces::MAX_CIDRS;
 use pieces::RuleDomain;
-pub use priorities::allocate;
+pub use priorities::{LOWEST_OF_RULES, allocate};
 use set_edits::SetEdits;
 pub use staging::Staging;

@@ -95,7 +95,7 @@ pub(super) fn with_names_merged(rule: &Rule) -> Cow<'_, Rule> {
 
 /// If the rule has too many CIDRs for one ACL, takes its blocks out of `peers` and returns them as several lists.
 fn take_long_cidr_lists(rule: &Rule, peers: &mut Vec<Peer>) -> Vec<Vec<Peer>> {
-    if rule.blocks().map(|block| block.size as usize).sum::<usize>() <= MAX_CIDRS {
+    if rule.count_cidrs() <= MAX_CIDRS {
         return Vec::new();
     }
     peers.retain(|peer| !matches!(peer, Peer::Block(_)));

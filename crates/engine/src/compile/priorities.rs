@@ -4,7 +4,8 @@
 pub const GATE_PASS: u16 = 2;
 pub const GATE_DROP: u16 = 1;
 pub const RECHECK: u16 = 0;
-const LOWEST: u32 = 3;
+pub const LOWEST_OF_RULES: u16 = 3;
+const LOWEST: u32 = LOWEST_OF_RULES as u32;
 /// Each of these gets an equal band of OVN priorities. A policy with more rules spills into the next band.
 const POLICY_PRIORITIES: u32 = 1002;
 

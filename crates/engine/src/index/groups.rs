@@ -47,10 +47,14 @@ impl Groups {
         let recipe = Recipe::new(&key, state, PortPresence::AsTheyAre);
         let old = self.compiled.remove(&key).unwrap_or_default();
         let counted_rules = recipe.rules_in_buckets();
+        if let GroupKey::Policy(policy, _) = &key {
+            // A cluster policy counts as a namespace of its own.
+            let sharer = policy.own_namespace().unwrap_or(&policy.name);
+            self.sharers.set_rules_of(sharer, &key, &old.counted_rules, &counted_rules, &mut stale.groups);
+        }
         if let GroupKey::Policy(policy, space) = &key
             && let Some(namespace) = policy.own_namespace()
         {
-            self.sharers.set_rules_of(namespace, &key, &old.counted_rules, &counted_rules, &mut stale.groups);
             // A namespace's default deny exists for as long as some policy isolates its pods.
             stale.groups.extend(Isolation::all().map(|it| GroupKey::Isolation(namespace.clone(), it, space.clone())));
             if state.has_staged_policy(namespace) {

@@ -169,7 +169,8 @@ impl Index {
         }
         handlers::network::update_routing(state, stale);
         handlers::dns::update_ranges(state, stale);
-        let moved = state.priorities.reallocate(&state.compiler);
+        let may_move_last_rules = state.settings.shares_last_rules() && !state.database.has_frozen_policies;
+        let moved = state.priorities.reallocate(&state.compiler, &state.cluster, may_move_last_rules);
         for policy in moved.into_iter().chain(state.budgets.recharge_policies(&state.cluster)) {
             stale.outdate_policy(&policy, &state.port_counts);
             stale.passing.extend(policy.own_namespace().cloned());
@@ -296,7 +297,7 @@ impl Index {
             _ if policy.is_staged() && !self.database().can_stage() => Some(Problem::staging_unsupported()),
             Semantics::AllowList { .. } => self.over_budget().get(&policy.source.id()).cloned(),
             _ if !self.database().tiers => Some(Problem::tiers_unsupported(policy.source.kind)),
-            _ if self.state.priorities.first_of(&policy.source).is_none() => Some(Problem::tier_full()),
+            _ if self.state.priorities.of(&policy.source).is_none() => Some(Problem::tier_full()),
             _ => None,
         };
         let is_in_subject = |namespace: &&Name| {

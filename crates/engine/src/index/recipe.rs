@@ -15,7 +15,7 @@ use super::staging;
 use super::state::State;
 use crate::compile::{
     Buckets, Expr, Feed, Form, Group, GroupKey, Isolation, Nodes, Part, Purpose, RuleRef, SharedRule, Side, Sink,
-    remainder, split,
+    place_last_rule, remainder, split,
 };
 use crate::northbound::rows::RowId;
 
@@ -79,9 +79,8 @@ impl<'a> Recipe<'a> {
     }
 
     fn logs(&self, namespace: &Name) -> bool {
-        let State { cluster, passing, .. } = self.state;
-        let logs_deny = cluster.namespace(namespace).is_some_and(|it| it.log.of(Action::Deny).is_some());
-        logs_deny || self.state.has_logged_deny(namespace) || passing.contains_key(namespace)
+        let logs_deny = self.state.cluster.namespace(namespace).is_some_and(|it| it.log.of(Action::Deny).is_some());
+        logs_deny || self.state.has_logged_deny(namespace) || self.state.logs_allows(namespace)
     }
 
     fn shared_deny(&self, namespace: &Name, isolation: Isolation) -> SharedRule {
@@ -160,15 +159,15 @@ impl<'a> Recipe<'a> {
     fn policy_group(&self, membership: &Membership) -> Option<Group<Feed>> {
         let (policy, PolicyGroup { id, log, first_priority, parts }) =
             (self.policy.as_ref()?, self.own_group.as_ref()?);
-        let shared: Vec<_> = match self.treatment(id, membership) {
+        let shared = match self.treatment(id, membership) {
             Treatment::Omit => return None,
-            Treatment::KeepEveryAcl => Vec::new(),
-            Treatment::Share => parts.iter().collect(),
+            Treatment::KeepEveryAcl => &[][..],
+            Treatment::Share => parts,
         };
-        let (rest, may_share) = (remainder(policy, &shared), self.state.budgets.may_share(&policy.source.id()));
+        let (rest, may_share) = (remainder(policy, shared), self.state.budgets.may_share(&policy.source.id()));
         let (compiler, passing) = (&self.state.compiler, self.state.passing_in(&policy.source.namespace));
         let mut group = compiler.compile_policy(id, &rest, *log, *first_priority, may_share, passing);
-        if log.of(Action::Allow).is_some() {
+        if policy.is_allow_list() && log.of(Action::Allow).is_some() {
             let rules: BTreeSet<_> = shared.iter().map(|part| (part.shared.direction(), part.index)).collect();
             group.acls.extend(rules.into_iter().map(|(direction, at)| compiler.rule_log(policy, direction, at, *log)));
         }
@@ -229,14 +228,23 @@ impl PolicyGroup {
         if !(has_rules || policy.logs_its_deny()) || budgets.over().contains_key(&source.id()) {
             return None;
         }
-        let (log, first_priority) = match policy.semantics {
+        let (log, priorities) = match policy.semantics {
             Semantics::AllowList { .. } => (policy.log.or(state.cluster.namespace(&source.namespace)?.log), None),
             _ if !state.database.tiers => return None,
-            _ if state.database.logs_pass => (policy.log, Some(state.priorities.first_of(source)?)),
-            _ => (policy.log.without(Action::Pass), Some(state.priorities.first_of(source)?)),
+            _ if state.database.logs_pass => (policy.log, Some(state.priorities.of(source)?)),
+            _ => (policy.log.without(Action::Pass), Some(state.priorities.of(source)?)),
         };
-        let may_share = state.settings.form.is_optimised() && budgets.may_share(&source.id());
-        let parts = if may_share { split(policy, log, state.passing_in(&source.namespace)) } else { Vec::new() };
+        let parts = match priorities {
+            Some(priorities) if state.settings.shares_last_rules() => {
+                split(policy, |direction, index| place_last_rule(policy, log, priorities.shared, direction, index))
+            }
+            None if state.settings.form.is_optimised() && budgets.may_share(&source.id()) => {
+                let passing = state.passing_in(&source.namespace);
+                split(policy, |direction, index| passing.placement(policy, log, direction, index))
+            }
+            _ => Vec::new(),
+        };
+        let first_priority = priorities.map(|priorities| priorities.first);
         Some(Self { id: state.compiler.names.policy_group(source, space), log, first_priority, parts })
     }
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use model::cni::Cni;
+use model::cni::{Cni, Layout};
 use model::objects::Kind;
 
 use super::budget::Budget;
@@ -39,6 +39,11 @@ impl DnsRanges {
 }
 
 impl Settings {
+    /// Where a node has its own subnet, a rule for all pods is cheap anyway, and the CNI has ACLs in the same tiers.
+    pub fn shares_last_rules(&self) -> bool {
+        self.form.is_optimised() && self.cni.profile().layout == Layout::Central
+    }
+
     pub fn omits_empty_groups(&self) -> bool {
         self.form == Form::Optimised && self.cni.profile().layout.omits_empty_groups()
     }

@@ -112,6 +112,11 @@ impl State {
         self.logged_denies.range(first..).next().is_some_and(|(own, _)| own == namespace)
     }
 
+    /// Whether some enforced policy of the namespace logs what it allows.
+    pub fn logs_allows(&self, namespace: &Name) -> bool {
+        self.passing.contains_key(namespace)
+    }
+
     pub fn passing_in(&self, namespace: &Name) -> &Passing {
         static NEVER: Passing = Passing::NEVER;
         if self.compiler.passes() { self.passing.get(namespace).unwrap_or(&Passing::Always) } else { &NEVER }

@@ -50,6 +50,11 @@ impl DesiredRows {
         self.rows.get(id).filter(|row| row.lists_members(id)).into_iter().flat_map(|row| row.members.keys().copied())
     }
 
+    /// The members that are counted, whether or not they are written.
+    pub fn counted_members(&self, id: &RowId) -> impl Iterator<Item = Member> + use<'_> {
+        self.rows.get(id).into_iter().flat_map(|row| row.members.keys().copied())
+    }
+
     /// How many members are counted, whether or not they are written.
     pub fn size(&self, id: &RowId) -> usize {
         self.rows.get(id).map_or(0, |row| row.members.len())

@@ -68,3 +68,12 @@ impl fmt::Display for Owner<'_> {
         write!(f, "{} {}{separator}{}", self.kind, self.namespace, self.name)
     }
 }
+
+/// Whether a row is for one object of this kind, or for a rule that several policies of this kind share.
+pub(super) fn is_for_kind(external_ids: &Pairs, kind: Kind) -> bool {
+    match (Owner::of(external_ids), kind) {
+        (Some(owner), _) => owner.is_of_kind(kind),
+        (None, Kind::Policy(kind)) => external_ids.get(key::KIND) == Some(kind.name),
+        (None, _) => false,
+    }
+}

@@ -11,9 +11,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use uuid::Uuid;
 
 use super::columns::{patch, read_acl_column};
+use super::owner::is_for_kind;
 use super::rows::{Acl, FENCE, FORMAT, Member, PREFIX, Pairs, RowId, SIGNATURE, Table, key};
 use super::topology::Topology;
-use super::{Owner, Release, TouchedRows, VERSION_OPTION};
+use super::{Release, TouchedRows, VERSION_OPTION};
 use crate::ovsdb::{Columns, Datum, for_each_row};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +70,8 @@ pub struct DatabaseFacts {
     pub logs_pass: bool,
     /// Whether its OVN has told a release that always keeps the tiers apart.
     pub keeps_tiers_apart: bool,
+    /// Whether it has rows of cluster policies that stay as they are, since we may not read their kind.
+    pub has_frozen_policies: bool,
     /// Other owners' rows with names that we might want.
     pub taken: BTreeSet<RowId>,
     pub cni_settings: DetectedSettings,
@@ -85,7 +88,7 @@ impl DatabaseFacts {
 impl Default for DatabaseFacts {
     fn default() -> Self {
         let (taken, cni_settings) = Default::default();
-        Self { tiers: true, logs_pass: true, keeps_tiers_apart: true, taken, cni_settings }
+        Self { tiers: true, logs_pass: true, keeps_tiers_apart: true, has_frozen_policies: false, taken, cni_settings }
     }
 }
 
@@ -138,10 +141,12 @@ impl Replica {
     /// Keeps the rows of these kinds from being deleted, since we cannot see which of them are still wanted.
     pub fn freeze(&mut self, kinds: BTreeSet<Kind>) {
         self.frozen = kinds;
+        let is_of_cluster = |row: &StoredRow| row.external_ids.get(key::NAMESPACE).is_none();
+        self.facts.has_frozen_policies = self.rows.values().any(|row| self.is_frozen(row) && is_of_cluster(row));
     }
 
     pub fn is_frozen(&self, row: &StoredRow) -> bool {
-        self.frozen.iter().any(|kind| Owner::of(&row.external_ids).is_some_and(|owner| owner.is_of_kind(*kind)))
+        self.frozen.iter().any(|kind| is_for_kind(&row.external_ids, *kind))
     }
 
     pub fn row(&self, id: &RowId) -> Option<&StoredRow> {

@@ -116,6 +116,11 @@ impl Pairs {
         matches!(self.get(key::PURPOSE), Some(SHARED | NODE))
     }
 
+    /// Whether they are those of a shared group that acts for cluster policies.
+    pub fn is_of_shared_cluster_rule(&self) -> bool {
+        self.is_of_shared_group() && self.get(key::KIND).is_some()
+    }
+
     pub fn to_vec(&self) -> Vec<(Name, Name)> {
         self.iter().map(|(key, value)| (key.into(), value.into())).collect()
     }

@@ -49,7 +49,7 @@ pub fn defer_shared_ports(
     comparison: RowComparison,
     lag: impl Fn(&LockKey) -> Option<Lag>,
 ) -> Deferred {
-    let shared = touched.0.extract_if(.., |id, _| comparison.is_shared_group(id));
+    let shared = touched.0.extract_if(.., |id, _| comparison.is_shared_by_namespaces(id));
     let mut deferred = Deferred::new();
     for (owner, rows) in comparison.differences(&TouchedRows(shared.collect())) {
         if matches!(owner, LockKey::Namespace(_)) && lag(&owner).is_some() {

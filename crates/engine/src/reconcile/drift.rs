@@ -2,9 +2,11 @@
 //!
 //! Start-up, reconnection, garbage collection and the repair of drift all use this comparison.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use super::locks::LockKey;
+use super::reshaped_policies::ReshapedPolicies;
 use crate::index::Index;
 use crate::northbound::rows::{Member, Pairs, RowId};
 use crate::northbound::{Difference, Replica, TouchedRows, compare};
@@ -24,6 +26,7 @@ impl<'a> RowComparison<'a> {
     /// The differences within the touched rows, grouped by the lock key that must repair them.
     pub fn differences(self, touched: &TouchedRows) -> BTreeMap<LockKey, TouchedRows> {
         let mut work = BTreeMap::<LockKey, TouchedRows>::new();
+        let reshaped = LazyCell::new(|| ReshapedPolicies::find(self));
         for (id, parts) in &touched.0 {
             let Some(difference) = compare(id, parts, self.index.desired(), self.replica) else { continue };
             let Some(owner) = self.lock_key_of(id) else { continue };
@@ -45,10 +48,17 @@ impl<'a> RowComparison<'a> {
             if shape && matches!(owner, LockKey::ClusterPolicy(_)) {
                 work.entry(owner.clone()).or_default().row(id).members.extend(&members);
             }
-            // A pod's place in a cluster-wide row commits with the rest of its namespace.
+            let is_shared_cluster_rule = self.is_shared_cluster_rule(id);
             for member in members {
-                let key = if matches!(owner, LockKey::Namespace(_)) { None } else { self.namespace_of(member) };
-                work.entry(key.unwrap_or_else(|| owner.clone())).or_default().row(id).members.insert(member);
+                let mut keys = if is_shared_cluster_rule { reshaped.with_port(id, member, self) } else { Vec::new() };
+                if keys.is_empty() {
+                    // A pod's place in a cluster-wide row commits with the rest of its namespace.
+                    let key = if matches!(owner, LockKey::Namespace(_)) { None } else { self.namespace_of(member) };
+                    keys.push(key.unwrap_or_else(|| owner.clone()));
+                }
+                for key in keys {
+                    work.entry(key).or_default().row(id).members.insert(member);
+                }
             }
             if shape {
                 work.entry(owner).or_default().row(id).shape = true;
@@ -74,6 +84,15 @@ impl<'a> RowComparison<'a> {
 
     pub fn is_shared_group(self, id: &RowId) -> bool {
         self.external_ids(id).is_some_and(Pairs::is_of_shared_group)
+    }
+
+    pub fn is_shared_cluster_rule(self, id: &RowId) -> bool {
+        self.external_ids(id).is_some_and(Pairs::is_of_shared_cluster_rule)
+    }
+
+    /// Whether it is a shared group that each namespace joins and leaves in its own time.
+    pub fn is_shared_by_namespaces(self, id: &RowId) -> bool {
+        self.is_shared_group(id) && !self.is_shared_cluster_rule(id)
     }
 
     pub fn external_ids(self, id: &RowId) -> Option<&'a Pairs> {

@@ -23,6 +23,7 @@ mod enforcement;
 mod engine;
 mod locks;
 mod reports;
+mod reshaped_policies;
 mod resync;
 mod retry_queue;
 #[cfg(test)]

@@ -40,7 +40,7 @@ impl Resync {
         // nothing. Shared groups that only allow can then be created whole, which is far quicker than port by port.
         let is_first_start = !comparison.replica.has_port_groups();
         let may_go_first =
-            |id: &RowId| comparison.is_shared_group(id) && desired.shape(id).is_some_and(Shape::only_allows);
+            |id: &RowId| comparison.is_shared_by_namespaces(id) && desired.shape(id).is_some_and(Shape::only_allows);
         let shared: Vec<_> = rows.0.extract_if(.., |id, _| is_first_start && may_go_first(id)).collect();
         let mut work = comparison.differences(&rows);
         work.extend(shared.into_iter().map(|row| (LockKey::Row(row.0.clone()), TouchedRows([row].into()))));
@@ -69,6 +69,7 @@ fn turn_of(key: &LockKey, touched: &TouchedRows, comparison: RowComparison, is_f
     match key {
         LockKey::ClusterPolicy(id) if is_first_start && is_baseline(id) => Turn::Baseline,
         LockKey::ClusterPolicy(_) => Turn::Together,
+        _ if touched.0.keys().any(|id| comparison.is_shared_cluster_rule(id)) => Turn::Together,
         _ if touched.0.iter().any(moves_members_for_others) => Turn::Together,
         LockKey::Namespace(_) => Turn::Namespaces,
         LockKey::Row(_) | LockKey::Topology | LockKey::DnsAnswers => Turn::Preparation,

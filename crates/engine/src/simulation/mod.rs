@@ -322,6 +322,12 @@ impl Sim {
         Picture::stored(&self.database)
     }
 
+    /// It has the rows of the database, and the release of OVN that has written them.
+    pub fn switch_as_it_is(&self) -> SimSwitch {
+        let picture = self.picture();
+        SimSwitch::on_release(&picture, self.facts.keeps_tiers_apart || format!("{picture:?}").contains("allow-passed"))
+    }
+
     fn compiled(&self, cluster: &Cluster) -> Picture {
         let index = Index::new(self.settings.clone(), self.facts.clone(), cluster);
         Picture::of(&index, |port| self.database.rows.contains_key(&(PORTS, port)))

@@ -31,13 +31,22 @@ pub type Outcomes = BTreeSet<(Option<String>, Vec<String>)>;
 type Test = Box<dyn Fn(&Packet) -> bool>;
 
 /// The ACLs of a switch that has every port.
-pub struct SimSwitch(Vec<(MemoryRow, Test)>);
+pub struct SimSwitch {
+    acls: Vec<(MemoryRow, Test)>,
+    /// The releases of OVN that keep the tiers apart allow neighbour discovery ahead of every ACL.
+    allows_neighbour_discovery: bool,
+}
 
 impl SimSwitch {
     pub fn new(picture: &Picture) -> Self {
+        Self::on_release(picture, false)
+    }
+
+    pub fn on_release(picture: &Picture, keeps_tiers_apart: bool) -> Self {
         let groups = picture.0.values().filter(|group| !group.members.is_empty());
         let acls = groups.flat_map(|group| &group.acls);
-        Self(acls.map(|acl| (acl.clone(), parse(&mut text(acl, "match"), picture))).collect())
+        let acls = acls.map(|acl| (acl.clone(), parse(&mut text(acl, "match"), picture))).collect();
+        Self { acls, allows_neighbour_discovery: keeps_tiers_apart }
     }
 
     /// Whether the packet gets past both directions.
@@ -53,7 +62,10 @@ impl SimSwitch {
 
     /// For egress, and for ingress.
     pub fn judge(&self, packet: &Packet) -> [Outcomes; 2] {
-        let matching: Vec<_> = self.0.iter().filter(|(_, test)| test(packet)).map(|(acl, _)| acl).collect();
+        if self.allows_neighbour_discovery && packet.facts.contains(&"nd") {
+            return [(); 2].map(|()| [(Some("allow".to_owned()), Vec::new())].into());
+        }
+        let matching: Vec<_> = self.acls.iter().filter(|(_, test)| test(packet)).map(|(acl, _)| acl).collect();
         ["from-lport", "to-lport"].map(|direction| {
             let acls: Vec<_> = matching.iter().copied().filter(|acl| text(acl, "direction") == direction).collect();
             outcomes_from(0, &acls)

@@ -92,6 +92,11 @@ impl Picture {
         named.filter(|name| !name.is_empty() && !self.0.contains_key(*name)).collect()
     }
 
+    pub fn has_acl_with_priority(&self, priority: u16) -> bool {
+        let wanted = cell(&Datum::one(u32::from(priority)));
+        self.0.values().flat_map(|group| &group.acls).any(|acl| acl.get("priority") == Some(&wanted))
+    }
+
     /// Essential traffic does not count, since nearly every namespace has it.
     pub fn has_a_rule_that_namespaces_share(&self) -> bool {
         let mut namespaces = BTreeMap::<_, BTreeSet<_>>::new();

@@ -34,6 +34,11 @@ impl Rule {
         self.peers.iter().filter_map(|peer| if let Peer::Block(block) = peer { Some(block) } else { None })
     }
 
+    /// How many CIDRs its blocks come to, once their exceptions are subtracted.
+    pub fn count_cidrs(&self) -> usize {
+        self.blocks().map(|block| block.size as usize).sum()
+    }
+
     pub fn selections(&self) -> impl Iterator<Item = &Selection> {
         self.peers.iter().filter_map(|peer| if let Peer::Selected(selection) = peer { Some(selection) } else { None })
     }

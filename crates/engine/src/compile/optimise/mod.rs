@@ -2,14 +2,15 @@
 //!
 //! `ovn-controller` expands each ACL on its own, into flows for each address that
 //! it names. So a node pays for the number of ACLs times the size of their sets.
-//! `sharing` reduces the number of ACLs, and `subnets` the size of the sets. `guards`
-//! keeps the number of ports from multiplying both, and `passing` halves the rest. All four are pure.
+//! `sharing` and `last_rules` reduce the number of ACLs, and `subnets` the size of the sets. `guards`
+//! keeps the number of ports from multiplying both, and `passing` halves the rest. All are pure.
 //!
 //! `index/recipe.rs` applies them, and also leaves out the groups that have no port.
 //! `tests` compares the result with the plain rows, packet by packet.
 
 mod buckets;
 mod guards;
+mod last_rules;
 mod passing;
 mod sharing;
 mod subnets;
@@ -18,8 +19,9 @@ mod tests;
 
 pub use buckets::{Buckets, Nodes};
 pub use guards::guard_fields;
+pub use last_rules::{count_disjoint, place_last_rule};
 pub use passing::Passing;
-pub use sharing::{Part, SharedEffect, SharedRule, count_parts, count_shared_rules, remainder, split};
+pub use sharing::{Part, Placement, SharedEffect, SharedRule, count_parts, count_shared_rules, remainder, split};
 pub use subnets::PodSubnets;
 
 /// Which rows stand for the policies. All forms give the same verdicts,

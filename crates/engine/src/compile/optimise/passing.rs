@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use model::objects::{Action, Direction, LogLevels, Policy, PolicyRef, Rule};
 use rustc_hash::FxHashMap;
 
-use super::sharing::count_parts;
+use super::sharing::{Placement, count_parts};
 
 /// Bounds the work of comparing the logged rules of one namespace.
 const MAX_LOGGED: usize = 64;
@@ -47,11 +47,16 @@ impl Passing {
         *self == Self::Always && can_pass(policy, rule)
     }
 
-    /// Whether the shared parts of the rule with this index pass.
-    pub fn includes_shared(&self, policy: &Policy, direction: Direction, index: usize) -> bool {
-        match self {
+    /// Where the shared parts of a rule go. One that logs must do so under its own name, and so is shared only if it passes.
+    pub fn placement(&self, policy: &Policy, log: LogLevels, direction: Direction, index: usize) -> Option<Placement> {
+        let passes = match self {
             Self::Always => can_pass(policy, &policy.rules(direction)[index]),
             Self::Only(rules) => rules.contains(&(policy.source.clone(), direction, index)),
+        };
+        match (passes, log.of(Action::Allow)) {
+            (true, _) => Some(Placement::Pass),
+            (false, None) => Some(Placement::Allow),
+            (false, Some(_)) => None,
         }
     }
 }

@@ -1,31 +1,28 @@
-//! Splits a NetworkPolicy's rules into parts that other policies may have too.
+//! Splits a policy's rules into parts that other policies may have too.
 //!
-//! These rules only allow, so splitting one by its peers changes no verdict. Each part
-//! that looks outside its namespace becomes a [`SharedRule`]: one ACL, on one port
-//! group that holds the pods of every policy with that part. A policy's few blocks
-//! on the same ports are merged into one.
+//! Splitting a rule by its peers changes no verdict. Each part that looks outside its
+//! namespace becomes a [`SharedRule`]: one ACL, on one port group that holds the pods
+//! of every policy with that part. A policy's few blocks on the same ports are merged into one.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
 use internment::ArcIntern;
 use ipnet::IpNet;
 use model::objects::{
-    Action, Block, Direction, LogLevels, Name, Network, Networks, Peer, Policy, PortRef, PortSet, Protocol, Rule,
-    Selection,
+    Action, Block, Direction, Name, Network, Networks, Peer, Policy, PolicyKind, Protocol, Rule, Selection, Tier,
 };
 
-use super::Passing;
-use crate::compile::Isolation;
 use crate::compile::key::RowKey;
 use crate::compile::name_text::{gist_of_selection, hashed_name};
+use crate::compile::{Isolation, ovn_tier};
 
 /// Each part repeats its rule's ports. A rule is left whole if its parts times its ports exceed this.
 const MAX_REPEATED_PORTS: usize = 64;
 /// A longer list of CIDRs is not merged with another, since it is worth more as the same rule in many namespaces.
-const MAX_MERGED_CIDRS: u32 = 8;
+const MAX_MERGED_CIDRS: usize = 8;
 /// How much of its meaning a shared rule spells out, in bytes.
 const MEANING_LIMIT: usize = 1000;
 
@@ -42,19 +39,28 @@ struct SharedRuleData {
     /// Those of the pods that it governs.
     networks: Networks,
     effect: SharedEffect,
-    /// For a part of a rule, whether it is written as a `pass`. For the others, whether they allow what is passed.
-    passes: bool,
 }
 
-/// What a shared rule allows.
+/// What a shared rule does.
 #[derive(Debug)]
 pub enum SharedEffect {
-    /// Essential traffic and, for ingress, the pod's own node. It drops all that no other rule allows.
+    /// It allows essential traffic and, for ingress, the pod's own node. It drops all that no other rule allows.
     DefaultDeny(Isolation),
     /// The same without the drop, for the namespaces that log.
     Exemptions(Isolation),
     /// One part of a policy's rule.
-    Allows(Rule),
+    Part(Rule, Placement),
+}
+
+/// Where the ACL of a shared part goes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Placement {
+    /// Among the rules of NetworkPolicies.
+    Allow,
+    /// Likewise, but written as a `pass`.
+    Pass,
+    /// Among the rules of cluster policies, at this OVN priority.
+    Ordered { kind: &'static PolicyKind, tier: Tier, priority: u16 },
 }
 
 impl SharedRule {
@@ -83,13 +89,15 @@ impl SharedRule {
         let more = if is_lax { ", DHCP, and what is not TCP, UDP or SCTP" } else { "" };
         let meaning = format!("{article} {direction} that an isolated pod needs in order to work{networks}{more}");
         let key = key.number(is_lax.into()).networks(&networks);
-        Self::new(direction, &networks, words, key, meaning, effect, passes)
+        // With other names, a namespace takes up the `pass` and its allow in one commit.
+        let key = if passes { key.text("pass") } else { key };
+        Self::new(direction, &networks, words, key, meaning, effect)
     }
 
     /// These peers, on the ports of the `whole` rule.
-    fn allowing(direction: Direction, networks: &Networks, whole: &Rule, peers: Box<[Peer]>, passes: bool) -> Self {
+    fn part(direction: Direction, networks: &Networks, whole: &Rule, peers: Box<[Peer]>, placement: Placement) -> Self {
         let rule = Rule {
-            action: Action::Allow,
+            action: whole.action,
             name: None,
             peers,
             ports: whole.ports.clone(),
@@ -113,9 +121,22 @@ impl SharedRule {
             false => whole.ports.parts().into_iter().chain(named_ports).collect::<Vec<_>>().join(", "),
         };
         let preposition = if direction == Direction::Ingress { "from" } else { "to" };
-        let meaning = format!("{direction} on {ports} {preposition} {described}");
-        let words: Vec<_> = words.iter().map(String::as_str).collect();
-        Self::new(direction, networks, &words, key, meaning, SharedEffect::Allows(rule), passes)
+        let (opening, verb) = match whole.action {
+            Action::Allow => ("", "allow"),
+            Action::Deny => ("no ", "deny"),
+            Action::Pass => ("the next tier to decide on ", "pass"),
+        };
+        let meaning = format!("{opening}{direction} on {ports} {preposition} {described}");
+        let mut words: Vec<_> = words.iter().map(String::as_str).collect();
+        let key = match placement {
+            Placement::Allow => key,
+            Placement::Pass => key.text("pass"),
+            Placement::Ordered { kind, tier, priority } => {
+                words.splice(..0, ["last", verb]);
+                key.text(kind.name).number(ovn_tier(tier).into()).number(priority.into()).text(verb)
+            }
+        };
+        Self::new(direction, networks, &words, key, meaning, SharedEffect::Part(rule, placement))
     }
 
     fn new(
@@ -125,15 +146,12 @@ impl SharedRule {
         key: RowKey,
         mut meaning: String,
         effect: SharedEffect,
-        passes: bool,
     ) -> Self {
         let words = [&["shared", direction.as_str()], words].concat();
-        // With other names, a namespace takes up the `pass` and its allow in one commit.
-        let key = if passes { key.text("pass") } else { key };
         let name = hashed_name(&words, key.number(direction as usize)).into();
         meaning.truncate(meaning.floor_char_boundary(MEANING_LIMIT));
         meaning.shrink_to_fit();
-        Self(ArcIntern::new(SharedRuleData { name, meaning, direction, networks: networks.clone(), effect, passes }))
+        Self(ArcIntern::new(SharedRuleData { name, meaning, direction, networks: networks.clone(), effect }))
     }
 
     pub fn name(&self) -> &Name {
@@ -155,11 +173,15 @@ impl SharedRule {
 
     /// Whether it lets in each pod's own node, or does the like for egress, and so has a group for each node.
     pub fn is_by_node(&self) -> bool {
-        !matches!(self.0.effect, SharedEffect::Allows(_))
+        !matches!(self.0.effect, SharedEffect::Part(..))
     }
 
-    pub fn passes(&self) -> bool {
-        self.0.passes
+    /// The kind of the cluster policies that it acts for. `None` if it acts for NetworkPolicies.
+    pub fn cluster_kind(&self) -> Option<&'static PolicyKind> {
+        match self.0.effect {
+            SharedEffect::Part(_, Placement::Ordered { kind, .. }) => Some(kind),
+            _ => None,
+        }
     }
 
     pub fn effect(&self) -> &SharedEffect {
@@ -168,6 +190,7 @@ impl SharedRule {
 }
 
 /// The peers that one part takes from its rule.
+#[derive(Clone)]
 enum PartPeers {
     Selected(Selection),
     /// Every `ipBlock`.
@@ -188,39 +211,45 @@ impl Part {
     }
 }
 
-/// The parts of a policy that can be shared. A rule that logs has some only if they pass, since it must log under its own name.
-pub fn split(policy: &Policy, log: LogLevels, passing: &Passing) -> Vec<Part> {
-    let (is_logged, mut parts) = (log.of(Action::Allow).is_some(), Vec::new());
+/// The parts of a policy that can be shared. A rule that has no placement is left whole.
+pub fn split(policy: &Policy, placement_of: impl Fn(Direction, usize) -> Option<Placement>) -> Vec<Part> {
+    let mut parts = Vec::new();
     for direction in Direction::BOTH {
-        let passes = |index| passing.includes_shared(policy, direction, index);
-        let shared = |index, peers| {
-            let rule = &policy.rules(direction)[index];
-            SharedRule::allowing(direction, &policy.subject.networks, rule, peers, passes(index))
-        };
-        let mut with_blocks = BTreeMap::<_, Vec<_>>::new();
-        for (index, rule) in policy.rules(direction).iter().enumerate().filter(|(at, _)| !is_logged || passes(*at)) {
-            for peers in shareable_peers(policy, direction, rule) {
-                let PartPeers::Selected(selection) = &peers else {
-                    with_blocks.entry(merging_key(index, rule)).or_default().push((index, rule));
-                    continue;
-                };
-                parts.push(Part { index, shared: shared(index, [Peer::Selected(selection.clone())].into()), peers });
-            }
-        }
-        for rules in with_blocks.into_values() {
-            let blocks = rules.iter().flat_map(|(_, rule)| rule.blocks()).cloned().map(Peer::Block);
-            let shared = shared(rules[0].0, blocks.collect());
-            let part = |(index, _)| Part { index, peers: PartPeers::Blocks, shared: shared.clone() };
-            parts.extend(rules.into_iter().map(part));
+        let rules = policy.rules(direction);
+        for (peers, indices) in merged_parts(policy, direction, |index| placement_of(direction, index).is_some()) {
+            let Some(placement) = placement_of(direction, indices[0]) else { continue };
+            let taken = match &peers {
+                PartPeers::Selected(selection) => [Peer::Selected(selection.clone())].into(),
+                PartPeers::Blocks => {
+                    indices.iter().flat_map(|index| rules[*index].blocks()).cloned().map(Peer::Block).collect()
+                }
+            };
+            let shared = SharedRule::part(direction, &policy.subject.networks, &rules[indices[0]], taken, placement);
+            parts.extend(indices.into_iter().map(|index| Part { index, peers: peers.clone(), shared: shared.clone() }));
         }
     }
     parts
 }
 
-/// The blocks of a policy's rules with the same key are one shared rule.
-fn merging_key(index: usize, rule: &Rule) -> (&PortSet, &[PortRef], Option<usize>) {
-    let is_long = rule.blocks().map(|block| block.size).fold(0, u32::saturating_add) > MAX_MERGED_CIDRS;
-    (&rule.ports, &rule.named_ports, is_long.then_some(index))
+/// The peers of each shared rule, with the indices of the rules that give them.
+fn merged_parts(
+    policy: &Policy,
+    direction: Direction,
+    is_split: impl Fn(usize) -> bool,
+) -> Vec<(PartPeers, Vec<usize>)> {
+    let (mut parts, mut with_blocks) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for (index, rule) in policy.rules(direction).iter().enumerate().filter(|(index, _)| is_split(*index)) {
+        for peers in shareable_peers(policy, direction, rule) {
+            if let PartPeers::Selected(_) = peers {
+                parts.push((peers, vec![index]));
+            } else {
+                let stays_apart = (rule.count_cidrs() > MAX_MERGED_CIDRS).then_some(index);
+                with_blocks.entry((&rule.ports, &rule.named_ports, stays_apart)).or_default().push(index);
+            }
+        }
+    }
+    parts.extend(with_blocks.into_values().map(|indices| (PartPeers::Blocks, indices)));
+    parts
 }
 
 /// How many parts `split` makes of a rule that does not log.
@@ -230,22 +259,11 @@ pub fn count_parts(policy: &Policy, direction: Direction, rule: &Rule) -> usize 
 
 /// At most how many shared rules the parts of a policy that does not log come to.
 pub fn count_shared_rules(policy: &Policy) -> usize {
-    let (mut selected, mut merged) = (0, BTreeSet::new());
-    for direction in Direction::BOTH {
-        for (index, rule) in policy.rules(direction).iter().enumerate() {
-            for peers in shareable_peers(policy, direction, rule) {
-                match peers {
-                    PartPeers::Selected(_) => selected += 1,
-                    PartPeers::Blocks => merged.extend([(direction, merging_key(index, rule))]),
-                }
-            }
-        }
-    }
-    selected + merged.len()
+    Direction::BOTH.into_iter().map(|direction| merged_parts(policy, direction, |_| true).len()).sum()
 }
 
 /// The policy without these parts. Its rules keep their indices.
-pub fn remainder<'a>(policy: &'a Policy, parts: &[&Part]) -> Cow<'a, Policy> {
+pub fn remainder<'a>(policy: &'a Policy, parts: &[Part]) -> Cow<'a, Policy> {
     let mut policy = Cow::Borrowed(policy);
     for Part { index, peers, shared } in parts {
         let Some(rules) = &mut policy.to_mut().rules[shared.direction() as usize] else { continue };
@@ -263,11 +281,9 @@ pub fn remainder<'a>(policy: &'a Policy, parts: &[&Part]) -> Cow<'a, Policy> {
 fn shareable_peers(policy: &Policy, direction: Direction, rule: &Rule) -> Vec<PartPeers> {
     let ranges: usize = Protocol::ALL.into_iter().map(|protocol| rule.ports.ranges(protocol).count()).sum();
     let ports = if rule.ports.is_all() { 1 } else { ranges + rule.named_ports.len() };
-    // A cluster policy's rules have priorities of their own.
-    let is_ordered = !policy.is_allow_list();
     // In ingress, a named port takes its number from the policy's own pods.
     let names_own_pods = direction == Direction::Ingress && !rule.named_ports.is_empty();
-    if is_ordered || names_own_pods || ports == 0 || rule.peers.contains(&Peer::Any) {
+    if names_own_pods || ports == 0 || rule.peers.contains(&Peer::Any) {
         return Vec::new();
     }
     let looks_outside = |selection: &&Selection| selection.looks_outside(&policy.source.namespace);

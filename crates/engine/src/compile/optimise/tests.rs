@@ -8,12 +8,13 @@ use fastrand::Rng;
 use ipnet::IpNet;
 use model::cni::{CniName, OvnKubernetes};
 use model::kinds::known::*;
-use model::objects::{Change, Cluster, Family, Kind, Object, Port, nth_address};
+use model::objects::{Change, Cluster, Family, Kind, LOG_ANNOTATION, Object, Port, nth_address};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::{Form, PodSubnets};
+use crate::compile::LOWEST_OF_RULES;
 use crate::index::{Index, Settings};
 use crate::northbound::DatabaseFacts;
 use crate::simulation::objects::{app, id, namespace, object, object_under, test_settings};
@@ -84,7 +85,7 @@ impl Draw {
         (0..12).for_each(|number| draw.add_pod(number));
         let common_rules = [(); 2].map(|()| draw.rule());
         (0..12).for_each(|number| draw.add_policy(number, &common_rules));
-        draw.add_cluster_policy();
+        (0..draw.rng.u8(1..5)).for_each(|number| draw.add_cluster_policy(number));
         draw
     }
 
@@ -180,12 +181,28 @@ impl Draw {
         self.objects.push(object_under(self.settings.cni.profile().name, NETWORK_POLICY, &path, body));
     }
 
-    fn add_cluster_policy(&mut self) {
-        let (action, tier) = (self.pick(&["Accept", "Deny", "Pass"]), self.pick(&["Admin", "Baseline"]));
-        let subject = json!({"pods": {"namespaceSelector": {}, "podSelector": self.selector()}});
-        let [ingress, egress] = ["from", "to"].map(|side| json!([{"action": action, side: [{"namespaces": {}}]}]));
-        let spec = json!({"tier": tier, "priority": 0, "subject": subject, "ingress": ingress, "egress": egress});
-        self.objects.push(object(CLUSTER_NETWORK_POLICY, "guard", json!({"spec": spec})));
+    fn add_cluster_policy(&mut self, number: u8) {
+        let team = json!({"matchLabels": {"team": self.pick(&APPS)}});
+        let namespaces = self.pick(&[json!({}), team.clone()]);
+        let subject = json!({"pods": {"namespaceSelector": namespaces, "podSelector": self.selector()}});
+        let tier = self.pick(&["Admin", "Admin", "Baseline"]);
+        let mut spec = json!({"tier": tier, "priority": self.rng.u8(..3), "subject": subject});
+        for (direction, side) in [("ingress", "from"), ("egress", "to")] {
+            let rule = |draw: &mut Self| {
+                let peer = json!({"namespaces": draw.pick(&[json!({}), json!({}), team.clone()])});
+                let mut rule = json!({"action": draw.pick(&["Accept", "Deny", "Deny", "Pass"]), side: [peer]});
+                match draw.rng.u8(..6) {
+                    0 => rule["protocols"] = json!([{"tcp": {"destinationPort": {"number": 80}}}]),
+                    1 => rule["protocols"] = json!([{"destinationNamedPort": "web"}]),
+                    _ => {}
+                }
+                rule
+            };
+            spec[direction] = (0..self.rng.u8(..4)).map(|_| rule(self)).collect();
+        }
+        let logging = self.pick(&["", "", "", r#"{"deny": "alert"}"#]);
+        let body = json!({"metadata": {"annotations": {LOG_ANNOTATION: logging}}, "spec": spec});
+        self.objects.push(object(CLUSTER_NETWORK_POLICY, &format!("guard{number}"), body));
     }
 
     fn cluster(&self) -> Cluster {
@@ -209,14 +226,11 @@ proptest! {
     #[test]
     fn every_packet_gets_the_same_verdict_and_the_same_log_lines(seed: u64) {
         let draw = Draw::new(seed);
-        let [plain, optimised] = [Form::Plain, Form::Optimised].map(|form| SimSwitch::new(&draw.rows(form)));
+        let switch = |form| SimSwitch::on_release(&draw.rows(form), draw.database.keeps_tiers_apart);
+        let [plain, optimised] = [Form::Plain, Form::Optimised].map(switch);
         let pairs = draw.ends.iter().flat_map(|from| draw.ends.iter().map(move |to| (*from, *to)));
         for (from, to) in pairs.filter(|(from, to)| from.0.is_ipv4() == to.0.is_ipv4() && from.1.or(to.1).is_some()) {
             for (protocol, port, facts) in TRAFFIC {
-                // These releases allow it ahead of every ACL.
-                if facts == ["nd"] && draw.database.keeps_tiers_apart {
-                    continue;
-                }
                 // A switch sets this flag only on a packet that it turns back to its sender.
                 let to = if facts == ["flags.loopback"] { (to.0, from.1) } else { to };
                 let packet = Packet { from, to, protocol, port, facts };
@@ -282,6 +296,7 @@ fn the_random_clusters_use_every_rewrite() {
             ("a rule in pieces", format!("{optimised:?}").contains("ovn-netpol/piece")),
             ("a rule that passes", format!("{optimised:?}").contains("allow-passed")),
             ("a logged rule that passes", format!("{optimised:?}").contains("rule-log")),
+            ("a last rule that has moved", optimised.has_acl_with_priority(LOWEST_OF_RULES)),
             ("a bucket", format!("{optimised:?}").contains("ovn-netpol/bucket")),
             ("a guard", format!("{optimised:?}").contains("(ip6 && ip6.")),
             ("a masked address", format!("{optimised:?}").contains("/255.255.254.")),
@@ -292,6 +307,7 @@ fn the_random_clusters_use_every_rewrite() {
     let expected = [
         "kube-ovn: a bucket",
         "kube-ovn: a guard",
+        "kube-ovn: a last rule that has moved",
         "kube-ovn: a logged rule that passes",
         "kube-ovn: a rule in pieces",
         "kube-ovn: a rule that namespaces share",

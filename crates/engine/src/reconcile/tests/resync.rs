@@ -6,7 +6,9 @@ use model::objects::Change;
 use model::objects::Kind::Node;
 use serde_json::{Value, json};
 
-use super::sharing::restart;
+use super::sharing::{kube_ovn, restart};
+use crate::compile::Form;
+use crate::index::Settings;
 use crate::simulation::objects::*;
 use crate::simulation::{Packet, Reaction, Sim, SimSwitch};
 
@@ -16,7 +18,11 @@ const NODE_ADDRESS: &str = "192.0.2.1";
 
 /// Each transaction is closed as early as it may be.
 fn cluster(objects: impl IntoIterator<Item = Change>) -> Sim {
-    let mut sim = Sim::new(test_settings(), 1);
+    cluster_under(test_settings(), objects)
+}
+
+fn cluster_under(settings: Settings, objects: impl IntoIterator<Item = Change>) -> Sim {
+    let mut sim = Sim::new(settings, 1);
     for (name, n) in NAMES.into_iter().zip(1..) {
         sim.create([namespace(name, name, ""), pod(&format!("{name}/pod"), name, &format!("10.0.0.{n}"))]);
     }
@@ -38,8 +44,15 @@ fn verdicts(sim: &Sim) -> Vec<bool> {
 /// Restarts, and asserts that no commit gives a verdict that is neither the old one nor the new.
 #[track_caller]
 fn assert_no_gap(sim: &mut Sim, what: &str) {
+    assert_no_gap_while_refusing(sim, None, what);
+}
+
+/// The same while the database at first refuses each transaction that mentions `poison`.
+#[track_caller]
+fn assert_no_gap_while_refusing(sim: &mut Sim, poison: Option<&str>, what: &str) {
     let (old, mut passing) = (verdicts(sim), Vec::new());
     restart(sim);
+    sim.poison = poison.map(str::to_owned);
     while sim.receive() || sim.send() > 0 || sim.serve(Reaction::Commit) {
         passing.push(verdicts(sim));
     }
@@ -116,13 +129,47 @@ fn at_a_first_start_a_baseline_deny_waits_for_the_policies_that_override_it() {
 #[test]
 fn no_change_of_one_object_leaves_a_gap() {
     let mut rng = Rng::with_seed(1);
-    let mut sim = cluster([]);
-    for round in 0..150 {
-        let change = random_change(&mut rng);
-        let what = format!("round {round}: {}", change.0);
-        sim.change(change);
-        assert_no_gap(&mut sim, &what);
+    for settings in [test_settings(), kube_ovn()] {
+        let mut sim = cluster_under(settings, []);
+        for round in 0..150 {
+            let change = random_change(&mut rng);
+            let what = format!("round {round}: {}", change.0);
+            sim.change(change);
+            assert_no_gap(&mut sim, &what);
+        }
     }
+}
+
+/// Lets in one team, and denies all the others.
+fn tenant_policy(name: &str, friend: &str) -> Change {
+    let rules = json!([{"action": "Accept", "from": [teams(&[friend])]}, {"action": "Deny", "from": [teams(&NAMES)]}]);
+    cluster_policy(name, "Admin", json!({"subject": teams(&[name]), "ingress": rules}))
+}
+
+#[test]
+fn a_refused_cluster_policy_keeps_its_last_rule_while_the_others_begin_or_cease_to_share_it() {
+    let plain = Settings { form: Form::Plain, ..kube_ovn() };
+    let mut sim = cluster_under(plain, NAMES.map(|name| tenant_policy(name, "a")));
+    for (form, shared) in [(Form::Optimised, 1), (Form::Plain, 0)] {
+        sim.settings.form = form;
+        sim.refuse_changes_to("np_cluster_b_");
+        let poison = sim.poison.clone();
+        assert_no_gap_while_refusing(&mut sim, poison.as_deref(), &format!("{form:?}"));
+        assert_eq!(sim.groups_of("b/pod", "np_shared_ingress_last_deny_"), shared);
+    }
+}
+
+#[test]
+fn one_more_policy_after_those_that_share_a_last_rule_moves_none_of_them() {
+    let mut sim = cluster_under(kube_ovn(), ["a", "b"].map(|name| tenant_policy(name, "a")));
+    let shared = |sim: &Sim| Vec::from_iter(sim.picture().0.into_keys().filter(|name| name.contains("_last_deny_")));
+    let before = shared(&sim);
+
+    sim.change(tenant_policy("c", "a"));
+    sim.converge();
+
+    assert_eq!((before.len(), shared(&sim)), (1, before));
+    assert_eq!(sim.groups_of("c/pod", "_last_deny_"), 1);
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn node(name: &str) -> Change {
     object(Node, name, json!({}))
 }
 
-fn kube_ovn() -> Settings {
+pub(super) fn kube_ovn() -> Settings {
     Settings { cni: CniName::KubeOvn.bare(), ..test_settings() }
 }
 
@@ -40,17 +40,16 @@ fn add_gold(sim: &mut Sim) {
     sim.converge();
 }
 
-/// Asserts that the pod is isolated, and that `web` reaches it all the same.
+/// Asserts that the pod is isolated, and that `web` and neighbour discovery reach it all the same.
 #[track_caller]
 fn assert_enforced(sim: &Sim, namespace: &str) {
-    let (switch, to) =
-        (SimSwitch::new(&sim.picture()), ("10.0.0.1".parse().unwrap(), sim.port(&format!("{namespace}/db"))));
-    let action = |from: &str| {
-        let packet = Packet { from: (from.parse().unwrap(), None), to, protocol: "tcp", port: 80, facts: &[] };
-        String::from_iter(switch.ingress_actions(&packet))
-    };
+    let (switch, to) = (sim.switch_as_it_is(), ("10.0.0.1".parse().unwrap(), sim.port(&format!("{namespace}/db"))));
+    let packet =
+        |from: &str, facts| Packet { from: (from.parse().unwrap(), None), to, protocol: "tcp", port: 80, facts };
+    let action = |from| String::from_iter(switch.ingress_actions(&packet(from, &[])));
     assert_eq!(action("10.0.0.9"), "allow-related", "web to {namespace}");
     assert_eq!(action("10.0.0.8"), "drop", "a stranger to {namespace}");
+    assert!(switch.delivers(&packet("10.0.0.8", &["nd"])), "neighbour discovery to {namespace}");
 }
 
 /// Runs until the engine rests, and checks these namespaces after every commit.
@@ -164,6 +163,19 @@ fn a_namespace_that_always_fails_keeps_a_shared_rule_while_the_others_change_its
     flush_with_no_gap(&mut sim, &NAMESPACES);
     assert_eq!(["red/db", "green/db", "gold/db"].map(|pod| sim.groups_of(pod, SHARED)), [1, 1, 0]);
     sim.converge();
+}
+
+#[test]
+fn a_refused_group_of_a_quiet_namespace_does_not_hold_up_the_one_that_changes_its_buckets() {
+    let mut sim = cluster(kube_ovn(), UNLIMITED);
+    add_gold(&mut sim);
+    sim.refuse_changes_to("np_green_in_");
+
+    sim.change_and_deliver(gone(NETWORK_POLICY, "gold/in"));
+    flush_with_no_gap(&mut sim, &NAMESPACES);
+
+    assert_eq!(["gold/db", "green/db"].map(|pod| sim.groups_of(pod, SHARED)), [0, 1]);
+    assert!(sim.complaints().is_empty());
 }
 
 #[test]
