@@ -113,6 +113,13 @@ fn no_numbers_of_a_port_name_displace_a_policy() {
 }
 
 #[test]
+fn twenty_peers_of_the_namespace_may_reach_eight_named_ports() {
+    let peers: Value = (0..20).map(|n| json!({"podSelector": app(n)})).collect();
+    let ports: Value = (0..8).map(|n| json!({"port": format!("p{n}")})).collect();
+    assert_eq!(complaints([policy(0, json!({"podSelector": {}, "ingress": [{"from": peers, "ports": ports}]}))]), "");
+}
+
+#[test]
 fn rules_that_cost_more_than_they_seem_to_are_refused() {
     let one_port = |port| json!([{"port": 2 * port + 1}]);
     let from_namespace = (0..300).map(|n| json!({"from": [{"podSelector": {}}], "ports": one_port(n)})).collect();

@@ -209,7 +209,7 @@ fn many_peers_and_named_ports_do_not_multiply_the_rows() {
     let ports: Vec<_> =
         (0..100).map(|n| format!("p{n}")).chain(["http".to_owned()]).map(|name| json!({"port": name})).collect();
     let spec = policy(&json!({"policyTypes": ["Egress"], "egress": [{"to": peers, "ports": ports}]}).to_string());
-    let run = |command: &str, spec| run(&format!("{command} --namespace-budget terms=20000,overlap=200000"), spec);
+    let run = |command: &str, spec| run(&format!("{command} --namespace-budget terms=20000,overlap=50000"), spec);
     let status =
         |port| run(&format!("explain -f examples/shop - --from shop/web --to shop/api --port {port}"), &spec).status;
     assert_eq!([status(8080), status(9090)], [0, 1]);

@@ -122,11 +122,6 @@ impl<'a> Chassis<'a> {
         [&self.ovn_controller, &self.vswitchd].map(|daemon| memory_mib(daemon.pid(), "VmRSS")).iter().sum()
     }
 
-    /// How often northd has computed all its logical flows.
-    pub fn recomputes(&self) -> usize {
-        self.rig.site.shell("ovn-appctl -t $PWD/northd.ctl inc-engine/show-stats lflow recompute").parse().unwrap()
-    }
-
     fn cpu(&self) -> Cpu {
         let of = |daemons: &[&Daemon]| daemons.iter().map(|daemon| cpu_seconds(daemon.pid()) * 1e3).sum();
         Cpu {

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use crate::changes::{Place, PodChanges, PortMaker, Round};
 use crate::chassis::{Change, Chassis};
-use crate::kube_ovn::{kube_ovn_port_name, rig_for_kube_ovn, start_kube_ovn, stop_kube_ovn};
+use crate::kube_ovn::{kube_ovn_port_name, rig_for_kube_ovn, start_kube_ovn};
+use crate::launch::stop_kube_ovn;
 use crate::measure::start_with;
 use crate::peer;
 use crate::rig::{Rig, cpu_seconds, memory_mib};
@@ -24,11 +25,11 @@ struct Node<'a> {
 
 pub fn with_kube_ovn(ovn: Ovn, workload: Workload, binary: &Path, builds: &[&Path]) {
     let (rig, sb) = &rig_for_kube_ovn(ovn, workload);
-    let (cni, _) = start_kube_ovn(rig, binary, false);
+    let cni = start_kube_ovn(rig, binary, false);
     let node = Node::without_policy(rig, sb, local_ports(rig, kube_ovn_port_name), PortMaker::KubeOvn);
     builds.iter().for_each(|build| node.measure_ours(build, "--cni=kube-ovn", PortMaker::KubeOvn));
     stop_kube_ovn(cni);
-    let (cni, _) = start_kube_ovn(rig, binary, true);
+    let cni = start_kube_ovn(rig, binary, true);
     node.measure("Kube-OVN", &cni, PortMaker::KubeOvn);
 }
 
@@ -76,8 +77,8 @@ impl<'a> Node<'a> {
                 ("starts or stops", &|round| pods.start_or_stop(round)),
             ];
             for (what, change) in changes {
-                let (before, cpu) = (chassis.recomputes(), chassis.cost(change));
-                let recomputes = chassis.recomputes() - before;
+                let (before, cpu) = (self.rig.site.recomputes(), chassis.cost(change));
+                let recomputes = self.rig.site.recomputes() - before;
                 println!("      {place:?}, a pod {what}: {cpu}, {recomputes} recomputes in {} changes", Round::COUNT);
             }
         }

@@ -1,9 +1,8 @@
 //! Runs Kube-OVN's own controller on the same servers.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::launch::{add_chassis, install_kube_ovn_crds, kube_ovn};
@@ -35,8 +34,8 @@ pub fn kube_ovn_port_name(pod: &Value) -> String {
 }
 
 /// Returns once it has finished, with the seconds to its last commit.
-pub fn start_kube_ovn(rig: &Rig, binary: &Path, enforces_policy: bool) -> (Daemon, f64) {
-    let (commits, started) = (rig.commits(), Instant::now());
+pub fn start_kube_ovn(rig: &Rig, binary: &Path, enforces_policy: bool) -> Daemon {
+    let commits = rig.commits();
     let switches = [("np", enforces_policy), ("anp", enforces_policy && rig.workload.has_admin_policies())];
     let [np, anp] = switches.map(|(kind, is_on)| format!("--enable-{kind}={is_on}"));
     let controller = kube_ovn(&rig.site, binary, &["--default-cidr=10.128.0.0/16", &np, &anp]);
@@ -44,12 +43,6 @@ pub fn start_kube_ovn(rig: &Rig, binary: &Path, enforces_policy: bool) -> (Daemo
         std::thread::sleep(Duration::from_secs(1));
         rig.select("Logical_Switch_Port", &["_uuid"]).len() > rig.workload.pods.len() + rig.workload.nodes.len()
     });
-    let last = std::iter::from_fn(|| commits.recv_timeout(QUIET).ok()).last().expect("Kube-OVN wrote nothing").0;
-    (controller, (last - started).as_secs_f64())
-}
-
-/// It gives up its Lease only if it is asked to stop.
-pub fn stop_kube_ovn(mut controller: Daemon) {
-    controller.signal(Signal::SIGTERM);
-    controller.exit_status();
+    std::iter::from_fn(|| commits.recv_timeout(QUIET).ok()).last().expect("Kube-OVN wrote nothing");
+    controller
 }

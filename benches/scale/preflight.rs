@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::kube_ovn::{rig_for_kube_ovn, start_kube_ovn, stop_kube_ovn};
+use crate::kube_ovn::{rig_for_kube_ovn, start_kube_ovn};
+use crate::launch::stop_kube_ovn;
 use crate::support::Ovn;
 use crate::support::{binary, try_run};
 use crate::workload::Workload;
@@ -13,8 +14,8 @@ use crate::workload::Workload;
 pub fn run(namespaces: u32, kube_ovn: &Path) {
     let (rig, _southbound) = rig_for_kube_ovn(Ovn::New, Workload::standard(namespaces).spread());
     // It makes the ports far sooner if it does not follow each new pod with its policies.
-    stop_kube_ovn(start_kube_ovn(&rig, kube_ovn, false).0);
-    stop_kube_ovn(start_kube_ovn(&rig, kube_ovn, true).0);
+    stop_kube_ovn(start_kube_ovn(&rig, kube_ovn, false));
+    stop_kube_ovn(start_kube_ovn(&rig, kube_ovn, true));
     println!("  {} pods; ACLs, port groups, address sets: {}", rig.workload.pods.len(), rig.row_counts());
     let measure = |what: &str, command: &str| {
         let started = Instant::now();

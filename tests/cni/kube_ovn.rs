@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::cluster::{Objects, seed};
-use crate::launch::{add_chassis, install_kube_ovn_crds, kube_ovn, kube_ovn_node};
+use crate::launch::{add_chassis, install_kube_ovn_crds, kube_ovn, kube_ovn_node, stop_kube_ovn};
 use crate::moving::{Move, RealCni};
 use crate::support::api::Api;
 use crate::support::process::Daemon;
@@ -34,10 +33,8 @@ impl RealCni for KubeOvn {
     }
 
     fn restart(&mut self, site: &Site, enforces_policy: bool) {
-        // It gives up its Lease only if it is asked to stop.
-        if let Some(mut controller) = self.controller.take() {
-            controller.signal(Signal::SIGTERM);
-            controller.exit_status();
+        if let Some(controller) = self.controller.take() {
+            stop_kube_ovn(controller);
         }
         let switches = ["np", "anp"].map(|kind| format!("--enable-{kind}={enforces_policy}"));
         let flags = [&FLAGS[..], &[self.enforcement, &switches[0], &switches[1]]].concat();

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::Command;
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
@@ -92,4 +93,10 @@ pub fn kube_ovn(site: &Site, binary: &Path, flags: &[&str]) -> Daemon {
         std::fs::read_to_string(&log).is_ok_and(|log| log.contains("finish to gc network policy"))
     });
     controller
+}
+
+/// It gives up its Lease only if it is asked to stop.
+pub fn stop_kube_ovn(mut controller: Daemon) {
+    controller.signal(Signal::SIGTERM);
+    controller.exit_status();
 }

@@ -1,4 +1,4 @@
-//! Shared rules, rules that pass, subnets and omitted groups on real OVN.
+//! Shared rules, rules that pass, subnets, and dormant and omitted groups on real OVN.
 
 use serde_json::{Value, json};
 
@@ -113,11 +113,11 @@ fn a_policys_group_leads_to_its_shared_acl_which_explain_names_too() {
 fn a_policy_for_the_pods_of_other_nodes_costs_no_commit() {
     let stack = Stack::new(Ovn::New);
     let (web, db) = (pod("shop/web", "web", 10), pod("shop/db", "db", 11));
-    stack.create([&web]);
+    stack.api.apply(&web);
     let controller = stack.controller(&["--log-level=debug"]);
     stack.api.apply(&db);
     stack.api.apply(&allow("shop/in", "web", "db", 80));
-    controller.wait_for_metric("pods_waiting_for_port", 1);
+    controller.wait_for_metric("pods_waiting_for_port", 2);
     controller.wait_for_log("policy{object=NetworkPolicy shop/in}: added");
     controller.wait_for_metric("queue_depth", 0);
     stack.settle();
@@ -128,7 +128,85 @@ fn a_policy_for_the_pods_of_other_nodes_costs_no_commit() {
     stack.add_port(&db);
     stack.settle();
     assert_eq!(controller.metric("transactions_total"), 1.0);
-    assert!(stack.allows(&web, &db, 80));
+    assert!(stack.tracer().delivers(&outside(&ips(10)[0]), &end(&db, 0), "tcp", 80));
+}
+
+#[test]
+fn a_pod_wakes_a_dormant_policy_without_a_recompute_and_no_flow_is_left_when_it_leaves() {
+    let stack = Stack::new(Ovn::New);
+    let pods = [pod("shop/web", "web", 10), pod("shop/other", "other", 11), pod("shop/db", "spare", 12)];
+    let rule = json!({"from": [{"podSelector": app("web")}], "ports": [{"port": 80}]});
+    let to_db = policy("shop/in", json!({"podSelector": app("db"), "ingress": [rule]}));
+    stack.create(pods.iter().chain([&to_db, &deny("shop/deny", &["Ingress"])]));
+    let _controller = stack.controller(&[]);
+    let datapath = Datapath::start(&stack.site);
+    let [web, other, db] = pods.each_ref().map(|pod| datapath.plug(&port_name(pod), host(pod)));
+    let relabel = |label| {
+        stack.api.call("PATCH", &api::path(&pods[2]), &json!({"metadata": {"labels": {"app": label}}}));
+        stack.settle();
+        datapath.sync();
+    };
+    let flows_for_port_80 =
+        || stack.site.shell("ovs-ofctl -O OpenFlow15 dump-flows br-int").matches("tp_dst=80 ").count();
+    datapath.sync();
+    let recomputes = stack.site.recomputes();
+
+    web.misses(db.addresses, 80);
+    relabel("db");
+    web.reaches(db.addresses, 80);
+    other.misses(db.addresses, 80);
+    assert_ne!(flows_for_port_80(), 0);
+    relabel("spare");
+    web.misses(db.addresses, 80);
+
+    assert_eq!((flows_for_port_80(), stack.site.recomputes()), (0, recomputes));
+}
+
+#[test]
+fn under_kube_ovn_the_policies_of_tenants_share_their_last_rule_and_keep_their_order() {
+    let mut stack = Stack::bare(Ovn::New);
+    stack.flags = vec!["--cni=kube-ovn"];
+    stack.site.nbctl("ls-add n1");
+    stack.api.install_crd();
+    let names = ["shop", "lab", "spare"];
+    stack.create(&names.map(|name| namespace(name, json!({"tenant": name}))));
+    let [shop, web, lab, spare] = [("shop/db", 10), ("shop/web", 11), ("lab/db", 12), ("spare/db", 13)]
+        .map(|(path, n)| add_kube_ovn_pod(&stack, &pod(path, "any", n)));
+    let everyone = json!({"namespaces": {}});
+    let of_tenant = |name: &str, priority| {
+        let own = json!({"namespaces": {"matchLabels": {"tenant": name}}});
+        let rules = json!([{"action": "Accept", "from": [own]}, {"action": "Deny", "from": [everyone]}]);
+        cluster_policy(name, "Admin", priority, json!({"subject": own, "ingress": rules}))
+    };
+    let open_all = |priority| {
+        cluster_policy("open", "Admin", priority, json!({"ingress": [{"action": "Accept", "from": [everyone]}]}))
+    };
+    stack.create(&[of_tenant("shop", 10), of_tenant("lab", 20), open_all(30)]);
+    let _controller = stack.controller(&[]);
+    let verdicts = || {
+        let mut tracer = stack.tracer();
+        [(&web, &shop), (&lab, &shop), (&shop, &lab), (&shop, &spare)]
+            .map(|(from, to)| tracer.delivers(from, to, "tcp", 80))
+    };
+    assert_eq!(stack.rows().with("ACL", "purpose", "shared-rule").len(), 1);
+    assert_eq!(verdicts(), [true, false, false, true]);
+    let explained = stdout(&stack.cli(&["explain", "--from", "lab/db", "--to", "shop/db", "--port", "80"]));
+    assert_has(&explained, &["ClusterNetworkPolicy shop", "ingress[1]", "on np_shared_ingress_last_deny_"]);
+    assert!(!explained.contains("NOT IN THE DATABASE"), "{explained}");
+
+    // A policy between the two goes before the second, but not before the first.
+    let commits = stack.commits();
+    stack.api.apply(&open_all(15));
+    stack.settle();
+    assert_eq!((verdicts(), stack.commits()), ([true, false, true, true], commits + 1));
+}
+
+/// Gives the pod a port with the name that Kube-OVN would.
+fn add_kube_ovn_pod(stack: &Stack, pod: &Value) -> trace::End {
+    let end = trace::End { port: format!("{}.{}", text(pod, "name"), text(pod, "namespace")), ..end(pod, 0) };
+    stack.api.apply(pod);
+    stack.site.nbctl(&format!("lsp-add n1 {0} -- lsp-set-addresses {0} '{1} {2}'", end.port, end.mac, end.ip));
+    end
 }
 
 on_both_versions!(flows_grow_with_ports_plus_addresses_and_not_with_their_product);
@@ -179,12 +257,7 @@ fn under_kube_ovn_a_rule_of_many_namespaces_has_a_group_for_each_bucket_of_nodes
         pods.iter().zip(10..).map(|((path, app, node), n)| with(pod(path, app, n), "/spec/nodeName", (*node).into()));
     stack.create(&[node("n1", &["192.0.2.1"]), node("n2", &["192.0.2.2"])]);
     stack.create(&NAMESPACES.map(|name| namespace(name, json!({}))));
-    let ends = pods.map(|pod| {
-        let end = trace::End { port: format!("{}.{}", text(&pod, "name"), text(&pod, "namespace")), ..end(&pod, 0) };
-        stack.api.apply(&pod);
-        stack.site.nbctl(&format!("lsp-add n1 {0} -- lsp-set-addresses {0} '{1} {2}'", end.port, end.mac, end.ip));
-        end
-    });
+    let ends = pods.map(|pod| add_kube_ovn_pod(&stack, &pod));
     let [shop, lab, web] = &ends.collect::<Vec<_>>()[..] else { unreachable!() };
     let others = Vec::from_iter((0..30).map(|n| format!("ns{n}")));
     others.iter().for_each(|name| drop(stack.api.apply(&namespace(name, json!({})))));
@@ -204,8 +277,12 @@ fn under_kube_ovn_a_rule_of_many_namespaces_has_a_group_for_each_bucket_of_nodes
     assert!(!stdout(&explained).contains("NOT IN THE DATABASE"));
 
     // With fewer namespaces there are fewer buckets, down to one group for all nodes.
-    policies[2..].iter().for_each(|policy| stack.api.delete(policy));
+    policies[4..].iter().for_each(|policy| stack.api.delete(policy));
     stack.settle();
+    let commits = stack.commits();
+    stack.api.delete(&policies[3]);
+    stack.settle();
+    assert_eq!(stack.commits(), commits + 1);
     assert_eq!(stack.rows().with("ACL", "purpose", "shared-rule").len(), 1);
     assert_eq!(verdicts(), [true, true, false, false]);
 }

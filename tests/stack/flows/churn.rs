@@ -117,6 +117,8 @@ impl Cluster<'_> {
         (0..14).for_each(|index| drop(self.write_policy(index)));
         self.stack.api.apply(&deny("red/always", &["Ingress"]));
         NAMESPACES.into_iter().for_each(|name| drop(self.stack.api.apply(&common_policy(name))));
+        NAMESPACES.into_iter().for_each(|name| drop(self.stack.api.apply(&policy_of_rare_app(name))));
+        ["x", "y"].into_iter().for_each(|team| drop(self.stack.api.apply(&policy_of_team(team))));
         self.stack.api.apply(&resolver());
     }
 
@@ -332,13 +334,26 @@ impl Cluster<'_> {
     }
 }
 
-/// Under Kube-OVN its rules have two buckets, or one while a namespace's logging takes it out. Its blocks are merged.
+/// Every namespace has it, so under Kube-OVN its rules have two buckets. Its blocks are merged.
 fn common_policy(namespace: &str) -> Value {
     let block = |cidr| json!({"ipBlock": {"cidr": cidr}});
     let peers =
         [json!({"namespaceSelector": {}, "podSelector": app("b")}), block("10.128.0.16/30"), block("10.128.0.32/30")];
     let rules = peers.map(|peer| json!({"from": [peer], "ports": [{"port": 80}, {"port": 443}]}));
     policy(&format!("{namespace}/common"), json!({"podSelector": app("a"), "ingress": rules}))
+}
+
+/// Under ovn-kubernetes it often falls dormant and wakes.
+fn policy_of_rare_app(namespace: &str) -> Value {
+    let rule = json!({"from": [{"podSelector": app("a")}], "ports": [{"port": 80}]});
+    policy(&format!("{namespace}/rare"), json!({"podSelector": app("c"), "ingress": [rule]}))
+}
+
+/// Under Kube-OVN the teams share its last rule.
+fn policy_of_team(team: &str) -> Value {
+    let own = json!({"namespaces": {"matchLabels": {"team": team}}});
+    let rules = json!([{"action": "Pass", "from": [own]}, {"action": "Deny", "from": [{"namespaces": {}}]}]);
+    cluster_policy(&format!("team-{team}"), "Admin", 9, json!({"subject": own, "ingress": rules}))
 }
 
 fn resolver() -> Value {

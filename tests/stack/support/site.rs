@@ -109,6 +109,11 @@ impl Site {
         daemon
     }
 
+    /// How often northd has computed all its logical flows.
+    pub fn recomputes(&self) -> usize {
+        self.shell("ovn-appctl -t $PWD/northd.ctl inc-engine/show-stats lflow recompute").parse().unwrap()
+    }
+
     /// Runs `ovn-nbctl` with arguments as a shell would split them.
     pub fn nbctl(&self, args: &str) -> String {
         self.shell(&format!("ovn-nbctl --timeout 60 {args}"))

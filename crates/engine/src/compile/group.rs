@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use model::objects::{Id, LogLevels, Mode, Name, Network, PolicyRef, PortRef, Selection};
+use uuid::Uuid;
 
 use super::acl::AclSpec;
 use super::expr::{Expr, SetRef, Side};
@@ -65,6 +66,8 @@ pub enum Sink {
     /// Its addresses join one set for each family and, if a port is named, for
     /// each number that the name has.
     Addresses(Option<PortRef>),
+    /// Its addresses join one set for each family, which only this group names.
+    PeersOf(RowId),
     /// Its addresses join one set for each family, if the budget has taken numbers of this name from it.
     OverBudget(PortRef),
 }
@@ -78,7 +81,7 @@ impl Feed {
 
 impl Sink {
     pub fn fills_address_sets(&self) -> bool {
-        matches!(self, Self::Addresses(_) | Self::OverBudget(_))
+        matches!(self, Self::Addresses(_) | Self::PeersOf(_) | Self::OverBudget(_))
     }
 
     /// The group that the ports of a pod join. `None` if there is none for it.
@@ -96,7 +99,7 @@ impl Sink {
                 };
                 GroupKey::Shared(rule.clone(), nodes)
             }
-            Self::Addresses(_) | Self::OverBudget(_) => return None,
+            Self::Addresses(_) | Self::PeersOf(_) | Self::OverBudget(_) => return None,
         })
     }
 
@@ -104,7 +107,7 @@ impl Sink {
         match self {
             Self::Addresses(port) => port.as_ref(),
             Self::OverBudget(port) => Some(port),
-            Self::Group(..) | Self::Shared(..) | Self::Isolate(..) | Self::OwnNode(_) | Self::Probes => None,
+            _ => None,
         }
     }
 }
@@ -122,6 +125,8 @@ pub struct Group<S> {
     pub has_shared_rules: bool,
     /// Whether one node may have its ports on several switches.
     pub spans_switches: bool,
+    /// The port that it holds in place of pods, if it is dormant.
+    pub placeholder: Option<Uuid>,
 }
 
 impl<S> Group<S> {
@@ -133,7 +138,16 @@ impl<S> Group<S> {
 
 impl Group<Feed> {
     pub(super) fn new(id: RowId, owner: Option<Id>, external_ids: Pairs, acls: Vec<AclSpec<Feed>>) -> Self {
-        Self { id, owner, external_ids, shared: None, acls, has_shared_rules: false, spans_switches: false }
+        Self {
+            id,
+            owner,
+            external_ids,
+            shared: None,
+            acls,
+            has_shared_rules: false,
+            spans_switches: false,
+            placeholder: None,
+        }
     }
 
     /// Names the shared rules that act for this group, so that an operator can follow them.
@@ -149,15 +163,17 @@ impl Group<Feed> {
     /// Replaces each feed by what `resolve` makes of it, and drops the ACLs that can then match nothing.
     /// `None` if the group then has no reason to exist.
     pub fn link(self, mut resolve: impl FnMut(Side, Feed) -> Expr<SetRef>) -> Option<Group<SetRef>> {
-        let Self { id, owner, external_ids, shared, acls, has_shared_rules, spans_switches } = self;
+        let Self { id, owner, external_ids, shared, acls, has_shared_rules, spans_switches, placeholder } = self;
         let (serving, deciding): (Vec<_>, Vec<_>) = acls.into_iter().partition(|acl| acl.purpose.serves_a_drop());
         let mut link =
             |acl: AclSpec<Feed>| Some(acl.map(|when| when.link(&mut resolve))).filter(|acl| acl.when != Expr::FALSE);
         let mut acls: Vec<_> = deciding.into_iter().filter_map(&mut link).collect();
-        if acls.is_empty() && !has_shared_rules && !shared.as_ref().is_some_and(SharedRule::is_by_node) {
+        // The drop that such a group serves is on a namespace's own group.
+        let serves_other_groups = shared.as_ref().is_some_and(SharedRule::is_by_node);
+        if acls.is_empty() && !has_shared_rules && !serves_other_groups {
             return None;
         }
         acls.extend(serving.into_iter().filter_map(link));
-        Some(Group { id, owner, external_ids, shared, acls, has_shared_rules, spans_switches })
+        Some(Group { id, owner, external_ids, shared, acls, has_shared_rules, spans_switches, placeholder })
     }
 }

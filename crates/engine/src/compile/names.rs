@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use model::objects::{
-    DomainName, EndpointKind, Family, L4Port, Mode, Name, Network, PolicyRef, PortRef, Scope, Selection,
-};
+use model::objects::{DomainName, EndpointKind, Family, L4Port, Mode, Name, Network, PolicyRef, Scope};
 
 use super::key::RowKey;
 use super::name_text::{gist_of_selection, hashed_name};
-use super::{GroupKey, Isolation, Nodes, SharedRule};
+use super::{Feed, GroupKey, Isolation, Nodes, SharedRule, Sink};
 use crate::northbound::rows::{PREFIX, Pairs, RowId, Table, key};
 use crate::northbound::{DatabaseFacts, owner_pairs};
 
@@ -108,9 +106,12 @@ impl Names {
         }
     }
 
-    /// The name and `external_ids` of one of a selection's address sets.
-    pub fn address_set(&self, selection: &Selection, port: Option<&PortRef>, variant: SetVariant) -> (RowId, Pairs) {
+    /// The name and `external_ids` of one of a feed's address sets.
+    pub fn address_set(&self, Feed { selection, sink }: &Feed, variant: SetVariant) -> (RowId, Pairs) {
+        let port = sink.named_port();
+        let only_for = if let Sink::PeersOf(group) = sink { Some(group.name.as_str()) } else { None };
         let row_key = RowKey::new("set").selection(selection).named_ports(port).l4_port(variant.l4_port);
+        let row_key = only_for.into_iter().fold(row_key, RowKey::text);
         let more = if selection.kind == EndpointKind::HostNetworkPod { ", on the host network too" } else { "" };
         let selects = format!("{selection}{more}");
         let port = port.map(|port| match variant.l4_port {
@@ -125,7 +126,8 @@ impl Names {
         let ids = [(key::SELECTS, &selects[..selects.floor_char_boundary(SELECTOR_LIMIT)])]
             .into_iter()
             .chain(domain.as_ref().map(|name| (key::DOMAIN_NAME, name.as_str())))
-            .chain(port.as_deref().map(|port| (key::PORT, port)));
+            .chain(port.as_deref().map(|port| (key::PORT, port)))
+            .chain(only_for.map(|group| (key::ONLY_FOR, group)));
         (id, Pairs::marked("peers", ids))
     }
 
@@ -154,7 +156,7 @@ impl Names {
 
 #[cfg(test)]
 mod tests {
-    use model::objects::Selector;
+    use model::objects::{Selection, Selector};
 
     use super::*;
 
@@ -179,7 +181,8 @@ mod tests {
         assert_eq!(group("shop", "web"), "np_shop_web_3jjhvvtimkrvbavr");
         let variant = SetVariant { l4_port: None, family: Family::V4 };
         let pods = Selection::pods(Selector::namespace(&"shop".into()), Selector::default());
-        let (set, _) = Names::new(&DatabaseFacts::default()).address_set(&pods, None, variant);
+        let (set, _) = Names::new(&DatabaseFacts::default())
+            .address_set(&Feed { selection: pods, sink: Sink::Addresses(None) }, variant);
         assert_eq!(set.name, "np_shop_all_v4_29u1prpr14acar9p");
         let isolation = Isolation { direction: model::objects::Direction::Ingress, is_lax: false };
         assert_eq!(

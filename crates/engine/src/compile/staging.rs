@@ -13,7 +13,8 @@
 //! ```
 
 use model::objects::{
-    Action, Direction, Id, Kind, LogLevels, Name, Network, Networks, Policy, Rule, Selection, Selector, Severity, Tier,
+    Action, Direction, Id, IndexedRule, Kind, LogLevels, Name, Network, Networks, Policy, Rule, Selection, Selector,
+    Severity, Tier,
 };
 
 use super::compiler::{Match, among, by_number, hosts, in_group, isolated_traffic, network_pair, unlogged};
@@ -36,16 +37,9 @@ pub struct Staging<'a> {
     pub own: Vec<&'a Policy>,
 }
 
-/// One rule of a policy, and its index.
-type IndexedRule<'a> = (&'a Policy, usize, &'a Rule);
-
 impl Staging<'_> {
     fn rules_of<'a>(&self, policies: &[&'a Policy]) -> Vec<IndexedRule<'a>> {
-        let rules = |policy: &&'a Policy| {
-            let policy = *policy;
-            policy.rules(self.isolation.direction).iter().enumerate().map(move |(index, rule)| (policy, index, rule))
-        };
-        policies.iter().flat_map(rules).collect()
+        policies.iter().flat_map(|policy| policy.indexed_rules(self.isolation.direction)).collect()
     }
 
     fn acl(&self, purpose: Purpose, priority: u16, traffic: Match) -> AclSpec<Feed> {

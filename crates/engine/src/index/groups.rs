@@ -11,8 +11,8 @@ use super::recipe::{PortPresence, Recipe};
 use super::sharers::Sharers;
 use super::state::{Stale, State};
 use crate::compile::{Group, GroupKey, Isolation, SetRef, SharedRule};
-use crate::northbound::DesiredRows;
 use crate::northbound::rows::{Pairs, RowId, Shape};
+use crate::northbound::{DesiredRows, Listing};
 
 /// What one key holds on to.
 #[derive(Default)]
@@ -65,11 +65,7 @@ impl Groups {
         let (group, feeds) = self.start(&key, &recipe, state, membership, stale);
         membership.feeds.replace_feeds_of(&key, &old.feeds, &feeds);
         match (&group, old.group) {
-            (Some(group), _) => {
-                let acls = group.acls.iter().map(|acl| ArcIntern::new(state.compiler.row(group, acl))).collect();
-                let shape = Shape { external_ids: group.external_ids.clone(), acls, ..Shape::default() };
-                membership.desired.define(&group.id, Some(shape));
-            }
+            (Some(group), _) => define(group, state, &mut membership.desired),
             (None, Some(id)) => drop(membership.desired.define(&id, None)),
             (None, None) => {}
         }
@@ -137,4 +133,16 @@ impl Groups {
     pub fn footprint(&self) -> usize {
         self.compiled.len() + self.sharers.footprint() + self.meters.len()
     }
+}
+
+fn define(group: &Group<SetRef>, state: &State, rows: &mut DesiredRows) {
+    let acls = group.acls.iter().map(|acl| ArcIntern::new(state.compiler.row(group, acl))).collect();
+    let shape = Shape { external_ids: group.external_ids.clone(), acls, ..Shape::default() };
+    let (of_group, of_sets) = match group.placeholder {
+        Some(port) => (Listing::Placeholder(port), Listing::Nothing),
+        None => (Listing::Members, Listing::Members),
+    };
+    shape.dependencies().for_each(|set| rows.set_listing(&set, of_sets));
+    rows.define(&group.id, Some(shape));
+    rows.set_listing(&group.id, of_group);
 }

@@ -15,7 +15,7 @@ use super::staging;
 use super::state::State;
 use crate::compile::{
     Buckets, Expr, Feed, Form, Group, GroupKey, Isolation, Nodes, Part, Purpose, RuleRef, SharedRule, Side, Sink,
-    place_last_rule, remainder, split,
+    can_be_dormant, place_last_rule, remainder, split, with_own_sets,
 };
 use crate::northbound::rows::RowId;
 
@@ -159,11 +159,12 @@ impl<'a> Recipe<'a> {
     fn policy_group(&self, membership: &Membership) -> Option<Group<Feed>> {
         let (policy, PolicyGroup { id, log, first_priority, parts }) =
             (self.policy.as_ref()?, self.own_group.as_ref()?);
-        let shared = match self.treatment(id, membership) {
-            Treatment::Omit => return None,
-            Treatment::KeepEveryAcl => &[][..],
-            Treatment::Share => parts,
-        };
+        let treatment = self.treatment(id, membership);
+        let has_dormant_groups = self.state.has_dormant_groups(&policy.source.namespace, self.key.address_space());
+        if treatment == Treatment::Omit && !has_dormant_groups {
+            return None;
+        }
+        let shared = if treatment == Treatment::KeepEveryAcl { &[][..] } else { parts };
         let (rest, may_share) = (remainder(policy, shared), self.state.budgets.may_share(&policy.source.id()));
         let (compiler, passing) = (&self.state.compiler, self.state.passing_in(&policy.source.namespace));
         let mut group = compiler.compile_policy(id, &rest, *log, *first_priority, may_share, passing);
@@ -171,7 +172,15 @@ impl<'a> Recipe<'a> {
             let rules: BTreeSet<_> = shared.iter().map(|part| (part.shared.direction(), part.index)).collect();
             group.acls.extend(rules.into_iter().map(|(direction, at)| compiler.rule_log(policy, direction, at, *log)));
         }
-        Some(group.sharing(shared.iter().map(|part| &part.shared)))
+        let group = group.sharing(shared.iter().map(|part| &part.shared));
+        match (treatment, has_dormant_groups && can_be_dormant(&rest, &group)) {
+            (Treatment::Omit, false) => None,
+            (Treatment::Omit, true) => {
+                Some(Group { placeholder: Some(self.state.placeholder?), ..with_own_sets(group) })
+            }
+            (_, false) => Some(group),
+            (_, true) => Some(with_own_sets(group)),
+        }
     }
 
     fn isolation_group(&self, namespace: &Name, isolation: Isolation, membership: &Membership) -> Option<Group<Feed>> {
@@ -179,7 +188,13 @@ impl<'a> Recipe<'a> {
         let space = self.key.address_space();
         let id = compiler.names.isolation_group(namespace, isolation, space);
         let treatment = self.treatment(&id, membership);
-        if treatment == Treatment::Omit || (self.ports == PortPresence::AsTheyAre && !membership.feeds.isolates(&id)) {
+        // Unless it logs, it has no ACL, and so it can stay as it is.
+        let stays = self.state.has_dormant_groups(namespace, space)
+            && self.state.placeholder.is_some()
+            && !self.logs(namespace);
+        if (treatment == Treatment::Omit && !stays)
+            || (self.ports == PortPresence::AsTheyAre && !membership.feeds.isolates(&id))
+        {
             return None;
         }
         let (log, yields) = (cluster.namespace(namespace)?.log, self.state.has_logged_deny(namespace));

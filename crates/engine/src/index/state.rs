@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use model::objects::{Cluster, Id, Kind, Name, Network, Policy, PolicyRef, Routing};
+use uuid::Uuid;
 
 use super::budget::Budgets;
 use super::endpoint::EndpointId;
@@ -12,7 +13,7 @@ use super::port_counts::PortCounts;
 use super::priorities::PriorityAllocation;
 use super::ranges::ClusterRanges;
 use super::settings::Settings;
-use crate::compile::{Compiler, GroupKey, Isolation, Passing};
+use crate::compile::{Compiler, GroupKey, Isolation, MAX_POLICIES_FOR_DORMANCY, Passing};
 use crate::northbound::DatabaseFacts;
 
 /// All that members and groups are worked out from.
@@ -38,6 +39,8 @@ pub struct State {
     pub vm_ports: BTreeSet<(Id, Name)>,
     pub port_counts: PortCounts,
     pub routing: Routing,
+    /// The node's own port, which the groups of dormant policies hold.
+    pub placeholder: Option<Uuid>,
 }
 
 /// What the handlers have outdated.
@@ -98,6 +101,15 @@ impl State {
         self.port_counts.has(namespace, space) || (!space.is_separate() && is_expected())
     }
 
+    /// Whether a policy of this namespace may keep its rows while it selects no port.
+    pub fn has_dormant_groups(&self, namespace: &Name, space: &Network) -> bool {
+        let Settings { form, cni, .. } = &self.settings;
+        form.is_optimised()
+            && cni.profile().layout.omits_empty_groups()
+            && !(namespace.is_empty() || space.is_separate())
+            && self.cluster.policies_in(namespace).nth(MAX_POLICIES_FOR_DORMANCY).is_none()
+    }
+
     /// The addresses from which a node reaches its own pods in an address space.
     pub fn probe_addresses(&self, node: &Name, space: &Network) -> Vec<IpAddr> {
         let mut addresses = self.settings.cni.probe_addresses(&self.cluster, node, space);
@@ -141,6 +153,7 @@ impl State {
             vm_ports: BTreeSet::new(),
             port_counts: PortCounts::default(),
             routing: Routing::default(),
+            placeholder: None,
             settings,
             database,
         }

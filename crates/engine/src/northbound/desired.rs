@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
+use uuid::Uuid;
 
 use super::TouchedRows;
 use super::rows::{Member, RowId, Shape, Table};
@@ -14,13 +15,28 @@ struct DesiredRow {
     /// How many reasons each member has to be here. Two pods can claim one
     /// address, and two policies can isolate one pod.
     members: FxHashMap<Member, Count>,
+    listing: Listing,
+}
+
+/// What the database is to hold as a row's members.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Listing {
+    #[default]
+    Members,
+    /// For the address sets of a dormant policy.
+    Nothing,
+    /// For its port group.
+    Placeholder(Uuid),
 }
 
 impl DesiredRow {
     /// A port group with no ACL only names the shared rules that act for it. Its ports
     /// are counted, but not written, since northd goes through every port of every group.
-    fn lists_members(&self, id: &RowId) -> bool {
-        self.shape.as_ref().is_some_and(|shape| id.table != Table::PortGroup || !shape.acls.is_empty())
+    fn listing(&self, id: &RowId) -> Listing {
+        match &self.shape {
+            Some(shape) if id.table != Table::PortGroup || !shape.acls.is_empty() => self.listing,
+            _ => Listing::Nothing,
+        }
     }
 }
 
@@ -47,7 +63,12 @@ impl DesiredRows {
 
     /// The members that the database should hold.
     pub fn members(&self, id: &RowId) -> impl Iterator<Item = Member> + use<'_> {
-        self.rows.get(id).filter(|row| row.lists_members(id)).into_iter().flat_map(|row| row.members.keys().copied())
+        let (counted, placeholder) = match self.rows.get(id).map(|row| row.listing(id)) {
+            Some(Listing::Members) => (Some(self.counted_members(id)), None),
+            Some(Listing::Placeholder(port)) => (None, Some(Member::Port(port))),
+            Some(Listing::Nothing) | None => (None, None),
+        };
+        counted.into_iter().flatten().chain(placeholder)
     }
 
     /// The members that are counted, whether or not they are written.
@@ -61,7 +82,11 @@ impl DesiredRows {
     }
 
     pub fn has(&self, id: &RowId, member: Member) -> bool {
-        self.rows.get(id).is_some_and(|row| row.lists_members(id) && row.members.contains_key(&member))
+        self.rows.get(id).is_some_and(|row| match row.listing(id) {
+            Listing::Members => row.members.contains_key(&member),
+            Listing::Nothing => false,
+            Listing::Placeholder(port) => member == Member::Port(port),
+        })
     }
 
     pub fn track(&mut self) {
@@ -89,6 +114,14 @@ impl DesiredRows {
         old
     }
 
+    pub fn set_listing(&mut self, id: &RowId, listing: Listing) {
+        let Some(row) = self.rows.get_mut(id).filter(|row| row.listing != listing) else { return };
+        row.listing = listing;
+        if let Some(touched) = &mut self.touched {
+            touched.row(id).every_member = true;
+        }
+    }
+
     /// Counts a member in or out. Returns whether it was the row's first or last.
     pub fn update_member(&mut self, id: &RowId, member: Member, step: Step) -> bool {
         let row = match self.rows.get_mut(id) {
@@ -108,7 +141,7 @@ impl DesiredRows {
             (Entry::Occupied(entry), Step::Leave) => drop(entry.remove()),
             (Entry::Vacant(_), Step::Leave) => unreachable!("{member:?} leaves {id} without having joined"),
         }
-        if let Some(touched) = self.touched.as_mut().filter(|_| row.lists_members(id)) {
+        if let Some(touched) = self.touched.as_mut().filter(|_| row.listing(id) == Listing::Members) {
             touched.row(id).members.insert(member);
         }
         let is_first_or_last = match step {

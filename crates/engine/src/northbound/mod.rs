@@ -15,7 +15,7 @@ mod topology;
 mod touched;
 mod write;
 
-pub use desired::{DesiredRows, Step};
+pub use desired::{DesiredRows, Listing, Step};
 pub use diff::{AclEdit, Difference, Edit, all_rows_touched, compare};
 pub use fence::Fence;
 pub use identity_row::IdentityRow;

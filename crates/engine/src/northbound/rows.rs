@@ -34,6 +34,7 @@ pub mod key {
     pub const BUCKET: &str = "ovn-netpol/bucket";
     pub const NETWORK: &str = "ovn-netpol/network";
     pub const SELECTS: &str = "ovn-netpol/selects";
+    pub const ONLY_FOR: &str = "ovn-netpol/only-for";
     pub const PORT: &str = "ovn-netpol/port";
     /// On a policy's or a namespace's group: the shared rules that act for it, with spaces between.
     pub const SHARES: &str = "ovn-netpol/shares";

@@ -19,7 +19,7 @@ use database::{MemoryDatabase, PORTS, is_ours};
 use model::objects::{Change, Cluster, Kind};
 use objects::{test_settings, watched};
 pub use packets::{MaskedAddress, Packet, PacketEnd, SimSwitch};
-pub use picture::Picture;
+pub use picture::{Entry, Picture};
 use serde_json::json;
 use uuid::Uuid;
 

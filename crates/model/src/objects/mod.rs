@@ -42,7 +42,7 @@ pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
 pub use logging::{LOG_ANNOTATION, LogLevels, Severity};
 pub use names::{first_few, is_dns_label, is_dns_subdomain, is_label_text, is_port_name, shortened};
 pub use network::{Network, Networks};
-pub use policy::{Peer, Policy, Rule};
+pub use policy::{IndexedRule, Peer, Policy, Rule};
 pub use policy_terms::{Action, Direction, Mode, Semantics, Side, Tier};
 pub use ports::{L4Port, NamedPort, PortRef, PortSet, Protocol};
 pub use problem::{ENFORCED_ON_DPU, Problem, ProblemKind};

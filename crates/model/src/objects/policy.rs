@@ -63,6 +63,9 @@ pub struct Policy {
     pub status: Option<Box<Status>>,
 }
 
+/// One rule of a policy, and its index.
+pub type IndexedRule<'a> = (&'a Policy, usize, &'a Rule);
+
 impl Policy {
     /// The policy as it applies to the pods of an address space.
     pub fn in_space(&self, space: &Network) -> Cow<'_, Self> {
@@ -107,6 +110,10 @@ impl Policy {
 
     pub fn rules(&self, direction: Direction) -> &[Rule] {
         self.rules[direction as usize].as_deref().unwrap_or_default()
+    }
+
+    pub fn indexed_rules(&self, direction: Direction) -> impl Iterator<Item = IndexedRule<'_>> {
+        self.rules(direction).iter().enumerate().map(move |(index, rule)| (self, index, rule))
     }
 
     /// The rules of both directions.

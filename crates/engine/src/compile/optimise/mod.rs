@@ -3,12 +3,13 @@
 //! `ovn-controller` expands each ACL on its own, into flows for each address that
 //! it names. So a node pays for the number of ACLs times the size of their sets.
 //! `sharing` and `last_rules` reduce the number of ACLs, and `subnets` the size of the sets. `guards`
-//! keeps the number of ports from multiplying both, and `passing` halves the rest. All are pure.
+//! keeps the number of ports from multiplying both, and `passing` halves the rest. `dormant` spares northd work. All are pure.
 //!
 //! `index/recipe.rs` applies them, and also leaves out the groups that have no port.
 //! `tests` compares the result with the plain rows, packet by packet.
 
 mod buckets;
+mod dormant;
 mod guards;
 mod last_rules;
 mod passing;
@@ -18,6 +19,7 @@ mod subnets;
 mod tests;
 
 pub use buckets::{Buckets, Nodes};
+pub use dormant::{MAX_POLICIES_FOR_DORMANCY, can_be_dormant, with_own_sets};
 pub use guards::guard_fields;
 pub use last_rules::{count_disjoint, place_last_rule};
 pub use passing::Passing;

@@ -9,7 +9,7 @@
 
 use std::collections::BTreeSet;
 
-use model::objects::{Action, Direction, LogLevels, Policy, PolicyRef, Rule};
+use model::objects::{Action, Direction, IndexedRule, LogLevels, Policy, PolicyRef, Rule};
 use rustc_hash::FxHashMap;
 
 use super::sharing::{Placement, count_parts};
@@ -67,17 +67,13 @@ fn can_pass(policy: &Policy, rule: &Rule) -> bool {
 }
 
 /// Rules of which no two have a pod and a port in common. Those with few ports go first, since they keep out fewest.
-fn apart_from_each_other<'a>(policies: &[&'a Policy], direction: Direction) -> Vec<(&'a Policy, usize, &'a Rule)> {
-    let rules_of = |policy: &&'a Policy| {
-        let policy = *policy;
-        policy.rules(direction).iter().enumerate().map(move |(index, rule)| (policy, index, rule))
-    };
-    let mut rules: Vec<_> = policies.iter().flat_map(rules_of).collect();
+fn apart_from_each_other<'a>(policies: &[&'a Policy], direction: Direction) -> Vec<IndexedRule<'a>> {
+    let mut rules: Vec<_> = policies.iter().flat_map(|policy| policy.indexed_rules(direction)).collect();
     rules.retain(|(policy, _, rule)| {
         can_pass(policy, rule) && rule.named_ports.is_empty() && count_parts(policy, direction, rule) > 0
     });
     rules.sort_by_key(|(.., rule)| rule.ports.size());
-    let mut chosen: Vec<(&Policy, usize, &Rule)> = Vec::new();
+    let mut chosen: Vec<IndexedRule> = Vec::new();
     // Selectors can be long, and a policy can have many rules.
     let mut known = FxHashMap::default();
     let mut excludes = |a: &'a Policy, b: &'a Policy| {

@@ -18,7 +18,7 @@ use crate::compile::LOWEST_OF_RULES;
 use crate::index::{Index, Settings};
 use crate::northbound::DatabaseFacts;
 use crate::simulation::objects::{app, id, namespace, object, object_under, test_settings};
-use crate::simulation::{MaskedAddress, Packet, PacketEnd, Picture, SimSwitch};
+use crate::simulation::{Entry, MaskedAddress, Packet, PacketEnd, Picture, SimSwitch};
 
 const NAMESPACES: [&str; 4] = ["red", "green", "blue", "hosts"];
 const APPS: [&str; 2] = ["a", "b"];
@@ -82,6 +82,7 @@ impl Draw {
             draw.objects.push(namespace(name, team, logging));
         }
         (0..NODES).for_each(|number| draw.add_node(number));
+        draw.add_node_port();
         (0..12).for_each(|number| draw.add_pod(number));
         let common_rules = [(); 2].map(|()| draw.rule());
         (0..12).for_each(|number| draw.add_policy(number, &common_rules));
@@ -124,6 +125,13 @@ impl Draw {
         self.add_end(&addresses(number, 255)[..1], None);
     }
 
+    /// It serves as the placeholder, and so packets go to and from it too.
+    fn add_node_port(&mut self) {
+        let port = Port { uuid: Uuid::from_u128(self.pick(&[1000, 1001])), ..Port::default() };
+        self.add_end(&addresses(0, 2), Some(port.uuid));
+        self.objects.push((id(Kind::NodeSwitchPort, "n0"), Some(Object::Port(Arc::new(port)))));
+    }
+
     /// Some pods have no port in this database, and some are in another node's subnet or in none.
     fn add_pod(&mut self, number: u8) {
         let path = format!("{}/p{number}", self.pick(&NAMESPACES));
@@ -144,8 +152,8 @@ impl Draw {
 
     /// Its peers and its ports.
     fn rule(&mut self) -> [Value; 2] {
-        let peer = |draw: &mut Self| match draw.rng.u8(..7) {
-            0 => json!({"podSelector": draw.selector()}),
+        let peer = |draw: &mut Self| match draw.rng.u8(..8) {
+            0 | 7 => json!({"podSelector": draw.selector()}),
             1 | 2 => json!({"namespaceSelector": {}}),
             3 => json!({"ipBlock": {"cidr": "0.0.0.0/0", "except": [draw.pick(&["10.0.0.0/8", "10.128.1.0/25"])]}}),
             4 => json!({"ipBlock": {"cidr": draw.pick(&["fd00:10::/63", "10.128.0.0/23", "::/0"])}}),
@@ -290,6 +298,7 @@ fn the_random_clusters_use_every_rewrite() {
     let mut seen = BTreeSet::new();
     for draw in (0..100).map(Draw::new) {
         let [plain, optimised] = [Form::Plain, Form::Optimised].map(|form| draw.rows(form));
+        let has_placeholder = |group: &Entry| group.members.contains(&Uuid::from_u128(1000).into());
         let rewrites = [
             ("a rule that namespaces share", optimised.has_a_rule_that_namespaces_share()),
             ("an omitted group", plain.0.keys().any(|name| name.contains("_deny_") && !optimised.0.contains_key(name))),
@@ -297,6 +306,7 @@ fn the_random_clusters_use_every_rewrite() {
             ("a rule that passes", format!("{optimised:?}").contains("allow-passed")),
             ("a logged rule that passes", format!("{optimised:?}").contains("rule-log")),
             ("a last rule that has moved", optimised.has_acl_with_priority(LOWEST_OF_RULES)),
+            ("a dormant policy", optimised.0.iter().any(|(name, it)| name.contains("_x") && has_placeholder(it))),
             ("a bucket", format!("{optimised:?}").contains("ovn-netpol/bucket")),
             ("a guard", format!("{optimised:?}").contains("(ip6 && ip6.")),
             ("a masked address", format!("{optimised:?}").contains("/255.255.254.")),
@@ -312,6 +322,7 @@ fn the_random_clusters_use_every_rewrite() {
         "kube-ovn: a rule in pieces",
         "kube-ovn: a rule that namespaces share",
         "kube-ovn: a rule that passes",
+        "ovn-kubernetes: a dormant policy",
         "ovn-kubernetes: a guard",
         "ovn-kubernetes: a logged rule that passes",
         "ovn-kubernetes: a masked address",

@@ -318,8 +318,13 @@ impl<'a> Ledger<'a> {
             let named = destinations.into_iter().flat_map(|pods| rule.named_ports.iter().map(move |p| (pods, Some(p))));
             // Where an egress rule has a set for each peer and named port, those sets take the place of the peers.
             let has_set_for_each = direction == Direction::Egress && names_ports_by_peer(rule);
-            let repeats = if has_set_for_each { 1 } else { conjunctions(rule) };
-            rule.selections().flat_map(move |selection| std::iter::repeat_n((selection, None), repeats)).chain(named)
+            let repeats = move |selection: &Selection| match selection.looks_outside(&policy.source.namespace) {
+                _ if has_set_for_each => 1,
+                true => conjunctions(rule),
+                // These pods are the namespace's own, and so are few beside those of the cluster.
+                false => (usize::from(!rule.ports.is_empty()) + rule.named_ports.len()).max(1),
+            };
+            rule.selections().flat_map(move |it| std::iter::repeat_n((it, None), repeats(it))).chain(named)
         })
     }
 

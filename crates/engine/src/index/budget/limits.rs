@@ -6,7 +6,7 @@ use std::str::FromStr;
 pub struct Budget {
     /// The rules that can share one OpenFlow flow. About 4,000 fill it, and a node then loses later rules.
     pub rules: usize,
-    /// Ports, CIDRs and selectors. Each is about one flow on a node.
+    /// Ports, CIDRs and selectors. They bound the size of the rows, and the time that a node takes to read them.
     pub terms: usize,
     /// Bounds how often the namespace's rows can hold any one pod.
     pub overlap: usize,

@@ -72,10 +72,7 @@ impl Feeds {
         let RunningFeed { feed, sets, .. } = &mut self.running[slot];
         let variant = SetVariant { l4_port, family: Family::of(address) };
         let at = sets.binary_search_by_key(&variant, |set| set.0).unwrap_or_else(|at| {
-            sets.insert(
-                at,
-                (variant, context.compiler.names.address_set(&feed.selection, feed.sink.named_port(), variant).0),
-            );
+            sets.insert(at, (variant, context.compiler.names.address_set(feed, variant).0));
             at
         });
         let is_first_or_last = context.desired.update_member(&sets[at].1, Member::Address(address), step);
@@ -97,8 +94,7 @@ impl Feeds {
         }
         let mut sets = Vec::with_capacity(wanted.len());
         for variant in wanted {
-            let (set, external_ids) =
-                context.compiler.names.address_set(&feed.selection, feed.sink.named_port(), variant);
+            let (set, external_ids) = context.compiler.names.address_set(&feed, variant);
             let masked_addresses = self.masked_addresses(&feed, variant.family).cloned();
             changed |= context
                 .desired

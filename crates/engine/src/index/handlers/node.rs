@@ -13,6 +13,9 @@ pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &mut S
     announce(old, new);
     stale.nodes |= id.kind != Kind::Switch;
     stale.ranges |= id.kind == Kind::Node;
+    if id.kind == Kind::NodeSwitchPort && state.settings.omits_empty_groups() {
+        choose_placeholder(state, stale);
+    }
     let endpoint = |kind| EndpointId::new(kind, "", id.name.clone());
     match id.kind {
         Kind::Switch => stale.endpoints.push(endpoint(EndpointKind::NonPodPorts)),
@@ -33,6 +36,14 @@ pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &mut S
             note_dpu_host(&id.name, state);
             outdate_node(&id.name, state, stale);
         }
+    }
+}
+
+fn choose_placeholder(state: &mut State, stale: &mut Stale) {
+    let ports = state.cluster.of_kind(Kind::NodeSwitchPort).filter_map(|(_, object)| object.as_port());
+    let placeholder = ports.filter(|port| !port.address_space.is_separate()).map(|port| port.uuid).next();
+    if std::mem::replace(&mut state.placeholder, placeholder) != placeholder {
+        state.cluster.policies().for_each(|(_, policy)| stale.outdate_policy(&policy.source, &state.port_counts));
     }
 }
 

@@ -3,7 +3,7 @@
 use model::objects::{Id, Policy, Tier};
 
 use super::announce;
-use crate::compile::Passing;
+use crate::compile::{MAX_POLICIES_FOR_DORMANCY, Passing};
 use crate::index::state::{Stale, State};
 
 pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut State, stale: &mut Stale) {
@@ -16,6 +16,13 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
     if id.kind.is_namespaced() {
         state.budgets.note_policy_change(&id.namespace);
         stale.passing.insert(id.namespace.clone());
+        // With this change the namespace gets too many policies for dormant groups, or few enough.
+        let others = state.cluster.policies_in(&id.namespace).filter(|(other, _)| *other != id);
+        if old.is_some() != new.is_some()
+            && others.take(MAX_POLICIES_FOR_DORMANCY + 1).count() == MAX_POLICIES_FOR_DORMANCY
+        {
+            stale.outdate_policies_in(&id.namespace, state);
+        }
     }
     if new.is_some_and(Policy::is_staged) {
         state.staged.entry(id.namespace.clone()).or_default().insert(id.clone());
