@@ -333,3 +333,38 @@ fn explain_names_the_rule_whose_block_matches_in_an_acl_of_merged_blocks() {
         assert!(!text.contains("NOT IN THE DATABASE"), "{text}");
     }
 }
+
+#[test]
+fn the_blocks_of_two_policies_share_one_acl_at_a_priority_of_its_own_and_each_keeps_its_verdicts() {
+    let stack = Stack::new(Ovn::New);
+    let from = |name: &str, host: u32| {
+        let [v4, v6] = ips(host);
+        let blocks = [format!("{v4}/32"), format!("{v6}/128")].map(|cidr| json!({"ipBlock": {"cidr": cidr}}));
+        let ports: Value = (0..6).map(|n| json!({"port": 80 + 2 * n})).collect();
+        policy(
+            &format!("shop/{name}"),
+            json!({"podSelector": app("db"), "ingress": [{"from": blocks, "ports": ports}]}),
+        )
+    };
+    let pods = [pod("shop/db", "db", 10), pod("shop/a", "web", 11), pod("shop/b", "web", 12)];
+    let policies = [from("a", 11), from("b", 12)];
+    stack.create(pods.iter().chain(&policies));
+    let _controller = stack.controller(&[]);
+    let priority = stack.site.nbctl("--bare --columns=priority find ACL external_ids:ovn-netpol/purpose=shared-rule");
+    assert!((1100..2000).contains(&priority.parse().unwrap()), "{priority}");
+    let explained = stdout(&stack.cli(&["explain", "--from", "shop/b", "--to", "shop/db", "--port", "80"]));
+    assert_has(&explained, &["allow: NetworkPolicy shop/b, ingress[0]"]);
+
+    let datapath = Datapath::start(&stack.site);
+    let [db, a, b] = [("shop_db", 10), ("shop_a", 11), ("shop_b", 12)].map(|(port, n)| datapath.plug(port, n));
+    datapath.sync();
+    for client in [&a, &b] {
+        client.reaches(db.addresses, 80);
+        client.misses(db.addresses, 8080);
+    }
+    stack.api.delete(&policies[1]);
+    stack.settle();
+    datapath.sync();
+    a.reaches(db.addresses, 80);
+    b.misses(db.addresses, 80);
+}

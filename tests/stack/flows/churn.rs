@@ -257,7 +257,8 @@ impl Cluster<'_> {
     fn ports_of_rule(&mut self) -> Vec<(&'static str, Value)> {
         let tcp = |port: Value| ("TCP", port);
         match self.random.0.u8(..12) {
-            0..4 => vec![tcp(80.into())],
+            0..3 => vec![tcp(80.into())],
+            3 => [80, 82, 84, 86, 443, 0].map(|port| tcp(port.into())).into(),
             4..7 => vec![tcp(80.into()), ("UDP", 80.into())],
             7 => vec![tcp(80.into()), tcp(0.into())],
             8 => vec![tcp("http".into())],

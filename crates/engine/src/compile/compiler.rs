@@ -13,7 +13,7 @@ use model::objects::{
 
 use super::columns::{ovn_tier, shared_pairs};
 use super::expr::SpecialTraffic;
-use super::optimise::{Placement, SharedEffect, count_parts, guard_fields};
+use super::optimise::{Placement, SharedEffect, count_parts, guard_fields, own_priority};
 use super::pieces::{Cut, Piece, RuleDomain, pieces};
 use super::priorities::{GATE_DROP, GATE_PASS, RECHECK};
 use super::{
@@ -288,7 +288,10 @@ impl Compiler {
                 // Only a named port of an ingress rule looks at the subject's labels, and such a rule is never shared.
                 let subject = all_pods_on(shared.networks());
                 let place = match *placement {
-                    Placement::Allow | Placement::Pass => (Tier::Namespace, self.priorities.allow),
+                    Placement::Allow | Placement::Pass => {
+                        let own = own_priority(shared.name(), direction, rule, &self.priorities.spare);
+                        (Tier::Namespace, own.unwrap_or(self.priorities.allow))
+                    }
                     Placement::Ordered { tier, priority, .. } => (tier, priority),
                 };
                 let acl_of = |Piece { rule, number, .. }| {

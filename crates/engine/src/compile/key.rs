@@ -102,6 +102,11 @@ impl RowKey {
         self.0.finalize()[0]
     }
 
+    pub fn short_number(self) -> u16 {
+        let bytes = self.0.finalize();
+        u16::from_be_bytes([bytes[0], bytes[1]])
+    }
+
     /// 80 bits of SHA-256 in base 32: a tenant cannot craft a name that lands on another's row.
     pub fn hash(self) -> impl Iterator<Item = char> {
         let bits = self.0.finalize().iter().take(10).fold(0u128, |bits, byte| bits << 8 | u128::from(*byte));

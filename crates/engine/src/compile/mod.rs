@@ -29,8 +29,8 @@ pub use isolation::Isolation;
 pub use log_name::LogName;
 pub use names::{Names, SetVariant};
 pub use optimise::{
-    Buckets, Form, MAX_POLICIES_FOR_DORMANCY, Nodes, Part, Passing, PodSubnets, SharedRule, can_be_dormant,
-    count_disjoint, count_parts, count_shared_rules, place_last_rule, remainder, split, with_own_sets,
+    Buckets, Form, MAX_POLICIES_FOR_DORMANCY, MergedBlocks, Nodes, Part, Passing, PodSubnets, SharedRule,
+    can_be_dormant, count_disjoint, count_parts, count_shared_rules, place_last_rule, remainder, split, with_own_sets,
 };
 pub use pieces::MAX_CIDRS;
 use pieces::RuleDomain;

@@ -327,6 +327,7 @@ impl Index {
             + state.staged.len()
             + state.logged_denies.len()
             + state.passing.len()
+            + state.merged_blocks.len()
             + state.answered.len()
             + state.port_counts.footprint()
             + membership.ungoverned.len()

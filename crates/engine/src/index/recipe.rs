@@ -14,8 +14,8 @@ use super::sharers::Sharers;
 use super::staging;
 use super::state::State;
 use crate::compile::{
-    Buckets, Expr, Feed, Form, Group, GroupKey, Isolation, Nodes, Part, Purpose, RuleRef, SharedRule, Side, Sink,
-    can_be_dormant, place_last_rule, remainder, split, with_own_sets,
+    Buckets, Expr, Feed, Form, Group, GroupKey, Isolation, MergedBlocks, Nodes, Part, Purpose, RuleRef, SharedRule,
+    Side, Sink, can_be_dormant, place_last_rule, remainder, split, with_own_sets,
 };
 use crate::northbound::rows::RowId;
 
@@ -251,11 +251,15 @@ impl PolicyGroup {
         };
         let parts = match priorities {
             Some(priorities) if state.settings.shares_last_rules() => {
-                split(policy, |direction, index| place_last_rule(policy, log, priorities.shared, direction, index))
+                let placement = |direction, index| place_last_rule(policy, log, priorities.shared, direction, index);
+                split(policy, &MergedBlocks::NONE, placement)
             }
             None if state.settings.form.is_optimised() && budgets.may_share(&source.id()) => {
-                let passing = state.passing_in(&source.namespace);
-                split(policy, |direction, index| passing.placement(policy, log, direction, index))
+                let (passing, merged) =
+                    (state.passing_in(&source.namespace), state.merged_blocks.get(&source.namespace));
+                split(policy, merged.unwrap_or(&MergedBlocks::NONE), |direction, index| {
+                    passing.placement(policy, log, direction, index)
+                })
             }
             _ => Vec::new(),
         };

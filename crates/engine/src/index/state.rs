@@ -13,7 +13,7 @@ use super::port_counts::PortCounts;
 use super::priorities::PriorityAllocation;
 use super::ranges::ClusterRanges;
 use super::settings::Settings;
-use crate::compile::{Compiler, GroupKey, Isolation, MAX_POLICIES_FOR_DORMANCY, Passing};
+use crate::compile::{Compiler, GroupKey, Isolation, MAX_POLICIES_FOR_DORMANCY, MergedBlocks, Passing};
 use crate::northbound::DatabaseFacts;
 
 /// All that members and groups are worked out from.
@@ -30,6 +30,8 @@ pub struct State {
     pub logged_denies: BTreeSet<(Name, Id)>,
     /// Which rules pass, for each namespace that logs what it allows.
     pub passing: BTreeMap<Name, Passing>,
+    /// For the namespaces that have any.
+    pub merged_blocks: BTreeMap<Name, MergedBlocks>,
     /// Each address of a DNS answer, with its name.
     pub answered: BTreeSet<(IpAddr, Name)>,
     pub ranges: ClusterRanges,
@@ -147,6 +149,7 @@ impl State {
             staged: BTreeMap::new(),
             logged_denies: BTreeSet::new(),
             passing: BTreeMap::new(),
+            merged_blocks: BTreeMap::new(),
             answered: BTreeSet::new(),
             ranges: ClusterRanges::default(),
             dpu_hosts_without_controller: BTreeSet::new(),

@@ -1,5 +1,7 @@
 //! The facts about a CNI that no flag changes, and what follows from the way that it lays a cluster out.
 
+use std::ops::Range;
+
 use super::{CniName, SettingMarker};
 use crate::objects::{Attachment, Cluster, ENFORCED_ON_DPU, EndpointKind, Id, Kind, Labels, Name, Namespace, Pod};
 
@@ -51,6 +53,8 @@ pub struct Priorities {
     /// These two are in the NetworkPolicy tier.
     pub deny: u16,
     pub allow: u16,
+    /// Others of that tier that a rule may have, with none of the CNI's ACLs among them.
+    pub spare: Range<u16>,
     /// Also in that tier, under a CNI whose own ACLs can keep a node from its pods: the allow that outranks those.
     pub probes: Option<u16>,
     /// The highest that we may use in the Baseline tier.

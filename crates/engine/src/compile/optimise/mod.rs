@@ -3,7 +3,8 @@
 //! `ovn-controller` expands each ACL on its own, into flows for each address that
 //! it names. So a node pays for the number of ACLs times the size of their sets.
 //! `sharing` and `last_rules` reduce the number of ACLs, and `subnets` the size of the sets. `guards`
-//! keeps the number of ports from multiplying both, and `passing` halves the rest. `dormant` spares northd work. All are pure.
+//! keeps the number of ports from multiplying both, and `passing` halves the rest. `dormant` spares northd work.
+//! `merging` and `own_priority` leave a node less to expand again when a pod starts. All are pure.
 //!
 //! `index/recipe.rs` applies them, and also leaves out the groups that have no port.
 //! `tests` compares the result with the plain rows, packet by packet.
@@ -12,6 +13,8 @@ mod buckets;
 mod dormant;
 mod guards;
 mod last_rules;
+mod merging;
+mod own_priority;
 mod passing;
 mod sharing;
 mod subnets;
@@ -22,6 +25,8 @@ pub use buckets::{Buckets, Nodes};
 pub use dormant::{MAX_POLICIES_FOR_DORMANCY, can_be_dormant, with_own_sets};
 pub use guards::guard_fields;
 pub use last_rules::{count_disjoint, place_last_rule};
+pub use merging::MergedBlocks;
+pub use own_priority::own_priority;
 pub use passing::Passing;
 pub use sharing::{Part, Placement, SharedEffect, SharedRule, count_parts, count_shared_rules, remainder, split};
 pub use subnets::PodSubnets;

@@ -15,6 +15,7 @@ use model::objects::{
     Action, Block, Direction, Name, Network, Networks, Peer, Policy, PolicyKind, Protocol, Rule, Selection, Tier,
 };
 
+use super::merging::MergedBlocks;
 use crate::compile::key::RowKey;
 use crate::compile::name_text::{gist_of_selection, hashed_name};
 use crate::compile::{Isolation, ovn_tier};
@@ -212,7 +213,11 @@ impl Part {
 }
 
 /// The parts of a policy that can be shared. A rule that has no placement is left whole.
-pub fn split(policy: &Policy, placement_of: impl Fn(Direction, usize) -> Option<Placement>) -> Vec<Part> {
+pub fn split(
+    policy: &Policy,
+    merged: &MergedBlocks,
+    placement_of: impl Fn(Direction, usize) -> Option<Placement>,
+) -> Vec<Part> {
     let mut parts = Vec::new();
     for direction in Direction::BOTH {
         let rules = policy.rules(direction);
@@ -220,6 +225,7 @@ pub fn split(policy: &Policy, placement_of: impl Fn(Direction, usize) -> Option<
             let Some(placement) = placement_of(direction, indices[0]) else { continue };
             let taken = match &peers {
                 PartPeers::Selected(selection) => [Peer::Selected(selection.clone())].into(),
+                PartPeers::Blocks if let Some(blocks) = merged.get(policy, direction, indices[0]) => blocks.into(),
                 PartPeers::Blocks => {
                     indices.iter().flat_map(|index| rules[*index].blocks()).cloned().map(Peer::Block).collect()
                 }
@@ -250,6 +256,11 @@ fn merged_parts(
     }
     parts.extend(with_blocks.into_values().map(|indices| (PartPeers::Blocks, indices)));
     parts
+}
+
+/// Whether `split` makes a part of the rule's blocks, which may take in others.
+pub(super) fn has_mergeable_blocks(policy: &Policy, direction: Direction, rule: &Rule) -> bool {
+    (1..=MAX_MERGED_CIDRS).contains(&rule.count_cidrs()) && count_parts(policy, direction, rule) > 0
 }
 
 /// How many parts `split` makes of a rule that does not log.

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use ipnet::IpNet;
 use model::cni::{CniName, OvnKubernetes};
 use model::kinds::known::*;
-use model::objects::{Change, Cluster, Family, Kind, LOG_ANNOTATION, Object, Port, nth_address};
+use model::objects::{Change, Cluster, Family, Kind, LOG_ANNOTATION, Network, Object, PolicyRef, Port, nth_address};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -85,7 +85,9 @@ impl Draw {
         draw.add_node_port();
         (0..12).for_each(|number| draw.add_pod(number));
         let common_rules = [(); 2].map(|()| draw.rule());
-        (0..12).for_each(|number| draw.add_policy(number, &common_rules));
+        // Now and then every namespace has one rule, which then needs buckets.
+        let common_rules = &common_rules[..draw.pick(&[1, 2, 2])];
+        (0..12).for_each(|number| draw.add_policy(number, common_rules));
         (0..draw.rng.u8(1..5)).for_each(|number| draw.add_cluster_policy(number));
         draw
     }
@@ -170,6 +172,9 @@ impl Draw {
             json!({"port": "web"}),
         ];
         let peers = (0..self.pick(&[0, 1, 1, 2, 3])).map(|_| peer(self)).collect();
+        if self.rng.u8(..10) == 0 {
+            return [peers, (0..6).map(|n| json!({"port": 80 + 2 * n})).collect()];
+        }
         [peers, (0..self.pick(&[0, 1, 1, 2, 3])).map(|_| self.pick(&ports)).collect()]
     }
 
@@ -179,7 +184,12 @@ impl Draw {
         for (direction, side) in [("ingress", "from"), ("egress", "to")] {
             let rules =
                 (0..self.rng.u8(..3)).map(|_| if self.rng.u8(..4) > 0 { self.pick(common_rules) } else { self.rule() });
-            spec[direction] = rules.map(|[peers, ports]| json!({side: peers, "ports": ports})).collect();
+            let mut rules: Vec<_> = rules.map(|[peers, ports]| json!({side: peers, "ports": ports})).collect();
+            if self.rng.u8(..4) == 0 {
+                let cidr = self.pick(&["10.128.0.0/24", "10.128.1.0/24", "203.0.113.0/24", "fd00:10::/63"]);
+                rules.push(json!({side: [{"ipBlock": {"cidr": cidr}}], "ports": [{"port": 81}]}));
+            }
+            spec[direction] = rules.into();
         }
         let path = format!("{}/x{number}", self.pick(&NAMESPACES));
         let options = [("none", ""), ("none", ""), ("network_policy_enforcement", "lax"), ("enable_log", "true")];
@@ -221,6 +231,18 @@ impl Draw {
 
     fn index(&self, form: Form, cluster: &Cluster) -> Index {
         Index::new(Settings { form, ..self.settings.clone() }, self.database.clone(), cluster)
+    }
+
+    /// Whether two policies of some namespace give different blocks to one shared rule.
+    fn has_merged_blocks(&self) -> bool {
+        let index = self.index(Form::Optimised, &self.cluster());
+        let feeds = index.cluster().policies().flat_map(|(_, it)| index.port_feeds(&it.source, &Network::DEFAULT));
+        let feeds: Vec<_> = feeds.filter_map(|feed| Some((feed.sink, feed.rule?.policy, feed.peers))).collect();
+        let is_merged_with = |(sink, policy, peers): &(_, PolicyRef, _),
+                              (its_sink, other, its_peers): &(_, PolicyRef, _)| {
+            sink == its_sink && policy.namespace == other.namespace && policy != other && peers != its_peers
+        };
+        feeds.iter().any(|feed| feeds.iter().any(|other| is_merged_with(feed, other)))
     }
 
     fn rows(&self, form: Form) -> Picture {
@@ -299,6 +321,7 @@ fn the_random_clusters_use_every_rewrite() {
     for draw in (0..100).map(Draw::new) {
         let [plain, optimised] = [Form::Plain, Form::Optimised].map(|form| draw.rows(form));
         let has_placeholder = |group: &Entry| group.members.contains(&Uuid::from_u128(1000).into());
+        let spare = &draw.settings.cni.profile().priorities.spare;
         let rewrites = [
             ("a rule that namespaces share", optimised.has_a_rule_that_namespaces_share()),
             ("an omitted group", plain.0.keys().any(|name| name.contains("_deny_") && !optimised.0.contains_key(name))),
@@ -307,6 +330,8 @@ fn the_random_clusters_use_every_rewrite() {
             ("a logged rule that passes", format!("{optimised:?}").contains("rule-log")),
             ("a last rule that has moved", optimised.has_acl_with_priority(LOWEST_OF_RULES)),
             ("a dormant policy", optimised.0.iter().any(|(name, it)| name.contains("_x") && has_placeholder(it))),
+            ("merged blocks", draw.has_merged_blocks()),
+            ("a priority of its own", spare.clone().any(|priority| optimised.has_acl_with_priority(priority))),
             ("a bucket", format!("{optimised:?}").contains("ovn-netpol/bucket")),
             ("a guard", format!("{optimised:?}").contains("(ip6 && ip6.")),
             ("a masked address", format!("{optimised:?}").contains("/255.255.254.")),
@@ -322,14 +347,17 @@ fn the_random_clusters_use_every_rewrite() {
         "kube-ovn: a rule in pieces",
         "kube-ovn: a rule that namespaces share",
         "kube-ovn: a rule that passes",
+        "kube-ovn: merged blocks",
         "ovn-kubernetes: a dormant policy",
         "ovn-kubernetes: a guard",
         "ovn-kubernetes: a logged rule that passes",
         "ovn-kubernetes: a masked address",
+        "ovn-kubernetes: a priority of its own",
         "ovn-kubernetes: a rule in pieces",
         "ovn-kubernetes: a rule that namespaces share",
         "ovn-kubernetes: a rule that passes",
         "ovn-kubernetes: an omitted group",
+        "ovn-kubernetes: merged blocks",
     ];
     assert_eq!(Vec::from_iter(seen), expected);
 }

@@ -1,9 +1,11 @@
 //! The policy handler, for policies of every kind.
 
-use model::objects::{Id, Policy, Tier};
+use std::collections::BTreeMap;
+
+use model::objects::{Id, Name, Policy, Tier};
 
 use super::announce;
-use crate::compile::{MAX_POLICIES_FOR_DORMANCY, Passing};
+use crate::compile::{MAX_POLICIES_FOR_DORMANCY, MergedBlocks, Passing};
 use crate::index::state::{Stale, State};
 
 pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut State, stale: &mut Stale) {
@@ -58,18 +60,29 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
     }
 }
 
-/// Decides again which rules pass, in the namespaces whose policies or log levels have changed.
+/// Decides again which rules pass and which are merged, in the namespaces whose policies or log levels have changed.
 pub fn update_passing(state: &mut State, stale: &mut Stale) {
     for name in std::mem::take(&mut stale.passing) {
         let within_budget = state.cluster.policies_in(&name).filter(|(id, _)| !state.budgets.over().contains_key(id));
-        let enforced = within_budget.map(|(_, it)| &**it).filter(|it| !it.is_staged());
-        let new = Passing::of(enforced, state.cluster.namespace(&name).map(|it| it.log).unwrap_or_default());
-        let old = state.passing.remove(&name).unwrap_or(Passing::Always);
-        if new != old {
+        let enforced: Vec<_> = within_budget.map(|(_, it)| &**it).filter(|it| !it.is_staged()).collect();
+        let log = state.cluster.namespace(&name).map(|it| it.log).unwrap_or_default();
+        let passing = Passing::of(enforced.iter().copied(), log);
+        let may_merge = passing == Passing::Always && state.settings.form.is_optimised();
+        let merged =
+            MergedBlocks::of(enforced.into_iter().filter(|it| may_merge && state.budgets.may_share(&it.source.id())));
+        let has_changed = [
+            replace(&mut state.passing, &name, passing, Passing::Always),
+            replace(&mut state.merged_blocks, &name, merged, MergedBlocks::NONE),
+        ];
+        if has_changed.contains(&true) {
             stale.outdate_policies_in(&name, state);
         }
-        if new != Passing::Always {
-            state.passing.insert(name, new);
-        }
     }
+}
+
+/// The map has no entry for the `usual` value. Returns whether the value has changed.
+fn replace<T: PartialEq>(map: &mut BTreeMap<Name, T>, namespace: &Name, new: T, usual: T) -> bool {
+    let has_changed = map.remove(namespace).as_ref().unwrap_or(&usual) != &new;
+    map.extend((new != usual).then(|| (namespace.clone(), new)));
+    has_changed
 }

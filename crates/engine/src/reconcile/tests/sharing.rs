@@ -110,19 +110,19 @@ fn a_namespace_that_always_fails_delays_none_that_shares_its_rule() {
 }
 
 #[test]
-fn a_policy_with_no_port_here_costs_no_commit_and_its_first_pod_gets_all_its_groups_in_one() {
+fn a_namespace_with_no_port_here_costs_no_commit_and_its_first_pod_gets_all_its_groups_in_one() {
     let mut sim = cluster(test_settings(), UNLIMITED);
     sim.create([namespace("far", "a", "")]);
     let commits = sim.commits;
-    // One namespace has no port at all, and the other has only pods that the policy does not select.
-    for name in ["far", "red"] {
+    // One namespace has no port at all. The other has pods that the policy does not select, so there it is dormant.
+    for (name, expected) in [("far", commits), ("red", commits + 1)] {
         sim.change(pod(&format!("{name}/api"), "api", ""));
         sim.change(allow(&format!("{name}/api"), "admin", "api"));
+        sim.converge();
+        assert_eq!(sim.commits, expected);
     }
-    sim.converge();
-    assert_eq!(sim.commits, commits);
 
-    for (name, expected) in [("far", commits + 1), ("red", commits + 2)] {
+    for (name, expected) in [("far", commits + 2), ("red", commits + 3)] {
         let path = format!("{name}/api");
         sim.add_port(&path, &[], None);
         sim.flush();

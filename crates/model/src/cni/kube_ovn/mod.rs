@@ -70,7 +70,7 @@ static PROFILE: Profile = Profile {
     // Its security groups have the priorities from 2003 up in both tiers, and must go first.
     // It lets nodes past those and past a private subnet at 3000, but only while it enforces NetworkPolicy itself.
     // The deny and the allow are its own, so that the ACLs of a Subnet rank against them as they did.
-    priorities: Priorities { deny: 2000, allow: 2001, probes: Some(3000), top_of_baseline: 2002 },
+    priorities: Priorities { deny: 2000, allow: 2001, spare: 0..0, probes: Some(3000), top_of_baseline: 2002 },
     // Only strict admission must tell the port of a virtual IP from that of a pod.
     watched_kinds: [&[Kind::Subnet], &[Kind::Vip]],
     traffic_kinds: &[Kind::Vpc, Kind::SecurityGroup],

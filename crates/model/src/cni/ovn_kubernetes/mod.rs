@@ -69,8 +69,8 @@ impl OvnKubernetes {
 static PROFILE: Profile = Profile {
     name: CniName::OvnKubernetes,
     layout: Layout::PerNode,
-    // Above its own policy rows at 1000 and 1001, and below multicast at 1011.
-    priorities: Priorities { deny: 1002, allow: 1003, probes: None, top_of_baseline: TOP_OF_TIER },
+    // Above its own policy rows at 1000 and 1001, and below multicast at 1011. Its EgressFirewalls start at 2000.
+    priorities: Priorities { deny: 1002, allow: 1003, spare: 1100..2000, probes: None, top_of_baseline: TOP_OF_TIER },
     watched_kinds: [&[Kind::NetworkAttachmentDefinition], &[]],
     traffic_kinds: &[
         Kind::EgressFirewall,
