@@ -1,0 +1,163 @@
+//! Answers `test`: proves each assertion, or finds a connection that breaks it.
+//!
+//! The classes of known pods and outside addresses are tried first. If none breaks a `Denied`, the solver looks among all
+//! pods that could exist, and what it finds is then tried in the same way.
+
+mod counterexample;
+mod invocation;
+mod pairs;
+
+use std::collections::BTreeSet;
+
+pub use counterexample::Counterexample;
+use model::objects::{Assertion, Expectation, Family, Id, Kind, Name, Operator, Peer, Policy, Selection};
+use rayon::prelude::*;
+
+use self::pairs::Pairs;
+use super::caveats::assumed_address;
+use super::fingerprint::Distinctions;
+use super::mistakes::Inventory;
+use super::parties::Parties;
+use super::possible::Sketches;
+use super::present::Present;
+use super::unknown_labels::asks_for_labels;
+use super::witness::Search;
+use super::world::World;
+use crate::diagnostic::brief;
+use crate::{Answer, Diagnostic, Extent, Gap, Snapshot, Unread};
+
+const SIDES: [&str; 2] = ["from", "to"];
+
+pub enum Outcome {
+    /// In all that was judged. The answer's own gaps bear on it too.
+    Holds,
+    Broken(Box<Counterexample>),
+    /// It is about nothing, for this reason.
+    Empty(String),
+    Undecided(Gap),
+}
+
+/// An outcome for each assertion, in order.
+pub fn prove(
+    snapshot: &Snapshot,
+    assertions: &[&Assertion],
+    enforces_staged: bool,
+) -> anyhow::Result<Answer<Vec<Outcome>>> {
+    let asked = Distinctions {
+        peers: assertions.iter().flat_map(|it| it.all_peers()).cloned().collect(),
+        port_names: assertions.iter().flat_map(|it| &it.named_ports).cloned().collect(),
+    };
+    let families: Vec<_> = assertions.iter().flat_map(|it| named_families(it)).collect();
+    let Present { world, mut notes, mut gaps } = Present::of(snapshot, &[], enforces_staged, &families)?;
+    let left_out = snapshot.unread.iter().filter(|(_, why)| !matches!(why, Unread::Forbidden(_)));
+    gaps.extend(left_out.filter(|(kind, _)| kind.is_policy()).map(|(kind, _)| Gap::KindLeftOut(*kind)));
+    let inventory = Inventory { world: &world, extent: &snapshot.extent, services: &snapshot.services };
+    notes.extend(remarks(assertions, &inventory));
+
+    let parties = Parties::new(&[&world], &Sketches::new(), &asked);
+    let known = Pairs::new(&world, &parties);
+    let judge = |assertion: &&Assertion| match (find_typo(assertion, &inventory), assertion.expect) {
+        (Some(reason), _) => Outcome::Empty(reason),
+        (None, Expectation::Denied) => known.judge_denied(assertion),
+        (None, Expectation::Allowed) => match known.judge_allowed(assertion) {
+            Outcome::Holds => doubt_about_allowed(assertion, &inventory).map_or(Outcome::Holds, Outcome::Undecided),
+            outcome => outcome,
+        },
+    };
+    let mut outcomes: Vec<_> = assertions.iter().map(judge).collect();
+
+    let search = Search::new([&world; 2], &parties);
+    let witnesses = assertions.par_iter().zip(&outcomes).map(|(assertion, outcome)| {
+        let is_open = matches!((outcome, assertion.expect), (Outcome::Holds, Expectation::Denied));
+        if is_open { search.find_violation(assertion) } else { None }
+    });
+    for (at, witness) in witnesses.collect::<Vec<_>>().into_iter().enumerate() {
+        let Some(possible) = witness else { continue };
+        let parties = Parties::new(&[&world], &possible, &asked);
+        outcomes[at] = match Pairs::new(&world, &parties).judge_denied(assertions[at]) {
+            Outcome::Holds => Outcome::Undecided(Gap::NoCounterexample),
+            outcome => outcome,
+        };
+    }
+    Ok(snapshot.answer(outcomes, notes, gaps))
+}
+
+fn named_families(assertion: &Assertion) -> impl Iterator<Item = Family> {
+    let peers = assertion.sides.iter().flat_map(|side| &side.peers);
+    peers.filter_map(Peer::block).map(|block| Family::of(block.cidr.addr()))
+}
+
+/// The selectors of `from` and `to`, each with the name of its field.
+fn selections(assertion: &Assertion) -> impl Iterator<Item = (String, &Selection)> {
+    assertion.sides.iter().zip(SIDES).flat_map(|(side, field)| {
+        side.peers.iter().enumerate().filter_map(move |(at, peer)| Some((format!("{field}[{at}]"), peer.selection()?)))
+    })
+}
+
+/// A selector that takes no workload. `Denied` may be about pods that an operator makes, or about namespaces that we lack.
+fn find_typo(assertion: &Assertion, inventory: &Inventory) -> Option<String> {
+    selections(assertion).filter(|(_, selection)| !inventory.has_pod_of(selection)).find_map(|(field, selection)| {
+        let on_hosts = inventory.on_host_network(selection);
+        if let Some(workload) = on_hosts.first() {
+            return Some(format!("{field} selects only workloads on the host network, such as {workload}"));
+        }
+        let may_be_unseen = inventory.implies_pod_of(selection) || !inventory.knows_namespaces_of(selection);
+        let is_typo = assertion.expect == Expectation::Allowed || !may_be_unseen;
+        is_typo.then(|| format!("{field} selects no workload: {}", brief(selection)))
+    })
+}
+
+/// Why the workloads that we see, and their labels, may not be all that the assertion depends on.
+fn doubt_about_allowed(assertion: &Assertion, Inventory { world, extent, .. }: &Inventory) -> Option<Gap> {
+    let homes = assertion.sides.each_ref().map(|side| side.namespaces());
+    if let Extent::Namespaces(read) = extent {
+        let is_read = |peer: &Peer| match peer {
+            Peer::Selected(it) => it.namespaces.only_namespace().is_some_and(|name| read.contains(name)),
+            _ => peer.block().is_some(),
+        };
+        if !assertion.sides.iter().flat_map(|side| &side.peers).all(is_read) {
+            return Some(Gap::UnreadNamespaces);
+        }
+    }
+    let is_unlabelled = |(id, _): &(&Id, _)| {
+        world.cluster().namespace(&id.name).is_some_and(|it| it.is_assumed)
+            && world.cluster().pods_in(&id.name).next().is_some()
+            && homes.iter().any(|home| home.as_ref().is_none_or(|names| names.contains(&id.name)))
+    };
+    let unlabelled: Vec<Name> =
+        world.cluster().of_kind(Kind::Namespace).filter(is_unlabelled).map(|(id, _)| id.name.clone()).collect();
+    let labels_matter = assertion.all_peers().filter_map(Peer::selection).any(asks_for_labels)
+        || world.policies().any(|(_, policy)| can_deny_for_a_label(policy));
+    (labels_matter && !unlabelled.is_empty()).then_some(Gap::UnknownLabels(unlabelled))
+}
+
+/// Whether a namespace that gains a label can lose a connection by this policy.
+fn can_deny_for_a_label(policy: &Policy) -> bool {
+    let refuses_labels = |selection: &Selection| {
+        let mut requirements = selection.namespaces.requirements().iter();
+        requirements.any(|it| matches!(it.operator, Operator::NotIn(_) | Operator::Absent))
+    };
+    policy.selections().any(|it| asks_for_labels(it) && (!policy.is_allow_list() || refuses_labels(it)))
+}
+
+/// What the `Denied` assertions leave out or assume.
+fn remarks(assertions: &[&Assertion], inventory: &Inventory) -> Vec<Diagnostic> {
+    let (world, mut notes, mut on_hosts): (&World, _, _) = (inventory.world, Vec::new(), BTreeSet::new());
+    for assertion in assertions {
+        for (_, selection) in selections(assertion) {
+            on_hosts.extend(inventory.on_host_network(selection));
+            if !inventory.has_pod_of(selection) && find_typo(assertion, inventory).is_none() {
+                notes.push(Diagnostic::PeerUnseen { assertion: assertion.name.clone(), peer: selection.clone() });
+            }
+        }
+    }
+    notes.extend((!on_hosts.is_empty()).then(|| Diagnostic::AssertedOnHostNetwork(Vec::from_iter(on_hosts))));
+    if world.blocks().next().is_some() && world.has_assumed_addresses() {
+        notes.push(assumed_address(world));
+    }
+    if assertions.iter().any(|assertion| assertion.expect == Expectation::Denied) {
+        notes.push(Diagnostic::NeverStopped);
+        notes.extend(world.exempts_icmp().then_some(Diagnostic::IcmpNeverStopped));
+    }
+    notes
+}
