@@ -1,0 +1,113 @@
+//! `ovn-netpol lint`
+
+mod sarif;
+
+use std::io::{self, Write};
+
+use analysis::connections::{LintCheck, LintFinding, lint};
+use analysis::{Extent, Snapshot};
+use anyhow::bail;
+use clap::{Args, ValueEnum};
+use serde_json::json;
+
+use super::options::{NamespaceFilter, StagedOption, one_of};
+use super::output::{bold, counted, fitted, gaps, json, markdown_row, plain, print, remarks, warn, yellow};
+use super::progress::Progress;
+use super::source::SourceOptions;
+
+#[derive(Args)]
+#[command(after_help = "Exit status: 0 clean, 1 findings, 2 error.
+
+To accept a finding, annotate its object or its Namespace, as in ovn-netpol.io/accept: any-source
+
+Examples:
+  ovn-netpol lint -n shop
+  ovn-netpol lint -f manifests/ --ignore any-port -o sarif > lint.sarif")]
+pub struct LintCommand {
+    #[command(flatten)]
+    namespaces: NamespaceFilter,
+    /// Leave out these checks
+    #[arg(long, value_name = "CHECK", value_delimiter = ',', value_parser = one_of::<LintCheck>())]
+    ignore: Vec<LintCheck>,
+    /// The form of the answer
+    #[arg(short, long, value_enum, default_value = "text")]
+    output: LintFormat,
+    #[command(flatten)]
+    staged: StagedOption,
+    #[command(flatten)]
+    pub source: SourceOptions,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LintFormat {
+    Text,
+    Json,
+    Markdown,
+    Sarif,
+}
+
+impl LintCommand {
+    /// Returns whether there is no finding but those that are accepted.
+    pub async fn execute(self) -> anyhow::Result<bool> {
+        let snapshot = self.snapshot().await?;
+        let mut answer =
+            Progress::during("Checking the rules", || lint(&snapshot, self.namespaces.listed(), self.staged.staged))?;
+        answer.result.retain(|finding| !self.ignore.contains(&finding.check));
+        warn(remarks(&answer));
+        let (accepted, findings): (Vec<_>, Vec<_>) = answer.result.iter().partition(|finding| finding.accepted);
+        let of_accepted =
+            if accepted.is_empty() { String::new() } else { format!(", and {} accepted", accepted.len()) };
+        let totals = format!("{}{of_accepted}.", counted(findings.len(), "finding"));
+        print(|out| match self.output {
+            LintFormat::Text => text(out, &findings, &totals),
+            LintFormat::Json => json(out, &json!({"findings": answer.result, "incomplete": gaps(&answer)})),
+            LintFormat::Markdown => markdown(out, &findings, &totals),
+            LintFormat::Sarif => json(out, &sarif::log(&findings)),
+        })?;
+        Ok(findings.is_empty())
+    }
+
+    async fn snapshot(&self) -> anyhow::Result<Snapshot> {
+        let mut snapshot = self.source.detailed_snapshot(&self.namespaces, &self.staged).await?;
+        if let Some(name) = snapshot.documents.empty_inputs.first() {
+            bail!("{name} holds no Kubernetes object, as when a render has failed");
+        }
+        if snapshot.extent != Extent::Files {
+            let live = &self.source.live;
+            live.add_idle_workloads(&mut snapshot, Vec::new()).await?;
+            live.add_services(&mut snapshot, &[]).await?;
+            live.add_details(&mut snapshot).await?;
+            if self.staged.staged {
+                snapshot.documents.details.enforce_staged();
+            }
+        }
+        Ok(snapshot)
+    }
+}
+
+/// Such as `shop/networkpolicy/db ingress[0]`.
+fn subject(LintFinding { namespace, object, rule, .. }: &LintFinding) -> String {
+    let is_inside = !namespace.is_empty() && !object.starts_with("namespace/");
+    let path = if is_inside { format!("{namespace}/{object}") } else { object.to_string() };
+    rule.iter().fold(path, |path, rule| format!("{path} {rule}"))
+}
+
+fn text(out: &mut dyn Write, findings: &[&LintFinding], totals: &str) -> io::Result<()> {
+    for finding in findings {
+        let place = finding.location.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+        writeln!(out, "{} {}{}", yellow(format!("{}:", finding.check)), bold(plain(&subject(finding))), plain(&place))?;
+        writeln!(out, "{}", fitted(&format!("    {}", plain(&finding.message))))?;
+    }
+    writeln!(out, "{}{totals}", if findings.is_empty() { "" } else { "\n" })
+}
+
+fn markdown(out: &mut dyn Write, findings: &[&LintFinding], totals: &str) -> io::Result<()> {
+    writeln!(out, "### Network policy lint\n\n{totals}")?;
+    if !findings.is_empty() {
+        writeln!(out, "\n| Check | Object | Finding | Where |\n| --- | --- | --- | --- |")?;
+    }
+    findings.iter().try_for_each(|finding| {
+        let place = finding.location.as_ref().map(ToString::to_string).unwrap_or_default();
+        writeln!(out, "{}", markdown_row([finding.check.to_string(), subject(finding), finding.message.clone(), place]))
+    })
+}
