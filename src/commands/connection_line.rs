@@ -3,6 +3,8 @@
 use analysis::connections::{Connection, Parties};
 use serde::{Serialize, Serializer};
 
+use super::located::LocatedCause;
+
 #[derive(Serialize)]
 pub struct ConnectionLine<'a> {
     from: &'a str,
@@ -10,6 +12,8 @@ pub struct ConnectionLine<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     family: Option<String>,
     ports: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rules: Option<Vec<LocatedCause<'a>>>,
 }
 
 impl<'a> ConnectionLine<'a> {
@@ -20,6 +24,7 @@ impl<'a> ConnectionLine<'a> {
             to: &to.name,
             family: connection.family.map(|family| format!("IPv{}", family.number())),
             ports: connection.parts(parties.port_names(to.kind)),
+            rules: None,
         }
     }
 }

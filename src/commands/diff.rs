@@ -38,7 +38,8 @@ impl Diff {
         ensure!(self.base != *"-" || self.head != *"-", "standard input can be read only once");
         let (settings, namespaces) = (self.rows.settings(), self.report.namespaces.listed());
         let (kinds, namespace) = (&kinds_to_read(&settings), self.reading.namespace(namespaces).unwrap_or("default"));
-        let reading = Reading { kinds, cni: &*settings.cni, namespace };
+        let wants_reasons = self.report.wants_reasons();
+        let reading = Reading { kinds, cni: &*settings.cni, namespace, keeps_details: wants_reasons };
         let (base, head) = (read_files(reading, &[self.base], true)?, read_files(reading, &[self.head], true)?);
         ensure!(
             base.empty_inputs.is_empty() || head.empty_inputs.is_empty(),
@@ -46,7 +47,8 @@ impl Diff {
         );
 
         let snapshot = Snapshot::of_files(base, settings);
-        let proposal = Proposal { files: &head, replaces: true, prunes: false, enforces_staged: false, namespaces };
+        let proposal =
+            Proposal { files: &head, replaces: true, prunes: false, enforces_staged: false, namespaces, wants_reasons };
         self.report.compare_and_report(snapshot, &proposal)
     }
 }

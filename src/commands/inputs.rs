@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use analysis::files::{MAX_BYTES, Manifests, Reader, Reading};
+use analysis::files::{Input, MAX_BYTES, Manifests, Reader, Reading};
 use anyhow::{Context, bail, ensure};
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
@@ -23,7 +23,8 @@ pub fn read_files(reading: Reading, paths: &[PathBuf], allows_empty_folder: bool
         );
         for input in inputs {
             let name = input.name();
-            reader.add_input(&name, input.read().with_context(|| name.clone())?)?;
+            let bytes = input.read().with_context(|| name.clone())?;
+            reader.add_input(Input { name, bytes, built_from: input.built_from() })?;
         }
         if reader.object_count == objects_before {
             let name = if *path == *"-" { ManifestSource::Stdin.name() } else { path.display().to_string() };
@@ -45,7 +46,7 @@ impl ManifestSource {
         if path == "-" {
             return Ok(vec![Self::Stdin]);
         }
-        if KUSTOMIZATIONS.iter().any(|name| path.join(name).is_file()) {
+        if kustomization_in(path).is_some() {
             return Ok(vec![Self::Kustomization(path.to_owned())]);
         }
         let files = if path.is_dir() { visible_files(path)? } else { vec![path.to_owned()] };
@@ -64,6 +65,11 @@ impl ManifestSource {
         }
     }
 
+    fn built_from(&self) -> Option<String> {
+        let Self::Kustomization(folder) = self else { return None };
+        Some(kustomization_in(folder)?.display().to_string())
+    }
+
     pub fn read(&self) -> anyhow::Result<Vec<u8>> {
         let too_large = || format!("the input is larger than the limit of {} MiB", MAX_BYTES >> 20);
         let limit = MAX_BYTES as u64;
@@ -80,6 +86,10 @@ impl ManifestSource {
         ensure!(bytes.len() <= MAX_BYTES, too_large());
         Ok(bytes)
     }
+}
+
+fn kustomization_in(folder: &Path) -> Option<PathBuf> {
+    KUSTOMIZATIONS.iter().map(|name| folder.join(name)).find(|file| file.is_file())
 }
 
 fn visible_files(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {

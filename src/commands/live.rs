@@ -3,18 +3,22 @@
 use std::collections::BTreeSet;
 
 use analysis::connections::add_stored_answers;
-use analysis::{Extent, Snapshot, Unread};
+use analysis::files::Reading;
+use analysis::{Diagnostic, Extent, Snapshot, Unread};
 use anyhow::Context;
 use clap::Args;
 use engine::index::Settings;
-use model::kinds::{self, NETWORK_POLICY};
+use model::kinds::{self, Descriptor, NAMESPACE, NETWORK_POLICY, POD, POLICIES};
 use model::objects::{Cluster, Id, Kind, Labels, Name, Object};
+use serde_json::Value;
 
 use super::names::read_name_facts;
 use super::options::{ClusterOptions, DatabaseOptions};
 use super::progress::Progress;
 use super::row_options::{RowOptions, kinds_to_read};
-use crate::clients::kubernetes::{Source, is_forbidden, list_services, retry_while_busy};
+use crate::clients::kubernetes::{
+    Source, is_forbidden, list_details, list_idle_workloads, list_services, retry_while_busy,
+};
 use crate::clients::northbound::History;
 
 pub const DATABASE: &str = "the northbound database";
@@ -81,6 +85,29 @@ impl LiveOptions {
         Ok(())
     }
 
+    /// Adds the workloads that have no pod now. The snapshot's documents become theirs and the `others`.
+    pub async fn add_idle_workloads(&self, snapshot: &mut Snapshot, others: Vec<Value>) -> anyhow::Result<()> {
+        let (idle, forbidden) = list_idle_workloads(&self.client().await?, &scopes(snapshot)).await?;
+        if !forbidden.is_empty() {
+            snapshot.diagnostics.push(Diagnostic::IdleWorkloadsUnread { plural: forbidden.join(", ") });
+        }
+        let (kinds, cni) = (&kinds_to_read(&snapshot.settings), &*snapshot.settings.cni);
+        let reading = Reading { kinds, cni, namespace: "default", keeps_details: false };
+        snapshot.documents = reading.live_objects(&[idle, others].concat())?;
+        snapshot.documents.add_idle_workloads(&mut snapshot.cluster);
+        Ok(())
+    }
+
+    /// Adds what the records leave out of the namespaces, the workloads and the policies.
+    pub async fn add_details(&self, snapshot: &mut Snapshot) -> anyhow::Result<()> {
+        let is_in_use = |it: &&Descriptor| snapshot.cluster.of_kind(it.kind).next().is_some();
+        let descriptors: Vec<_> =
+            [&NAMESPACE, &POD].into_iter().chain(POLICIES.iter().copied()).filter(is_in_use).collect();
+        let (client, scopes) = (self.client().await?, scopes(snapshot));
+        snapshot.documents.details = list_details(&client, &descriptors, &scopes).await?;
+        Ok(())
+    }
+
     /// Adds every owner's ACLs, if the snapshot has a database.
     pub async fn add_acl_tables(&self, snapshot: &mut Snapshot) -> anyhow::Result<()> {
         if snapshot.replica.is_some() {
@@ -133,6 +160,11 @@ impl LiveOptions {
         kinds_of_cni.extend(in_use.into_iter().filter(is_left));
         Ok(snapshot)
     }
+}
+
+/// The namespaces to list something in. The empty name is all.
+fn scopes(snapshot: &Snapshot) -> Vec<Name> {
+    if let Extent::Namespaces(some) = &snapshot.extent { some.clone() } else { vec![Name::default()] }
 }
 
 /// The objects of a kind, or why an answer must do without them.

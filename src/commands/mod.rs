@@ -10,12 +10,15 @@ mod connection_line;
 mod diff;
 mod explain;
 mod inputs;
+mod lint;
 mod live;
+mod located;
 mod logs;
 mod matrix;
 mod names;
 mod options;
 mod output;
+mod page;
 mod plan;
 mod progress;
 mod render;
@@ -23,6 +26,7 @@ mod report;
 mod row_options;
 mod run;
 mod source;
+mod test;
 mod verify;
 mod version;
 
@@ -64,6 +68,10 @@ enum Command {
     Plan(plan::Plan),
     /// Show the connections that differ between two trees of files
     Diff(diff::Diff),
+    /// Prove the assertions of ConnectivityTests, or show a connection that breaks one
+    Test(test::TestCommand),
+    /// Find rules that are too open, have no effect or can go, and workloads that nothing isolates
+    Lint(lint::LintCommand),
     /// Read ovn-controller's ACL log, and suggest the policies that it calls for
     Logs(logs::Logs),
     /// Compare the northbound database with the cluster, without writing
@@ -131,6 +139,8 @@ impl Command {
             }
             Self::Explain(explain::Explain { source, .. })
             | Self::Matrix(matrix::MatrixCommand { source, .. })
+            | Self::Test(test::TestCommand { source, .. })
+            | Self::Lint(lint::LintCommand { source, .. })
             | Self::Logs(logs::Logs { source, .. })
                 if source.files.is_empty() =>
             {
@@ -153,6 +163,8 @@ impl Command {
             Self::Explain(command) => command.execute().await?,
             Self::Plan(command) => command.execute().await?,
             Self::Diff(command) => command.execute()?,
+            Self::Test(command) => command.execute(matches.subcommand_matches("test").unwrap_or(matches)).await?,
+            Self::Lint(command) => command.execute().await?,
             Self::Verify(command) => command.execute().await?,
             Self::Matrix(command) => command.execute().await.map(|()| true)?,
             Self::Logs(command) => command.execute().await.map(|()| true)?,
@@ -181,7 +193,8 @@ mod tests {
 
     #[test]
     fn every_flag_is_in_the_manual() {
-        let manual = std::fs::read_to_string("docs/commands.md").unwrap();
+        let pages = ["commands", "connectivity-tests", "lint", "reports"];
+        let manual = pages.map(|page| std::fs::read_to_string(format!("docs/{page}.md")).unwrap()).concat();
         for command in Command::command().get_subcommands() {
             for flag in command.get_arguments().filter_map(|argument| argument.get_long()) {
                 assert!(manual.contains(&format!("--{flag}`")) || manual.contains(&format!("--{flag} ")), "--{flag}");

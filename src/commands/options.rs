@@ -43,7 +43,7 @@ impl ClusterOptions {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct NamespaceFilter {
     /// Only what bears on this namespace; may be repeated
     #[arg(short, long, value_name = "NAME", value_delimiter = ',')]

@@ -66,6 +66,11 @@ pub fn gaps<T>(answer: &Answer<T>) -> Vec<String> {
     answer.completeness.gaps().iter().map(ToString::to_string).collect()
 }
 
+/// "1 finding" or "2 findings".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Breaks text that is wider than a screen at its spaces, and indents the later lines.
 pub fn fitted(text: &str) -> String {
     let options = textwrap::Options::new(SCREEN_WIDTH).subsequent_indent("    ").break_words(false);
@@ -82,6 +87,17 @@ pub fn warn(warnings: impl IntoIterator<Item: Display>) {
 /// Text from outside, without what would steer a terminal or start a line.
 pub fn plain(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
+}
+
+/// Text from outside as a Markdown code span, in which it can be no link, image or mention.
+pub fn code(text: &str) -> String {
+    format!("`{}`", plain(text).replace('`', "'").replace('|', "¦"))
+}
+
+/// A row of a Markdown table. An empty cell stays empty.
+pub fn markdown_row(cells: impl IntoIterator<Item: AsRef<str>>) -> String {
+    let cells = cells.into_iter().map(|it| if it.as_ref().is_empty() { String::new() } else { code(it.as_ref()) });
+    format!("| {} |", cells.collect::<Vec<_>>().join(" | "))
 }
 
 fn paint(style: Style, text: impl Display) -> String {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use analysis::connections::{DNS_NAMESPACES, Proposal};
 use analysis::files::{Manifests, Reading};
-use analysis::{Diagnostic, Extent, Snapshot};
+use analysis::{Diagnostic, Snapshot};
 use anyhow::{bail, ensure};
 use clap::Args;
 use model::objects::Name;
@@ -18,7 +18,7 @@ use super::progress::Progress;
 use super::report::ReportOptions;
 use super::row_options::kinds_to_read;
 use super::source::FileOptions;
-use crate::clients::kubernetes::{list_idle_workloads, look_up};
+use crate::clients::kubernetes::look_up;
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 no change, 1 changes (see --fail-on) or an incomplete answer, 2 error.
@@ -63,14 +63,16 @@ impl Plan {
         };
         let settings = self.live.rows.settings();
         let kinds = &kinds_to_read(&settings);
-        let reading = Reading { kinds, cni: &*settings.cni, namespace: &namespace };
+        let reading =
+            Reading { kinds, cni: &*settings.cni, namespace: &namespace, keeps_details: self.report.wants_reasons() };
         let files = &self.read(reading, &self.files)?;
         let snapshot = match &self.base[..] {
             [] => self.read_live(reading, files).await?,
             base => Snapshot::of_files(self.read(reading, base)?, settings.clone()),
         };
+        let (enforces_staged, wants_reasons) = (self.staged.staged, reading.keeps_details);
         let proposal =
-            Proposal { files, replaces: false, prunes: self.prune, enforces_staged: self.staged.staged, namespaces };
+            Proposal { files, replaces: false, prunes: self.prune, enforces_staged, namespaces, wants_reasons };
         self.report.compare_and_report(snapshot, &proposal)
     }
 
@@ -94,13 +96,7 @@ impl Plan {
         let mut snapshot = live.snapshot_or(of_tenant).await?;
         let (current, forbidden) = look_up(&client, &files.references).await?;
         snapshot.diagnostics.extend(forbidden.into_iter().map(|plural| Diagnostic::CurrentVersionsUnread { plural }));
-        let namespaces = if let Extent::Namespaces(some) = &snapshot.extent { some } else { &[Name::default()][..] };
-        let (idle, forbidden) = list_idle_workloads(&client, namespaces).await?;
-        if !forbidden.is_empty() {
-            snapshot.diagnostics.push(Diagnostic::IdleWorkloadsUnread { plural: forbidden.join(", ") });
-        }
-        snapshot.documents = reading.live_objects(&[idle, current].concat())?;
-        snapshot.documents.add_idle_workloads(&mut snapshot.cluster);
+        live.add_idle_workloads(&mut snapshot, current).await?;
         // Without these, DNS is still found by its pods.
         live.add_services(&mut snapshot, &DNS_NAMESPACES.map(Name::from)).await?;
         if files.has_domain_names() && snapshot.cluster.domain_names().is_empty() {

@@ -6,14 +6,16 @@ use std::mem::ManuallyDrop;
 
 use analysis::Snapshot;
 use analysis::connections::{
-    ChangeKind, Comparison, ConnectionSet, Party, PolicyChange, Proposal, SummaryLine, compare, summarise_connections,
+    ChangeKind, Comparison, ConnectionSet, Party, PolicyChange, Proposal, SummaryLine, compare,
 };
+use analysis::files::Details;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
 use super::connection_line::{ConnectionLine, Streamed};
 use super::options::NamespaceFilter;
-use super::output::{MAX_COLUMN, fitted, gaps, green, json, plain, print, red, warn};
+use super::output::{MAX_COLUMN, code, fitted, gaps, green, json, markdown_row, plain, print, red, warn};
+use super::page::{Layer, Page};
 use super::progress::Progress;
 
 /// In each list of a Markdown answer, unless all pairs are asked for. A comment on a pull request has a size limit.
@@ -49,9 +51,15 @@ enum ReportFormat {
     Text,
     Json,
     Markdown,
+    /// One page that needs no network
+    Html,
 }
 
 impl ReportOptions {
+    pub fn wants_reasons(&self) -> bool {
+        matches!(self.output, ReportFormat::Html)
+    }
+
     /// Returns whether the answer passes: nothing that `--fail-on` lists was found, and nothing was left unjudged.
     pub fn compare_and_report(&self, snapshot: Snapshot, proposal: &Proposal) -> anyhow::Result<bool> {
         // The process ends next, which frees a large cluster much faster than dropping it does.
@@ -74,6 +82,7 @@ impl ReportOptions {
             ReportFormat::Text => report.text(out),
             ReportFormat::Json => report.json(out),
             ReportFormat::Markdown => report.markdown(out),
+            ReportFormat::Html => report.html(out, [&proposal.files.details, &snapshot.documents.details]),
         })?;
         let is_found = |finding: &FailOn| match finding {
             FailOn::Opened => opened > 0 || report.has_escapes(),
@@ -100,11 +109,8 @@ impl ComparisonReport<'_> {
     fn lines<'a>(&'a self, set: &'a ConnectionSet) -> Box<dyn Iterator<Item = ReportLine> + 'a> {
         let parties = &self.comparison.parties;
         if !self.all_pairs {
-            return Box::new(
-                summarise_connections(set, parties)
-                    .into_iter()
-                    .map(|SummaryLine { from, to, ports, .. }| [from, to, ports]),
-            );
+            let line = |SummaryLine { from, to, ports, .. }| [from.name.clone(), to.name.clone(), ports];
+            return Box::new(set.summary(parties).into_iter().map(line));
         }
         Box::new(set.each_pair(parties).map(|connection| {
             let (from, to) = (&parties.list[connection.from], &parties.list[connection.to]);
@@ -192,10 +198,32 @@ impl ComparisonReport<'_> {
         section("Not judged", "", &mut self.incomplete.iter().map(|gap| format!("- {}", code(gap))))?;
         section("Changes", "", &mut self.events(code).into_iter().map(|event| format!("- {event}")))?;
         for (title, set) in [("Opened", opened), ("Closed", closed)] {
-            let mut rows = self.lines(set).map(|line| format!("| {} |", line.map(|cell| code(&cell)).join(" | ")));
+            let mut rows = self.lines(set).map(markdown_row);
             section(title, "| From | To | Ports |\n| --- | --- | --- |\n", &mut rows)?;
         }
         section("Warnings", "", &mut self.warnings.iter().map(|warning| format!("- {}", code(warning))))
+    }
+
+    /// `files` are those after the change, and those before.
+    fn html(&self, out: &mut dyn Write, files: [&Details; 2]) -> io::Result<()> {
+        let Comparison { parties, opened, closed, reasons: Some(reasons), .. } = self.comparison else {
+            return Err(io::Error::other("the comparison lacks its reasons"));
+        };
+        let [allowing, once_allowing] = &reasons.rules;
+        Page {
+            title: "Changes to connections",
+            parties,
+            isolation: &reasons.isolation,
+            listed: opened.ends(parties).chain(closed.ends(parties)).collect(),
+            layers: vec![
+                Layer { name: "opened", lines: opened.summary(parties), rules: allowing, files: &files },
+                Layer { name: "closed", lines: closed.summary(parties), rules: once_allowing, files: &files[1..] },
+            ],
+            summary: [self.totals()].into_iter().chain(self.events(str::to_owned)).collect(),
+            warnings: &self.warnings,
+            incomplete: &self.incomplete,
+        }
+        .write(out)
     }
 
     fn json(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -211,7 +239,7 @@ impl ComparisonReport<'_> {
             warnings: &'a [String],
             incomplete: &'a [String],
         }
-        let Comparison { policies, parties, opened, closed, moved_to_host_network, new_on_host_network } =
+        let Comparison { policies, parties, opened, closed, moved_to_host_network, new_on_host_network, .. } =
             self.comparison;
         let Self { warnings, incomplete, .. } = self;
         let used: BTreeSet<_> = opened.ends(parties).chain(closed.ends(parties)).collect();
@@ -232,9 +260,4 @@ impl ComparisonReport<'_> {
             },
         )
     }
-}
-
-/// Text from outside as a Markdown code span, in which it can be no link, image or mention.
-fn code(text: &str) -> String {
-    format!("`{}`", plain(text).replace('`', "'").replace('|', "¦"))
 }

@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::inputs::read_files;
 use super::live::LiveOptions;
-use super::options::NamespaceFilter;
+use super::options::{NamespaceFilter, StagedOption};
 use super::output::warn;
 use super::progress::Progress;
 use super::row_options::{RowOptions, kinds_to_read};
@@ -30,8 +30,18 @@ impl FileOptions {
     }
 
     pub fn snapshot(&self, paths: &[PathBuf], given_by_flag: &[String], rows: &RowOptions) -> anyhow::Result<Snapshot> {
+        self.read(paths, given_by_flag, rows, false)
+    }
+
+    pub fn read(
+        &self,
+        paths: &[PathBuf],
+        given_by_flag: &[String],
+        rows: &RowOptions,
+        keeps_details: bool,
+    ) -> anyhow::Result<Snapshot> {
         let (settings, namespace) = (rows.settings(), self.namespace(given_by_flag).unwrap_or("default"));
-        let reading = Reading { kinds: &kinds_to_read(&settings), cni: &*settings.cni, namespace };
+        let reading = Reading { kinds: &kinds_to_read(&settings), cni: &*settings.cni, namespace, keeps_details };
         let manifests = Progress::during("Reading the files", || read_files(reading, paths, false))?;
         warn(manifests.warnings.iter().map(|warning| &warning.diagnostic));
         Ok(Snapshot::of_files(manifests, settings))
@@ -56,5 +66,21 @@ impl SourceOptions {
             return self.live.snapshot_or(async || Ok(namespaces.or_own(&self.live.default_namespace().await?))).await;
         }
         self.reading.snapshot(&self.files, &[], &self.live.rows)
+    }
+
+    /// The same, and of files it tells where each object is written.
+    pub async fn detailed_snapshot(
+        &self,
+        namespaces: &NamespaceFilter,
+        staged: &StagedOption,
+    ) -> anyhow::Result<Snapshot> {
+        if self.files.is_empty() {
+            return self.snapshot(namespaces).await;
+        }
+        let mut snapshot = self.reading.read(&self.files, &[], &self.live.rows, true)?;
+        if staged.staged {
+            snapshot.documents.details.enforce_staged();
+        }
+        Ok(snapshot)
     }
 }

@@ -67,6 +67,12 @@ pub enum Gap {
         "The namespace {_0} gets another primary network, and only some of the pods that it could have are judged."
     )]
     ChangedNetwork(Name),
+    #[display("--enforce leaves {_0} out, and a policy of that kind can overrule this verdict.")]
+    KindLeftOut(Kind),
+    #[display("It is about namespaces that you may not read.")]
+    UnreadNamespaces,
+    #[display("Some pod that could exist has such a connection, but no example could be made.")]
+    NoCounterexample,
     #[display("Some pod that could exist gains or loses a connection, but no example could be made.")]
     NoExample,
 }

@@ -5,9 +5,11 @@ use std::net::IpAddr;
 use derive_more::Display;
 use ipnet::IpNet;
 use model::objects::{
-    Cluster, Direction, DomainName, Id, Kind, L4Port, Name, Network, PortRef, Problem, Selection, Selector, first_few,
+    Cluster, Direction, DomainName, Id, Kind, Name, Network, PortRef, Problem, Selection, Selector, first_few,
     shortened,
 };
+
+use crate::files::ACCEPT_ANNOTATION;
 
 /// How many problems an answer spells out.
 const SHOWN_PROBLEMS: usize = 10;
@@ -77,11 +79,8 @@ pub enum Diagnostic {
     MoreProblems(usize),
     #[display("{_0}: {_1}")]
     Mistake(Id, Mistake),
-    #[display(
-        "Namespace {namespace}: egress isolation cuts off DNS for {}; allow {port} to {servers} in {home}",
-        first_few(parties)
-    )]
-    DnsCutOff { namespace: Name, parties: Vec<Name>, port: L4Port, servers: Selector, home: Name },
+    #[display("Namespace {namespace}: egress isolation cuts off DNS for {}; allow {needed}", first_few(parties))]
+    DnsCutOff { namespace: Name, parties: Vec<Name>, needed: String },
     #[display(
         "In {}, no NetworkAttachmentDefinition was found for the primary network, so this answer takes the pods to be on the default network.",
         namespaces(_0)
@@ -97,6 +96,28 @@ pub enum Diagnostic {
         namespaces(_0)
     )]
     MultiNetworkPolicies(Vec<Name>),
+
+    #[display("{object}: {ACCEPT_ANNOTATION} has {item:?}, which is no check of lint.")]
+    UnknownCheck { object: String, item: String },
+
+    // Assertions.
+    #[display(
+        "No policy can stop these, so no assertion counts them: what a pod gets from its own node, and so from the \
+         host-network pods there; a pod's calls to itself; replies; and what the CNI needs in order to work."
+    )]
+    NeverStopped,
+    #[display("No assertion counts ICMP of isolated pods, since the CNI lets it through.")]
+    IcmpNeverStopped,
+    #[display(
+        "No policy governs these workloads on the host network, so assertions leave them out: {}.",
+        first_few(_0)
+    )]
+    AssertedOnHostNetwork(Vec<String>),
+    #[display(
+        "{assertion}: no workload that we see is among {}. It is judged for those that could exist.",
+        brief(peer)
+    )]
+    PeerUnseen { assertion: String, peer: Selection },
 
     // The ends of a connection.
     #[display("A pod with no address is taken to be in 10.0.0.0/8 and fd00::/8, but in no smaller block.")]
@@ -184,6 +205,18 @@ pub enum Mistake {
     UndefinedPort(Direction, usize, PortRef),
 }
 
+impl Mistake {
+    /// `None` if it is in the policy's subject.
+    pub fn rule(&self) -> Option<(Direction, usize)> {
+        match self {
+            Self::GovernsHostNetwork(_) | Self::GovernsNothing(_) => None,
+            Self::PeerMatchesNothing(direction, index, _)
+            | Self::PeerOnHostNetwork(direction, index, _)
+            | Self::UndefinedPort(direction, index, _) => Some((*direction, *index)),
+        }
+    }
+}
+
 impl Diagnostic {
     /// One for each of the first few problems, and one that counts the rest.
     pub fn of_problems<'a>(mut problems: impl Iterator<Item = (&'a Id, Problem)>) -> Vec<Self> {
@@ -211,7 +244,7 @@ fn namespaces(names: &[Name]) -> String {
     format!("{} {}", if names.len() == 1 { "namespace" } else { "namespaces" }, first_few(names))
 }
 
-fn brief(selection: &Selection) -> String {
+pub(crate) fn brief(selection: &Selection) -> String {
     shortened(&selection.to_string(), SHOWN_OF_SELECTOR).into_owned()
 }
 

@@ -2,15 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use analysis::files::{Details, ObjectDetails, WEBHOOK_KINDS};
 use futures::StreamExt;
 use kube::Client;
-use model::kinds::{Reference, api_path, collection_path};
+use model::kinds::{Descriptor, Reference, api_path, collection_path};
 use model::objects::{Name, is_dns_subdomain};
 use serde_json::{Value, json};
 
 use super::request::{RequestError, get, is_forbidden};
 
 const CONCURRENT_REQUESTS: usize = 16;
+/// The kinds of workload that can be there with no pod.
+const WORKLOADS: [(&str, &str); 4] =
+    [("batch/v1", "CronJob"), ("apps/v1", "Deployment"), ("apps/v1", "StatefulSet"), ("apps/v1", "DaemonSet")];
 
 /// The objects that exist, and the plural of each kind that we may not read.
 pub async fn look_up(
@@ -42,11 +46,9 @@ pub async fn look_up(
 
 /// The workloads of these namespaces that may have no pod now, and the plural of each kind that we may not list.
 pub async fn list_idle_workloads(client: &Client, namespaces: &[Name]) -> anyhow::Result<(Vec<Value>, Vec<String>)> {
-    let kinds =
-        [("batch/v1", "CronJob"), ("apps/v1", "Deployment"), ("apps/v1", "StatefulSet"), ("apps/v1", "DaemonSet")];
     let (mut idle, mut forbidden) = (Vec::new(), Vec::new());
     for ((api_version, kind), namespace) in
-        kinds.into_iter().flat_map(|it| namespaces.iter().map(move |name| (it, name)))
+        WORKLOADS.into_iter().flat_map(|it| namespaces.iter().map(move |name| (it, name)))
     {
         let plural = format!("{}s", kind.to_lowercase());
         let if_idle = |item: &Value| {
@@ -63,6 +65,29 @@ pub async fn list_idle_workloads(client: &Client, namespaces: &[Name]) -> anyhow
     }
     forbidden.dedup();
     Ok((idle, forbidden))
+}
+
+/// Those of the workloads, the webhooks and these kinds. A kind that we may not list has none.
+pub async fn list_details(client: &Client, kinds: &[&Descriptor], namespaces: &[Name]) -> anyhow::Result<Details> {
+    let workloads = WORKLOADS.map(|(api, kind)| (api, kind.to_owned(), format!("{}s", kind.to_lowercase()), true));
+    let others =
+        kinds.iter().map(|it| (it.api_version, it.kind.to_string(), it.plural.into(), it.kind.is_namespaced()));
+    let webhooks = WEBHOOK_KINDS.map(|(api, kind, plural)| (api, kind.to_owned(), plural.to_owned(), false));
+    let (mut details, everywhere) = (Details::default(), [Name::default()]);
+    for (api_version, kind, plural, is_namespaced) in workloads.into_iter().chain(webhooks).chain(others) {
+        for namespace in if is_namespaced { namespaces } else { &everywhere } {
+            let read = |item: &Value| {
+                let path =
+                    ["namespace", "name"].map(|key| Name::from(item["metadata"][key].as_str().unwrap_or_default()));
+                Ok((path, ObjectDetails::of(item)))
+            };
+            match list(client, &plural, &format!("{}?", collection_path(api_version, namespace, &plural)), read).await {
+                Err(error) if is_forbidden(&error) => {}
+                listed => listed?.into_iter().for_each(|([home, name], it)| details.add(&kind, &home, &name, it)),
+            }
+        }
+    }
+    Ok(details)
 }
 
 /// `None` if the server does not have the kind.

@@ -2,11 +2,11 @@
 
 mod report;
 
-use analysis::connections::{PortQuery, Query, Question, Target};
+use analysis::connections::{PortQuery, Query, Question, Target, Traffic};
 use analysis::{Diagnostic, Snapshot};
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use clap::Args;
-use model::objects::{Family, Name, is_dns_label};
+use model::objects::{Family, Name, NamedPort, is_dns_label};
 
 use self::report::ExplainReport;
 use super::options::{StagedOption, object_name};
@@ -21,9 +21,10 @@ use crate::clients::kubernetes::{list_services, list_slices};
 Examples:
   ovn-netpol explain --from shop/web --to shop/db --port 5432/tcp
   ovn-netpol explain -n shop --from deploy/web --to svc/api --port http
+  ovn-netpol explain --from 'other/{app=api}' --to shop/db --port 5432
   ovn-netpol explain --from shop/api --to 203.0.113.7 --port 443 -f manifests/")]
 pub struct Explain {
-    /// The source: a pod, a workload (shop/web, shop/deploy/web, or deploy/web with -n), or an address
+    /// The source: a pod, a workload (shop/web, shop/deploy/web, or deploy/web with -n), an address, or a pod that does not exist (shop/{app=api})
     #[arg(long, value_name = "NS/POD|IP")]
     from: Target,
     /// The destination: one of those, a Service (shop/svc/api, api.shop.svc, or one of its addresses), or a domain name
@@ -32,6 +33,9 @@ pub struct Explain {
     /// The destination port: 80/tcp, 53/udp, 9000/sctp, 80 for TCP, a port's name, or icmp
     #[arg(long, value_name = "PORT")]
     port: PortQuery,
+    /// A name that the destination gives to that port, if it is a pod that does not exist; may be repeated
+    #[arg(long, value_name = "NAME")]
+    port_name: Vec<Name>,
     /// Use the pods' IPv6 addresses
     #[arg(short = '6', long)]
     ipv6: bool,
@@ -69,9 +73,16 @@ impl Explain {
     async fn question(&self) -> anyhow::Result<Question> {
         let given = [&self.from, &self.to].into_iter().find_map(|target| match target {
             Target::Address(address) => Some(Family::of(*address)),
+            Target::Described(pod) => pod.address.map(Family::of),
             _ => None,
         });
-        let (from, to, family) = (self.from.clone(), self.to.clone(), self.ipv6.then_some(Family::V6).or(given));
+        let (from, mut to, family) = (self.from.clone(), self.to.clone(), self.ipv6.then_some(Family::V6).or(given));
+        for name in &self.port_name {
+            let (Target::Described(pod), PortQuery::Traffic(Traffic::Port(l4_port))) = (&mut to, &self.port) else {
+                bail!("--port-name needs a number for --port, and a pod that does not exist for --to");
+            };
+            pod.ports.push(NamedPort { name: name.clone(), l4_port: *l4_port });
+        }
         Ok(Question {
             query: Query { from, to, port: self.port.clone(), family, network: self.network.clone() },
             namespace: self.default_namespace().await?,

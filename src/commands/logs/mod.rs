@@ -170,7 +170,8 @@ impl Logs {
         warn(forbidden.iter().map(|plural| {
             format!("You may not get {plural}, so their selectors are guessed from their pods' labels.")
         }));
-        let reading = Reading { kinds: &[], cni: &*view.snapshot.settings.cni, namespace: "default" };
+        let reading =
+            Reading { kinds: &[], cni: &*view.snapshot.settings.cni, namespace: "default", keeps_details: false };
         Ok(reading.live_objects(&objects)?.workload_selectors())
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use engine::compile::Form;
 use engine::index::EndpointId;
-use model::objects::{Cluster, Id, Kind, Name, Object, Selection};
+use model::objects::{Cluster, Id, Kind, Name, Object, Selection, Services};
 use serde::Serialize;
 
 use super::caveats::{assumed_address, caveats};
@@ -12,11 +12,14 @@ use super::changes::{ChangeKind, Changes};
 use super::cni_changes::gaps_of_cni;
 use super::difference::{ConnectionSet, differences};
 use super::dns::DnsPods;
-use super::lint::Linter;
+use super::fingerprint::Distinctions;
+use super::isolation::Isolation;
+use super::mistakes::Inventory;
 use super::names::stand_in_for_answers;
 use super::parties::Parties;
 use super::possible::Sketches;
 use super::proposal::Proposal;
+use super::rule_uses::RuleUses;
 use super::unknown_labels::asks_for_labels;
 use super::witness::Search;
 use super::world::{World, families_in_use};
@@ -36,6 +39,15 @@ pub struct Comparison {
     pub moved_to_host_network: Vec<String>,
     /// The other workloads that were not there before.
     pub new_on_host_network: Vec<String>,
+    /// If the proposal asks for them.
+    pub reasons: Option<ComparisonReasons>,
+}
+
+pub struct ComparisonReasons {
+    /// The rules that allow what opens, and those that allowed what closes.
+    pub rules: [RuleUses; 2],
+    /// For each class, after the change.
+    pub isolation: Vec<Option<Isolation>>,
 }
 
 #[derive(Serialize)]
@@ -54,7 +66,9 @@ pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answe
     let mut worlds =
         on_two_cores(clusters, |cluster| World::with_cni_acls(&cluster, snapshot, Form::Plain, &families, None));
     worlds[BEFORE].is_before = true;
-    let review = Review { snapshot, proposal, worlds: worlds.each_ref(), changes: &changes };
+    let mut services = snapshot.services.clone();
+    services.extend(proposal.files.services.clone());
+    let review = Review { snapshot, proposal, worlds: worlds.each_ref(), changes: &changes, services: &services };
 
     let mut gaps = proposal.files.gaps_since(
         &snapshot.documents,
@@ -67,13 +81,16 @@ pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answe
     let (([opened, closed], parties), warnings) = rayon::join(|| review.connections(&mut gaps), || review.warnings());
     gaps.extend(review.unknown_labels([&opened, &closed].map(|set| set.count(&parties) == 0)));
     gaps.extend(gaps_of_cni(review.worlds, &changes, snapshot.extent == Extent::Files, opened.count(&parties) == 0));
-    let mut services = snapshot.services.clone();
-    services.extend(proposal.files.services.clone());
     let of_dns = DnsPods::find(review.worlds, &services).warnings(review.worlds, &parties, &changes);
     let diagnostics = [review.notes_on_inputs(), of_applying, warnings, of_dns, inexact_names].concat();
     let [moved_to_host_network, new_on_host_network] = review.on_host_network();
+    let reasons = proposal.wants_reasons.then(|| ComparisonReasons {
+        rules: [(&opened, AFTER), (&closed, BEFORE)].map(|(set, at)| set.rule_uses(&worlds[at], at, &parties)),
+        isolation: Isolation::of_classes(&worlds[AFTER], &parties),
+    });
+    let policies = review.policies();
     let comparison =
-        Comparison { policies: review.policies(), parties, opened, closed, moved_to_host_network, new_on_host_network };
+        Comparison { policies, parties, opened, closed, moved_to_host_network, new_on_host_network, reasons };
     // Freeing large worlds takes longer than printing the answer, which need not wait for it.
     rayon::spawn(|| drop(worlds));
     Ok(Answer::new(comparison, diagnostics, gaps))
@@ -84,6 +101,7 @@ struct Review<'a> {
     proposal: &'a Proposal<'a>,
     worlds: [&'a World; 2],
     changes: &'a Changes,
+    services: &'a Services,
 }
 
 impl Review<'_> {
@@ -91,15 +109,15 @@ impl Review<'_> {
         is_listed(self.proposal.namespaces, namespace)
     }
 
-    fn linter<'a>(&self, world: &'a World) -> Linter<'a> {
-        Linter { world, is_partial: self.snapshot.extent != Extent::Cluster }
+    fn inventory<'a>(&'a self, world: &'a World) -> Inventory<'a> {
+        Inventory { world, extent: &self.snapshot.extent, services: self.services }
     }
 
     /// The opened and the closed. Either is empty only if no pod that could exist has such a connection.
     fn connections(&self, gaps: &mut Vec<Gap>) -> ([ConnectionSet; 2], Parties) {
         let Self { worlds, changes, proposal: Proposal { namespaces, .. }, .. } = *self;
         let judge = |possible: &Sketches| {
-            let parties = Parties::new(&worlds, possible);
+            let parties = Parties::new(&worlds, possible, &Distinctions::default());
             (
                 differences(worlds, &parties, changes, |class| class.kind.is_pod() && self.is_shown(&class.namespace)),
                 parties,
@@ -107,9 +125,13 @@ impl Review<'_> {
         };
         let mut possible = examples::for_changes(worlds, changes, namespaces);
         let (sets, parties) = judge(&possible);
-        let search = Search { worlds, parties: &parties, changes, shown: namespaces.iter().map(Name::from).collect() };
+        let (search, shown) = (Search::new(worlds, &parties), &Vec::from_iter(namespaces.iter().map(Name::from)));
         let witnesses = on_two_cores([(&sets[0], AFTER), (&sets[1], BEFORE)], |(set, gainer)| {
-            if set.count(&parties) > 0 || changes.ids.is_empty() { None } else { search.find(gainer) }
+            if set.count(&parties) > 0 || changes.ids.is_empty() {
+                None
+            } else {
+                search.find_gain(gainer, changes, shown)
+            }
         });
         if witnesses.iter().all(Option::is_none) {
             return (sets, parties);
@@ -177,7 +199,7 @@ impl Review<'_> {
             Some(PolicyChange {
                 policy: id.clone(),
                 change,
-                selects_no_known_workload: self.linter(world).governs_nothing(policy),
+                selects_no_known_workload: self.inventory(world).governs_nothing(policy),
             })
         });
         changes.collect()
@@ -200,7 +222,7 @@ impl Review<'_> {
         let policies: Vec<_> = after.policies().filter(|(id, _)| self.changes.contains(id)).collect();
         for (id, policy) in &policies {
             warnings.extend(
-                self.linter(after).mistakes(policy).into_iter().map(|it| Diagnostic::Mistake((*id).clone(), it)),
+                self.inventory(after).mistakes(policy).into_iter().map(|it| Diagnostic::Mistake((*id).clone(), it)),
             );
         }
         if policies.iter().any(|(_, policy)| policy.blocks().next().is_some()) && after.has_assumed_addresses() {

@@ -1,6 +1,6 @@
 //! What one end may send to another.
 
-use model::objects::{Family, NamedPort, PortSet};
+use model::objects::{Family, NamedPort, PortSet, Side};
 
 use super::parties::{Parties, PartyKind};
 
@@ -27,6 +27,10 @@ impl Connection {
             family,
             ports,
         })
+    }
+
+    pub(super) fn end(&self, side: Side) -> usize {
+        if side == Side::Source { self.from } else { self.to }
     }
 
     /// The ports in words. `names` has the numbers that stand for port names at the destination.

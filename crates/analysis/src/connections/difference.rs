@@ -9,14 +9,16 @@ use super::connection::Connection;
 use super::on_two_cores;
 use super::parties::{Class, Parties};
 use super::reach::{Reach, candidate_pairs};
+use super::rule_uses::RuleUses;
+use super::summary::{SummaryLine, summarise};
 use super::world::World;
 
 /// Connections between classes, sorted by their source.
 #[derive(Default)]
 pub struct ConnectionSet {
-    pub(super) connections: Vec<Connection>,
+    connections: Vec<Connection>,
     /// For each class, whether it counts in the world that has these connections.
-    pub(super) counted: Vec<bool>,
+    counted: Vec<bool>,
 }
 
 impl ConnectionSet {
@@ -31,6 +33,16 @@ impl ConnectionSet {
             let rest = &self.connections[self.connections.partition_point(|it| it.from < party.class)..];
             parties.expand(from, &rest[..rest.partition_point(|it| it.from == party.class)])
         })
+    }
+
+    pub fn summary(&self, parties: &Parties) -> Vec<SummaryLine> {
+        summarise(self.connections.iter().map(|connection| (connection.clone(), true)), &self.counted, parties)
+    }
+
+    /// `position` is that of the world which has these connections.
+    pub(super) fn rule_uses(&self, world: &World, position: usize, parties: &Parties) -> RuleUses {
+        let reach = Family::BOTH.map(|family| Reach::new(world, position, parties, family, |_| false));
+        RuleUses::of(&reach, parties.class_count(), self.connections.iter().cloned())
     }
 
     /// The indexes of the parties that are an end of one, with repeats.

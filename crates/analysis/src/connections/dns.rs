@@ -10,7 +10,7 @@ use model::objects::{
 };
 
 use super::changes::Changes;
-use super::end::End;
+use super::end::{End, Holder};
 use super::evaluate::{Flow, Judge};
 use super::parties::{Class, Parties, PartyKind};
 use super::possible::{PossiblePod, Sketch, name_label, usual_addresses};
@@ -88,9 +88,7 @@ impl DnsPods {
             let Some(pod) = class.ends(after).first().and_then(|end| end.pod) else { return false };
             let mut policies = after.cluster().policies_in(&class.namespace).filter(|(id, _)| changes.contains(id));
             let was_so = || class.fingerprints[0].is_some() && !self.is_reached(before, &servers[0], class);
-            pod.endpoint.id.network == Network::DEFAULT
-                && !self.is_server(pod.endpoint)
-                && !self.is_reached(after, &servers[1], class)
+            self.is_cut_off(after, &servers[1], class)
                 && (policies.any(|(_, it)| it.governs(Direction::Egress) && pod.is_in(&it.subject)) || !was_so())
         };
         let may_differ = |class: &&Class| changes.touch(&class.namespace) || changes.touch(&self.namespace);
@@ -111,14 +109,23 @@ impl DnsPods {
         let warnings = cut_off.into_iter().map(|(namespace, names)| Diagnostic::DnsCutOff {
             namespace: namespace.clone(),
             parties: names.into_iter().map(Name::from).collect(),
-            port: self.port,
-            servers: self.selector.clone(),
-            home: self.namespace.clone(),
+            needed: self.describe(),
         });
         warnings.collect()
     }
 
-    fn servers<'a>(&'a self, world: &'a World) -> Vec<End<'a>> {
+    pub fn is_cut_off(&self, world: &World, servers: &[End], class: &Class) -> bool {
+        let is_client = |pod: Holder| pod.endpoint.id.network == Network::DEFAULT && !self.is_server(pod.endpoint);
+        class.ends(world).first().and_then(|end| end.pod).is_some_and(is_client)
+            && !self.is_reached(world, servers, class)
+    }
+
+    /// What a rule must allow, in words.
+    pub fn describe(&self) -> String {
+        format!("{} to {} in {}", self.port, self.selector, self.namespace)
+    }
+
+    pub fn servers<'a>(&'a self, world: &'a World) -> Vec<End<'a>> {
         let pods = self.pods(world.cluster()).filter_map(|(id, _)| world.index.endpoints().get(&EndpointId::pod(id)));
         let ends = pods.flat_map(|pod| pod.addresses().map(move |address| world.end(Some(pod), address)));
         ends.chain(self.assumed_server.iter().flat_map(|server| server.ends(world))).collect()

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use engine::compile::{Feed, Sink};
 use engine::index::Endpoint;
 use model::acls::Ends;
-use model::objects::{Labels, Network, PortSet, Routing, Selection};
+use model::objects::{Labels, Network, Peer, PeerSet, PortSet, Routing, Selection};
 
 /// An endpoint, with one of its addresses and the labels of its namespace.
 #[derive(Clone, Copy)]
@@ -74,6 +74,23 @@ impl<'a> End<'a> {
         };
         let reaches = |from: &Network| self.pod.is_none_or(|pod| routing.reaches(from, pod.space(), pod.address));
         self.holders.iter().flat_map(of).filter(reaches).collect()
+    }
+
+    /// Whether a peer of an assertion takes it. A selector looks at every network, and a block takes no pod.
+    pub fn is_taken_by(&self, peer: &Peer) -> bool {
+        match peer {
+            Peer::Any => true,
+            Peer::Block(block) => self.pod.is_none() && block.contains(self.address),
+            Peer::Selected(selection) => self.holders.iter().any(|Holder { endpoint, namespace, .. }| {
+                selection.includes_kind(endpoint.id.kind)
+                    && selection.labels.matches(&endpoint.labels)
+                    && selection.namespaces.matches(namespace)
+            }),
+        }
+    }
+
+    pub fn is_in(&self, PeerSet { peers, except }: &PeerSet) -> bool {
+        peers.iter().any(|peer| self.is_taken_by(peer)) && !except.iter().any(|peer| self.is_taken_by(peer))
     }
 
     pub fn is_among(&self, ends: &Ends) -> bool {

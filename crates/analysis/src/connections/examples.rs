@@ -14,7 +14,7 @@ use model::objects::{
 
 use super::changes::Changes;
 use super::fingerprint::mentions;
-use super::lint::anywhere;
+use super::mistakes::anywhere;
 use super::near_matches::{ANY_VALUE, LabelMap, combinations, fewest_labels, near_matches};
 use super::possible::{Sketch, Sketches, known_labels, name_label};
 use super::subnets::{moved_namespaces, subnet_at};

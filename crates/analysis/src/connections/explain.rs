@@ -62,7 +62,8 @@ impl AskedConnection<'_> {
                 notes.push(Diagnostic::ReplicasDiffer(sample.id.name.clone()));
             }
         }
-        let to_itself = from.pod.is_some() && from.pod == to.pod && !self.from.is_sample && !self.to.is_sample;
+        let is_one_pod = |end: &Located| !end.is_sample && end.endpoint.is_some_and(|it| it.pod.is_some());
+        let to_itself = from.pod == to.pod && is_one_pod(self.from) && is_one_pod(self.to);
         if to_itself {
             notes.push(Diagnostic::ToItself);
         } else if [&from, &to].iter().any(|it| it.pod.is_some() && it.address.is_none())

@@ -7,7 +7,8 @@ use engine::index::Selections;
 use ipnet::IpNet;
 use model::acls::{Ends, MatchExpr};
 use model::objects::{
-    Direction, EndpointKind, Family, L4Port, Network, Networks, Peer, Policy, PortRef, Router, Selection, address_bits,
+    Block, Direction, EndpointKind, Family, L4Port, Network, Networks, Peer, Policy, PortRef, Router, Selection,
+    address_bits,
 };
 use rustc_hash::FxHashMap;
 
@@ -41,6 +42,15 @@ pub struct Criteria {
     uses: Vec<SelectionUse>,
     by_label: Selections,
     pub cidrs: BTreeSet<IpNet>,
+    /// Those of the CIDRs that only a question names.
+    pub asked_cidrs: BTreeSet<IpNet>,
+}
+
+/// What a question tells apart, though the policies may not.
+#[derive(Default)]
+pub struct Distinctions {
+    pub peers: Vec<Peer>,
+    pub port_names: Vec<PortRef>,
 }
 
 struct SelectionUse {
@@ -54,17 +64,20 @@ struct SelectionUse {
 pub const ALL_PODS: usize = 0;
 
 impl Criteria {
-    pub fn of(worlds: &[&World]) -> Self {
+    pub fn of(worlds: &[&World], asked: &Distinctions) -> Self {
         let mut criteria = Self::default();
-        criteria.add(&Selection::all(EndpointKind::Pod), &[]);
+        criteria.add(&Selection::all(EndpointKind::Pod), &asked.port_names);
+        asked.peers.iter().filter_map(Peer::selection).for_each(|selection| criteria.add(selection, &[]));
         for (world, (_, policy)) in
             worlds.iter().flat_map(|world| world.cluster().policies().map(move |it| (world, it)))
         {
             mentions(world, policy).for_each(|(selection, ports)| criteria.add(&selection, &ports));
         }
         let blocks = worlds.iter().flat_map(|world| world.blocks());
-        criteria.cidrs = blocks.flat_map(|block| block.except.iter().chain([&block.cidr])).copied().collect();
+        criteria.cidrs = blocks.flat_map(Block::bounds).collect();
         worlds.iter().for_each(|world| criteria.add_foreign(world));
+        let asked_cidrs = asked.peers.iter().filter_map(Peer::block).flat_map(Block::bounds);
+        criteria.asked_cidrs = asked_cidrs.filter(|cidr| criteria.cidrs.insert(*cidr)).collect();
         // A range is judged by its first address, and those of a Subnet are for pods only. So a Subnet cuts the ranges
         // that it touches.
         let subnets = worlds.iter().flat_map(|world| world.cluster().subnets()).flat_map(|(_, subnet)| &subnet.nets);

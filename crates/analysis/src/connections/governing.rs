@@ -87,6 +87,15 @@ impl<'a> GoverningAcl<'a> {
         }
     }
 
+    /// Whether both are the same ACL, reached in the same way.
+    pub fn is(self, other: GoverningAcl) -> bool {
+        match (self, other) {
+            (Self::Ours(a), GoverningAcl::Ours(b)) => std::ptr::eq(a.acl, b.acl) && std::ptr::eq(a.feed, b.feed),
+            (Self::Foreign(a), GoverningAcl::Foreign(b)) => std::ptr::eq(a, b),
+            _ => false,
+        }
+    }
+
     /// Whether both, from two worlds, do the same at the same place in their lists.
     pub fn acts_like(self, other: GoverningAcl) -> bool {
         let has_same_match = match (self, other) {

@@ -60,6 +60,7 @@ pub fn locate<'a>(
             Target::Named { namespace, name } => find_pod(world, namespace, name)?,
             Target::Pod(id) => (id.clone(), world.cluster().pod(id).is_some_and(|pod| is_stand_in(id, pod))),
             Target::Host(name) => bail!("{name} is no NAMESPACE/POD, NAMESPACE/WORKLOAD or IP address"),
+            Target::Described(pod) => bail!("{pod} has no place in this cluster"),
             Target::Address(_) => continue,
         };
         let endpoints = world.usable_endpoints(&EndpointId::pod(&id));
@@ -103,7 +104,7 @@ fn short_name(workload: &str) -> &str {
     workload.split_once('/').map_or(workload, |(_, name)| name)
 }
 
-fn is_named(workload: &str, name: &str) -> bool {
+pub fn is_named(workload: &str, name: &str) -> bool {
     workload.eq_ignore_ascii_case(name) || short_name(workload) == name
 }
 

@@ -1,77 +1,120 @@
 //! Who reaches whom.
 
-use engine::compile::Form;
 use model::objects::{Direction, Family, Selector};
 
-use super::caveats::{caveats, doubts_about_pod, unfollowed_routes};
 use super::connection::Connection;
-use super::names::stand_in_for_answers;
+use super::examples;
+use super::fingerprint::Distinctions;
+use super::isolation::Isolation;
 use super::parties::{Class, Parties, PartyKind};
-use super::possible::Sketches;
+use super::pattern::PartyPattern;
+use super::possible::{Sketch, Sketches};
+use super::present::Present;
 use super::reach::{Reach, candidate_pairs};
-use super::unknown_labels::asks_for_labels;
+use super::rule_uses::RuleUses;
+use super::summary::{SummaryLine, summarise};
 use super::world::World;
-use super::{examples, is_listed};
-use crate::{Answer, Diagnostic, Extent, Gap, Snapshot};
+use crate::{Answer, Diagnostic, Extent, Snapshot};
+
+pub struct MatrixQuestion<'a> {
+    /// One end must be in one of these, if any are given, and match the selector.
+    pub namespaces: &'a [String],
+    pub selector: Selector,
+    /// For the source and for the destination. An empty list takes everything.
+    pub patterns: [&'a [PartyPattern]; 2],
+    pub enforces_staged: bool,
+    /// Whether the answer is to be summarised, for which it needs a party that stands for any pod.
+    pub is_summarised: bool,
+}
 
 pub struct Matrix {
     world: World,
     pub parties: Parties,
-    /// For each party, whether the connections with an end there are wanted.
-    shown: Vec<bool>,
+    /// For each class.
+    roles: Vec<Role>,
+}
+
+/// What a question wants to know of a party.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Role {
+    /// Whether it is in the namespaces and has the labels.
+    is_shown: bool,
+    is_source: bool,
+    is_destination: bool,
+    /// Whether it is listed even if it has no connection.
+    is_asked_for: bool,
 }
 
 /// Works the connections out as they are read, since there can be billions.
 pub struct Listing<'a> {
     pub parties: &'a Parties,
+    matrix: &'a Matrix,
     reach: [Reach<'a>; 2],
-    shown: &'a [bool],
-    /// For each class, whether one of its parties is shown.
-    shown_classes: Vec<bool>,
+}
+
+impl MatrixQuestion<'_> {
+    pub fn answer(&self, snapshot: &Snapshot) -> anyhow::Result<Answer<Matrix>> {
+        let Present { world, mut notes, gaps } = Present::of(snapshot, self.namespaces, self.enforces_staged, &[])?;
+        let mut possible =
+            if snapshot.extent == Extent::Cluster { Sketches::new() } else { examples::for_what_is_absent(&world) };
+        if self.is_summarised {
+            possible.entry(Sketch::default()).or_default();
+        }
+        let mut parties = Parties::new(&[&world], &possible, &Distinctions::default());
+        let [sources, destinations] = self.patterns.map(|patterns| PartyPattern::choose(patterns, &parties, &world));
+        let [has_sources, has_destinations] = self.patterns.map(|patterns| !patterns.is_empty());
+        let roles = parties.list.iter().zip(sources?).zip(destinations?).map(|((party, is_source), is_destination)| {
+            let is_shown = parties.is_in(party, &world, self.namespaces, &self.selector);
+            let is_named = (has_sources && is_source) || (has_destinations && is_destination);
+            let is_asked_for = is_named || (is_shown && !has_sources && !has_destinations);
+            Role { is_shown, is_source, is_destination, is_asked_for }
+        });
+        let roles = parties.split_by(&roles.collect::<Vec<_>>());
+        notes.extend(roles.iter().all(|role| !role.is_shown).then_some(Diagnostic::NothingToShow));
+        Ok(snapshot.answer(Matrix { world, parties, roles }, notes, gaps))
+    }
 }
 
 impl Matrix {
-    /// Of the connections with an end that is in one of `namespaces`, if any are given, and has these labels.
-    pub fn of(
-        snapshot: &Snapshot,
-        namespaces: &[String],
-        selector: &Selector,
-        enforces_staged: bool,
-    ) -> anyhow::Result<Answer<Self>> {
-        let mut cluster = snapshot.cluster.clone();
-        let staged = snapshot.settle_staged(&mut cluster, enforces_staged)?;
-        let mut notes = Diagnostic::of_unknown_namespaces(&cluster, namespaces);
-        notes.extend(staged.note(enforces_staged, |id| is_listed(namespaces, &id.namespace)));
-        notes.extend(stand_in_for_answers(std::slice::from_mut(&mut cluster), snapshot.names.wildcards));
-        let world = World::with_cni_acls(&cluster, snapshot, Form::Plain, &[], Some(&|row| !row.is_ours));
-        notes.extend(caveats(&world, |_| true));
-        notes.extend(Diagnostic::of_problems(world.index.shortfalls()));
-
-        let possible =
-            if snapshot.extent == Extent::Cluster { Sketches::new() } else { examples::for_what_is_absent(&world) };
-        let parties = Parties::new(&[&world], &possible);
-        let shown: Vec<_> =
-            parties.list.iter().map(|party| parties.is_in(party, &world, namespaces, selector)).collect();
-        notes.extend((!shown.contains(&true)).then_some(Diagnostic::NothingToShow));
-        let unread = snapshot.unread_namespaces();
-        let is_in_doubt = !unread.is_empty() && world.policies().any(|(_, it)| it.selections().any(asks_for_labels));
-        let mut gaps = Vec::from_iter(is_in_doubt.then_some(Gap::UnknownLabels(unread)));
-        gaps.extend(world.doubts().into_iter().chain(unfollowed_routes(&cluster, |_| true)));
-        gaps.extend(
-            cluster.pods().flat_map(|(id, pod)| doubts_about_pod(&cluster, id, pod, snapshot.extent == Extent::Files)),
-        );
-        Ok(snapshot.answer(Self { world, parties, shown }, notes, gaps))
+    pub fn listing(&self) -> Listing<'_> {
+        // What holds for every pod is listed once, and not again for each example from a namespace that we lack.
+        self.listing_with(|class| {
+            class.kind == PartyKind::Possible && self.world.cluster().namespace(&class.namespace).is_none()
+        })
     }
 
-    pub fn listing(&self) -> Listing<'_> {
-        let Self { world, parties, shown } = self;
-        // What holds for every pod is listed once, and not again for each example from a namespace that we lack.
-        let is_example =
-            |class: &Class| class.kind == PartyKind::Possible && world.cluster().namespace(&class.namespace).is_none();
-        let reach = Family::BOTH.map(|family| Reach::new(world, 0, parties, family, is_example));
-        let shown_classes =
-            parties.classes.iter().map(|class| class.parties.iter().any(|party| shown[*party])).collect();
-        Listing { parties, reach, shown, shown_classes }
+    fn listing_with(&self, singles_out: impl Fn(&Class) -> bool + Copy) -> Listing<'_> {
+        let reach = Family::BOTH.map(|family| Reach::new(&self.world, 0, &self.parties, family, singles_out));
+        Listing { parties: &self.parties, matrix: self, reach }
+    }
+
+    /// For each class.
+    pub fn isolation(&self) -> Vec<Option<Isolation>> {
+        Isolation::of_classes(&self.world, &self.parties)
+    }
+
+    pub fn summary(&self) -> Vec<SummaryLine> {
+        // "Everything" must be true of the possible pods too, so the summary gets even the connections that are not listed.
+        let (listed, whole) = (self.listing(), self.listing_with(|_| false));
+        let connections = (0..self.parties.class_count()).flat_map(|class| {
+            let wanted = listed.listed_pairs(class, Direction::Egress);
+            let connections = whole.between(whole.pairs(class, Direction::Egress));
+            connections.map(move |it| {
+                let is_wanted = wanted.binary_search(&(it.from, it.to)).is_ok();
+                (it, is_wanted)
+            })
+        });
+        summarise(connections, &vec![true; self.parties.class_count()], &self.parties)
+    }
+
+    pub fn rule_uses(&self) -> RuleUses {
+        let (whole, count) = (self.listing_with(|_| false), self.parties.class_count());
+        RuleUses::of(&whole.reach, count, (0..count).flat_map(|it| whole.between(whole.pairs(it, Direction::Egress))))
+    }
+
+    /// Whether the question names the party at this index.
+    pub fn asks_for(&self, party: usize) -> bool {
+        self.roles[self.parties.list[party].class].is_asked_for
     }
 }
 
@@ -80,45 +123,55 @@ impl Listing<'_> {
     pub fn connections(&self) -> impl Iterator<Item = Connection> {
         let mut last = None;
         self.parties.list.iter().enumerate().flat_map(move |(from, party)| {
-            let key = (party.class, self.shown[from]);
-            last.take_if(|(known, _)| *known != key);
+            last.take_if(|(class, _)| *class != party.class);
             let (_, row) = last.get_or_insert_with(|| {
-                (key, self.of_class(party.class, Direction::Egress, self.shown[from]).collect::<Vec<_>>())
+                (party.class, self.between(self.listed_pairs(party.class, Direction::Egress)).collect::<Vec<_>>())
             });
-            let connections = self.parties.expand(from, row).into_iter();
-            connections.filter(|connection| self.shown[connection.from] || self.shown[connection.to])
+            self.parties.expand(from, row)
         })
     }
 
-    /// The indexes of the parties that are shown or have a connection with one that is. A node or
+    /// The indexes of the parties that are asked for or have a connection. A node or
     /// host that nobody reaches is listed too, or it would seem part of the network around it.
     pub fn listed_parties(&self) -> Vec<usize> {
         let mut has_connection = vec![None; self.parties.classes.len()];
-        let is_connected = |class| {
-            Direction::BOTH.into_iter().any(|direction| self.of_class(class, direction, false).next().is_some())
-        };
+        let is_connected =
+            |class| Direction::BOTH.into_iter().any(|it| self.between(self.listed_pairs(class, it)).next().is_some());
         let parties = self.parties.list.iter().enumerate().filter(|(index, party)| {
-            self.shown[*index]
+            self.matrix.asks_for(*index)
                 || matches!(party.kind, PartyKind::Nodes | PartyKind::Hosts | PartyKind::Domain)
                 || *has_connection[party.class].get_or_insert_with(|| is_connected(party.class))
         });
         parties.map(|(index, _)| index).collect()
     }
 
-    /// A class's connections in one direction: with every class, or only with those that are shown.
-    fn of_class(&self, class: usize, direction: Direction, with_all: bool) -> impl Iterator<Item = Connection> {
-        let pairs = candidate_pairs(&self.reach, class, direction, |peer| with_all || self.shown_classes[peer]);
-        pairs.into_iter().filter(|(from, to)| self.is_of_interest(*from, *to)).flat_map(|(from, to)| {
-            Connection::of_families(from, to, self.reach.each_ref().map(|reach| reach.between(from, to)))
-        })
+    /// Those that the question is about, that have this class at one end, and that may have a connection. They are sorted.
+    fn pairs(&self, class: usize, direction: Direction) -> Vec<(usize, usize)> {
+        let (roles, classes) = (&self.matrix.roles, &self.parties.classes);
+        let mut pairs =
+            candidate_pairs(&self.reach, class, direction, |it| roles[class].is_shown || roles[it].is_shown);
+        pairs.retain(|&(from, to)| {
+            roles[from].is_source && roles[to].is_destination && classes[from].may_call(&classes[to])
+        });
+        pairs
     }
 
     /// Where no policy governs either end, a possible pod would only repeat what any outside address can do.
-    fn is_of_interest(&self, from: usize, to: usize) -> bool {
-        let [source, destination] = [from, to].map(|class| &self.parties.classes[class]);
+    fn listed_pairs(&self, class: usize, direction: Direction) -> Vec<(usize, usize)> {
+        let is_known = |class: usize| self.parties.classes[class].kind != PartyKind::Possible;
         let is_governed = |class, direction| self.reach.iter().any(|reach| !reach.acls(class, direction).is_empty());
-        let are_known = source.kind != PartyKind::Possible && destination.kind != PartyKind::Possible;
-        source.may_call(destination)
-            && (are_known || is_governed(from, Direction::Egress) || is_governed(to, Direction::Ingress))
+        let mut pairs = self.pairs(class, direction);
+        pairs.retain(|&(from, to)| {
+            (is_known(from) && is_known(to))
+                || is_governed(from, Direction::Egress)
+                || is_governed(to, Direction::Ingress)
+        });
+        pairs
+    }
+
+    fn between(&self, pairs: Vec<(usize, usize)>) -> impl Iterator<Item = Connection> {
+        pairs.into_iter().flat_map(|(from, to)| {
+            Connection::of_families(from, to, self.reach.each_ref().map(|reach| reach.between(from, to)))
+        })
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::bail;
 use engine::northbound::Replica;
 use ipnet::IpNet;
-use model::objects::{Cluster, DnsAnswer, DomainName, Family, Object, Resolution, Services, Wildcards};
+use model::objects::{Block, Cluster, DnsAnswer, DomainName, Family, Object, Resolution, Services, Wildcards};
 
 use super::placeholders::name_placeholders;
 use super::query::{Query, Target};
@@ -22,8 +22,8 @@ pub fn stand_in_for_answers(clusters: &mut [Cluster], wildcards: Wildcards) -> V
     let mut names = Vec::from_iter(names);
     names.sort_by_key(|name| (name.as_str().split('.').count(), !name.is_wildcard()));
     let blocks = clusters.iter().flat_map(Cluster::policies).flat_map(|(_, policy)| policy.blocks());
-    let cidrs = blocks.flat_map(|block| block.except.iter().chain([&block.cidr])).filter(|net| net.prefix_len() > 0);
-    let cidrs: BTreeSet<_> = cidrs.copied().collect();
+    let cidrs = blocks.flat_map(Block::bounds).filter(|net| net.prefix_len() > 0);
+    let cidrs: BTreeSet<_> = cidrs.collect();
     let (mut own, mut warnings) = (BTreeMap::new(), Vec::new());
     for (name, number) in names.iter().zip(1..) {
         let known: BTreeSet<_> = clusters.iter().flat_map(|cluster| addresses_of(cluster, name)).collect();

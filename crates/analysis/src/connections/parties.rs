@@ -1,6 +1,7 @@
 //! Groups pods into parties, as people name them, and parties into classes that policy cannot tell apart.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::net::IpAddr;
 
 use engine::index::EndpointId;
@@ -10,7 +11,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::end::End;
-use super::fingerprint::{Criteria, Fingerprint};
+use super::fingerprint::{Criteria, Distinctions, Fingerprint};
 use super::is_listed;
 use super::possible::{PossiblePod, Sketches, possible_pods, usual_addresses};
 use super::world::World;
@@ -42,12 +43,15 @@ pub struct Party {
     network: Option<String>,
     /// Pods, nodes or CIDRs.
     pub members: Vec<Name>,
+    /// `kind/name`, if it has all the pods of a workload.
+    #[serde(skip)]
+    pub(super) workload: Option<Name>,
     /// Whether it stands for several pods, which may talk to each other.
     #[serde(skip)]
     pub(super) replicated: bool,
     /// The index of its class.
     #[serde(skip)]
-    pub(super) class: usize,
+    pub class: usize,
 }
 
 impl PartyKind {
@@ -58,6 +62,7 @@ impl PartyKind {
 }
 
 /// Parties of one namespace that every world treats alike.
+#[derive(Clone)]
 pub struct Class {
     pub kind: PartyKind,
     /// Empty outside the namespaces that we know.
@@ -69,6 +74,7 @@ pub struct Class {
     sample: Sample,
 }
 
+#[derive(Clone)]
 enum Sample {
     Endpoint(EndpointId),
     Possible(Box<PossiblePod>),
@@ -118,6 +124,16 @@ impl Class {
         self.sample.ends(world).into_iter().find(|end| Family::of(end.address) == family)
     }
 
+    /// What it was made from, if it is a possible pod or node.
+    pub(super) fn possible(&self) -> Option<&PossiblePod> {
+        if let Sample::Possible(pod) = &self.sample { Some(pod) } else { None }
+    }
+
+    /// `None` for a range of addresses.
+    pub(super) fn network(&self) -> Option<&Network> {
+        self.sample.id().map(|id| &id.network)
+    }
+
     /// Whether the change between two worlds adds it, removes it, or makes other rules take it.
     pub(super) fn has_changed(&self) -> bool {
         self.fingerprints.first() != self.fingerprints.last()
@@ -125,7 +141,7 @@ impl Class {
 
     /// Whether it is a possible pod that only the change makes possible.
     pub(super) fn is_new(&self) -> bool {
-        matches!(&self.sample, Sample::Possible(pod) if pod.is_new)
+        self.possible().is_some_and(|pod| pod.is_new)
     }
 
     /// Whether the connections that it opens are listed.
@@ -168,10 +184,10 @@ pub struct Parties {
 type ClassNumbers = FxHashMap<(Option<(EndpointKind, Network)>, Name, Vec<Option<Fingerprint>>), usize>;
 
 impl Parties {
-    pub fn new(worlds: &[&World], possible: &Sketches) -> Self {
+    pub(super) fn new(worlds: &[&World], possible: &Sketches, asked: &Distinctions) -> Self {
         let (possible, possible_ports) = possible_pods(possible, worlds);
         let mut parties =
-            Self { list: Vec::new(), classes: Vec::new(), criteria: Criteria::of(worlds), possible_ports };
+            Self { list: Vec::new(), classes: Vec::new(), criteria: Criteria::of(worlds, asked), possible_ports };
         let endpoints = worlds.iter().flat_map(|world| world.index.endpoints().iter());
         let endpoints: BTreeMap<_, _> = endpoints.map(|endpoint| (&endpoint.id, endpoint)).collect();
         let mut numbers = ClassNumbers::default();
@@ -199,14 +215,39 @@ impl Parties {
             match parties.classes[class].parties.first() {
                 // An earlier party is treated the same, and stands for this pod too.
                 Some(party) => parties.list[*party].replicated = true,
-                None => parties.add_party(class, name, Vec::new(), true),
+                None => _ = parties.add_party(class, name, Vec::new(), true),
             }
         }
         parties.list.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
         parties.add_networks(worlds);
-        parties.classes.iter_mut().for_each(|class| class.parties.clear());
-        parties.list.iter().enumerate().for_each(|(index, party)| parties.classes[party.class].parties.push(index));
+        parties.list_members();
         parties
+    }
+
+    fn list_members(&mut self) {
+        self.classes.iter_mut().for_each(|class| class.parties.clear());
+        self.list.iter().enumerate().for_each(|(index, party)| self.classes[party.class].parties.push(index));
+    }
+
+    /// Divides each class whose parties differ in their key. Takes a key for each party, and gives one for each class.
+    pub(super) fn split_by<K: Copy + Eq + Hash>(&mut self, keys: &[K]) -> Vec<K> {
+        let mut of_classes: Vec<_> = self.classes.iter().map(|class| keys[class.parties[0]]).collect();
+        let mut copies = FxHashMap::default();
+        for (party, key) in self.list.iter_mut().zip(keys) {
+            if *key != of_classes[party.class] {
+                party.class = *copies.entry((party.class, *key)).or_insert_with(|| {
+                    self.classes.push(self.classes[party.class].clone());
+                    of_classes.push(*key);
+                    self.classes.len() - 1
+                });
+            }
+        }
+        self.list_members();
+        of_classes
+    }
+
+    pub fn class_count(&self) -> usize {
+        self.classes.len()
     }
 
     /// Whether a party is pods of one of these namespaces, if any are given, and some match the selector.
@@ -228,12 +269,13 @@ impl Parties {
         })
     }
 
-    fn add_party(&mut self, class: usize, name: String, members: Vec<Name>, replicated: bool) {
+    fn add_party(&mut self, class: usize, name: String, members: Vec<Name>, replicated: bool) -> &mut Party {
         let Class { kind, namespace, parties, sample, .. } = &mut self.classes[class];
         let network = sample.id().and_then(|id| id.network.name()).map(str::to_owned);
         let name = network.iter().fold(name, |name, network| format!("{name} on {network}"));
         parties.push(self.list.len());
-        self.list.push(Party { name, kind: *kind, namespace: namespace.clone(), network, members, replicated, class });
+        let (kind, namespace) = (*kind, namespace.clone());
+        self.list.push_mut(Party { name, kind, namespace, network, members, workload: None, replicated, class })
     }
 
     /// `is_split` says that the workload has other pods, in another class.
@@ -250,7 +292,8 @@ impl Parties {
             (_, Some(workload)) => format!("{namespace}/{workload}"),
         };
         let replicated = members.len() > 1 || (workload.is_some() && !is_split);
-        self.add_party(class, name, members.iter().map(|id| id.name.clone()).collect(), replicated);
+        self.add_party(class, name, members.iter().map(|id| id.name.clone()).collect(), replicated).workload =
+            workload.filter(|_| !is_split).cloned();
     }
 
     /// One for each region of addresses that no ACL cuts.

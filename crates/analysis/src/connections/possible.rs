@@ -49,6 +49,7 @@ pub struct PossiblePod {
     /// They count in a world that does not know its namespace.
     namespace_labels: Labels,
     pub description: String,
+    pub sketch: Sketch,
     /// Whether its address is in a Subnet only after a change, so that it has no connection to lose.
     pub is_new: bool,
 }
@@ -79,7 +80,14 @@ impl PossiblePod {
                 .is_some_and(|(it, _)| subnet_at(world.cluster(), sketch.network.address_space(), it).is_some())
         };
         let is_new = !has_subnet(worlds[0]) && has_subnet(worlds[worlds.len() - 1]);
-        Self { endpoint, earlier, namespace_labels, is_new, description: sketch.describe(worlds) }
+        Self {
+            endpoint,
+            earlier,
+            namespace_labels,
+            is_new,
+            description: sketch.describe(worlds),
+            sketch: sketch.clone(),
+        }
     }
 
     pub fn ends<'a>(&'a self, world: &'a World) -> impl Iterator<Item = End<'a>> {
@@ -88,7 +96,8 @@ impl PossiblePod {
         endpoint.addresses().map(move |address| {
             let holder = Holder { endpoint, address, namespace };
             let pod = (endpoint.id.kind == EndpointKind::Pod).then_some(holder);
-            End { is_assumed: true, pod, holders: vec![holder], ..End::outside(address) }
+            let is_assumed = self.sketch.address.is_none_or(|(given, _)| given != address);
+            End { is_assumed, pod, holders: vec![holder], ..End::outside(address) }
         })
     }
 }

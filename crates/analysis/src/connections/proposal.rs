@@ -21,6 +21,8 @@ pub struct Proposal<'a> {
     pub enforces_staged: bool,
     /// Only these are pruned, and only connections with an end there count. Empty means all.
     pub namespaces: &'a [String],
+    /// Whether the answer should have the rule behind each connection, and what is isolated.
+    pub wants_reasons: bool,
 }
 
 impl Proposal<'_> {

@@ -31,6 +31,15 @@ fn kind_named(text: &str) -> Option<&'static str> {
     workload.or(is_named("service", SERVICE).then_some(SERVICE))
 }
 
+/// `deploy/web` as `deployment/web`, and `pod/web` as `web`.
+pub fn full_name(name: &str) -> String {
+    match name.split_once('/').and_then(|(kind, short_name)| Some((kind_named(kind)?, short_name))) {
+        Some(("pod", pod)) => pod.to_owned(),
+        Some((kind, short_name)) => format!("{kind}/{short_name}"),
+        None => name.to_owned(),
+    }
+}
+
 impl Target {
     /// The namespace that it names, if it is sure to name one.
     pub fn own_namespace(&self) -> Option<Name> {
@@ -38,6 +47,7 @@ impl Target {
             Self::Named { namespace, name } if name.contains('/') || kind_named(namespace).is_none() => {
                 Some(namespace.clone())
             }
+            Self::Described(pod) => pod.namespace.clone(),
             Self::Host(host) => match host.split('.').collect::<Vec<_>>()[..] {
                 [_, namespace, SERVICE, ..] => Some(namespace.into()),
                 _ => None,
@@ -51,7 +61,7 @@ impl Target {
         match self {
             Self::Named { .. } => self.own_namespace().is_none(),
             Self::Host(host) => !host.contains('.'),
-            Self::Address(_) | Self::Domain(_) | Self::Pod(_) | Self::Possible(_) => false,
+            Self::Address(_) | Self::Domain(_) | Self::Pod(_) | Self::Described(_) | Self::Possible(_) => false,
         }
     }
 }

@@ -10,7 +10,9 @@ use model::objects::{
     DomainName, Family, Id, L4Port, Name, PortRef, PortSet, Protocol, is_dns_label, is_dns_subdomain,
 };
 
+use super::described::DescribedPod;
 use super::possible::PossiblePod;
+use super::world::World;
 
 #[derive(Clone)]
 pub struct Query {
@@ -19,6 +21,17 @@ pub struct Query {
     pub port: PortQuery,
     pub family: Option<Family>,
     pub network: Option<String>,
+}
+
+impl Query {
+    /// Gives the pods that do not exist their place in a world.
+    pub(super) fn placed_in(&self, world: &World) -> anyhow::Result<Self> {
+        let place = |target: &Target| match target {
+            Target::Described(pod) => anyhow::Ok(Target::Possible(pod.place(world, self.network.as_deref())?.into())),
+            other => Ok(other.clone()),
+        };
+        Ok(Self { from: place(&self.from)?, to: place(&self.to)?, ..self.clone() })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -35,14 +48,19 @@ pub enum Target {
     Domain(DomainName),
     /// A backend of a Service.
     Pod(Id),
-    /// The same, if the files lack it.
+    /// A pod that does not exist, before it has its place in a world.
+    Described(Box<DescribedPod>),
+    /// The same once it has, or a backend that the files lack.
     Possible(Box<PossiblePod>),
 }
 
 impl FromStr for Target {
-    type Err = &'static str;
+    type Err = String;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.contains(['{', '=']) {
+            return text.parse().map(|pod| Self::Described(Box::new(pod)));
+        }
         // A StatefulSet's pod, under its headless Service.
         if let [pod, _, namespace, "svc", ..] = text.split('.').collect::<Vec<_>>()[..]
             && is_dns_label(namespace)
@@ -58,10 +76,9 @@ impl FromStr for Target {
         let host = Some(text.trim_end_matches('.').to_lowercase()).filter(|host| {
             (is_dns_subdomain(host) || DomainName::parse(host).is_some()) && host.contains(char::is_alphabetic)
         });
-        address
-            .or(named)
-            .or(host.map(|host| Self::Host(host.into())))
-            .ok_or("expected NAMESPACE/POD, NAMESPACE/WORKLOAD, a Service, a domain name or an IP address")
+        address.or(named).or(host.map(|host| Self::Host(host.into()))).ok_or_else(|| {
+            "expected NAMESPACE/POD, NAMESPACE/WORKLOAD, a Service, a domain name or an IP address".into()
+        })
     }
 }
 
@@ -118,7 +135,7 @@ impl PortQuery {
             Self::Traffic(traffic) => return Ok(*traffic),
             Self::Name(name) => name,
         };
-        let ports = destination.and_then(|endpoint| endpoint.pod.as_ref()).map_or(&[][..], |pod| &pod.ports);
+        let ports = destination.map_or(&[][..], |it| it.pod.as_ref().map_or(it.named_ports(), |pod| &pod.ports));
         name.resolve(ports).next().map(Traffic::Port).with_context(|| {
             let hint = did_you_mean(&name.name, ports.iter().map(|port| port.name.to_string()));
             format!("the destination has no port named {name}{}", hint.unwrap_or_default())

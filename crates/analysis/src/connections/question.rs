@@ -48,12 +48,17 @@ impl Question {
         let cause = snapshot.services_error.clone().filter(|_| may_be_a_service && service.is_none());
         notes.extend(cause.map(|cause| Diagnostic::TakenForNoService { cause }));
 
+        for end in [&query.from, &query.to].into_iter().filter(|end| matches!(end, Target::Described(_))) {
+            notes.extend(
+                end.own_namespace().filter(|it| cluster.namespace(it).is_none()).map(Diagnostic::NoSuchNamespace),
+            );
+        }
         let of_service = service.into_iter().flat_map(|service| &service.cluster_addresses).copied().map(Family::of);
         let families: Vec<_> = of_service.chain(query.family).collect();
         let judge = |cluster: &Cluster| {
             let world =
                 World::with_cni_acls(cluster, snapshot, snapshot.settings.form, &families, Some(&|row| !row.is_ours));
-            explain(&world, snapshot, &query)
+            explain(&world, snapshot, &query.placed_in(&world)?)
         };
         let mut explanation = judge(&cluster)?;
         notes.extend(check_unread_labels(snapshot, &cluster, judge)?);

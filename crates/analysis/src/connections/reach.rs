@@ -2,6 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use engine::compile::{Expr, Feed, Side};
 use ipnet::IpNet;
@@ -9,11 +10,13 @@ use model::acls::{Ends, MatchExpr};
 use model::objects::{Action, Direction, Family, L4Port, Network, PortRef, PortSet, Selection};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::connection::Connection;
 use super::end::End;
 use super::evaluate::{Flow, Judge, Seen};
 use super::fingerprint::{ALL_PODS, AddressPrint, Fingerprint, cidrs_around};
 use super::governing::{GoverningAcl, checkpoint_of_policies};
 use super::parties::{Class, Parties};
+use super::reasons::Cause;
 use super::world::World;
 
 /// The peers that a match names.
@@ -36,6 +39,7 @@ type Granters = FxHashMap<Audience, FxHashMap<PortSet, Vec<usize>>>;
 /// One world in one family. Classes go by their index.
 pub struct Reach<'a> {
     world: &'a World,
+    pub family: Family,
     parties: &'a Parties,
     /// `None` for a class that does not exist here.
     members: Vec<Option<ClassMember<'a>>>,
@@ -64,8 +68,12 @@ struct Filter<'a> {
     audiences: FxHashSet<Audience>,
     /// A peer is allowed a port only if one of these has both.
     grants: Vec<(Audience, PortSet)>,
-    verdicts: RefCell<FxHashMap<PeerKey<'a>, PortSet>>,
+    verdicts: Memo<'a, PortSet>,
+    /// The positions of the ACLs that allow something, each with what it takes.
+    allows: Memo<'a, Arc<[(usize, PortSet)]>>,
 }
+
+type Memo<'a, T> = RefCell<FxHashMap<PeerKey<'a>, T>>;
 
 /// All that a filter can tell about a pod: which of its audiences have it, its CIDR, its network and its named ports.
 type PeerKey<'a> = (Vec<Audience>, Option<IpNet>, &'a Network, &'a [(PortRef, Vec<L4Port>, bool)]);
@@ -102,12 +110,22 @@ impl<'a> Reach<'a> {
         }
         by_address.sort_unstable();
         let by_address = by_address.into_iter().unzip();
-        Self { world, parties, members, by_audience, singled_out, by_address, granters: Default::default() }
+        Self { world, family, parties, members, by_audience, singled_out, by_address, granters: Default::default() }
     }
 
     /// Those that decide the class's traffic in one direction, in order.
     pub fn acls(&self, class: usize, direction: Direction) -> &[GoverningAcl<'a>] {
         self.filter(class, direction).map_or(&[], |filter| &filter.acls)
+    }
+
+    pub fn end(&self, class: usize) -> Option<&End<'a>> {
+        self.members[class].as_ref().map(|member| &member.end)
+    }
+
+    /// The ports to which the pods of a class give this name.
+    pub fn named_port(&self, class: usize, name: &PortRef) -> PortSet {
+        let pod = self.end(class).and_then(|end| end.pod);
+        pod.iter().flat_map(|pod| name.resolve(pod.endpoint.named_ports())).map(PortSet::from).collect()
     }
 
     /// `None` if either class does not exist here.
@@ -122,6 +140,33 @@ impl<'a> Reach<'a> {
             return Some(sent);
         }
         Some(sent.intersection(&self.filter(to, Direction::Ingress)?.verdict(flow, source)))
+    }
+
+    /// The positions, in `acls`, of those that let some of a connection through.
+    pub fn allowing(&self, connection: &Connection, direction: Direction) -> Vec<usize> {
+        let [subject, peer] = [Side::of_subject, Side::of_peer].map(|side| connection.end(side(direction)));
+        let (Some(filter), Some(peer), Some(flow)) =
+            (self.filter(subject, direction), &self.members[peer], self.flow(connection))
+        else {
+            return Vec::new();
+        };
+        let allows = filter.remember(&filter.allows, peer, || {
+            let hits = flow.trace(&filter.acls).into_iter().filter(|(hit, _)| hit.action() == Action::Allow);
+            hits.filter_map(|(hit, ports)| Some((filter.acls.iter().position(|acl| acl.is(hit))?, ports))).collect()
+        });
+        let used = allows.iter().filter(|(_, ports)| !ports.intersection(&connection.ports).is_empty());
+        used.map(|(at, _)| *at).collect()
+    }
+
+    /// For one of the positions that `allowing` gives.
+    pub fn cause(&self, connection: &Connection, direction: Direction, at: usize) -> Cause {
+        let hit = self.acls(connection.end(Side::of_subject(direction)), direction)[at];
+        let flow = self.flow(connection).unwrap_or(Flow { family: self.family, ends: [Seen::Stranger; 2] });
+        Cause::of(self.world, hit, direction, flow, &connection.ports)
+    }
+
+    fn flow(&self, Connection { from, to, .. }: &Connection) -> Option<Flow<'_>> {
+        Some(Flow::between(self.end(*from)?, self.end(*to)?))
     }
 
     pub fn has_vacant_end(&self, from: usize, to: usize) -> bool {
@@ -227,7 +272,7 @@ impl<'a> Reach<'a> {
             }
         }
         grants.extend((!for_strangers.is_empty()).then_some((Audience::Everyone, for_strangers)));
-        Filter { acls, audiences, grants, verdicts: RefCell::default() }
+        Filter { acls, audiences, grants, verdicts: Memo::default(), allows: Memo::default() }
     }
 
     fn audience_of(&self, selection: &Selection) -> Audience {
@@ -287,13 +332,18 @@ impl ClassMember<'_> {
 
 impl<'a> Filter<'a> {
     fn verdict(&self, flow: Flow, peer: &ClassMember<'a>) -> PortSet {
+        self.remember(&self.verdicts, peer, || flow.allowed(&self.acls))
+    }
+
+    /// Does the work once for all the pods that the filter cannot tell apart.
+    fn remember<T: Clone>(&self, memo: &Memo<'a, T>, peer: &ClassMember<'a>, work: impl FnOnce() -> T) -> T {
         let Some(pod) = peer.end.pod.filter(|_| peer.end.holders.len() == 1 && !self.acls.is_empty()) else {
-            return flow.allowed(&self.acls);
+            return work();
         };
         let selections = peer.address.selections.iter().copied().map(Audience::Selection);
         let named = selections.chain(peer.end.stored_sets.iter().copied().map(Audience::Stored));
         let named = named.filter(|audience| self.audiences.contains(audience));
         let key = (named.collect(), peer.address.cidr, &pod.endpoint.id.network, &peer.fingerprint.named_ports[..]);
-        self.verdicts.borrow_mut().entry(key).or_insert_with(|| flow.allowed(&self.acls)).clone()
+        memo.borrow_mut().entry(key).or_insert_with(work).clone()
     }
 }

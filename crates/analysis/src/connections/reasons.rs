@@ -2,11 +2,30 @@
 
 use engine::compile::{AclSpec, Purpose, RuleRef};
 use model::acls::ForeignAcl;
-use model::objects::{PortSet, Side};
+use model::objects::{Direction, Id, PortSet, Side};
+use serde::Serialize;
 
 use super::evaluate::{Flow, Judge, Seen};
 use super::governing::{GoverningAcl, OurAcl};
 use super::world::World;
+
+/// Why one end lets a connection through, or stops it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Cause {
+    pub direction: Direction,
+    pub policy: Option<Id>,
+    /// Its index in the policy.
+    pub rule: Option<usize>,
+    pub reason: String,
+}
+
+impl Cause {
+    pub(super) fn of(world: &World, hit: GoverningAcl, direction: Direction, flow: Flow, traffic: &PortSet) -> Self {
+        let rule = hit.ours().and_then(OurAcl::rule);
+        let (policy, rule) = rule.map(|rule| (rule.policy.id(), rule.index)).unzip();
+        Self { direction, policy, rule, reason: reason(world, hit, flow, traffic) }
+    }
+}
 
 /// For an ACL that takes this traffic of a flow.
 pub fn reason(world: &World, hit: GoverningAcl, flow: Flow, traffic: &PortSet) -> String {

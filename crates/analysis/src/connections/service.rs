@@ -69,7 +69,7 @@ pub fn find_service<'a>(services: &'a Services, query: &Query) -> anyhow::Result
             }
             _ => Ok(None),
         },
-        Target::Domain(_) | Target::Pod(_) | Target::Possible(_) => Ok(None),
+        Target::Domain(_) | Target::Pod(_) | Target::Described(_) | Target::Possible(_) => Ok(None),
     }
 }
 

@@ -4,14 +4,14 @@
 //! Those are taken, the largest first, until they cover the set. Two lines may overlap, but each is true.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use model::objects::{Direction, Name, first_few};
-use rustc_hash::{FxHashMap, FxHashSet};
+use fixedbitset::FixedBitSet;
+use model::objects::{Direction, Family, Name, PortSet, first_few};
+use rustc_hash::FxHashMap;
 
 use super::connection::Connection;
-use super::difference::ConnectionSet;
 use super::parties::{Class, Parties, PartyKind};
 
 /// More names than this at one end go on one line, with a count.
@@ -20,107 +20,175 @@ const MOST_LINES: usize = 8;
 const POSSIBLE_POD: u64 = 10;
 const OPEN_WORLD: u64 = 100_000;
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct SummaryLine {
     width: Reverse<(u64, u32)>,
-    pub from: String,
-    pub to: String,
+    pub from: Rc<LineEnd>,
+    pub to: Rc<LineEnd>,
     pub ports: String,
 }
 
-/// Some classes, with one name for them all or a name for each of their parties.
+#[derive(PartialEq)]
+pub struct LineEnd {
+    pub name: String,
+    pub shape: EndShape,
+    /// By their index.
+    pub classes: Vec<usize>,
+}
+
 #[derive(Clone, PartialEq)]
-struct Term {
-    names: Vec<String>,
-    classes: Vec<usize>,
-    /// That of each name.
-    width: u64,
+pub enum EndShape {
+    /// By its index. Its class may have others.
+    Party(usize),
+    /// Every party of it.
+    Namespace(Name),
+    /// More parties than can be named.
+    Several,
+    /// Everything or any pod, perhaps with exceptions.
+    All,
+}
+
+/// Some classes, and how they are named.
+#[derive(Clone, PartialEq)]
+enum Term {
+    /// One class, with a name for each of its parties.
+    Class(usize),
+    /// With one name for them all, and their width.
+    Joined(Rc<LineEnd>, u64),
+}
+
+/// Some traffic, and its words.
+struct PortLabel {
+    text: String,
+    ports: PortSet,
+    family: Option<Family>,
+}
+
+/// A connection between classes, in little memory. Its ports go by the index of their label.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Link {
+    from: u32,
+    to: u32,
+    label: u32,
 }
 
 /// Every class of the source reaches every class of the destination, on the same ports.
 struct LineGroup {
-    from: Rc<Term>,
-    to: Rc<Term>,
-    label: usize,
+    from: Term,
+    to: Term,
+    label: u32,
 }
 
-/// The widest first.
-pub fn summarise_connections(set: &ConnectionSet, parties: &Parties) -> BTreeSet<SummaryLine> {
-    let (labels, label_of) = labels(set, parties);
-    let namer = Namer::new(parties, &set.counted);
-    let mut blocks = Direction::BOTH
-        .map(|direction| blocks(set, &label_of, direction, &namer))
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>();
-    blocks.sort_by_key(|block| Reverse(block.from.classes.len() * block.to.classes.len()));
+/// The widest line comes first. Each connection comes with whether it needs a line. The others only help to name things.
+/// `counted` tells for each class whether it exists where these connections do.
+pub fn summarise(
+    connections: impl Iterator<Item = (Connection, bool)>,
+    counted: &[bool],
+    parties: &Parties,
+) -> Vec<SummaryLine> {
+    let (labels, mut links) = label(connections, parties);
+    links.sort_unstable();
+    let namer = Namer::new(parties, counted);
+    let mut groups: Vec<_> =
+        Direction::BOTH.into_iter().flat_map(|it| line_groups(&links, &labels, it, &namer)).collect();
+    groups.sort_by_key(|group| Reverse(group.from.classes().len() * group.to.classes().len()));
 
-    let real = set.connections.iter().zip(&label_of).filter(|(connection, _)| parties.count(connection) > 0);
-    let mut uncovered: FxHashSet<_> =
-        real.map(|(connection, label)| (connection.from, connection.to, *label)).collect();
-    let mut lines = BTreeSet::new();
-    for LineGroup { from, to, label } in blocks {
-        let count_before = uncovered.len();
-        for (from, to) in from.classes.iter().flat_map(|from| to.classes.iter().map(move |to| (*from, *to))) {
-            uncovered.remove(&(from, to, label));
+    let mut uncovered = FixedBitSet::with_capacity(links.len());
+    uncovered.extend((0..links.len()).filter(|at| links[*at].1));
+    let mut lines = Vec::new();
+    for LineGroup { from, to, label } in groups {
+        let mut is_needed = false;
+        for (from, to) in from.classes().iter().flat_map(|from| to.classes().iter().map(move |to| (*from, *to))) {
+            let link = Link { from: from as u32, to: to as u32, label };
+            if let Ok(at) = links.binary_search_by_key(&link, |(link, _)| *link) {
+                is_needed |= uncovered[at];
+                uncovered.remove(at);
+            }
         }
-        if uncovered.len() == count_before {
+        if !is_needed {
             continue;
         }
-        let (ports, port_count) = &labels[label];
-        let width = Reverse((from.width.saturating_mul(to.width), *port_count));
-        let pairs = from.names.iter().flat_map(|from| to.names.iter().map(move |to| (from, to)));
-        let pairs = pairs.filter(|(from, to)| from != to || !namer.is_one_pod(from));
-        lines.extend(pairs.map(|(from, to)| SummaryLine {
-            width,
-            from: from.clone(),
-            to: to.clone(),
-            ports: ports.clone(),
-        }));
+        let PortLabel { text, ports, .. } = &labels[label as usize];
+        let width = Reverse((namer.width(&from).saturating_mul(namer.width(&to)), ports.size()));
+        let (sources, destinations) = (namer.ends(&from), namer.ends(&to));
+        let pairs = sources.iter().flat_map(|from| destinations.iter().map(move |to| (from.clone(), to.clone())));
+        let pairs = pairs.filter(|(from, to)| from.shape != to.shape || !namer.is_one_pod(from));
+        lines.extend(pairs.map(|(from, to)| SummaryLine { width, from, to, ports: text.clone() }));
     }
+    lines.sort_by(|a, b| a.key().cmp(&b.key()));
+    lines.dedup_by(|a, b| a.key() == b.key() && (&a.from, &a.to) == (&b.from, &b.to));
     lines
 }
 
-/// Each distinct label with the number of its ports, and for each connection the index of its own.
-fn labels(set: &ConnectionSet, parties: &Parties) -> (Vec<(String, u32)>, Vec<usize>) {
-    let (mut labels, mut by_text, mut by_ports) = (Vec::new(), FxHashMap::default(), FxHashMap::default());
-    let mut label_of = Vec::new();
-    for connection in &set.connections {
-        let kind = parties.classes[connection.to].kind;
-        label_of.push(*by_ports.entry((&connection.ports, connection.family, kind)).or_insert_with(|| {
-            *by_text.entry(connection.label(parties.port_names(kind))).or_insert_with_key(|text| {
-                labels.push((text.clone(), connection.ports.size()));
-                labels.len() - 1
-            })
-        }));
+impl SummaryLine {
+    fn key(&self) -> impl Ord {
+        (self.width, &self.from.name, &self.to.name, &self.ports)
     }
-    (labels, label_of)
 }
 
-/// The blocks for the fans in one direction. A hub is the class at which a fan meets.
-/// Hubs with the same namespace, peers and ports share their blocks.
-fn blocks(set: &ConnectionSet, label_of: &[usize], direction: Direction, namer: &Namer) -> Vec<LineGroup> {
+/// The distinct labels, and each connection with whether it needs a line.
+fn label(
+    connections: impl Iterator<Item = (Connection, bool)>,
+    parties: &Parties,
+) -> (Vec<PortLabel>, Vec<(Link, bool)>) {
+    let (mut labels, mut by_text, mut by_ports) = (Vec::new(), FxHashMap::default(), FxHashMap::default());
+    let links = connections.map(|(connection, is_wanted)| {
+        let kind = parties.classes[connection.to].kind;
+        let label = *by_ports.entry((connection.ports.clone(), connection.family, kind)).or_insert_with(|| {
+            *by_text.entry(connection.label(parties.port_names(kind))).or_insert_with_key(|text| {
+                labels.push(PortLabel {
+                    text: text.clone(),
+                    ports: connection.ports.clone(),
+                    family: connection.family,
+                });
+                labels.len() as u32 - 1
+            })
+        });
+        let link = Link { from: connection.from as u32, to: connection.to as u32, label };
+        (link, is_wanted && parties.count(&connection) > 0)
+    });
+    let links = links.collect();
+    (labels, links)
+}
+
+/// Those for the fans in one direction. A hub is the class at which a fan meets.
+/// Hubs with the same namespace, peers and ports share their lines. The links are sorted.
+fn line_groups(links: &[(Link, bool)], labels: &[PortLabel], direction: Direction, namer: &Namer) -> Vec<LineGroup> {
     let mut fans = BTreeMap::<_, Vec<_>>::new();
-    for (Connection { from, to, .. }, label) in set.connections.iter().zip(label_of) {
+    for (Link { from, to, label }, _) in links {
         let (hub, peer) = if direction == Direction::Ingress { (*to, *from) } else { (*from, *to) };
-        fans.entry((hub, *label)).or_default().push(peer);
+        fans.entry((hub as usize, *label)).or_default().push(peer as usize);
     }
+    let includes = |wide: u32, narrow: u32| {
+        let [wide, narrow] = [wide, narrow].map(|label| &labels[label as usize]);
+        wide.family.is_none_or(|it| narrow.family == Some(it)) && narrow.ports.difference(&wide.ports).is_empty()
+    };
     let mut hubs = BTreeMap::<_, Vec<_>>::new();
-    for ((hub, label), mut peers) in fans {
-        peers.sort_unstable();
-        hubs.entry((&namer.parties.classes[hub].namespace, label, peers)).or_default().push(hub);
+    for (&(hub, label), peers) in &fans {
+        let others = fans.range((hub, 0)..(hub + 1, 0)).filter(|((_, it), _)| *it != label && includes(*it, label));
+        let mut with_more: Vec<_> = others.flat_map(|(_, peers)| peers).copied().collect();
+        with_more.sort_unstable();
+        hubs.entry((&namer.parties.classes[hub].namespace, label, peers, with_more)).or_default().push(hub);
     }
-    let mut blocks = Vec::new();
-    for ((_, label, peers), hubs) in hubs {
+    let mut groups = Vec::new();
+    for ((_, label, peers, with_more), hubs) in hubs {
         let own = namer.terms(hubs.iter().copied());
-        let theirs = namer.peer_terms(&peers, &namer.parties.classes[hubs[0]], direction, &own);
-        let [own, theirs] = [own, theirs].map(|terms| shorten(terms).into_iter().map(Rc::new).collect::<Vec<_>>());
+        let theirs = namer.peer_terms([peers, &with_more], &namer.parties.classes[hubs[0]], direction, &own);
+        let [own, theirs] = [own, theirs].map(|terms| namer.shorten(terms));
         let (from, to) = if direction == Direction::Ingress { (theirs, own) } else { (own, theirs) };
-        blocks.extend(
+        groups.extend(
             from.iter().flat_map(|from| to.iter().map(|to| LineGroup { from: from.clone(), to: to.clone(), label })),
         );
     }
-    blocks
+    groups
+}
+
+impl Term {
+    fn classes(&self) -> &[usize] {
+        match self {
+            Self::Class(class) => std::slice::from_ref(class),
+            Self::Joined(end, _) => &end.classes,
+        }
+    }
 }
 
 struct Namer<'a> {
@@ -141,57 +209,58 @@ impl<'a> Namer<'a> {
         Self { parties, pod_class_count, class_count: by_namespace.values().map(Vec::len).sum(), by_namespace }
     }
 
-    /// Whether this names a party that cannot call itself.
-    fn is_one_pod(&self, name: &str) -> bool {
-        let found =
-            self.parties.list.binary_search_by(|party| (party.kind, party.name.as_str()).cmp(&(PartyKind::Pods, name)));
-        found.is_ok_and(|index| !self.parties.list[index].replicated)
+    /// Whether this is a party that cannot call itself.
+    fn is_one_pod(&self, end: &LineEnd) -> bool {
+        matches!(end.shape, EndShape::Party(index) if !self.parties.list[index].replicated)
     }
 
     /// Each party by its name, or a whole namespace as `shop/*`. The widest come first.
     fn terms(&self, classes: impl Iterator<Item = usize>) -> Vec<Term> {
         let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
-        for index in classes {
-            let Class { kind, namespace, parties, .. } = &self.parties.classes[index];
-            let names = parties.iter().map(|party| self.parties.list[*party].name.clone()).collect();
-            by_namespace.entry(namespace).or_default().push(Term {
-                names,
-                classes: vec![index],
-                width: width(*kind, namespace),
-            });
+        for class in classes {
+            by_namespace.entry(&self.parties.classes[class].namespace).or_default().push(Term::Class(class));
         }
         let mut terms = Vec::new();
         for (namespace, each) in by_namespace {
-            if !namespace.is_empty() && names(&each).len() > 1 && each.len() == self.by_namespace[namespace].len() {
-                terms.push(joined(format!("{namespace}/*"), &each));
+            let is_whole = !namespace.is_empty() && each.len() == self.by_namespace[namespace].len();
+            if is_whole && self.names(&each).len() > 1 {
+                terms.push(self.join(format!("{namespace}/*"), EndShape::Namespace(namespace.clone()), &each));
             } else {
                 terms.extend(each);
             }
         }
-        terms.sort_by_key(|term| Reverse(term.width));
+        terms.sort_by_key(|term| Reverse(self.width(term)));
         terms
     }
 
     /// Names the sorted peers of a hub, by what they leave out if that is shorter. "Else" leaves out the hub's `own` terms.
-    fn peer_terms(&self, peers: &[usize], hub: &Class, direction: Direction, own: &[Term]) -> Vec<Term> {
+    /// The peers that have these ports and more get a line of their own, but are no exception to "everything".
+    fn peer_terms(
+        &self,
+        [peers, with_more]: [&[usize]; 2],
+        hub: &Class,
+        direction: Direction,
+        own: &[Term],
+    ) -> Vec<Term> {
         let terms = self.terms(peers.iter().copied());
-        let name_count = names(&terms).len();
+        let name_count = self.names(&terms).len();
         let classes = &self.parties.classes;
         let pod_count = peers.iter().filter(|peer| classes[**peer].kind.is_pod()).count();
         // "Any pod" must hold for those of the namespaces that nothing names too.
         let is_pods_alone = pod_count == peers.len() && peers.iter().any(|peer| classes[*peer].namespace.is_empty());
-        if name_count < 3 || peers.len() * 2 < if is_pods_alone { self.pod_class_count } else { self.class_count } {
+        let class_count = if is_pods_alone { self.pod_class_count } else { self.class_count };
+        if name_count < 2 || (peers.len() + with_more.len()) * 2 < class_count {
             return terms;
         }
         let is_left_out = |index: &usize| {
             let peer = &classes[*index];
-            peers.binary_search(index).is_err()
+            [peers, with_more].iter().all(|some| some.binary_search(index).is_err())
                 && (peer.kind.is_pod() || !is_pods_alone)
                 && if direction == Direction::Ingress { peer.may_call(hub) } else { hub.may_call(peer) }
         };
         let left_out = self.terms(self.by_namespace.values().flatten().copied().filter(is_left_out));
         let (itself, others): (Vec<_>, Vec<_>) = left_out.into_iter().partition(|term| own.contains(term));
-        let others = names(&others);
+        let others = self.names(&others);
         // A list that can be given whole is better than exceptions that cannot.
         if others.len() + 1 >= name_count || (others.len() > 2 && name_count <= MOST_LINES) {
             return terms;
@@ -203,27 +272,70 @@ impl<'a> Namer<'a> {
             (false, false) => "everything else",
         };
         let but_others = if others.is_empty() { String::new() } else { format!(" but {}", first_few(&others)) };
-        vec![joined(format!("{all}{but_others}"), &terms)]
+        vec![self.join(format!("{all}{but_others}"), EndShape::All, &terms)]
+    }
+
+    /// That of each of its names.
+    fn width(&self, term: &Term) -> u64 {
+        let Class { kind, namespace, .. } = match term {
+            Term::Class(class) => &self.parties.classes[*class],
+            Term::Joined(_, width) => return *width,
+        };
+        match kind {
+            PartyKind::Possible if !namespace.is_empty() => POSSIBLE_POD,
+            PartyKind::Possible | PartyKind::Network => OPEN_WORLD,
+            PartyKind::Pods | PartyKind::Nodes | PartyKind::Hosts | PartyKind::Domain => 1,
+        }
+    }
+
+    fn names<'t>(&'t self, terms: &'t [Term]) -> Vec<&'t String> {
+        let mut names = Vec::new();
+        for term in terms {
+            match term {
+                Term::Class(class) => {
+                    names.extend(self.parties.classes[*class].parties.iter().map(|it| &self.parties.list[*it].name))
+                }
+                Term::Joined(end, _) => names.push(&end.name),
+            }
+        }
+        names
+    }
+
+    fn ends(&self, term: &Term) -> Vec<Rc<LineEnd>> {
+        match term {
+            Term::Class(class) => self.parties.classes[*class].parties.iter().map(|it| self.parties.end(*it)).collect(),
+            Term::Joined(end, _) => vec![end.clone()],
+        }
+    }
+
+    fn join(&self, name: String, shape: EndShape, terms: &[Term]) -> Term {
+        let width = terms.iter().map(|term| self.width(term) * self.names(std::slice::from_ref(term)).len() as u64);
+        let classes = terms.iter().flat_map(Term::classes).copied().collect();
+        Term::Joined(Rc::new(LineEnd { name, shape, classes }), width.sum())
+    }
+
+    fn shorten(&self, terms: Vec<Term>) -> Vec<Term> {
+        let names = self.names(&terms);
+        if names.len() <= MOST_LINES { terms } else { vec![self.join(first_few(&names), EndShape::Several, &terms)] }
     }
 }
 
-fn width(kind: PartyKind, namespace: &Name) -> u64 {
-    match kind {
-        PartyKind::Possible if !namespace.is_empty() => POSSIBLE_POD,
-        PartyKind::Possible | PartyKind::Network => OPEN_WORLD,
-        PartyKind::Pods | PartyKind::Nodes | PartyKind::Hosts | PartyKind::Domain => 1,
+impl Parties {
+    /// One party as the end of a line.
+    pub fn end(&self, party: usize) -> Rc<LineEnd> {
+        let (name, classes) = (self.list[party].name.clone(), vec![self.list[party].class]);
+        Rc::new(LineEnd { name, shape: EndShape::Party(party), classes })
     }
-}
 
-fn names(terms: &[Term]) -> Vec<&String> {
-    terms.iter().flat_map(|term| &term.names).collect()
-}
+    /// The indexes of those that the end of a line stands for.
+    pub fn behind(&self, end: &LineEnd) -> Vec<usize> {
+        match end.shape {
+            EndShape::Party(party) => vec![party],
+            _ => self.in_classes(end.classes.iter().copied()),
+        }
+    }
 
-fn joined(name: String, terms: &[Term]) -> Term {
-    let width = terms.iter().map(|term| term.width * term.names.len() as u64).sum();
-    Term { names: vec![name], classes: terms.iter().flat_map(|term| &term.classes).copied().collect(), width }
-}
-
-fn shorten(terms: Vec<Term>) -> Vec<Term> {
-    if names(&terms).len() <= MOST_LINES { terms } else { vec![joined(first_few(&names(&terms)), &terms)] }
+    pub fn in_classes(&self, classes: impl Iterator<Item = usize>) -> Vec<usize> {
+        classes.flat_map(|class| &self.classes[class].parties).copied().collect()
+    }
 }

@@ -121,6 +121,11 @@ impl World {
         self.policies().flat_map(|(_, policy)| policy.blocks())
     }
 
+    /// Whether the CNI lets ICMP past every default deny.
+    pub fn exempts_icmp(&self) -> bool {
+        self.index.settings().cni.exemptions(&self.index.database().cni_settings).icmp
+    }
+
     pub fn has_vpcs(&self) -> bool {
         self.index.settings().cni.profile().has_vpcs
     }

@@ -1,7 +1,7 @@
 //! Decides what a document is. What only looks like a policy is an error, and never just unrelated.
 
 use anyhow::bail;
-use model::kinds::{self, Descriptor};
+use model::kinds::{self, Descriptor, TEST_API_VERSION, TEST_KIND};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -46,6 +46,7 @@ impl Outline<'_> {
 
 pub enum DocumentType {
     Read(&'static Descriptor),
+    Test,
     Service,
     EndpointSlice,
     Endpoints,
@@ -69,6 +70,11 @@ pub fn classify(Outline { metadata, spec, .. }: &Outline, api: &str, kind: &str)
         Some(known) if api == known.api_version => bail!("kind: expected {}", known.kind),
         Some(known) if known.kind.is_policy() && !is_foreign => {
             bail!("apiVersion: expected {}, not {api:?}", known.api_version)
+        }
+        _ if (api, kind) == (TEST_API_VERSION, TEST_KIND) => DocumentType::Test,
+        // A test that is skipped would seem to hold.
+        _ if kind == TEST_KIND && (!group.contains('.') || group.contains("netpol") || group.ends_with("k8s.io")) => {
+            bail!("apiVersion: expected {TEST_API_VERSION}, not {api:?}")
         }
         _ if kind.is_empty() && (api.is_empty() || metadata.is_none()) && spec.is_none() => {
             DocumentType::Skipped("it is not a Kubernetes object".to_owned())

@@ -4,12 +4,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
 use model::cni::{Cni, bears_on_traffic};
-use model::kinds::{Decoded, Descriptor, Installation, POD, Reference, decode_endpoints, decode_service, decode_slice};
-use model::objects::{EndpointSlice, HostNetworkPod, Id, Kind, Object, Service, is_dns_label, is_dns_subdomain};
+use model::kinds::{
+    Decoded, Descriptor, Installation, POD, Reference, decode_endpoints, decode_service, decode_slice, decode_test,
+};
+use model::objects::{
+    ConnectivityTest, EndpointSlice, HostNetworkPod, Id, Kind, Object, Service, is_dns_label, is_dns_subdomain,
+};
 use serde_json::{Value, json};
 
 use super::classify::{DocumentType, Outline, classify};
 use super::json_text::repeated_key;
+use super::lines::Position;
 use super::nulls::{self, Schema};
 use super::provenance::{Provenance, is_export, last_applied};
 use super::strict;
@@ -26,6 +31,8 @@ pub struct Reading<'a> {
     pub cni: &'a dyn Cni,
     /// For the objects that name none.
     pub namespace: &'a str,
+    /// Whether to keep the `Details` of the objects, and so the text of the files.
+    pub keeps_details: bool,
 }
 
 impl Reading<'_> {
@@ -39,6 +46,7 @@ pub struct Document<'a> {
     pub json: &'a str,
     pub outline: Outline<'a>,
     pub origin: String,
+    pub position: Option<Position>,
     pub api: String,
     pub kind: String,
     /// For an object that has only a `generateName`.
@@ -51,6 +59,7 @@ pub enum Content {
     /// The object is `None` for a pod that plays no part in policy.
     Record(Id, Option<Object>, Provenance, PodPlacement),
     Workload(Reference, Workload, PodPlacement),
+    Test(ConnectivityTest),
     Service(Service),
     Slices(Vec<EndpointSlice>),
     Unjudged(Reference, Value),
@@ -78,6 +87,7 @@ impl Document<'_> {
                 Err(anyhow!("this kind belongs to another CNI than --cni {}", reading.cni.profile().name))
             }
             DocumentType::Read(_) => Ok(left_out.map(Content::LeftOut)),
+            DocumentType::Test => Ok(Some(self.test(reading)?)),
             DocumentType::Workload => Ok(self.workload(reading)?),
             DocumentType::PossibleWorkload => {
                 self.workload(reading).inspect_err(|_| contents.extend(self.unjudged(None, None)))
@@ -151,6 +161,14 @@ impl Document<'_> {
         let workload = Workload::read(&value, self.group(), &self.kind, reading.cni)?;
         let placement = placement(&value, &pointers, reading.judges_placement());
         Ok(Some(Content::Workload(self.reference(&id.namespace, &id.name), workload, placement)))
+    }
+
+    fn test(&mut self, reading: Reading) -> anyhow::Result<Content> {
+        let mut value = self.parse()?;
+        strict::check_test(&value)?;
+        self.warnings.extend(nulls::resolve(&mut value, Schema::Crd));
+        self.complete_metadata(&mut value, Kind::Pod, reading)?;
+        decode_test(&value, reading.cni).map(Content::Test)
     }
 
     fn service_part(

@@ -14,13 +14,13 @@ const MAX_PARTS: usize = 8;
 const MIN_PART_BYTES: usize = 64 << 10;
 
 /// The documents that are not empty, each as JSON text.
-pub fn parse(bytes: Vec<u8>) -> anyhow::Result<Vec<String>> {
-    let documents = parse_text(&decode(bytes)?)?;
+pub fn parse(text: &str) -> anyhow::Result<Vec<String>> {
+    let documents = parse_text(text)?;
     Ok(documents.into_iter().map(|JsonText(text)| text).filter(|text| text != "null").collect())
 }
 
 /// Windows PowerShell saves redirected output as UTF-16.
-fn decode(bytes: Vec<u8>) -> anyhow::Result<String> {
+pub fn decode(bytes: Vec<u8>) -> anyhow::Result<String> {
     let text = match bytes[..] {
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
             let key = if bytes[0] == 0xff { u16::from_le_bytes } else { u16::from_be_bytes };

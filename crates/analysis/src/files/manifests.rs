@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use model::kinds::Reference;
-use model::objects::{Cluster, Id, Kind, Labels, Name, Object, Pod, Policy, Services};
+use model::objects::{Cluster, ConnectivityTest, Id, Kind, Labels, Name, Object, Pod, Policy, Services};
 use serde_json::Value;
 
+use super::details::Details;
+use super::lines::{Location, Position};
 use super::provenance::{Provenance, with_labels};
 use super::rollout::{Rollout, pods_by_workload};
 use super::unjudged::{Doubt, PodPlacement, changed_fields};
@@ -28,11 +30,25 @@ pub struct Manifests {
     pub(super) placements: BTreeMap<Reference, PodPlacement>,
     pub(crate) doubts: Vec<Doubt>,
     pub services: Services,
+    pub tests: Vec<WrittenTest>,
+    /// Empty unless they were asked for.
+    pub details: Details,
     /// The kinds of which the files have objects that were not read.
     pub left_out: BTreeSet<Kind>,
     /// The names of the paths that hold no Kubernetes object.
     pub empty_inputs: Vec<String>,
     pub warnings: Vec<Warning>,
+}
+
+pub struct WrittenTest {
+    pub test: ConnectivityTest,
+    pub(super) position: Option<Position>,
+}
+
+impl WrittenTest {
+    pub fn locate(&self, assertion: usize) -> Option<Location> {
+        Some(self.position.as_ref()?.location_in_spec("assertions", assertion))
+    }
 }
 
 pub struct Warning {

@@ -1,9 +1,11 @@
 //! Reads manifests as people have them, and applies them to a cluster.
 
 mod classify;
+mod details;
 mod document;
 mod documents;
 mod json_text;
+mod lines;
 mod manifests;
 mod nulls;
 mod provenance;
@@ -13,8 +15,10 @@ mod strict;
 mod unjudged;
 mod workloads;
 
+pub use details::{ACCEPT_ANNOTATION, Details, ObjectDetails, WEBHOOK_KINDS};
 pub use document::Reading;
 pub use documents::MAX_BYTES;
-pub use manifests::{Manifests, Warning};
-pub use reader::Reader;
+pub use lines::Location;
+pub use manifests::{Manifests, Warning, WrittenTest};
+pub use reader::{Input, Reader};
 pub(crate) use workloads::NAME_LABELS;

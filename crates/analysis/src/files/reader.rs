@@ -13,8 +13,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::classify::Outline;
+use super::details::{ObjectDetails, WEBHOOK_KINDS};
 use super::document::{Content, Document, Reading};
-use super::manifests::Warning;
+use super::lines::{InputText, Position};
+use super::manifests::{Warning, WrittenTest};
 use super::provenance::Provenance;
 use super::unjudged::{Doubt, PodPlacement, UnreadContent};
 use super::{Manifests, documents};
@@ -27,10 +29,24 @@ impl Reading<'_> {
     /// Reads objects that came from the API server.
     pub fn live_objects(self, objects: &[Value]) -> anyhow::Result<Manifests> {
         let mut reader = Reader::new(self);
-        reader
-            .add_documents(&objects.iter().map(Value::to_string).collect::<Vec<_>>(), |_| "the cluster".to_owned())?;
+        let documents: Vec<_> = objects.iter().map(Value::to_string).collect();
+        reader.add_documents(&documents, |_| Origin { words: "the cluster".to_owned(), position: None })?;
         Ok(reader.manifests)
     }
+}
+
+pub struct Input {
+    /// For messages.
+    pub name: String,
+    pub bytes: Vec<u8>,
+    /// The file from which a program has built the bytes. Their lines are not that file's.
+    pub built_from: Option<String>,
+}
+
+/// Where a document or an item of a list is.
+struct Origin {
+    words: String,
+    position: Option<Position>,
 }
 
 pub struct Reader<'a> {
@@ -47,20 +63,26 @@ impl<'a> Reader<'a> {
         Self { reading, manifests: Manifests::default(), object_count: 0, generated: BTreeMap::new() }
     }
 
-    pub fn add_input(&mut self, name: &str, bytes: Vec<u8>) -> anyhow::Result<()> {
-        let documents = documents::parse(bytes).with_context(|| name.to_owned())?;
+    pub fn add_input(&mut self, Input { name, bytes, built_from }: Input) -> anyhow::Result<()> {
+        let text = documents::decode(bytes).with_context(|| name.clone())?;
+        let documents = documents::parse(&text).with_context(|| name.clone())?;
+        let (file, text) = built_from.map_or((name.clone(), text), |file| (file, String::new()));
+        let input = Some(InputText::new(file, text)).filter(|_| self.reading.keeps_details);
         // It is what a failed export leaves behind.
         if documents.is_empty() {
             self.manifests.warnings.push(Warning {
-                diagnostic: Diagnostic::NoDocument(name.to_owned()),
+                diagnostic: Diagnostic::NoDocument(name.clone()),
                 object: None,
                 fingerprint: 0,
             });
         }
-        self.add_documents(&documents, |number| format!("{name}, document {number}"))
+        self.add_documents(&documents, |document| Origin {
+            words: format!("{name}, document {document}"),
+            position: input.clone().map(|input| Position { input, document, path: String::new() }),
+        })
     }
 
-    fn add_documents(&mut self, documents: &[String], origin: impl Fn(usize) -> String) -> anyhow::Result<()> {
+    fn add_documents(&mut self, documents: &[String], origin: impl Fn(usize) -> Origin) -> anyhow::Result<()> {
         let (mut objects, reading) = (Vec::new(), self.reading);
         for (json, number) in documents.iter().zip(1..) {
             self.find_objects(json, origin(number), ("", ""), &mut objects)?;
@@ -68,7 +90,11 @@ impl<'a> Reader<'a> {
         for batch in objects.chunks_mut(BATCH) {
             let decoded: Vec<_> = batch.par_iter_mut().map(|object| object.decode(reading)).collect();
             for (object, contents) in batch.iter().zip(decoded) {
-                self.add(object, contents.with_context(|| object.origin.clone())?);
+                let contents = contents.with_context(|| object.origin.clone())?;
+                if reading.keeps_details {
+                    self.add_details(object, &contents)?;
+                }
+                self.add(object, contents);
             }
         }
         Ok(())
@@ -79,20 +105,21 @@ impl<'a> Reader<'a> {
     fn find_objects<'d>(
         &mut self,
         json: &'d str,
-        origin: String,
+        whereabouts: Origin,
         implied: (&str, &str),
         found: &mut Vec<Document<'d>>,
     ) -> anyhow::Result<()> {
         if json.starts_with('[') {
-            return self.find_items(json, &origin, ("", ""), found);
+            return self.find_items(json, (&whereabouts, ""), ("", ""), found);
         }
+        let (origin, list) = (whereabouts.words.clone(), (&whereabouts, ".items"));
         ensure!(json.starts_with('{'), "{origin}: expected a Kubernetes object");
         let outline: Outline = serde_json::from_str(json).with_context(|| origin.clone())?;
         let api = outline.api_version().unwrap_or_else(|| implied.0.to_owned());
         let kind = outline.kind().unwrap_or_else(|| implied.1.to_owned());
         match (kind.strip_suffix("List"), outline.items) {
-            (Some(""), Some(items)) => return self.find_items(items.get(), &origin, ("", ""), found),
-            (Some(item_kind), Some(items)) => return self.find_items(items.get(), &origin, (&api, item_kind), found),
+            (Some(""), Some(items)) => return self.find_items(items.get(), list, ("", ""), found),
+            (Some(item_kind), Some(items)) => return self.find_items(items.get(), list, (&api, item_kind), found),
             (Some(item_kind), None) if outline.spec.is_none() => {
                 return check_empty_list(json, item_kind).context(origin);
             }
@@ -109,24 +136,43 @@ impl<'a> Reader<'a> {
             Some(name) => format!("{origin} ({} {})", kind.escape_debug(), name.escape_debug()),
             None => origin,
         };
-        found.push(Document { json, outline, origin, api, kind, generated_name, warnings: Vec::new() });
+        let position = whereabouts.position;
+        found.push(Document { json, outline, origin, position, api, kind, generated_name, warnings: Vec::new() });
         Ok(())
     }
 
+    /// `field` is the path from the origin to the list.
     fn find_items<'d>(
         &mut self,
         json: &'d str,
-        origin: &str,
+        (Origin { words, position }, field): (&Origin, &str),
         implied: (&str, &str),
         found: &mut Vec<Document<'d>>,
     ) -> anyhow::Result<()> {
         let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) else {
-            bail!("{origin}: items: a list is required")
+            bail!("{words}: items: a list is required")
         };
-        let mut items = items.into_iter().zip(1..);
-        items.try_for_each(|(item, number)| {
-            self.find_objects(item.get(), format!("{origin}, item {number}"), implied, found)
+        items.into_iter().enumerate().try_for_each(|(index, item)| {
+            let position = position.as_ref().map(|list| list.item(field, index));
+            let origin = Origin { words: format!("{words}, item {}", index + 1), position };
+            self.find_objects(item.get(), origin, implied, found)
         })
+    }
+
+    fn add_details(&mut self, document: &Document, contents: &[Content]) -> anyhow::Result<()> {
+        let paths = contents.iter().filter_map(|content| match content {
+            Content::Record(id, ..) => Some((&*id.namespace, &*id.name)),
+            Content::Workload(reference, ..) => Some((&*reference.namespace, &*reference.name)),
+            _ => None,
+        });
+        let [name, _] = document.outline.names();
+        let webhook = name.as_deref().filter(|_| WEBHOOK_KINDS.iter().any(|(_, kind, _)| *kind == document.kind));
+        for (namespace, name) in paths.chain(webhook.map(|name| ("", name))) {
+            let mut details = ObjectDetails::of(&serde_json::from_str(document.json)?);
+            details.position = document.position.clone();
+            self.manifests.details.add(&document.kind, namespace, name, details);
+        }
+        Ok(())
     }
 
     fn add(&mut self, document: &Document, contents: Vec<Content>) {
@@ -164,6 +210,11 @@ impl<'a> Reader<'a> {
                 Content::NestedPolicy(kind, json) => {
                     let gap = Gap::NestedPolicy { origin: origin(), kind };
                     manifests.doubts.push(Doubt { gap, unread: UnreadContent::Json(json) });
+                    continue;
+                }
+                Content::Test(test) => {
+                    let is_new = manifests.tests.iter().all(|earlier| earlier.test != test);
+                    manifests.tests.extend(is_new.then(|| WrittenTest { test, position: document.position.clone() }));
                     continue;
                 }
                 Content::Service(service) => {

@@ -39,10 +39,10 @@ const MAPPINGS: [&str; 15] = [
     "portNumber",
     "portRange",
 ];
-/// The rest of a policy's spec.
+/// The rest of the spec of a policy or a test.
 const OTHER_FIELDS: &str = "policyTypes ingress egress from to ports protocol port endPort cidr except matchLabels \
     matchExpressions key operator values tier priority name action protocols networks domainNames \
-    destinationNamedPort namedPort number start end";
+    destinationNamedPort namedPort number start end assertions exceptFrom exceptTo expect";
 
 pub fn decode(descriptor: &Descriptor, cni: &dyn Cni, document: &Value) -> anyhow::Result<Decoded> {
     let (kind, mut unknown) = (descriptor.kind, Vec::new());
@@ -67,6 +67,11 @@ pub fn decode(descriptor: &Descriptor, cni: &dyn Cni, document: &Value) -> anyho
 /// Refuses what decoding a policy's spec would let through. Nulls must still be in place.
 pub fn check_spec(descriptor: &Descriptor, document: &Value) -> anyhow::Result<()> {
     if descriptor.kind.is_policy() { check(descriptor.list_limits, &"spec", "spec", &document["spec"]) } else { Ok(()) }
+}
+
+/// The same for a test.
+pub fn check_test(document: &Value) -> anyhow::Result<()> {
+    check(&[], &"spec", "spec", &document["spec"])
 }
 
 /// Checks a value and all below it but labels. An item of a list has no key.

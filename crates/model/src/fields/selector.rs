@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{Problems, indexed};
-use crate::objects::{Name, Operator, Requirement, Selector, is_dns_subdomain, is_label_text};
+use crate::objects::{Name, Operator, Requirement, Selector, is_label_key, is_label_text};
 
 #[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -44,8 +44,7 @@ impl LabelSelector {
 }
 
 fn requirement(key: &str, operator: &str, values: &[Name]) -> Result<Requirement, String> {
-    let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
-    if !prefix.is_none_or(is_dns_subdomain) || !is_label_text(name) {
+    if !is_label_key(key) {
         return Err(format!("the key {key:?} is not a valid label key"));
     }
     if let Some(value) = values.iter().find(|value| !value.is_empty() && !is_label_text(value)) {

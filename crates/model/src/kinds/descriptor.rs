@@ -63,15 +63,18 @@ impl Decoder {
     pub const fn of<T: Resource>() -> Self {
         Self {
             json: |json, cni| Ok(serde_json::from_slice::<T>(json)?.convert(cni)),
-            document: |document, cni, on_ignored| {
-                let mut note = |path: serde_ignored::Path| on_ignored(field_path(&path));
-                // Tracking the path is slow, so only a document that has failed is read that way.
-                let fields: Result<T, _> = serde_ignored::deserialize(document, &mut note)
-                    .or_else(|_| serde_path_to_error::deserialize(document));
-                Ok(fields.map_err(|error| format!("{}: {}", error.path(), error.inner()))?.convert(cni))
-            },
+            document: |document, cni, on_ignored| Ok(read_fields::<T>(document, on_ignored)?.convert(cni)),
         }
     }
+}
+
+/// An error names its field.
+pub(super) fn read_fields<T: DeserializeOwned>(document: &Value, on_ignored: OnIgnored) -> Result<T, String> {
+    let mut note = |path: serde_ignored::Path| on_ignored(field_path(&path));
+    // Tracking the path is slow, so only a document that has failed is read that way.
+    serde_ignored::deserialize(document, &mut note)
+        .or_else(|_| serde_path_to_error::deserialize(document))
+        .map_err(|error| format!("{}: {}", error.path(), error.inner()))
 }
 
 impl Descriptor {

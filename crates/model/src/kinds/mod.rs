@@ -8,6 +8,7 @@ mod admin_network_policy;
 mod baseline_admin_network_policy;
 mod cluster_network_policy;
 mod cni_policies;
+mod connectivity_test;
 mod descriptor;
 mod dns_name_resolver;
 mod namespace;
@@ -25,6 +26,7 @@ mod user_defined_network;
 mod vip;
 mod vpc;
 
+pub use connectivity_test::{TEST_API_VERSION, TEST_KIND, decode_test};
 pub use descriptor::{Decoded, Descriptor, Installation};
 pub use dns_name_resolver::{MANAGED_BY, RESOLVERS};
 pub use namespace::DESCRIPTOR as NAMESPACE;

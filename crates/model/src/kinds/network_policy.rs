@@ -56,7 +56,7 @@ struct EgressRule {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct PeerSpec {
+pub struct PeerSpec {
     pod_selector: Option<LabelSelector>,
     namespace_selector: Option<LabelSelector>,
     ip_block: Option<IpBlock>,
@@ -71,7 +71,7 @@ struct IpBlock {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct PortSpec {
+pub struct PortSpec {
     protocol: Option<Name>,
     port: Option<Value>,
     end_port: Option<i64>,
@@ -138,7 +138,7 @@ pub fn read_spec(kind: &'static PolicyKind, metadata: &Metadata, checked: &Check
     if networks == Networks::default() { policy } else { policy.map_selections(|it| it.on(&networks)) }
 }
 
-fn rule(
+pub fn rule(
     field: &str,
     peers_key: &str,
     peers: &[PeerSpec],

@@ -71,6 +71,11 @@ impl Block {
         }
     }
 
+    /// Its holes, and its own CIDR.
+    pub fn bounds(&self) -> impl Iterator<Item = IpNet> {
+        self.except.iter().copied().chain([self.cidr])
+    }
+
     pub fn contains(&self, address: IpAddr) -> bool {
         self.cidr.contains(&address) && !self.except.iter().any(|hole| hole.contains(&address))
     }

@@ -11,6 +11,7 @@
 
 mod address_text;
 mod addresses;
+mod assertion;
 mod cluster;
 mod cni_records;
 mod domain;
@@ -31,6 +32,7 @@ mod status;
 
 pub use address_text::{Cidr, parse_addresses};
 pub use addresses::{Block, Family, address_bits, is_private, nth_address};
+pub use assertion::{Assertion, ConnectivityTest, Expectation, PeerSet};
 pub use cluster::{Change, Cluster};
 pub use cni_records::{
     EgressFirewall, FirewallPeer, FirewallRule, GroupMembership, NetworkRequest, SecurityGroup, SecurityPeer,
@@ -40,7 +42,7 @@ pub use domain::{DnsAnswer, DomainName, NameResolver, Resolution, SeenRecord, Wi
 pub use id::{Created, Id, Kind, Name, PolicyKind, PolicyRef, Scope, Uid};
 pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
 pub use logging::{LOG_ANNOTATION, LogLevels, Severity};
-pub use names::{first_few, is_dns_label, is_dns_subdomain, is_label_text, is_port_name, shortened};
+pub use names::{first_few, is_dns_label, is_dns_subdomain, is_label_key, is_label_text, is_port_name, shortened};
 pub use network::{Network, Networks};
 pub use policy::{IndexedRule, Peer, Policy, Rule};
 pub use policy_terms::{Action, Direction, Mode, Semantics, Side, Tier};

@@ -14,6 +14,11 @@ pub fn is_label_text(text: &str) -> bool {
     text.len() <= 63 && is_word(text, |b| b.is_ascii_alphanumeric(), b"-_.")
 }
 
+pub fn is_label_key(text: &str) -> bool {
+    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    prefix.is_none_or(is_dns_subdomain) && is_label_text(name)
+}
+
 pub fn is_dns_label(text: &str) -> bool {
     text.len() <= 63 && is_lowercase_word(text)
 }

@@ -14,6 +14,16 @@ pub enum Peer {
     Block(Block),
 }
 
+impl Peer {
+    pub fn selection(&self) -> Option<&Selection> {
+        if let Self::Selected(selection) = self { Some(selection) } else { None }
+    }
+
+    pub fn block(&self) -> Option<&Block> {
+        if let Self::Block(block) = self { Some(block) } else { None }
+    }
+}
+
 /// Matches traffic that has one of the peers and one of the ports. An empty
 /// list matches nothing, so leaving out what is not understood fails closed.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,7 +41,7 @@ impl Rule {
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
-        self.peers.iter().filter_map(|peer| if let Peer::Block(block) = peer { Some(block) } else { None })
+        self.peers.iter().filter_map(Peer::block)
     }
 
     /// How many CIDRs its blocks come to, once their exceptions are subtracted.
@@ -40,7 +50,7 @@ impl Rule {
     }
 
     pub fn selections(&self) -> impl Iterator<Item = &Selection> {
-        self.peers.iter().filter_map(|peer| if let Peer::Selected(selection) = peer { Some(selection) } else { None })
+        self.peers.iter().filter_map(Peer::selection)
     }
 }
 

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use model::objects::{Block, EndpointKind, Family, Kind, Name, Network, Services};
 
 use crate::connections::end::End;
-use crate::connections::fingerprint::Criteria;
+use crate::connections::fingerprint::{Criteria, Distinctions};
 use crate::connections::world::World;
 
 pub struct Participant<'a> {
@@ -62,7 +62,7 @@ pub fn participants<'a>(worlds: [&'a World; 2], services: &Services, family: Fam
         return everyone;
     }
     everyone.sort_by(|a, b| a.name.cmp(&b.name));
-    let mut cidrs = Criteria::of(&worlds).cidrs;
+    let mut cidrs = Criteria::of(&worlds, &Distinctions::default()).cidrs;
     let mut add = |name: String, range, space, ends| {
         everyone.push(Participant { name: name.into(), namespace: Name::default(), range, space, ends });
     };

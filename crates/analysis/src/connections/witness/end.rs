@@ -7,7 +7,9 @@ use std::net::IpAddr;
 use engine::compile::{Feed, Sink};
 use ipnet::IpNet;
 use model::acls::Ends;
-use model::objects::{EndpointKind, Family, Labels, NAMESPACE_LABEL, Name, Network, Selection, Selector};
+use model::objects::{
+    EndpointKind, Family, Labels, NAMESPACE_LABEL, Name, Network, Networks, Peer, PeerSet, Selection, Selector,
+};
 use rustc_hash::FxHashMap;
 
 use super::circuit::{Choice, Circuit, Lit};
@@ -18,6 +20,7 @@ use crate::connections::parties::Class;
 use crate::connections::possible::Sketch;
 
 /// The values that the ends can have, in one address space and one family.
+#[derive(Clone)]
 pub struct SearchSpace<'a> {
     pub space: Network,
     pub family: Family,
@@ -37,6 +40,7 @@ pub struct SearchSpace<'a> {
 }
 
 /// One that a possible pod or node can have.
+#[derive(Clone)]
 pub struct PossibleAddress {
     pub address: IpAddr,
     /// The smallest that holds it.
@@ -162,6 +166,27 @@ impl<'a> UnknownEnd<'a> {
         let known =
             self.selectable[world].iter().map(|(is, end)| circuit.all([*is, port.is_in(&end.traffic_in(feed))]));
         circuit.any(known.chain([circuit.all([self.is_possible_in(&feed.selection, world), has_port])]))
+    }
+
+    /// As `End::is_in` has it, in the first world. Where an exception has a block, no pod is made up to be in that block.
+    pub fn is_in(&self, PeerSet { peers, except }: &PeerSet) -> Lit {
+        let circuit = self.circuit;
+        let is_made_up = circuit.all([self.is_possible, !self.identity.values[&Identity::Possible(0)]]);
+        let is_taken_by = |peer: &Peer, takes_made_up_pods: bool| {
+            let known = self.is_known_and(|_, [end, _]| end.as_ref().is_some_and(|end| end.is_taken_by(peer)));
+            let possible = match peer {
+                Peer::Any => self.is_possible,
+                Peer::Selected(selection) => self.is_possible_in(&selection.on(&Networks::All), 0),
+                Peer::Block(block) => circuit.all([
+                    self.is_possible,
+                    circuit.any([self.is_node, circuit.all([is_made_up, circuit.constant(takes_made_up_pods)])]),
+                    self.has_address_that(0, |address| block.contains(address)),
+                ]),
+            };
+            circuit.any([known, possible])
+        };
+        let is_excepted = circuit.any(except.iter().map(|peer| is_taken_by(peer, true)));
+        circuit.all([circuit.any(peers.iter().map(|peer| is_taken_by(peer, false))), !is_excepted])
     }
 
     fn is_possible_in(&self, Selection { kind, networks, namespaces, labels }: &Selection, world: usize) -> Lit {

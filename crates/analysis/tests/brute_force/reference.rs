@@ -1,86 +1,77 @@
-//! `compare` says that something opens or closes exactly when trying every pod does.
-//!
-//! The truth comes from the few lines below that read the APIs' rules directly. They share no code with the product.
+//! Random policies, and their verdicts as the APIs define them. This shares no code with the product.
 
-use engine::compile::Form;
-use engine::index::Settings;
 use fastrand::Rng;
-use model::cni::CniName;
-use ovn_netpol_analysis::Snapshot;
-use ovn_netpol_analysis::connections::{Proposal, compare};
-use ovn_netpol_analysis::files::Reading;
 use serde_json::{Value, json};
 
-const POD_KEYS: [&str; 3] = ["a", "b", "c"];
+pub const POD_KEYS: [&str; 3] = ["a", "b", "c"];
 /// A label's value. No selector names the last.
 const VALUES: [Option<&str>; 4] = [None, Some("x"), Some("y"), Some("other")];
 /// No rule names the last.
 const PORTS: [u16; 3] = [80, 81, 82];
-const ROUNDS: u64 = 300;
 
 /// For each key, the bits of the `VALUES` that it accepts.
 type Selector<const KEYS: usize> = [u8; KEYS];
 const ANY: u8 = 0b1111;
 
 #[derive(Clone, Copy)]
-struct Pod {
+pub struct Pod {
     /// The index of its namespace's `team`, or `None` in `shop`, whose team is `x`.
-    team: Option<usize>,
-    labels: [usize; 3],
+    pub team: Option<usize>,
+    pub labels: [usize; 3],
 }
 
 #[derive(Clone, Copy)]
-struct Pods {
+pub struct Pods {
     /// `None` is `shop`.
-    teams: Option<Selector<1>>,
-    labels: Selector<3>,
+    pub teams: Option<Selector<1>>,
+    pub labels: Selector<3>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Port {
+pub enum Port {
     Any,
     Number(u16),
     Named,
 }
 
 #[derive(Clone)]
-struct Rule {
-    action: &'static str,
-    peer: Pods,
-    port: Port,
+pub struct Rule {
+    pub action: &'static str,
+    pub peer: Pods,
+    pub port: Port,
 }
 
 #[derive(Clone)]
-struct Policy {
+pub struct Policy {
     /// `None` for a NetworkPolicy.
-    tier: Option<&'static str>,
-    subject: Pods,
-    is_ingress: bool,
-    rules: Vec<Rule>,
+    pub tier: Option<&'static str>,
+    pub subject: Pods,
+    pub is_ingress: bool,
+    pub rules: Vec<Rule>,
 }
 
 /// An end that is `None` is outside the cluster.
-struct Connection {
-    ends: [Option<Pod>; 2],
-    port: u16,
-    is_named: bool,
+pub struct Connection {
+    pub ends: [Option<Pod>; 2],
+    pub port: u16,
+    pub is_named: bool,
 }
 
 impl Pods {
-    fn random(rng: &mut Rng, is_in_shop: bool) -> Self {
+    pub fn random(rng: &mut Rng, is_in_shop: bool) -> Self {
         let mut accepted =
             || [0b0010, 0b0100, 0b0110, 0b1011, 0b1110, 0b0001].get(rng.usize(..11)).copied().unwrap_or(ANY);
         Self { teams: (!is_in_shop).then(|| [accepted()]), labels: [(); 3].map(|()| accepted()) }
     }
 
-    fn has(&self, pod: Option<Pod>) -> bool {
+    pub fn has(&self, pod: Option<Pod>) -> bool {
         pod.is_some_and(|Pod { team, labels }| {
             self.teams.map_or(team.is_none(), |[teams]| teams >> team.unwrap_or(1) & 1 == 1)
                 && self.labels.iter().zip(labels).all(|(accepted, value)| accepted >> value & 1 == 1)
         })
     }
 
-    fn json(&self) -> Value {
+    pub fn json(&self) -> Value {
         let shop = json!({"matchLabels": {"kubernetes.io/metadata.name": "shop"}});
         let namespaces = self.teams.map_or(shop, |teams| selector(&["team"], &teams));
         json!({"namespaceSelector": namespaces, "podSelector": selector(&POD_KEYS, &self.labels)})
@@ -105,7 +96,7 @@ fn selector(keys: &[&str], accepted: &[u8]) -> Value {
 }
 
 impl Rule {
-    fn random(rng: &mut Rng, tier: Option<&str>) -> Self {
+    pub fn random(rng: &mut Rng, tier: Option<&str>) -> Self {
         let action = if tier.is_some() { ["Accept", "Deny", "Deny", "Pass"][rng.usize(..4)] } else { "Accept" };
         let (is_in_shop, port) =
             (rng.bool(), [Port::Any, Port::Any, Port::Number(80), Port::Number(81), Port::Named][rng.usize(..5)]);
@@ -114,7 +105,7 @@ impl Rule {
 }
 
 impl Policy {
-    fn random(rng: &mut Rng) -> Self {
+    pub fn random(rng: &mut Rng) -> Self {
         let tier = [None, None, None, Some("Admin"), Some("Baseline")][rng.usize(..5)];
         let rules = (0..rng.usize(1..3)).map(|_| Rule::random(rng, tier)).collect();
         let is_in_shop = tier.is_none() || rng.bool();
@@ -122,7 +113,7 @@ impl Policy {
     }
 
     /// `number` is its name and its priority.
-    fn json(&self, number: usize) -> Value {
+    pub fn json(&self, number: usize) -> Value {
         let (direction, peers, listed) =
             if self.is_ingress { ("ingress", "from", "Ingress") } else { ("egress", "to", "Egress") };
         let rules = self.rules.iter().map(|Rule { action, peer, port }| match (self.tier, port) {
@@ -150,7 +141,7 @@ impl Policy {
     }
 }
 
-fn allows(policies: &[Policy], Connection { ends, port, is_named }: &Connection, protocol_is_tcp: bool) -> bool {
+pub fn allows(policies: &[Policy], Connection { ends, port, is_named }: &Connection, protocol_is_tcp: bool) -> bool {
     [false, true].into_iter().all(|is_ingress| {
         let (subject, peer) = (ends[usize::from(is_ingress)], ends[usize::from(!is_ingress)]);
         let of_tier = |tier| {
@@ -176,78 +167,34 @@ fn allows(policies: &[Policy], Connection { ends, port, is_named }: &Connection,
     })
 }
 
-/// Whether some connection opens, and whether some closes.
-fn truth(versions: &[Vec<Policy>; 2]) -> [bool; 2] {
+/// Every connection that these selections and the policies can tell from another, each with whether it is TCP.
+pub fn every_connection<'a>(policies: impl Iterator<Item = &'a Policy>, others: &[Pods]) -> Vec<(Connection, bool)> {
     let teams = [None, Some(0), Some(1), Some(2), Some(3)];
     let pods =
         teams.into_iter().flat_map(|team| (0..64).map(move |n| Some(Pod { team, labels: [n % 4, n / 4 % 4, n / 16] })));
     // One of the pods that every selector treats alike is enough.
-    let selections: Vec<_> =
-        versions.iter().flatten().flat_map(|it| it.rules.iter().map(|rule| rule.peer).chain([it.subject])).collect();
+    let of_policies = policies.flat_map(|it| it.rules.iter().map(|rule| rule.peer).chain([it.subject]));
+    let selections: Vec<_> = of_policies.chain(others.iter().copied()).collect();
     let mut ends: Vec<_> = pods.map(|pod| (selections.iter().map(|it| it.has(pod)).collect::<Vec<_>>(), pod)).collect();
     ends.sort_by(|a, b| a.0.cmp(&b.0));
     ends.dedup_by(|a, b| a.0 == b.0);
     let ends: Vec<_> = ends.into_iter().map(|(_, pod)| pod).chain([None]).collect();
-    let mut found = [false; 2];
-    for ends in ends.iter().flat_map(|from| ends.iter().map(|to| [*from, *to])) {
+    let mut connections = Vec::new();
+    for ends in ends.iter().flat_map(|from| ends.iter().map(|to| [*from, *to])).filter(|[a, b]| a.or(*b).is_some()) {
         for (port, is_tcp) in PORTS.map(|port| (port, true)).into_iter().chain([(82, false)]) {
-            for is_named in [false, ends[1].is_some()] {
-                let [old, new] = versions.each_ref().map(|it| allows(it, &Connection { ends, port, is_named }, is_tcp));
-                found = [found[0] || (new && !old), found[1] || (old && !new)];
-            }
+            connections
+                .extend([false, ends[1].is_some()].map(|is_named| (Connection { ends, port, is_named }, is_tcp)));
         }
     }
+    connections
+}
+
+/// Whether some connection opens, and whether some closes.
+pub fn changes(versions: &[Vec<Policy>; 2]) -> [bool; 2] {
+    let mut found = [false; 2];
+    for (connection, is_tcp) in every_connection(versions.iter().flatten(), &[]) {
+        let [old, new] = versions.each_ref().map(|it| allows(it, &connection, is_tcp));
+        found = [found[0] || (new && !old), found[1] || (old && !new)];
+    }
     found
-}
-
-fn edit(policies: &mut Vec<Policy>, rng: &mut Rng) {
-    let (at, key) = (rng.usize(..policies.len()), rng.usize(..POD_KEYS.len()));
-    let (donor, policy) = (Pods::random(rng, true).labels[key], &mut policies[at]);
-    match rng.u8(..6) {
-        0 => policy.subject.labels[key] = donor,
-        1 | 2 => policy.rules[0].peer.labels[key] = donor,
-        3 => policy.rules[0].port = Rule::random(rng, None).port,
-        4 => policy.rules.push(Rule::random(rng, policy.tier)),
-        _ => drop(policies.pop()),
-    }
-}
-
-#[test]
-fn a_change_is_found_exactly_when_some_pod_would_see_it() {
-    let kinds: Vec<_> = model::kinds::all().map(|descriptor| descriptor.kind).collect();
-    let mut seen = std::collections::BTreeSet::new();
-    for seed in 0..ROUNDS {
-        let rng = &mut Rng::with_seed(seed);
-        let base: Vec<_> = (0..rng.usize(2..7)).map(|_| Policy::random(rng)).collect();
-        let mut versions = [base.clone(), base];
-        edit(&mut versions[1], rng);
-        let documents = versions.each_ref().map(|policies| {
-            let shop =
-                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "labels": {"team": "x"}}});
-            policies.iter().enumerate().map(|(number, policy)| policy.json(number)).chain([shop]).collect::<Vec<_>>()
-        });
-        let settings = Settings {
-            cni: if seed % 2 == 0 { CniName::OvnKubernetes } else { CniName::KubeOvn }.bare(),
-            kinds: kinds.clone(),
-            strict_admission: false,
-            log_rate: 1,
-            budget: Default::default(),
-            form: Form::Optimised,
-            dns: Default::default(),
-        };
-        let reading = Reading { kinds: &kinds, cni: &*settings.cni, namespace: "shop" };
-        let [base, head] = documents.each_ref().map(|objects| reading.live_objects(objects).unwrap());
-        let proposal =
-            Proposal { files: &head, replaces: true, prunes: false, enforces_staged: false, namespaces: &[] };
-        let answer = compare(&Snapshot::of_files(base, settings), &proposal).unwrap();
-        let found = [&answer.result.opened, &answer.result.closed].map(|set| set.count(&answer.result.parties) > 0);
-        assert_eq!(
-            (found, answer.completeness.gaps()),
-            (truth(&versions), &[][..]),
-            "seed {seed}: {}",
-            json!(documents)
-        );
-        seen.insert(found);
-    }
-    assert_eq!(seen.len(), 4, "the edits do not have every outcome");
 }

@@ -2,20 +2,46 @@
 
 use std::collections::BTreeSet;
 
-use model::objects::{Direction, EndpointKind, Kind, Networks, Object, Peer, Policy, Selection, Selector};
+use model::objects::{
+    Direction, EndpointKind, Kind, Networks, Object, Peer, Policy, Rule, Selection, Selector, Service, Services,
+};
 
+use super::near_matches::fewest_labels;
 use super::world::World;
-use crate::Mistake;
+use crate::{Extent, Mistake};
 
-pub struct Linter<'a> {
+/// What we know of the pods that a selection could take.
+pub struct Inventory<'a> {
     pub world: &'a World,
-    /// Whether the world has only a part of the cluster.
-    pub is_partial: bool,
+    pub extent: &'a Extent,
+    pub services: &'a Services,
 }
 
-impl Linter<'_> {
-    fn selects_any(&self, selection: &Selection) -> bool {
+impl Inventory<'_> {
+    pub fn has_pod_of(&self, selection: &Selection) -> bool {
         self.world.index.endpoints().select(&anywhere(selection)).next().is_some()
+    }
+
+    /// Files lack the pods that an operator makes, but have the Services that select them.
+    pub fn implies_pod_of(&self, selection: &Selection) -> bool {
+        let cluster = self.world.cluster();
+        let is_implied = |Service { namespace, selector, .. }: &Service| {
+            let Some(selector) = selector else { return false };
+            let mut pods = cluster.within(Kind::Pod, namespace).filter_map(|(_, pod)| pod.labels());
+            cluster.namespace(namespace).is_some_and(|it| selection.namespaces.matches(&it.labels))
+                && fewest_labels(selector).into_iter().any(|labels| selection.labels.matches(&labels.into()))
+                && !pods.any(|labels| selector.matches(labels))
+        };
+        *self.extent == Extent::Files
+            && selection.kind.includes_pods()
+            && match selection.namespaces.only_namespace() {
+                Some(namespace) => self.services.within(namespace).any(is_implied),
+                None => self.services.iter().any(is_implied),
+            }
+    }
+
+    fn selects_any(&self, selection: &Selection) -> bool {
+        self.has_pod_of(selection) || self.implies_pod_of(selection)
     }
 
     pub fn governs_nothing(&self, policy: &Policy) -> bool {
@@ -23,9 +49,10 @@ impl Linter<'_> {
     }
 
     /// Whether we know any pod of the namespaces that a selection means, and so can tell what it misses.
-    fn knows_namespaces_of(&self, selection: &Selection) -> bool {
+    pub fn knows_namespaces_of(&self, selection: &Selection) -> bool {
         let everything = Selection { labels: Selector::default(), ..selection.clone() };
-        !self.is_partial || selection.namespaces.only_namespace().is_some() && self.selects_any(&everything)
+        *self.extent == Extent::Cluster
+            || selection.namespaces.only_namespace().is_some() && self.has_pod_of(&everything)
     }
 
     pub fn mistakes(&self, policy: &Policy) -> Vec<Mistake> {
@@ -36,22 +63,10 @@ impl Linter<'_> {
         } else if self.governs_nothing(policy) && self.knows_namespaces_of(&policy.subject) {
             found.push(Mistake::GovernsNothing(policy.subject.clone()));
         }
-        let every_pod = Selection::all(EndpointKind::Pod);
         for direction in Direction::BOTH {
             for (index, rule) in policy.rules(direction).iter().enumerate() {
                 found.extend(rule.selections().filter_map(|selection| self.miss(direction, index, selection)));
-                let peers = rule
-                    .peers
-                    .iter()
-                    .map(|peer| if let Peer::Selected(selection) = peer { selection } else { &every_pod });
-                let destinations = if direction == Direction::Ingress {
-                    vec![anywhere(&policy.subject)]
-                } else {
-                    peers.map(anywhere).collect()
-                };
-                if !destinations.iter().all(|selection| self.knows_namespaces_of(selection)) {
-                    continue;
-                }
+                let Some(destinations) = self.known_destinations(policy, direction, rule) else { continue };
                 for port in &rule.named_ports {
                     let mut pods = destinations.iter().flat_map(|it| self.world.index.endpoints().select(it));
                     if pods.all(|pod| port.resolve(pod.named_ports()).next().is_none()) {
@@ -61,6 +76,18 @@ impl Linter<'_> {
             }
         }
         found
+    }
+
+    /// The selections whose ports a rule means. `None` unless we know all their pods.
+    pub fn known_destinations(&self, policy: &Policy, direction: Direction, rule: &Rule) -> Option<Vec<Selection>> {
+        let every_pod = Selection::all(EndpointKind::Pod);
+        let of_peer = |peer: &Peer| anywhere(peer.selection().unwrap_or(&every_pod));
+        let destinations = match direction {
+            Direction::Ingress => vec![anywhere(&policy.subject)],
+            Direction::Egress => rule.peers.iter().map(of_peer).collect(),
+        };
+        let are_known = destinations.iter().all(|it| self.knows_namespaces_of(it) && !self.implies_pod_of(it));
+        are_known.then_some(destinations)
     }
 
     fn miss(&self, direction: Direction, index: usize, peer: &Selection) -> Option<Mistake> {
@@ -74,7 +101,7 @@ impl Linter<'_> {
     }
 
     /// The names of the host-network workloads that have the labels that a selection asks for.
-    fn on_host_network(&self, selection: &Selection) -> Vec<String> {
+    pub fn on_host_network(&self, selection: &Selection) -> Vec<String> {
         let cluster = self.world.cluster();
         let pods: Box<dyn Iterator<Item = _>> = match selection.namespaces.only_namespace() {
             Some(namespace) => Box::new(cluster.within(Kind::Pod, namespace)),
