@@ -24,10 +24,17 @@ fn cluster_policy(spec: &str) -> String {
 }
 
 #[test]
-fn the_picture_in_the_readme_is_current() {
-    let picture = run("matrix -f examples/shop -n shop -o mermaid", "").out;
-    assert!(picture.contains("-->"), "{picture}");
-    assert!(std::fs::read_to_string("README.md").unwrap().contains(&picture), "{picture}");
+fn the_answers_in_the_readme_and_the_manual_are_current() {
+    for (page, command) in [
+        ("README.md", "test -f examples/shop --tests examples/tests"),
+        ("docs/reports.md", "matrix -f examples/shop -n shop -o mermaid"),
+        ("docs/reports.md", "matrix -f examples/shop --to shop/db --rules"),
+        ("docs/lint.md", "lint -f examples/shop"),
+    ] {
+        let answer = run(command, "").out;
+        let start = answer.split("\n\n").next().filter(|it| it.lines().count() > 2).unwrap();
+        assert!(std::fs::read_to_string(page).unwrap().contains(start), "{page} lacks:\n{start}");
+    }
 }
 
 #[test]
@@ -312,7 +319,7 @@ fn input_that_is_ambiguous_or_past_a_limit_is_refused() {
 #[test]
 fn every_command_has_examples_and_completions() {
     let script = run("completions bash", "").out;
-    for command in ["run", "explain", "matrix", "plan", "diff", "verify", "render", "cleanup"] {
+    for command in ["run", "explain", "matrix", "plan", "diff", "test", "lint", "verify", "render", "cleanup"] {
         assert_has(&run(&format!("{command} --help"), "").out, &["Examples:", &format!("  ovn-netpol {command} ")]);
         assert_has(&script, &[command]);
     }
@@ -411,7 +418,7 @@ fn domain_names_are_parties_and_destinations() {
         run("explain -f - --from shop/web --port 443 --to idx.eu.svc.vendor.io", cluster("idx.eu.svc.vendor.io"));
     assert_eq!(lookalike.status, 0, "{}", lookalike.err);
 
-    let matrix = run("matrix -f -", &both).out;
+    let matrix = run("matrix -f - --all-pairs", &both).out;
     let lines: Vec<_> =
         matrix.lines().skip(1).map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     let expected =

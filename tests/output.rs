@@ -10,6 +10,7 @@ const CHANGE: &str = "tests/data/change.yaml";
 fn check(file: &str, args: &str) {
     let command::Answer { status, out, err } = command::run(args, "");
     let path = format!("{}/tests/expected/{file}.txt", env!("CARGO_MANIFEST_DIR"));
+    let out = out.replace(env!("CARGO_PKG_VERSION"), "VERSION");
     expect_file![path].assert_eq(&format!("$ ovn-netpol {args}\n{err}{out}[exit status {status}]\n"));
 }
 
@@ -24,8 +25,22 @@ fn explain() {
 
 #[test]
 fn matrix() {
-    for format in ["table", "json", "dot", "mermaid"] {
+    for format in ["table", "json", "csv", "markdown", "dot", "mermaid"] {
         check(&format!("matrix-{format}"), &format!("matrix -f examples/shop -l app=db -o {format}"));
+    }
+}
+
+#[test]
+fn test() {
+    for format in ["text", "json", "markdown", "junit"] {
+        check(&format!("test-{format}"), &format!("test -f examples/shop --tests examples/tests -o {format}"));
+    }
+}
+
+#[test]
+fn lint() {
+    for format in ["text", "json", "markdown", "sarif"] {
+        check(&format!("lint-{format}"), &format!("lint -f examples/shop -o {format}"));
     }
 }
 

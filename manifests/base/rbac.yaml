@@ -129,7 +129,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ovn-netp
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 ---
-# Whoever may edit or view a namespace's NetworkPolicies by a built-in role may do the same with its staged ones.
+# Whoever may edit or view a namespace's NetworkPolicies by a built-in role may do the same with its staged ones and its tests.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -138,7 +138,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [ovn-netpol.io]
-    resources: [stagednetworkpolicies]
+    resources: [stagednetworkpolicies, connectivitytests]
     verbs: [create, update, patch, delete, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -149,5 +149,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [ovn-netpol.io]
-    resources: [stagednetworkpolicies]
+    resources: [stagednetworkpolicies, connectivitytests]
     verbs: [get, list, watch]

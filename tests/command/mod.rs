@@ -1,7 +1,7 @@
 //! Runs the program on standard input alone.
 
 #[path = "../binary/mod.rs"]
-mod binary;
+pub mod binary;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

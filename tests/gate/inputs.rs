@@ -89,7 +89,7 @@ fn pods_are_grouped_under_the_owner_of_their_owner() {
         owned("c", "VirtualMachineInstance", "db", json!({})),
     ]);
     assert_has(
-        &run("matrix -f -", pods.to_string()).out,
+        &run("matrix -f - --all-pairs", pods.to_string()).out,
         &["shop/rollout/web", "shop/deploymentconfig/api", "shop/virtualmachine/db"],
     );
 }

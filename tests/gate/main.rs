@@ -1,11 +1,15 @@
-//! `plan` and `diff` as a gate for pull requests: on files, and never with a false all-clear.
+//! The commands as a gate for pull requests: on files, and never with a false all-clear.
 
 mod applying;
+mod assertions;
 mod cni_objects;
 #[path = "../command/mod.rs"]
 mod command;
 mod incomplete;
 mod inputs;
+mod lint;
+mod matrix;
+mod pipelines;
 mod possible;
 mod reports;
 mod vpcs;
@@ -74,6 +78,25 @@ fn compare(command: &str, base: &[Value], head: &[Value]) -> Answer {
     let answer = run(&command.replace("BASE", &base), json!(head).to_string());
     let lines = answer.out.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n");
     Answer { out: lines.collect(), ..answer }
+}
+
+/// Runs a command on one set of objects.
+fn ask(command: &str, objects: &[Value]) -> Answer {
+    compare(&format!("{command} -f BASE"), objects, &[])
+}
+
+fn ask_json(command: &str, objects: &[Value]) -> Value {
+    let answer = run(&format!("{command} -f - -o json"), json!(objects).to_string());
+    serde_json::from_str(&answer.out).unwrap_or_else(|_| panic!("{}", answer.err))
+}
+
+fn pods(name: &str) -> Value {
+    json!({"podSelector": app(name)})
+}
+
+fn cluster_policy(name: &str, tier: &str, ingress: Value) -> Value {
+    let spec = json!({"tier": tier, "priority": 1, "subject": {"namespaces": {}}, "ingress": ingress});
+    object("policy.networking.k8s.io/v1alpha2", "ClusterNetworkPolicy", name, spec)
 }
 
 fn diff(base: &[Value], head: &[Value], flags: &str) -> Answer {

@@ -134,7 +134,7 @@ fn matrix_shows_who_outside_the_files_gets_in_and_whom_an_operator_will_make() {
         "shop/made",
         json!({"podSelector": app("made"), "ingress": [{"from": [{"podSelector": app("db")}], "ports": [{"port": 9}]}]}),
     );
-    let table = compare("matrix -f BASE", &[deployment("shop/db"), db_accepts(outsiders), made], &[]).out;
+    let table = compare("matrix -f BASE --all-pairs", &[deployment("shop/db"), db_accepts(outsiders), made], &[]).out;
     let possible: Vec<_> = table.lines().filter(|line| line.contains("any pod")).collect();
     assert_eq!(
         possible,
@@ -251,7 +251,7 @@ fn the_pods_of_an_operator_are_one_party_that_is_named_after_their_policy() {
     let made =
         policy("shop/metrics", json!({"podSelector": {"matchLabels": labels}, "ingress": [{"ports": [{"port": 9}]}]}));
     let scraped = db_accepts(json!({"podSelector": {"matchLabels": {"app.kubernetes.io/name": "metrics"}}}));
-    let table = compare("matrix -f BASE", &[deployment("shop/db"), made, scraped], &[]).out;
+    let table = compare("matrix -f BASE --all-pairs", &[deployment("shop/db"), made, scraped], &[]).out;
     let pods = "any pod of policy shop/metrics";
     assert_has(
         &table,

@@ -51,10 +51,10 @@ fn loosely_written_files_are_taken_or_refused_as_the_server_does_and_mean_the_sa
     for document in policies.into_iter().chain(cluster_specs.map(|spec| format!("{cluster_head}{spec}\n"))) {
         stack.site.write("policy.yaml", &document);
         let created = try_run(stack.site.command("kubectl").args(["create", "-f", "policy.yaml"]));
-        let ours = stack.cli(&["matrix", "-f", "pods.yaml", "policy.yaml"]);
+        let ours = stack.cli(&["matrix", "--all-pairs", "-f", "pods.yaml", "policy.yaml"]);
         assert_eq!(ours.status.success(), created.status.success(), "{document}{}{}", stderr(&ours), stderr(&created));
         if created.status.success() {
-            let live = try_run(stack.site.command(binary()).arg("matrix").env_remove("OVN_NB_DB"));
+            let live = try_run(stack.site.command(binary()).args(["matrix", "--all-pairs"]).env_remove("OVN_NB_DB"));
             assert_eq!(of_known_parties(&stdout(&ours)), closed_up(&stdout(&live)), "{document}");
             stack.site.shell("kubectl delete -f policy.yaml");
             taken += 1;

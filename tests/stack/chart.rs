@@ -43,7 +43,7 @@ fn pod_of(workload: &str, name: &str, node: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 }
 
-/// Reports the cleanup's Job as complete, which lets the uninstall end. Only the CRD and its objects may remain.
+/// Reports the cleanup's Job as complete, which lets the uninstall end. Only the CRDs and their objects may remain.
 fn finish_uninstall(stack: &Stack, job: &Value, mut uninstall: Daemon) {
     let now = jiff::Timestamp::now().to_string();
     let conditions = ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
@@ -52,7 +52,8 @@ fn finish_uninstall(stack: &Stack, job: &Value, mut uninstall: Daemon) {
     assert!(stack.rows().ours().is_empty());
     let kinds = "deploy,ds,job,pdb,lease,svc,cm,sa,role,rolebinding,clusterrole,clusterrolebinding,crd";
     let left = stack.site.shell(&format!("kubectl get -A -o name {kinds} | grep ovn-netpol"));
-    assert_eq!(left, "customresourcedefinition.apiextensions.k8s.io/stagednetworkpolicies.ovn-netpol.io");
+    let crd = |plural| format!("customresourcedefinition.apiextensions.k8s.io/{plural}.ovn-netpol.io");
+    assert_eq!(left, ["connectivitytests", "stagednetworkpolicies"].map(crd).join("\n"));
     let policies = stack.site.shell("kubectl get -A -o json stagednetworkpolicies,clusternetworkpolicies");
     assert_has(&policies, &["trial"]);
     assert!(!policies.contains("lastTransitionTime"), "a condition is left in {policies}");

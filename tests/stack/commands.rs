@@ -73,7 +73,10 @@ fn explain_verify_and_plan_answer_from_the_live_cluster_and_write_nothing() {
     stack.site.shell("kubectl get pods,networkpolicies,namespaces,clusternetworkpolicies -A -o yaml --show-managed-fields > dump.yaml");
     let (code, text) = status(&["plan", "-f", "dump.yaml"]);
     assert_eq!(code, 0, "{text}");
-    assert_eq!(of_known_parties(&status(&["matrix", "-f", "dump.yaml"]).1), closed_up(&status(&["matrix"]).1));
+    assert_eq!(
+        of_known_parties(&status(&["matrix", "--all-pairs", "-f", "dump.yaml"]).1),
+        closed_up(&status(&["matrix", "--all-pairs"]).1)
+    );
     assert_eq!(stack.commits(), commits);
 
     stack.site.nbctl(

@@ -155,6 +155,15 @@ fn a_tenant_can_use_matrix_plan_and_logs_and_is_told_what_was_not_seen() {
         &["needs the pods and NetworkPolicies of other"],
     );
 
+    let assertion =
+        json!({"to": [{"podSelector": {"matchLabels": {"app": "db"}}}], "ports": [{"port": 1}], "expect": "Denied"});
+    let test = json!({"apiVersion": "ovn-netpol.io/v1alpha1", "kind": "ConnectivityTest", "metadata": {"name": "db"},
+        "spec": {"assertions": [assertion]}});
+    let (status, proof) = run(&format!("test --tests {}", stack.site.write("test.json", test.to_string())));
+    assert_has(&proof, &["UNDECIDED shop/db: assertions[0]"]);
+    assert_eq!(status, Some(1));
+    assert_has(&run("lint").1, &["not-isolated: shop/deployment/web"]);
+
     let wider = allow("shop/db", "debug", "db", 5432);
     let (status, plan) = run(&format!("plan -f {}", stack.site.write("wider.json", wider.to_string())));
     assert_has(&plan, &["+ any pod with app=debug in any other namespace -> shop/statefulset/db 5432/tcp"]);

@@ -30,6 +30,7 @@ mod oracle;
 mod packets;
 mod plugin;
 mod probes;
+mod proofs;
 mod reaching;
 mod remotes;
 mod services;

@@ -56,7 +56,7 @@ fn network_policy_for_narrows_a_policy_to_some_ports_and_some_addresses() {
         &explain(&stack, "--from shop/side --to shop/db --port 1 --network x"),
         &["their networks: default, shop/blue"],
     );
-    let matrix = stdout(&stack.cli(&["matrix"])).split_whitespace().collect::<Vec<_>>().join(" ");
+    let matrix = stdout(&stack.cli(&["matrix", "--all-pairs"])).split_whitespace().collect::<Vec<_>>().join(" ");
     assert_has(&matrix, &["shop/side (+1) on shop/blue shop/db on shop/blue 80/tcp"]);
     assert_eq!((controller.metric("running_pods_without_port"), controller.warnings()), (0.0, vec![]));
 

@@ -70,7 +70,7 @@ fn kubectl_runs_it_with_contexts_namespaces_and_kinds() {
         assert_has(&stderr(&netpol(&stack, &format!("explain {args} --to shop/db --port 1"))), &[complaint]);
     }
     let lists_shop_to_shop = |flags: &str| {
-        let table = stdout(&netpol(&stack, &format!("matrix --context shop {flags}")));
+        let table = stdout(&netpol(&stack, &format!("matrix --all-pairs --context shop {flags}")));
         table.contains("5432/tcp")
     };
     assert_eq!(["", "-n other", "-n other -A"].map(lists_shop_to_shop), [true, false, true]);

@@ -133,7 +133,7 @@ fn a_peered_vpc_sees_the_pods_that_its_routes_lead_to() {
     stack.settle();
     datapath.sync();
     blue.reaches(db.addresses, 80);
-    assert_has(&closed_up(&stdout(&stack.cli(&["matrix"]))), &["blue/web on blue hub/db on hub all"]);
+    assert_has(&closed_up(&stdout(&stack.cli(&["matrix", "--all-pairs"]))), &["blue/web on blue hub/db on hub all"]);
 }
 
 #[test]
