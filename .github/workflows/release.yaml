@@ -11,7 +11,7 @@ jobs:
   test:
     uses: ./.github/workflows/ci.yaml
 
-  build:
+  image:
     strategy:
       matrix:
         include:
@@ -23,22 +23,56 @@ jobs:
       ARCH: ${{ matrix.arch }}
     steps:
       - uses: actions/checkout@v4
-      - name: Build the program and its image
+      - name: Build the image
         run: hack/image "dist/ovn-netpol-$GITHUB_REF_NAME-$ARCH.oci.tar"
-      - name: Check that the tag is the program's version
-        run: test "$(target/release/ovn-netpol --version)" = "ovn-netpol ${GITHUB_REF_NAME#v}"
-      - name: Pack the program under both its names
-        run: |
-          cp target/release/ovn-netpol .
-          ln -s ovn-netpol kubectl-netpol
-          tar --create --gzip --file "dist/ovn-netpol-$GITHUB_REF_NAME-linux-$ARCH.tar.gz" ovn-netpol kubectl-netpol LICENSE
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.arch }}
+          name: image-${{ matrix.arch }}
+          path: dist
+
+  # The Linux programs are static, so that they run in any CI image. On macOS only the commands are of use.
+  program:
+    strategy:
+      matrix:
+        include:
+          - {platform: linux-amd64, runner: ubuntu-24.04, target: x86_64-unknown-linux-musl}
+          - {platform: linux-arm64, runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl}
+          - {platform: darwin-amd64, runner: macos-15-intel, target: x86_64-apple-darwin}
+          - {platform: darwin-arm64, runner: macos-15, target: aarch64-apple-darwin}
+    runs-on: ${{ matrix.runner }}
+    env:
+      PLATFORM: ${{ matrix.platform }}
+      TARGET: ${{ matrix.target }}
+    steps:
+      - uses: actions/checkout@v4
+      - if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update && sudo apt-get install --yes musl-tools
+          echo "CC_${TARGET//-/_}=musl-gcc" >>"$GITHUB_ENV"
+      - name: Build the program
+        run: |
+          rustup toolchain install 1.95 --profile minimal --target "$TARGET"
+          cargo +1.95 build --release --locked --target "$TARGET"
+          cp "target/$TARGET/release/ovn-netpol" .
+      - name: Check that it is static
+        if: runner.os == 'Linux'
+        run: test "$(readelf --program-headers ovn-netpol | grep -c INTERP)" = 0
+      - name: Check that it answers, and that the tag is its version
+        run: |
+          ./ovn-netpol explain -f examples/shop --from shop/api --to shop/db --port 5432
+          test "$(./ovn-netpol --version)" = "ovn-netpol ${GITHUB_REF_NAME#v}"
+      - name: Pack it under both its names
+        run: |
+          mkdir dist
+          ln -s ovn-netpol kubectl-netpol
+          tar -czf "dist/ovn-netpol-$GITHUB_REF_NAME-$PLATFORM.tar.gz" ovn-netpol kubectl-netpol LICENSE
+      - uses: actions/upload-artifact@v4
+        with:
+          name: program-${{ matrix.platform }}
           path: dist
 
   publish:
-    needs: [test, build]
+    needs: [test, image, program]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
