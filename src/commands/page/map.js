@@ -9,7 +9,7 @@ const TOP = 44;
 // A side with more boxes than this gets one for the rest.
 const MOST_AT_A_SIDE = 16;
 // With more arrows than this, only those under the pointer have their ports.
-const MOST_LABELS = 24;
+const MOST_LABELS = 14;
 // The same for the arcs, which lie closer together.
 const MOST_ARC_LABELS = 5;
 
@@ -37,13 +37,18 @@ function namespaceBox(name) {
   return { key: `${name}/*`, label: name, link: linkTo(name), state: isolationOf(byNamespace.get(name)).state };
 }
 
-// The boxes in the middle, and the function that gives those for some parties in focus.
-function middleOf({ namespace, party, page }) {
-  if (!namespace) return [page.map(namespaceBox), (some) => [...new Set(some.map((it) => `${it.namespace}/*`))]];
-  const all = { key: "*", label: "every workload", isVague: true, isOptional: true };
-  const isAll = (some) => !party && some.length > 1 && some.length === byNamespace.get(namespace).length;
-  const boxes = page.map((it) => ({ ...partyBox(it, it.shortName), isOptional: !party && !it.isWorkload }));
-  return [[all, ...boxes], (some) => (isAll(some) ? [all.key] : some.map((it) => it.name))];
+// The middle of the map: its boxes, its parties, and the function that gives the keys of the boxes for some of those.
+// One more box stands for all that the view is about, whether or not it is on this page of the map.
+function middleOf({ namespace, party, focus, page }) {
+  const members = focus ?? listedNamespaces.flatMap((name) => byNamespace.get(name));
+  const all = { key: "*", label: namespace ? "every workload" : "every namespace", isVague: true, isOptional: true };
+  const boxes = namespace
+    ? page.map((it) => ({ ...partyBox(it, it.shortName), isOptional: !party && !it.isWorkload }))
+    : page.map(namespaceBox);
+  const keyOf = (it) => (namespace ? it.name : `${it.namespace}/*`);
+  const isAll = (some) => some.length === members.length && (namespace ? members : listedNamespaces).length > 1;
+  const keysOf = (some) => (isAll(some) ? [all.key] : [...new Set(some.map(keyOf))]);
+  return { boxes: [all, ...boxes], members, keysOf };
 }
 
 // The boxes for one end of a line that is not in the middle. Several workloads of a namespace share one.
@@ -51,17 +56,16 @@ function outerBoxes(end, isInMiddle, view) {
   if (end.isAll) return [{ key: end.name, label: end.name, isVague: true }];
   const groups = groupBy(membersOf(end.set).filter((party) => !isInMiddle(party)), (party) => party.namespace);
   return [...groups].flatMap(([name, some]) => {
-    const isOneBox = name && (!view.namespace || (some.length > 3 && (view.party || name !== view.namespace)));
+    const areMany = some.length > 3 || (some.length > 1 && some.length === byNamespace.get(name)?.length);
+    const isOneBox = name && (!view.namespace || areMany);
     return isOneBox ? [namespaceBox(name)] : some.map((party) => partyBox(party, party.isWorkload ? `${name}/${party.shortName}` : party.name));
   });
 }
 
 // The boxes of each column, and the arrows between them. Each arrow has the lines that it stands for.
 function layOut(view, shownLines) {
-  const [middle, keysOf] = middleOf(view);
+  const { boxes: middle, members, keysOf } = middleOf(view);
   const columns = [new Map(), new Map(middle.map((box) => [box.key, { ...box, column: MIDDLE }])), new Map()];
-  const inMiddle = view.namespace ? view.page : view.page.flatMap((name) => byNamespace.get(name));
-  const middleSet = new Set(inMiddle);
   const place = (column, box) => {
     if (!columns[column].has(box.key) && columns[column].size >= MOST_AT_A_SIDE) {
       box = { key: "…", label: "more, in the table below", isVague: true };
@@ -79,17 +83,19 @@ function layOut(view, shownLines) {
   };
   for (const line of shownLines) {
     const ends = [line.from, line.to];
-    const inside = ends.map((end) => inMiddle.filter((party) => setHas(end.set, party.index)));
-    // "Everything" is one box at the side. It stands for a lone workload in the middle too, if that is at no other end.
-    const isDrawn = (side) => !ends[side].isAll || (view.party && (ends[1 - side].isAll || inside[1 - side].length === 0));
-    const whole = (side) => (view.namespace && !view.party ? line.inside[side] : inside[side]);
-    const boxes = (side) => keysOf(whole(side)).map((key) => columns[MIDDLE].get(key)).filter(Boolean);
-    const [sources, destinations] = [0, 1].map((side) => (isDrawn(side) ? boxes(side) : []));
-    const isCovered = (side) => (party) => middleSet.has(party) || (keysOf(whole(side))[0] === "*" && whole(side).includes(party));
-    const outer = (side, column) => outerBoxes(ends[side], isCovered(side), view).map((box) => place(column, box));
-    connect(sources, destinations, line);
-    if (destinations.length > 0) connect(outer(0, LEFT), destinations, line);
-    if (sources.length > 0) connect(sources, outer(1, RIGHT), line);
+    const inside = ends.map((end) => members.filter((party) => setHas(end.set, party.index)));
+    const keys = inside.map(keysOf);
+    const inner = keys.map((some) => some.map((key) => columns[MIDDLE].get(key)).filter(Boolean));
+    // What is on another page of the map goes to the side.
+    const outer = (side, column) => {
+      const isDrawn = (party) => keys[side][0] === "*" || columns[MIDDLE].has(keysOf([party])[0]);
+      const drawn = new Set(inside[side].filter(isDrawn));
+      return outerBoxes(ends[side], (party) => drawn.has(party), view).map((box) => place(column, box));
+    };
+    // The box "everything" at the side already stands for those in the middle.
+    if (!line.from.isAll && !line.to.isAll) connect(inner[0], inner[1], line);
+    if (inner[1].length > 0) connect(outer(0, LEFT), inner[1], line);
+    if (inner[0].length > 0) connect(inner[0], outer(1, RIGHT), line);
   }
   const used = new Set([...arrows.values()].flatMap((arrow) => [arrow.from, arrow.to]));
   const boxes = columns.map((column) => [...column.values()].filter((box) => used.has(box) || !box.isOptional));
@@ -122,7 +128,7 @@ function drawArrow(arrow) {
   const ports = [...new Set([...arrow.lines].map((line) => line.ports))].join(" | ");
   const label = isArc
     ? { x: x1 + reach * 0.75 + 6, y: (y1 + y2) / 2 }
-    : { x: (x1 + x2) / 2 + (x2 - x1) * 0.12, y: y1 + (y2 - y1) * 0.72 - 7, "text-anchor": "middle" };
+    : { x: x1 + (x2 - x1) * 0.7, y: y1 + (y2 - y1) * 0.8 - 7, "text-anchor": "middle" };
   return svg(
     "g",
     { class: `edge ${layer.name} ${isArc ? "arc" : ""}`, tabindex: 0, role: "button" },
@@ -130,7 +136,7 @@ function drawArrow(arrow) {
     svg("path", { class: "grip", d }),
     svg("path", { class: "line", d }),
     svg("path", { class: "head", d: `M${x2},${y2 - 4} v8 l${isArc ? -7 : 7},-4 z` }),
-    svg("text", label, shorten(ports, 22)),
+    svg("text", label, ports.length > 14 ? `${ports.split(/,| \|/)[0]}, …` : ports),
   );
 }
 

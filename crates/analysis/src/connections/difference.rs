@@ -13,6 +13,9 @@ use super::rule_uses::RuleUses;
 use super::summary::{SummaryLine, summarise};
 use super::world::World;
 
+/// At one end of a summary's line. A reviewer wants the gist.
+const MOST_NAMES: usize = 8;
+
 /// Connections between classes, sorted by their source.
 #[derive(Default)]
 pub struct ConnectionSet {
@@ -36,7 +39,12 @@ impl ConnectionSet {
     }
 
     pub fn summary(&self, parties: &Parties) -> Vec<SummaryLine> {
-        summarise(self.connections.iter().map(|connection| (connection.clone(), true)), &self.counted, parties)
+        summarise(
+            self.connections.iter().map(|connection| (connection.clone(), true)),
+            &self.counted,
+            parties,
+            MOST_NAMES,
+        )
     }
 
     /// `position` is that of the world which has these connections.

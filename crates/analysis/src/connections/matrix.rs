@@ -16,6 +16,9 @@ use super::summary::{SummaryLine, summarise};
 use super::world::World;
 use crate::{Answer, Diagnostic, Extent, Snapshot};
 
+/// At one end of a summary's line. A matrix is there to name them, so it has room for more than a difference has.
+const MOST_NAMES: usize = 24;
+
 pub struct MatrixQuestion<'a> {
     /// One end must be in one of these, if any are given, and match the selector.
     pub namespaces: &'a [String],
@@ -104,7 +107,7 @@ impl Matrix {
                 (it, is_wanted)
             })
         });
-        summarise(connections, &vec![true; self.parties.class_count()], &self.parties)
+        summarise(connections, &vec![true; self.parties.class_count()], &self.parties, MOST_NAMES)
     }
 
     pub fn rule_uses(&self) -> RuleUses {

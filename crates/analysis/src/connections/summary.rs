@@ -14,8 +14,6 @@ use rustc_hash::FxHashMap;
 use super::connection::Connection;
 use super::parties::{Class, Parties, PartyKind};
 
-/// More names than this at one end go on one line, with a count.
-const MOST_LINES: usize = 8;
 /// How many workloads each of these is taken to be worth, in ordering the lines by width.
 const POSSIBLE_POD: u64 = 10;
 const OPEN_WORLD: u64 = 100_000;
@@ -80,14 +78,16 @@ struct LineGroup {
 
 /// The widest line comes first. Each connection comes with whether it needs a line. The others only help to name things.
 /// `counted` tells for each class whether it exists where these connections do.
+/// More than `most_names` at one end go on one line, with a count.
 pub fn summarise(
     connections: impl Iterator<Item = (Connection, bool)>,
     counted: &[bool],
     parties: &Parties,
+    most_names: usize,
 ) -> Vec<SummaryLine> {
     let (labels, mut links) = label(connections, parties);
     links.sort_unstable();
-    let namer = Namer::new(parties, counted);
+    let namer = Namer::new(parties, counted, most_names);
     let mut groups: Vec<_> =
         Direction::BOTH.into_iter().flat_map(|it| line_groups(&links, &labels, it, &namer)).collect();
     groups.sort_by_key(|group| Reverse(group.from.classes().len() * group.to.classes().len()));
@@ -197,16 +197,23 @@ struct Namer<'a> {
     by_namespace: BTreeMap<&'a Name, Vec<usize>>,
     class_count: usize,
     pod_class_count: usize,
+    most_names: usize,
 }
 
 impl<'a> Namer<'a> {
-    fn new(parties: &'a Parties, counted: &[bool]) -> Self {
+    fn new(parties: &'a Parties, counted: &[bool], most_names: usize) -> Self {
         let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
         for (index, class) in parties.classes.iter().enumerate().filter(|(index, _)| counted[*index]) {
             by_namespace.entry(&class.namespace).or_default().push(index);
         }
         let pod_class_count = by_namespace.values().flatten().filter(|it| parties.classes[**it].kind.is_pod()).count();
-        Self { parties, pod_class_count, class_count: by_namespace.values().map(Vec::len).sum(), by_namespace }
+        Self {
+            parties,
+            most_names,
+            pod_class_count,
+            class_count: by_namespace.values().map(Vec::len).sum(),
+            by_namespace,
+        }
     }
 
     /// Whether this is a party that cannot call itself.
@@ -262,7 +269,7 @@ impl<'a> Namer<'a> {
         let (itself, others): (Vec<_>, Vec<_>) = left_out.into_iter().partition(|term| own.contains(term));
         let others = self.names(&others);
         // A list that can be given whole is better than exceptions that cannot.
-        if others.len() + 1 >= name_count || (others.len() > 2 && name_count <= MOST_LINES) {
+        if others.len() + 1 >= name_count || (others.len() > 2 && name_count <= self.most_names) {
             return terms;
         }
         let all = match (is_pods_alone, itself.is_empty()) {
@@ -316,7 +323,11 @@ impl<'a> Namer<'a> {
 
     fn shorten(&self, terms: Vec<Term>) -> Vec<Term> {
         let names = self.names(&terms);
-        if names.len() <= MOST_LINES { terms } else { vec![self.join(first_few(&names), EndShape::Several, &terms)] }
+        if names.len() <= self.most_names {
+            terms
+        } else {
+            vec![self.join(first_few(&names), EndShape::Several, &terms)]
+        }
     }
 }
 
