@@ -173,10 +173,10 @@ impl Index {
         let moved = state.priorities.reallocate(&state.compiler, &state.cluster, may_move_last_rules);
         for policy in moved.into_iter().chain(state.budgets.recharge_policies(&state.cluster)) {
             stale.outdate_policy(&policy, &state.port_counts);
-            stale.passing.extend(policy.own_namespace().cloned());
+            stale.joint_rewrites.extend(policy.own_namespace().cloned());
         }
         stale.endpoints.extend(state.budgets.recheck_named_ports(&state.cluster).iter().map(EndpointId::pod));
-        handlers::policy::update_passing(state, stale);
+        handlers::policy::update_joint_rewrites(state, stale);
         membership.refresh_stale(state, stale);
         // This goes before the groups, which then reuse the memory that it frees.
         for kind in stale.listed.drain(..) {

@@ -52,8 +52,8 @@ impl PriorityAllocation {
         }
     }
 
-    /// Returns the policies that have moved. `may_move_last_rules` tells that those are shared, and that no policy
-    /// which we cannot read may rank between them.
+    /// Returns the policies that have moved. `may_move_last_rules` is true if the last rules of policies are shared,
+    /// and we can read every kind of policy that could rank among them.
     pub fn reallocate(&mut self, compiler: &Compiler, cluster: &Cluster, may_move_last_rules: bool) -> Vec<PolicyRef> {
         if !std::mem::take(&mut self.is_stale) {
             return Vec::new();
@@ -64,7 +64,7 @@ impl PriorityAllocation {
             let needs: Vec<_> = tier.iter().map(|((_, priority, _), rules)| (*priority, **rules)).collect();
             let firsts: Vec<_> = allocate(&needs, compiler.top_of(tier[0].0.0)).into_iter().flatten().collect();
             let sources = tier[..firsts.len()].iter().map(|((.., source), _)| source);
-            let policies: Vec<&Policy> = sources.filter_map(|source| Some(&**cluster.policy(&source.id())?)).collect();
+            let policies: Vec<&Policy> = sources.map_while(|source| Some(&**cluster.policy(&source.id())?)).collect();
             let mut start = 0;
             while start < policies.len() {
                 let end = start + if may_move_last_rules { count_disjoint(&policies[start..]) } else { 1 };

@@ -160,8 +160,9 @@ impl<'a> Recipe<'a> {
         let (policy, PolicyGroup { id, log, first_priority, parts }) =
             (self.policy.as_ref()?, self.own_group.as_ref()?);
         let treatment = self.treatment(id, membership);
-        let has_dormant_groups = self.state.has_dormant_groups(&policy.source.namespace, self.key.address_space());
-        if treatment == Treatment::Omit && !has_dormant_groups {
+        let may_have_dormant_groups =
+            self.state.may_have_dormant_groups(&policy.source.namespace, self.key.address_space());
+        if treatment == Treatment::Omit && !may_have_dormant_groups {
             return None;
         }
         let shared = if treatment == Treatment::KeepEveryAcl { &[][..] } else { parts };
@@ -173,7 +174,7 @@ impl<'a> Recipe<'a> {
             group.acls.extend(rules.into_iter().map(|(direction, at)| compiler.rule_log(policy, direction, at, *log)));
         }
         let group = group.sharing(shared.iter().map(|part| &part.shared));
-        match (treatment, has_dormant_groups && can_be_dormant(&rest, &group)) {
+        match (treatment, may_have_dormant_groups && can_be_dormant(&rest, &group)) {
             (Treatment::Omit, false) => None,
             (Treatment::Omit, true) => {
                 Some(Group { placeholder: Some(self.state.placeholder?), ..with_own_sets(group) })
@@ -189,7 +190,7 @@ impl<'a> Recipe<'a> {
         let id = compiler.names.isolation_group(namespace, isolation, space);
         let treatment = self.treatment(&id, membership);
         // Unless it logs, it has no ACL, and so it can stay as it is.
-        let stays = self.state.has_dormant_groups(namespace, space)
+        let stays = self.state.may_have_dormant_groups(namespace, space)
             && self.state.placeholder.is_some()
             && !self.logs(namespace);
         if (treatment == Treatment::Omit && !stays)

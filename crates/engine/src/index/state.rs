@@ -52,8 +52,8 @@ pub struct Stale {
     /// Addresses whose owner may have changed.
     pub addresses: Vec<(Network, IpAddr)>,
     pub groups: BTreeSet<GroupKey>,
-    /// Namespaces in which other rules may pass now.
-    pub passing: BTreeSet<Name>,
+    /// Namespaces in which other rules may pass or be merged now. Both depend on all the policies there.
+    pub joint_rewrites: BTreeSet<Name>,
     /// Whether a node, or a port of a node or a router, has changed.
     pub nodes: bool,
     /// Whether the router of a VPC has changed.
@@ -104,7 +104,7 @@ impl State {
     }
 
     /// Whether a policy of this namespace may keep its rows while it selects no port.
-    pub fn has_dormant_groups(&self, namespace: &Name, space: &Network) -> bool {
+    pub fn may_have_dormant_groups(&self, namespace: &Name, space: &Network) -> bool {
         let Settings { form, cni, .. } = &self.settings;
         form.is_optimised()
             && cni.profile().layout.omits_empty_groups()
@@ -126,7 +126,7 @@ impl State {
         self.logged_denies.range(first..).next().is_some_and(|(own, _)| own == namespace)
     }
 
-    /// Whether some enforced policy of the namespace logs what it allows.
+    /// Whether some enforced policy of the namespace logs what it allows. Only then does `passing` have an entry.
     pub fn logs_allows(&self, namespace: &Name) -> bool {
         self.passing.contains_key(namespace)
     }

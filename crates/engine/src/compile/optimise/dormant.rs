@@ -14,7 +14,8 @@ use crate::compile::{AclSpec, Expr, Feed, Group, Purpose, Sink};
 pub const MAX_POLICIES_FOR_DORMANCY: usize = 24;
 const MAX_PEERS: usize = 4;
 
-/// Whether each ACL of the group needs the address of a pod of its own namespace in order to match.
+/// Whether the policy is small, and each ACL of its group needs the address of a pod of its own namespace in order to
+/// match. A named port would need sets that depend on the pods.
 /// `rest` is the policy without the parts that it shares.
 pub fn can_be_dormant(rest: &Policy, group: &Group<Feed>) -> bool {
     let peers = || rest.all_rules().flat_map(|rule| &rule.peers);

@@ -31,8 +31,7 @@ pub use passing::Passing;
 pub use sharing::{Part, Placement, SharedEffect, SharedRule, count_parts, count_shared_rules, remainder, split};
 pub use subnets::PodSubnets;
 
-/// Which rows stand for the policies. All forms give the same verdicts,
-/// except for an address in a pod subnet that no pod has.
+/// Which rows stand for the policies. All forms give the same verdicts. docs/rows.md lists the few cases at their edge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
     /// A port group for each policy, an ACL for each rule, and every address listed.

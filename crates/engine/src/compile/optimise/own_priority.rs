@@ -17,8 +17,8 @@ const MANY_PORTS: usize = 6;
 
 /// One of the `spare` priorities, which follows from the rule's name. `None` if it stays with the other rules.
 ///
-/// Those priorities are above the CNI's rules for multicast. So only a rule that no multicast can use gets one: it is for
-/// TCP alone, and sends nothing to a multicast address.
+/// Those priorities are above the CNI's rules for multicast. So a rule gets one only if it is for TCP alone, which
+/// has no use for multicast, and if it sends nothing to a multicast address.
 pub fn own_priority(name: &str, direction: Direction, rule: &Rule, spare: &Range<u16>) -> Option<u16> {
     let is_tcp = rule.ports.difference(&PortSet::range(Protocol::Tcp, PortSet::EVERY_PORT)).is_empty();
     let has_many_ports = rule.ports.ranges(Protocol::Tcp).count() >= MANY_PORTS;

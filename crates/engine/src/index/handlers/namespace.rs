@@ -20,7 +20,7 @@ pub fn handle(
     // Its policies take their log levels from it, and have no rows without it.
     if old.map(|old| old.log) != new.map(|new| new.log) {
         stale.outdate_policies_in(&id.name, state);
-        stale.passing.insert(id.name.clone());
+        stale.joint_rewrites.insert(id.name.clone());
     }
     // Its labels decide which of the Admin tier's rules its staged policies repeat.
     if state.has_staged_policy(&id.name) {

@@ -39,9 +39,11 @@ pub fn handle(id: &Id, old: Option<&Object>, new: Option<&Object>, state: &mut S
     }
 }
 
+/// Only the database of one node has one. In a central database a node that left would move every dormant group.
 fn choose_placeholder(state: &mut State, stale: &mut Stale) {
     let ports = state.cluster.of_kind(Kind::NodeSwitchPort).filter_map(|(_, object)| object.as_port());
-    let placeholder = ports.filter(|port| !port.address_space.is_separate()).map(|port| port.uuid).next();
+    let mut ports = ports.filter(|port| !port.address_space.is_separate()).map(|port| port.uuid);
+    let placeholder = ports.next().filter(|_| ports.next().is_none());
     if std::mem::replace(&mut state.placeholder, placeholder) != placeholder {
         state.cluster.policies().for_each(|(_, policy)| stale.outdate_policy(&policy.source, &state.port_counts));
     }

@@ -17,7 +17,7 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
     state.priorities.replace(old, new);
     if id.kind.is_namespaced() {
         state.budgets.note_policy_change(&id.namespace);
-        stale.passing.insert(id.namespace.clone());
+        stale.joint_rewrites.insert(id.namespace.clone());
         // With this change the namespace gets too many policies for dormant groups, or few enough.
         let others = state.cluster.policies_in(&id.namespace).filter(|(other, _)| *other != id);
         if old.is_some() != new.is_some()
@@ -61,8 +61,8 @@ pub fn handle(id: &Id, old: Option<&Policy>, new: Option<&Policy>, state: &mut S
 }
 
 /// Decides again which rules pass and which are merged, in the namespaces whose policies or log levels have changed.
-pub fn update_passing(state: &mut State, stale: &mut Stale) {
-    for name in std::mem::take(&mut stale.passing) {
+pub fn update_joint_rewrites(state: &mut State, stale: &mut Stale) {
+    for name in std::mem::take(&mut stale.joint_rewrites) {
         let within_budget = state.cluster.policies_in(&name).filter(|(id, _)| !state.budgets.over().contains_key(id));
         let enforced: Vec<_> = within_budget.map(|(_, it)| &**it).filter(|it| !it.is_staged()).collect();
         let log = state.cluster.namespace(&name).map(|it| it.log).unwrap_or_default();
