@@ -15,6 +15,7 @@ network-policy:
       (cd "$work" && sha256sum --check --ignore-missing SHA256SUMS && tar -xzf "$archive" ovn-netpol) || exit 2
       git fetch --quiet --depth 1 origin "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
       git worktree add --quiet --force --detach "$work/base" "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
+      [ -e "$work/base/$MANIFESTS" ] || mkdir -p "$work/base/$MANIFESTS"
       failed=0
       "$work/ovn-netpol" diff "$work/base/$MANIFESTS" "$MANIFESTS" -o html >network-policy.html || true
       "$work/ovn-netpol" diff "$work/base/$MANIFESTS" "$MANIFESTS" --fail-on opened || failed=1

@@ -113,6 +113,8 @@ fn a_typo_cannot_pass() {
     assert_has(&judge(api_reaches_db(json!("sql")), &shop(&[])), &["fails: shop/deployment/db has no port named sql"]);
     let all_excepted = with(api_reaches_db(json!(1)), "/exceptFrom", json!([pods("api")]));
     assert_has(&judge(all_excepted, &shop(&[])), &["fails: its exceptions leave nothing of from"]);
+    let about_nothing = with(only_the_api(), "/from", json!([pods("api")]));
+    assert_has(&judge(about_nothing, &objects), &["fails: it is about no connection"]);
     let on_host = with(deployment("shop/db"), "/spec/template/spec/hostNetwork", json!(true));
     let objects = [deployment("shop/api"), on_host, db_accepts(pods("api"))];
     assert_has(&judge(only_the_api(), &objects), &["fails: to[0] selects only workloads on the host network"]);

@@ -90,6 +90,8 @@ fn of_two_rules_that_are_the_same_only_the_later_can_go() {
     let twins = [to_db("a", json!([usual()])), to_db("b", json!([usual()]))];
     assert_eq!(found(&twins), ["redundant-rule:shop/networkpolicy/b:ingress[0]"]);
     assert_has(&ask("lint", &twins).out, &["covered by ingress[0] of NetworkPolicy shop/a"]);
+    let blocks = ["10.0.0.0/8", "fc00::/7"].map(|cidr| rule(json!({"ipBlock": {"cidr": cidr}}), json!(5432)));
+    assert_eq!(found(&[to_db("db", json!([blocks[0], blocks[1], usual()]))]), [""; 0], "pods may have other addresses");
     // Only today's pods make these two the same.
     let by_tier = json!({"podSelector": {"matchExpressions": [{"key": "app", "operator": "NotIn", "values": ["db"]}]}});
     let by_app = json!({"podSelector": {"matchExpressions": [{"key": "app", "operator": "Exists"}]}});
@@ -116,10 +118,7 @@ fn a_rule_is_shadowed_by_an_earlier_rule_or_tier_unless_that_passes() {
 #[test]
 fn the_last_egress_rule_of_a_policy_goes_only_if_the_policy_still_isolates() {
     let calls = |name: &str| policy(name, json!({"podSelector": app("db"), "egress": [{}]}));
-    assert_has(
-        &ask("lint", &[calls("shop/a"), calls("shop/b")]).out.replace('\n', " "),
-        &["list Egress in policyTypes"],
-    );
+    assert_has(&ask("lint", &[calls("shop/a"), calls("shop/b")]).out.replace('\n', " "), &["policyTypes lists Egress"]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use clap::{Args, ValueEnum};
 use serde_json::json;
 
 use super::options::{NamespaceFilter, StagedOption, one_of};
-use super::output::{bold, counted, fitted, gaps, json, markdown_row, plain, print, remarks, warn, yellow};
+use super::output::{bold, code, counted, fitted, gaps, json, markdown_row, plain, print, remarks, warn, yellow};
 use super::progress::Progress;
 use super::source::SourceOptions;
 
@@ -61,7 +61,7 @@ impl LintCommand {
         print(|out| match self.output {
             LintFormat::Text => text(out, &findings, &totals),
             LintFormat::Json => json(out, &json!({"findings": answer.result, "incomplete": gaps(&answer)})),
-            LintFormat::Markdown => markdown(out, &findings, &totals),
+            LintFormat::Markdown => markdown(out, &findings, &totals, &gaps(&answer)),
             LintFormat::Sarif => json(out, &sarif::log(&findings)),
         })?;
         Ok(findings.is_empty())
@@ -101,8 +101,9 @@ fn text(out: &mut dyn Write, findings: &[&LintFinding], totals: &str) -> io::Res
     writeln!(out, "{}{totals}", if findings.is_empty() { "" } else { "\n" })
 }
 
-fn markdown(out: &mut dyn Write, findings: &[&LintFinding], totals: &str) -> io::Result<()> {
+fn markdown(out: &mut dyn Write, findings: &[&LintFinding], totals: &str, incomplete: &[String]) -> io::Result<()> {
     writeln!(out, "### Network policy lint\n\n{totals}")?;
+    incomplete.iter().try_for_each(|gap| writeln!(out, "\n**Not judged:** {}", code(gap)))?;
     if !findings.is_empty() {
         writeln!(out, "\n| Check | Object | Finding | Where |\n| --- | --- | --- | --- |")?;
     }

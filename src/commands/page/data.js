@@ -82,9 +82,16 @@ function linesOf(focus) {
   return [...found.filter(isNamed), ...found.filter((line) => !isNamed(line))];
 }
 
+// A line without the pairs that are not between two boxes of the map. A box with no parties leaves its end whole.
+function between(line, boxes) {
+  const inside = [line.from, line.to].map(({ set }, side) => boxes[side].parties?.filter((it) => setHas(set, it.index)) ?? membersOf(set));
+  return { ...line, inside, isNarrowed: true };
+}
+
 // The sources and the destinations of a line, without the pairs that have no end in the focus.
 function endsOf(line) {
   const [sources, destinations] = line.inside;
+  if (line.isNarrowed) return line.inside;
   return [
     sources.length > 0 && destinations.length === 0 ? sources : membersOf(line.from.set),
     destinations.length > 0 && sources.length === 0 ? destinations : membersOf(line.to.set),

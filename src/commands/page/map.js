@@ -6,6 +6,8 @@ const NODE_WIDTH = 240;
 const NODE_HEIGHT = 26;
 const ROW_HEIGHT = 38;
 const TOP = 44;
+// The key of the box for everything in the middle.
+const ALL = "*";
 // A side with more boxes than this gets one for the rest.
 const MOST_AT_A_SIDE = 16;
 // With more arrows than this, only those under the pointer have their ports.
@@ -30,18 +32,20 @@ function linkTo(namespace, party) {
 
 function partyBox(party, label) {
   const link = party.namespace && linkTo(party.namespace, party);
-  return { key: party.name, title: party.name, label, link, isVague: !party.isWorkload, state: isolationOf([party]).state };
+  return { key: party.name, title: party.name, parties: [party], label, link, isVague: !party.isWorkload, state: isolationOf([party]).state };
 }
 
 function namespaceBox(name) {
-  return { key: `${name}/*`, label: name, link: linkTo(name), state: isolationOf(byNamespace.get(name)).state };
+  const parties = byNamespace.get(name);
+  return { key: `${name}/*`, parties, label: name, link: linkTo(name), state: isolationOf(parties).state };
 }
 
 // The middle of the map: its boxes, its parties, and the function that gives the keys of the boxes for some of those.
 // One more box stands for all that the view is about, whether or not it is on this page of the map.
 function middleOf({ namespace, party, focus, page }) {
   const members = focus ?? listedNamespaces.flatMap((name) => byNamespace.get(name));
-  const all = { key: "*", label: namespace ? "every workload" : "every namespace", isVague: true, isOptional: true };
+  const label = namespace ? "every workload" : "every namespace";
+  const all = { key: ALL, parties: members, label, isVague: true, isOptional: true };
   const boxes = namespace
     ? page.map((it) => ({ ...partyBox(it, it.shortName), isOptional: !party && !it.isWorkload }))
     : page.map(namespaceBox);
@@ -88,7 +92,7 @@ function layOut(view, shownLines) {
     const inner = keys.map((some) => some.map((key) => columns[MIDDLE].get(key)).filter(Boolean));
     // What is on another page of the map goes to the side.
     const outer = (side, column) => {
-      const isDrawn = (party) => keys[side][0] === "*" || columns[MIDDLE].has(keysOf([party])[0]);
+      const isDrawn = (party) => keys[side][0] === ALL || columns[MIDDLE].has(keysOf([party])[0]);
       const drawn = new Set(inside[side].filter(isDrawn));
       return outerBoxes(ends[side], (party) => drawn.has(party), view).map((box) => place(column, box));
     };

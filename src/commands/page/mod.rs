@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use analysis::connections::{EndShape, Isolation, LineEnd, Parties, PartyKind, RuleUses, SummaryLine};
+use analysis::connections::{EndShape, IsolatedDirections, LineEnd, Parties, PartyKind, RuleUses, SummaryLine};
 use analysis::files::Details;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
@@ -14,7 +14,7 @@ pub struct Page<'a> {
     pub title: &'a str,
     pub parties: &'a Parties,
     /// For each class.
-    pub isolation: &'a [Option<Isolation>],
+    pub isolation: &'a [Option<IsolatedDirections>],
     /// The indexes of the parties that the question is about.
     pub listed: BTreeSet<usize>,
     pub layers: Vec<Layer<'a>>,

@@ -106,7 +106,7 @@ function show() {
   showList(view);
   showHeading(view);
   drawMap(view, shownLines, ({ from, to, lines }) => {
-    showTable([`${from.label} → ${to.label}`, button("Show all", show)], [...lines]);
+    showTable([`${from.label} → ${to.label}`, button("Show all", show)], [...lines].map((line) => between(line, [from, to])));
     byId("heading").scrollIntoView({ block: "nearest" });
   });
   showTable(["Connections"], shownLines);

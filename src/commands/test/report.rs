@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use analysis::Answer;
 use analysis::connections::{Counterexample, Outcome};
 use analysis::files::{Details, Location, WrittenTest};
+use analysis::{Answer, Gap};
 use model::objects::Expectation;
 use serde::Serialize;
 
@@ -67,6 +67,9 @@ impl<'a> TestReport<'a> {
             let (result, message) = match outcome {
                 Outcome::Holds if incomplete.is_empty() || accepts_incomplete => (Verdict::Holds, None),
                 Outcome::Holds => (Verdict::Undecided, Some("It holds in what could be judged.".to_owned())),
+                Outcome::Undecided(gap) if accepts_incomplete && *gap != Gap::NoCounterexample => {
+                    (Verdict::Holds, None)
+                }
                 Outcome::Undecided(gap) => (Verdict::Undecided, Some(gap.to_string())),
                 Outcome::Empty(reason) => (Verdict::Fails, Some(reason.clone())),
                 Outcome::Broken(it) => {

@@ -13,7 +13,7 @@ use super::cni_changes::gaps_of_cni;
 use super::difference::{ConnectionSet, differences};
 use super::dns::DnsPods;
 use super::fingerprint::Distinctions;
-use super::isolation::Isolation;
+use super::isolation::IsolatedDirections;
 use super::mistakes::Inventory;
 use super::names::stand_in_for_answers;
 use super::parties::Parties;
@@ -47,7 +47,7 @@ pub struct ComparisonReasons {
     /// The rules that allow what opens, and those that allowed what closes.
     pub rules: [RuleUses; 2],
     /// For each class, after the change.
-    pub isolation: Vec<Option<Isolation>>,
+    pub isolation: Vec<Option<IsolatedDirections>>,
 }
 
 #[derive(Serialize)]
@@ -86,7 +86,7 @@ pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answe
     let [moved_to_host_network, new_on_host_network] = review.on_host_network();
     let reasons = proposal.wants_reasons.then(|| ComparisonReasons {
         rules: [(&opened, AFTER), (&closed, BEFORE)].map(|(set, at)| set.rule_uses(&worlds[at], at, &parties)),
-        isolation: Isolation::of_classes(&worlds[AFTER], &parties),
+        isolation: IsolatedDirections::of_classes(&worlds[AFTER], &parties),
     });
     let policies = review.policies();
     let comparison =

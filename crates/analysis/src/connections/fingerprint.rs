@@ -50,6 +50,8 @@ pub struct Criteria {
 #[derive(Default)]
 pub struct Distinctions {
     pub peers: Vec<Peer>,
+    /// More ranges in which a possible pod may have its address.
+    pub pod_ranges: Vec<IpNet>,
     pub port_names: Vec<PortRef>,
 }
 
@@ -74,7 +76,7 @@ impl Criteria {
             mentions(world, policy).for_each(|(selection, ports)| criteria.add(&selection, &ports));
         }
         let blocks = worlds.iter().flat_map(|world| world.blocks());
-        criteria.cidrs = blocks.flat_map(Block::bounds).collect();
+        criteria.cidrs = blocks.flat_map(Block::bounds).chain(asked.pod_ranges.iter().copied()).collect();
         worlds.iter().for_each(|world| criteria.add_foreign(world));
         let asked_cidrs = asked.peers.iter().filter_map(Peer::block).flat_map(Block::bounds);
         criteria.asked_cidrs = asked_cidrs.filter(|cidr| criteria.cidrs.insert(*cidr)).collect();

@@ -14,12 +14,12 @@ use super::world::World;
 
 /// A pod is isolated if a NetworkPolicy selects it, or if other rules deny it most traffic with a pod that nothing names.
 #[derive(Clone, Copy, Serialize)]
-pub struct Isolation {
+pub struct IsolatedDirections {
     pub ingress: bool,
     pub egress: bool,
 }
 
-impl Isolation {
+impl IsolatedDirections {
     /// `None` for a class that is not pods of this world.
     pub fn of_classes(world: &World, parties: &Parties) -> Vec<Option<Self>> {
         let (usual, mut strangers) = (usual_addresses(&[world]), BTreeMap::new());

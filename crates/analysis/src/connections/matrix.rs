@@ -5,7 +5,7 @@ use model::objects::{Direction, Family, Selector};
 use super::connection::Connection;
 use super::examples;
 use super::fingerprint::Distinctions;
-use super::isolation::Isolation;
+use super::isolation::IsolatedDirections;
 use super::parties::{Class, Parties, PartyKind};
 use super::pattern::PartyPattern;
 use super::possible::{Sketch, Sketches};
@@ -92,8 +92,8 @@ impl Matrix {
     }
 
     /// For each class.
-    pub fn isolation(&self) -> Vec<Option<Isolation>> {
-        Isolation::of_classes(&self.world, &self.parties)
+    pub fn isolation(&self) -> Vec<Option<IsolatedDirections>> {
+        IsolatedDirections::of_classes(&self.world, &self.parties)
     }
 
     pub fn summary(&self) -> Vec<SummaryLine> {

@@ -56,7 +56,7 @@ pub use difference::ConnectionSet;
 pub use dns::DNS_NAMESPACES;
 pub(crate) use evaluate::Flow;
 pub use explanation::{DirectionVerdict, Explanation, Place, ServiceCall, StoredAcl};
-pub use isolation::Isolation;
+pub use isolation::IsolatedDirections;
 pub use lint::{LintCheck, LintFinding, lint};
 pub use matrix::{Listing, Matrix, MatrixQuestion};
 pub use names::add_stored_answers;

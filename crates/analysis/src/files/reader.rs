@@ -30,7 +30,7 @@ impl Reading<'_> {
     pub fn live_objects(self, objects: &[Value]) -> anyhow::Result<Manifests> {
         let mut reader = Reader::new(self);
         let documents: Vec<_> = objects.iter().map(Value::to_string).collect();
-        reader.add_documents(&documents, |_| Origin { words: "the cluster".to_owned(), position: None })?;
+        reader.add_documents(&documents, |_| DocumentOrigin { words: "the cluster".to_owned(), position: None })?;
         Ok(reader.manifests)
     }
 }
@@ -44,7 +44,7 @@ pub struct Input {
 }
 
 /// Where a document or an item of a list is.
-struct Origin {
+struct DocumentOrigin {
     words: String,
     position: Option<Position>,
 }
@@ -76,13 +76,13 @@ impl<'a> Reader<'a> {
                 fingerprint: 0,
             });
         }
-        self.add_documents(&documents, |document| Origin {
+        self.add_documents(&documents, |document| DocumentOrigin {
             words: format!("{name}, document {document}"),
             position: input.clone().map(|input| Position { input, document, path: String::new() }),
         })
     }
 
-    fn add_documents(&mut self, documents: &[String], origin: impl Fn(usize) -> Origin) -> anyhow::Result<()> {
+    fn add_documents(&mut self, documents: &[String], origin: impl Fn(usize) -> DocumentOrigin) -> anyhow::Result<()> {
         let (mut objects, reading) = (Vec::new(), self.reading);
         for (json, number) in documents.iter().zip(1..) {
             self.find_objects(json, origin(number), ("", ""), &mut objects)?;
@@ -105,7 +105,7 @@ impl<'a> Reader<'a> {
     fn find_objects<'d>(
         &mut self,
         json: &'d str,
-        whereabouts: Origin,
+        whereabouts: DocumentOrigin,
         implied: (&str, &str),
         found: &mut Vec<Document<'d>>,
     ) -> anyhow::Result<()> {
@@ -145,7 +145,7 @@ impl<'a> Reader<'a> {
     fn find_items<'d>(
         &mut self,
         json: &'d str,
-        (Origin { words, position }, field): (&Origin, &str),
+        (DocumentOrigin { words, position }, field): (&DocumentOrigin, &str),
         implied: (&str, &str),
         found: &mut Vec<Document<'d>>,
     ) -> anyhow::Result<()> {
@@ -154,7 +154,7 @@ impl<'a> Reader<'a> {
         };
         items.into_iter().enumerate().try_for_each(|(index, item)| {
             let position = position.as_ref().map(|list| list.item(field, index));
-            let origin = Origin { words: format!("{words}, item {}", index + 1), position };
+            let origin = DocumentOrigin { words: format!("{words}, item {}", index + 1), position };
             self.find_objects(item.get(), origin, implied, found)
         })
     }

@@ -150,8 +150,7 @@ fn deleting_every_rule_that_lint_calls_redundant_or_shadowed_changes_no_verdict(
         let mut lean = policies.clone();
         for finding in findings.iter().rev() {
             let number: usize = finding.object.rsplit_once("/p").unwrap().1.parse().unwrap();
-            let index = finding.rule.as_ref().unwrap().trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap();
-            lean[number].rules.remove(index);
+            lean[number].rules.remove(finding.rule.unwrap().1);
             seen.insert((finding.check.to_string(), policies[number].tier));
         }
         let documents = documents(&policies);

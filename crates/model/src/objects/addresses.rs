@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Family {
@@ -116,13 +116,17 @@ impl Block {
     }
 }
 
-/// Whether it is in one of the ranges that pod networks are usually cut from.
+/// The ranges that pod networks are usually cut from.
+pub const PRIVATE_RANGES: [IpNet; 5] = [
+    IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(10, 0, 0, 0), 8)),
+    IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(100, 64, 0, 0), 10)),
+    IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(172, 16, 0, 0), 12)),
+    IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(192, 168, 0, 0), 16)),
+    IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::new(0xfc00, 0, 0, 0, 0, 0, 0, 0), 7)),
+];
+
 pub fn is_private(address: IpAddr) -> bool {
-    match address {
-        // The second range is 100.64.0.0/10, which carriers share.
-        IpAddr::V4(address) => address.is_private() || matches!(address.octets(), [100, 64..128, ..]),
-        IpAddr::V6(address) => address.is_unique_local(),
-    }
+    PRIVATE_RANGES.iter().any(|range| range.contains(&address))
 }
 
 /// An address as a number.

@@ -31,7 +31,7 @@ mod service;
 mod status;
 
 pub use address_text::{Cidr, parse_addresses};
-pub use addresses::{Block, Family, address_bits, is_private, nth_address};
+pub use addresses::{Block, Family, PRIVATE_RANGES, address_bits, is_private, nth_address};
 pub use assertion::{Assertion, ConnectivityTest, Expectation, PeerSet};
 pub use cluster::{Change, Cluster};
 pub use cni_records::{

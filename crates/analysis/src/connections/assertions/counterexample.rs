@@ -4,7 +4,7 @@ use engine::compile::Purpose;
 use model::objects::{Action, Direction, Family, L4Port, PortSet, Protocol, Side};
 
 use super::invocation::explain_arguments;
-use super::pairs::Pairs;
+use super::pairs::ClassPairs;
 use crate::connections::connection::Connection;
 use crate::connections::end::End;
 use crate::connections::evaluate::Flow;
@@ -29,8 +29,8 @@ pub struct Counterexample {
 
 impl Counterexample {
     /// For a connection between classes, in one family.
-    pub(super) fn of(pairs: &Pairs, connection: &Connection, is_allowed: bool) -> Self {
-        let (Pairs { world, parties, .. }, family) = (pairs, connection.family.unwrap_or(Family::V4));
+    pub(super) fn of(pairs: &ClassPairs, connection: &Connection, is_allowed: bool) -> Self {
+        let (ClassPairs { world, parties, .. }, family) = (pairs, connection.family.unwrap_or(Family::V4));
         let [source, destination] = [connection.from, connection.to].map(|class| &parties.classes[class]);
         let from = &parties.list[source.parties[0]];
         let other = destination.parties.iter().find(|party| **party != source.parties[0]);

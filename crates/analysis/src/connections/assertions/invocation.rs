@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 use model::objects::{DomainName, Family, nth_address};
 
-use super::pairs::Pairs;
+use super::pairs::ClassPairs;
 use crate::connections::described::DescribedPod;
 use crate::connections::end::End;
 use crate::connections::explain::explain_direct;
@@ -19,7 +19,7 @@ const EXAMPLES: [IpAddr; 2] =
 
 /// `None` unless they give this verdict.
 pub fn explain_arguments(
-    pairs: &Pairs,
+    pairs: &ClassPairs,
     parties: [&Party; 2],
     ends: &[End; 2],
     traffic: Traffic,
@@ -54,7 +54,7 @@ pub fn explain_arguments(
 }
 
 /// `is_another` asks for a pod like the party's first, and not for that one.
-fn target(pairs: &Pairs, party: &Party, end: &End, is_another: bool) -> Option<String> {
+fn target(pairs: &ClassPairs, party: &Party, end: &End, is_another: bool) -> Option<String> {
     let Party { namespace, members, workload, .. } = party;
     match party.kind {
         PartyKind::Pods => Some(match workload.as_ref().or(members.get(usize::from(is_another))) {

@@ -13,7 +13,7 @@ pub use counterexample::Counterexample;
 use model::objects::{Assertion, Expectation, Family, Id, Kind, Name, Operator, Peer, Policy, Selection};
 use rayon::prelude::*;
 
-use self::pairs::Pairs;
+use self::pairs::ClassPairs;
 use super::caveats::assumed_address;
 use super::fingerprint::Distinctions;
 use super::mistakes::Inventory;
@@ -27,6 +27,7 @@ use crate::diagnostic::brief;
 use crate::{Answer, Diagnostic, Extent, Gap, Snapshot, Unread};
 
 const SIDES: [&str; 2] = ["from", "to"];
+const NO_CONNECTION: &str = "it is about no connection that has a pod at one end";
 
 pub enum Outcome {
     /// In all that was judged. The answer's own gaps bear on it too.
@@ -46,6 +47,7 @@ pub fn prove(
     let asked = Distinctions {
         peers: assertions.iter().flat_map(|it| it.all_peers()).cloned().collect(),
         port_names: assertions.iter().flat_map(|it| &it.named_ports).cloned().collect(),
+        ..Distinctions::default()
     };
     let families: Vec<_> = assertions.iter().flat_map(|it| named_families(it)).collect();
     let Present { world, mut notes, mut gaps } = Present::of(snapshot, &[], enforces_staged, &families)?;
@@ -55,10 +57,13 @@ pub fn prove(
     notes.extend(remarks(assertions, &inventory));
 
     let parties = Parties::new(&[&world], &Sketches::new(), &asked);
-    let known = Pairs::new(&world, &parties);
+    let (known, search) = (ClassPairs::new(&world, &parties), Search::new([&world; 2], &parties));
     let judge = |assertion: &&Assertion| match (find_typo(assertion, &inventory), assertion.expect) {
         (Some(reason), _) => Outcome::Empty(reason),
-        (None, Expectation::Denied) => known.judge_denied(assertion),
+        (None, Expectation::Denied) => match known.judge_denied(assertion) {
+            Outcome::Holds if !search.has_any_connection(assertion) => Outcome::Empty(NO_CONNECTION.to_owned()),
+            outcome => outcome,
+        },
         (None, Expectation::Allowed) => match known.judge_allowed(assertion) {
             Outcome::Holds => doubt_about_allowed(assertion, &inventory).map_or(Outcome::Holds, Outcome::Undecided),
             outcome => outcome,
@@ -66,7 +71,6 @@ pub fn prove(
     };
     let mut outcomes: Vec<_> = assertions.iter().map(judge).collect();
 
-    let search = Search::new([&world; 2], &parties);
     let witnesses = assertions.par_iter().zip(&outcomes).map(|(assertion, outcome)| {
         let is_open = matches!((outcome, assertion.expect), (Outcome::Holds, Expectation::Denied));
         if is_open { search.find_violation(assertion) } else { None }
@@ -74,7 +78,7 @@ pub fn prove(
     for (at, witness) in witnesses.collect::<Vec<_>>().into_iter().enumerate() {
         let Some(possible) = witness else { continue };
         let parties = Parties::new(&[&world], &possible, &asked);
-        outcomes[at] = match Pairs::new(&world, &parties).judge_denied(assertions[at]) {
+        outcomes[at] = match ClassPairs::new(&world, &parties).judge_denied(assertions[at]) {
             Outcome::Holds => Outcome::Undecided(Gap::NoCounterexample),
             outcome => outcome,
         };

@@ -5,20 +5,20 @@ use std::collections::BTreeSet;
 use model::objects::{Assertion, Direction, Family, Network, PeerSet, PortSet};
 
 use super::counterexample::Counterexample;
-use super::{Outcome, SIDES, named_families};
+use super::{NO_CONNECTION, Outcome, SIDES, named_families};
 use crate::connections::connection::Connection;
 use crate::connections::parties::Parties;
 use crate::connections::reach::{Reach, candidate_pairs};
 use crate::connections::world::{World, families_in_use};
 
-pub struct Pairs<'a> {
+pub struct ClassPairs<'a> {
     pub world: &'a World,
     pub parties: &'a Parties,
     /// By family.
     reach: [Reach<'a>; 2],
 }
 
-impl<'a> Pairs<'a> {
+impl<'a> ClassPairs<'a> {
     pub fn new(world: &'a World, parties: &'a Parties) -> Self {
         let reach = Family::BOTH.map(|family| Reach::new(world, 0, parties, family, |_| false));
         Self { world, parties, reach }
@@ -72,7 +72,7 @@ impl<'a> Pairs<'a> {
         match has_class.iter().position(|has_one| !has_one) {
             Some(side) => Outcome::Empty(format!("its exceptions leave nothing of {}", SIDES[side])),
             None if has_pair => Outcome::Holds,
-            None => Outcome::Empty("it is about no connection between a pod and anything else".to_owned()),
+            None => Outcome::Empty(NO_CONNECTION.to_owned()),
         }
     }
 

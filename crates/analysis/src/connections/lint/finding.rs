@@ -50,6 +50,17 @@ impl LintCheck {
     }
 }
 
+/// A rule's direction, and its index there.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{_0}[{_1}]")]
+pub struct RulePosition(pub Direction, pub usize);
+
+impl Serialize for RulePosition {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 #[derive(Serialize)]
 pub struct LintFinding {
     /// It stays the same while the object keeps its name, and the rule its place.
@@ -59,8 +70,7 @@ pub struct LintFinding {
     pub namespace: Name,
     /// `kind/name`, in lower case.
     pub object: Name,
-    /// Such as `ingress[0]`.
-    pub rule: Option<String>,
+    pub rule: Option<RulePosition>,
     pub message: String,
     pub location: Option<Location>,
     /// Whether an annotation accepts it.
@@ -95,7 +105,7 @@ impl LintFinding {
                 (name, workload_name("Namespace", name), None, location, None)
             }
         };
-        let rule = rule.map(|(direction, index)| format!("{direction}[{index}]"));
+        let rule = rule.map(|(direction, index)| RulePosition(direction, index));
         let of_rule = rule.as_ref().map(|rule| format!(":{rule}")).unwrap_or_default();
         let owners = [details.of_workload(namespace, &object), pod, of_namespace(namespace)];
         let mut items = owners.into_iter().flatten().flat_map(|it| &it.accepted);

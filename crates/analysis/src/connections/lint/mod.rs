@@ -6,7 +6,7 @@ mod rules;
 mod workloads;
 
 pub use finding::{LintCheck, LintFinding};
-use model::objects::{Family, Id, Policy};
+use model::objects::{Family, Id, PRIVATE_RANGES, Policy};
 
 use self::finding::Subject;
 use super::fingerprint::Distinctions;
@@ -35,14 +35,15 @@ pub fn lint(
 ) -> anyhow::Result<Answer<Vec<LintFinding>>> {
     // A rule that only repeats others in one family may be needed once the cluster has both.
     let Present { world, mut notes, gaps } = Present::of(snapshot, namespaces, enforces_staged, &Family::BOTH)?;
-    let (parties, details) =
-        (Parties::new(&[&world], &Sketches::new(), &Distinctions::default()), &snapshot.documents.details);
+    // The same goes for a rule that a block covers only as long as the pods have addresses in that block.
+    let distinctions = Distinctions { pod_ranges: PRIVATE_RANGES.into(), ..Distinctions::default() };
+    let (parties, details) = (Parties::new(&[&world], &Sketches::new(), &distinctions), &snapshot.documents.details);
     let inventory = Inventory { world: &world, extent: &snapshot.extent, services: &snapshot.services };
     let mut linter = Linter { inventory, parties: &parties, details, namespaces, findings: Vec::new() };
     linter.check_isolation();
     linter.check_dns();
     linter.check_rules();
-    linter.check_idle_rules();
+    linter.check_idle_rules(snapshot.replica.is_some());
     for ((namespace, object), details) in details.iter().filter(|((name, _), _)| is_listed(namespaces, name)) {
         let is_known = |item: &str| item.split(':').next().is_some_and(|check| check.parse::<LintCheck>().is_ok());
         let object = format!("{namespace}/{object}").trim_start_matches('/').to_owned();
@@ -60,10 +61,8 @@ pub fn lint(
     Ok(snapshot.answer(findings, notes, gaps))
 }
 
-/// `ingress[2]` comes before `ingress[10]`.
 fn order(finding: &LintFinding) -> impl Ord {
-    let rule = finding.rule.as_deref().map(|rule| (rule.starts_with("egress"), rule.len(), rule));
-    (&finding.namespace, &finding.object, rule, finding.check)
+    (&finding.namespace, &finding.object, finding.rule, finding.check)
 }
 
 impl<'a> Linter<'a> {

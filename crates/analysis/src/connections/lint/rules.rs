@@ -17,10 +17,7 @@ impl Linter<'_> {
                     Mistake::UndefinedPort(..) => LintCheck::UnknownPort,
                     _ => LintCheck::EmptySelector,
                 };
-                let (rule, text) = (mistake.rule(), mistake.to_string());
-                let place = rule.map(|(direction, index)| format!("{direction}[{index}]")).unwrap_or_default();
-                let message = text.strip_prefix(&place).filter(|_| rule.is_some()).map(|rest| format!("it{rest}"));
-                self.report(check, Subject::Policy(id, rule), message.unwrap_or(text));
+                self.report(check, Subject::Policy(id, mistake.rule()), mistake.to_string());
             }
             // What its rules would let in does not matter, and that has been said.
             if self.inventory.governs_nothing(policy) && self.inventory.knows_namespaces_of(&policy.subject) {

@@ -9,13 +9,13 @@ use super::finding::Subject;
 use super::{LintCheck, LintFinding, Linter};
 use crate::connections::dns::DnsPods;
 use crate::connections::is_listed;
-use crate::connections::isolation::Isolation;
+use crate::connections::isolation::IsolatedDirections;
 use crate::connections::parties::{Party, PartyKind};
 
 impl<'a> Linter<'a> {
     /// A namespace in which nothing is isolated is one finding.
     pub(super) fn check_isolation(&mut self) {
-        let isolation = Isolation::of_classes(self.inventory.world, self.parties);
+        let isolation = IsolatedDirections::of_classes(self.inventory.world, self.parties);
         let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
         self.workloads().into_iter().for_each(|party| by_namespace.entry(&party.namespace).or_default().push(party));
         for (namespace, all) in by_namespace {

@@ -50,6 +50,9 @@ impl<'a> UnknownConnection<'a> {
         let verdict = |direction| {
             let side = Side::of_subject(direction) as usize;
             let SearchSpace { space, namespaces_in_space, .. } = choices[side];
+            if judged[side].is_some_and(<[Name]>::is_empty) {
+                return circuit.constant(true);
+            }
             let mut acls = world.acls_in(judged[side].unwrap_or(namespaces_in_space), space, direction);
             acls.retain(|acl| !acl.is_exemption());
             circuit.any([self.formulas(position).allowed(&acls), !self.is_judged(side, judged[side])])
@@ -60,7 +63,7 @@ impl<'a> UnknownConnection<'a> {
                 return !ends[side].is_known_and(|_, versions| versions[position].is_none());
             }
             let is_routed = ends[side].has_address_that(position, |it| routing.reaches(viewer, home, it));
-            circuit.all([ends[side].is_pod_in(&[]), is_routed])
+            circuit.all([ends[side].is_pod(), is_routed])
         };
         circuit.all(Direction::BOTH.map(verdict).into_iter().chain([0, 1].map(is_reached)))
     }

@@ -46,6 +46,8 @@ pub struct PossibleAddress {
     /// The smallest that holds it.
     pub cidr: IpNet,
     pub is_for_pods: bool,
+    /// Whether we know that pods get such addresses. Otherwise it is only in a private block that some rule names.
+    pub is_in_pod_range: bool,
     pub is_for_nodes: bool,
 }
 
@@ -129,6 +131,10 @@ impl<'a> UnknownEnd<'a> {
         })
     }
 
+    pub fn is_pod(&self) -> Lit {
+        self.is_pod_in(&[])
+    }
+
     /// Whether it is a pod of one of these namespaces or, given none, of any.
     pub fn is_pod_in(&self, namespaces: &[Name]) -> Lit {
         let circuit = self.circuit;
@@ -168,18 +174,22 @@ impl<'a> UnknownEnd<'a> {
         circuit.any(known.chain([circuit.all([self.is_possible_in(&feed.selection, world), has_port])]))
     }
 
-    /// As `End::is_in` has it, in the first world. Where an exception has a block, no pod is made up to be in that block.
+    /// As `End::is_in` has it, in the first world. A block among the exceptions also tells that pods get no
+    /// addresses there, unless we know that they do.
     pub fn is_in(&self, PeerSet { peers, except }: &PeerSet) -> Lit {
         let circuit = self.circuit;
-        let is_made_up = circuit.all([self.is_possible, !self.identity.values[&Identity::Possible(0)]]);
-        let is_taken_by = |peer: &Peer, takes_made_up_pods: bool| {
+        let is_guessed = self.identity.satisfies(
+            circuit,
+            |identity| matches!(identity, Identity::Possible(at) if !self.choices.addresses[*at].is_in_pod_range),
+        );
+        let is_taken_by = |peer: &Peer, is_exception: bool| {
             let known = self.is_known_and(|_, [end, _]| end.as_ref().is_some_and(|end| end.is_taken_by(peer)));
             let possible = match peer {
                 Peer::Any => self.is_possible,
                 Peer::Selected(selection) => self.is_possible_in(&selection.on(&Networks::All), 0),
                 Peer::Block(block) => circuit.all([
                     self.is_possible,
-                    circuit.any([self.is_node, circuit.all([is_made_up, circuit.constant(takes_made_up_pods)])]),
+                    circuit.any([self.is_node, circuit.all([is_guessed, circuit.constant(is_exception)])]),
                     self.has_address_that(0, |address| block.contains(address)),
                 ]),
             };

@@ -27,7 +27,7 @@ pub struct IdleRule {
 }
 
 /// One ACL, with a formula in each address family.
-struct Step {
+struct AclFormulas {
     rule: Option<RuleId>,
     tier: Tier,
     action: Action,
@@ -88,14 +88,15 @@ impl Search<'_> {
         for (rule, own) in rules.into_iter().rev() {
             let first = &steps[own[0]];
             // The rules of NetworkPolicies have no order among themselves.
-            let goes_first = |(at, other): &(usize, &Step)| {
+            let goes_first = |(at, other): &(usize, &AclFormulas)| {
                 let is_beside =
                     first.tier == Tier::Namespace && (other.tier, other.action) == (first.tier, first.action);
                 (*at < own[0] || is_beside) && !is_gone[*at] && other.rule.as_ref() != Some(rule)
             };
             let rivals: Vec<_> = steps.iter().enumerate().filter(goes_first).map(|(_, step)| step).collect();
             let takers = circuits.iter().enumerate().map(|(family, circuit)| {
-                let taken_by = |it: &Step| if it.tier == first.tier { it.matches[family] } else { it.decides[family] };
+                let taken_by =
+                    |it: &AclFormulas| if it.tier == first.tier { it.matches[family] } else { it.decides[family] };
                 cover(circuit, circuit.any(own.iter().map(|at| steps[*at].matches[family])), &rivals, taken_by)
             });
             let takers = takers.collect::<Option<Vec<_>>>().unwrap_or_default().concat();
@@ -112,7 +113,7 @@ impl Search<'_> {
 }
 
 /// The ACLs are in OVN's order. There is a connection for each family.
-fn steps(acls: &[OurAcl], connections: &[UnknownConnection]) -> Vec<Step> {
+fn steps(acls: &[OurAcl], connections: &[UnknownConnection]) -> Vec<AclFormulas> {
     let mut steps = Vec::new();
     for tier in acls.chunk_by(|a, b| a.acl.tier == b.acl.tier) {
         let mut passed: Vec<_> = connections.iter().map(|it| it.circuit.constant(false)).collect();
@@ -127,7 +128,7 @@ fn steps(acls: &[OurAcl], connections: &[UnknownConnection]) -> Vec<Step> {
             };
             let decides = connections.iter().zip(&matches).zip(&mut passed).map(decide).collect();
             let rule = ours.rule().map(|rule| (rule.policy.id(), rule.index));
-            steps.push(Step { rule, tier: ours.acl.tier, action: ours.acl.action, matches, decides });
+            steps.push(AclFormulas { rule, tier: ours.acl.tier, action: ours.acl.action, matches, decides });
         }
     }
     connections.iter().for_each(UnknownConnection::keep_namespaces_consistent);
@@ -138,9 +139,9 @@ fn steps(acls: &[OurAcl], connections: &[UnknownConnection]) -> Vec<Step> {
 fn cover<'a>(
     circuit: &Circuit,
     mut traffic: Lit,
-    rivals: &[&'a Step],
-    taken_by: impl Fn(&Step) -> Lit,
-) -> Option<Vec<&'a Step>> {
+    rivals: &[&'a AclFormulas],
+    taken_by: impl Fn(&AclFormulas) -> Lit,
+) -> Option<Vec<&'a AclFormulas>> {
     let (whole, mut takers) = (traffic, Vec::new());
     while circuit.allows(traffic) {
         let candidates: Vec<_> = rivals.iter().copied().filter(|step| circuit.holds(taken_by(step))).collect();

@@ -121,6 +121,7 @@ impl<'a> Search<'a> {
             cidr,
             is_for_pods: subnet_at(self.worlds[position].cluster(), space, address).is_some()
                 || !(knows_subnets || is_in_subnet(address)),
+            is_in_pod_range: address == usual || is_in_subnet(address),
             is_for_nodes: !self.worlds.iter().any(|world| world.is_for_pods_only(space, address)),
         };
         let mut addresses: Vec<_> = [first].into_iter().chain(of_subnets).chain(others).map(possible).collect();
