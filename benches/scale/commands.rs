@@ -22,13 +22,26 @@ pub fn run(small: &Workload) {
     // JSON documents after a marker go through the YAML parser.
     write("small.yaml", &mut small.namespaces.iter().chain(&small.pods).chain(&small.policies).cloned());
     write("open.yaml", &mut apps(2000));
-    for (file, count) in [("isolated-tenth.yaml", 200), ("isolated.yaml", 2000)] {
-        write(file, &mut apps(count).chain((0..count).map(isolate)));
-    }
-    for (file, count) in [("scale-tenth.yaml", 200), ("scale.yaml", 2000)] {
+    write("open-fifth.yaml", &mut apps(400));
+    write("isolated.yaml", &mut apps(2000).chain((0..2000).map(isolate)));
+    for (file, count) in [("scale-fifth.yaml", 400), ("scale.yaml", 2000)] {
         let Workload { namespaces, policies, .. } = Workload::standard(count);
         write(file, &mut apps(count).chain(namespaces).chain(policies));
     }
+    let assertions = (0..10).map(|n| {
+        let to = json!([{"podSelector": {"matchLabels": {"app": format!("a{}", n % 5)}}}]);
+        let outsiders = json!({"to": to, "from": [{"ipBlock": {"cidr": "203.0.113.0/24"}}], "expect": "Denied"});
+        if n < 5 {
+            outsiders
+        } else {
+            json!({"to": to, "exceptFrom": [{"podSelector": {}}], "ports": [{"port": 22}], "expect": "Denied"})
+        }
+    });
+    let (metadata, spec) =
+        (json!({"namespace": "ns5", "name": "t"}), json!({"assertions": assertions.collect::<Value>()}));
+    let test =
+        json!({"apiVersion": "ovn-netpol.io/v1alpha1", "kind": "ConnectivityTest", "metadata": metadata, "spec": spec});
+    site.write("test.yaml", test.to_string());
     site.write("change.yaml", allow("ns5/new", "a1", "a2", 1).to_string());
     site.write(
         "unrelated.yaml",
@@ -54,10 +67,19 @@ pub fn run(small: &Workload) {
         "plan --base isolated.yaml -f change.yaml",
         "plan --base scale.yaml -f change.yaml",
         "matrix -f open.yaml",
-        "matrix -f isolated-tenth.yaml",
+        "matrix -f open.yaml --all-pairs",
         "matrix -f isolated.yaml",
-        "matrix -f scale-tenth.yaml",
         "matrix -f scale.yaml",
+        "matrix -f open-fifth.yaml -o html",
+        "matrix -f scale-fifth.yaml -o html",
+        "test -f small.yaml test.yaml",
+        "test -f open.yaml test.yaml",
+        "test -f isolated.yaml test.yaml",
+        "test -f scale.yaml test.yaml",
+        "lint -f small.yaml",
+        "lint -f open.yaml",
+        "lint -f isolated.yaml",
+        "lint -f scale.yaml",
         "render -f unrelated.yaml",
     ] {
         measure(&site, args);

@@ -89,6 +89,61 @@ fn ports_and_blocks_narrow_an_assertion_and_a_block_takes_no_pod() {
 }
 
 #[test]
+fn an_exception_for_the_outside_excuses_no_pod() {
+    let block = |cidr| json!({"ipBlock": {"cidr": cidr}});
+    let but = |cidr| with(only_the_api(), "/exceptFrom", json!([pods("api"), block(cidr)]));
+    let objects = shop(&[db_accepts(block("10.20.0.0/16"))]);
+    assert_has(&judge(but("0.0.0.0/0"), &objects), &["fails: any pod at an address in 10.20.0.0/16"]);
+    assert_eq!(judge(but("10.20.0.0/16"), &objects), "holds");
+    let subnet = |name, cidr| {
+        object("kubeovn.io/v1", "Subnet", name, json!({"cidrBlock": cidr, "default": name == "ovn-default"}))
+    };
+    let more =
+        vec![subnet("ovn-default", "10.16.0.0/16"), subnet("tenant", "10.20.0.0/16"), test_of(but("10.20.0.0/16"))];
+    let objects = [objects, more].concat();
+    assert_has(&ask("test --cni kube-ovn", &objects).out, &["FAIL", "of Subnet tenant"]);
+    assert_has(&ask("test", &objects).out, &["UNDECIDED", "give --cni"]);
+}
+
+#[test]
+fn a_node_may_have_any_private_address_and_no_assertion_depends_on_another() {
+    let with_egress = |rule| {
+        let spec = json!({"tier": "Admin", "priority": 1, "subject": {"namespaces": {}}, "egress": rule});
+        shop(&[with(cluster_policy("out", "Admin", Value::Null), "/spec", spec)])
+    };
+    let to = |cidr| json!({"from": [pods("db")], "to": [{"ipBlock": {"cidr": cidr}}], "expect": "Denied"});
+    let deny = json!({"action": "Deny", "to": [{"networks": ["0.0.0.0/0"]}]});
+    let mut objects = with_egress(json!([{"action": "Accept", "to": [{"nodes": {}}]}, deny]));
+    objects.push(test_of(to("192.168.0.0/16")));
+    assert_has(&ask("test", &objects).out, &["-> any node at an address in 192.168.0.0/16 is allowed"]);
+
+    let both = json!([{"from": [pods("db")], "expect": "Denied"}, to("::/0")]);
+    let objects = [with_egress(json!([deny])), vec![with(test_of(Value::Null), "/spec/assertions", both)]].concat();
+    assert_has(&ask("test", &objects).out, &["PASS shop/t: assertions[0]", "FAIL shop/t: assertions[1]"]);
+}
+
+#[test]
+fn a_network_that_selects_namespaces_by_label_keeps_no_namespace_out_for_good() {
+    let shop_on = |selector| {
+        let network =
+            json!({"topology": "Layer3", "layer3": {"role": "Primary", "subnets": [{"cidr": "10.9.0.0/16"}]}});
+        let spec = json!({"namespaceSelector": selector, "network": network});
+        let labels = json!({"net": "red", "k8s.ovn.org/primary-user-defined-network": ""});
+        [
+            namespace("shop", labels),
+            deployment("shop/db"),
+            object("k8s.ovn.org/v1", "ClusterUserDefinedNetwork", "red", spec),
+        ]
+    };
+    let no_other = json!({"from": [{"namespaceSelector": {}}], "exceptFrom": [{"podSelector": {}}], "to": [pods("db")], "expect": "Denied"});
+    assert_has(
+        &judge(no_other.clone(), &shop_on(json!({"matchLabels": {"net": "red"}}))),
+        &["fails: any pod in any other namespace"],
+    );
+    assert_eq!(judge(no_other, &shop_on(json!({"matchLabels": {"kubernetes.io/metadata.name": "shop"}}))), "holds");
+}
+
+#[test]
 fn an_allowance_needs_every_port_for_every_workload_at_both_ends() {
     let ingress = json!([{"from": [pods("api")], "ports": [{"port": 5432}]}]);
     let on_one_port = policy("shop/db", json!({"podSelector": app("db"), "ingress": ingress}));
@@ -113,6 +168,8 @@ fn a_typo_cannot_pass() {
     assert_has(&judge(api_reaches_db(json!("sql")), &shop(&[])), &["fails: shop/deployment/db has no port named sql"]);
     let all_excepted = with(api_reaches_db(json!(1)), "/exceptFrom", json!([pods("api")]));
     assert_has(&judge(all_excepted, &shop(&[])), &["fails: its exceptions leave nothing of from"]);
+    let in_shpo = json!([{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "shpo"}}}]);
+    assert_has(&judge(with(only_the_api(), "/from", in_shpo), &objects), &["fails: from[0] names the namespace shpo"]);
     let about_nothing = with(only_the_api(), "/from", json!([pods("api")]));
     assert_has(&judge(about_nothing, &objects), &["fails: it is about no connection"]);
     let on_host = with(deployment("shop/db"), "/spec/template/spec/hostNetwork", json!(true));

@@ -43,6 +43,7 @@ fn each_fault_of_a_rule_has_its_check() {
         (json!({"ports": [{"port": 5432}]}), "any-source"),
         (rule(json!({"ipBlock": {"cidr": "0.0.0.0/0"}}), json!(5432)), "any-source"),
         (json!({"from": [pods("api")]}), "any-port"),
+        (json!({"from": [pods("api")], "ports": [{"port": 1, "endPort": 65535}]}), "any-port"),
         (rule(pods("apii"), json!(5432)), "empty-selector"),
         (rule(pods("api"), json!(5433)), "unknown-port"),
         (rule(pods("api"), json!("sql")), "unknown-port"),
@@ -106,13 +107,13 @@ fn a_rule_is_shadowed_by_an_earlier_rule_or_tier_unless_that_passes() {
     assert_eq!(with_admin(json!([from_all("Deny")])), ["shadowed-rule:shop/networkpolicy/db:ingress[0]"]);
     assert_eq!(
         with_admin(json!([from_all("Pass"), from_all("Deny")])),
-        ["shadowed-rule:/clusternetworkpolicy/first:ingress[1]"]
+        ["shadowed-rule:clusternetworkpolicy/first:ingress[1]"]
     );
     let last = cluster_policy("last", "Baseline", json!([from_all("Deny")]));
     assert_eq!(found(std::slice::from_ref(&last)), [""; 0], "it is for the namespaces of tomorrow");
     let for_shop =
         with(last, "/spec/subject/namespaces", json!({"matchLabels": {"kubernetes.io/metadata.name": "shop"}}));
-    assert_eq!(found(&[for_shop]), ["shadowed-rule:/clusternetworkpolicy/last:ingress[0]"]);
+    assert_eq!(found(&[for_shop]), ["shadowed-rule:clusternetworkpolicy/last:ingress[0]"]);
 }
 
 #[test]
@@ -132,7 +133,10 @@ fn a_workload_that_is_open_or_has_no_dns_is_found_and_a_namespace_that_is_all_op
     let egress =
         |rules| policy("shop/out", json!({"podSelector": app("db"), "policyTypes": ["Egress"], "egress": rules}));
     assert_eq!(found(&[egress(json!([{"ports": [{"port": 53}]}]))]), ["no-dns:shop/deployment/db"]);
-    assert_eq!(found(&[egress(json!([{"ports": [{"port": 53, "protocol": "UDP"}]}]))]), [""; 0]);
+    let by_label = json!({"namespaceSelector": {"matchLabels": {"name": "kube-system"}}});
+    for to in [json!([]), json!([by_label]), json!([{"ipBlock": {"cidr": "169.254.20.10/32"}}])] {
+        assert_eq!(found(&[egress(json!([{"to": to, "ports": [{"port": 53, "protocol": "UDP"}]}]))]), [""; 0]);
+    }
 }
 
 #[test]

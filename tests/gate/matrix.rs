@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::command::{assert_has, run};
-use crate::{app, ask, ask_json, deployment, pod, pods, policy, with};
+use crate::{app, ask, ask_json, db_accepts, deployment, pod, pods, policy, with};
 
 /// All of `shop` is isolated. Any pod can scrape it, `web` is public, and `api` also reaches `db`.
 fn shop() -> Vec<Value> {
@@ -33,6 +33,23 @@ fn what_is_open_to_all_is_one_line_beside_those_who_get_more() {
     let graph = ask("matrix --to shop/db -o mermaid", &shop()).out;
     assert_has(&graph, &["subgraph s1[\"shop\"]"]);
     assert_eq!(graph.matches("-->").count(), 2);
+}
+
+#[test]
+fn a_peer_that_leaves_some_out_is_neither_hidden_nor_taken_for_any_pod() {
+    let but =
+        |key: &str, value: &str| json!({"matchExpressions": [{"key": key, "operator": "NotIn", "values": [value]}]});
+    let to_db =
+        |peer| ask("matrix --to shop/db", &[deployment("shop/db"), deployment("shop/api"), db_accepts(peer)]).out;
+    assert_has(
+        &to_db(json!({"podSelector": {"matchExpressions": [{"key": "app", "operator": "DoesNotExist"}]}})),
+        &["any other pod in shop shop/deployment/db all"],
+    );
+    let of_others = to_db(json!({"namespaceSelector": but("kubernetes.io/metadata.name", "evil")}));
+    assert_eq!(
+        of_others,
+        "FROM TO PORTS\nany pod in any other namespace shop/deployment/db all\nshop/* shop/deployment/db all\n"
+    );
 }
 
 #[test]

@@ -108,7 +108,7 @@ fn a_pod_in_a_second_vpc_displaces_no_policy() {
     );
     let base = [tenants(), vec![policy("shop/open", json!({"ingress": [{}]}))]].concat();
     let answer = plan(&base, std::slice::from_ref(&guest), " --cni=kube-ovn --namespace-budget=rules=1");
-    assert_has(&answer.out, &["shop/deployment/guest on blue -> any pod all"]);
+    assert_has(&answer.out, &["shop/deployment/guest on blue -> any pod but the pods of other networks all"]);
     assert!(!answer.err.contains("budget"), "{}", answer.err);
 }
 

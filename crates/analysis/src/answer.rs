@@ -69,6 +69,8 @@ pub enum Gap {
     ChangedNetwork(Name),
     #[display("--enforce leaves {_0} out, and a policy of that kind can overrule this verdict.")]
     KindLeftOut(Kind),
+    #[display("{_0} may connect pods, and is not judged. If it is of another CNI, give --cni.")]
+    UnjudgedObject(Reference),
     #[display("It is about namespaces that you may not read.")]
     UnreadNamespaces,
     #[display("Some pod that could exist has such a connection, but no example could be made.")]

@@ -106,6 +106,8 @@ pub enum Diagnostic {
          host-network pods there; a pod's calls to itself; replies; and what the CNI needs in order to work."
     )]
     NeverStopped,
+    #[display("Rules allow {}. No assertion sees it if such a name resolves into one of its blocks.", first_few(_0))]
+    NamesMayBeInBlocks(Vec<DomainName>),
     #[display("No assertion counts ICMP of isolated pods, since the CNI lets it through.")]
     IcmpNeverStopped,
     #[display(

@@ -1,9 +1,11 @@
 //! Finds the cluster's DNS, and the pods that a change cuts off from it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use engine::index::{Endpoint, EndpointId};
+use ipnet::IpNet;
 use model::objects::{
     Cluster, Direction, Family, Id, Kind, L4Port, Name, NamedPort, Network, Operator, Pod, PortRef, Protocol,
     Requirement, Selector, Services,
@@ -18,6 +20,10 @@ use super::world::World;
 use crate::Diagnostic;
 
 const DNS_PORT: L4Port = L4Port { protocol: Protocol::Udp, port: 53 };
+
+/// The usual addresses of NodeLocal DNSCache.
+const NODE_LOCAL: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::new(169, 254, 20, 10)), IpAddr::V4(Ipv4Addr::new(169, 254, 25, 10))];
 
 /// Where a kind of cluster has its DNS pods.
 struct DnsSetup {
@@ -128,7 +134,11 @@ impl DnsPods {
     pub fn servers<'a>(&'a self, world: &'a World) -> Vec<End<'a>> {
         let pods = self.pods(world.cluster()).filter_map(|(id, _)| world.index.endpoints().get(&EndpointId::pod(id)));
         let ends = pods.flat_map(|pod| pod.addresses().map(move |address| world.end(Some(pod), address)));
-        ends.chain(self.assumed_server.iter().flat_map(|server| server.ends(world))).collect()
+        // A cluster has NodeLocal DNSCache if some rule names its address.
+        let caches =
+            world.blocks().map(|block| block.cidr).filter(|net| NODE_LOCAL.iter().any(|it| *net == IpNet::from(*it)));
+        let caches = caches.map(|net| End::outside(net.addr()));
+        ends.chain(self.assumed_server.iter().flat_map(|server| server.ends(world))).chain(caches).collect()
     }
 
     /// Whether the class's egress rules let it reach one of the servers.
@@ -170,7 +180,10 @@ impl DnsSetup {
         let ports = [("dns", Protocol::Udp), ("dns-tcp", Protocol::Tcp)]
             .map(|(name, protocol)| NamedPort { name: name.into(), l4_port: L4Port { protocol, port: self.port } });
         let labels = [(self.label.0.into(), self.label.1.into())].into();
-        let sketch = Sketch { namespace: name_label(&self.namespace.into()), labels, ..Sketch::default() };
+        // Many clusters give the namespace this label too. It counts only if the files lack that Namespace.
+        let mut namespace = name_label(&self.namespace.into());
+        namespace.insert("name".into(), self.namespace.into());
+        let sketch = Sketch { namespace, labels, ..Sketch::default() };
         PossiblePod::new(&sketch, ports.into(), &usual_addresses(worlds), worlds)
     }
 }

@@ -127,6 +127,18 @@ pub fn for_what_is_absent(world: &World) -> Sketches {
     sketches
 }
 
+/// A pod that stands for any, and for each peer that leaves some pods out, those that barely match it and barely fail.
+/// Without them a summary would say "any pod" where there are exceptions, or hide that any new pod gets in.
+pub fn add_for_summary(sketches: &mut Sketches, world: &World) {
+    sketches.entry(Sketch::default()).or_default();
+    let peers = world.policies().flat_map(|(_, policy)| mentions(world, policy).skip(1));
+    let peers: BTreeSet<_> =
+        peers.filter(|(it, _)| it.namespaces.refuses_labels() || it.labels.refuses_labels()).collect();
+    for (selection, ports) in &peers {
+        add(sketches, selection, [&selection.namespaces, &selection.labels].map(near_matches), ports, &[world]);
+    }
+}
+
 /// A pod for each Subnet, security group or namespace that one of the CNI's objects is for.
 fn governed_by(id: &Id, cluster: &Cluster) -> Vec<Sketch> {
     let in_subnet = |subnet: &Ranges| subnet.nets.first().map(|net| at_address(subnet, net.broadcast(), *net));

@@ -8,7 +8,7 @@ use super::fingerprint::Distinctions;
 use super::isolation::IsolatedDirections;
 use super::parties::{Class, Parties, PartyKind};
 use super::pattern::PartyPattern;
-use super::possible::{Sketch, Sketches};
+use super::possible::Sketches;
 use super::present::Present;
 use super::reach::{Reach, candidate_pairs};
 use super::rule_uses::RuleUses;
@@ -26,7 +26,7 @@ pub struct MatrixQuestion<'a> {
     /// For the source and for the destination. An empty list takes everything.
     pub patterns: [&'a [PartyPattern]; 2],
     pub enforces_staged: bool,
-    /// Whether the answer is to be summarised, for which it needs a party that stands for any pod.
+    /// Whether the answer is to be summarised, for which it needs more possible pods.
     pub is_summarised: bool,
 }
 
@@ -61,7 +61,7 @@ impl MatrixQuestion<'_> {
         let mut possible =
             if snapshot.extent == Extent::Cluster { Sketches::new() } else { examples::for_what_is_absent(&world) };
         if self.is_summarised {
-            possible.entry(Sketch::default()).or_default();
+            examples::add_for_summary(&mut possible, &world);
         }
         let mut parties = Parties::new(&[&world], &possible, &Distinctions::default());
         let [sources, destinations] = self.patterns.map(|patterns| PartyPattern::choose(patterns, &parties, &world));
@@ -137,13 +137,16 @@ impl Listing<'_> {
     /// The indexes of the parties that are asked for or have a connection. A node or
     /// host that nobody reaches is listed too, or it would seem part of the network around it.
     pub fn listed_parties(&self) -> Vec<usize> {
-        let mut has_connection = vec![None; self.parties.classes.len()];
-        let is_connected =
-            |class| Direction::BOTH.into_iter().any(|it| self.between(self.listed_pairs(class, it)).next().is_some());
+        let mut has_connection = vec![false; self.parties.class_count()];
+        for class in 0..self.parties.class_count() {
+            let mut pairs = self.listed_pairs(class, Direction::Egress);
+            pairs.retain(|&(from, to)| !(has_connection[from] && has_connection[to]));
+            self.between(pairs).for_each(|it| [has_connection[it.from], has_connection[it.to]] = [true; 2]);
+        }
         let parties = self.parties.list.iter().enumerate().filter(|(index, party)| {
             self.matrix.asks_for(*index)
                 || matches!(party.kind, PartyKind::Nodes | PartyKind::Hosts | PartyKind::Domain)
-                || *has_connection[party.class].get_or_insert_with(|| is_connected(party.class))
+                || has_connection[party.class]
         });
         parties.map(|(index, _)| index).collect()
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use model::objects::{
-    Direction, EndpointKind, Kind, Networks, Object, Peer, Policy, Rule, Selection, Selector, Service, Services,
+    Direction, EndpointKind, Kind, Name, Networks, Object, Peer, Policy, Rule, Selection, Selector, Service, Services,
 };
 
 use super::near_matches::fewest_labels;
@@ -38,6 +38,14 @@ impl Inventory<'_> {
                 Some(namespace) => self.services.within(namespace).any(is_implied),
                 None => self.services.iter().any(is_implied),
             }
+    }
+
+    /// Whether files have nothing in this namespace, and no policy that names it.
+    pub fn never_hears_of(&self, namespace: &Name) -> bool {
+        let mut selections = self.world.policies().flat_map(|(_, policy)| policy.selections());
+        *self.extent == Extent::Files
+            && self.world.cluster().namespace(namespace).is_none()
+            && selections.all(|it| it.namespaces.only_namespace() != Some(namespace))
     }
 
     fn selects_any(&self, selection: &Selection) -> bool {

@@ -240,7 +240,8 @@ impl<'a> Namer<'a> {
         terms
     }
 
-    /// Names the sorted peers of a hub, by what they leave out if that is shorter. "Else" leaves out the hub's `own` terms.
+    /// Names the sorted peers of a hub, by what they leave out if that is shorter. "Else" leaves out the hub's `own`
+    /// term, if that is one name.
     /// The peers that have these ports and more get a line of their own, but are no exception to "everything".
     fn peer_terms(
         &self,
@@ -266,8 +267,15 @@ impl<'a> Namer<'a> {
                 && if direction == Direction::Ingress { peer.may_call(hub) } else { hub.may_call(peer) }
         };
         let left_out = self.terms(self.by_namespace.values().flatten().copied().filter(is_left_out));
-        let (itself, others): (Vec<_>, Vec<_>) = left_out.into_iter().partition(|term| own.contains(term));
-        let others = self.names(&others);
+        let (itself, others): (Vec<_>, Vec<_>) =
+            left_out.into_iter().partition(|term| own == [term.clone()] && self.names(own).len() == 1);
+        let mut others = self.names(&others);
+        let is_apart = |index: &usize| {
+            let peer = &classes[*index];
+            peer.kind.is_pod() && hub.kind.is_pod() && !(peer.may_call(hub) && hub.may_call(peer))
+        };
+        let of_other_networks = "the pods of other networks".to_owned();
+        others.extend(self.by_namespace.values().flatten().any(is_apart).then_some(&of_other_networks));
         // A list that can be given whole is better than exceptions that cannot.
         if others.len() + 1 >= name_count || (others.len() > 2 && name_count <= self.most_names) {
             return terms;

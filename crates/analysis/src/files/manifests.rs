@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use model::cni::Cni;
 use model::kinds::Reference;
 use model::objects::{Cluster, ConnectivityTest, Id, Kind, Labels, Name, Object, Pod, Policy, Services};
 use serde_json::Value;
@@ -106,6 +107,14 @@ impl Manifests {
         let of_base = base.doubts.iter().filter(|it| !is_in(self, it) && (replaces || has_changes));
         gaps.extend(of_base.map(|doubt| doubt.gap.clone()));
         gaps
+    }
+
+    /// The objects that can connect pods, and of which nothing is judged under this CNI.
+    pub fn unjudged_connections(&self, cni: &dyn Cni) -> impl Iterator<Item = Reference> {
+        let is_read = |kind: &Kind| cni.profile().watches(*kind, true) || cni.profile().traffic_kinds.contains(kind);
+        let of_cnis = [Kind::Subnet, Kind::Vpc, Kind::SecurityGroup].into_iter().filter(|kind| !is_read(kind));
+        let kinds: Vec<_> = of_cnis.map(|kind| kind.to_string()).chain(["ClusterNetworkConnect".to_owned()]).collect();
+        self.unjudged.keys().filter(move |object| kinds.iter().any(|kind| object.kind == *kind)).cloned()
     }
 
     /// The objects that we cannot judge and that name one of these label keys, each with the first such key.

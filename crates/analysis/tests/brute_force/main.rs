@@ -11,7 +11,7 @@ use model::cni::CniName;
 use ovn_netpol_analysis::Snapshot;
 use ovn_netpol_analysis::connections::{LintCheck, Outcome, Proposal, compare, lint, prove};
 use ovn_netpol_analysis::files::{Manifests, Reading};
-use reference::{POD_KEYS, Pod, Pods, Policy, Port, Rule, allows, changes, every_connection};
+use reference::{Connection, POD_KEYS, Pod, Pods, Policy, Port, Rule, allows, changes, every_connection};
 use serde_json::{Value, json};
 
 const ROUNDS: u64 = 300;
@@ -112,19 +112,22 @@ fn a_denial_is_proved_exactly_when_no_pod_could_break_it() {
 
         let is_peer = |end: Option<Pod>| peers.is_none_or(|it| it.has(end)) && !exceptions.iter().any(|it| it.has(end));
         let connections = every_connection(policies.iter(), &[&exceptions, peers.as_slice()].concat());
-        let is_broken = connections.iter().any(|(connection, is_tcp)| {
+        let is_asserted = |(connection, is_tcp): &&(Connection, bool)| {
             let has_port = match port {
                 Port::Any => true,
                 Port::Number(number) => *is_tcp && connection.port == number,
                 Port::Named => *is_tcp && connection.is_named,
             };
             let [subject_end, peer_end] = [*is_ingress, !is_ingress].map(|side| connection.ends[usize::from(side)]);
-            has_port && subject.has(subject_end) && is_peer(peer_end) && allows(&policies, connection, *is_tcp)
-        });
+            has_port && subject.has(subject_end) && is_peer(peer_end)
+        };
+        let asserted: Vec<_> = connections.iter().filter(is_asserted).collect();
+        let is_broken = asserted.iter().any(|(connection, is_tcp)| allows(&policies, connection, *is_tcp));
         let snapshot = Snapshot::of_files(read(&documents, seed), settings(seed));
         let answer = prove(&snapshot, &[&snapshot.documents.tests[0].test.assertions[0]], false).unwrap();
         match &answer.result[0] {
-            Outcome::Holds if !is_broken => proved += 1,
+            Outcome::Empty(_) if asserted.is_empty() => {}
+            Outcome::Holds if !is_broken && !asserted.is_empty() => proved += 1,
             Outcome::Broken(example) if is_broken => assert!(example.explain.is_some(), "seed {seed}: no command"),
             _ => panic!("seed {seed}, which is broken: {is_broken}. {}", json!(documents)),
         }

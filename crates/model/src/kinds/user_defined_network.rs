@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
 use crate::cni::Cni;
 use crate::fields::{LabelSelector, Metadata, Problems};
-use crate::objects::{Cidr, Kind, Name, Network, Object, Selector, UserDefinedNetwork};
+use crate::objects::{CLUSTER_NETWORK_PREFIX, Cidr, Kind, Name, Network, Object, Selector, UserDefinedNetwork};
 
 pub const OF_NAMESPACE: Descriptor = Descriptor {
     kind: Kind::UserDefinedNetwork,
@@ -77,6 +77,6 @@ impl Resource for NetworkResource<ClusterNetworkSpec> {
     fn convert(self, _cni: &dyn Cni) -> Converted {
         let namespaces = self.spec.namespace_selector.and_then(|it| it.convert("", &mut Problems::default()));
         let namespaces = Some(namespaces.unwrap_or_else(Selector::nothing));
-        self.spec.network.record(&format!("cluster_udn_{}", self.metadata.name), namespaces, self.metadata)
+        self.spec.network.record(&format!("{CLUSTER_NETWORK_PREFIX}{}", self.metadata.name), namespaces, self.metadata)
     }
 }

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::{
-    Action, Created, DomainName, EndpointKind, Family, Name, Network, Networks, Operator, PortSet, Requirement,
-    Selection, Selector,
+    Action, Created, DomainName, EndpointKind, Family, NAMESPACE_LABEL, Name, Network, Networks, Operator, PortSet,
+    Requirement, Selection, Selector,
 };
 
 /// What a pod's annotations ask of Kube-OVN.
@@ -140,4 +140,15 @@ pub struct UserDefinedNetwork {
     pub namespaces: Option<Selector>,
     pub subnets: Vec<IpNet>,
     pub created: Created,
+}
+
+/// How the name of a ClusterUserDefinedNetwork's network starts.
+pub const CLUSTER_NETWORK_PREFIX: &str = "cluster_udn_";
+
+impl UserDefinedNetwork {
+    /// Whether it can take a namespace that it does not list by name.
+    pub fn selects_by_label(&self) -> bool {
+        let lists_names = |it: &Requirement| it.key == NAMESPACE_LABEL && matches!(it.operator, Operator::In(_));
+        self.namespaces.as_ref().is_some_and(|selector| !selector.requirements().iter().any(lists_names))
+    }
 }

@@ -114,6 +114,11 @@ impl Selector {
         self.0.iter().all(|requirement| requirement.matches(labels))
     }
 
+    /// Whether one more label can make it fail.
+    pub fn refuses_labels(&self) -> bool {
+        self.0.iter().any(|requirement| matches!(requirement.operator, Operator::NotIn(_) | Operator::Absent))
+    }
+
     /// Whether no labels can satisfy both.
     pub fn excludes(&self, other: &Self) -> bool {
         Self::new(self.0.iter().chain(other.0.iter()).cloned()).is_impossible()

@@ -35,8 +35,8 @@ pub use addresses::{Block, Family, PRIVATE_RANGES, address_bits, is_private, nth
 pub use assertion::{Assertion, ConnectivityTest, Expectation, PeerSet};
 pub use cluster::{Change, Cluster};
 pub use cni_records::{
-    EgressFirewall, FirewallPeer, FirewallRule, GroupMembership, NetworkRequest, SecurityGroup, SecurityPeer,
-    SecurityRule, SubnetAccess, SubnetAcl, UserDefinedNetwork, Vpc,
+    CLUSTER_NETWORK_PREFIX, EgressFirewall, FirewallPeer, FirewallRule, GroupMembership, NetworkRequest, SecurityGroup,
+    SecurityPeer, SecurityRule, SubnetAccess, SubnetAcl, UserDefinedNetwork, Vpc,
 };
 pub use domain::{DnsAnswer, DomainName, NameResolver, Resolution, SeenRecord, Wildcards};
 pub use id::{Created, Id, Kind, Name, PolicyKind, PolicyRef, Scope, Uid};

@@ -10,7 +10,7 @@ mod pairs;
 use std::collections::BTreeSet;
 
 pub use counterexample::Counterexample;
-use model::objects::{Assertion, Expectation, Family, Id, Kind, Name, Operator, Peer, Policy, Selection};
+use model::objects::{Assertion, Expectation, Family, Id, Kind, Name, Object, Peer, Policy, Selection};
 use rayon::prelude::*;
 
 use self::pairs::ClassPairs;
@@ -53,6 +53,7 @@ pub fn prove(
     let Present { world, mut notes, mut gaps } = Present::of(snapshot, &[], enforces_staged, &families)?;
     let left_out = snapshot.unread.iter().filter(|(_, why)| !matches!(why, Unread::Forbidden(_)));
     gaps.extend(left_out.filter(|(kind, _)| kind.is_policy()).map(|(kind, _)| Gap::KindLeftOut(*kind)));
+    gaps.extend(snapshot.documents.unjudged_connections(&*snapshot.settings.cni).map(Gap::UnjudgedObject));
     let inventory = Inventory { world: &world, extent: &snapshot.extent, services: &snapshot.services };
     notes.extend(remarks(assertions, &inventory));
 
@@ -71,9 +72,10 @@ pub fn prove(
     };
     let mut outcomes: Vec<_> = assertions.iter().map(judge).collect();
 
-    let witnesses = assertions.par_iter().zip(&outcomes).map(|(assertion, outcome)| {
+    let families: Vec<_> = assertions.iter().map(|assertion| known.families(assertion)).collect();
+    let witnesses = assertions.par_iter().zip(&outcomes).zip(&families).map(|((assertion, outcome), families)| {
         let is_open = matches!((outcome, assertion.expect), (Outcome::Holds, Expectation::Denied));
-        if is_open { search.find_violation(assertion) } else { None }
+        if is_open { search.find_violation(assertion, families) } else { None }
     });
     for (at, witness) in witnesses.collect::<Vec<_>>().into_iter().enumerate() {
         let Some(possible) = witness else { continue };
@@ -105,6 +107,9 @@ fn find_typo(assertion: &Assertion, inventory: &Inventory) -> Option<String> {
         if let Some(workload) = on_hosts.first() {
             return Some(format!("{field} selects only workloads on the host network, such as {workload}"));
         }
+        if let Some(name) = selection.namespaces.only_namespace().filter(|name| inventory.never_hears_of(name)) {
+            return Some(format!("{field} names the namespace {name}, which the files lack; add it if it exists"));
+        }
         let may_be_unseen = inventory.implies_pod_of(selection) || !inventory.knows_namespaces_of(selection);
         let is_typo = assertion.expect == Expectation::Allowed || !may_be_unseen;
         is_typo.then(|| format!("{field} selects no workload: {}", brief(selection)))
@@ -131,17 +136,17 @@ fn doubt_about_allowed(assertion: &Assertion, Inventory { world, extent, .. }: &
     let unlabelled: Vec<Name> =
         world.cluster().of_kind(Kind::Namespace).filter(is_unlabelled).map(|(id, _)| id.name.clone()).collect();
     let labels_matter = assertion.all_peers().filter_map(Peer::selection).any(asks_for_labels)
-        || world.policies().any(|(_, policy)| can_deny_for_a_label(policy));
+        || world.policies().any(|(_, policy)| can_deny_for_a_label(policy))
+        || world
+            .cluster()
+            .of_kind(Kind::ClusterUserDefinedNetwork)
+            .any(|(_, object)| matches!(object, Object::UserDefinedNetwork(network) if network.selects_by_label()));
     (labels_matter && !unlabelled.is_empty()).then_some(Gap::UnknownLabels(unlabelled))
 }
 
 /// Whether a namespace that gains a label can lose a connection by this policy.
 fn can_deny_for_a_label(policy: &Policy) -> bool {
-    let refuses_labels = |selection: &Selection| {
-        let mut requirements = selection.namespaces.requirements().iter();
-        requirements.any(|it| matches!(it.operator, Operator::NotIn(_) | Operator::Absent))
-    };
-    policy.selections().any(|it| asks_for_labels(it) && (!policy.is_allow_list() || refuses_labels(it)))
+    policy.selections().any(|it| asks_for_labels(it) && (!policy.is_allow_list() || it.namespaces.refuses_labels()))
 }
 
 /// What the `Denied` assertions leave out or assume.
@@ -158,6 +163,10 @@ fn remarks(assertions: &[&Assertion], inventory: &Inventory) -> Vec<Diagnostic> 
     notes.extend((!on_hosts.is_empty()).then(|| Diagnostic::AssertedOnHostNetwork(Vec::from_iter(on_hosts))));
     if world.blocks().next().is_some() && world.has_assumed_addresses() {
         notes.push(assumed_address(world));
+    }
+    let names = world.cluster().domain_names();
+    if !names.is_empty() && assertions.iter().flat_map(|it| &it.sides[1].peers).any(|peer| peer.block().is_some()) {
+        notes.push(Diagnostic::NamesMayBeInBlocks(names));
     }
     if assertions.iter().any(|assertion| assertion.expect == Expectation::Denied) {
         notes.push(Diagnostic::NeverStopped);

@@ -14,6 +14,7 @@ use crate::connections::world::{World, families_in_use};
 pub struct ClassPairs<'a> {
     pub world: &'a World,
     pub parties: &'a Parties,
+    in_use: BTreeSet<Family>,
     /// By family.
     reach: [Reach<'a>; 2],
 }
@@ -21,11 +22,17 @@ pub struct ClassPairs<'a> {
 impl<'a> ClassPairs<'a> {
     pub fn new(world: &'a World, parties: &'a Parties) -> Self {
         let reach = Family::BOTH.map(|family| Reach::new(world, 0, parties, family, |_| false));
-        Self { world, parties, reach }
+        Self { world, parties, in_use: families_in_use(world.cluster()), reach }
+    }
+
+    /// Those of the cluster, and those that the assertion names. What other assertions name does not count.
+    pub fn families(&self, assertion: &Assertion) -> BTreeSet<Family> {
+        self.in_use.iter().copied().chain(named_families(assertion)).collect()
     }
 
     pub fn judge_denied(&self, assertion: &Assertion) -> Outcome {
-        let breach = self.reach.iter().find_map(|reach| {
+        let families = self.families(assertion);
+        let breach = self.reach.iter().filter(|reach| families.contains(&reach.family)).find_map(|reach| {
             let sides = assertion.sides.each_ref().map(|side| self.classes_in(side, reach));
             let (own, direction) =
                 if sides[0].len() < sides[1].len() { (0, Direction::Egress) } else { (1, Direction::Ingress) };
@@ -46,8 +53,7 @@ impl<'a> ClassPairs<'a> {
 
     /// A pod counts on its primary network only.
     pub fn judge_allowed(&self, assertion: &Assertion) -> Outcome {
-        let mut families = families_in_use(self.world.cluster());
-        families.extend(named_families(assertion));
+        let families = self.families(assertion);
         let (mut has_class, mut has_pair) = ([false; 2], false);
         for reach in self.reach.iter().filter(|reach| families.contains(&reach.family)) {
             let [sources, destinations] = [0, 1].map(|side| {

@@ -110,7 +110,7 @@ impl LintFinding {
         let owners = [details.of_workload(namespace, &object), pod, of_namespace(namespace)];
         let mut items = owners.into_iter().flatten().flat_map(|it| &it.accepted);
         let accepted = items.any(|item| item.strip_suffix(&of_rule).unwrap_or(item) == check.to_string());
-        let id = format!("{check}:{namespace}/{object}{of_rule}");
+        let id = format!("{check}:{}{of_rule}", format!("{namespace}/{object}").trim_start_matches('/'));
         Self { id, check, namespace: namespace.clone(), object, rule, message, location, accepted }
     }
 }

@@ -2,21 +2,29 @@
 
 use std::collections::BTreeSet;
 
-use model::objects::{Direction, first_few};
+use model::objects::{Direction, Rule, first_few};
 
 use super::finding::{RulePosition, Subject};
 use super::{LintCheck, Linter};
-use crate::connections::witness::{IdleRule, Search};
+use crate::Snapshot;
+use crate::connections::witness::{IdleRule, RuleId, Search};
 
 impl Linter<'_> {
-    /// Where domain names have their present addresses, a rule for one may be covered only for now.
-    pub(super) fn check_idle_rules(&mut self, names_have_addresses: bool) {
+    pub(super) fn check_idle_rules(&mut self, snapshot: &Snapshot) {
         let world = self.inventory.world;
+        let lacks_policies = snapshot.unread.iter().any(|(kind, _)| kind.is_policy() && !kind.is_namespaced());
         let homes: BTreeSet<_> = self.policies().into_iter().map(|(id, _)| id.namespace.clone()).collect();
         let idle_rules = Search::new([world; 2], self.parties).find_idle_rules(&Vec::from_iter(homes));
         for IdleRule { rule: (id, index), direction, takers, is_repeat } in &idle_rules {
             let rules = world.cluster().policy(id).map_or(&[][..], |policy| policy.rules(*direction));
-            if names_have_addresses && rules.get(*index).is_some_and(|rule| rule.domain_names().next().is_some()) {
+            let rule_of = |(policy, index): &RuleId| world.cluster().policy(policy)?.rules(*direction).get(*index);
+            // A domain name can get any address. With a database it is judged by those that it has now.
+            let is_for_names = rules.get(*index).is_some_and(|rule| rule.domain_names().next().is_some());
+            let mut blocks = takers.iter().flatten().filter_map(rule_of).flat_map(Rule::blocks);
+            let goes_by_address =
+                snapshot.replica.is_some() || blocks.any(|it| it.size > 1 || it.cidr.prefix_len() > 0);
+            // A policy that we have not read may pass traffic over the rules that seem to take it.
+            if (is_for_names && goes_by_address) || (!is_repeat && lacks_policies) {
                 continue;
             }
             let names = takers.iter().map(|taker| match taker {

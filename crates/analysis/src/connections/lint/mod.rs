@@ -43,7 +43,7 @@ pub fn lint(
     linter.check_isolation();
     linter.check_dns();
     linter.check_rules();
-    linter.check_idle_rules(snapshot.replica.is_some());
+    linter.check_idle_rules(snapshot);
     for ((namespace, object), details) in details.iter().filter(|((name, _), _)| is_listed(namespaces, name)) {
         let is_known = |item: &str| item.split(':').next().is_some_and(|check| check.parse::<LintCheck>().is_ok());
         let object = format!("{namespace}/{object}").trim_start_matches('/').to_owned();

@@ -1,7 +1,10 @@
 //! What is wrong with a policy or one of its rules, whatever the other policies say.
 
 use engine::index::Endpoint;
-use model::objects::{Action, Direction, Id, L4Port, Peer, Pod, Policy, PortSet, Protocol, Rule, Service, first_few};
+use ipnet::IpNet;
+use model::objects::{
+    Action, Block, Direction, Id, L4Port, Peer, Pod, Policy, PortSet, Protocol, Rule, Service, first_few,
+};
 
 use super::finding::Subject;
 use super::{LintCheck, Linter};
@@ -99,19 +102,18 @@ fn too_open(policy: &Policy, direction: Direction, rule: &Rule) -> Option<(LintC
     if direction == Direction::Egress || rule.action != Action::Allow || rule.peers.is_empty() {
         return None;
     }
-    let takes_all = |peer: &Peer| match peer {
-        Peer::Block(block) => block.cidr.prefix_len() == 0 && block.except.is_empty(),
-        _ => *peer == Peer::Any,
-    };
+    let nets = IpNet::aggregate(&rule.blocks().flat_map(Block::nets).collect());
+    let has_every_source = rule.peers.contains(&Peer::Any) || nets.iter().any(|net| net.prefix_len() == 0);
+    let has_every_port = PortSet::range(Protocol::Tcp, 1..=u16::MAX).difference(&rule.ports).is_empty();
     // A namespace whose pods all trust each other is the usual first step, and no oversight.
     let is_among_themselves = |peer: &Peer| {
         peer.selection()
             .is_some_and(|it| it.namespaces == policy.subject.namespaces && it.labels == policy.subject.labels)
     };
-    match (rule.peers.iter().any(takes_all), rule.ports.is_all()) {
+    match (has_every_source, has_every_port) {
         (true, true) => Some((LintCheck::AnySource, "it allows every source on every port".to_owned())),
         (true, false) => Some((LintCheck::AnySource, "it allows every source, outside the cluster too".to_owned())),
-        (false, true) if !rule.peers.iter().all(is_among_themselves) => {
+        (false, true) if !policy.is_allow_list() || !rule.peers.iter().all(is_among_themselves) => {
             Some((LintCheck::AnyPort, "it allows every port".to_owned()))
         }
         _ => None,

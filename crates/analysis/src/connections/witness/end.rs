@@ -8,7 +8,7 @@ use engine::compile::{Feed, Sink};
 use ipnet::IpNet;
 use model::acls::Ends;
 use model::objects::{
-    EndpointKind, Family, Labels, NAMESPACE_LABEL, Name, Network, Networks, Peer, PeerSet, Selection, Selector,
+    Block, EndpointKind, Family, Labels, NAMESPACE_LABEL, Name, Network, Networks, Peer, PeerSet, Selection, Selector,
 };
 use rustc_hash::FxHashMap;
 
@@ -175,13 +175,15 @@ impl<'a> UnknownEnd<'a> {
     }
 
     /// As `End::is_in` has it, in the first world. A block among the exceptions also tells that pods get no
-    /// addresses there, unless we know that they do.
+    /// addresses in a rule's block with that very CIDR, unless we know that they do.
     pub fn is_in(&self, PeerSet { peers, except }: &PeerSet) -> Lit {
         let circuit = self.circuit;
-        let is_guessed = self.identity.satisfies(
-            circuit,
-            |identity| matches!(identity, Identity::Possible(at) if !self.choices.addresses[*at].is_in_pod_range),
-        );
+        let is_guessed_in = |block: &Block| {
+            self.identity.satisfies(circuit, |identity| {
+                let Identity::Possible(at) = identity else { return false };
+                !self.choices.addresses[*at].is_in_pod_range && self.choices.addresses[*at].cidr == block.cidr
+            })
+        };
         let is_taken_by = |peer: &Peer, is_exception: bool| {
             let known = self.is_known_and(|_, [end, _]| end.as_ref().is_some_and(|end| end.is_taken_by(peer)));
             let possible = match peer {
@@ -189,7 +191,7 @@ impl<'a> UnknownEnd<'a> {
                 Peer::Selected(selection) => self.is_possible_in(&selection.on(&Networks::All), 0),
                 Peer::Block(block) => circuit.all([
                     self.is_possible,
-                    circuit.any([self.is_node, circuit.all([is_guessed, circuit.constant(is_exception)])]),
+                    circuit.any([self.is_node, circuit.all([is_guessed_in(block), circuit.constant(is_exception)])]),
                     self.has_address_that(0, |address| block.contains(address)),
                 ]),
             };

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::Search;
 use super::circuit::{Circuit, Lit};
 use super::connection::UnknownConnection;
-use super::end::SearchSpace;
+use super::end::{PossibleAddress, SearchSpace};
 use crate::connections::evaluate::Judge;
 use crate::connections::governing::{GoverningAcl, OurAcl};
 use crate::connections::possible::usual_addresses;
@@ -39,7 +39,7 @@ struct AclFormulas {
 impl Search<'_> {
     /// Those of these namespaces' policies. The empty name stands for the cluster policies.
     /// All of them can go at once: of two rules that are the same, only the later is listed.
-    pub fn find_idle_rules(&self, homes: &[Name]) -> Vec<IdleRule> {
+    pub fn find_idle_rules<'s>(&'s self, homes: &[Name]) -> Vec<IdleRule> {
         let (world, usual) = (self.worlds[0], usual_addresses(&self.worlds));
         let in_each_family = |space| usual.iter().map(|usual| self.search_space(space, (*usual, 0), &[])).collect();
         let spaces: BTreeSet<_> = homes.iter().map(|home| world.address_space_of(home)).collect();
@@ -51,11 +51,14 @@ impl Search<'_> {
             let names: BTreeSet<_> = selections.filter_map(|it| it.namespaces.only_namespace()).cloned().collect();
             let known = names.iter().filter_map(|name| Some((name.clone(), self.namespaces.get(name)?.clone())));
             let (namespaces, names) = (&known.collect(), &Vec::from_iter(names.clone()));
-            let narrow = |all| SearchSpace {
+            // A rule must be of no use in any VPC and on any node, so a pod or a node may have any of the addresses.
+            let for_anyone = |it: &PossibleAddress| PossibleAddress { is_for_pods: true, is_for_nodes: true, ..*it };
+            let narrow = |all: &SearchSpace<'s>| SearchSpace {
                 namespaces,
                 namespaces_in_space: names,
                 takes_any_namespace: true,
-                ..SearchSpace::clone(all)
+                addresses: all.addresses.iter().map(for_anyone).collect(),
+                ..all.clone()
             };
             let choices: Vec<_> = spaces[&space].iter().map(narrow).collect();
             let subjects = if home.is_empty() { names } else { std::slice::from_ref(home) };

@@ -15,8 +15,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use end::{PossibleAddress, SearchSpace};
-pub use idle_rules::IdleRule;
-use model::objects::{Family, Kind, Labels, Name, Network, Networks, is_private};
+pub use idle_rules::{IdleRule, RuleId};
+use model::objects::{CLUSTER_NETWORK_PREFIX, Family, Kind, Labels, Name, Network, Networks, Object, is_private};
 
 use super::end::End;
 use super::parties::{Class, Parties, PartyKind};
@@ -69,6 +69,15 @@ impl<'a> Search<'a> {
         })
     }
 
+    /// Whether a namespace that we do not know could be on this user-defined network. A change is judged as if not.
+    fn may_be_joined(&self, space: &Network) -> bool {
+        let mut networks = self.worlds[0].cluster().of_kind(Kind::ClusterUserDefinedNetwork);
+        let lists_its_namespaces = |(_, object): (_, &Object)| matches!(object, Object::UserDefinedNetwork(it) if it.network == *space && !it.selects_by_label());
+        std::ptr::eq(self.worlds[0], self.worlds[1])
+            && space.name().is_some_and(|name| name.starts_with(CLUSTER_NETWORK_PREFIX))
+            && !networks.any(lists_its_namespaces)
+    }
+
     /// Those that have a router or a pod in either world.
     fn vpcs(&self) -> impl Iterator<Item = &Network> {
         let routed = self.worlds.iter().flat_map(|world| world.index.routing().routers()).map(|router| &router.space);
@@ -95,12 +104,9 @@ impl<'a> Search<'a> {
                 continue;
             }
             let ends = self.worlds.map(|world| class.end(world, family));
-            let is_in_a_rule = !self.parties.criteria.asked_cidrs.contains(&cidr);
             let could_be_a_pod = |end: &&End| {
                 class.kind.is_pod()
-                    || (class.kind == PartyKind::Network
-                        && is_in_a_rule
-                        && (is_private(end.address) || is_in_subnet(end.address)))
+                    || (class.kind == PartyKind::Network && (is_private(end.address) || is_in_subnet(end.address)))
             };
             addresses.extend(ends.iter().flatten().find(could_be_a_pod).map(|end| (cidr, end.address)));
             let is_vacant = |end: &End| {
@@ -120,7 +126,9 @@ impl<'a> Search<'a> {
             address,
             cidr,
             is_for_pods: subnet_at(self.worlds[position].cluster(), space, address).is_some()
-                || !(knows_subnets || is_in_subnet(address)),
+                || !(knows_subnets
+                    || is_in_subnet(address)
+                    || (address != usual && self.parties.criteria.asked_cidrs.contains(&cidr))),
             is_in_pod_range: address == usual || is_in_subnet(address),
             is_for_nodes: !self.worlds.iter().any(|world| world.is_for_pods_only(space, address)),
         };
@@ -137,7 +145,7 @@ impl<'a> Search<'a> {
             addresses,
             has_usual_address: self.worlds.iter().all(|world| world.cluster().subnets().next().is_none()),
             networks: networks.collect(),
-            takes_any_namespace: !space.is_separate() || self.worlds[1].has_vpcs(),
+            takes_any_namespace: !space.is_separate() || self.worlds[1].has_vpcs() || self.may_be_joined(space),
             namespaces: &self.namespaces,
             namespaces_in_space,
         }
