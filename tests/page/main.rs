@@ -111,7 +111,7 @@ fn with_two_thousand_workloads_a_view_has_few_boxes_and_the_search_finds_any() {
     page.search("ns149/app0");
     page.click("#list .workload a", "app0");
     assert_small(&mut page);
-    page.click(".edge", "ns148 → app0");
+    page.click(".edge", "→ app0");
     assert_has(&page.texts("#rows tr").concat(), &["ns148/*", "all NetworkPolicy ns149/in, ingress[0]"]);
     assert_quiet(&page);
 }

@@ -8,6 +8,8 @@ const ROW_HEIGHT = 38;
 const TOP = 44;
 // The key of the box for everything in the middle.
 const ALL = "*";
+// The boxes for the workloads elsewhere whose connections with the middle are just those that they have with all.
+const WIDE_OPEN = ["workloads that reach all", "workloads open to all"].map((label) => ({ key: label, label, isVague: true }));
 // A side with more boxes than this gets one for the rest.
 const MOST_AT_A_SIDE = 16;
 // With more arrows than this, only those under the pointer have their ports.
@@ -70,6 +72,7 @@ function outerBoxes(end, isInMiddle, view) {
 function layOut(view, shownLines) {
   const { boxes: middle, members, keysOf } = middleOf(view);
   const columns = [new Map(), new Map(middle.map((box) => [box.key, { ...box, column: MIDDLE }])), new Map()];
+  const onPage = new Set(view.namespace ? view.page : view.page.flatMap((name) => byNamespace.get(name)));
   const place = (column, box) => {
     if (!columns[column].has(box.key) && columns[column].size >= MOST_AT_A_SIDE) {
       box = { key: "…", label: "more, in the table below", isVague: true };
@@ -87,11 +90,16 @@ function layOut(view, shownLines) {
   };
   for (const line of shownLines) {
     const ends = [line.from, line.to];
+    // A line between everything and some workloads is drawn in full only where those workloads are.
+    const named = line.from.isAll === line.to.isAll ? [] : membersOf((line.from.isAll ? line.to : line.from).set);
+    const isElsewhere = named.length > 0 && named.every((party) => party.namespace && !onPage.has(party));
+    if (isElsewhere && !view.namespace) continue;
     const inside = ends.map((end) => members.filter((party) => setHas(end.set, party.index)));
     const keys = inside.map(keysOf);
     const inner = keys.map((some) => some.map((key) => columns[MIDDLE].get(key)).filter(Boolean));
     // What is on another page of the map goes to the side.
     const outer = (side, column) => {
+      if (isElsewhere && !ends[side].isAll && keys[side].length === 0) return [place(column, WIDE_OPEN[side])];
       const isDrawn = (party) => keys[side][0] === ALL || columns[MIDDLE].has(keysOf([party])[0]);
       const drawn = new Set(inside[side].filter(isDrawn));
       return outerBoxes(ends[side], (party) => drawn.has(party), view).map((box) => place(column, box));

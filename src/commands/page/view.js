@@ -76,6 +76,11 @@ function showHeading({ address, namespace, party, focus, first, count, page }) {
   byId("status").replaceChildren(...status);
 }
 
+// A long name then breaks at a slash.
+function breakable(name) {
+  return name.split(/(?<=\/)/).flatMap((part) => [part, element("wbr")]);
+}
+
 function rulesCell(line) {
   const rules = rulesBehind(line.layer, ...endsOf(line));
   const entry = ({ reason, location }) => {
@@ -90,7 +95,7 @@ function rulesCell(line) {
 function showTable(heading, shownLines, limit = MOST_ROWS) {
   const row = (line) => {
     const change = line.layer.name === "allowed" ? "" : element("b", { className: line.layer.name }, `${line.layer.name} `);
-    const cells = [[change, line.from.name], [line.to.name], [line.ports]].map((cell) => element("td", {}, ...cell));
+    const cells = [[change, ...breakable(line.from.name)], breakable(line.to.name), [line.ports]].map((cell) => element("td", {}, ...cell));
     return element("tr", {}, ...cells, rulesCell(line));
   };
   byId("heading").replaceChildren(...heading);
