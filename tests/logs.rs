@@ -283,3 +283,62 @@ fn an_address_that_two_vpcs_have_is_named_by_the_tenant_whose_acl_logged_it() {
     let of_unknown_acl = format!("{TIME}{}\n", message("theirs", "to", &tcp("10.0.0.2", "10.0.0.3", 80)));
     assert_has(&logs("--cni=kube-ovn", &objects, of_unknown_acl).out, &["pods of several networks have it"]);
 }
+
+#[test]
+fn a_line_of_an_indented_record_is_read_whole_or_not_at_all() {
+    let line = denied("10.128.0.11", "10.128.0.12", 5432);
+    let record = json!({"log": line, "stream": "stdout"});
+    assert_eq!(rows(&cluster(), format!("{record:#}")), rows(&cluster(), &line));
+    let answer = logs("--suggest --fail-on-left-out", &cluster(), json!([record]).to_string());
+    assert_has(&answer.err, &["1 of the ACL log's lines"]);
+    assert_eq!(answer.status, 1);
+}
+
+#[test]
+fn a_late_udp_reply_gets_no_rule_and_can_fail_the_command() {
+    let suggest = |flags: &str, source, destination| {
+        let packet = format!("udp,nw_src=10.128.0.11,nw_dst=10.128.0.12,tp_src={source},tp_dst={destination}");
+        let log = format!("{TIME}{}\n", message("shop:ingress:default-deny", "to", &packet));
+        let answer = logs(&format!("--suggest {flags}"), &cluster(), log);
+        (answer.status, answer.out.contains("apiVersion"))
+    };
+    assert_eq!([(53, 2049), (123, 41000)].map(|(from, to)| suggest("--fail-on-left-out", from, to)), [(1, false); 2]);
+    assert_eq!(suggest("", 53, 41000), (0, false));
+    let requests = [(41000, 53), (123, 123), (900, 2049), (41000, 51820), (5353, 5353)];
+    assert_eq!(requests.map(|(from, to)| suggest("--fail-on-left-out", from, to)), [(0, true); 5]);
+}
+
+#[test]
+fn a_label_is_used_only_for_a_reason() {
+    let suggest = |labels: Value, more: &[Value]| {
+        let objects =
+            [cluster(), vec![pod("step", labels, "10.128.0.20", "2026-01-01T00:00:00Z")], more.to_vec()].concat();
+        logs("--suggest", &objects, denied("10.128.0.20", "10.128.0.12", 5432)).out
+    };
+    let mut labels =
+        json!({"workflows.argoproj.io/workflow": "etl-x7", "topology.kubernetes.io/zone": "a", "role": "etl"});
+    assert_has(&suggest(labels.clone(), &[]), &["shop/statefulset/step has no lasting label"]);
+    let metadata = json!({"namespace": "shop", "name": "step"});
+    let service =
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"selector": {"role": "etl"}}});
+    let template = json!({"metadata": {"labels": {"role": "etl"}}, "spec": {"containers": []}});
+    let workload =
+        json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": metadata, "spec": {"template": template}});
+    for reason in [service, workload] {
+        assert_has(&suggest(labels.clone(), &[reason]), &["podSelector: {matchLabels: {role: etl}}"]);
+    }
+    labels["workflows.argoproj.io/workflow-template"] = "etl".into();
+    assert_has(&suggest(labels, &[]), &["workflow-template", ": etl}}"]);
+}
+
+#[test]
+fn a_pod_that_has_finished_gets_a_rule_for_the_time_that_it_ran_though_another_has_its_address_now() {
+    let with_end = |time: &str| {
+        let mut job = pod("report", json!({"app": "report"}), "10.128.0.13", "2026-03-01T09:00:00Z");
+        job["status"]["phase"] = "Succeeded".into();
+        job["status"]["containerStatuses"] = json!([{"state": {"terminated": {"finishedAt": time}}}]);
+        logs("--suggest", &[cluster(), vec![job]].concat(), denied("10.128.0.13", "10.128.0.12", 5432)).out
+    };
+    assert_has(&with_end("2026-03-01T10:00:00Z"), &["- podSelector: {matchLabels: {app: report}}"]);
+    assert_has(&with_end("2026-03-01T09:59:59Z"), &["it is not known which workload had the address"]);
+}

@@ -17,7 +17,7 @@ use super::options::{ClusterOptions, DatabaseOptions};
 use super::progress::Progress;
 use super::row_options::{RowOptions, kinds_to_read};
 use crate::clients::kubernetes::{
-    Source, is_forbidden, list_details, list_idle_workloads, list_services, retry_while_busy,
+    Source, is_forbidden, list_details, list_finished_pods, list_idle_workloads, list_services, retry_while_busy,
 };
 use crate::clients::northbound::History;
 
@@ -95,6 +95,20 @@ impl LiveOptions {
         let reading = Reading { kinds, cni, namespace: "default", keeps_details: false };
         snapshot.documents = reading.live_objects(&[idle, others].concat())?;
         snapshot.documents.add_idle_workloads(&mut snapshot.cluster);
+        Ok(())
+    }
+
+    pub async fn add_finished_pods(&self, snapshot: &mut Snapshot) -> anyhow::Result<()> {
+        if snapshot.extent != Extent::Files {
+            let pods = list_finished_pods(&self.client().await?, &scopes(snapshot)).await?;
+            let reading = Reading {
+                kinds: &[Kind::Pod],
+                cni: &*snapshot.settings.cni,
+                namespace: "default",
+                keeps_details: false,
+            };
+            snapshot.documents.finished_pods = reading.live_objects(&pods)?.finished_pods;
+        }
         Ok(())
     }
 

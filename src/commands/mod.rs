@@ -167,7 +167,7 @@ impl Command {
             Self::Lint(command) => command.execute().await?,
             Self::Verify(command) => command.execute().await?,
             Self::Matrix(command) => command.execute().await.map(|()| true)?,
-            Self::Logs(command) => command.execute().await.map(|()| true)?,
+            Self::Logs(command) => command.execute().await?,
             Self::Version(command) => command.execute().await.map(|()| true)?,
             Self::ChartHook(command) => command.execute().await.map(|()| true)?,
             Self::Render(command) => command.execute().map(|()| true)?,

@@ -230,4 +230,13 @@ fn a_followed_log_names_new_pods_and_a_suggestion_takes_their_own_selector() {
         follower.log().contains("shop/deployment/web -> shop/db")
     });
     assert_has(&stdout(&stack.cli(&["logs", "--suggest", &log])), &["- podSelector: {matchLabels: {tier: front}}"]);
+
+    stack.api.apply(&pod("shop/report", "report", 12));
+    let log = stack.site.write("job.log", format!("{} {}", jiff::Timestamp::now(), line(12)));
+    let state = json!({"terminated": {"exitCode": 0, "finishedAt": jiff::Timestamp::now().to_string()}});
+    let container =
+        json!({"name": "c", "image": "none", "imageID": "", "ready": false, "restartCount": 0, "state": state});
+    let status = json!({"status": {"phase": "Succeeded", "containerStatuses": [container]}});
+    stack.site.shell(&format!("kubectl -n shop patch pod report --subresource status --type merge -p '{status}'"));
+    assert_has(&stdout(&stack.cli(&["logs", "--suggest", &log])), &["- podSelector: {matchLabels: {app: report}}"]);
 }

@@ -34,6 +34,14 @@ fn pods(random: &mut Random) -> Vec<(String, Value)> {
     pods
 }
 
+/// Its template is the reason to trust the pod's labels.
+fn deployment_of(workload: &str, pod: &Value) -> Value {
+    let ((namespace, name), mut labels) = (workload.split_once('/').unwrap(), pod["metadata"]["labels"].clone());
+    labels.as_object_mut().unwrap().remove("pod-template-hash");
+    let spec = json!({"template": {"metadata": {"labels": labels}, "spec": pod["spec"]}});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": namespace, "name": name}, "spec": spec})
+}
+
 fn probe<'a>(from: &Place, to: &Place, protocol: &'a str, port: u16) -> Probe<'a> {
     Probe { from: from.1.parse().unwrap(), to: to.1.parse().unwrap(), protocol, port }
 }
@@ -83,7 +91,8 @@ fn a_suggestion_allows_each_logged_connection_and_no_other() {
         }
         total += logged.len();
 
-        let files = [site.write("cluster.json", json!(objects).to_string()), site.write("acl.log", log)];
+        let deployments: Vec<_> = pods.iter().map(|(workload, pod)| deployment_of(workload, pod)).collect();
+        let files = [site.write("cluster.json", json!([objects, deployments]).to_string()), site.write("acl.log", log)];
         let yaml = run(site.command(binary()).args(["logs", "--suggest", "-f", &files[0], &files[1]]));
         assert!(!yaml.contains("pod-template-hash"), "{yaml}");
         let suggested: Vec<Value> = serde_saphyr::from_multiple(&yaml).unwrap();

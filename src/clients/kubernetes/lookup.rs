@@ -67,6 +67,22 @@ pub async fn list_idle_workloads(client: &Client, namespaces: &[Name]) -> anyhow
     Ok((idle, forbidden))
 }
 
+/// The pods of these namespaces that have succeeded or failed, without the managed fields that take most of their size.
+pub async fn list_finished_pods(client: &Client, namespaces: &[Name]) -> anyhow::Result<Vec<Value>> {
+    let mut pods = Vec::new();
+    for (namespace, phase) in namespaces.iter().flat_map(|name| ["Succeeded", "Failed"].map(|phase| (name, phase))) {
+        let path = format!("{}?fieldSelector=status.phase%3D{phase}&", collection_path("v1", namespace, "pods"));
+        let whole = |item: &Value| {
+            let mut pod = item.clone();
+            (pod["apiVersion"], pod["kind"], pod["metadata"]["managedFields"]) =
+                ("v1".into(), "Pod".into(), Value::Null);
+            Ok(pod)
+        };
+        pods.extend(list(client, "pods", &path, whole).await?);
+    }
+    Ok(pods)
+}
+
 /// Those of the workloads, the webhooks and these kinds. A kind that we may not list has none.
 pub async fn list_details(client: &Client, kinds: &[&Descriptor], namespaces: &[Name]) -> anyhow::Result<Details> {
     let workloads = WORKLOADS.map(|(api, kind)| (api, kind.to_owned(), format!("{}s", kind.to_lowercase()), true));

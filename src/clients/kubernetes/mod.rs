@@ -21,7 +21,7 @@ pub use api_server::ApiServer;
 pub use conditions::{Reporter, StatusUpdate};
 pub use events::{Notice, publish_events};
 pub use lease::{Candidate, Election, LeaseOptions, Role, delete_lease};
-pub use lookup::{list_details, list_idle_workloads, look_up};
+pub use lookup::{list_details, list_finished_pods, list_idle_workloads, look_up};
 use model::NAME;
 pub use published::{FlagGroup, Published};
 use request::{REQUEST_TIMEOUT, request};

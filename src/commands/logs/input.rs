@@ -70,6 +70,7 @@ impl LogInput {
 
     /// Hands over each line until `take` returns false. It waits for a file to grow, and goes on in the next one when it is rotated.
     pub fn follow(mut self, mut take: impl FnMut(Parsed) -> bool) -> anyhow::Result<()> {
+        let mut is_finished = false;
         loop {
             while self.fill()? {
                 if !take(self.parse(&Zoned::now())) {
@@ -81,7 +82,10 @@ impl LogInput {
                 return Ok(());
             };
             match std::fs::metadata(&self.path) {
-                Ok(now) if now.ino() != inode || now.len() < self.bytes_read => self = Self::open(&self.path)?,
+                _ if is_finished => (self, is_finished) = (Self::open(&self.path)?, false),
+                // The writer goes on in the old file until it has opened the new one. Then that is read to its end once more.
+                Ok(now) if now.ino() != inode && now.len() > 0 => is_finished = true,
+                Ok(now) if now.ino() == inode && now.len() < self.bytes_read => self = Self::open(&self.path)?,
                 _ => std::thread::sleep(POLL_PERIOD),
             }
         }
@@ -111,5 +115,32 @@ impl LogInput {
         let parsed = Line::parse(String::from_utf8_lossy(&self.text).trim_start_matches('\u{feff}'), now);
         self.text.clear();
         parsed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn what_is_written_between_a_rotation_and_the_reopening_is_not_lost() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("acl.log");
+        let line =
+            |name| format!("|acl_log|INFO|name=\"{name}\", verdict=drop: icmp,nw_src=10.0.0.1,nw_dst=10.0.0.2\n");
+        let mut old = File::create(&path).unwrap();
+        let (input, (sender, names)) = (LogInput::open(&path).unwrap(), mpsc::channel());
+        std::fs::rename(&path, folder.path().join("acl.log.1")).unwrap();
+        let mut new = File::create(&path).unwrap();
+        std::thread::spawn(move || {
+            input.follow(|parsed| matches!(parsed, Parsed::Line(line) if sender.send(line.name.clone()).is_ok()))
+        });
+        for (is_reopened, name) in [(false, "a"), (false, "b"), (false, "c"), (true, "d")] {
+            if is_reopened { &mut new } else { &mut old }.write_all(line(name).as_bytes()).unwrap();
+            assert_eq!(names.recv_timeout(Duration::from_secs(60)).unwrap(), name);
+        }
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use analysis::files::Reading;
 use analysis::logs::{
-    ClusterView, DecodedLine, Line, LogEntry, MAX_KEPT, OwnSelectors, Parsed, Suggester, Summary, SummaryRow,
+    ClusterView, DecodedLine, Line, LogEntry, MAX_KEPT, Parsed, Suggester, Summary, SummaryRow, WorkloadLabels,
 };
 use analysis::{Answer, Extent};
 use anyhow::ensure;
@@ -57,6 +57,9 @@ pub struct Logs {
     /// Print the suggested policies as StagedNetworkPolicies
     #[arg(long, requires = "suggest")]
     staged: bool,
+    /// Give exit status 1 if the suggestion leaves out a connection, or a line cannot be read
+    #[arg(long, requires = "suggest")]
+    fail_on_left_out: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -64,7 +67,8 @@ pub struct Logs {
 }
 
 impl Logs {
-    pub async fn execute(mut self) -> anyhow::Result<()> {
+    /// Returns false only for `--fail-on-left-out`.
+    pub async fn execute(mut self) -> anyhow::Result<bool> {
         // The log has the lines of the policies that are left to the CNI too.
         self.source.live.rows.enforce = None;
         self.source.live.controller_enforces = None;
@@ -85,15 +89,16 @@ impl Logs {
         let view = answer.result;
         self.namespaces.warn_of_unknown(&view.snapshot.cluster);
         match (self.follow, self.suggest) {
-            (true, _) => self.stream(paths, view).await,
+            (true, _) => self.stream(paths, view).await.map(|()| true),
             (_, true) => self.suggest(paths, &view).await,
-            _ => self.summarise(paths, &view),
+            _ => self.summarise(paths, &view).map(|()| true),
         }
     }
 
     async fn view(&self) -> anyhow::Result<Answer<ClusterView>> {
         let mut snapshot = self.source.snapshot(&self.namespaces).await?;
         self.source.live.add_services(&mut snapshot, &[]).await?;
+        self.source.live.add_finished_pods(&mut snapshot).await?;
         Ok(ClusterView::of(snapshot))
     }
 
@@ -102,13 +107,13 @@ impl Logs {
         self.namespaces.listed().is_empty() || namespaces.any(|namespace| self.namespaces.includes(namespace))
     }
 
-    /// Hands over each line of the ACL log that is wanted.
+    /// Hands over each line of the ACL log that is wanted. Returns how many lines could not be read.
     fn read(
         &self,
         paths: &[PathBuf],
         view: &ClusterView,
         mut take: impl FnMut(&Line, DecodedLine),
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<u64> {
         let (mut decoder, mut readable, mut unreadable, mut timeless) = (view.decoder(), 0u64, 0u64, 0u64);
         Progress::during("Reading the log", || {
             paths.iter().try_for_each(|path| {
@@ -136,7 +141,7 @@ impl Logs {
         } else if readable == 0 {
             warn(["The input has no line of an ACL log. Those are in the log of ovn-controller, on the pod's node."]);
         }
-        Ok(())
+        Ok(unreadable)
     }
 
     fn summarise(&self, paths: &[PathBuf], view: &ClusterView) -> anyhow::Result<()> {
@@ -151,19 +156,21 @@ impl Logs {
         })
     }
 
-    async fn suggest(&self, paths: &[PathBuf], view: &ClusterView) -> anyhow::Result<()> {
+    async fn suggest(&self, paths: &[PathBuf], view: &ClusterView) -> anyhow::Result<bool> {
         let (kind, mode) =
             if self.staged { (&STAGED_NETWORK_POLICY, Mode::Staged) } else { (&NETWORK_POLICY, Mode::Enforced) };
         let mut suggester = view.suggester(mode);
-        self.read(paths, view, |line, decoded| suggester.add(line, &decoded))?;
-        let selectors = match view.snapshot.extent {
-            Extent::Files => &view.snapshot.documents.workload_selectors(),
-            _ => &self.live_selectors(&suggester, view).await?,
+        let unreadable = self.read(paths, view, |line, decoded| suggester.add(line, &decoded))?;
+        let written = match view.snapshot.extent {
+            Extent::Files => &view.snapshot.documents.workload_labels(),
+            _ => &self.live_labels(&suggester, view).await?,
         };
-        suggestion::show(&suggester.finish(selectors), kind, mode, &self.output)
+        let suggestion = suggester.finish(&view.snapshot.services, written);
+        suggestion::show(&suggestion, kind, mode, &self.output)?;
+        Ok(!self.fail_on_left_out || (suggestion.remarks.is_empty() && suggestion.unread_lines + unreadable == 0))
     }
 
-    async fn live_selectors(&self, suggester: &Suggester<'_>, view: &ClusterView) -> anyhow::Result<OwnSelectors> {
+    async fn live_labels(&self, suggester: &Suggester<'_>, view: &ClusterView) -> anyhow::Result<WorkloadLabels> {
         let references =
             suggester.workloads().into_iter().filter_map(|(namespace, name)| Reference::of_workload(namespace, name));
         let (objects, forbidden) = look_up(&self.source.live.client().await?, &references.collect()).await?;
@@ -172,7 +179,7 @@ impl Logs {
         }));
         let reading =
             Reading { kinds: &[], cni: &*view.snapshot.settings.cni, namespace: "default", keeps_details: false };
-        Ok(reading.live_objects(&objects)?.workload_selectors())
+        Ok(reading.live_objects(&objects)?.workload_labels())
     }
 
     async fn stream(&self, paths: &[PathBuf], mut view: ClusterView) -> anyhow::Result<()> {

@@ -13,6 +13,7 @@ use model::objects::{
 use serde_json::{Value, json};
 
 use super::classify::{DocumentType, Outline, classify};
+use super::finished::FinishedPod;
 use super::json_text::repeated_key;
 use super::lines::Position;
 use super::nulls::{self, Schema};
@@ -59,6 +60,7 @@ pub enum Content {
     /// The object is `None` for a pod that plays no part in policy.
     Record(Id, Option<Object>, Provenance, PodPlacement),
     Workload(Reference, Workload, PodPlacement),
+    FinishedPod(FinishedPod),
     Test(ConnectivityTest),
     Service(Service),
     Slices(Vec<EndpointSlice>),
@@ -79,7 +81,7 @@ impl Document<'_> {
         }
         let optional = match class {
             DocumentType::Read(descriptor) if reading.kinds.contains(&descriptor.kind) => {
-                Ok(Some(self.record(descriptor, reading)?))
+                Ok(Some(self.record(descriptor, reading, &mut contents)?))
             }
             DocumentType::Read(descriptor)
                 if bears_on_traffic && left_out.is_none() && !reading.cni.profile().watches(descriptor.kind, true) =>
@@ -124,7 +126,13 @@ impl Document<'_> {
         Ok(Content::Unjudged(self.reference(namespace, name), substance(&value, judged_as)))
     }
 
-    fn record(&mut self, descriptor: &Descriptor, reading: Reading) -> anyhow::Result<Content> {
+    /// A pod that has finished is added to `others`.
+    fn record(
+        &mut self,
+        descriptor: &Descriptor,
+        reading: Reading,
+        others: &mut Vec<Content>,
+    ) -> anyhow::Result<Content> {
         let mut value = self.parse()?;
         strict::check_spec(descriptor, &value)?;
         let schema = if descriptor.installation == Installation::BuiltIn { Schema::BuiltIn } else { Schema::Crd };
@@ -132,6 +140,9 @@ impl Document<'_> {
         self.complete_metadata(&mut value, descriptor.kind, reading)?;
         let Decoded { id, object, .. } = strict::decode(descriptor, reading.cni, &value)?;
         let is_pod = id.kind == Kind::Pod;
+        if is_pod && object.is_none() {
+            others.extend(FinishedPod::read(&value, reading.cni).map(Content::FinishedPod));
+        }
         let object = object.or_else(|| is_pod.then(|| host_network_pod(&value, reading.cni))?);
         // Each command reports what is not enforced itself, for files and clusters alike.
         let harmless = object.iter().flat_map(Object::problems).filter(|problem| !problem.affects_enforcement());

@@ -9,6 +9,7 @@ use model::objects::{Cluster, ConnectivityTest, Id, Kind, Labels, Name, Object, 
 use serde_json::Value;
 
 use super::details::Details;
+use super::finished::FinishedPod;
 use super::lines::{Location, Position};
 use super::provenance::{Provenance, with_labels};
 use super::rollout::{Rollout, pods_by_workload};
@@ -32,6 +33,7 @@ pub struct Manifests {
     pub(crate) doubts: Vec<Doubt>,
     pub services: Services,
     pub tests: Vec<WrittenTest>,
+    pub finished_pods: Vec<FinishedPod>,
     /// Empty unless they were asked for.
     pub details: Details,
     /// The kinds of which the files have objects that were not read.
@@ -39,6 +41,12 @@ pub struct Manifests {
     /// The names of the paths that hold no Kubernetes object.
     pub empty_inputs: Vec<String>,
     pub warnings: Vec<Warning>,
+}
+
+/// The labels in a workload's own spec.
+pub struct WrittenLabels {
+    pub selector: Labels,
+    pub templates: Vec<Labels>,
 }
 
 pub struct WrittenTest {
@@ -65,8 +73,12 @@ impl Manifests {
         self.objects.contains_key(id)
     }
 
-    pub fn workload_selectors(&self) -> BTreeMap<WorkloadId, Labels> {
-        self.workloads.iter().map(|(id, workload)| (id.clone(), workload.selector.clone())).collect()
+    pub fn workload_labels(&self) -> BTreeMap<WorkloadId, WrittenLabels> {
+        let labels = |Workload { selector, templates, .. }: &Workload| WrittenLabels {
+            selector: selector.clone(),
+            templates: templates.iter().map(|template| template.labels.clone()).collect(),
+        };
+        self.workloads.iter().map(|(id, workload)| (id.clone(), labels(workload))).collect()
     }
 
     /// The warnings about documents that the others do not have.

@@ -212,6 +212,10 @@ impl<'a> Reader<'a> {
                     manifests.doubts.push(Doubt { gap, unread: UnreadContent::Json(json) });
                     continue;
                 }
+                Content::FinishedPod(pod) => {
+                    manifests.finished_pods.push(pod);
+                    continue;
+                }
                 Content::Test(test) => {
                     let is_new = manifests.tests.iter().all(|earlier| earlier.test != test);
                     manifests.tests.extend(is_new.then(|| WrittenTest { test, position: document.position.clone() }));

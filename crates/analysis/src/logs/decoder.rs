@@ -40,7 +40,7 @@ pub struct LogEntry {
     pub service: Option<Name>,
     pub direction: Option<Direction>,
     pub reason: Reason,
-    /// Whether what was denied or staged is a packet of a TCP connection that was open already.
+    /// Whether what was denied or staged is a packet of a connection that was open already.
     pub is_midstream: bool,
 }
 

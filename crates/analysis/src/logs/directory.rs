@@ -12,6 +12,7 @@ use model::objects::{Created, DomainName, Kind, L4Port, Name, Network, is_privat
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::connections::is_placeholder;
+use crate::files::FinishedPod;
 use crate::{Extent, NameFacts, Snapshot};
 
 /// One end of a logged packet.
@@ -85,6 +86,8 @@ impl LoggedPod {
 pub struct Directory {
     /// Separate networks may overlap, so an address can have several.
     pods: FxHashMap<IpAddr, Vec<Arc<LoggedPod>>>,
+    /// The pods that had an address and have finished, each with the time at which it did.
+    former: FxHashMap<IpAddr, Vec<(Arc<LoggedPod>, Timestamp)>>,
     /// Those of each namespace's pods. The empty name has those of all.
     spaces: FxHashMap<Name, BTreeSet<Network>>,
     others: FxHashMap<IpAddr, LoggedEnd>,
@@ -95,7 +98,10 @@ pub struct Directory {
 }
 
 impl Directory {
-    pub fn new(index: &Index, Snapshot { services, names: NameFacts { seen, .. }, extent, .. }: &Snapshot) -> Self {
+    pub fn new(index: &Index, snapshot: &Snapshot) -> Self {
+        let Snapshot { services, names: NameFacts { seen, .. }, extent, documents, .. } = snapshot;
+        let finished: FxHashMap<_, _> = documents.finished_pods.iter().map(|pod| (&pod.id, pod)).collect();
+        let mut former = FxHashMap::<_, Vec<_>>::default();
         let cluster = index.cluster();
         let (mut pods, mut spaces) = (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, BTreeSet<_>>::default());
         for (endpoint, pod) in index.endpoints().iter().filter_map(|it| Some((it, it.pod.as_ref()?))) {
@@ -122,6 +128,12 @@ impl Directory {
             for address in endpoint.addresses().filter(|address| !is_placeholder(*address)) {
                 pods.entry(address).or_default().push(holder.clone());
             }
+            // The status has the addresses on the pod's first network, which is the default one unless it is in a VPC.
+            if let Some(FinishedPod { pod, ended, .. }) = finished.get(&endpoint.id.pod_id())
+                && endpoint.id.network == pod.address_space
+            {
+                pod.addresses.iter().for_each(|it| former.entry(*it).or_default().push((holder.clone(), *ended)));
+            }
         }
         // The later entries win, so the most exact name goes last.
         let answers = cluster
@@ -145,6 +157,7 @@ impl Directory {
         let is_of_a_tenant = matches!(extent, Extent::Namespaces(_));
         Self {
             pods,
+            former,
             spaces,
             others,
             is_of_a_tenant,
@@ -173,6 +186,16 @@ impl Directory {
         let is_meant_in = |pod: &LoggedPod, space: &Network| {
             pod.endpoint.network.address_space() == space || pod.seen_in.contains(&(address, space.clone()))
         };
+        let was_running = |(pod, ended): &&(Arc<LoggedPod>, Timestamp)| {
+            time.is_some_and(|time| (pod.created.0.into()..=ended.as_second()).contains(&time.as_second()))
+                && spaces.iter().all(|space| is_meant_in(pod, space))
+        };
+        match self.former.get(&address).into_iter().flatten().filter(was_running).collect::<Vec<_>>()[..] {
+            [] => {}
+            [(pod, _)] => return (LoggedEnd::Workload(pod.workload.clone()), Some(pod.clone())),
+            // A pod gets its address some time after it is made, so either may have had it.
+            _ => return (LoggedEnd::Vacant(address), None),
+        }
         let mut holders =
             self.holders(address).filter(|pod| spaces.is_empty() || spaces.iter().any(|it| is_meant_in(pod, it)));
         let Some(holder) = holders.next() else { return (self.find_other(address), None) };

@@ -15,6 +15,10 @@ use serde_json::Value;
 use super::time;
 
 const MODULE: &str = "|acl_log";
+/// The second is OpenShift's.
+const DNS_PORTS: [u16; 2] = [53, 5353];
+/// Linux gives clients their ports from here on.
+const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
 #[derive(Debug, PartialEq)]
 pub struct Line {
@@ -26,7 +30,7 @@ pub struct Line {
     pub from: IpAddr,
     pub to: IpAddr,
     pub traffic: LoggedTraffic,
-    /// Whether it is a TCP packet that opens no connection. It may be a reply, so its port says little.
+    /// Whether it is a packet that opens no connection. It may be a reply, so its port says little.
     pub is_midstream: bool,
 }
 
@@ -51,7 +55,12 @@ impl Line {
     pub fn parse(text: &str, now: &Zoned) -> Parsed {
         let text = text.trim();
         let Some((prefix, rest)) = text.split_once(MODULE) else { return Parsed::Unrelated };
-        let line = if text.starts_with('{') { Self::from_json(text, now) } else { Self::read(prefix, rest, now) };
+        let line = match text.chars().next() {
+            Some('{') => Self::from_json(text, now),
+            // One field of an indented record.
+            Some('"') => Self::from_json(&format!("{{{}}}", text.trim_end_matches(',')), now),
+            _ => Self::read(prefix, rest, now),
+        };
         line.map_or(Parsed::Unreadable, Parsed::Line)
     }
 
@@ -66,7 +75,8 @@ impl Line {
     }
 
     fn read(prefix: &str, rest: &str, now: &Zoned) -> Option<Self> {
-        let (_, rest) = rest.split_once("|name=")?;
+        // A quote that is still escaped is in JSON that we have not understood, so the line's end is not known either.
+        let (_, rest) = rest.split_once("|name=").filter(|(_, rest)| !rest.starts_with('\\'))?;
         let (name, rest) = rest.rsplit_once(", verdict=")?;
         let (settings, packet) = rest.split_once(": ")?;
         let action = match settings.split(',').next()? {
@@ -101,6 +111,7 @@ struct LoggedPacket<'a> {
     protocol_number: &'a str,
     source: &'a str,
     destination: &'a str,
+    source_port: &'a str,
     port: &'a str,
     tcp_flags: &'a str,
     fragment: &'a str,
@@ -116,6 +127,7 @@ impl<'a> LoggedPacket<'a> {
                 "nw_dst" | "ipv6_dst" => packet.destination = value,
                 "nw_proto" => packet.protocol_number = value,
                 "nw_frag" => packet.fragment = value,
+                "tp_src" => packet.source_port = value,
                 "tp_dst" => packet.port = value,
                 "tcp_flags" => packet.tcp_flags = value,
                 _ => {}
@@ -138,6 +150,19 @@ impl<'a> LoggedPacket<'a> {
 
     fn is_midstream(&self) -> bool {
         let has = |flag| self.tcp_flags.split('|').any(|set| set == flag);
-        !self.tcp_flags.is_empty() && (has("ack") || !has("syn"))
+        !self.tcp_flags.is_empty() && (has("ack") || !has("syn")) || self.is_udp_reply()
+    }
+
+    /// A reply that comes after the connection has timed out is logged as a new one. Only its ports tell.
+    fn is_udp_reply(&self) -> bool {
+        let (Ok(source), Ok(destination)) = (self.source_port.parse::<u16>(), self.port.parse::<u16>()) else {
+            return false;
+        };
+        // Resolvers choose their ports from a wider range than the kernel does.
+        let first_of_clients = if DNS_PORTS.contains(&source) { 1024 } else { FIRST_EPHEMERAL_PORT };
+        self.protocol == "udp"
+            && source < FIRST_EPHEMERAL_PORT
+            && destination >= first_of_clients
+            && source != destination
     }
 }

@@ -20,7 +20,7 @@ pub use decoder::{DecodedLine, LineDecoder, LogEntry, Verdict};
 pub use directory::LoggedEnd;
 pub use line::{Line, LoggedTraffic, Parsed};
 pub use reasons::Reason;
-pub use selectors::OwnSelectors;
+pub use selectors::WorkloadLabels;
 pub use suggest::{Suggester, Suggestion};
 pub use summary::{Summary, SummaryRow};
 pub use view::ClusterView;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use model::objects::{Action, Direction, L4Port, Mode, Name, Tier};
+use model::objects::{Action, Direction, L4Port, Mode, Name, Services, Tier};
 use rustc_hash::FxHashSet;
 
 use super::decoder::{DecodedLine, LogEntry};
@@ -11,9 +11,9 @@ use super::directory::WorkloadPath;
 use super::line::LoggedTraffic;
 use super::manifest::{Draft, DraftPeer};
 use super::reasons::Reason;
-use super::selectors::{self, OwnSelectors};
+use super::selectors::{self, WorkloadLabels};
 use super::{Line, LoggedEnd, MAX_KEPT, Verdict};
-use crate::connections::{Flow, World};
+use crate::connections::{Flow, World, is_placeholder};
 
 /// A workload would have to allow a peer on a port.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -116,7 +116,10 @@ impl<'a> Suggester<'a> {
         let decide_in = |world: &World, direction| {
             let [from, to] = [0, 1].map(|side| {
                 let endpoint = pods[side].as_ref().and_then(|pod| world.index.endpoints().get(&pod.endpoint));
-                world.end(endpoint, addresses[side])
+                // A pod that has finished no longer has the address, and is judged by the one that stands in for it.
+                let own = endpoint.into_iter().flat_map(|it| it.addresses()).filter(|it| is_placeholder(*it));
+                let mut own = own.filter(|it| it.is_ipv4() == addresses[side].is_ipv4());
+                world.end(endpoint, own.next().unwrap_or(addresses[side]))
             });
             let acls = world.acls(if direction == Direction::Egress { &from } else { &to }, direction);
             let (hit, _) =
@@ -157,7 +160,7 @@ impl<'a> Suggester<'a> {
         Ok(needs)
     }
 
-    /// The workloads whose own selectors `finish` would like to know.
+    /// The workloads whose own labels `finish` would like to know.
     pub fn workloads(&self) -> BTreeSet<(&Name, &Name)> {
         let peers = self
             .needs
@@ -166,13 +169,13 @@ impl<'a> Suggester<'a> {
         self.needs.keys().map(|need| &need.subject).chain(peers).map(|it| (&it.namespace, &it.name)).collect()
     }
 
-    pub fn finish(mut self, own_selectors: &OwnSelectors) -> Suggestion {
+    pub fn finish(mut self, services: &Services, written: &WorkloadLabels) -> Suggestion {
         let cluster = self.staged.cluster();
         let mut selectors = BTreeMap::new();
         let mut selector_of = |workload: &WorkloadPath| {
             selectors
                 .entry(workload.clone())
-                .or_insert_with(|| selectors::choose(workload, cluster, own_selectors))
+                .or_insert_with(|| selectors::choose(workload, cluster, services, written))
                 .clone()
         };
         let urgent = self.needs.iter().filter(|(_, urgency)| **urgency > Urgency::IfIsolated);

@@ -1,9 +1,10 @@
 //! The cluster, as far as a log is about it.
 
-use model::objects::Mode;
+use model::objects::{Mode, Object, Pod};
 
 use super::{LineDecoder, Suggester};
 use crate::connections::World;
+use crate::files::FinishedPod;
 use crate::staged::StagedPolicies;
 use crate::{Answer, Diagnostic, Snapshot};
 
@@ -18,6 +19,11 @@ impl ClusterView {
     pub fn of(snapshot: Snapshot) -> Answer<Self> {
         let mut cluster = snapshot.cluster.clone();
         let staged = StagedPolicies::take_from(&mut cluster);
+        // The next run of a job has the same labels and ports, and some other address.
+        for FinishedPod { id, pod, .. } in &snapshot.documents.finished_pods {
+            let pod = Pod { addresses: Box::default(), attachments: Box::default(), ..Pod::clone(pod) };
+            cluster.set(id.clone(), Some(Object::Pod(pod.into())));
+        }
         let notes = snapshot.services_error.clone().map(|cause| Diagnostic::ServicesUnnamed { cause });
         let Answer { result: world, diagnostics, completeness } = snapshot.answer(
             World::plain(&cluster, &snapshot, &[]),

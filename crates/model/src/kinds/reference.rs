@@ -12,9 +12,10 @@ pub struct Reference {
 }
 
 impl Reference {
-    /// For a workload's `kind/name`, if its kind has a selector that its author chose.
+    /// For a workload's `kind/name`, if its kind has labels that its author chose.
     pub fn of_workload(namespace: &Name, workload: &str) -> Option<Self> {
-        const KINDS: [(&str, &str); 7] = [
+        const KINDS: [(&str, &str); 8] = [
+            ("batch/v1", "CronJob"),
             ("apps/v1", "Deployment"),
             ("apps/v1", "StatefulSet"),
             ("apps/v1", "DaemonSet"),
