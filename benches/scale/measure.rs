@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::rig::{Rig, cpu_seconds, memory_mib, millis, quantile};
 use crate::support::api::{Request, collection, path};
-use crate::support::{Controller, binary, name, text, try_run};
+use crate::support::{Controller, binary, name, text, try_run, wait_until};
 use crate::workload::from_app;
 
 const SAMPLES: u32 = 20;
@@ -159,7 +159,13 @@ pub fn slow_database(rig: &Rig, controller: &Controller) {
         nb.signal(Signal::SIGCONT);
         std::thread::sleep(Duration::from_millis(5));
     }
-    controller.wait_for_metric("queue_depth", 0);
+    // The pauses can cost the controller its connection, and without one its queue is empty.
+    wait_until("the controller has caught up", || {
+        let metrics = controller.metrics();
+        ["ovn_netpol_ready 1", "ovn_netpol_queue_depth 0"]
+            .iter()
+            .all(|series| metrics.lines().any(|line| line == *series))
+    });
     println!("  the same with a database that mostly stands still: {before:.1} MiB before, {most:.1} at most");
     verify(rig);
 }
