@@ -134,6 +134,8 @@ fn a_policy_for_the_pods_of_other_nodes_costs_no_commit() {
 #[test]
 fn a_pod_wakes_a_dormant_policy_without_a_recompute_and_no_flow_is_left_when_it_leaves() {
     let stack = Stack::new(Ovn::New);
+    // Policies are dormant only in the database of one node.
+    stack.add_foreign("lsp-del k8s-n2");
     let pods = [pod("shop/web", "web", 10), pod("shop/other", "other", 11), pod("shop/db", "spare", 12)];
     let rule = json!({"from": [{"podSelector": app("web")}], "ports": [{"port": 80}]});
     let to_db = policy("shop/in", json!({"podSelector": app("db"), "ingress": [rule]}));
