@@ -58,6 +58,10 @@ rules:
     resources: [configmaps]
     resourceNames: [ovn-netpol-flags, ovn-netpol-database]
     verbs: [get, create, patch]
+  # To check who asks `wait`.
+  - apiGroups: [ovn-netpol.io]
+    resources: [clustertickets, tickets]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -128,6 +132,37 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ovn-netpol-flags}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+---
+# Every user's commands may reach our pods through the API server. Those answer only a caller who has a ticket.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ovn-netpol-proxy
+rules:
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: ["ovn-netpol-agent:metrics", "ovn-netpol-metrics:metrics"]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ovn-netpol-proxy
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ovn-netpol-proxy}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+---
+# Lets a user run `wait`, `observe` and `usage`: for a namespace by a RoleBinding, or for all by a ClusterRoleBinding.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: ovn-netpol-observe
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [ovn-netpol.io]
+    resources: [clustertickets, tickets]
+    verbs: [create, delete]
 ---
 # Whoever may edit or view a namespace's NetworkPolicies by a built-in role may do the same with its staged ones and its tests.
 apiVersion: rbac.authorization.k8s.io/v1

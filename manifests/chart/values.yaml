@@ -52,7 +52,7 @@ resources:
   requests: {cpu: 50m, memory: 64Mi}
   limits: {memory: 1Gi}
 
-# Whether to install the CRDs of StagedNetworkPolicy and ConnectivityTest. An uninstall leaves them and their objects.
+# Whether to install the CRDs of StagedNetworkPolicy, ConnectivityTest and the tickets. An uninstall leaves them and their objects.
 crd: true
 
 monitoring:

@@ -1,5 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
+  - cluster-ticket.yaml
   - connectivity-test.yaml
   - staged-network-policy.yaml
+  - ticket.yaml

@@ -1,0 +1,21 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clustertickets.ovn-netpol.io
+spec:
+  group: ovn-netpol.io
+  scope: Cluster
+  names:
+    kind: ClusterTicket
+    plural: clustertickets
+    singular: clusterticket
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          description: >-
+            Shows the controller and the agents that a caller may ask about the whole cluster.
+            A command creates one, and deletes it within seconds. It expires after five minutes.
+          type: object
