@@ -5,5 +5,6 @@
 mod clients;
 mod commands;
 mod controller;
+mod server;
 
 pub use commands::main;

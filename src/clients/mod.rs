@@ -1,4 +1,4 @@
-//! Talks to the API server and to the northbound database.
+//! Talks to the API server, to OVN's databases, and to our own pods.
 
 pub mod backoff;
 pub mod evidence;
@@ -6,3 +6,5 @@ mod json_stream;
 pub mod kubernetes;
 pub mod northbound;
 pub mod ovsdb;
+pub mod relay;
+pub mod southbound;

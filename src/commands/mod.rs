@@ -3,10 +3,12 @@
 #[macro_use]
 mod inherit;
 
+mod asking;
 mod chart_hook;
 mod check;
 mod cleanup;
 mod connection_line;
+mod daemon;
 mod diff;
 mod explain;
 mod inputs;
@@ -29,6 +31,7 @@ mod source;
 mod test;
 mod verify;
 mod version;
+mod wait;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -76,6 +79,8 @@ enum Command {
     Logs(logs::Logs),
     /// Compare the northbound database with the cluster, without writing
     Verify(verify::Verify),
+    /// Wait until every node has installed what the cluster asks now
+    Wait(wait::Wait),
     /// Show the rows that manifests compile to
     Render(render::Render),
     /// Remove every row that ovn-netpol owns and, if asked, its conditions and its Lease
@@ -146,6 +151,7 @@ impl Command {
             {
                 Some((&mut source.live, Judging::Connections))
             }
+            Self::Wait(wait::Wait { live, .. }) => Some((live, Judging::Connections)),
             Self::Plan(plan) if plan.base.is_empty() => Some((&mut plan.live, Judging::Connections)),
             _ => None,
         }
@@ -166,6 +172,7 @@ impl Command {
             Self::Test(command) => command.execute(matches.subcommand_matches("test").unwrap_or(matches)).await?,
             Self::Lint(command) => command.execute().await?,
             Self::Verify(command) => command.execute().await?,
+            Self::Wait(command) => command.execute().await?,
             Self::Matrix(command) => command.execute().await.map(|()| true)?,
             Self::Logs(command) => command.execute().await?,
             Self::Version(command) => command.execute().await.map(|()| true)?,

@@ -1,17 +1,14 @@
 //! `ovn-netpol run`
 
-use std::io::IsTerminal;
 use std::net::{IpAddr, SocketAddr};
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use engine::dns::Limits;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
+use super::daemon::{Listen, LogOptions, SouthboundOption, exit_status, listen_address};
 use super::options::{ClusterOptions, DatabaseOptions, object_name, seconds};
 use super::row_options::RowOptions;
 use crate::clients::kubernetes::{FlagGroup, LeaseOptions, Published};
@@ -29,12 +26,8 @@ pub struct Run {
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9430", value_parser = listen_address)]
     listen: Listen,
-    /// The least severe log lines to print: error, warn, info, debug or trace
-    #[arg(long, value_name = "LEVEL", default_value = "info")]
-    log_level: Level,
-    /// The form of log lines
-    #[arg(long, short_alias = 'o', value_enum, default_value = "text")]
-    log_format: LogFormat,
+    #[command(flatten)]
+    logging: LogOptions,
     /// Stop adding changes to a transaction once it is about this large
     #[arg(long, value_name = "BYTES", default_value_t = 1 << 20, value_parser = clap::value_parser!(u32).range(1..))]
     transaction_size: u32,
@@ -62,6 +55,8 @@ pub struct Run {
     cluster: ClusterOptions,
     #[command(flatten)]
     database: DatabaseOptions,
+    #[command(flatten)]
+    southbound: SouthboundOption,
     #[command(flatten)]
     rows: RowOptions,
 }
@@ -107,18 +102,9 @@ fn dns_server(text: &str) -> Result<SocketAddr, &'static str> {
     text.parse().or_else(without_port).map_err(|_| "expected IP or IP:PORT, such as 10.96.0.10 or [fd00::a]:5353")
 }
 
-#[derive(Clone)]
-struct Listen(Vec<SocketAddr>);
-
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
 impl Run {
     pub async fn execute(self, published: [(FlagGroup, Published); 2]) -> anyhow::Result<ExitCode> {
-        self.start_logging();
+        self.logging.start();
         controller::exit_on_panic();
         let settings = self.rows.settings();
         let database = Database {
@@ -138,45 +124,12 @@ impl Run {
             listen: self.listen.0,
             transaction_size: self.transaction_size as usize,
             dns: self.dns.config(self.rows.dns_resolver_namespace()),
+            southbound: self.southbound.beside(&database),
             published,
             cluster,
             database,
             settings,
         };
-        Ok(controller::run(config).await.map_or_else(
-            |error| {
-                tracing::error!("{error:#}");
-                ExitCode::FAILURE
-            },
-            |()| ExitCode::SUCCESS,
-        ))
+        Ok(exit_status(controller::run(config).await))
     }
-
-    /// Libraries stay silent below trace: each error of theirs is reported by the code that got it.
-    fn start_logging(&self) {
-        let filter = Targets::new()
-            .with_target(env!("CARGO_CRATE_NAME"), self.log_level)
-            .with_default((self.log_level == Level::TRACE).then_some(Level::DEBUG));
-        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-        let lines = match self.log_format {
-            LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
-            LogFormat::Json => lines.json().flatten_event(true).boxed(),
-        };
-        tracing_subscriber::registry().with(lines).with(filter).init();
-    }
-}
-
-/// `:PORT` is every address of both families, or of IPv4 on a host without IPv6.
-fn listen_address(text: &str) -> Result<Listen, &'static str> {
-    let choices = if text.starts_with(':') {
-        vec![format!("[::]{text}"), format!("0.0.0.0{text}")]
-    } else {
-        vec![text.replace("localhost:", "127.0.0.1:")]
-    };
-    choices
-        .iter()
-        .map(|choice| choice.parse())
-        .collect::<Result<_, _>>()
-        .map(Listen)
-        .map_err(|_| "expected IP:PORT, such as 127.0.0.1:9430, [::]:9430 or :9430")
 }

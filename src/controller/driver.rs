@@ -10,14 +10,16 @@ use engine::reconcile::{Engine, Report};
 use futures::future::OptionFuture;
 use model::cni::RowQuery;
 use tokio::sync::mpsc::Receiver;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
 
 use super::dns::{Dns, DnsEvent};
 use super::input::{INPUT_BACKLOG, Input, Outbox};
 use super::leadership::Leadership;
 use super::rivals::Rivals;
+use super::sequence::Sequence;
 use super::telemetry::Telemetry;
+use super::waiting::{Nodes, Progress};
 use crate::clients::kubernetes::WatchEvent;
 use crate::clients::northbound::Event;
 
@@ -28,6 +30,8 @@ const SURVEY_DELAY: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_secs(1);
 /// The transaction id for writing the identity row, whose outcome nobody needs. The engine counts up from 1.
 const IDENTITY_ROW: u64 = u64::MAX >> 16;
+/// Likewise for an increment of `nb_cfg` that goes with no change.
+const INCREMENT: u64 = IDENTITY_ROW - 1;
 
 pub struct Driver<'a> {
     engine: Engine,
@@ -39,6 +43,12 @@ pub struct Driver<'a> {
     /// Told when this controller, as the writer, has first brought the database up to date.
     first_sync: Option<oneshot::Sender<()>>,
     waiting_checkup: Option<oneshot::Sender<Vec<RowQuery>>>,
+    /// `None` unless this controller writes.
+    sequence: Option<Sequence>,
+    /// The last number that every node has reached.
+    installed: watch::Sender<i64>,
+    /// The commands whose changes are committed, each with the count of increments that it waits for.
+    waiting_commands: Vec<(u64, oneshot::Sender<Progress>)>,
 }
 
 impl<'a> Driver<'a> {
@@ -48,6 +58,7 @@ impl<'a> Driver<'a> {
         leadership: Option<Leadership<'a>>,
         telemetry: Telemetry,
         first_sync: oneshot::Sender<()>,
+        installed: watch::Sender<i64>,
     ) -> Self {
         Self {
             engine,
@@ -58,6 +69,9 @@ impl<'a> Driver<'a> {
             rivals: Rivals::new(),
             first_sync: Some(first_sync),
             waiting_checkup: None,
+            sequence: None,
+            installed,
+            waiting_commands: Vec::new(),
         }
     }
 
@@ -87,6 +101,7 @@ impl<'a> Driver<'a> {
                 self.handle(input, started);
             }
             self.write();
+            self.follow_nodes();
             if has_input || retry.is_some_and(|due| due <= Instant::now()) {
                 statuses_due.get_or_insert(started + STATUS_DELAY);
                 survey_due.get_or_insert(started + SURVEY_DELAY);
@@ -141,6 +156,11 @@ impl<'a> Driver<'a> {
             }
             Input::Disconnected => self.disconnect(),
             Input::WantsQueries(reply) => self.waiting_checkup = Some(reply),
+            Input::WantsNodes(reply) => drop(reply.send(Nodes::of(self.engine.index().cluster()))),
+            Input::WantsProgress(marks, reply) => match (Progress::short_of(&marks, &self.engine), &self.sequence) {
+                (None, Some(sequence)) => self.waiting_commands.push((sequence.increments_needed(), reply)),
+                (progress, _) => drop(reply.send(progress.unwrap_or(Progress::Standby))),
+            },
             Input::Evidence(evidence) => {
                 if let Some(replica) = self.engine.replica() {
                     self.telemetry.note_findings(&findings(self.engine.index(), replica, &evidence));
@@ -159,16 +179,23 @@ impl<'a> Driver<'a> {
                     leadership.check_fence(&mut self.engine);
                 }
             }
-            Input::Database(Event::Reply(id, outcome)) => match &mut self.leadership {
-                Some(leadership) => leadership.finish(&mut self.engine, id, outcome, now),
-                None => self.engine.finish(id, outcome, now),
-            },
+            Input::Database(Event::Reply(id, outcome)) => {
+                let numbers = self.engine.replica().map(|replica| replica.sequence).filter(|_| outcome.is_ok());
+                if let Some(sequence) = &mut self.sequence {
+                    sequence.finish(id, numbers, self.engine.oldest_change_in(id).unwrap_or(now));
+                }
+                match &mut self.leadership {
+                    Some(leadership) => leadership.finish(&mut self.engine, id, outcome, now),
+                    None => self.engine.finish(id, outcome, now),
+                }
+            }
         }
     }
 
     fn disconnect(&mut self) {
         self.engine.disconnect();
-        self.outbox = None;
+        (self.outbox, self.sequence) = (None, None);
+        self.waiting_commands.drain(..).for_each(|(_, command)| drop(command.send(Progress::Standby)));
         if let Some(leadership) = &mut self.leadership {
             leadership.forget_fence();
         }
@@ -179,12 +206,37 @@ impl<'a> Driver<'a> {
         if let Some((outbox, claim)) = self.outbox.as_ref().zip(claim) {
             let _ = outbox.send(claim);
         }
+        let numbers = self.engine.replica().filter(|_| self.engine.is_leading()).map(|replica| replica.sequence);
+        self.sequence =
+            numbers.map(|it| self.sequence.take().unwrap_or_else(|| Sequence::take_over(it, Instant::now())));
         // A policy reaches the index only in its attempt, so the first round can bring new names.
         for _ in 0..2 {
             self.dns.advance(&mut self.engine, Instant::now());
-            while let Some((id, operations)) = self.engine.next_transaction(Instant::now()) {
+            while let Some((id, mut operations)) = self.engine.next_transaction(Instant::now()) {
+                operations.extend(self.sequence.as_mut().and_then(|sequence| sequence.accompany(id, Instant::now())));
                 self.send(id, operations);
             }
+        }
+    }
+
+    /// Keeps track of what the nodes have installed, for the metrics and for the commands that wait.
+    fn follow_nodes(&mut self) {
+        let now = Instant::now();
+        let (Some(sequence), Some(replica)) = (&mut self.sequence, self.engine.replica()) else {
+            self.waiting_commands.drain(..).for_each(|(_, command)| drop(command.send(Progress::Standby)));
+            return self.telemetry.note_flows(None, Duration::ZERO);
+        };
+        self.installed.send_replace(replica.sequence.installed);
+        self.telemetry.note_flows(sequence.observe(replica.sequence, now), sequence.lag(now));
+        for (increments, command) in std::mem::take(&mut self.waiting_commands) {
+            match sequence.number_after(increments) {
+                Some(number) => drop(command.send(Progress::Committed(number))),
+                None if command.is_closed() => {}
+                None => self.waiting_commands.push((increments, command)),
+            }
+        }
+        if let Some(increment) = sequence.follow_up(INCREMENT, !self.waiting_commands.is_empty(), now) {
+            self.send(INCREMENT, vec![increment]);
         }
     }
 

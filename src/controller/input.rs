@@ -4,11 +4,13 @@ use analysis::check::Evidence;
 use engine::northbound::Replica;
 use engine::ovsdb::Operation;
 use model::cni::RowQuery;
+use model::objects::Kind;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
 use super::dns::DnsEvent;
-use crate::clients::kubernetes::WatchEvent;
+use super::waiting::{Nodes, Progress};
+use crate::clients::kubernetes::{ListMark, WatchEvent};
 use crate::clients::northbound::Event;
 
 /// The tasks wait when the driver is this many inputs behind.
@@ -26,6 +28,9 @@ pub enum Input {
     /// The checkup asks what to select from the database. It is answered once the controller is ready.
     WantsQueries(oneshot::Sender<Vec<RowQuery>>),
     Evidence(Box<Evidence>),
+    /// `wait` asks whether what these lists showed is committed. Each comes with the version that its watch has delivered.
+    WantsProgress(Vec<(Kind, ListMark, Option<u64>)>, oneshot::Sender<Progress>),
+    WantsNodes(oneshot::Sender<Nodes>),
 }
 
 impl From<WatchEvent> for Input {

@@ -6,14 +6,13 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use tokio::sync::{oneshot, watch};
 
-use super::heartbeat::Heartbeat;
-use super::{Metrics, http};
+use super::routes::Routes;
 use crate::clients::kubernetes::{ApiServer, Candidate, Election, LeaseOptions, Role};
+use crate::server;
 
 const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Candidacy {
-    pub cluster: ApiServer,
     pub lease: LeaseOptions,
     pub candidate: Arc<Candidate>,
     pub role: watch::Sender<Role>,
@@ -27,26 +26,26 @@ pub struct Liveness {
 impl Liveness {
     pub fn start(
         listener: std::net::TcpListener,
-        metrics: Arc<Metrics>,
-        heartbeat: Arc<Heartbeat>,
+        cluster: &ApiServer,
+        routes: Routes,
         candidacy: Option<Candidacy>,
     ) -> anyhow::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         // A listener and a client do their I/O on the runtime that they were made in.
-        let (listener, mut election) = {
+        let (listener, client) = {
             let _inside = runtime.enter();
-            let election = candidacy.map(|Candidacy { cluster, lease, candidate, role }| {
-                anyhow::Ok((Election::new(cluster.client()?, lease), candidate, role))
-            });
-            (tokio::net::TcpListener::from_std(listener)?, election.transpose()?)
+            (tokio::net::TcpListener::from_std(listener)?, cluster.client()?)
         };
+        let mut election = candidacy
+            .map(|Candidacy { lease, candidate, role }| (Election::new(client.clone(), lease), candidate, role));
         let ((stop, stopping), (done, stopped)) = (oneshot::channel(), oneshot::channel());
+        let heartbeat = routes.heartbeat.clone();
         let tasks = async move {
             let standing = election
                 .as_mut()
                 .map(|(election, candidate, role)| election.run(role.clone(), candidate, || heartbeat.has_stopped()));
             tokio::select! {
-                never = http::serve(listener, metrics, heartbeat.clone()) => match never {},
+                never = server::serve(listener, client, routes) => match never {},
                 Some(never) = OptionFuture::from(standing) => match never {},
                 _ = stopping => {}
             }

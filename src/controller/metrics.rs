@@ -1,6 +1,5 @@
 //! Prometheus metrics. No label takes its value from an object, so the number of series is fixed.
 
-use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -8,15 +7,19 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
 
+use crate::server::register;
+
 type LabelledGauge = Family<[(&'static str, String); 1], Gauge>;
 
 pub struct Metrics {
-    registry: Registry,
+    pub registry: Registry,
     pub ready: Gauge,
     pub leader: Gauge,
     pub connected: Gauge,
     pub watching: LabelledGauge,
     pub latency: Histogram,
+    pub flows_latency: Histogram,
+    pub flows_lag: Gauge<f64, std::sync::atomic::AtomicU64>,
     pub busy: Counter<f64, std::sync::atomic::AtomicU64>,
     pub queue_depth: Gauge,
     pub commits: Counter,
@@ -42,12 +45,8 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> Self {
-        fn with<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
-            registry.register(name, help, metric.clone());
-            metric
-        }
         fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-            with(registry, name, help, M::default())
+            register(registry, name, help, M::default())
         }
         let mut registry = Registry::with_prefix("ovn_netpol");
         registry.register("build", "The version of the program", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
@@ -57,12 +56,19 @@ impl Metrics {
             leader: add(r, "leader", "1 while this instance is the one that writes"),
             connected: add(r, "nb_connected", "1 while the northbound database is connected"),
             watching: add(r, "watch_up", "1 while a kind is listed and watched"),
-            latency: with(
+            latency: register(
                 r,
                 "event_to_commit_seconds",
                 "From an event's arrival to its commit",
                 Histogram::new(exponential_buckets(0.000_25, 2.0, 18)),
             ),
+            flows_latency: register(
+                r,
+                "event_to_flows_seconds",
+                "From an event's arrival until every node has installed its flows, for a sample of the events",
+                Histogram::new(exponential_buckets(0.004, 2.0, 16)),
+            ),
+            flows_lag: add(r, "flows_lag_seconds", "For how long some node has lacked the flows of a committed change"),
             busy: add(r, "busy_seconds", "Time spent on handling, compiling and diffing"),
             queue_depth: add(
                 r,
@@ -70,7 +76,7 @@ impl Metrics {
                 "Namespaces and other units of work that are queued, in flight or backing off",
             ),
             commits: add(r, "transactions", "Transactions committed"),
-            operations: with(
+            operations: register(
                 r,
                 "transaction_operations",
                 "Operations in a committed transaction",
@@ -107,12 +113,5 @@ impl Metrics {
             dns_failures: add(r, "dns_lookup_failures", "Lookups in which no server answered for some family"),
             registry,
         }
-    }
-
-    pub fn render(&self) -> String {
-        let mut text = String::new();
-        // Writing to a string cannot fail.
-        let _ = encode(&mut text, &self.registry);
-        text
     }
 }

@@ -12,14 +12,16 @@ mod database;
 mod dns;
 mod driver;
 mod heartbeat;
-mod http;
 mod input;
 mod leadership;
 mod liveness;
 mod metrics;
 mod rivals;
+mod routes;
+mod sequence;
 mod takeover;
 mod telemetry;
+mod waiting;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -42,21 +44,26 @@ use liveness::{Candidacy, Liveness};
 use metrics::Metrics;
 use model::kinds;
 use model::objects::Name;
+use routes::Routes;
 use telemetry::Telemetry;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot, watch};
+use waiting::Waiting;
+pub use waiting::{LaggingNode, WaitAnswer, WaitQuestion};
 
 use crate::clients::kubernetes::{
-    ApiServer, Candidate, FlagGroup, LeaseOptions, Published, Role, Source, publish_events, publish_statuses,
+    ApiServer, Candidate, FlagGroup, LeaseOptions, Published, Role, Source, Versions, publish_events, publish_statuses,
 };
 use crate::clients::northbound::Database;
+use crate::clients::southbound::Southbound;
 
 const EVENT_BACKLOG: usize = 4096;
 
 pub struct Config {
     pub cluster: ApiServer,
     pub database: Database,
+    pub southbound: Southbound,
     pub settings: Settings,
     pub dns: DnsConfig,
     /// What to tell the commands.
@@ -74,8 +81,19 @@ pub struct Config {
 
 /// Runs until SIGTERM or SIGINT, and leaves every rule in place. If one task ends, all do.
 pub async fn run(config: Config) -> anyhow::Result<()> {
-    let Config { cluster, database, settings, dns, published, listen, transaction_size, stall_timeout, lease, node } =
-        config;
+    let Config {
+        cluster,
+        database,
+        southbound,
+        settings,
+        dns,
+        published,
+        listen,
+        transaction_size,
+        stall_timeout,
+        lease,
+        node,
+    } = config;
     let client = cluster.client()?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listener = TcpListener::bind(&listen[..])
@@ -92,13 +110,22 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let (role, role_inbox) = watch::channel(Role::Unknown);
     let (candidate, heartbeat) = (Arc::new(Candidate::default()), Arc::new(Heartbeat::new(stall_timeout)));
     let leadership = lease.is_some().then(|| Leadership::new(role_inbox, &candidate));
-    let candidacy = lease.map(|lease| Candidacy { cluster, lease, candidate: candidate.clone(), role });
-    let liveness = Liveness::start(listener.into_std()?, metrics.clone(), heartbeat.clone(), candidacy)?;
+    let candidacy = lease.map(|lease| Candidacy { lease, candidate: candidate.clone(), role });
+    let (versions, (installed, installed_inbox)) = (Versions::default(), watch::channel(0));
+    let waiting = Waiting {
+        inputs: inputs.clone(),
+        versions: versions.clone(),
+        installed: installed_inbox,
+        southbound,
+        node: node.clone(),
+    };
+    let routes = Routes { metrics: metrics.clone(), heartbeat: heartbeat.clone(), waiting };
+    let liveness = Liveness::start(listener.into_std()?, &cluster, routes, candidacy)?;
     let telemetry = Telemetry::new(metrics, heartbeat, notices, statuses, node.clone(), &settings.kinds);
 
     let mut tasks = FuturesUnordered::<LocalBoxFuture<anyhow::Result<Infallible>>>::new();
     for source in Source::each(&client, &settings.kinds, &settings.cni) {
-        tasks.push(source.follow(inputs.clone()).boxed_local());
+        tasks.push(source.follow_and_record(inputs.clone(), versions.clone()).boxed_local());
     }
     let (first_sync, synced) = oneshot::channel();
     let with_status = kinds::all().filter(|descriptor| descriptor.has_status()).map(|descriptor| descriptor.kind);
@@ -118,6 +145,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
             leadership,
             telemetry,
             first_sync,
+            installed,
         )
         .run(inbox)
         .boxed_local(),

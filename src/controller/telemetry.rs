@@ -142,6 +142,12 @@ impl Telemetry {
         self.name_problems = problems;
     }
 
+    /// `latency` is that of a change whose flows have just been installed.
+    pub fn note_flows(&self, latency: Option<Duration>, lag: Duration) {
+        latency.iter().for_each(|latency| self.metrics.flows_latency.observe(latency.as_secs_f64()));
+        self.metrics.flows_lag.set(lag.as_secs_f64());
+    }
+
     pub fn count_lookup(&self, lookup: &Lookup) {
         self.metrics.dns_lookups.inc();
         self.metrics.dns_failures.inc_by(lookup.families.iter().any(Result::is_err).into());

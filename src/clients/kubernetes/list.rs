@@ -18,6 +18,8 @@ pub struct List {
     pub objects: Vec<(Id, Object)>,
     /// `None` if the kind's CRD is not installed.
     pub version: Option<String>,
+    /// The highest version among the items.
+    pub newest: u64,
 }
 
 impl Source {
@@ -30,15 +32,16 @@ impl Source {
     pub async fn list_and_count(&self, count: impl Fn()) -> anyhow::Result<List> {
         let mut body = match self.open("list", "", SILENCE).await {
             Err(error) if self.is_not_installed(&error).await => {
-                return Ok(List { objects: Vec::new(), version: None });
+                return Ok(List { objects: Vec::new(), version: None, newest: 0 });
             }
             body => body?,
         };
         let mut framer = Framer::items(MAX_OBJECT).at_any_depth();
-        let mut objects = Vec::new();
+        let (mut objects, mut newest) = (Vec::new(), 0);
         while self.fill(&mut framer, &mut body, SILENCE).await? {
             while let Some(item) = framer.next()? {
-                let Decoded { id, object, .. } = self.decode(&item)?;
+                let Decoded { id, object, version } = self.decode(&item)?;
+                newest = version.parse().unwrap_or(0).max(newest);
                 objects.extend(object.map(|object| (id, object)));
                 count();
             }
@@ -49,7 +52,7 @@ impl Source {
         let version = outline["metadata"]["resourceVersion"]
             .as_str()
             .with_context(|| format!("the reply is not a list of {}", self.plural()))?;
-        Ok(List { objects, version: Some(version.to_owned()) })
+        Ok(List { objects, version: Some(version.to_owned()), newest })
     }
 
     /// One object, for someone who may not list its kind.

@@ -46,9 +46,16 @@ impl Published {
         Ok(version.map(|version| Self { version: version.to_owned(), flags }))
     }
 
+    /// That of the controller's pods, or else the manifests' own.
+    pub async fn namespace(client: &Client) -> anyhow::Result<String> {
+        let object = get(client, "get", "configmaps", FlagGroup::Rows.path()).await?.unwrap_or_default();
+        Ok(object["data"]["namespace"].as_str().unwrap_or(NAME).to_owned())
+    }
+
     /// This is a server-side apply, which RBAC can limit to one name, as it cannot a plain create.
     pub async fn write(&self, client: &Client, topic: FlagGroup) -> Result<(), RequestError> {
-        let data = json!({"version": self.version, "flags": self.flags.join("\n")});
+        let data =
+            json!({"version": self.version, "flags": self.flags.join("\n"), "namespace": client.default_namespace()});
         let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": topic.name()}, "data": data});
         let patch = http::Request::patch(format!("{}?fieldManager={NAME}&force=true", topic.path()))
             .header(http::header::CONTENT_TYPE, "application/apply-patch+yaml")

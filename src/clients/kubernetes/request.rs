@@ -41,6 +41,21 @@ pub async fn get(
     }
 }
 
+/// A request with a JSON body.
+pub async fn send(
+    client: &kube::Client,
+    method: http::Method,
+    verb: &str,
+    resource: &str,
+    path: &str,
+    body: &serde_json::Value,
+) -> Result<serde_json::Value, RequestError> {
+    let builder =
+        http::Request::builder().method(method).uri(path).header(http::header::CONTENT_TYPE, "application/json");
+    let message = builder.body(body.to_string().into_bytes());
+    request(verb, resource, async { client.request(message.map_err(kube::Error::HttpError)?).await }).await
+}
+
 pub fn unreachable(error: kube::Error) -> String {
     format!("the API server is unreachable: {}", anyhow::Error::new(error).root_cause())
 }

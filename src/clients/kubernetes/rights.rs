@@ -6,8 +6,8 @@ use kube::Client;
 use model::kinds::{Descriptor, Installation};
 use serde_json::{Value, json};
 
-use super::request::get;
-use super::{NAME, RequestError, Source, request};
+use super::request::{get, send};
+use super::{NAME, RequestError, Source};
 
 #[derive(Clone, Copy)]
 pub enum Asked<'a> {
@@ -73,10 +73,7 @@ async fn is_allowed(client: &Client, asked: Asked<'_>, attributes: Value) -> Res
             ("subjectaccessreviews", json!({"resourceAttributes": attributes, "user": user, "groups": groups}))
         }
     };
-    let post = http::Request::post(format!("/apis/authorization.k8s.io/v1/{plural}"))
-        .header(http::header::CONTENT_TYPE, "application/json")
-        .body(json!({"spec": spec}).to_string().into_bytes());
-    let review: Value =
-        request("create", plural, async { client.request(post.map_err(kube::Error::HttpError)?).await }).await?;
+    let path = format!("/apis/authorization.k8s.io/v1/{plural}");
+    let review = send(client, http::Method::POST, "create", plural, &path, &json!({"spec": spec})).await?;
     Ok(review["status"]["allowed"] == true)
 }

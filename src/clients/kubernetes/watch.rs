@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use model::kinds::{Decoded, Installation, STAGED_NETWORK_POLICY};
+use model::kinds::{Decoded, STAGED_NETWORK_POLICY};
 use model::objects::{Change, Id, Kind, Object};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::list::List;
 use super::source::MAX_OBJECT;
-use super::{RequestError, Source};
+use super::{RequestError, Source, Versions};
 use crate::clients::backoff::Backoff;
 use crate::clients::json_stream::Framer;
 
@@ -52,6 +52,7 @@ struct EndedAtOnce;
 struct Watcher<T> {
     source: Source,
     events: Sender<T>,
+    delivered: Versions,
     backoff: Backoff,
     /// Where the next watch starts. `None` calls for a list.
     version: Option<String>,
@@ -62,9 +63,26 @@ struct Watcher<T> {
 
 impl Source {
     pub async fn follow<T: From<WatchEvent>>(self, events: Sender<T>) -> anyhow::Result<Infallible> {
+        self.follow_and_record(events, Versions::default()).await
+    }
+
+    /// The same, and it records how far it has come.
+    pub async fn follow_and_record<T: From<WatchEvent>>(
+        self,
+        events: Sender<T>,
+        delivered: Versions,
+    ) -> anyhow::Result<Infallible> {
+        delivered.set(self.descriptor, None);
         let backoff = Backoff::for_api_server();
-        let mut watcher =
-            Watcher { source: self, events, backoff, version: None, unconfirmed_list: None, interrupted: false };
+        let mut watcher = Watcher {
+            source: self,
+            events,
+            delivered,
+            backoff,
+            version: None,
+            unconfirmed_list: None,
+            interrupted: false,
+        };
         loop {
             let outcome = match watcher.version.clone() {
                 Some(version) => watcher.watch(&version).await,
@@ -84,12 +102,13 @@ impl<T: From<WatchEvent>> Watcher<T> {
 
     async fn list(&mut self) -> anyhow::Result<()> {
         self.unconfirmed_list = None;
-        let List { objects, version } = self.source.list().await?;
+        let List { objects, version, .. } = self.source.list().await?;
         if version.is_some() {
             (self.version, self.unconfirmed_list) = (version, Some(objects));
             return Ok(());
         }
         self.send(WatchEvent::Absent(self.source.descriptor.kind)).await?;
+        self.delivered.set(self.source.descriptor, Some("0"));
         self.backoff.succeed();
         sleep(CRD_POLL).await;
         while self.source.is_undiscovered().await {
@@ -109,6 +128,7 @@ impl<T: From<WatchEvent>> Watcher<T> {
             (None, true) => self.send(WatchEvent::Resumed(kind)).await?,
             (None, false) => {}
         }
+        self.delivered.set(self.source.descriptor, Some(version));
         let mut framer = Framer::messages(MAX_OBJECT).at_any_depth();
         while self.source.fill(&mut framer, &mut body, SILENCE).await? {
             let mut changes = Vec::new();
@@ -117,6 +137,7 @@ impl<T: From<WatchEvent>> Watcher<T> {
             if !changes.is_empty() {
                 self.send(WatchEvent::Changed(changes)).await?;
             }
+            self.delivered.set(self.source.descriptor, self.version.as_deref());
             // To resume after an event that cannot be read would meet that event again.
             if outcome.as_ref().is_err_and(|error| !error.is::<RequestError>()) {
                 self.version = None;
@@ -163,7 +184,7 @@ impl<T: From<WatchEvent>> Watcher<T> {
         // A version is too old after a compaction, and too new after etcd is restored from a backup.
         let expired =
             code == Some(410) || refusal.is_some_and(|refusal| refusal.message.contains("Too large resource version"));
-        let is_crd = self.source.descriptor.installation != Installation::BuiltIn;
+        let is_crd = self.source.is_optional();
         if expired || (is_crd && matches!(code, Some(403 | 404))) {
             self.version = None;
         }

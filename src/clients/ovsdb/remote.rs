@@ -104,6 +104,15 @@ impl Remotes {
         self.members.iter()
     }
 
+    /// Where the southbound database is by convention, if these are the northbound one's: on the next port, or in the same folder.
+    pub fn southbound(&self) -> Self {
+        let beside = |remote: &Remote| match remote.clone() {
+            Remote::Unix(path) => Remote::Unix(path.with_file_name("ovnsb_db.sock")),
+            Remote::Tcp { host, port, tls } => Remote::Tcp { host, port: port.saturating_add(1), tls },
+        };
+        Self { members: self.iter().map(beside).collect(), cluster: None }
+    }
+
     pub fn use_tls(&self) -> bool {
         self.iter().any(|remote| matches!(remote, Remote::Tcp { tls: true, .. }))
     }

@@ -21,7 +21,7 @@ pub use fence::Fence;
 pub use identity_row::IdentityRow;
 pub use owner::{Owner, owner_pairs};
 pub use release::{Release, VERSION_OPTION};
-pub use replica::{DatabaseFacts, Monitor, Replica, ReplicaChanges};
+pub use replica::{DatabaseFacts, Monitor, Replica, ReplicaChanges, SequenceNumbers};
 pub use schema::{Supported, marked};
 pub use touched::{TouchedParts, TouchedRows};
 pub use write::Transaction;

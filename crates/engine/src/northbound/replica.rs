@@ -92,6 +92,15 @@ impl Default for DatabaseFacts {
     }
 }
 
+/// How far the nodes have come, as `NB_Global` tells.
+#[derive(Clone, Copy, Default)]
+pub struct SequenceNumbers {
+    /// `nb_cfg`, which any client may increment.
+    pub requested: i64,
+    /// `hv_cfg`, the last value of that for which every node has installed the flows.
+    pub installed: i64,
+}
+
 /// What one update touched.
 #[derive(Default)]
 pub struct ReplicaChanges {
@@ -102,6 +111,7 @@ pub struct ReplicaChanges {
 pub struct Replica {
     facts: DatabaseFacts,
     pub topology: Topology,
+    pub sequence: SequenceNumbers,
     rows: FxHashMap<RowId, Box<StoredRow>>,
     ids: FxHashMap<Uuid, RowId>,
     acls: FxHashMap<Uuid, ArcIntern<Acl>>,
@@ -126,6 +136,7 @@ impl Replica {
             known_markers: cni.profile().markers,
             markers: FxHashMap::default(),
             topology: Topology::new(cni),
+            sequence: SequenceNumbers::default(),
             rows: FxHashMap::default(),
             ids: FxHashMap::default(),
             acls: FxHashMap::default(),
@@ -239,7 +250,7 @@ impl Replica {
             match (monitor, Table::ALL.into_iter().find(|named| named.as_str() == table)) {
                 (Monitor::Foreign, Some(table)) => self.update_foreign(table, uuid, columns),
                 (Monitor::Foreign, None) => {}
-                (Monitor::Markers, _) if table == "NB_Global" => self.update_global_options(columns),
+                (Monitor::Markers, _) if table == "NB_Global" => self.update_global(columns),
                 (Monitor::Markers, _) => self.update_marker(table, uuid, columns.is_some()),
                 (Monitor::Main, Some(table)) => arrivals.extend(self.update_row(table, uuid, columns, touched)),
                 (Monitor::Main, None) if table == "ACL" => self.update_acl(uuid, columns, touched),
@@ -263,10 +274,16 @@ impl Replica {
         Ok(())
     }
 
-    fn update_global_options(&mut self, columns: Option<Columns>) {
-        match columns {
-            Some(Columns(columns)) => columns.into_iter().for_each(|(_, datum)| patch(&mut self.global_options, datum)),
-            None => self.global_options = Pairs::default(),
+    fn update_global(&mut self, columns: Option<Columns>) {
+        if columns.is_none() {
+            (self.global_options, self.sequence) = Default::default();
+        }
+        for (column, datum) in columns.into_iter().flat_map(|columns| columns.0) {
+            match column.as_str() {
+                "nb_cfg" => self.sequence.requested = datum.integer(),
+                "hv_cfg" => self.sequence.installed = datum.integer(),
+                _ => patch(&mut self.global_options, datum),
+            }
         }
         let release = self.global_options.get(VERSION_OPTION).and_then(Release::parse);
         self.facts.logs_pass = !release.is_some_and(Release::loses_a_logged_pass);

@@ -86,13 +86,13 @@ impl Supported {
             .collect()
     }
 
-    /// Only whether the rows exist, and the options in which northd tells its release.
+    /// Only whether the rows exist, the options in which northd tells its release, and the sequence numbers.
     pub fn markers_request(markers: &[SettingMarker]) -> Value {
         let condition = |marker: &SettingMarker| json!([["external_ids", "includes", ["map", marker.external_ids]]]);
         let tables = markers
             .iter()
             .map(|marker| (marker.table.to_owned(), json!([{"columns": ["name"], "where": condition(marker)}])));
-        let global = ("NB_Global".to_owned(), json!([{"columns": ["options"]}]));
+        let global = ("NB_Global".to_owned(), json!([{"columns": ["options", "nb_cfg", "hv_cfg"]}]));
         tables.chain([global]).collect::<Map<_, _>>().into()
     }
 }

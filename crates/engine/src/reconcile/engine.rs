@@ -237,6 +237,11 @@ impl Engine {
         self.writer.as_ref().map_or(0, Writer::pending_keys)
     }
 
+    /// When the oldest event arrived that a transaction in flight is for.
+    pub fn oldest_change_in(&self, transaction: u64) -> Option<Instant> {
+        self.writer.as_ref()?.oldest_change_in(transaction)
+    }
+
     pub fn lasting_failures(&self) -> usize {
         self.writer.as_ref().map_or(0, |writer| writer.backlog().refused_keys().count())
     }

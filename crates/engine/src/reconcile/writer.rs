@@ -279,6 +279,10 @@ impl Writer {
         self.queue.keys().len() + self.locks.held().filter(|key| self.queue.get(key).is_none()).count()
     }
 
+    pub fn oldest_change_in(&self, transaction: u64) -> Option<Instant> {
+        self.in_flight.get(&transaction)?.attempts.iter().filter_map(|attempt| attempt.since).min()
+    }
+
     pub fn backlog(&self) -> &Backlog {
         &self.backlog
     }
