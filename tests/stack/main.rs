@@ -40,4 +40,5 @@ mod suggestions;
 mod tenants;
 mod upgrade;
 mod vpcs;
+mod waiting;
 mod whole_network;

@@ -30,6 +30,7 @@ fn story(alert: &str) -> Vec<(&'static str, String)> {
         "PodsWithoutPort" => gauge("ovn_netpol_running_pods_without_port", 0, 2),
         "PolicyNotEnforced" => gauge("ovn_netpol_policies_not_enforced", 0, 1),
         "PodsOverBudget" => gauge(r#"ovn_netpol_over_budget{kind="Pod"}"#, 0, 1),
+        "NodesLagging" => gauge("ovn_netpol_flows_lag_seconds", 0, 90),
         "RowsContested" => gauge("ovn_netpol_contested_rows", 0, 1),
         "NamesFailing" => gauge(r#"ovn_netpol_dns_names{state="failing"}"#, 0, 1),
         "Findings" => [

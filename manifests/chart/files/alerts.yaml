@@ -85,6 +85,13 @@ spec:
           annotations:
             summary: Changes take more than 5 seconds to reach the database.
             runbook_url: docs/runbook.md#ovnnetpolslowcommits
+        - alert: OvnNetpolNodesLagging
+          expr: ovn_netpol_flows_lag_seconds > 30
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: "Some node has not installed a change that is {{ $value | humanizeDuration }} old. Run ovn-netpol wait."
+            runbook_url: docs/runbook.md#ovnnetpolnodeslagging
         - alert: OvnNetpolFindings
           expr: ovn_netpol_findings{topic=~"wrong-flag|unsafe-.*|missing-rights|cni-rows"} > 0
           for: 30m

@@ -21,6 +21,7 @@ pub type Request = (&'static str, String, Value);
 fn plural(kind: &str) -> String {
     match &kind.to_lowercase()[..] {
         "networkattachmentdefinition" => "network-attachment-definitions".to_owned(),
+        "endpoints" => "endpoints".to_owned(),
         "securitygroup" => "security-groups".to_owned(),
         "multinetworkpolicy" => "multi-networkpolicies".to_owned(),
         kind => kind.strip_suffix('y').map_or(format!("{kind}s"), |stem| format!("{stem}ies")),

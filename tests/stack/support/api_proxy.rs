@@ -54,7 +54,7 @@ impl ApiProxy {
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "proxy",
             "clusters": [{"name": "proxy", "cluster": {"server": format!("http://127.0.0.1:{PORT}")}}],
-            "contexts": [{"name": "proxy", "context": {"cluster": "proxy"}}],
+            "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "namespace": "ovn-netpol"}}],
         });
         Self { state, kubeconfig: site.write("proxied", config.to_string()), _plain_http: plain_http }
     }

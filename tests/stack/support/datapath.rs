@@ -21,7 +21,7 @@ const PORTS: [u16; 3] = [80, 8080, 9090];
 
 pub struct Datapath<'a> {
     site: &'a Site,
-    ovn_controller: Daemon,
+    pub ovn_controller: Daemon,
     _switch: [Daemon; 2],
 }
 

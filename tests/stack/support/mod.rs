@@ -4,6 +4,7 @@
 pub mod agreement;
 pub mod api;
 pub mod api_proxy;
+pub mod asking;
 pub mod audit;
 #[path = "../../binary/mod.rs"]
 mod binary;
