@@ -1,13 +1,13 @@
 //! What the compiler puts out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use model::objects::{Id, LogLevels, Mode, Name, Network, PolicyRef, PortRef, Selection};
 use uuid::Uuid;
 
 use super::acl::AclSpec;
 use super::expr::{Expr, SetRef, Side};
-use super::{Buckets, Isolation, Nodes, SharedRule};
+use super::{Buckets, Isolation, Nodes, Part, SharedRule};
 use crate::northbound::rows::{Pairs, RowId, key};
 
 /// What is compiled as one, into at most one port group. Compiling one can make later ones stale.
@@ -158,6 +158,20 @@ impl Group<Feed> {
             self.external_ids = self.external_ids.with(key::SHARES, &Vec::from_iter(names).join(" "));
         }
         self
+    }
+
+    /// The same for a policy's group, which also says for which of its rules each of them stands.
+    pub fn sharing_parts(self, parts: &[Part]) -> Self {
+        let mut rules = BTreeMap::<_, BTreeSet<_>>::new();
+        for Part { shared, index, .. } in parts {
+            rules.entry(shared.name().as_str()).or_default().insert(format!("{}:{index}", shared.direction()));
+        }
+        let mut group = self.sharing(parts.iter().map(|part| &part.shared));
+        if !parts.is_empty() {
+            let lists: Vec<_> = rules.into_values().map(|rules| Vec::from_iter(rules).join(",")).collect();
+            group.external_ids = group.external_ids.with(key::SHARES_FOR, &lists.join(" "));
+        }
+        group
     }
 
     /// Replaces each feed by what `resolve` makes of it, and drops the ACLs that can then match nothing.

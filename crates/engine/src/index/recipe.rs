@@ -173,7 +173,7 @@ impl<'a> Recipe<'a> {
             let rules: BTreeSet<_> = shared.iter().map(|part| (part.shared.direction(), part.index)).collect();
             group.acls.extend(rules.into_iter().map(|(direction, at)| compiler.rule_log(policy, direction, at, *log)));
         }
-        let group = group.sharing(shared.iter().map(|part| &part.shared));
+        let group = group.sharing_parts(shared);
         match (treatment, may_have_dormant_groups && can_be_dormant(&rest, &group)) {
             (Treatment::Omit, false) => None,
             (Treatment::Omit, true) => {

@@ -37,17 +37,10 @@ pub fn read_acl_column(acl: &mut Acl, column: &str, datum: Datum) {
         "severity" => acl.severity = datum.texts().next(),
         "meter" => acl.meter = datum.texts().next(),
         "label" => acl.label = datum.integer(),
-        "options" => patch(&mut acl.options, datum),
-        "external_ids" => patch(&mut acl.external_ids, datum),
+        "options" => acl.options.patch(datum),
+        "external_ids" => acl.external_ids.patch(datum),
         _ => {}
     }
-}
-
-/// Applies the difference that a monitor sends for a map.
-pub fn patch(pairs: &mut Pairs, difference: Datum) {
-    let mut map = pairs.to_vec();
-    difference.patch(&mut map);
-    *pairs = map.into_iter().collect();
 }
 
 /// Applies one element of the difference that a monitor sends for a set.

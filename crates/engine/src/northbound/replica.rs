@@ -10,7 +10,7 @@ use model::objects::{Change, DomainName, Kind, Name};
 use rustc_hash::{FxHashMap, FxHashSet};
 use uuid::Uuid;
 
-use super::columns::{patch, read_acl_column};
+use super::columns::read_acl_column;
 use super::owner::is_for_kind;
 use super::rows::{Acl, FENCE, FORMAT, Member, PREFIX, Pairs, RowId, SIGNATURE, Table, key};
 use super::topology::Topology;
@@ -282,7 +282,7 @@ impl Replica {
             match column.as_str() {
                 "nb_cfg" => self.sequence.requested = datum.integer(),
                 "hv_cfg" => self.sequence.installed = datum.integer(),
-                _ => patch(&mut self.global_options, datum),
+                _ => self.global_options.patch(datum),
             }
         }
         let release = self.global_options.get(VERSION_OPTION).and_then(Release::parse);
@@ -453,7 +453,7 @@ impl StoredRow {
                     }
                 }
             }
-            "external_ids" => patch(&mut self.external_ids, datum),
+            "external_ids" => self.external_ids.patch(datum),
             "unit" => self.per_packet = datum.text() == "pktps",
             "fair" => self.fair = datum.boolean(),
             _ => {}

@@ -11,6 +11,8 @@ use model::objects::Name;
 use serde::Serialize;
 use uuid::Uuid;
 
+use crate::ovsdb::Datum;
+
 /// The `external_ids` pair that makes a row ours.
 pub const MARK: (&str, &str) = ("ovn-netpol/managed", "true");
 /// The version of the row format.
@@ -38,6 +40,8 @@ pub mod key {
     pub const PORT: &str = "ovn-netpol/port";
     /// On a policy's or a namespace's group: the shared rules that act for it, with spaces between.
     pub const SHARES: &str = "ovn-netpol/shares";
+    /// Beside it on a policy's group: for each of those, the policy's rules that it stands for, as in `ingress:0,ingress:2`.
+    pub const SHARES_FOR: &str = "ovn-netpol/shares-for";
     pub const SHARED_RULE: &str = "ovn-netpol/shared-rule";
     pub const ALLOWS: &str = "ovn-netpol/allows";
     pub const WRITER: &str = "ovn-netpol/writer";
@@ -106,6 +110,13 @@ impl Pairs {
     /// With one more pair.
     pub fn with(&self, key: &str, value: &str) -> Self {
         self.iter().chain([(key, value)]).collect()
+    }
+
+    /// Applies the difference that a monitor sends for a map.
+    pub fn patch(&mut self, difference: Datum) {
+        let mut map = self.to_vec();
+        difference.patch(&mut map);
+        *self = map.into_iter().collect();
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {

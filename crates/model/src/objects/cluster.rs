@@ -134,6 +134,12 @@ impl Cluster {
         self.of_kind(Kind::Pod).filter_map(|(id, object)| Some((id, object.as_pod()?)))
     }
 
+    /// Those that have a pod on the pod network.
+    pub fn nodes_with_pods(&self) -> BTreeSet<Name> {
+        let named: BTreeSet<_> = self.pods().map(|(_, pod)| &pod.node).collect();
+        self.of_kind(Kind::Node).map(|(id, _)| &id.name).filter(|name| named.contains(name)).cloned().collect()
+    }
+
     pub fn pods_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = (&'a Id, &'a Arc<Pod>)> {
         self.within(Kind::Pod, namespace).filter_map(|(id, object)| Some((id, object.as_pod()?)))
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use internment::ArcIntern;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::Name;
 
@@ -11,7 +12,8 @@ use super::Name;
 pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// Pairs sorted by key.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(from = "BTreeMap<Name, Name>")]
 pub struct Labels(ArcIntern<Box<[(Name, Name)]>>);
 
 impl Labels {
@@ -27,6 +29,12 @@ impl Labels {
 impl From<BTreeMap<Name, Name>> for Labels {
     fn from(labels: BTreeMap<Name, Name>) -> Self {
         Self(ArcIntern::new(labels.into_iter().collect()))
+    }
+}
+
+impl Serialize for Labels {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter().map(|(key, value)| (key, value)))
     }
 }
 

@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use uuid::Uuid;
 
 use self::routers::{RouteRow, RouterRow, Vpcs};
-use super::columns::{patch, toggle};
+use super::columns::toggle;
 use crate::northbound::rows::Pairs;
 use crate::ovsdb::{Columns, Datum};
 
@@ -24,7 +24,7 @@ const ROUTER_PORT: &str = "router-port";
 fn note(notes: &mut Pairs, difference: Datum) {
     if let Datum::Map(mut pairs) = difference {
         pairs.retain(|(key, _)| ROW_KEYS.contains(&key.as_str()) || key == ROUTER_PORT);
-        patch(notes, Datum::Map(pairs));
+        notes.patch(Datum::Map(pairs));
     }
 }
 
