@@ -4,6 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::cnis::{add_kube_ovn_port, kube_ovn};
+use crate::support::datapath::Datapath;
 use crate::support::*;
 
 /// Each finding as its topic, its objects and its fix.
@@ -196,4 +197,40 @@ fn on_openshift_it_advises_to_leave_admin_policies_to_the_cni() {
     stack.add_foreign("create Port_Group name=its 'external_ids:\"k8s.ovn.org/owner-type\"=AdminNetworkPolicy'");
     assert_findings(&check(&stack, &[]), &[(r#"cni-rows ["Port_Group its"]"#, "--enforce=np,snp,cnp")]);
     assert_findings(&check(&stack, &["--enforce=np,snp,cnp"]), &[]);
+}
+
+#[test]
+fn our_rules_take_the_packets_that_the_cni_would_sample_and_it_says_so() {
+    let stack = Stack::new(Ovn::New);
+    let pods = [pod("shop/web", "web", 10), pod("shop/db", "db", 11)];
+    stack.create(pods.iter().chain([&allow("shop/in", "web", "db", 80)]));
+    stack.add_foreign(
+        "--id=@collector create Sample_Collector id=1 name=all probability=65535 set_id=1 \
+         -- create Sampling_App type=acl-new id=2 -- --id=@sample create Sample metadata=4660 collectors=@collector \
+         -- --id=@acl create ACL direction=to-lport tier=2 priority=1001 action=allow-related sample_new=@sample \
+            'match=\"outport == @its && tcp.dst == 80\"' 'external_ids:\"k8s.ovn.org/owner-type\"=NetworkPolicy' \
+         -- pg-add its shop_db -- add Port_Group its acls @acl",
+    );
+    let datapath = Datapath::start(&stack.site);
+    stack
+        .site
+        .shell("ovs-vsctl --id=@bridge get Bridge br-int -- create Flow_Sample_Collector_Set id=1 bridge=@bridge");
+    let [web, db] = pods.each_ref().map(|pod| datapath.plug(&port_name(pod), host(pod)));
+    let sampled_after_a_connection = || {
+        datapath.sync();
+        web.connect(db.addresses[0], 80);
+        datapath.sync();
+        let flows =
+            stack.site.shell("ovs-ofctl -O OpenFlow15 dump-flows br-int | grep 'sample(' | grep -o 'n_packets=[0-9]*'");
+        flows.lines().map(|count| count["n_packets=".len()..].parse::<u32>().unwrap()).sum::<u32>()
+    };
+    let before = sampled_after_a_connection();
+    assert_ne!(before, 0);
+
+    let _controller = stack.controller(&[]);
+
+    assert_eq!(sampled_after_a_connection(), before);
+    let is_about_samples = |finding: &String| finding.starts_with(r#"lost-samples ["NetworkPolicy"]"#);
+    assert!(check(&stack, &[]).iter().any(is_about_samples));
+    assert!(!check(&stack, &["--enforce=cnp"]).iter().any(is_about_samples));
 }

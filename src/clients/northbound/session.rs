@@ -9,7 +9,7 @@ use bytes::Bytes;
 use engine::northbound::{DATABASE, Monitor, Replica, Supported};
 use engine::ovsdb::{Failure, Operation, outcome};
 use futures::stream::{FuturesUnordered, StreamExt};
-use model::cni::{Answers, Cni, RowQuery};
+use model::cni::{Answers, Cni, RowQuery, SAMPLED_ACLS};
 use serde::ser::{Serialize, SerializeSeq, Serializer};
 use serde_json::json;
 use tokio::time::timeout;
@@ -72,10 +72,18 @@ impl Database {
         self.with_first_server(history, async |greeted| self.load(greeted).await).await
     }
 
+    /// A connection for a reader with monitors of its own.
+    pub async fn connect(&self) -> anyhow::Result<RpcConnection> {
+        self.with_first_server(&mut History::default(), async |greeted: Greeted| Ok(greeted.session.connection)).await
+    }
+
     /// Selects other owners' rows, in a session of its own.
     pub async fn answer(&self, queries: &[RowQuery]) -> anyhow::Result<Answers> {
         let reader = Self { writes: false, ..self.clone() };
-        let ask = async |mut greeted: Greeted| survey::answer(&mut greeted.session.connection, queries).await;
+        let ask = async |Greeted { mut session, supported }| {
+            let queries = queries.iter().filter(|query| supported.samples || query.name != SAMPLED_ACLS);
+            survey::answer(&mut session.connection, &Vec::from_iter(queries)).await
+        };
         reader.with_first_server(&mut History::default(), ask).await
     }
 

@@ -18,7 +18,7 @@ struct Selected {
     rows: Vec<BTreeMap<Name, Datum>>,
 }
 
-pub async fn answer(connection: &mut RpcConnection, queries: &[RowQuery]) -> anyhow::Result<Answers> {
+pub async fn answer(connection: &mut RpcConnection, queries: &[&RowQuery]) -> anyhow::Result<Answers> {
     let global = json!({"op": "select", "table": "NB_Global", "where": [], "columns": ["options", "external_ids"]});
     let selects = queries.iter().map(|RowQuery { table, columns, conditions, .. }| {
         let conditions = [marked("excludes"), conditions.clone()];

@@ -13,8 +13,14 @@ pub fn findings(survey: Survey, index: &Index, evidence: &Evidence) -> Vec<Findi
         "Nobody enforces these policies: --enforce leaves their kind out, and the CNI has no rows for it.",
         "Add the kind to --enforce, or turn on the CNI's support for it.",
     );
-    let Survey { policy_groups, wrong_flags, unsafe_release, untracked_switches, .. } = survey;
+    let Survey { policy_groups, sampled_kinds, wrong_flags, unsafe_release, untracked_switches, .. } = survey;
     let is_ours = |kind: &str| index.settings().kinds.iter().any(|enforced| enforced.to_string() == kind);
+    let lost_samples = Remark::about(
+        sampled_kinds.into_iter().filter(|kind| is_ours(kind)),
+        "The CNI samples its own ACLs for these kinds. Ours outrank or replace those and send no samples, so tools that \
+         read them will no longer show what these policies allow and drop.",
+        "Use `ovn-netpol observe` and `usage` in their place, or leave the kinds to the CNI with --enforce.",
+    );
     let mut groups_by_flag = BTreeMap::<_, Vec<_>>::new();
     for CniPolicyGroup { kind, name, disable_flag } in &policy_groups {
         if is_ours(kind) {
@@ -43,6 +49,7 @@ pub fn findings(survey: Survey, index: &Index, evidence: &Evidence) -> Vec<Findi
         .chain(wrong_flags.into_iter().map(|remark| Topic::WrongFlag.finding(remark)))
         .chain(unsafe_release.map(|remark| Topic::UnsafeRelease.finding(remark)))
         .chain(untracked_switches.map(|remark| Topic::UntrackedSwitch.finding(remark)))
+        .chain(lost_samples.map(|remark| Topic::LostSamples.finding(remark)))
         .chain(preflight_hint)
         .collect()
 }

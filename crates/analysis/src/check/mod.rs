@@ -58,13 +58,14 @@ pub enum Topic {
     UngovernedPort,
     UntrackedSwitch,
     NoLoadBalancer,
+    LostSamples,
     NearBudget,
     VerdictChange,
 }
 
 impl Topic {
     /// Those that a running controller can find.
-    pub const OF_CONTROLLER: [Self; 11] = [
+    pub const OF_CONTROLLER: [Self; 12] = [
         Self::WrongFlag,
         Self::UnsafeRelease,
         Self::UnsafeOption,
@@ -74,6 +75,7 @@ impl Topic {
         Self::UngovernedPort,
         Self::UntrackedSwitch,
         Self::NoLoadBalancer,
+        Self::LostSamples,
         Self::NearBudget,
         Self::VerdictChange,
     ];

@@ -18,6 +18,8 @@ const ROUTERS: [&str; 2] = ["Logical_Router", "Logical_Router_Static_Route"];
 pub struct Supported {
     ours: Schema,
     pub tiers: bool,
+    /// Whether its ACLs can send samples.
+    pub samples: bool,
 }
 
 impl Supported {
@@ -46,7 +48,7 @@ impl Supported {
                 );
             }
         }
-        Ok(Self { ours, tiers })
+        Ok(Self { ours, tiers, samples: theirs["tables"]["ACL"]["columns"]["sample_new"].is_object() })
     }
 
     /// Our rows in full, and the ports. Not every set-up needs the switches and the routers.

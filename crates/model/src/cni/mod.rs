@@ -19,7 +19,7 @@ use ipnet::IpNet;
 pub use kube_ovn::{GatewayCheck, JOIN_SUBNET, KubeOvn, NpEnforcement};
 pub use ovn_kubernetes::OvnKubernetes;
 pub use profile::{Layout, Priorities, Profile, TOP_OF_TIER};
-pub use survey::{Answers, CniPolicyGroup, ForeignRow, Remark, RowQuery, Survey, Surveyor};
+pub use survey::{Answers, CniPolicyGroup, ForeignRow, Remark, RowQuery, SAMPLED_ACLS, Survey, Surveyor};
 pub use traffic_objects::{
     bears_on_traffic, is_annotation_of_a_cni, is_judged_annotation, is_judged_field, places_a_pod,
 };

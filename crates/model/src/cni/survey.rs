@@ -1,6 +1,6 @@
 //! What `check` asks a CNI profile, and what the profile answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use uuid::Uuid;
@@ -23,6 +23,16 @@ pub struct RowQuery {
     pub columns: &'static [&'static str],
     /// A list of OVSDB conditions.
     pub conditions: Value,
+}
+
+/// The name of the query for the ACLs that send samples. A database from before OVN 24.09 is not asked it.
+pub const SAMPLED_ACLS: &str = "sampled ACLs";
+
+impl RowQuery {
+    pub(super) fn of_sampled_acls() -> Self {
+        let conditions = serde_json::json!([["sample_new", "!=", ["set", []]]]);
+        Self { name: SAMPLED_ACLS, table: "ACL", columns: &["external_ids"], conditions }
+    }
 }
 
 /// The columns that a query may ask for. The others are empty.
@@ -62,6 +72,8 @@ pub struct Survey {
     pub policy_groups: Vec<CniPolicyGroup>,
     /// The kinds that the CNI enforces whatever its flags. Our ACLs outrank its ACLs for those.
     pub always_enforced: &'static [&'static str],
+    /// The kinds of policy whose ACLs it samples for its own observability.
+    pub sampled_kinds: BTreeSet<&'static str>,
     pub wrong_flags: Vec<Remark>,
     pub unsafe_release: Option<Remark>,
     /// The switches on which a deny can miss an open connection.

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{KubeOvn, NpEnforcement};
 use crate::cni::survey::policies_where;
-use crate::cni::{Answers, CniPolicyGroup, DetectedSettings, Remark, RowQuery, Survey, Surveyor};
+use crate::cni::{Answers, CniPolicyGroup, DetectedSettings, Remark, RowQuery, SAMPLED_ACLS, Survey, Surveyor};
 use crate::objects::{Cluster, Kind, Policy};
 
 /// The key in `external_ids` that marks the port group of each kind of cluster policy.
@@ -25,6 +25,7 @@ impl Surveyor for KubeOvn {
     fn queries(&self, cluster: &Cluster) -> Vec<RowQuery> {
         let drops = json!([["priority", "==", 2000], ["action", "==", "drop"]]);
         let mut queries = vec![
+            RowQuery::of_sampled_acls(),
             RowQuery { name: GROUPS, table: "Port_Group", columns: &["name", "external_ids"], conditions: json!([]) },
             RowQuery {
                 name: DEFAULT_DENIES,
@@ -65,6 +66,8 @@ impl Surveyor for KubeOvn {
         Survey {
             policy_groups,
             always_enforced: &[],
+            // It samples no other kind.
+            sampled_kinds: rows.rows_of(SAMPLED_ACLS).iter().map(|_| "NetworkPolicy").collect(),
             wrong_flags: self.enforcement_flag(cluster, rows).into_iter().chain(router_flag(cluster)).collect(),
             unsafe_release: unsafe_release(rows),
             untracked_switches: untracked_switches(cluster, rows),

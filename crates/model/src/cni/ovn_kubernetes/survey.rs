@@ -1,12 +1,15 @@
 //! What the rows of ovn-kubernetes tell `check`.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use serde_json::json;
 
 use super::{GATEWAY_ROUTER_PORT, OvnKubernetes};
-use crate::cni::{Answers, Cni, CniPolicyGroup, DetectedSettings, Remark, RowQuery, Setting, Survey, Surveyor};
-use crate::objects::{Cluster, Id, Kind, Network};
+use crate::cni::{
+    Answers, Cni, CniPolicyGroup, DetectedSettings, Remark, RowQuery, SAMPLED_ACLS, Setting, Survey, Surveyor,
+};
+use crate::objects::{Cluster, Id, Kind, Name, Network};
 
 pub(super) const ADMIN_KINDS: [&str; 2] = ["AdminNetworkPolicy", "BaselineAdminNetworkPolicy"];
 const HAIRPIN_ACLS: &str = "hairpin ACLs";
@@ -29,6 +32,7 @@ impl Surveyor for OvnKubernetes {
             conditions: json!([owned_by("PodSelector"), ["addresses", "includes", ["set", addresses]]]),
         };
         let mut queries = Vec::from(ADMIN_KINDS.map(groups));
+        queries.push(RowQuery::of_sampled_acls());
         let conditions = json!([owned_by("NetpolDefault")]);
         queries.push(RowQuery { name: HAIRPIN_ACLS, table: "ACL", columns: &["match"], conditions });
         // Any one node shows what the CNI puts into the sets that stand for the nodes.
@@ -58,6 +62,7 @@ impl Surveyor for OvnKubernetes {
         Survey {
             policy_groups: groups.collect(),
             always_enforced: &["NetworkPolicy"],
+            sampled_kinds: sampled_kinds(rows),
             wrong_flags: flags.into_iter().flatten().collect(),
             unsafe_release: None,
             // Each of its switches has load balancers, and so tracks connections.
@@ -111,6 +116,16 @@ impl OvnKubernetes {
             "Pass --no-overlay.",
         )
     }
+}
+
+/// It samples egress firewalls and multicast too, and those ACLs still decide.
+fn sampled_kinds(rows: &Answers) -> BTreeSet<&'static str> {
+    let owners = rows.rows_of(SAMPLED_ACLS).iter().filter_map(|acl| acl.external_ids.get("k8s.ovn.org/owner-type"));
+    let kind_of = |owner: &Name| match owner.as_str() {
+        "NetworkPolicy" | "NetpolNamespace" | "NetpolNode" => Some("NetworkPolicy"),
+        owner => ADMIN_KINDS.into_iter().find(|kind| *kind == owner),
+    };
+    owners.filter_map(kind_of).collect()
 }
 
 fn set_names<'a>(rows: &'a Answers, query: &str) -> impl Iterator<Item = String> + use<'a> {
