@@ -103,6 +103,15 @@ impl Snapshot {
         forbidden.map(|(kind, _)| *kind).filter(|kind| *kind != STAGED_NETWORK_POLICY)
     }
 
+    /// Whether it has the pods and the policies of this namespace.
+    pub fn has_read(&self, namespace: &Name) -> bool {
+        match &self.extent {
+            Extent::Cluster => self.cluster.namespace(namespace).is_some_and(|it| !it.is_assumed),
+            Extent::Namespaces(names) => names.contains(namespace),
+            Extent::Files => true,
+        }
+    }
+
     /// The namespaces that a tenant sees the pods of, but not the labels.
     pub(crate) fn unread_namespaces(&self) -> Vec<Name> {
         let Extent::Namespaces(names) = &self.extent else { return Vec::new() };

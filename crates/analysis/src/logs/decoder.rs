@@ -2,17 +2,30 @@
 
 use std::sync::Arc;
 
-use engine::compile::Purpose;
 use engine::index::{EndpointId, Index};
-use model::objects::{Action, Direction, Id, Name, Network, Policy, Wildcards};
+use model::objects::{Direction, Id, Name, Network, Policy, Wildcards};
 use rustc_hash::FxHashMap;
 
-use super::directory::{Directory, LoggedEnd, LoggedPod};
+use super::directory::{Directory, FoundEnd, LoggedEnd, LoggedPod};
 use super::line::{Line, LoggedTraffic};
 use super::reasons::{Reason, Reasons};
 use crate::Snapshot;
+use crate::agent::FlowRecord;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    strum::IntoStaticStr,
+    strum::EnumString,
+    strum::VariantArray,
+    strum::VariantNames,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum Verdict {
     Denied,
@@ -67,16 +80,20 @@ impl<'a> LineDecoder<'a> {
     }
 
     pub fn decode(&mut self, line: &Line) -> DecodedLine {
-        let verdict = match line.action {
-            Action::Allow => Verdict::Allowed,
-            Action::Deny => Verdict::Denied,
-            Action::Pass if line.name.ends_with(Purpose::StagedDeny.as_str()) => Verdict::Staged,
-            Action::Pass => Verdict::Passed,
-        };
-        let mut reason = self.reasons.find(&line.name, line.direction);
+        let reason = self.reasons.find(&line.name, line.direction);
         let spaces = self.address_spaces(line, &reason);
-        let [(from, source), (mut to, destination)] =
-            [line.from, line.to].map(|address| self.directory.find(address, line.time, &spaces));
+        let ends = [line.from, line.to].map(|address| self.directory.find(address, line.time, &spaces));
+        self.complete(line, reason, ends)
+    }
+
+    /// The same for a line whose ends an agent has named.
+    pub fn decode_record(&mut self, FlowRecord { line, ends: [from, to], .. }: &FlowRecord) -> DecodedLine {
+        let ends = [(from, line.from), (to, line.to)].map(|(end, address)| self.directory.find_seen(end, address));
+        self.complete(line, self.reasons.find(&line.name, line.direction), ends)
+    }
+
+    fn complete(&mut self, line: &Line, mut reason: Reason, ends: [FoundEnd; 2]) -> DecodedLine {
+        let ([(from, source), (mut to, destination)], verdict) = (ends, line.verdict());
         if let Reason::Isolation { namespace, direction, policies } = &mut reason {
             let subject = if *direction == Direction::Egress { &source } else { &destination };
             if let Some(pod) = subject.as_ref().filter(|pod| pod.endpoint.namespace == *namespace) {

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use model::objects::{Created, DomainName, Kind, L4Port, Name, Network, is_private};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::agent::SeenEnd;
 use crate::connections::is_placeholder;
 use crate::files::FinishedPod;
 use crate::{Extent, NameFacts, Snapshot};
@@ -83,7 +84,12 @@ impl LoggedPod {
     }
 }
 
+/// An end, and the pod by which to judge it.
+pub type FoundEnd = (LoggedEnd, Option<Arc<LoggedPod>>);
+
 pub struct Directory {
+    /// One pod of each, on the network that it mainly uses.
+    workloads: FxHashMap<WorkloadPath, Arc<LoggedPod>>,
     /// Separate networks may overlap, so an address can have several.
     pods: FxHashMap<IpAddr, Vec<Arc<LoggedPod>>>,
     /// The pods that had an address and have finished, each with the time at which it did.
@@ -101,6 +107,7 @@ impl Directory {
     pub fn new(index: &Index, snapshot: &Snapshot) -> Self {
         let Snapshot { services, names: NameFacts { seen, .. }, extent, documents, .. } = snapshot;
         let finished: FxHashMap<_, _> = documents.finished_pods.iter().map(|pod| (&pod.id, pod)).collect();
+        let mut workloads = FxHashMap::default();
         let mut former = FxHashMap::<_, Vec<_>>::default();
         let cluster = index.cluster();
         let (mut pods, mut spaces) = (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, BTreeSet<_>>::default());
@@ -125,6 +132,9 @@ impl Directory {
                 created: pod.created,
                 services: services.collect(),
             });
+            if endpoint.id.network.is_separate() || !workloads.contains_key(&holder.workload) {
+                workloads.insert(holder.workload.clone(), holder.clone());
+            }
             for address in endpoint.addresses().filter(|address| !is_placeholder(*address)) {
                 pods.entry(address).or_default().push(holder.clone());
             }
@@ -156,6 +166,7 @@ impl Directory {
         let neighbourhoods = pods.keys().copied().map(neighbourhood).collect();
         let is_of_a_tenant = matches!(extent, Extent::Namespaces(_));
         Self {
+            workloads,
             pods,
             former,
             spaces,
@@ -177,12 +188,7 @@ impl Directory {
     }
 
     /// Who had an address at a time, and its pod. `spaces` are those that the line can be from, if anything tells.
-    pub fn find(
-        &self,
-        address: IpAddr,
-        time: Option<Timestamp>,
-        spaces: &[&Network],
-    ) -> (LoggedEnd, Option<Arc<LoggedPod>>) {
+    pub fn find(&self, address: IpAddr, time: Option<Timestamp>, spaces: &[&Network]) -> FoundEnd {
         let is_meant_in = |pod: &LoggedPod, space: &Network| {
             pod.endpoint.network.address_space() == space || pod.seen_in.contains(&(address, space.clone()))
         };
@@ -212,6 +218,23 @@ impl Directory {
         (LoggedEnd::Workload(holder.workload.clone()), Some(holder.clone()))
     }
 
+    /// A pod that is gone is judged by another of its workload.
+    pub fn find_seen(&self, end: &SeenEnd, address: IpAddr) -> FoundEnd {
+        let known_or = |unknown| (self.others.get(&address).cloned().unwrap_or(unknown), None);
+        match end {
+            SeenEnd::Pod(pod) => {
+                let workload = WorkloadPath { namespace: pod.namespace.clone(), name: pod.workload_or_name().clone() };
+                let holder = self.holders(address).find(|holder| holder.workload == workload);
+                let pod = holder.or(self.workloads.get(&workload)).cloned();
+                (LoggedEnd::Workload(workload), pod)
+            }
+            SeenEnd::Node(name) => (LoggedEnd::Node(name.clone(), address), None),
+            SeenEnd::Ambiguous => (LoggedEnd::Ambiguous(address), None),
+            SeenEnd::Vacant => known_or(LoggedEnd::Vacant(address)),
+            SeenEnd::Outside => known_or(LoggedEnd::Outside(address)),
+        }
+    }
+
     fn find_other(&self, address: IpAddr) -> LoggedEnd {
         let is_in_pod_network =
             || self.neighbourhoods.contains(&neighbourhood(address)) || self.ranges.contains(address);
@@ -224,6 +247,6 @@ impl Directory {
     }
 }
 
-fn neighbourhood(address: IpAddr) -> IpNet {
+pub fn neighbourhood(address: IpAddr) -> IpNet {
     IpNet::new_assert(address, if address.is_ipv4() { 24 } else { 64 }).trunc()
 }

@@ -8,11 +8,13 @@
 use derive_more::Display;
 use std::net::IpAddr;
 
+use engine::compile::Purpose;
 use jiff::{Timestamp, Zoned};
 use model::objects::{Action, Direction, L4Port, Name, Protocol};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::time;
+use super::{Verdict, time};
 
 const MODULE: &str = "|acl_log";
 /// The second is OpenShift's.
@@ -20,7 +22,8 @@ const DNS_PORTS: [u16; 2] = [53, 5353];
 /// Linux gives clients their ports from here on.
 const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Line {
     pub time: Option<Timestamp>,
     /// The name of the ACL.
@@ -34,7 +37,8 @@ pub struct Line {
     pub is_midstream: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum LoggedTraffic {
     Port(L4Port),
     /// A protocol that has no ports, or a later fragment of one that has.
@@ -62,6 +66,22 @@ impl Line {
             _ => Self::read(prefix, rest, now),
         };
         line.map_or(Parsed::Unreadable, Parsed::Line)
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        match self.action {
+            Action::Allow => Verdict::Allowed,
+            Action::Deny => Verdict::Denied,
+            Action::Pass if self.name.ends_with(Purpose::StagedDeny.as_str()) => Verdict::Staged,
+            Action::Pass => Verdict::Passed,
+        }
+    }
+
+    /// Whether the name is that of one of our ACLs for this namespace, or for a policy in it.
+    pub fn is_of_namespace(&self, namespace: &str) -> bool {
+        let Some(rest) = self.name.strip_prefix(namespace) else { return false };
+        // The name of a cluster policy's ACL has one more part.
+        rest.starts_with('/') || (rest.starts_with(':') && rest.matches(':').count() == 2)
     }
 
     /// An entry of `journalctl -o json`, of a container runtime or of a log collector.

@@ -10,6 +10,7 @@ mod directory;
 mod line;
 mod manifest;
 mod reasons;
+mod recorded;
 mod selectors;
 mod suggest;
 mod summary;
@@ -18,11 +19,13 @@ mod view;
 
 pub use decoder::{DecodedLine, LineDecoder, LogEntry, Verdict};
 pub use directory::LoggedEnd;
+pub(crate) use directory::neighbourhood;
 pub use line::{Line, LoggedTraffic, Parsed};
 pub use reasons::Reason;
+pub use recorded::add_recorded_pods;
 pub use selectors::WorkloadLabels;
 pub use suggest::{Suggester, Suggestion};
-pub use summary::{Summary, SummaryRow};
+pub use summary::{Sightings, Summary, SummaryRow};
 pub use view::ClusterView;
 
 /// The most distinct connections that are kept. It bounds the memory, whatever a log holds.

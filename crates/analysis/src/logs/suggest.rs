@@ -13,7 +13,7 @@ use super::manifest::{Draft, DraftPeer};
 use super::reasons::Reason;
 use super::selectors::{self, WorkloadLabels};
 use super::{Line, LoggedEnd, MAX_KEPT, Verdict};
-use crate::connections::{Flow, World, is_placeholder};
+use crate::connections::{Flow, World};
 
 /// A workload would have to allow a peer on a port.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +56,16 @@ pub struct Suggestion {
     pub unread_lines: u64,
 }
 
+impl Suggestion {
+    /// Keeps only the policies for the namespaces whose other policies are known.
+    pub fn leave_out_unless(&mut self, is_known: impl Fn(&Name) -> bool) {
+        for draft in self.drafts.extract_if(.., |draft| !is_known(&draft.subject.namespace)) {
+            self.remarks
+                .insert(format!("{} needs a rule too, but its namespace is gone or is not yours", draft.subject));
+        }
+    }
+}
+
 impl<'a> Suggester<'a> {
     pub(super) fn new(enforced: &'a World, staged: World, mode: Mode) -> Self {
         Self {
@@ -93,6 +103,12 @@ impl<'a> Suggester<'a> {
         }
     }
 
+    /// Whether the staged policies of a namespace would deny what a line tells of. An error says why that is not known.
+    pub fn would_deny(&self, namespace: &Name, line: &Line, decoded: &DecodedLine) -> Result<bool, &'static str> {
+        let needs = self.needs_of([line.from, line.to], decoded)?;
+        Ok(needs.iter().any(|(need, urgency)| need.subject.namespace == *namespace && *urgency > Urgency::IfIsolated))
+    }
+
     /// A line tells of one end only. The other end may deny the connection too, so both are judged.
     fn needs_of(
         &self,
@@ -116,10 +132,10 @@ impl<'a> Suggester<'a> {
         let decide_in = |world: &World, direction| {
             let [from, to] = [0, 1].map(|side| {
                 let endpoint = pods[side].as_ref().and_then(|pod| world.index.endpoints().get(&pod.endpoint));
-                // A pod that has finished no longer has the address, and is judged by the one that stands in for it.
-                let own = endpoint.into_iter().flat_map(|it| it.addresses()).filter(|it| is_placeholder(*it));
-                let mut own = own.filter(|it| it.is_ipv4() == addresses[side].is_ipv4());
-                world.end(endpoint, own.next().unwrap_or(addresses[side]))
+                // A pod that has finished or has been replaced is judged by the address of the one that stands in for it.
+                let own = endpoint.into_iter().flat_map(|it| it.addresses());
+                let own = own.filter(|it| it.is_ipv4() == addresses[side].is_ipv4());
+                world.end(endpoint, own.min_by_key(|it| *it != addresses[side]).unwrap_or(addresses[side]))
             });
             let acls = world.acls(if direction == Direction::Egress { &from } else { &to }, direction);
             let (hit, _) =

@@ -1,6 +1,6 @@
 //! The cluster, as far as a log is about it.
 
-use model::objects::{Mode, Object, Pod};
+use model::objects::{Labels, Mode, Name, Object, Pod};
 
 use super::{LineDecoder, Suggester};
 use crate::connections::World;
@@ -35,6 +35,11 @@ impl ClusterView {
 
     pub fn decoder(&self) -> LineDecoder<'_> {
         LineDecoder::new(&self.world.index, &self.staged.0, &self.snapshot)
+    }
+
+    /// Those of a namespace's pods, and of the pods that stand for its workloads.
+    pub fn pod_labels(&self, namespace: &Name) -> Vec<Labels> {
+        self.world.cluster().pods_in(namespace).map(|(_, pod)| pod.labels.clone()).collect()
     }
 
     /// `mode` is that of the policies to suggest.
