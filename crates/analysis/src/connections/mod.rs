@@ -57,7 +57,7 @@ pub use dns::DNS_NAMESPACES;
 pub(crate) use evaluate::Flow;
 pub use explanation::{DirectionVerdict, Explanation, Place, ServiceCall, StoredAcl};
 pub use isolation::IsolatedDirections;
-pub use lint::{LintCheck, LintFinding, lint};
+pub use lint::{LintCheck, LintFinding, add_unused_rules, lint};
 pub use matrix::{Listing, Matrix, MatrixQuestion};
 pub use names::add_stored_answers;
 pub use parties::{Parties, Party, PartyKind};

@@ -32,6 +32,7 @@ pub enum LintCheck {
     UnknownPort,
     ShadowedRule,
     RedundantRule,
+    UnusedRule,
 }
 
 impl LintCheck {
@@ -46,6 +47,7 @@ impl LintCheck {
             Self::UnknownPort => "A rule has a port that no container has.",
             Self::ShadowedRule => "No connection gets as far as a rule.",
             Self::RedundantRule => "Other rules already do all that a rule does.",
+            Self::UnusedRule => "A rule has allowed no packet for a long time.",
         }
     }
 }

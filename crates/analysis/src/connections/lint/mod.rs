@@ -3,10 +3,12 @@
 mod finding;
 mod idle;
 mod rules;
+mod unused;
 mod workloads;
 
 pub use finding::{LintCheck, LintFinding};
 use model::objects::{Family, Id, PRIVATE_RANGES, Policy};
+pub use unused::add_unused_rules;
 
 use self::finding::Subject;
 use super::fingerprint::Distinctions;
