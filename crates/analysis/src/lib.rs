@@ -6,12 +6,14 @@
 //!
 //! This crate is a part of the program `ovn-netpol`, and its items may change in any release.
 
+pub mod agent;
 mod answer;
 pub mod check;
 pub mod connections;
 mod diagnostic;
 pub mod files;
 pub mod logs;
+pub mod promotion;
 mod snapshot;
 mod staged;
 

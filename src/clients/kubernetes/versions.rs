@@ -53,11 +53,13 @@ impl ListMark {
 
 /// For each watched kind, the version up to which its events have been handed on.
 #[derive(Clone, Default)]
-pub struct Versions(Arc<Mutex<BTreeMap<&'static str, (Kind, Option<u64>)>>>);
+pub struct Versions(Arc<Mutex<BTreeMap<&'static str, Delivered>>>);
+
+/// The version is `None` until the kind has been listed.
+type Delivered = (Kind, Option<u64>);
 
 impl Versions {
-    /// The version is `None` until the kind has been listed.
-    pub fn of(&self, plural: &str) -> Option<(Kind, Option<u64>)> {
+    pub fn of(&self, plural: &str) -> Option<Delivered> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).get(plural).copied()
     }
 

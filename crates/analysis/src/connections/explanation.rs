@@ -1,5 +1,6 @@
 //! The result of `explain`. Its fields are those of the JSON.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use engine::northbound::rows::{Acl, RowId};
@@ -33,6 +34,18 @@ pub struct Explanation {
     pub acls: Option<Vec<StoredAcl>>,
     /// The `ovn-trace` command that checks the verdict.
     pub trace: Option<String>,
+}
+
+impl Explanation {
+    /// Those that decide, that isolate an end, or that have one of the nearest rules.
+    pub fn policies(&self) -> BTreeSet<&Id> {
+        let mut policies = BTreeSet::new();
+        for DirectionVerdict { steps, isolated_by, nearest, .. } in [&self.egress, &self.ingress] {
+            let deciding = steps.iter().filter_map(|step| step.policy.as_ref());
+            policies.extend(deciding.chain(isolated_by).chain(nearest.iter().map(|near| &near.policy)));
+        }
+        policies
+    }
 }
 
 #[derive(Default, Serialize)]

@@ -1,0 +1,78 @@
+//! Reads and writes policies as whole documents.
+
+use analysis::promotion::{PromotionStep, StoredPolicy, Verb};
+use http::Method;
+use jiff::Timestamp;
+use kube::Client;
+use model::cni::Cni;
+use model::kinds::{Descriptor, describe};
+use model::objects::Id;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::lookup::list;
+use super::request::send;
+use super::{NAME, RequestError};
+
+pub async fn list_policies(
+    client: &Client,
+    descriptor: &Descriptor,
+    namespace: &str,
+    cni: &dyn Cni,
+) -> anyhow::Result<Vec<StoredPolicy>> {
+    let path = descriptor.collection_path(namespace) + "?";
+    list(client, descriptor.plural, &path, |item| StoredPolicy::read(descriptor, item, cni)).await
+}
+
+/// An object that someone has changed since it was read is neither replaced nor deleted.
+pub async fn take_step(client: &Client, namespace: &str, step: &PromotionStep, is_dry_run: bool) -> anyhow::Result<()> {
+    let (collection, metadata) = (step.descriptor.collection_path(namespace), &step.object["metadata"]);
+    let path = format!("{collection}/{}", metadata["name"].as_str().unwrap_or_default());
+    let dry_run = if is_dry_run { "&dryRun=All" } else { "" };
+    let query = format!("?fieldManager={NAME}-promote&fieldValidation=Strict{dry_run}");
+    let deletion = json!({"preconditions": {"uid": metadata["uid"]}, "dryRun": is_dry_run.then_some(["All"])});
+    let (method, verb, path, body) = match step.verb {
+        Verb::Create => (Method::POST, "create", collection + &query, &step.object),
+        Verb::Replace => (Method::PUT, "update", path + &query, &step.object),
+        Verb::Delete => (Method::DELETE, "delete", path, &deletion),
+    };
+    match send(client, method, verb, step.descriptor.plural, &path, body).await {
+        // A dry run has not made the bridge that it would delete.
+        Err(error) if error.code == 404 && step.verb == Verb::Delete => Ok(()),
+        // Our own manifests grant no such right, so the usual advice would mislead.
+        Err(RequestError { code: 403, message, .. }) => {
+            anyhow::bail!("{}", message.split("; grant").next().unwrap_or_default())
+        }
+        outcome => Ok(outcome.map(drop)?),
+    }
+}
+
+/// The last change of a policy's spec, as its managed fields tell it.
+#[derive(Serialize)]
+pub struct LastChange {
+    pub policy: Id,
+    pub time: Timestamp,
+    /// `None` if the object has no managed fields. The time is then that of its creation.
+    pub manager: Option<String>,
+}
+
+/// `None` if there is no such policy. It is a list, since that is the right which reading the policies takes anyway.
+pub async fn last_change(client: &Client, policy: &Id) -> anyhow::Result<Option<LastChange>> {
+    let Some(descriptor) = describe(policy.kind) else { return Ok(None) };
+    let path =
+        format!("{}?fieldSelector=metadata.name%3D{}&", descriptor.collection_path(&policy.namespace), policy.name);
+    let read = |object: &Value| {
+        let (metadata, time) = (&object["metadata"], |time: &Value| time.as_str()?.parse::<Timestamp>().ok());
+        let of_spec = metadata["managedFields"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|it| it["fieldsV1"]["f:spec"].is_object());
+        let changes =
+            of_spec.filter_map(|entry| Some((time(&entry["time"])?, entry["manager"].as_str().map(str::to_owned))));
+        let last =
+            changes.max_by_key(|(time, _)| *time).or_else(|| Some((time(&metadata["creationTimestamp"])?, None)));
+        Ok(last.map(|(time, manager)| LastChange { policy: policy.clone(), time, manager }))
+    };
+    Ok(list(client, descriptor.plural, &path, read).await?.pop().flatten())
+}
