@@ -1,14 +1,16 @@
 //! Reads the lines of log files and of standard input, in bounded memory.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use analysis::logs::{Line, Parsed};
 use anyhow::{Context, ensure};
-use jiff::Zoned;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, Zoned};
+use serde::{Deserialize, Serialize};
 
 /// Many times the length of any line of the ACL log. The rest of a longer line is skipped.
 const MAX_LINE: u64 = 1 << 16;
@@ -23,6 +25,19 @@ const NOT_TEXT: [(&[u8], &str); 6] = [
     (b"\xfe\xff", "in UTF-16; pipe it through iconv -f UTF-16"),
 ];
 
+/// A place in a regular file, under whatever name it has by now.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Position {
+    inode: u64,
+    offset: u64,
+}
+
+impl Position {
+    pub fn is_not_after(self, other: Self) -> bool {
+        self.inode == other.inode && self.offset <= other.offset
+    }
+}
+
 pub struct LogInput {
     path: PathBuf,
     reader: BufReader<Box<dyn Read + Send>>,
@@ -36,23 +51,48 @@ pub struct LogInput {
 impl LogInput {
     /// The path `-` is standard input.
     pub fn open(path: &Path) -> anyhow::Result<Self> {
+        Self::open_at(path, 0)
+    }
+
+    pub fn open_at_end(path: &Path) -> anyhow::Result<Self> {
+        Self::open_at(path, std::fs::metadata(path).map_or(0, |metadata| metadata.len()))
+    }
+
+    /// Goes on where an earlier reader was, even if that file has been rotated within its folder. `None` if it is gone.
+    pub fn resume(path: &Path, Position { inode, offset }: Position) -> anyhow::Result<Option<Self>> {
+        let siblings = path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+        let mut files = [path.to_owned()].into_iter().chain(siblings.map(|entry| entry.path()));
+        let is_it = |file: &PathBuf| std::fs::metadata(file).is_ok_and(|it| it.ino() == inode && it.len() >= offset);
+        let input = files.find(is_it).map(|file| Self::open_at(&file, offset)).transpose()?;
+        Ok(input.map(|input| Self { path: path.to_owned(), ..input }))
+    }
+
+    /// That of the next line. Only a regular file has one.
+    pub fn position(&self) -> Option<Position> {
+        self.inode.map(|inode| Position { inode, offset: self.bytes_read })
+    }
+
+    fn open_at(path: &Path, offset: u64) -> anyhow::Result<Self> {
         let (source, inode): (Box<dyn Read + Send>, _) = if path == "-" {
             (Box::new(io::stdin()), None)
         } else {
-            let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+            let mut file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
             let metadata = file.metadata()?;
             ensure!(
                 !metadata.is_dir(),
                 "{} is a folder; name the log files, and give manifests with -f",
                 path.display()
             );
+            if offset > 0 {
+                file.seek(SeekFrom::Start(offset))?;
+            }
             (Box::new(file), metadata.is_file().then(|| metadata.ino()))
         };
         Ok(Self {
             path: path.to_owned(),
             reader: BufReader::with_capacity(1 << 16, source),
             inode,
-            bytes_read: 0,
+            bytes_read: offset,
             text: Vec::new(),
         })
     }
@@ -68,17 +108,18 @@ impl LogInput {
         Ok(())
     }
 
-    /// Hands over each line until `take` returns false. It waits for a file to grow, and goes on in the next one when it is rotated.
-    pub fn follow(mut self, mut take: impl FnMut(Parsed) -> bool) -> anyhow::Result<()> {
-        let mut is_finished = false;
+    /// Hands over each line, and the position after it, until `take` returns false. It waits for a file to grow, and goes on in the next one when it is rotated.
+    pub fn follow(mut self, mut take: impl FnMut(Parsed, Option<Position>) -> bool) -> anyhow::Result<()> {
+        let (mut is_finished, zone) = (false, TimeZone::system());
+        let now = || Timestamp::now().to_zoned(zone.clone());
         loop {
             while self.fill()? {
-                if !take(self.parse(&Zoned::now())) {
+                if !take(self.parse(&now()), self.position()) {
                     return Ok(());
                 }
             }
             let Some(inode) = self.inode else {
-                take(self.parse(&Zoned::now()));
+                take(self.parse(&now()), None);
                 return Ok(());
             };
             match std::fs::metadata(&self.path) {
@@ -136,7 +177,7 @@ mod tests {
         std::fs::rename(&path, folder.path().join("acl.log.1")).unwrap();
         let mut new = File::create(&path).unwrap();
         std::thread::spawn(move || {
-            input.follow(|parsed| matches!(parsed, Parsed::Line(line) if sender.send(line.name.clone()).is_ok()))
+            input.follow(|parsed, _| matches!(parsed, Parsed::Line(line) if sender.send(line.name.clone()).is_ok()))
         });
         for (is_reopened, name) in [(false, "a"), (false, "b"), (false, "c"), (true, "d")] {
             if is_reopened { &mut new } else { &mut old }.write_all(line(name).as_bytes()).unwrap();

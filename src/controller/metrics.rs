@@ -5,9 +5,9 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
-use prometheus_client::registry::{Metric, Registry};
+use prometheus_client::registry::Registry;
 
-use crate::server::register;
+use crate::server::{add, register};
 
 type LabelledGauge = Family<[(&'static str, String); 1], Gauge>;
 
@@ -45,9 +45,6 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> Self {
-        fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-            register(registry, name, help, M::default())
-        }
         let mut registry = Registry::with_prefix("ovn_netpol");
         registry.register("build", "The version of the program", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         let r = &mut registry;

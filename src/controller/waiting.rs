@@ -78,9 +78,10 @@ pub struct Nodes {
 
 impl Nodes {
     pub fn of(cluster: &Cluster) -> Self {
-        let all: BTreeSet<_> = cluster.of_kind(Kind::Node).map(|(id, _)| id.name.clone()).collect();
-        let with_pods = cluster.pods().map(|(_, pod)| &pod.node).filter(|node| all.contains(*node));
-        Self { with_pods: with_pods.cloned().collect(), all }
+        Self {
+            all: cluster.of_kind(Kind::Node).map(|(id, _)| id.name.clone()).collect(),
+            with_pods: cluster.nodes_with_pods(),
+        }
     }
 }
 

@@ -45,5 +45,10 @@ pub fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &s
     metric
 }
 
+/// The same for a metric that needs no settings.
+pub fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    register(registry, name, help, M::default())
+}
+
 /// The lines of an answer, or a refusal.
 type Outcome = Result<BoxStream<'static, Bytes>, (StatusCode, String)>;

@@ -63,16 +63,27 @@ impl Asker {
     }
 
     async fn post(&self, body: &[u8]) -> anyhow::Result<Lines> {
-        let Responders { service, route, .. } = self.responders;
         let post = async {
             if let Some(address) = &self.address {
-                return post_to(address, route, body.to_vec().into()).await;
+                return post_to(address, self.responders.route, body.to_vec().into()).await;
             }
-            let namespace = Published::namespace(&self.client).await?;
-            let path = format!("/api/v1/namespaces/{namespace}/services/{service}:metrics/proxy{route}");
-            Lines::of(self.client.send(http::Request::post(path).body(Body::from(body.to_vec()))?).await?).await
+            Lines::of(self.responders.post_through_proxy(&self.client, body).await?).await
         };
         tokio::time::timeout(FIRST_BYTE, post).await.map_err(|_| anyhow!("nothing came within {FIRST_BYTE:?}"))?
+    }
+}
+
+impl Responders {
+    /// Whether their Service exists and is open to us. To find that out takes no ticket, and so writes nothing.
+    pub async fn are_installed(&self, client: &kube::Client) -> bool {
+        let reply = tokio::time::timeout(FIRST_BYTE, self.post_through_proxy(client, &[])).await;
+        reply.map_or(true, |reply| reply.is_ok_and(|reply| !matches!(reply.status().as_u16(), 403 | 404)))
+    }
+
+    async fn post_through_proxy(&self, client: &kube::Client, body: &[u8]) -> anyhow::Result<http::Response<Body>> {
+        let (namespace, Self { service, route, .. }) = (Published::namespace(client).await?, self);
+        let path = format!("/api/v1/namespaces/{namespace}/services/{service}:metrics/proxy{route}");
+        Ok(client.send(http::Request::post(path).body(Body::from(body.to_vec()))?).await?)
     }
 }
 

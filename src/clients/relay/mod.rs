@@ -36,6 +36,14 @@ pub const CONTROLLERS: Responders = Responders {
     advice: "install or upgrade it as docs/deploy.md says, or give its --address",
 };
 
+pub const AGENTS: Responders = Responders {
+    noun: "agent",
+    label: "ovn-netpol-agent",
+    service: "ovn-netpol-agent",
+    route: "/v1/observe",
+    advice: "install the agents with the chart's agent.enabled=true, or give the --address of one",
+};
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Request<Question> {
