@@ -17,6 +17,10 @@ pub struct AddressOption {
 }
 
 impl AddressOption {
+    pub fn is_given(&self) -> bool {
+        self.address.is_some()
+    }
+
     pub async fn asker(
         &self,
         responders: &'static Responders,

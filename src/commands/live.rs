@@ -17,7 +17,7 @@ use super::options::{ClusterOptions, DatabaseOptions};
 use super::progress::Progress;
 use super::row_options::{RowOptions, kinds_to_read};
 use crate::clients::kubernetes::{
-    Source, is_forbidden, list_details, list_finished_pods, list_idle_workloads, list_services, retry_while_busy,
+    Scope, Source, is_forbidden, list_details, list_finished_pods, list_idle_workloads, list_services, retry_while_busy,
 };
 use crate::clients::northbound::History;
 
@@ -66,6 +66,16 @@ impl LiveOptions {
             },
             outcome => outcome,
         }
+    }
+
+    /// The whole cluster if the user may read it, and otherwise the scope's namespaces.
+    pub async fn snapshot_for(&self, scope: &Scope) -> anyhow::Result<Snapshot> {
+        self.snapshot_or(async || Ok(if *scope == Scope::Cluster { Vec::new() } else { scope.namespaces() })).await
+    }
+
+    /// For a command on the ACL log, which has the lines of the policies that are left to the CNI too.
+    pub fn read_every_kind(&mut self) {
+        (self.rows.enforce, self.controller_enforces) = (None, None);
     }
 
     /// Adds the Services of these namespaces or, given none, of all that the snapshot has.

@@ -1,30 +1,22 @@
 //! `ovn-netpol logs`
 
-mod input;
-mod suggestion;
-mod table;
-
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use analysis::files::Reading;
-use analysis::logs::{
-    ClusterView, DecodedLine, Line, LogEntry, MAX_KEPT, Parsed, Suggester, Summary, SummaryRow, WorkloadLabels,
-};
-use analysis::{Answer, Extent};
+use analysis::Answer;
+use analysis::logs::{ClusterView, DecodedLine, Line, LogEntry, Parsed, Sightings, Summary, SummaryRow};
 use anyhow::ensure;
 use clap::Args;
-use input::LogInput;
-use model::kinds::{NETWORK_POLICY, Reference, STAGED_NETWORK_POLICY};
-use model::objects::Mode;
 use tokio::sync::mpsc;
 
+use super::flow_table::{overflow, print_now, print_rows};
 use super::options::NamespaceFilter;
-use super::output::{Output, print, remarks, warn};
+use super::output::{Output, remarks, warn};
 use super::progress::Progress;
 use super::source::SourceOptions;
-use crate::clients::kubernetes::look_up;
+use super::suggestion::SuggestOptions;
+use crate::clients::log_file::LogInput;
 
 /// With `--follow`, the cluster is read again once it is this old, or sooner for an address that it lacks.
 const MAX_AGE: Duration = Duration::from_secs(60);
@@ -51,15 +43,8 @@ pub struct Logs {
     /// Print each line as it comes, and wait for files to grow
     #[arg(long, conflicts_with = "suggest")]
     follow: bool,
-    /// Print the NetworkPolicies that would allow what was denied or staged
-    #[arg(long)]
-    suggest: bool,
-    /// Print the suggested policies as StagedNetworkPolicies
-    #[arg(long, requires = "suggest")]
-    staged: bool,
-    /// Give exit status 1 if the suggestion leaves out a connection, or a line cannot be read
-    #[arg(long, requires = "suggest")]
-    fail_on_left_out: bool,
+    #[command(flatten)]
+    suggestion: SuggestOptions,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -69,9 +54,7 @@ pub struct Logs {
 impl Logs {
     /// Returns false only for `--fail-on-left-out`.
     pub async fn execute(mut self) -> anyhow::Result<bool> {
-        // The log has the lines of the policies that are left to the CNI too.
-        self.source.live.rows.enforce = None;
-        self.source.live.controller_enforces = None;
+        self.source.live.read_every_kind();
         let paths = if self.logs.is_empty() { &["-".into()][..] } else { &self.logs };
         let from_stdin = paths.iter().chain(&self.source.files).filter(|path| *path == "-").count();
         ensure!(from_stdin < 2, "standard input can be read only once");
@@ -88,7 +71,7 @@ impl Logs {
         warn(remarks(&answer));
         let view = answer.result;
         self.namespaces.warn_of_unknown(&view.snapshot.cluster);
-        match (self.follow, self.suggest) {
+        match (self.follow, self.suggestion.suggest) {
             (true, _) => self.stream(paths, view).await.map(|()| true),
             (_, true) => self.suggest(paths, &view).await,
             _ => self.summarise(paths, &view).map(|()| true),
@@ -146,40 +129,16 @@ impl Logs {
 
     fn summarise(&self, paths: &[PathBuf], view: &ClusterView) -> anyhow::Result<()> {
         let mut summary = Summary::default();
-        self.read(paths, view, |line, decoded| summary.add(decoded.entry, line.time))?;
+        self.read(paths, view, |line, decoded| summary.add(decoded.entry, Sightings::of_line(line.time)))?;
         warn(overflow(summary.left_out));
-        let rows = summary.into_rows();
-        print(|out| match &rows[..] {
-            rows if self.output.is_json() => rows.iter().try_for_each(|row| table::write_json(out, row)),
-            [] => writeln!(out, "No connection was logged."),
-            rows => table::write_table(out, rows),
-        })
+        print_rows(&summary.into_rows(), &self.output)
     }
 
     async fn suggest(&self, paths: &[PathBuf], view: &ClusterView) -> anyhow::Result<bool> {
-        let (kind, mode) =
-            if self.staged { (&STAGED_NETWORK_POLICY, Mode::Staged) } else { (&NETWORK_POLICY, Mode::Enforced) };
-        let mut suggester = view.suggester(mode);
+        let mut suggester = view.suggester(self.suggestion.mode());
         let unreadable = self.read(paths, view, |line, decoded| suggester.add(line, &decoded))?;
-        let written = match view.snapshot.extent {
-            Extent::Files => &view.snapshot.documents.workload_labels(),
-            _ => &self.live_labels(&suggester, view).await?,
-        };
-        let suggestion = suggester.finish(&view.snapshot.services, written);
-        suggestion::show(&suggestion, kind, mode, &self.output)?;
-        Ok(!self.fail_on_left_out || (suggestion.remarks.is_empty() && suggestion.unread_lines + unreadable == 0))
-    }
-
-    async fn live_labels(&self, suggester: &Suggester<'_>, view: &ClusterView) -> anyhow::Result<WorkloadLabels> {
-        let references =
-            suggester.workloads().into_iter().filter_map(|(namespace, name)| Reference::of_workload(namespace, name));
-        let (objects, forbidden) = look_up(&self.source.live.client().await?, &references.collect()).await?;
-        warn(forbidden.iter().map(|plural| {
-            format!("You may not get {plural}, so their selectors are guessed from their pods' labels.")
-        }));
-        let reading =
-            Reading { kinds: &[], cni: &*view.snapshot.settings.cni, namespace: "default", keeps_details: false };
-        Ok(reading.live_objects(&objects)?.workload_labels())
+        let passes = self.suggestion.show(suggester, view, &self.source.live, &self.output).await?;
+        Ok(passes && (unreadable == 0 || !self.suggestion.fail_on_left_out))
     }
 
     async fn stream(&self, paths: &[PathBuf], mut view: ClusterView) -> anyhow::Result<()> {
@@ -204,7 +163,7 @@ impl Logs {
                     break;
                 }
                 if self.is_wanted(&entry)
-                    && !self.print_now(&SummaryRow { entry, count: 1, times: line.time.zip(line.time) })?
+                    && !print_now(&SummaryRow { entry, seen: Sightings::of_line(line.time) }, &self.output)?
                 {
                     return Ok(());
                 }
@@ -217,16 +176,6 @@ impl Logs {
             min_age = started.elapsed() * KEPT_FOR_LOADS;
         }
     }
-
-    /// Returns false once nobody reads the output.
-    fn print_now(&self, row: &SummaryRow) -> anyhow::Result<bool> {
-        let out = &mut anstream::stdout().lock();
-        let written = if self.output.is_json() { table::write_json(out, row) } else { table::write_line(out, row) };
-        match written.and_then(|()| out.flush()) {
-            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
-            outcome => Ok(outcome.map(|()| true)?),
-        }
-    }
 }
 
 /// Follows each input on a thread of its own.
@@ -235,16 +184,11 @@ fn follow_all(paths: &[PathBuf]) -> mpsc::Receiver<anyhow::Result<Line>> {
     for (path, sender) in paths.iter().map(|path| (path.clone(), sender.clone())) {
         std::thread::spawn(move || {
             let take =
-                |parsed| if let Parsed::Line(line) = parsed { sender.blocking_send(Ok(line)).is_ok() } else { true };
+                |parsed, _| if let Parsed::Line(line) = parsed { sender.blocking_send(Ok(line)).is_ok() } else { true };
             if let Err(error) = LogInput::open(&path).and_then(|input| input.follow(take)) {
                 let _ = sender.blocking_send(Err(error));
             }
         });
     }
     lines
-}
-
-/// The warning about the lines for which there was no room.
-fn overflow(lines: u64) -> Option<String> {
-    (lines > 0).then(|| format!("The log has more than {MAX_KEPT} different connections, so {lines} lines are left out. Narrow it with -n or grep."))
 }

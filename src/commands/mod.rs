@@ -3,6 +3,8 @@
 #[macro_use]
 mod inherit;
 
+mod agent;
+mod agents;
 mod asking;
 mod chart_hook;
 mod check;
@@ -11,6 +13,7 @@ mod connection_line;
 mod daemon;
 mod diff;
 mod explain;
+mod flow_table;
 mod inputs;
 mod lint;
 mod live;
@@ -18,17 +21,21 @@ mod located;
 mod logs;
 mod matrix;
 mod names;
+mod observe;
 mod options;
 mod output;
 mod page;
 mod plan;
 mod progress;
+mod promote;
 mod render;
 mod report;
 mod row_options;
 mod run;
 mod source;
+mod suggestion;
 mod test;
+mod usage;
 mod verify;
 mod version;
 mod wait;
@@ -61,6 +68,8 @@ const ERROR: u8 = 2;
 enum Command {
     /// Run the controller
     Run(run::Run),
+    /// Run the agent of one node, which records its flows and counts each rule's packets
+    Agent(agent::Agent),
     /// Find what is unsafe, left out or about to change, before or after an install
     Check(check::Check),
     /// Say whether one connection is allowed, and why
@@ -75,6 +84,12 @@ enum Command {
     Test(test::TestCommand),
     /// Find rules that are too open, have no effect or can go, and workloads that nothing isolates
     Lint(lint::LintCommand),
+    /// Show the flows that the agents have recorded on every node, and suggest the policies that they call for
+    Observe(observe::Observe),
+    /// List each rule with its packets, and when it last matched
+    Usage(usage::UsageCommand),
+    /// Turn a namespace's staged policies into NetworkPolicies, with no gap
+    Promote(promote::Promote),
     /// Read ovn-controller's ACL log, and suggest the policies that it calls for
     Logs(logs::Logs),
     /// Compare the northbound database with the cluster, without writing
@@ -151,7 +166,10 @@ impl Command {
             {
                 Some((&mut source.live, Judging::Connections))
             }
-            Self::Wait(wait::Wait { live, .. }) => Some((live, Judging::Connections)),
+            Self::Wait(wait::Wait { live, .. })
+            | Self::Observe(observe::Observe { live, .. })
+            | Self::Usage(usage::UsageCommand { live, .. })
+            | Self::Promote(promote::Promote { live, .. }) => Some((live, Judging::Connections)),
             Self::Plan(plan) if plan.base.is_empty() => Some((&mut plan.live, Judging::Connections)),
             _ => None,
         }
@@ -165,6 +183,7 @@ impl Command {
                     .execute(inherit::to_publish(matches.subcommand_matches("run").unwrap_or(matches)))
                     .await;
             }
+            Self::Agent(command) => return command.execute().await,
             Self::Check(command) => command.execute().await?,
             Self::Explain(command) => command.execute().await?,
             Self::Plan(command) => command.execute().await?,
@@ -172,6 +191,9 @@ impl Command {
             Self::Test(command) => command.execute(matches.subcommand_matches("test").unwrap_or(matches)).await?,
             Self::Lint(command) => command.execute().await?,
             Self::Verify(command) => command.execute().await?,
+            Self::Observe(command) => command.execute().await?,
+            Self::Usage(command) => command.execute().await?,
+            Self::Promote(command) => command.execute().await?,
             Self::Wait(command) => command.execute().await?,
             Self::Matrix(command) => command.execute().await.map(|()| true)?,
             Self::Logs(command) => command.execute().await?,
@@ -200,7 +222,7 @@ mod tests {
 
     #[test]
     fn every_flag_is_in_the_manual() {
-        let pages = ["commands", "connectivity-tests", "lint", "reports"];
+        let pages = ["agent", "commands", "rollout", "connectivity-tests", "lint", "reports"];
         let manual = pages.map(|page| std::fs::read_to_string(format!("docs/{page}.md")).unwrap()).concat();
         for command in Command::command().get_subcommands() {
             for flag in command.get_arguments().filter_map(|argument| argument.get_long()) {

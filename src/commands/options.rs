@@ -54,6 +54,10 @@ pub struct NamespaceFilter {
 }
 
 impl NamespaceFilter {
+    pub fn only(namespace: &str) -> Self {
+        Self { namespace: vec![namespace.to_owned()], all_namespaces: false }
+    }
+
     /// Empty for all.
     pub fn listed(&self) -> &[String] {
         if self.all_namespaces { &[] } else { &self.namespace }
@@ -138,6 +142,13 @@ impl DatabaseOptions {
 pub fn seconds(text: &str) -> Result<Duration, String> {
     let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok().filter(|seconds| (1..=86_400).contains(seconds));
     seconds.map(Duration::from_secs).ok_or_else(|| "expected a whole number of seconds from 1 to 86400".to_owned())
+}
+
+/// Such as `90s`, `10m`, `1h30m` or `7d`.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let days_are_24_hours = jiff::SpanRelativeTo::days_are_24_hours();
+    let duration = text.parse::<jiff::Span>().and_then(|span| span.to_duration(days_are_24_hours)?.try_into());
+    duration.map_err(|_| "expected a length of time with its unit, such as 90s, 10m, 2h or 7d")
 }
 
 pub fn object_name(text: &str) -> Result<String, &'static str> {

@@ -94,6 +94,19 @@ pub fn code(text: &str) -> String {
     format!("`{}`", plain(text).replace('`', "'").replace('|', "¦"))
 }
 
+/// Columns for a terminal. The cells must be plain already.
+pub fn table<const N: usize>(out: &mut dyn Write, headings: [&str; N], rows: &[[String; N]]) -> io::Result<()> {
+    let widths: [_; N] = std::array::from_fn(|at| {
+        rows.iter().map(|row| row[at].len()).filter(|length| *length <= MAX_COLUMN).fold(headings[at].len(), usize::max)
+    });
+    let line = |cells: [&str; N]| {
+        let padded: Vec<_> = cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        padded.join("  ").trim_end().to_owned()
+    };
+    writeln!(out, "{}", bold(line(headings)))?;
+    rows.iter().try_for_each(|row| writeln!(out, "{}", line(row.each_ref().map(String::as_str))))
+}
+
 /// A row of a Markdown table. An empty cell stays empty.
 pub fn markdown_row(cells: impl IntoIterator<Item: AsRef<str>>) -> String {
     let cells = cells.into_iter().map(|it| if it.as_ref().is_empty() { String::new() } else { code(it.as_ref()) });

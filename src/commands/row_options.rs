@@ -15,7 +15,7 @@ use model::objects::Kind;
 
 use super::options::{object_name, one_of};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Rows (on a live cluster, the defaults are the running controller's)")]
 pub struct RowOptions {
     /// The kinds of policy to enforce; the others are left to the CNI [default: all; check and verify inherit it]
@@ -72,6 +72,10 @@ pub struct RowOptions {
 }
 
 impl RowOptions {
+    pub fn for_cni(cni: Option<CniName>) -> Self {
+        Self { cni, ..Self::default() }
+    }
+
     /// Fills in the flags that were not given from the controller's. Returns their names.
     pub fn inherit(&mut self, controller: Self) -> Vec<String> {
         fill_in!(self from controller: enforce, cni, hairpin_address, host_network_namespace, join_subnet, allow_icmp,

@@ -1,21 +1,89 @@
-//! Prints the policies that `logs --suggest` has worked out.
+//! The flags and the output of `logs --suggest` and `observe --suggest`.
 
 use std::io::{self, Write};
 
-use analysis::logs::Suggestion;
-use model::kinds::Descriptor;
-use model::objects::Mode;
+use analysis::Extent;
+use analysis::files::Reading;
+use analysis::logs::{ClusterView, Suggester, Suggestion, WorkloadLabels};
+use clap::Args;
+use model::kinds::{Descriptor, NETWORK_POLICY, Reference, STAGED_NETWORK_POLICY};
+use model::objects::{Mode, Name, first_few};
 use serde_json::json;
 
-use super::overflow;
-use crate::commands::output::{Output, plain, warn};
+use super::flow_table::overflow;
+use super::live::LiveOptions;
+use super::output::{Output, plain, warn};
+use crate::clients::kubernetes::look_up;
 
 const RATE_LIMIT: &str = "The log is rate-limited and covers a limited time, so it may have missed traffic.";
 const ISOLATION: &str = "Applying one isolates its pods at once. To try them first, add --staged.";
 /// How many of the connections that are left out are named.
 const SHOWN: usize = 50;
 
-pub fn show(
+#[derive(Args)]
+pub struct SuggestOptions {
+    /// Print the NetworkPolicies that would allow what was denied or staged
+    #[arg(long)]
+    pub suggest: bool,
+    /// Print the suggested policies as StagedNetworkPolicies
+    #[arg(long, requires = "suggest")]
+    staged: bool,
+    /// Give exit status 1 if the suggestion leaves out a connection, or a line cannot be read
+    #[arg(long, requires = "suggest")]
+    pub fail_on_left_out: bool,
+}
+
+impl SuggestOptions {
+    pub fn mode(&self) -> Mode {
+        if self.staged { Mode::Staged } else { Mode::Enforced }
+    }
+
+    /// Returns false only for `--fail-on-left-out`.
+    pub async fn show(
+        &self,
+        suggester: Suggester<'_>,
+        view: &ClusterView,
+        live: &LiveOptions,
+        output: &Output,
+    ) -> anyhow::Result<bool> {
+        let written = match view.snapshot.extent {
+            Extent::Files => view.snapshot.documents.workload_labels(),
+            _ => live_labels(&suggester, view, live).await?,
+        };
+        let mut suggestion = suggester.finish(&view.snapshot.services, &written);
+        suggestion.leave_out_unless(|namespace| view.snapshot.has_read(namespace));
+        print(&suggestion, if self.staged { &STAGED_NETWORK_POLICY } else { &NETWORK_POLICY }, self.mode(), output)?;
+        Ok(!self.fail_on_left_out || (suggestion.remarks.is_empty() && suggestion.unread_lines == 0))
+    }
+}
+
+async fn live_labels(
+    suggester: &Suggester<'_>,
+    view: &ClusterView,
+    live: &LiveOptions,
+) -> anyhow::Result<WorkloadLabels> {
+    let (read, unread): (Vec<_>, Vec<_>) =
+        suggester.workloads().into_iter().partition(|(home, _)| view.snapshot.has_read(home));
+    let mut homes: Vec<&Name> = unread.into_iter().map(|(namespace, _)| namespace).collect();
+    homes.dedup();
+    if !homes.is_empty() {
+        let homes = first_few(&homes);
+        warn([format!(
+            "Of {homes} only the pods of these flows are known, so a selector may take other pods there too."
+        )]);
+    }
+    let references = read.into_iter().filter_map(|(namespace, name)| Reference::of_workload(namespace, name));
+    let (objects, forbidden) = look_up(&live.client().await?, &references.collect()).await?;
+    warn(
+        forbidden
+            .iter()
+            .map(|plural| format!("You may not get {plural}, so their selectors are guessed from their pods' labels.")),
+    );
+    let reading = Reading { kinds: &[], cni: &*view.snapshot.settings.cni, namespace: "default", keeps_details: false };
+    Ok(reading.live_objects(&objects)?.workload_labels())
+}
+
+fn print(
     Suggestion { drafts, remarks, unread_lines }: &Suggestion,
     kind: &Descriptor,
     mode: Mode,

@@ -2,18 +2,24 @@
 
 mod report;
 
-use analysis::connections::{PortQuery, Query, Question, Target, Traffic};
+use std::cmp::Reverse;
+
+use analysis::connections::{Explanation, PortQuery, Query, Question, Target, Traffic};
 use analysis::{Diagnostic, Snapshot};
 use anyhow::{bail, ensure};
 use clap::Args;
-use model::objects::{Family, Name, NamedPort, is_dns_label};
+use futures::stream::{self, StreamExt, TryStreamExt};
+use model::kinds::known::{NETWORK_POLICY, STAGED_NETWORK_POLICY};
+use model::objects::{Family, Id, Name, NamedPort, is_dns_label};
 
 use self::report::ExplainReport;
 use super::options::{StagedOption, object_name};
-use super::output::Output;
+use super::output::{Output, warn};
 use super::progress::Progress;
 use super::source::SourceOptions;
-use crate::clients::kubernetes::{list_services, list_slices};
+use crate::clients::kubernetes::{LastChange, last_change, list_services, list_slices};
+
+const CONCURRENT_REQUESTS: usize = 8;
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 0 allowed, 1 denied, 2 error.
@@ -65,9 +71,30 @@ impl Explain {
             files => reading.snapshot(files, self.namespace.as_slice(), &live.rows)?,
         };
         let answer = Progress::during("Compiling the policies", || question.answer(&snapshot))?;
-        let report = ExplainReport::new(&answer, &snapshot);
+        let report = ExplainReport::new(&answer, &snapshot, self.last_changes(&answer.result, &snapshot).await);
         self.output.show(&report, |out| report.write(out))?;
         Ok(answer.result.allowed)
+    }
+
+    /// Of the policies that bear on the verdict, the newest first. Files do not tell.
+    async fn last_changes(&self, explanation: &Explanation, snapshot: &Snapshot) -> Vec<LastChange> {
+        if !self.source.files.is_empty() {
+            return Vec::new();
+        }
+        let last_change_of = async |id: &Id| {
+            let staged = Id { kind: STAGED_NETWORK_POLICY, ..id.clone() };
+            let is_staged = self.staged.staged && id.kind == NETWORK_POLICY && snapshot.cluster.get(&staged).is_some();
+            last_change(&self.source.live.client().await?, if is_staged { &staged } else { id }).await
+        };
+        let changes =
+            stream::iter(explanation.policies()).map(last_change_of).buffered(CONCURRENT_REQUESTS).try_collect();
+        let changes: Vec<_> = changes.await.unwrap_or_else(|error| {
+            warn([format!("It is not known when the policies last changed: {error:#}")]);
+            Vec::new()
+        });
+        let mut changes: Vec<_> = changes.into_iter().flatten().collect();
+        changes.sort_by_key(|change| Reverse(change.time));
+        changes
     }
 
     async fn question(&self) -> anyhow::Result<Question> {

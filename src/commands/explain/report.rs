@@ -8,6 +8,7 @@ use analysis::{Answer, Gap, Snapshot};
 use model::objects::{Action, Direction, Kind};
 use serde::Serialize;
 
+use crate::clients::kubernetes::LastChange;
 use crate::commands::output::{acl_line, bold, gaps, green, plain, red, remarks};
 
 /// How many of a Service's backends the text lists. JSON has them all.
@@ -17,6 +18,9 @@ const SHOWN_BACKENDS: usize = 10;
 pub struct ExplainReport<'a> {
     #[serde(flatten)]
     explanation: &'a Explanation,
+    /// On a live cluster, of the policies that bear on the verdict. The newest comes first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    changes: Vec<LastChange>,
     notes: Vec<String>,
     /// Those of the notes that tell what was not judged.
     incomplete: Vec<String>,
@@ -36,8 +40,9 @@ fn describe(pod: Option<&String>, address: Option<IpAddr>) -> String {
 }
 
 impl<'a> ExplainReport<'a> {
-    pub fn new(answer: &'a Answer<Explanation>, snapshot: &Snapshot) -> Self {
+    pub fn new(answer: &'a Answer<Explanation>, snapshot: &Snapshot, changes: Vec<LastChange>) -> Self {
         Self {
+            changes,
             explanation: &answer.result,
             notes: remarks(answer),
             incomplete: gaps(answer),
@@ -87,6 +92,14 @@ impl<'a> ExplainReport<'a> {
         let Explanation { from, to, egress, ingress, acls, trace, .. } = self.explanation;
         write_outcome(out, Direction::Egress, from.pod.as_deref(), egress)?;
         write_outcome(out, Direction::Ingress, to.pod.as_deref(), ingress)?;
+        if !self.changes.is_empty() {
+            writeln!(out, "\n{}", bold("Last changed"))?;
+        }
+        for LastChange { policy, time, manager } in &self.changes {
+            let by =
+                manager.as_ref().map_or("created then; it has no managed fields".to_owned(), |it| format!("by {it}"));
+            writeln!(out, "  {time}  {}, {}", plain(&policy.to_string()), plain(&by))?;
+        }
         for (index, StoredAcl { port_group, uuid, acl, is_local }) in acls.iter().flatten().enumerate() {
             let uuid = match uuid {
                 Some(uuid) => uuid.to_string(),
