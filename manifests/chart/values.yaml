@@ -5,6 +5,9 @@ preset: auto
 # Service needs the DNS pods, which may be waiting for the controller. Leave it empty for a database on each node.
 nbDb: ""
 
+# The southbound database, which `wait` and the agents read. The default is nbDb with the next port, or the node's own.
+sbDb: ""
+
 # More flags for `ovn-netpol run`, each as one word, such as --enforce=np,cnp or --strict-admission.
 flags: []
 
@@ -51,6 +54,26 @@ port: 9430
 resources:
   requests: {cpu: 50m, memory: 64Mi}
   limits: {memory: 1Gi}
+
+# A pod on each node, for `observe`, `usage` and `promote`. Enforcement never depends on it.
+agent:
+  enabled: false
+  # The host's file with the ACL log. The default is /var/log/ovn/ovn-controller.log for Kube-OVN,
+  # /var/log/openvswitch/ovn-controller.log for ovn-kubernetes, and /var/log/ovn/acl-audit-log.log for OpenShift.
+  aclLog: ""
+  # The host's OpenFlow socket of OVN's bridge.
+  bridgeSocket: /var/run/openvswitch/br-int.mgmt
+  # The host's folder in which the flows and the counts survive a restart. An uninstall leaves it.
+  stateFolder: /var/lib/ovn-netpol
+  # The port of the probes, the metrics and the commands, on the node's own addresses.
+  port: 9431
+  # More flags for `ovn-netpol agent`, each as one word, such as --max-flows=20000.
+  flags: []
+  # The default is every Linux node.
+  nodeSelector: {}
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+    limits: {memory: 512Mi}
 
 # Whether to install the CRDs of StagedNetworkPolicy, ConnectivityTest and the tickets. An uninstall leaves them and their objects.
 crd: true

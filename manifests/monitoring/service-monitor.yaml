@@ -6,6 +6,7 @@ metadata:
 spec:
   jobLabel: app.kubernetes.io/name
   selector:
-    matchLabels: {app.kubernetes.io/name: ovn-netpol}
+    matchExpressions:
+      - {key: app.kubernetes.io/name, operator: In, values: [ovn-netpol, ovn-netpol-agent]}
   endpoints:
     - port: metrics

@@ -5,6 +5,7 @@ mod support;
 
 mod addresses;
 mod admin_policy;
+mod agent;
 mod api_faults;
 mod applying;
 mod availability;

@@ -75,8 +75,9 @@ fn prometheus_scrapes_the_controller_and_every_query_of_the_dashboard_has_data()
     let stack = Stack::new(Ovn::New);
     let (site, controller) = (&stack.site, stack.controller(&[]));
     let rules = write_rules(site);
-    let job =
-        json!({"job_name": "ovn-netpol", "static_configs": [{"targets": [format!("127.0.0.1:{}", controller.port)]}]});
+    let agent = Controller::from_command(site, site.command(binary()).args(["agent", "--node=n1"]), 9431).ready();
+    let targets = [&controller, &agent].map(|process| format!("127.0.0.1:{}", process.port));
+    let job = json!({"job_name": "ovn-netpol", "static_configs": [{"targets": targets}]});
     let config = json!({"global": {"scrape_interval": "500ms"}, "rule_files": ["rules.json"], "scrape_configs": [job]});
     site.write("prometheus.json", config.to_string());
     let flags = ["--config.file=prometheus.json", "--storage.tsdb.path=tsdb", "--web.listen-address=127.0.0.1:9090"];
@@ -104,7 +105,7 @@ fn prometheus_scrapes_the_controller_and_every_query_of_the_dashboard_has_data()
     for name in words.filter(|word| word.starts_with("ovn_netpol_")) {
         assert!(query(name).is_some(), "{name}");
     }
-    let (metrics, manual) = (controller.metrics(), read("docs/monitoring.md"));
+    let (metrics, manual) = (controller.metrics() + &agent.metrics(), read("docs/monitoring.md"));
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ovn_netpol_")?.split(' ').next()) {
         assert_has(&manual, &[&format!("`{name}")]);
     }

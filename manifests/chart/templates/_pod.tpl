@@ -1,4 +1,4 @@
-{{/* The parts that the controller's pods and the cleanup's pods have in common. */}}
+{{/* The parts that the pods of the controller, the cleanup and the agent have in common. */}}
 
 {{- define "ovn-netpol.pod" -}}
 {{- $it := include "ovn-netpol.settings" . | fromYaml -}}
@@ -6,12 +6,7 @@
 hostNetwork: true
 priorityClassName: {{ $it.isPerNode | ternary "system-node-critical" "system-cluster-critical" }}
 nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default dict) | toJson }}
-{{- with .Values.image.pullSecrets }}
-imagePullSecrets:
-  {{- range . }}
-  - name: {{ quote . }}
-  {{- end }}
-{{- end }}
+{{- include "ovn-netpol.pullSecrets" . | nindent 0 }}
 securityContext:
   # A node's socket belongs to root. The container still has no capabilities and a read-only file system.
   runAsNonRoot: {{ not $it.isPerNode }}
@@ -24,13 +19,7 @@ securityContext:
   {{- end }}
 {{- if $it.tls }}
 volumes:
-  - name: tls
-    secret:
-      secretName: {{ quote $it.tls.secretName }}
-      items:
-        - {key: {{ quote $it.tls.privateKey }}, path: tls.key}
-        - {key: {{ quote $it.tls.certificate }}, path: tls.crt}
-        - {key: {{ quote $it.tls.caCert }}, path: ca.crt}
+  {{- include "ovn-netpol.tlsVolume" . | nindent 2 }}
 {{- end }}
 {{- end }}
 
@@ -40,16 +29,7 @@ volumes:
   - name: ovn
     hostPath: {path: {{ quote (include "ovn-netpol.settings" . | fromYaml).socketFolder }}, type: Directory}
 tolerations: {{ .Values.tolerations | default (list (dict "operator" "Exists")) | toJson }}
-{{- with .Values.perNode.skipNodesWith }}
-affinity:
-  nodeAffinity:
-    requiredDuringSchedulingIgnoredDuringExecution:
-      nodeSelectorTerms:
-        - matchExpressions:
-            {{- range . }}
-            - {key: {{ quote . }}, operator: DoesNotExist}
-            {{- end }}
-{{- end }}
+{{- include "ovn-netpol.skipNodes" . | nindent 0 }}
 {{- end }}
 
 {{/* The items of `tolerations` for any other pod. */}}
@@ -75,10 +55,7 @@ nodeAffinity:
 {{- end }}
 
 {{- define "ovn-netpol.container" -}}
-image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ with .Values.image.digest }}@{{ . }}{{ end }}"
-{{- with .Values.image.pullPolicy }}
-imagePullPolicy: {{ . }}
-{{- end }}
+{{ include "ovn-netpol.image" . }}
 resources: {{ .Values.resources | default dict | toJson }}
 securityContext:
   allowPrivilegeEscalation: false
@@ -107,5 +84,49 @@ volumeMounts:
 - --private-key=/etc/ovn-netpol/tls.key
 - --certificate=/etc/ovn-netpol/tls.crt
 - --ca-cert=/etc/ovn-netpol/ca.crt
+{{- end }}
+{{- end }}
+
+{{- define "ovn-netpol.image" -}}
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ with .Values.image.digest }}@{{ . }}{{ end }}"
+{{- with .Values.image.pullPolicy }}
+imagePullPolicy: {{ . }}
+{{- end }}
+{{- end }}
+
+{{- define "ovn-netpol.pullSecrets" -}}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* An item of `volumes`, if the database needs certificates. */}}
+{{- define "ovn-netpol.tlsVolume" -}}
+{{- $it := include "ovn-netpol.settings" . | fromYaml -}}
+{{- if $it.tls -}}
+- name: tls
+  secret:
+    secretName: {{ quote $it.tls.secretName }}
+    items:
+      - {key: {{ quote $it.tls.privateKey }}, path: tls.key}
+      - {key: {{ quote $it.tls.certificate }}, path: tls.crt}
+      - {key: {{ quote $it.tls.caCert }}, path: ca.crt}
+{{- end }}
+{{- end }}
+
+{{/* Keeps the pods of a DaemonSet from the nodes that have no OVN of their own. */}}
+{{- define "ovn-netpol.skipNodes" -}}
+{{- with .Values.perNode.skipNodesWith }}
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            {{- range . }}
+            - {key: {{ quote . }}, operator: DoesNotExist}
+            {{- end }}
 {{- end }}
 {{- end }}

@@ -49,6 +49,9 @@ spec:
             {{- if ne $it.namespace "ovn-netpol" }}
             - --dns-resolver-namespace={{ $it.namespace }}
             {{- end }}
+            {{- with .Values.sbDb }}
+            - {{ printf "--sb-db=%s" (join "," .) | quote }}
+            {{- end }}
             {{- include "ovn-netpol.tlsFlags" . | nindent 12 }}
             {{- range .Values.flags }}
             - {{ quote . }}

@@ -26,4 +26,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:openshift:scc:privileged"}
 subjects:
   - {kind: ServiceAccount, name: ovn-netpol, namespace: {{ quote $it.namespace }}}
+  {{- if (.Values.agent).enabled }}
+  - {kind: ServiceAccount, name: ovn-netpol-agent, namespace: {{ quote $it.namespace }}}
+  {{- end }}
 {{- end }}
