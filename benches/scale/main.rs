@@ -1,5 +1,6 @@
 //! The benchmarks of docs/performance.md. Run them with `hack/bench`.
 
+mod agent;
 mod changes;
 mod chassis;
 mod commands;
@@ -77,6 +78,8 @@ enum Benchmark {
     Failover,
     Churn,
     Tenants,
+    Agent,
+    AgentLarge,
 }
 
 fn main() {
@@ -96,6 +99,8 @@ fn main() {
             Benchmark::ClusterPolicies => drop(basics(small().with_cluster_policies(), None)),
             Benchmark::Commands => commands::run(&small()),
             Benchmark::Failover => failover(),
+            Benchmark::Agent => agent::run_on(small(), true),
+            Benchmark::AgentLarge => agent::run_on(Workload::standard(2000), false),
             Benchmark::Tenants => tenants::run(),
             Benchmark::Churn => churn(options.minutes),
         }

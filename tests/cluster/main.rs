@@ -4,6 +4,7 @@
 mod messages;
 mod packets;
 mod pods;
+mod roll_out;
 mod shop;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the other tests use the rest of their harness")]
 #[path = "../stack/support/mod.rs"]
@@ -30,6 +31,12 @@ fn the_short_path() {
 }
 
 #[test]
+fn the_roll_out() {
+    step("Install", || install(Version::Current));
+    println!("{} right verdicts", step("Roll out a default deny", roll_out::a_team_loses_no_connection));
+}
+
+#[test]
 fn the_whole_path() {
     // The last release runs only on control-plane nodes.
     kubectl("label nodes --all node-role.kubernetes.io/control-plane=");
@@ -49,6 +56,7 @@ fn the_whole_path() {
         enforce_and_change_flags(&shop);
     });
 
+    println!("{} right verdicts", step("Roll out a default deny", roll_out::a_team_loses_no_connection));
     let frozen = step("Freeze a node", || outlast_a_frozen_node(&shop));
     // A node's own database can be cleaned only while the node runs.
     let frozen = has_central_database().then_some(frozen);
@@ -121,6 +129,8 @@ fn outlast_a_frozen_node(shop: &Shop) -> Frozen {
     let mut prober = Prober::new(&client);
     wait_until("the change is in force", || prober.surprises(&expect(&Dropped, &[Tcp], server, SWITCHABLE)).is_empty());
     println!("{} right verdicts meanwhile", watch.stop());
+    let lagging = support::stdout(&support::try_run(cli(NODES[live]).args(["wait", "--timeout=30"])));
+    assert!(lagging.starts_with(&format!("{}: ", NODES[dead])) && !lagging.contains(NODES[live]), "{lagging}");
     frozen
 }
 

@@ -29,10 +29,16 @@ pub fn pod(name: &str, app: &str, node: &str) -> Value {
     })
 }
 
+/// The namespace and name in `namespace/name`. A name alone is in `shop`.
+fn locate(pod: &str) -> (&str, &str) {
+    pod.split_once('/').unwrap_or(("shop", pod))
+}
+
 /// In both families.
 pub fn addresses(pod: &str) -> Vec<IpAddr> {
-    kubectl(&format!("-n shop wait pod/{pod} --for=jsonpath={{.status.phase}}=Running --timeout=400s"));
-    let status = get(&format!("-n shop pod/{pod}"))["status"].take();
+    let (namespace, pod) = locate(pod);
+    kubectl(&format!("-n {namespace} wait pod/{pod} --for=jsonpath={{.status.phase}}=Running --timeout=400s"));
+    let status = get(&format!("-n {namespace} pod/{pod}"))["status"].take();
     let addresses = [0, 1].map(|family| status["podIPs"][family]["ip"].as_str().unwrap().parse().unwrap());
     addresses.into()
 }
@@ -67,9 +73,9 @@ pub struct Prober {
 
 impl Prober {
     pub fn new(pod: &str) -> Self {
-        let mut kubectl = Command::new("kubectl");
+        let (mut kubectl, (namespace, name)) = (Command::new("kubectl"), locate(pod));
         kubectl
-            .args(["-n", "shop", "exec", "-i", pod, "--", "probe", "ask"])
+            .args(["-n", namespace, "exec", "-i", name, "--", "probe", "ask"])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
         let mut exec = kubectl.spawn().unwrap();
