@@ -132,7 +132,7 @@ pub fn read_spec(kind: &'static PolicyKind, metadata: &Metadata, checked: &Check
         created: metadata.created(),
         log,
         semantics: Semantics::AllowList { is_lax },
-        generation: 0,
+        generation: metadata.generation,
         status: None,
     };
     if networks == Networks::default() { policy } else { policy.map_selections(|it| it.on(&networks)) }

@@ -35,7 +35,6 @@ impl Resource for StagedNetworkPolicy {
         let Self { metadata, spec, status } = self;
         let policy = Policy {
             mode: Mode::Staged,
-            generation: metadata.generation,
             status: Some(Box::new(status.convert(&metadata))),
             ..read_spec(KIND, &metadata, &spec, cni)
         };
