@@ -1,5 +1,6 @@
 //! `ovn-netpol wait`
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use serde::Serialize;
 use super::asking::{AddressOption, PAUSE};
 use super::live::LiveOptions;
 use super::options::{NamespaceFilter, seconds};
-use super::output::{Output, green, plain, red};
+use super::output::{Output, green, plain, red, warn};
 use super::progress::Progress;
 use crate::clients::kubernetes::{ListMark, Scope, Source, is_forbidden, retry_while_busy};
 use crate::clients::relay::{Asker, CONTROLLERS};
@@ -47,6 +48,7 @@ struct WaitReport {
     namespaces: Vec<Name>,
     skipped: Vec<Name>,
     lagging: Vec<LaggingNode>,
+    not_as_written: BTreeSet<String>,
 }
 
 impl Wait {
@@ -56,11 +58,11 @@ impl Wait {
         let marks = progress.wait_for("the cluster's objects", self.marks(&asker.scope)).await?;
         let skipped = self.skip_node.iter().cloned().collect();
         let mut question = WaitQuestion { marks, skipped, patience: Duration::ZERO };
-        let mut has_been_answered = false;
+        let (mut has_been_answered, mut not_as_written) = (false, BTreeSet::new());
         let lagging = loop {
             // Even the last round leaves a node that is well the time to say so.
             question.patience = deadline.saturating_duration_since(Instant::now()).max(PAUSE);
-            match progress.wait_for("the nodes", ask(&mut asker, &question)).await {
+            match progress.wait_for("the nodes", ask(&mut asker, &question, &mut not_as_written)).await {
                 Ok(lagging) if lagging.is_empty() || Instant::now() >= deadline => break lagging,
                 Ok(_) => has_been_answered = true,
                 Err(error) if Instant::now() < deadline && !is_forbidden(&error) => {}
@@ -71,7 +73,9 @@ impl Wait {
         };
         drop(progress);
         let namespaces = if let Scope::Namespaces(names) = asker.scope { names } else { Vec::new() };
-        let report = WaitReport { in_force: lagging.is_empty(), namespaces, skipped: self.skip_node, lagging };
+        let report =
+            WaitReport { in_force: lagging.is_empty(), namespaces, skipped: self.skip_node, lagging, not_as_written };
+        warn(report.not_as_written.iter().map(|it| format!("Not enforced as written: {it}")));
         self.output.show(&report, |out| report.write(out))?;
         Ok(report.in_force)
     }
@@ -94,8 +98,13 @@ impl Wait {
     }
 }
 
-async fn ask(asker: &mut Asker, question: &WaitQuestion) -> anyhow::Result<Vec<LaggingNode>> {
+async fn ask(
+    asker: &mut Asker,
+    question: &WaitQuestion,
+    not_as_written: &mut BTreeSet<String>,
+) -> anyhow::Result<Vec<LaggingNode>> {
     let (mut replies, mut lagging, mut has_writer) = (asker.ask(question).await?, Vec::new(), false);
+    not_as_written.clear();
     while let Some((node, answer)) = replies.next().await? {
         match answer {
             // The leader of a central database speaks for every node, whatever has become of its standby.
@@ -106,6 +115,7 @@ async fn ask(asker: &mut Asker, question: &WaitQuestion) -> anyhow::Result<Vec<L
                 lagging.extend(nodes);
                 has_writer = true;
             }
+            Ok(WaitAnswer::NotAsWritten(shortfall)) => drop(not_as_written.insert(shortfall)),
             Ok(WaitAnswer::Standby) => {}
             Err(_) if question.skipped.contains(&node) => {}
             Err(cause) => {

@@ -19,7 +19,7 @@ use super::leadership::Leadership;
 use super::rivals::Rivals;
 use super::sequence::Sequence;
 use super::telemetry::Telemetry;
-use super::waiting::{Nodes, Progress};
+use super::waiting::{Nodes, Progress, shortfalls};
 use crate::clients::kubernetes::WatchEvent;
 use crate::clients::northbound::Event;
 
@@ -157,6 +157,7 @@ impl<'a> Driver<'a> {
             Input::Disconnected => self.disconnect(),
             Input::WantsQueries(reply) => self.waiting_checkup = Some(reply),
             Input::WantsNodes(reply) => drop(reply.send(Nodes::of(self.engine.index().cluster()))),
+            Input::WantsShortfalls(scope, reply) => drop(reply.send(shortfalls(self.engine.index(), &scope))),
             Input::WantsProgress(marks, reply) => match (Progress::short_of(&marks, &self.engine), &self.sequence) {
                 (None, Some(sequence)) => self.waiting_commands.push((sequence.increments_needed(), reply)),
                 (progress, _) => drop(reply.send(progress.unwrap_or(Progress::Standby))),

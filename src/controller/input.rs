@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use super::dns::DnsEvent;
 use super::waiting::{Nodes, Progress};
-use crate::clients::kubernetes::{ListMark, WatchEvent};
+use crate::clients::kubernetes::{ListMark, Scope, WatchEvent};
 use crate::clients::northbound::Event;
 
 /// The tasks wait when the driver is this many inputs behind.
@@ -31,6 +31,8 @@ pub enum Input {
     /// `wait` asks whether what these lists showed is committed. Each comes with the version that its watch has delivered.
     WantsProgress(Vec<(Kind, ListMark, Option<u64>)>, oneshot::Sender<Progress>),
     WantsNodes(oneshot::Sender<Nodes>),
+    /// `wait` asks which policies and pods in its scope are not enforced as written, and why.
+    WantsShortfalls(Scope, oneshot::Sender<Vec<String>>),
 }
 
 impl From<WatchEvent> for Input {

@@ -58,6 +58,6 @@ impl Responder for Routes {
     fn answer(&self, scope: Scope, mut question: WaitQuestion) -> BoxStream<'static, anyhow::Result<WaitAnswer>> {
         // Otherwise a tenant could find out how many objects another namespace has.
         question.marks.retain(|mark| scope.includes(&mark.namespace));
-        stream::once(self.waiting.clone().answer(question)).boxed()
+        stream::once(self.waiting.clone().answers(scope, question)).flat_map(stream::iter).boxed()
     }
 }

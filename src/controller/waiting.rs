@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use engine::index::Index;
 use engine::reconcile::Engine;
 use model::objects::{Cluster, Kind, Name};
 use serde::{Deserialize, Serialize};
@@ -10,12 +11,13 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::input::Input;
-use crate::clients::kubernetes::{ListMark, Versions};
+use crate::clients::kubernetes::{ListMark, Scope, Versions};
 use crate::clients::southbound::{Chassis, Southbound};
 
 const RETRY: Duration = Duration::from_millis(50);
 /// `hv_cfg` also waits for a chassis whose Node is gone, so the chassis are read this often whatever it says.
 const CHASSIS_POLL: Duration = Duration::from_secs(1);
+const MAX_SHORTFALLS: usize = 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 #[derive(Serialize, Deserialize)]
@@ -30,6 +32,8 @@ pub struct WaitQuestion {
 #[serde(rename_all = "camelCase")]
 pub enum WaitAnswer {
     Standby,
+    /// A policy or a pod whose rows fall short of what it asks, in words. These come before `Writer`.
+    NotAsWritten(String),
     /// Those of its nodes that lag.
     Writer(Vec<LaggingNode>),
 }
@@ -68,6 +72,12 @@ impl Progress {
     }
 }
 
+/// The first few reasons why what the nodes install is not what the objects in a scope ask.
+pub fn shortfalls(index: &Index, scope: &Scope) -> Vec<String> {
+    let in_scope = index.shortfalls().filter(|(id, _)| scope.includes(&id.namespace));
+    in_scope.take(MAX_SHORTFALLS).map(|(id, problem)| format!("{id}: {problem}")).collect()
+}
+
 /// The nodes of a cluster.
 #[derive(Default)]
 pub struct Nodes {
@@ -103,7 +113,17 @@ impl Waiting {
         nodes.await.unwrap_or_default()
     }
 
-    pub async fn answer(mut self, question: WaitQuestion) -> anyhow::Result<WaitAnswer> {
+    pub async fn answers(self, scope: Scope, question: WaitQuestion) -> Vec<anyhow::Result<WaitAnswer>> {
+        let (inputs, (reply, shortfalls)) = (self.inputs.clone(), oneshot::channel());
+        let answer = self.answer(question).await;
+        if !matches!(&answer, Ok(WaitAnswer::Writer(lagging)) if lagging.is_empty()) {
+            return vec![answer];
+        }
+        let _ = inputs.send(Input::WantsShortfalls(scope, reply)).await;
+        shortfalls.await.into_iter().flatten().map(|it| Ok(WaitAnswer::NotAsWritten(it))).chain([answer]).collect()
+    }
+
+    async fn answer(mut self, question: WaitQuestion) -> anyhow::Result<WaitAnswer> {
         if self.node.as_ref().is_some_and(|node| question.skipped.contains(node)) {
             return Ok(WaitAnswer::Writer(Vec::new()));
         }

@@ -37,6 +37,14 @@ fn it_returns_once_packets_get_the_new_verdict_and_names_the_node_that_lags() {
     let [web, db] = pods.each_ref().map(|pod| datapath.plug(&port_name(pod), host(pod)));
     assert_has(&exits(0, as_admin(&stack, "wait")), &["In force: every node has installed what the cluster asks."]);
 
+    let ranges = (1..=3000).map(|n| json!({"port": 20 * n + 1, "endPort": 20 * n + 14}));
+    let costly =
+        policy("shop/costly", json!({"podSelector": app("none"), "ingress": [{"ports": Vec::from_iter(ranges)}]}));
+    stack.api.apply(&costly);
+    assert_has(&exits(0, as_admin(&stack, "wait")), &["Not enforced as written: NetworkPolicy shop/costly"]);
+    stack.api.delete(&costly);
+    assert!(!exits(0, as_admin(&stack, "wait")).contains("as written"));
+
     datapath.ovn_controller.signal(Signal::SIGSTOP);
     let quarantine = deny("shop/quarantine", &["Ingress"]);
     stack.api.apply(&quarantine);
