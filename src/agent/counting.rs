@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use analysis::agent::AclOrigins;
 use anyhow::Context;
 use engine::northbound::DATABASE;
+use jiff::Timestamp;
 use model::objects::Kind;
 use serde_json::Value;
 use tokio::time::sleep;
@@ -19,9 +20,11 @@ use crate::clients::ovsdb::{Message, RpcConnection};
 use crate::clients::southbound;
 
 const MONITOR: &str = "origins";
+/// How late a reading may be before the counts have a gap. It leaves time for a restart.
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 const LIST_POLL: Duration = Duration::from_millis(100);
 
-/// OpenFlow goes on counting while this fails, so the next reading makes up for it.
+/// OpenFlow goes on counting while this fails, so the next reading makes up for it, but for the flows that have gone.
 pub async fn run(config: CountingConfig, kinds: &[Kind], state: &Shared) -> anyhow::Result<Infallible> {
     // Every node may be asking the same servers.
     let mut backoff = Backoff::for_api_server();
@@ -56,6 +59,7 @@ async fn count_until_failure(
             let flows = read_counters(&config.bridge_socket, &Vec::from_iter(cookies.keys().copied())).await?;
             {
                 let mut state = state.lock();
+                state.counters.note_pause(config.period + LONGEST_PAUSE, Timestamp::now());
                 state.count(&flows, &cookies);
                 state.counter_problem = None;
                 state.metrics.counting.set(1);

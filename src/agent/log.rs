@@ -43,15 +43,23 @@ fn open(path: &Path, skips_old_lines: bool, state: &Shared) -> anyhow::Result<Lo
     let position = state.lock().log.position;
     let resumed = position.map(|position| LogInput::resume(path, position)).transpose()?;
     let has_gap = matches!(resumed, Some(None));
+    let mut has_skipped = false;
     let input = match resumed {
         Some(Some(input)) => input,
-        None if skips_old_lines => LogInput::open_at_end(path)?,
+        None if skips_old_lines => {
+            let input = LogInput::open_at_end(path)?;
+            if input.position().is_some() {
+                LogInput::open(path)?.read(|parsed| has_skipped |= matches!(parsed, Parsed::Line(_)))?;
+            }
+            input
+        }
         _ => LogInput::open(path)?,
     };
     let mut state = state.lock();
     if has_gap {
-        state.note_gap("the log was rotated away while the agent did not read it");
+        state.note_gap("the log was truncated or rotated away while the agent did not read it");
     }
+    state.log.began_late |= has_skipped;
     state.log.since.get_or_insert_with(Timestamp::now);
     (state.log.position, state.log_problem) = (input.position(), None);
     state.metrics.reading_log.set(1);

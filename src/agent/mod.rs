@@ -98,9 +98,10 @@ async fn apply_events(mut inbox: mpsc::Receiver<WatchEvent>, state: &Shared) -> 
 }
 
 async fn save_regularly(file: Option<&PathBuf>, state: &Shared) -> anyhow::Result<Infallible> {
-    let mut warnings = Backoff::for_database();
+    let (mut warnings, mut ticks) = (Backoff::for_database(), tokio::time::interval(SAVE_PERIOD));
     loop {
-        tokio::time::sleep(SAVE_PERIOD).await;
+        // The first tick comes at once, so a file that cannot be written is told of at the start.
+        ticks.tick().await;
         state.lock().forget_what_is_gone();
         let Some(file) = file.cloned() else { continue };
         let saved = state.lock().save();

@@ -43,6 +43,8 @@ pub enum AgentAnswer {
 pub struct Coverage {
     /// When the agent began to record.
     pub since: Option<Timestamp>,
+    /// Whether flows were logged before that, within the time that was asked for.
+    pub began_late: bool,
     /// At most this many lines of the time that was asked for had no room, or could not be sent in time.
     pub lost_lines: u64,
     /// When in that time a part of the log was last found to be gone.
@@ -68,6 +70,7 @@ impl Routes {
         let losses = state.history.losses().iter().filter(|(owner, loss)| scope.includes(owner) && loss.until >= start);
         let coverage = Coverage {
             since: state.log.since,
+            began_late: state.log.began_late && state.log.since.is_some_and(|since| since > start),
             lost_lines: losses.map(|(_, loss)| loss.lines).sum(),
             gap: state.log.last_gap.filter(|gap| *gap >= start),
         };

@@ -24,6 +24,8 @@ pub struct SavedState {
 pub struct LogProgress {
     /// When the log was first opened.
     pub since: Option<Timestamp>,
+    /// Whether flows are known to have been logged before that.
+    pub began_late: bool,
     /// The history has every line before this.
     pub position: Option<Position>,
     /// When a part of the log was last found to be gone.
@@ -47,7 +49,7 @@ impl SavedState {
             if path.is_file() {
                 let _ = fs::rename(path, aside);
             }
-            Self::default()
+            Self { log: LogProgress { began_late: true, ..LogProgress::default() }, ..Self::default() }
         })
     }
 

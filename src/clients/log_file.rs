@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -30,6 +30,16 @@ const NOT_TEXT: [(&[u8], &str); 6] = [
 pub struct Position {
     inode: u64,
     offset: u64,
+    start: FileStart,
+}
+
+/// The first bytes of a file, with zeros after its end. They hold a time, so they tell a file that was emptied and has grown again.
+type FileStart = [u8; 32];
+
+fn start_of(file: &File, offset: u64) -> io::Result<FileStart> {
+    let mut start = FileStart::default();
+    let length = offset.min(start.len() as u64) as usize;
+    file.read_exact_at(&mut start[..length], 0).map(|()| start)
 }
 
 impl Position {
@@ -44,6 +54,7 @@ pub struct LogInput {
     /// For a regular file.
     inode: Option<u64>,
     bytes_read: u64,
+    start: FileStart,
     /// What has been read of the next line.
     text: Vec<u8>,
 }
@@ -59,20 +70,21 @@ impl LogInput {
     }
 
     /// Goes on where an earlier reader was, even if that file has been rotated within its folder. `None` if it is gone.
-    pub fn resume(path: &Path, Position { inode, offset }: Position) -> anyhow::Result<Option<Self>> {
+    pub fn resume(path: &Path, Position { inode, offset, start }: Position) -> anyhow::Result<Option<Self>> {
         let siblings = path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
         let mut files = [path.to_owned()].into_iter().chain(siblings.map(|entry| entry.path()));
         let is_it = |file: &PathBuf| std::fs::metadata(file).is_ok_and(|it| it.ino() == inode && it.len() >= offset);
         let input = files.find(is_it).map(|file| Self::open_at(&file, offset)).transpose()?;
-        Ok(input.map(|input| Self { path: path.to_owned(), ..input }))
+        Ok(input.filter(|input| input.start == start).map(|input| Self { path: path.to_owned(), ..input }))
     }
 
     /// That of the next line. Only a regular file has one.
     pub fn position(&self) -> Option<Position> {
-        self.inode.map(|inode| Position { inode, offset: self.bytes_read })
+        self.inode.map(|inode| Position { inode, offset: self.bytes_read, start: self.start })
     }
 
     fn open_at(path: &Path, offset: u64) -> anyhow::Result<Self> {
+        let mut start = FileStart::default();
         let (source, inode): (Box<dyn Read + Send>, _) = if path == "-" {
             (Box::new(io::stdin()), None)
         } else {
@@ -84,6 +96,7 @@ impl LogInput {
                 path.display()
             );
             if offset > 0 {
+                start = start_of(&file, offset)?;
                 file.seek(SeekFrom::Start(offset))?;
             }
             (Box::new(file), metadata.is_file().then(|| metadata.ino()))
@@ -93,6 +106,7 @@ impl LogInput {
             reader: BufReader::with_capacity(1 << 16, source),
             inode,
             bytes_read: offset,
+            start,
             text: Vec::new(),
         })
     }
@@ -143,8 +157,10 @@ impl LogInput {
             }
         }
         let room = MAX_LINE - self.text.len() as u64;
-        self.bytes_read +=
-            (&mut self.reader).take(room).read_until(b'\n', &mut self.text).with_context(context)? as u64;
+        let count = (&mut self.reader).take(room).read_until(b'\n', &mut self.text).with_context(context)?;
+        let unfilled = self.start.iter_mut().skip(self.bytes_read as usize);
+        unfilled.zip(&self.text[self.text.len() - count..]).for_each(|(kept, byte)| *kept = *byte);
+        self.bytes_read += count as u64;
         if self.text.len() as u64 == MAX_LINE && !self.text.ends_with(b"\n") {
             self.bytes_read += self.reader.skip_until(b'\n').with_context(context)? as u64;
             return Ok(true);
@@ -165,6 +181,19 @@ mod tests {
     use std::sync::mpsc;
 
     use super::*;
+
+    #[test]
+    fn a_file_that_was_emptied_and_has_grown_again_is_not_resumed() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "10:00 a\n").unwrap();
+        let mut input = LogInput::open(file.path()).unwrap();
+        assert!(input.fill().unwrap());
+
+        for (text, is_resumed) in [("10:00 a\n10:01 b\n", true), ("10:02 c\n10:03 d\n", false)] {
+            std::fs::write(&file, text).unwrap();
+            assert_eq!(LogInput::resume(file.path(), input.position().unwrap()).unwrap().is_some(), is_resumed);
+        }
+    }
 
     #[test]
     fn what_is_written_between_a_rotation_and_the_reopening_is_not_lost() {

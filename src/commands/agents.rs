@@ -1,5 +1,6 @@
 //! Gathers what the agents know, and says what may be missing from it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -46,6 +47,8 @@ pub struct Flows {
     pub shortfalls: Vec<Shortfall>,
     /// When the last of the agents began to record.
     pub since: Option<Timestamp>,
+    /// The nodes that had logged flows before their agents began to record, each with that time.
+    pub late_starts: BTreeMap<Name, Timestamp>,
 }
 
 impl Flows {
@@ -62,6 +65,7 @@ impl Flows {
                     Ok(AgentAnswer::Flow(record)) if is_wanted(&record) => flows.records.push((node, record)),
                     Ok(AgentAnswer::Coverage(coverage)) => {
                         flows.shortfalls.extend(Shortfall::of_coverage(&node, &coverage));
+                        flows.late_starts.extend(coverage.since.filter(|_| coverage.began_late).map(|it| (node, it)));
                         flows.since = flows.since.max(coverage.since);
                     }
                     Ok(_) => {}

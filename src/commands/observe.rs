@@ -65,7 +65,7 @@ impl Observe {
         warn(&flows.shortfalls);
         let is_whole =
             if self.suggestion.suggest { self.suggest(&flows, &view).await? } else { self.summarise(&flows, &view)? };
-        if flows.records.is_empty() {
+        if flows.records.is_empty() || !flows.late_starts.is_empty() {
             warn(flows.since.map(|since| format!("The agents have recorded since {}.", to_the_second(since))));
         }
         warn(self.advice_on_logging(&view.snapshot.cluster, &asker.scope, &flows));

@@ -4,19 +4,20 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use analysis::logs::{ClusterView, LogEntry, Verdict};
-use analysis::promotion::{PromotionStep, doubt, plan};
+use analysis::promotion::{PromotionStep, StoredPolicy, doubt, plan};
 use anyhow::{Context, ensure};
 use clap::Args;
+use jiff::Timestamp;
 use model::kinds::{NETWORK_POLICY, STAGED_NETWORK_POLICY};
 use model::objects::{Mode, Name};
 use serde_json::json;
 
-use super::agents::Flows;
+use super::agents::{Flows, to_the_second};
 use super::asking::AddressOption;
 use super::live::LiveOptions;
 use super::options::{NamespaceFilter, duration, object_name};
 use super::output::{Output, green, plain, red, warn};
-use crate::clients::kubernetes::{Scope, list_policies, take_step};
+use crate::clients::kubernetes::{Scope, check_quota, list_policies, take_step};
 use crate::clients::relay::AGENTS;
 
 /// How many of the objections the text names. JSON has them all.
@@ -56,6 +57,14 @@ impl Promote {
         let (client, cni) = (self.live.client().await?, self.live.rows.settings().cni);
         let namespace = Name::from(self.namespace.as_deref().unwrap_or(client.default_namespace()));
         let staged = list_policies(&client, &STAGED_NETWORK_POLICY, &namespace, &*cni).await?;
+        let enforced = list_policies(&client, &NETWORK_POLICY, &namespace, &*cni).await?;
+        let left_over = Vec::from_iter(enforced.iter().filter(|it| it.is_bridge()).map(|it| it.name().as_str()));
+        ensure!(
+            !staged.is_empty() || left_over.is_empty(),
+            "namespace {namespace} has no StagedNetworkPolicy, but an unfinished promotion has left temporary policies \
+             in force; once you have no need of their rules: kubectl delete networkpolicy -n {namespace} {}",
+            left_over.join(" ")
+        );
         ensure!(!staged.is_empty(), "namespace {namespace} has no StagedNetworkPolicy");
         let mut snapshot = self.live.snapshot_for(&Scope::Namespaces(vec![namespace.clone()])).await?;
         self.live.add_idle_workloads(&mut snapshot, Vec::new()).await?;
@@ -66,20 +75,22 @@ impl Promote {
         });
         let view = flows.view(snapshot, &self.live).await?.result;
         objections.extend(flows.shortfalls.iter().map(ToString::to_string).chain(cut_flows(&flows, &view, &namespace)));
+        objections.extend(late_starts(&flows, &staged));
         if !objections.is_empty() && !self.force {
             return self.refuse(&objections).map(|()| false);
         }
         warn(objections.iter().take(SHOWN));
 
-        let enforced = list_policies(&client, &NETWORK_POLICY, &namespace, &*cni).await?;
         let steps = plan(&staged, &enforced, &view.pod_labels(&namespace));
+        check_quota(&client, &namespace, &steps).await.context("nothing was changed")?;
         for step in &steps {
             let checked = take_step(&client, &namespace, step, true).await;
             checked.with_context(|| format!("nothing was changed, since this step would fail: {}", describe(step)))?;
         }
-        for step in steps.iter().filter(|_| !self.dry_run) {
+        for (count, step) in steps.iter().enumerate().filter(|_| !self.dry_run) {
             let taken = take_step(&client, &namespace, step, false).await;
             taken.with_context(|| {
+                warn(steps[..count].iter().map(|step| format!("Done: {}", describe(step))));
                 format!("stopped at this step; run the command again to finish: {}", describe(step))
             })?;
         }
@@ -97,7 +108,7 @@ impl Promote {
             if objections.len() > SHOWN {
                 writeln!(out, "There are {} more, which -o json lists.", objections.len() - SHOWN)?;
             }
-            let advice = "`observe --suggest --staged` gives rules for the flows. To go on all the same, add --force.";
+            let advice = "`observe --suggest --staged` gives rules for flows that would be cut. To go on all the same, add --force.";
             writeln!(out, "\n{} nothing was changed. {advice}", red("Refused:"))
         })
     }
@@ -128,10 +139,23 @@ fn describe(step: &PromotionStep) -> String {
     format!("{} {} {}{note}", step.verb, step.descriptor.kind, name.unwrap_or_default())
 }
 
+/// In words, the nodes whose agents have missed the beginning of the trial.
+fn late_starts(flows: &Flows, staged: &[StoredPolicy]) -> Vec<String> {
+    let staged_at = staged.iter().map(|policy| i64::from(policy.record.created.0)).min().unwrap_or_default();
+    let late = flows.late_starts.iter().filter(|(_, since)| since.as_second() > staged_at);
+    let describe = |(node, since): (&Name, &Timestamp)| {
+        let since = to_the_second(*since);
+        format!(
+            "Node {node} has recorded only since {since}, and not the flows before. To go by the later ones, use --since."
+        )
+    };
+    late.map(describe).collect()
+}
+
 /// In words, the recorded flows that the staged policies as they are now would deny, or may deny.
 fn cut_flows(flows: &Flows, view: &ClusterView, namespace: &Name) -> BTreeSet<String> {
     let (mut decoder, suggester, mut cut) = (view.decoder(), view.suggester(Mode::Staged), BTreeSet::new());
-    for (_, record) in flows.records.iter().filter(|(_, record)| record.owner() == *namespace) {
+    for (_, record) in flows.records.iter().filter(|(_, record)| record.is_governed_in(namespace)) {
         let decoded = decoder.decode_record(record);
         let LogEntry { from, to, traffic, .. } = &decoded.entry;
         match suggester.would_deny(namespace, &record.line, &decoded) {

@@ -194,8 +194,12 @@ fn each_rule_counts_its_packets_with_no_logging_as_flows_come_and_go(ovn: Ovn) {
 
 /// Appends a line as `ovn-controller` would, for a drop of TCP from one host to another.
 fn log(stack: &Stack, file: &str, from: u32, to: u32, port: u16) {
+    log_as(stack, file, "name=\"shop:ingress:default-deny\", verdict=drop", [from, to], port);
+}
+
+fn log_as(stack: &Stack, file: &str, acl: &str, [from, to]: [u32; 2], port: u16) {
     let line = format!(
-        "{}|00001|acl_log(ovn_pinctrl0)|INFO|name=\"shop:ingress:default-deny\", verdict=drop, severity=info, direction=to-lport: \
+        "{}|00001|acl_log(ovn_pinctrl0)|INFO|{acl}, severity=info, direction=to-lport: \
          tcp,nw_src={},nw_dst={},tp_src=40000,tp_dst={port},tcp_flags=syn\n",
         jiff::Timestamp::now(),
         ips(from)[0],
@@ -285,4 +289,45 @@ fn it_loses_no_line_to_a_rotation_answers_only_with_a_ticket_and_says_what_is_mi
     stack.api.apply(&namespace("shop", json!({})));
     wait_until("the flows are hidden", || flows(as_admin(&stack, "observe -n shop -o json")).is_empty());
     assert_ne!(ports(), "");
+}
+
+#[test]
+fn promote_refuses_what_the_records_do_not_vouch_for_and_what_a_quota_would_stop() {
+    const LOG: &str = "ovn-controller.log";
+    let stack = Stack::new(Ovn::New);
+    let daemon_set = install(&stack);
+    let database = |name, n, role: &str| with(replica(name, "db", n), "/metadata/labels/role", role.into());
+    let to_replicas =
+        with(allow("shop/replicas", "web", "db", 80), "/spec/podSelector/matchLabels/role", "replica".into());
+    stack.create([
+        &pod("shop/web", "web", 10),
+        &database("shop/db-0", 11, "primary"),
+        &database("shop/db-1", 12, "replica"),
+    ]);
+    stack.create(&[staged(&deny("shop/default-deny", &["Ingress"])), staged(&to_replicas)]);
+    let _controller = stack.controller(&[]);
+    let log_staged = |to| log_as(&stack, LOG, "name=\"shop:ingress:staged-deny\", verdict=pass", [10, to], 80);
+    log_staged(11);
+    // Objects have their times in whole seconds.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    let agent = start(&stack, &daemon_set);
+    agent.wait_for_metric("agent_reading_log", 1);
+    assert_has(&exits(1, as_admin(&stack, "promote -n shop")), &["Node n1 has recorded only since"]);
+
+    [11, 12, 99].into_iter().for_each(log_staged);
+    wait_until("the lines are read", || stdout(&as_admin(&stack, "observe")).contains(&ips(99)[0].to_string()));
+    assert_has(
+        &exits(1, as_admin(&stack, "promote -n shop")),
+        &["shop/web -> shop/deployment/db 80/tcp would be cut", "may be cut: it is not known which workload"],
+    );
+
+    let hard = json!({"hard": {"count/networkpolicies.networking.k8s.io": "1"}});
+    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"namespace": "shop", "name": "few"}, "spec": hard});
+    stack.site.write("quota.json", quota.to_string());
+    stack.site.shell(&format!(
+        "kubectl apply -f quota.json; kubectl -n shop patch quota few --subresource status --type merge -p '{}'",
+        json!({"status": hard})
+    ));
+    assert_has(&exits(2, as_admin(&stack, "promote -n shop --force")), &["nothing was changed", "has room for 1"]);
+    assert_eq!(stack.site.shell("kubectl -n shop get networkpolicies -o name"), "");
 }

@@ -39,6 +39,10 @@ impl StoredPolicy {
         &self.record.source.name
     }
 
+    pub fn is_bridge(&self) -> bool {
+        self.bridged_policies().is_some()
+    }
+
     /// `None` unless it is a bridge.
     fn bridged_policies(&self) -> Option<usize> {
         self.document["metadata"]["labels"][BRIDGE_LABEL].as_str()?.parse().ok()
@@ -88,7 +92,7 @@ pub fn doubt(staged: &StoredPolicy) -> Option<anyhow::Error> {
 /// The steps in their order. `pods` has the labels of the namespace's pods and workloads.
 /// `enforced` may hold what an interrupted promotion has left.
 pub fn plan(staged: &[StoredPolicy], enforced: &[StoredPolicy], pods: &[Labels]) -> Vec<PromotionStep> {
-    let (left_over, enforced): (Vec<_>, Vec<_>) = enforced.iter().partition(|it| it.bridged_policies().is_some());
+    let (left_over, enforced): (Vec<_>, Vec<_>) = enforced.iter().partition(|it| it.is_bridge());
     let namesake = |policy: &StoredPolicy| enforced.iter().copied().find(|it| it.name() == policy.name());
     let mut changed: Vec<_> =
         staged.iter().filter(|it| !namesake(it).is_some_and(|old| old.means_the_same_as(it))).collect();

@@ -26,7 +26,7 @@ pub use events::{Notice, publish_events};
 pub use lease::{Candidate, Election, LeaseOptions, Role, delete_lease};
 pub use lookup::{list_details, list_finished_pods, list_idle_workloads, look_up};
 use model::NAME;
-pub use policies::{LastChange, last_change, list_policies, take_step};
+pub use policies::{LastChange, check_quota, last_change, list_policies, take_step};
 pub use published::{FlagGroup, Published};
 use request::REQUEST_TIMEOUT;
 pub use request::{RequestError, is_forbidden, request, retry_while_busy};

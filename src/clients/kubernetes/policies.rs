@@ -1,18 +1,21 @@
 //! Reads and writes policies as whole documents.
 
+use std::collections::BTreeMap;
+
 use analysis::promotion::{PromotionStep, StoredPolicy, Verb};
+use anyhow::ensure;
 use http::Method;
 use jiff::Timestamp;
 use kube::Client;
 use model::cni::Cni;
-use model::kinds::{Descriptor, describe};
+use model::kinds::{Descriptor, collection_path, describe};
 use model::objects::Id;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::lookup::list;
 use super::request::send;
-use super::{NAME, RequestError};
+use super::{NAME, RequestError, is_forbidden};
 
 pub async fn list_policies(
     client: &Client,
@@ -22,6 +25,33 @@ pub async fn list_policies(
 ) -> anyhow::Result<Vec<StoredPolicy>> {
     let path = descriptor.collection_path(namespace) + "?";
     list(client, descriptor.plural, &path, |item| StoredPolicy::read(descriptor, item, cni)).await
+}
+
+/// A dry run checks each step alone, and so misses a ResourceQuota that has room for only some of them.
+pub async fn check_quota(client: &Client, namespace: &str, steps: &[PromotionStep]) -> anyhow::Result<()> {
+    let path = collection_path("v1", namespace, "resourcequotas") + "?";
+    let quotas = match list(client, "resourcequotas", &path, |quota| Ok(quota.clone())).await {
+        Err(error) if is_forbidden(&error) => return Ok(()),
+        quotas => quotas?,
+    };
+    let mut created = BTreeMap::<_, usize>::new();
+    for step in steps.iter().filter(|step| step.verb == Verb::Create) {
+        *created.entry(step.descriptor.resource()).or_default() += 1;
+    }
+    for (resource, needed) in created {
+        for quota in &quotas {
+            let count = |key| quota["status"][key][format!("count/{resource}")].as_str()?.parse::<usize>().ok();
+            let Some(room) = count("hard").map(|hard| hard.saturating_sub(count("used").unwrap_or(0))) else {
+                continue;
+            };
+            let name = &quota["metadata"]["name"];
+            ensure!(
+                needed <= room,
+                "the steps create {needed} {resource}, and ResourceQuota {name} has room for {room}"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// An object that someone has changed since it was read is neither replaced nor deleted.

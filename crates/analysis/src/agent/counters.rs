@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use model::objects::{Action, Cluster, Direction, Id, Labels, Name, Policy};
@@ -112,6 +113,13 @@ impl RuleCounters {
         self.local_pods.entry(namespace.clone()).or_default().insert(labels.clone());
     }
 
+    /// A flow may have come and gone in a long pause between readings. No rule can then be said to have been unused.
+    pub fn note_pause(&mut self, longest: Duration, now: Timestamp) {
+        if self.saved.last_reading.as_ref().is_some_and(|it| now.duration_since(it.time).unsigned_abs() > longest) {
+            self.saved.counts.values_mut().for_each(|count| count.since = now);
+        }
+    }
+
     /// Takes in a reading of every flow with these cookies. Returns the packets that were allowed and denied since the last.
     pub fn count(&mut self, flows: &[FlowCounter], cookies: &Cookies, cluster: &Cluster, now: Timestamp) -> [u64; 2] {
         self.follow_policies(cluster, now);
@@ -218,6 +226,20 @@ fn fingerprints(policy: &Policy, direction: Direction) -> Vec<Fingerprint> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_long_pause_moves_the_time_since_which_a_rule_is_counted() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let count = Count { since: at(0), own: Tally::default(), shared: Tally::default(), has_had_pods: true };
+        let last_reading = Some(Reading { time: at(100), flows: FxHashMap::default() });
+        let mut counters =
+            RuleCounters::new(SavedCounters { counts: [(1, count)].into_iter().collect(), last_reading });
+
+        for (now, since) in [(160, 0), (161, 161)] {
+            counters.note_pause(Duration::from_secs(60), at(now));
+            assert_eq!(counters.saved.counts[&1].since, at(since));
+        }
+    }
 
     #[test]
     fn a_flow_that_was_installed_again_has_new_packets_even_if_its_count_is_the_same() {

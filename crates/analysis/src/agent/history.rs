@@ -1,11 +1,12 @@
-//! The flows that a node has logged, in bounded memory. The lines of one workload to another on one port are one record.
+//! The flows that a node has logged, in bounded memory. The lines of one workload to another on one port are one record,
+//! unless their pods differ in a label, as a primary does from its replicas.
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use model::objects::Name;
+use model::objects::{Labels, Name};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -27,15 +28,17 @@ struct FlowKey {
 
 #[derive(PartialEq, Eq, Hash)]
 enum EndKey {
-    /// By the UID of its namespace, and its name.
-    Workload(Name, Name),
+    /// By the UID of its namespace, its name and the labels of the pod.
+    Workload(Name, Name, Labels),
     Other(IpAddr),
 }
 
 impl FlowKey {
     fn of(FlowRecord { line, ends: [from, to], .. }: &FlowRecord) -> Self {
         let key = |end: &SeenEnd, address| match end.pod() {
-            Some(pod) => EndKey::Workload(pod.namespace_uid.clone(), pod.workload_or_name().clone()),
+            Some(pod) => {
+                EndKey::Workload(pod.namespace_uid.clone(), pod.workload_or_name().clone(), pod.shared_labels())
+            }
             None => EndKey::Other(address),
         };
         Self {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use model::objects::{Cluster, Direction, Labels, Name, NamedPort};
 use serde::{Deserialize, Serialize};
 
-use crate::logs::Line;
+use crate::logs::{Line, shared_labels};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -58,6 +58,11 @@ impl SeenPod {
     pub fn workload_or_name(&self) -> &Name {
         self.workload.as_ref().unwrap_or(&self.name)
     }
+
+    /// Its labels, but for those that its controller changes with each pod or revision.
+    pub fn shared_labels(&self) -> Labels {
+        shared_labels(&self.labels, self.workload_or_name())
+    }
 }
 
 impl FlowRecord {
@@ -65,6 +70,12 @@ impl FlowRecord {
     pub fn owner(&self) -> Name {
         let subject = &self.ends[usize::from(self.line.direction != Some(Direction::Egress))];
         subject.pod().map(|pod| pod.namespace.clone()).unwrap_or_default()
+    }
+
+    /// Whether the ACL is for a pod of this namespace, even if that pod is not known.
+    pub fn is_governed_in(&self, namespace: &Name) -> bool {
+        let owner = self.owner();
+        if owner.is_empty() { self.line.is_of_namespace(namespace) } else { owner == *namespace }
     }
 
     /// Whether it has an end in one of these namespaces.

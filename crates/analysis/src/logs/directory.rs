@@ -8,9 +8,10 @@ use std::sync::Arc;
 use engine::index::{ClusterRanges, EndpointId, Index};
 use ipnet::IpNet;
 use jiff::Timestamp;
-use model::objects::{Created, DomainName, Kind, L4Port, Name, Network, is_private};
+use model::objects::{Created, DomainName, Kind, L4Port, Labels, Name, Network, is_private};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::shared_labels;
 use crate::agent::SeenEnd;
 use crate::connections::is_placeholder;
 use crate::files::FinishedPod;
@@ -73,6 +74,8 @@ pub struct LoggedPod {
     seen_in: Box<[(IpAddr, Network)]>,
     workload: WorkloadPath,
     created: Created,
+    /// Without those that differ from replica to replica.
+    labels: Labels,
     /// The Services that lead to it, by its own ports.
     services: Vec<(L4Port, Name)>,
 }
@@ -90,6 +93,8 @@ pub type FoundEnd = (LoggedEnd, Option<Arc<LoggedPod>>);
 pub struct Directory {
     /// One pod of each, on the network that it mainly uses.
     workloads: FxHashMap<WorkloadPath, Arc<LoggedPod>>,
+    /// The same for each set of labels that a workload's pods have.
+    by_labels: FxHashMap<(WorkloadPath, Labels), Arc<LoggedPod>>,
     /// Separate networks may overlap, so an address can have several.
     pods: FxHashMap<IpAddr, Vec<Arc<LoggedPod>>>,
     /// The pods that had an address and have finished, each with the time at which it did.
@@ -107,7 +112,7 @@ impl Directory {
     pub fn new(index: &Index, snapshot: &Snapshot) -> Self {
         let Snapshot { services, names: NameFacts { seen, .. }, extent, documents, .. } = snapshot;
         let finished: FxHashMap<_, _> = documents.finished_pods.iter().map(|pod| (&pod.id, pod)).collect();
-        let mut workloads = FxHashMap::default();
+        let (mut workloads, mut by_labels) = (FxHashMap::default(), FxHashMap::default());
         let mut former = FxHashMap::<_, Vec<_>>::default();
         let cluster = index.cluster();
         let (mut pods, mut spaces) = (FxHashMap::<_, Vec<_>>::default(), FxHashMap::<_, BTreeSet<_>>::default());
@@ -130,10 +135,15 @@ impl Directory {
                     name: pod.workload.as_ref().unwrap_or(name).clone(),
                 },
                 created: pod.created,
+                labels: shared_labels(&pod.labels, pod.workload.as_ref().unwrap_or(name)),
                 services: services.collect(),
             });
             if endpoint.id.network.is_separate() || !workloads.contains_key(&holder.workload) {
                 workloads.insert(holder.workload.clone(), holder.clone());
+            }
+            let key = (holder.workload.clone(), holder.labels.clone());
+            if endpoint.id.network.is_separate() || !by_labels.contains_key(&key) {
+                by_labels.insert(key, holder.clone());
             }
             for address in endpoint.addresses().filter(|address| !is_placeholder(*address)) {
                 pods.entry(address).or_default().push(holder.clone());
@@ -167,6 +177,7 @@ impl Directory {
         let is_of_a_tenant = matches!(extent, Extent::Namespaces(_));
         Self {
             workloads,
+            by_labels,
             pods,
             former,
             spaces,
@@ -225,7 +236,10 @@ impl Directory {
             SeenEnd::Pod(pod) => {
                 let workload = WorkloadPath { namespace: pod.namespace.clone(), name: pod.workload_or_name().clone() };
                 let holder = self.holders(address).find(|holder| holder.workload == workload);
-                let pod = holder.or(self.workloads.get(&workload)).cloned();
+                let key = (workload.clone(), pod.shared_labels());
+                let alike = self.by_labels.get(&key);
+                let holder = holder.filter(|holder| alike.is_none_or(|alike| alike.labels == holder.labels));
+                let pod = holder.or(alike).or(self.workloads.get(&workload)).cloned();
                 (LoggedEnd::Workload(workload), pod)
             }
             SeenEnd::Node(name) => (LoggedEnd::Node(name.clone(), address), None),

@@ -24,6 +24,7 @@ pub use line::{Line, LoggedTraffic, Parsed};
 pub use reasons::Reason;
 pub use recorded::add_recorded_pods;
 pub use selectors::WorkloadLabels;
+pub(crate) use selectors::shared_labels;
 pub use suggest::{Suggester, Suggestion};
 pub use summary::{Sightings, Summary, SummaryRow};
 pub use view::ClusterView;

@@ -124,6 +124,11 @@ fn is_lasting(
         && (written.is_some_and(|it| is_in(&it.selector)) || (has_other_reason && !PER_RELEASE.contains(&key.as_str())))
 }
 
+/// The labels that a pod has in common with the pods that play the same part in its workload, such as its other replicas.
+pub fn shared_labels(labels: &Labels, workload: &str) -> Labels {
+    labels.iter().filter(|(key, _)| !changes(key, workload)).cloned().collect::<BTreeMap<_, _>>().into()
+}
+
 /// Whether a workload's controller changes the label with this key.
 fn changes(key: &str, workload: &str) -> bool {
     PER_POD_OR_REVISION.contains(&key)

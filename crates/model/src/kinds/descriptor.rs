@@ -83,6 +83,11 @@ impl Descriptor {
         api_path(self.api_version)
     }
 
+    /// Its plural and its group, as `kubectl` takes them.
+    pub fn resource(&self) -> String {
+        self.api_version.split_once('/').map_or(self.plural.to_owned(), |(group, _)| format!("{}.{group}", self.plural))
+    }
+
     pub fn collection_path(&self, namespace: &str) -> String {
         collection_path(self.api_version, namespace, self.plural)
     }
