@@ -3,5 +3,6 @@ kind: Kustomization
 resources:
   - cluster-ticket.yaml
   - connectivity-test.yaml
+  - extended-network-policy.yaml
   - staged-network-policy.yaml
   - ticket.yaml

@@ -21,11 +21,15 @@ rules:
     resources: [adminnetworkpolicies/status, baselineadminnetworkpolicies/status, clusternetworkpolicies/status]
     verbs: [patch]
   - apiGroups: [ovn-netpol.io]
-    resources: [stagednetworkpolicies]
+    resources: [extendednetworkpolicies, stagednetworkpolicies]
     verbs: [list, watch]
   - apiGroups: [ovn-netpol.io]
-    resources: [stagednetworkpolicies/status]
+    resources: [extendednetworkpolicies/status, stagednetworkpolicies/status]
     verbs: [patch]
+  # For the Services that policies name.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
   # Under ovn-kubernetes, for its user-defined networks.
   - apiGroups: [k8s.cni.cncf.io]
     resources: [network-attachment-definitions]
@@ -164,7 +168,7 @@ rules:
     resources: [clustertickets, tickets]
     verbs: [create, delete]
 ---
-# Whoever may edit or view a namespace's NetworkPolicies by a built-in role may do the same with its staged ones and its tests.
+# Whoever may edit or view a namespace's NetworkPolicies by a built-in role may do the same with its policies of our kinds and its tests.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -173,7 +177,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [ovn-netpol.io]
-    resources: [stagednetworkpolicies, connectivitytests]
+    resources: [extendednetworkpolicies, stagednetworkpolicies, connectivitytests]
     verbs: [create, update, patch, delete, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -184,5 +188,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [ovn-netpol.io]
-    resources: [stagednetworkpolicies, connectivitytests]
+    resources: [extendednetworkpolicies, stagednetworkpolicies, connectivitytests]
     verbs: [get, list, watch]

@@ -23,12 +23,12 @@ spec:
         openAPIV3Schema:
           description: >-
             A NetworkPolicy on trial. It changes no verdict, and logs each new connection that it would deny.
-            With the name of a NetworkPolicy, it stands for the next version of that policy.
+            With the name of an enforced policy, it stands for the next version of that policy.
           type: object
           required: [spec]
           properties:
             spec:
-              description: The same as the spec of a NetworkPolicy.
+              description: The same as the spec of an ExtendedNetworkPolicy.
               type: object
               properties:
                 podSelector: &selector
@@ -56,7 +56,7 @@ spec:
                   items:
                     type: object
                     properties:
-                      from: &peers
+                      from:
                         type: array
                         items:
                           type: object
@@ -64,12 +64,20 @@ spec:
                           properties:
                             podSelector: *selector
                             namespaceSelector: *selector
-                            ipBlock:
+                            ipBlock: &block
                               type: object
                               required: [cidr]
                               properties:
                                 cidr: {type: string}
                                 except: {type: array, items: {type: string}}
+                            serviceAccount: &account
+                              description: The pods that run as this service account.
+                              type: object
+                              required: [name]
+                              properties:
+                                namespace: &label {type: string, maxLength: 63, pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"}
+                                name: {type: string, maxLength: 253, pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"}
+                            nodes: *selector
                       ports: &ports
                         type: array
                         items:
@@ -83,7 +91,33 @@ spec:
                   items:
                     type: object
                     properties:
-                      to: *peers
+                      to:
+                        type: array
+                        items:
+                          type: object
+                          minProperties: 1
+                          properties:
+                            podSelector: *selector
+                            namespaceSelector: *selector
+                            ipBlock: *block
+                            serviceAccount: *account
+                            nodes: *selector
+                            apiServer:
+                              description: The API server's endpoints, on their ports.
+                              type: object
+                            service:
+                              description: The backends of this Service, on their target ports.
+                              type: object
+                              required: [name]
+                              properties: {namespace: *label, name: *label}
+                            domainNames:
+                              description: The addresses of these names. A name may start with the wildcard "*.".
+                              type: array
+                              minItems: 1
+                              items:
+                                type: string
+                                maxLength: 254
+                                pattern: ^(\*\.)?([A-Za-z0-9_]([-A-Za-z0-9_]*[A-Za-z0-9_])?\.)+[A-Za-z0-9_]([-A-Za-z0-9_]*[A-Za-z0-9_])?\.?$
                       ports: *ports
             status:
               type: object

@@ -4,9 +4,7 @@ use serde::Deserialize;
 
 use super::cluster_ports::{ClusterPortSpec, ProtocolSpec};
 use super::{LabelSelector, NOT_UNDERSTOOD, Ports, Problems, indexed};
-use crate::objects::{
-    Action, Block, DomainName, EndpointKind, Name, Peer, PortSet, ProblemKind, Rule, Selection, Selector,
-};
+use crate::objects::{Action, Block, EndpointKind, Name, Peer, PortSet, ProblemKind, Rule, Selection, Selector};
 
 /// How one kind's rules differ from the others'.
 pub struct Dialect {
@@ -176,13 +174,7 @@ impl EgressPeer {
             }
             (false, None, None, Some(names)) if allows => {
                 every(&format!("{field}.domainNames"), names, problems, |field, text, problems| {
-                    let name = DomainName::parse(text).or_else(|| {
-                        problems.invalid(
-                            field,
-                            format!("{text:.80?} is not a name such as api.example.com or *.example.com"),
-                        )
-                    });
-                    Some(vec![Peer::Selected(name?.selection())])
+                    Some(vec![Peer::Selected(problems.domain_name(field, text)?.selection())])
                 })
             }
             (false, None, None, Some(_)) => {

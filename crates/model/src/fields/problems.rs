@@ -1,6 +1,6 @@
 //! Checks single fields, and notes what is wrong with them.
 
-use crate::objects::{Cidr, Problem, ProblemKind, Protocol};
+use crate::objects::{Cidr, DomainName, Problem, ProblemKind, Protocol};
 
 const MAX_PROBLEMS: usize = 10;
 
@@ -20,6 +20,12 @@ impl Problems {
     pub fn invalid<T>(&mut self, field: &str, message: impl Into<String>) -> Option<T> {
         self.add(ProblemKind::InvalidPolicy, field, message);
         None
+    }
+
+    pub fn domain_name(&mut self, field: &str, text: &str) -> Option<DomainName> {
+        DomainName::parse(text).or_else(|| {
+            self.invalid(field, format!("{text:.80?} is not a name such as api.example.com or *.example.com"))
+        })
     }
 
     pub fn cidr(&mut self, field: &str, text: &str) -> Option<Cidr> {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{Problems, indexed};
 use crate::objects::{Name, Operator, Requirement, Selector, is_label_key, is_label_text};
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub struct LabelSelector {
@@ -15,7 +15,7 @@ pub struct LabelSelector {
     match_expressions: Vec<Expression>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 struct Expression {

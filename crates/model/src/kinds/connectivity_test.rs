@@ -68,7 +68,8 @@ impl AssertionSpec {
             side(["from", "exceptFrom"], &self.from, &self.except_from),
             side(["to", "exceptTo"], &self.to, &self.except_to),
         ];
-        let Rule { ports, named_ports, .. } = rule(field, "", &[], &self.ports, home, cni, &mut problems);
+        let Rule { ports, named_ports, .. } =
+            rule(field, "", &[] as &[PeerSpec], &self.ports, home, cni, &mut problems);
         if let Some(problem) = problems.into_first_few().first() {
             bail!("{}: {}", problem.field, problem.message);
         }

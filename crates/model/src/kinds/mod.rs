@@ -11,6 +11,7 @@ mod cni_policies;
 mod connectivity_test;
 mod descriptor;
 mod dns_name_resolver;
+mod extended_network_policy;
 mod namespace;
 mod network_attachment_definition;
 mod network_policy;
@@ -29,11 +30,12 @@ mod vpc;
 pub use connectivity_test::{TEST_API_VERSION, TEST_KIND, decode_test};
 pub use descriptor::{Decoded, Descriptor, Installation};
 pub use dns_name_resolver::{MANAGED_BY, RESOLVERS};
+pub use extended_network_policy::DESCRIPTOR as EXTENDED_NETWORK_POLICY;
 pub use namespace::DESCRIPTOR as NAMESPACE;
 pub use network_policy::DESCRIPTOR as NETWORK_POLICY;
 pub use pod::{DESCRIPTOR as POD, workload_name};
 pub use reference::{Reference, api_path, collection_path};
-pub use service::{SERVICE_LABEL, decode_endpoints, decode_service, decode_slice};
+pub use service::{SERVICE_LABEL, SLICES, decode_endpoints, decode_service, decode_slice};
 pub use staged_network_policy::DESCRIPTOR as STAGED_NETWORK_POLICY;
 
 use crate::objects::Kind;
@@ -44,6 +46,7 @@ pub const POLICIES: &[&Descriptor] = &[
     &admin_network_policy::DESCRIPTOR,
     &baseline_admin_network_policy::DESCRIPTOR,
     &staged_network_policy::DESCRIPTOR,
+    &extended_network_policy::DESCRIPTOR,
 ];
 
 /// The kinds that are read only under the CNI that has them.
@@ -90,6 +93,7 @@ pub mod known {
     use super::*;
 
     pub const NETWORK_POLICY: Kind = network_policy::DESCRIPTOR.kind;
+    pub const EXTENDED_NETWORK_POLICY: Kind = extended_network_policy::DESCRIPTOR.kind;
     pub const STAGED_NETWORK_POLICY: Kind = staged_network_policy::DESCRIPTOR.kind;
     pub const CLUSTER_NETWORK_POLICY: Kind = cluster_network_policy::DESCRIPTOR.kind;
     pub const ADMIN_NETWORK_POLICY: Kind = admin_network_policy::DESCRIPTOR.kind;

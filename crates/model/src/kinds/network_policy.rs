@@ -28,43 +28,49 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
 struct NetworkPolicy {
     metadata: Metadata,
     #[serde(default)]
-    spec: Checked<Spec>,
+    spec: Checked<Spec<PeerSpec>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Spec {
+pub struct Spec<P: ReadPeer> {
     pod_selector: LabelSelector,
     policy_types: Vec<Name>,
-    ingress: Vec<IngressRule>,
-    egress: Vec<EgressRule>,
+    ingress: Vec<IngressRule<P>>,
+    egress: Vec<EgressRule<P>>,
+}
+
+/// A peer as one kind of policy writes it.
+pub trait ReadPeer: Default {
+    /// `home` selects the policy's namespace. What is not valid gives no peer.
+    fn read(&self, field: &str, home: &Selector, cni: &dyn Cni, problems: &mut Problems) -> Vec<Peer>;
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct IngressRule {
-    from: Vec<PeerSpec>,
+struct IngressRule<P: ReadPeer> {
+    from: Vec<P>,
     ports: Vec<PortSpec>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct EgressRule {
-    to: Vec<PeerSpec>,
+struct EgressRule<P: ReadPeer> {
+    to: Vec<P>,
     ports: Vec<PortSpec>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PeerSpec {
-    pod_selector: Option<LabelSelector>,
-    namespace_selector: Option<LabelSelector>,
-    ip_block: Option<IpBlock>,
+    pub pod_selector: Option<LabelSelector>,
+    pub namespace_selector: Option<LabelSelector>,
+    pub ip_block: Option<IpBlock>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct IpBlock {
+pub struct IpBlock {
     cidr: Name,
     except: Vec<Name>,
 }
@@ -85,7 +91,12 @@ impl Resource for NetworkPolicy {
 }
 
 /// The enforced policy that an object of this kind with this spec stands for.
-pub fn read_spec(kind: &'static PolicyKind, metadata: &Metadata, checked: &Checked<Spec>, cni: &dyn Cni) -> Policy {
+pub fn read_spec(
+    kind: &'static PolicyKind,
+    metadata: &Metadata,
+    checked: &Checked<Spec<impl ReadPeer>>,
+    cni: &dyn Cni,
+) -> Policy {
     let (spec, mut problems) = (&checked.known, Problems::default());
     let home = Selector::namespace(&metadata.namespace);
     let unknown_outside_rules = checked.unknown_outside_rules();
@@ -141,16 +152,16 @@ pub fn read_spec(kind: &'static PolicyKind, metadata: &Metadata, checked: &Check
 pub fn rule(
     field: &str,
     peers_key: &str,
-    peers: &[PeerSpec],
+    peers: &[impl ReadPeer],
     ports: &[PortSpec],
     home: &Selector,
     cni: &dyn Cni,
     problems: &mut Problems,
 ) -> Rule {
-    let peers = match peers {
+    let mut peers: Box<[_]> = match peers {
         [] => [Peer::Any].into(),
         peers => indexed(&format!("{field}.{peers_key}"), peers)
-            .filter_map(|(field, peer)| peer.convert(&field, home, cni, problems))
+            .flat_map(|(field, peer)| peer.read(&field, home, cni, problems))
             .collect(),
     };
     let (ports, named_ports) = match ports {
@@ -159,7 +170,18 @@ pub fn rule(
             indexed(&format!("{field}.ports"), ports).filter_map(|(field, port)| port.convert(&field, problems)),
         ),
     };
+    if !named_ports.is_empty() && peers.iter().any(|peer| peer.service().is_some()) {
+        problems
+            .invalid::<()>(&format!("{field}.ports"), "a rule for a Service or the API server takes only port numbers");
+        peers = Box::default();
+    }
     Rule { action: Action::Allow, name: None, peers, ports, named_ports }
+}
+
+impl ReadPeer for PeerSpec {
+    fn read(&self, field: &str, home: &Selector, cni: &dyn Cni, problems: &mut Problems) -> Vec<Peer> {
+        Vec::from_iter(self.convert(field, home, cni, problems))
+    }
 }
 
 impl PeerSpec {

@@ -9,7 +9,9 @@ use smol_str::format_smolstr;
 use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
 use crate::cni::Cni;
 use crate::fields::Metadata;
-use crate::objects::{self, EndpointKind, Kind, L4Port, Name, NamedPort, Object, Protocol, parse_addresses};
+use crate::objects::{
+    self, EndpointKind, Kind, L4Port, Name, NamedPort, Object, Protocol, SERVICE_ACCOUNT_LABEL, parse_addresses,
+};
 
 pub const DESCRIPTOR: Descriptor = Descriptor {
     kind: Kind::Pod,
@@ -34,6 +36,9 @@ struct PodResource {
 struct PodSpec {
     node_name: Name,
     host_network: bool,
+    service_account_name: Name,
+    /// The older name of that field.
+    service_account: Name,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
 }
@@ -76,6 +81,10 @@ impl Resource for PodResource {
         if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
             return (metadata, None);
         }
+        metadata.labels.remove(SERVICE_ACCOUNT_LABEL);
+        let account = [&spec.service_account_name, &spec.service_account].into_iter().find(|name| !name.is_empty());
+        let account = account.filter(|name| *name != "default");
+        metadata.labels.extend(account.map(|name| (SERVICE_ACCOUNT_LABEL.into(), name.clone())));
         let own = parse_addresses(status.ips.iter().map(|entry| &entry.ip).chain([&status.ip]).map(Name::as_str));
         if spec.host_network {
             let is_peer = cni.profile().peers_with_pod_selector == EndpointKind::HostNetworkPod;

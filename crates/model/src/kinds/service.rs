@@ -1,19 +1,64 @@
 //! Services and their EndpointSlices.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::anyhow;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
+use crate::cni::Cni;
 use crate::fields::Metadata;
 use crate::objects::{
-    EndpointSlice, L4Port, Name, NamedPort, Operator, Protocol, Requirement, Selector, Service, ServicePort,
-    TargetPort, parse_addresses,
+    EndpointSlice, Kind, L4Port, Name, NamedPort, Object, Operator, Protocol, Requirement, Selector, Service,
+    ServicePort, TargetPort, parse_addresses,
 };
 
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+/// ovn-kubernetes copies the slices of a Service on a user-defined network, with the addresses there, under this label.
+const LABEL_OF_MIRROR: &str = "k8s.ovn.org/service-name";
+
+pub const SLICES: Descriptor = Descriptor {
+    kind: Kind::EndpointSlice,
+    api_version: "discovery.k8s.io/v1",
+    plural: "endpointslices",
+    installation: Installation::BuiltIn,
+    list_limits: &[],
+    decoder: Decoder::of::<SliceResource>(),
+};
+
+#[derive(Deserialize)]
+struct SliceResource {
+    metadata: Metadata,
+    endpoints: Option<Vec<SliceEndpoint>>,
+    ports: Option<Vec<ServicePortSpec>>,
+}
+
+impl SliceResource {
+    fn record(&self) -> EndpointSlice {
+        let addresses = |is_ready| {
+            let endpoints = self.endpoints.iter().flatten().filter(|it| (it.conditions["ready"] != false) == is_ready);
+            parse_addresses(endpoints.filter_map(|endpoint| endpoint.addresses.first()).map(Name::as_str)).into()
+        };
+        let labels = &self.metadata.labels;
+        EndpointSlice {
+            namespace: self.metadata.namespace.clone(),
+            service: labels.get(SERVICE_LABEL).or(labels.get(LABEL_OF_MIRROR)).cloned().unwrap_or_default(),
+            ready: addresses(true),
+            unready: addresses(false),
+            ports: self.ports.iter().flatten().filter_map(ServicePortSpec::named).collect(),
+        }
+    }
+}
+
+impl Resource for SliceResource {
+    fn convert(self, _cni: &dyn Cni) -> Converted {
+        let slice = self.record();
+        (self.metadata, Some(Object::EndpointSlice(Arc::new(slice))))
+    }
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -56,9 +101,10 @@ struct SliceEndpoint {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Subset {
     addresses: Vec<Address>,
+    not_ready_addresses: Vec<Address>,
     ports: Vec<ServicePortSpec>,
 }
 
@@ -73,8 +119,8 @@ impl ServicePortSpec {
         Some(L4Port { protocol: Protocol::from_api(self.protocol.as_deref())?, port: self.port })
     }
 
-    fn into_named(self) -> Option<NamedPort> {
-        Some(NamedPort { l4_port: self.l4_port()?, name: self.name })
+    fn named(&self) -> Option<NamedPort> {
+        Some(NamedPort { l4_port: self.l4_port()?, name: self.name.clone() })
     }
 
     fn convert(self) -> Option<ServicePort> {
@@ -110,26 +156,19 @@ pub fn decode_service(document: &Value) -> anyhow::Result<Service> {
 }
 
 pub fn decode_slice(document: &Value) -> anyhow::Result<EndpointSlice> {
-    let metadata: Metadata = field(document, "/metadata")?;
-    let (endpoints, ports): (Vec<SliceEndpoint>, Vec<ServicePortSpec>) =
-        (field(document, "/endpoints")?, field(document, "/ports")?);
-    let ready = endpoints.iter().filter(|endpoint| endpoint.conditions["ready"] != false);
-    Ok(EndpointSlice {
-        service: metadata.labels.get(SERVICE_LABEL).cloned().unwrap_or_default(),
-        namespace: metadata.namespace,
-        ready: parse_addresses(ready.filter_map(|endpoint| endpoint.addresses.first()).map(Name::as_str)).into(),
-        ports: ports.into_iter().filter_map(ServicePortSpec::into_named).collect(),
-    })
+    let (endpoints, ports) = (field(document, "/endpoints")?, field(document, "/ports")?);
+    Ok(SliceResource { metadata: field(document, "/metadata")?, endpoints, ports }.record())
 }
 
 /// The older kind, which a cluster mirrors into EndpointSlices and files do not.
 pub fn decode_endpoints(document: &Value) -> anyhow::Result<Vec<EndpointSlice>> {
     let (metadata, subsets): (Metadata, Vec<Subset>) = (field(document, "/metadata")?, field(document, "/subsets")?);
-    let slice = |Subset { addresses, ports }| EndpointSlice {
+    let slice = |Subset { addresses, not_ready_addresses, ports }| EndpointSlice {
         namespace: metadata.namespace.clone(),
         service: metadata.name.clone(),
         ready: parse_addresses(addresses.iter().map(|address| address.ip.as_str())).into(),
-        ports: ports.into_iter().filter_map(ServicePortSpec::into_named).collect(),
+        unready: parse_addresses(not_ready_addresses.iter().map(|address| address.ip.as_str())).into(),
+        ports: ports.iter().filter_map(ServicePortSpec::named).collect(),
     };
     Ok(subsets.into_iter().map(slice).collect())
 }

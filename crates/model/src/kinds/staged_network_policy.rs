@@ -1,10 +1,11 @@
-//! StagedNetworkPolicy, which has NetworkPolicy's spec and only logs what that would deny.
+//! StagedNetworkPolicy, which has ExtendedNetworkPolicy's spec and only logs what that would deny.
 
 use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::descriptor::{Converted, Decoder, Descriptor, Installation, Resource};
+use super::extended_network_policy::ExtendedPeer;
 use super::network_policy::{Spec, read_spec};
 use crate::cni::Cni;
 use crate::fields::{Checked, Conditions, Metadata};
@@ -25,7 +26,7 @@ pub const DESCRIPTOR: Descriptor = Descriptor {
 struct StagedNetworkPolicy {
     metadata: Metadata,
     #[serde(default)]
-    spec: Checked<Spec>,
+    spec: Checked<Spec<ExtendedPeer>>,
     #[serde(default)]
     status: Conditions,
 }

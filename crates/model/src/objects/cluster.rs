@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{
-    DnsAnswer, DomainName, EgressFirewall, FirewallPeer, HostNetworkPod, Id, Kind, Labels, NAMESPACE_LABEL, Name,
-    Namespace, Node, Object, Pod, Policy, Port, Ranges, Routing, SecurityGroup, Switch, Vpc,
+    Backends, DnsAnswer, DomainName, EgressFirewall, FirewallPeer, HostNetworkPod, Id, Kind, Labels, NAMESPACE_LABEL,
+    Name, Namespace, Node, Object, Pod, Policy, Port, Ranges, Routing, SecurityGroup, ServiceName, Switch, Vpc,
 };
 
 /// An object's new version, or its deletion.
@@ -34,6 +34,7 @@ impl Cluster {
     getter!(port, Port);
     getter!(switch, Switch);
     getter!(dns_answer, DnsAnswer);
+    getter!(backends, Backends);
     getter!(ranges, Ranges);
     getter!(security_group, SecurityGroup);
 
@@ -174,17 +175,33 @@ impl Cluster {
         objects.filter_map(|(id, object)| Some((id, object.as_policy()?)))
     }
 
+    /// Those of the kinds that have a status.
+    pub fn policies_with_status(&self) -> impl Iterator<Item = &Id> {
+        let has_status = |(_, object): &(&Id, &Object)| object.as_policy().is_some_and(|it| it.status.is_some());
+        self.policy_kinds().flat_map(move |kind| self.of_kind(kind).take_while(has_status)).map(|(id, _)| id)
+    }
+
     pub fn policies_in<'a>(&'a self, namespace: &'a Name) -> impl Iterator<Item = (&'a Id, &'a Arc<Policy>)> {
         let objects = self.policy_kinds().flat_map(|kind| self.within(kind, namespace));
         objects.filter_map(|(id, object)| Some((id, object.as_policy()?)))
     }
 
-    /// The names in the rules, each once. Those of the oldest policy come first.
     pub fn domain_names(&self) -> Vec<DomainName> {
-        let mut policies: Vec<_> = self.cluster_policies().map(|(_, policy)| policy).collect();
-        policies.sort_by_key(|policy| policy.created);
+        self.domain_names_of(|_| true)
+    }
+
+    /// The names in the rules of these policies, each once. Those of cluster policies come first, and then the oldest.
+    pub fn domain_names_of(&self, is_meant: impl Fn(&Id) -> bool) -> Vec<DomainName> {
+        let with_names = self.policies().filter(|(id, policy)| policy.domain_names().next().is_some() && is_meant(id));
+        let mut policies: Vec<_> = with_names.map(|(_, policy)| policy).collect();
+        policies.sort_by_key(|policy| (policy.is_allow_list(), policy.is_staged(), policy.created));
         let mut seen = BTreeSet::new();
         policies.into_iter().flat_map(|policy| policy.domain_names()).filter(|name| seen.insert(name.clone())).collect()
+    }
+
+    /// The Services that are peers of some rule.
+    pub fn named_services(&self) -> BTreeSet<ServiceName> {
+        self.policies().flat_map(|(_, policy)| policy.services()).cloned().collect()
     }
 
     pub fn dns_answers(&self) -> impl Iterator<Item = (DomainName, &DnsAnswer)> {

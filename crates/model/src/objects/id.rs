@@ -68,6 +68,9 @@ pub enum Kind {
     ServiceCidr,
     Subnet,
     DnsAnswer,
+    /// Those of a Service that some policy names.
+    #[display("Service")]
+    Backends,
     PodSwitchPort,
     Pod,
     #[display("{}", _0.name)]
@@ -80,6 +83,8 @@ pub enum Kind {
     KubeOvnResolver,
     #[display("DNSNameResolver")]
     OpenShiftResolver,
+    /// It leads to backends, and never reaches the index either.
+    EndpointSlice,
 }
 
 impl Kind {
@@ -94,11 +99,11 @@ impl Kind {
     pub fn is_namespaced(self) -> bool {
         match self {
             Self::Policy(kind) => matches!(kind.scope, Scope::Namespace),
-            Self::Pod | Self::PodSwitchPort | Self::NetworkAttachmentDefinition => true,
+            Self::Pod | Self::PodSwitchPort | Self::NetworkAttachmentDefinition | Self::EndpointSlice => true,
             Self::EgressFirewall | Self::MultiNetworkPolicy | Self::UserDefinedNetwork | Self::OpenShiftResolver => {
                 true
             }
-            Self::SecurityGroup | Self::ClusterUserDefinedNetwork => false,
+            Self::SecurityGroup | Self::ClusterUserDefinedNetwork | Self::Backends => false,
             Self::Router | Self::Vpc | Self::ServiceCidr | Self::Subnet | Self::DnsAnswer | Self::KubeOvnResolver => {
                 false
             }

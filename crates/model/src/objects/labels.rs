@@ -11,6 +11,10 @@ use super::Name;
 /// The label in which the API server repeats each namespace's name.
 pub const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
+/// A pod's record has its service account in this label, unless that is `default`. Whatever the pod itself says under
+/// this key is dropped.
+pub const SERVICE_ACCOUNT_LABEL: &str = "ovn-netpol.io/service-account";
+
 /// Pairs sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "BTreeMap<Name, Name>")]

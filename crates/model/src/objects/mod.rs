@@ -12,6 +12,7 @@
 mod address_text;
 mod addresses;
 mod assertion;
+mod backends;
 mod cluster;
 mod cni_records;
 mod domain;
@@ -33,6 +34,7 @@ mod status;
 pub use address_text::{Cidr, parse_addresses};
 pub use addresses::{Block, Family, PRIVATE_RANGES, address_bits, is_private, nth_address};
 pub use assertion::{Assertion, ConnectivityTest, Expectation, PeerSet};
+pub use backends::{BackendGroup, Backends, MAX_BACKEND_PORTS, ServiceName, ServicePeer, ServiceTarget};
 pub use cluster::{Change, Cluster};
 pub use cni_records::{
     CLUSTER_NETWORK_PREFIX, EgressFirewall, FirewallPeer, FirewallRule, GroupMembership, NetworkRequest, SecurityGroup,
@@ -40,7 +42,7 @@ pub use cni_records::{
 };
 pub use domain::{DnsAnswer, DomainName, NameResolver, Resolution, SeenRecord, Wildcards};
 pub use id::{Created, Id, Kind, Name, PolicyKind, PolicyRef, Scope, Uid};
-pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, Selector};
+pub use labels::{Labels, NAMESPACE_LABEL, Operator, Requirement, SERVICE_ACCOUNT_LABEL, Selector};
 pub use logging::{LOG_ANNOTATION, LogLevels, Severity};
 pub use names::{first_few, is_dns_label, is_dns_subdomain, is_label_key, is_label_text, is_port_name, shortened};
 pub use network::{Network, Networks};

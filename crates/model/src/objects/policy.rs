@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::{
     Action, Block, Created, Direction, DomainName, LogLevels, Mode, Name, Network, PolicyRef, PortRef, PortSet,
-    Problem, Selection, Semantics, Status, Tier, Uid,
+    Problem, SERVICE_ACCOUNT_LABEL, Selection, Semantics, ServiceName, ServicePeer, ServiceTarget, Status, Tier, Uid,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -12,6 +12,8 @@ pub enum Peer {
     Any,
     Selected(Selection),
     Block(Block),
+    /// Its backends, each only on its own target ports.
+    Service(Box<ServicePeer>),
 }
 
 impl Peer {
@@ -21,6 +23,27 @@ impl Peer {
 
     pub fn block(&self) -> Option<&Block> {
         if let Self::Block(block) = self { Some(block) } else { None }
+    }
+
+    pub fn service(&self) -> Option<&ServicePeer> {
+        if let Self::Service(service) = self { Some(service) } else { None }
+    }
+
+    /// Whether a NetworkPolicy has no way to say it.
+    pub fn is_extended(&self) -> bool {
+        let asks_for_account =
+            |it: &Selection| it.labels.requirements().iter().any(|it| it.key == SERVICE_ACCOUNT_LABEL);
+        self.service().is_some() || self.selection().is_some_and(|it| !it.kind.includes_pods() || asks_for_account(it))
+    }
+
+    fn map_selections(&mut self, change: &impl Fn(&Selection) -> Selection) {
+        match self {
+            Self::Selected(selection) => *selection = change(selection),
+            Self::Service(service) => {
+                service.targets.iter_mut().flatten().for_each(|it| it.peer.map_selections(change))
+            }
+            Self::Any | Self::Block(_) => {}
+        }
     }
 }
 
@@ -51,6 +74,20 @@ impl Rule {
 
     pub fn selections(&self) -> impl Iterator<Item = &Selection> {
         self.peers.iter().filter_map(Peer::selection)
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = &ServicePeer> {
+        self.peers.iter().filter_map(Peer::service)
+    }
+
+    /// Those of its Services.
+    pub fn targets(&self) -> impl Iterator<Item = &ServiceTarget> {
+        self.services().flat_map(|peer| peer.targets.iter().flatten())
+    }
+
+    /// Its peers, and those that its Services lead to.
+    fn all_peers(&self) -> impl Iterator<Item = &Peer> {
+        self.peers.iter().chain(self.targets().map(|target| &target.peer))
     }
 }
 
@@ -89,12 +126,34 @@ impl Policy {
     /// Changes its subject and each peer that it selects.
     pub fn map_selections(mut self, change: impl Fn(&Selection) -> Selection) -> Self {
         self.subject = change(&self.subject);
-        for peer in self.rules.iter_mut().flatten().flatten().flat_map(|rule| &mut rule.peers) {
-            if let Peer::Selected(selection) = peer {
-                *selection = change(selection);
+        self.peers_mut().for_each(|peer| peer.map_selections(&change));
+        self
+    }
+
+    /// Gives targets to each Service among its peers that has none yet.
+    pub fn with_targets(&self, targets_of: impl Fn(&ServiceName) -> Box<[ServiceTarget]>) -> Cow<'_, Self> {
+        if self.all_rules().flat_map(Rule::services).all(|peer| peer.targets.is_some()) {
+            return Cow::Borrowed(self);
+        }
+        let mut policy = self.clone();
+        for peer in policy.peers_mut() {
+            if let Peer::Service(peer) = peer {
+                peer.targets.get_or_insert_with(|| targets_of(&peer.service));
             }
         }
-        self
+        Cow::Owned(policy)
+    }
+
+    fn peers_mut(&mut self) -> impl Iterator<Item = &mut Peer> {
+        self.rules.iter_mut().flatten().flatten().flat_map(|rule| &mut rule.peers)
+    }
+
+    pub fn has_extended_peers(&self) -> bool {
+        self.all_rules().flat_map(|rule| &rule.peers).any(Peer::is_extended)
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = &ServiceName> {
+        self.all_rules().flat_map(Rule::services).map(|peer| &peer.service)
     }
 
     pub fn is_allow_list(&self) -> bool {
@@ -137,10 +196,10 @@ impl Policy {
 
     /// Its subject, and then the peers that it selects.
     pub fn selections(&self) -> impl Iterator<Item = &Selection> {
-        [&self.subject].into_iter().chain(self.all_rules().flat_map(Rule::selections))
+        [&self.subject].into_iter().chain(self.all_rules().flat_map(Rule::all_peers).filter_map(Peer::selection))
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = &Block> {
-        self.all_rules().flat_map(Rule::blocks)
+        self.all_rules().flat_map(Rule::all_peers).filter_map(Peer::block)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{PolicyKind, shortened};
+use super::{MAX_BACKEND_PORTS, PolicyKind, ServiceName, shortened};
 
 /// A field and a message can quote a user's text, so each is shown up to this many characters.
 const LONGEST_PART: usize = 500;
@@ -32,8 +32,10 @@ pub enum ProblemKind {
     StagingUnsupported,
     TierFull,
     TiersUnsupported,
+    TooManyPorts,
     UnknownField,
     UnknownNetwork,
+    UnknownService,
     UnresolvedName,
     UnservedWildcard,
     UnsupportedPeer,
@@ -64,6 +66,16 @@ impl Problem {
             "The name {name} has an address inside the cluster, which is ignored unless --dns-allow-cidr has it."
         );
         Self { kind: ProblemKind::IgnoredAnswer, field: String::new(), message }
+    }
+
+    pub fn unknown_service(service: &ServiceName) -> Self {
+        let message = format!("No EndpointSlice is known for {service}, so that peer matches nothing. Does it exist?");
+        Self { kind: ProblemKind::UnknownService, field: String::new(), message }
+    }
+
+    pub fn too_many_ports(service: &ServiceName) -> Self {
+        let message = format!("Only the first {MAX_BACKEND_PORTS} target ports of {service} are allowed.");
+        Self { kind: ProblemKind::TooManyPorts, field: String::new(), message }
     }
 
     pub fn tier_full() -> Self {

@@ -7,8 +7,9 @@ use ipnet::IpNet;
 use uuid::Uuid;
 
 use super::{
-    Created, DnsAnswer, EgressFirewall, GroupMembership, Labels, LogLevels, Name, NameResolver, NamedPort, Network,
-    NetworkRequest, Policy, Problem, Router, SecurityGroup, Selector, SubnetAccess, Uid, UserDefinedNetwork, Vpc,
+    Backends, Created, DnsAnswer, EgressFirewall, EndpointSlice, GroupMembership, Labels, LogLevels, Name,
+    NameResolver, NamedPort, Network, NetworkRequest, Policy, Problem, Router, SecurityGroup, Selector, SubnetAccess,
+    Uid, UserDefinedNetwork, Vpc,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -213,6 +214,8 @@ pub enum Object {
     Ranges(Arc<Ranges>),
     DnsAnswer(Arc<DnsAnswer>),
     NameResolver(Arc<NameResolver>),
+    Backends(Arc<Backends>),
+    EndpointSlice(Arc<EndpointSlice>),
 }
 
 impl Object {
@@ -234,6 +237,10 @@ impl Object {
 
     pub fn as_dns_answer(&self) -> Option<&DnsAnswer> {
         if let Self::DnsAnswer(answer) = self { Some(answer) } else { None }
+    }
+
+    pub fn as_backends(&self) -> Option<&Backends> {
+        if let Self::Backends(backends) = self { Some(backends) } else { None }
     }
 
     pub fn as_pod(&self) -> Option<&Arc<Pod>> {

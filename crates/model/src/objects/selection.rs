@@ -22,6 +22,10 @@ pub enum EndpointKind {
     Vip,
     /// A name in DNS, with the addresses that it resolves to.
     DomainName,
+    /// The backends of a Service that have the same ports.
+    Backends,
+    /// A node with every address that it sends from, on the pod network too.
+    SendingNode,
 }
 
 impl EndpointKind {
@@ -93,6 +97,8 @@ impl fmt::Display for Selection {
             EndpointKind::Gateway => f.write_str("gateways"),
             EndpointKind::NonPodPorts => f.write_str("ports that are not pods"),
             EndpointKind::DomainName => write!(f, "the addresses of {labels}"),
+            EndpointKind::Backends => write!(f, "the backends of {labels}"),
+            EndpointKind::SendingNode => write!(f, "nodes {{{labels}}} as sources"),
             EndpointKind::Vip => f.write_str("virtual IPs"),
         }?;
         networks.fmt(f)

@@ -1,9 +1,9 @@
-//! Services. Policy never sees them, so only the commands read them.
+//! Services and their EndpointSlices.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::{L4Port, Name, NamedPort, Pod, PortRef, Selector};
+use super::{L4Port, Name, NamedPort, Pod, PortRef, Selector, ServiceName};
 
 #[derive(Clone, Default)]
 pub struct Services {
@@ -42,11 +42,13 @@ pub enum TargetPort {
     Name(Name),
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct EndpointSlice {
     pub namespace: Name,
     pub service: Name,
     pub ready: Vec<IpAddr>,
+    /// Those that are starting or terminating.
+    pub unready: Vec<IpAddr>,
     /// The backends' ports, by the names of the Service's ports.
     pub ports: Vec<NamedPort>,
 }
@@ -59,6 +61,12 @@ impl Services {
     pub fn extend(&mut self, others: Self) {
         self.by_path.extend(others.by_path);
         self.slices.extend(others.slices);
+    }
+
+    /// As `extend`, but the slices of a Service that the others have slices for are dropped.
+    pub fn replace_with(&mut self, others: Self) {
+        self.slices.retain(|old| others.slices.iter().all(|new| new.service_name() != old.service_name()));
+        self.extend(others);
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<&Service> {
@@ -76,6 +84,12 @@ impl Services {
 
     pub fn slices_of<'a>(&'a self, service: &'a Service) -> impl Iterator<Item = &'a EndpointSlice> {
         self.slices.iter().filter(|slice| slice.namespace == service.namespace && slice.service == service.name)
+    }
+}
+
+impl EndpointSlice {
+    pub fn service_name(&self) -> ServiceName {
+        ServiceName::new(&self.namespace, &self.service)
     }
 }
 
