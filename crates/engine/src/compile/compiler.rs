@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use model::cni::{Cni, Exemptions, Hairpin, Priorities, StartUp, TOP_OF_TIER};
 use model::objects::{
     Action, Block, Direction, EndpointKind, Family, Id, Kind, LogLevels, Network, Networks, Peer, Policy, PortRef,
-    PortSet, Protocol, Rule, Selection, Tier,
+    PortSet, Protocol, Rule, Selection, ServiceTarget, Tier,
 };
 
 use super::columns::{ovn_tier, shared_pairs};
@@ -403,6 +403,11 @@ impl Compiler {
     ) -> Match {
         let side = Side::of_peer(direction);
         let blocks = Expr::nets(side, rule.blocks().flat_map(Block::nets));
+        let to_target = |ServiceTarget { peer, ports, named_ports }: &ServiceTarget| {
+            let (peers, ports, named_ports) = ([peer.clone()].into(), ports.clone(), named_ports.clone());
+            let rule = Rule { action: rule.action, name: None, peers, ports, named_ports };
+            self.rule(subject, direction, &rule, Expr::ports(&rule.ports), sink)
+        };
         let open = rule.peers.contains(&Peer::Any);
         let peers = if open {
             Expr::TRUE
@@ -410,7 +415,8 @@ impl Compiler {
             Expr::any(
                 rule.selections()
                     .map(|selection| among(side, selection, Sink::Addresses(None)))
-                    .chain([blocks.clone()]),
+                    .chain([blocks.clone()])
+                    .chain(rule.targets().map(to_target)),
             )
         };
         let named = |pods: &Selection| {

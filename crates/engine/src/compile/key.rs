@@ -40,6 +40,8 @@ impl RowKey {
             EndpointKind::NonPodPorts => 5,
             EndpointKind::Vip => 6,
             EndpointKind::DomainName => 7,
+            EndpointKind::Backends => 8,
+            EndpointKind::SendingNode => 9,
         };
         self.number(code).networks(networks).selector(namespaces).selector(labels)
     }

@@ -3,6 +3,7 @@
 use model::objects::{Direction, Id, Kind, Name, PolicyKind, Scope};
 
 use super::key::RowKey;
+use crate::northbound::implied_kind;
 
 /// The most characters that an ACL's name may have.
 const LIMIT: usize = 63;
@@ -20,6 +21,11 @@ impl LogName {
         match owner.kind {
             Kind::Policy(PolicyKind { scope: Scope::Cluster { tag }, .. }) => {
                 Self::of_text(format!("{tag}:{}", owner.name), direction, detail)
+            }
+            // A policy of another kind may have the name of a NetworkPolicy. So it gets its initials, as in `shop/enp:web`.
+            Kind::Policy(kind) if kind.name != implied_kind(&owner.namespace) => {
+                let initials = kind.name.replace(char::is_lowercase, "").to_lowercase();
+                Self::of_text(format!("{}/{initials}:{}", owner.namespace, owner.name), direction, detail)
             }
             _ => Self::of_text(owner.path(), direction, detail),
         }

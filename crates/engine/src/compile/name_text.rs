@@ -21,7 +21,8 @@ pub fn hashed_name(words: &[&str], key: RowKey) -> String {
 pub fn gist_of_selection(selection: &Selection) -> [String; 2] {
     let scope = match selection.kind {
         EndpointKind::Pod | EndpointKind::HostNetworkPod | EndpointKind::Host => gist(&selection.namespaces),
-        EndpointKind::Node => "nodes".to_owned(),
+        EndpointKind::Node | EndpointKind::SendingNode => "nodes".to_owned(),
+        EndpointKind::Backends => "service".to_owned(),
         EndpointKind::DomainName => "dns".to_owned(),
         EndpointKind::Gateway | EndpointKind::NonPodPorts | EndpointKind::Vip => "gateways".to_owned(),
     };

@@ -56,7 +56,8 @@ pub(super) fn pieces<'a>(rule: &'a Rule, cut: Cut) -> Vec<Piece<'a>> {
         Cut::ByPortAndPeer(stands_alone) => (cut_peers(others.clone(), stands_alone), cut_ports(rule)),
         Cut::NoFurther => (vec![others.clone()], vec![all_ports(rule)]),
     };
-    let names_a_set = !rule.named_ports.is_empty() || others.iter().any(|peer| matches!(peer, Peer::Selected(_)));
+    let names_a_set =
+        !rule.named_ports.is_empty() || others.iter().any(|peer| matches!(peer, Peer::Selected(_) | Peer::Service(_)));
     let mut ports_of_others = ports.clone();
     if !names_a_set || peer_lists.len() * ports.len() > MAX_PIECES {
         (peer_lists, ports_of_others) = (vec![others], vec![all_ports(rule)]);
@@ -114,7 +115,7 @@ fn cut_peers(mut peers: Vec<Peer>, stands_alone: &dyn Fn(&Selection) -> bool) ->
         return vec![peers];
     }
     let mut alone: Vec<_> =
-        peers.extract_if(.., |peer| matches!(peer, Peer::Selected(it) if stands_alone(it))).collect();
+        peers.extract_if(.., |peer| peer.service().is_some() || peer.selection().is_some_and(stands_alone)).collect();
     if !alone.is_empty() && !peers.iter().any(|peer| matches!(peer, Peer::Selected(_))) {
         peers.insert(0, alone.remove(0));
     }

@@ -1,10 +1,10 @@
 //! Works out from the cluster's objects which endpoints there are, and their ports and addresses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use model::objects::{Cluster, DomainName, EndpointKind, Id, Kind, Labels, Network, Object, Pod, Port};
+use model::objects::{Cluster, DomainName, EndpointKind, Id, Kind, Labels, Network, Object, Pod, Port, ServiceName};
 use uuid::Uuid;
 
 use super::address_claims::Claim;
@@ -28,7 +28,9 @@ fn exceptions(endpoint: &Endpoint, State { routing, settings, .. }: &State) -> B
         let users = routing.spaces_that_use(address);
         let spaces: Vec<_> = match endpoint.id.kind {
             EndpointKind::Pod => routing.spaces_that_see(endpoint.id.network.address_space(), address).collect(),
-            EndpointKind::Node => users.filter(|(_, is_underlay)| !is_underlay).map(|(space, _)| space).collect(),
+            EndpointKind::Node | EndpointKind::SendingNode => {
+                users.filter(|(_, is_underlay)| !is_underlay).map(|(space, _)| space).collect()
+            }
             EndpointKind::DomainName if !settings.dns.allows(address) => users.map(|(space, _)| space).collect(),
             _ => Vec::new(),
         };
@@ -96,6 +98,18 @@ fn other(id: &EndpointId, State { cluster, settings, database, .. }: &State) -> 
         EndpointKind::Node => {
             let node = cluster.node(&object(Kind::Node))?;
             Some(with_addresses(node.labels.clone(), &node.host_addresses()))
+        }
+        EndpointKind::SendingNode => {
+            let node = cluster.node(&object(Kind::Node))?;
+            let of_port = settings.cni.probe_addresses(cluster, &id.name, &Network::DEFAULT);
+            let addresses = BTreeSet::from_iter([node.host_addresses(), node.network.port.clone(), of_port].concat());
+            Some(with_addresses(node.labels.clone(), &Vec::from_iter(addresses)))
+        }
+        EndpointKind::Backends => {
+            let record = Id::global(Kind::Backends, id.name.split(' ').next()?);
+            let service = ServiceName::of_id(&record);
+            let group = cluster.backends(&record)?.groups.iter().find(|group| group.name(&service) == id.name)?;
+            Some(with_addresses(group.labels(&service), &group.addresses))
         }
         EndpointKind::Host => {
             let addresses = settings.cni.host_addresses(cluster, &id.name, &database.cni_settings);

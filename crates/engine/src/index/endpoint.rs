@@ -94,7 +94,10 @@ impl Endpoint {
 
     /// Whether one of its addresses means this endpoint to the pods of an address space.
     pub fn is_meant_in(&self, space: &Network, address: IpAddr) -> bool {
-        let is_everywhere = matches!(self.id.kind, EndpointKind::Node | EndpointKind::DomainName);
+        let is_everywhere = matches!(
+            self.id.kind,
+            EndpointKind::Node | EndpointKind::SendingNode | EndpointKind::DomainName | EndpointKind::Backends
+        );
         let is_exception = self.exceptions.binary_search_by(|(a, s)| (*a, s).cmp(&(address, space))).is_ok();
         (is_everywhere || self.id.network.address_space() == space) != is_exception
     }

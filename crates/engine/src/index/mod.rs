@@ -42,6 +42,7 @@ pub use endpoints::Endpoints;
 use groups::Groups;
 use membership::Membership;
 pub use membership::TouchedClaims;
+use model::kinds::known::NETWORK_POLICY;
 use model::objects::{
     Change, Cluster, DomainName, EndpointKind, Id, Kind, Name, Object, Policy, Problem, Routing, Semantics,
 };
@@ -142,6 +143,10 @@ impl Index {
                 let [old, new] = [old, new].map(|object| object?.as_dns_answer());
                 handlers::dns::handle_answer(id, old, new, state, stale);
             }
+            Kind::Backends => {
+                let [old, new] = [old, new].map(|object| object?.as_backends());
+                handlers::service::handle(id, old, new, state, stale);
+            }
             Kind::ServiceCidr | Kind::Subnet => handlers::dns::handle_ranges(id, old, new, stale),
             Kind::Router => handlers::network::handle_router(id, old, new, stale),
             Kind::Vpc
@@ -151,7 +156,8 @@ impl Index {
             | Kind::EgressFirewall
             | Kind::MultiNetworkPolicy
             | Kind::KubeOvnResolver
-            | Kind::OpenShiftResolver => {}
+            | Kind::OpenShiftResolver
+            | Kind::EndpointSlice => {}
             Kind::Vip => handlers::network::handle_vip(id, old, new, stale),
             Kind::Node | Kind::NodeSwitchPort | Kind::RouterPort | Kind::Switch => {
                 handlers::node::handle(id, old, new, state, stale)
@@ -173,6 +179,8 @@ impl Index {
         let moved = state.priorities.reallocate(&state.compiler, &state.cluster, may_move_last_rules);
         for policy in moved.into_iter().chain(state.budgets.recharge_policies(&state.cluster)) {
             stale.outdate_policy(&policy, &state.port_counts);
+            stale.domain_names |=
+                state.cluster.policy(&policy.id()).is_some_and(|it| it.domain_names().next().is_some());
             stale.joint_rewrites.extend(policy.own_namespace().cloned());
         }
         stale.endpoints.extend(state.budgets.recheck_named_ports(&state.cluster).iter().map(EndpointId::pod));
@@ -229,9 +237,10 @@ impl Index {
         self.membership.feeds.subnets()
     }
 
-    /// The names in the policies, or `None` if they are the same as at the last call.
+    /// The names in the policies that are within the budget, or `None` if they are the same as at the last call.
     pub fn take_domain_names(&mut self) -> Option<Vec<DomainName>> {
-        std::mem::take(&mut self.stale.domain_names).then(|| self.cluster().domain_names())
+        std::mem::take(&mut self.stale.domain_names)
+            .then(|| self.cluster().domain_names_of(|id| !self.over_budget().contains_key(id)))
     }
 
     /// The addresses of a name's answer that are inside the cluster for every VPC, and so in no set.
@@ -309,12 +318,18 @@ impl Index {
         };
         let names: BTreeSet<_> = policy.domain_names().collect();
         let of_names: Vec<_> = names.iter().flat_map(|name| self.problems_of_name(name)).collect();
+        let services: BTreeSet<_> = policy.services().collect();
+        let of_services = services.into_iter().filter_map(|service| match self.cluster().backends(&service.id()) {
+            Some(backends) => backends.has_too_many_ports.then(|| Problem::too_many_ports(service)),
+            None => Some(Problem::unknown_service(service)),
+        });
+        let of_peers = [of_names, of_services.collect()].concat();
         let whole = whole.into_iter().chain(ungoverned.map(|namespace| Problem::unknown_network(namespace)));
         // The CNI goes on enforcing NetworkPolicy there.
-        let needs_us = !policy.is_allow_list() || policy.is_staged();
+        let needs_us = policy.source.id().kind != NETWORK_POLICY;
         let unattended = self.state.dpu_hosts_without_controller.first().filter(|_| needs_us);
         let whole = whole.chain(unattended.map(|node| Problem::no_controller_on_dpu(node)));
-        whole.chain(policy.problems.iter().filter(|problem| problem.affects_enforcement()).cloned()).chain(of_names)
+        whole.chain(policy.problems.iter().filter(|problem| problem.affects_enforcement()).cloned()).chain(of_peers)
     }
 
     /// The number of entries in every collection, to show that nothing outlives its object.

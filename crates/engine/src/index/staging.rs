@@ -62,7 +62,7 @@ pub fn group(
     let admin = admin.filter(|policy| is_paid && policy.subject.namespaces.matches(&record.labels));
     let own = cluster.policies_after_staging(namespace).filter(|it| !budgets.over().contains_key(&it.source.id()));
     let admin: Vec<Cow<Policy>> = admin.map(|policy| policy.in_space(space)).collect();
-    let own: Vec<Cow<Policy>> = own.map(|policy| policy.in_space(space)).collect();
+    let own: Vec<Cow<Policy>> = own.map(|policy| state.resolve(policy, space)).collect();
     Some(compiler.compile_staging(&Staging {
         namespace,
         isolation,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use model::objects::{Cluster, Id, Kind, Name, Network, Policy, PolicyRef, Routing};
+use model::objects::{Cluster, Id, Kind, Name, Network, Policy, PolicyRef, Routing, ServiceName};
 use uuid::Uuid;
 
 use super::budget::Budgets;
@@ -85,7 +85,16 @@ impl Stale {
 impl State {
     /// The policy as it applies in an address space. `None` for a namespace's policy where its pods cannot be.
     pub fn policy_in<'a>(&self, policy: &'a Policy, space: &Network) -> Option<Cow<'a, Policy>> {
-        self.applies_in(&policy.source.namespace, space).then(|| policy.in_space(space))
+        self.applies_in(&policy.source.namespace, space).then(|| self.resolve(policy, space))
+    }
+
+    /// The policy for the pods of an address space, with the backends that its Services have now.
+    pub fn resolve<'a>(&self, policy: &'a Policy, space: &Network) -> Cow<'a, Policy> {
+        let targets_of = |it: &ServiceName| self.cluster.backends(&it.id()).map(|backends| backends.targets(it));
+        match policy.with_targets(|service| targets_of(service).unwrap_or_default()) {
+            Cow::Borrowed(policy) => policy.in_space(space),
+            Cow::Owned(policy) => Cow::Owned(policy.in_space(space).into_owned()),
+        }
     }
 
     /// Whether the policies of a namespace, or for the empty name those of the cluster, apply in an address space.

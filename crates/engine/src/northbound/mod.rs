@@ -19,7 +19,7 @@ pub use desired::{DesiredRows, Listing, Step};
 pub use diff::{AclEdit, Difference, Edit, all_rows_touched, compare};
 pub use fence::Fence;
 pub use identity_row::IdentityRow;
-pub use owner::{Owner, owner_pairs};
+pub use owner::{Owner, implied_kind, owner_pairs};
 pub use release::{Release, VERSION_OPTION};
 pub use replica::{DatabaseFacts, Monitor, Replica, ReplicaChanges, SequenceNumbers};
 pub use schema::{Supported, marked};

@@ -7,7 +7,7 @@ use model::objects::{Id, Kind};
 use super::rows::{Pairs, key};
 
 /// Rows of the first release name no kind. It had one kind of policy in namespaces, and one outside them.
-fn implied_kind(namespace: &str) -> &'static str {
+pub fn implied_kind(namespace: &str) -> &'static str {
     if namespace.is_empty() { "ClusterNetworkPolicy" } else { "NetworkPolicy" }
 }
 

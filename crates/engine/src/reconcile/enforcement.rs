@@ -11,10 +11,9 @@ use crate::index::Index;
 /// How many problems a condition's message spells out.
 const SHOWN: usize = 5;
 
-/// The verdict on each cluster policy and staged policy that is not on its way to the database.
+/// The verdict on each policy that has a status, and that is not on its way to the database.
 pub fn all(index: &Index, writer: &Writer) -> Vec<Enforcement> {
-    let of_cluster = index.cluster().cluster_policies().map(|(id, _)| id);
-    let committed = of_cluster.chain(index.staged_policies().values().flatten());
+    let committed = index.cluster().policies_with_status();
     // A policy that has never committed is only in the queue.
     let failing = writer.backlog().refused_keys().filter_map(|key| writer.queue().get(key));
     let ids: BTreeSet<_> = committed.chain(failing.flat_map(|work| work.changes.keys())).collect();
@@ -50,8 +49,9 @@ fn enforcement(id: &Id, policy: &Policy, index: &Index, writer: &Writer) -> Opti
     if let Some(message) = writer.backlog().refusal_of(&key) {
         return enforcement(false, "TransactionFailed", message);
     }
-    let resolutions: Vec<_> =
-        policy.domain_names().map(|name| Some(&index.cluster().dns_answer(&name.id())?.resolution)).collect();
+    // The names of a policy that is past the budget are never looked up.
+    let names = policy.domain_names().filter(|_| !index.over_budget().contains_key(id));
+    let resolutions: Vec<_> = names.map(|name| Some(&index.cluster().dns_answer(&name.id())?.resolution)).collect();
     if writer.is_pending(&key) || resolutions.iter().any(|it| it.is_none_or(|it| *it == Resolution::Pending)) {
         return None;
     }

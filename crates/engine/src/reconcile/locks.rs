@@ -28,6 +28,8 @@ pub enum LockKey {
     #[display("DNS answers")]
     DnsAnswers,
     ClusterPolicy(Id),
+    /// Those of one Service.
+    Backends(Id),
     /// A namespace with its pods, their ports and its policies.
     #[display("Namespace {_0}")]
     Namespace(Name),
@@ -39,6 +41,7 @@ impl LockKey {
             Kind::Namespace => Self::Namespace(id.name.clone()),
             kind if kind.is_namespaced() => Self::Namespace(id.namespace.clone()),
             Kind::Policy(_) => Self::ClusterPolicy(id.clone()),
+            Kind::Backends => Self::Backends(id.clone()),
             Kind::DnsAnswer => Self::DnsAnswers,
             _ => Self::Topology,
         }
@@ -56,7 +59,7 @@ impl LockKey {
         match self {
             Self::Namespace(name) => Some(Id::global(Kind::Namespace, name.clone())),
             Self::ClusterPolicy(id) => Some(id.clone()),
-            Self::Row(_) | Self::Topology | Self::DnsAnswers => None,
+            Self::Row(_) | Self::Topology | Self::DnsAnswers | Self::Backends(_) => None,
         }
     }
 }

@@ -72,7 +72,7 @@ fn turn_of(key: &LockKey, touched: &TouchedRows, comparison: RowComparison, is_f
         _ if touched.0.keys().any(|id| comparison.is_shared_cluster_rule(id)) => Turn::Together,
         _ if touched.0.iter().any(moves_members_for_others) => Turn::Together,
         LockKey::Namespace(_) => Turn::Namespaces,
-        LockKey::Row(_) | LockKey::Topology | LockKey::DnsAnswers => Turn::Preparation,
+        LockKey::Row(_) | LockKey::Topology | LockKey::DnsAnswers | LockKey::Backends(_) => Turn::Preparation,
     }
 }
 

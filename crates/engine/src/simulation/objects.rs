@@ -5,7 +5,9 @@ use std::cell::Cell;
 use model::cni::CniName;
 use model::kinds;
 use model::kinds::known::*;
-use model::objects::{Change, DnsAnswer, Id, Kind, LOG_ANNOTATION, Object, Resolution, parse_addresses};
+use model::objects::{
+    Backends, Change, DnsAnswer, Id, Kind, LOG_ANNOTATION, Object, Resolution, ServiceName, parse_addresses,
+};
 use serde_json::{Value, json};
 
 use crate::compile::Form;
@@ -25,9 +27,9 @@ pub fn test_settings() -> Settings {
     }
 }
 
-/// DNS answers are delivered as if they were a kind of the API server.
+/// DNS answers and backends are delivered as if they were kinds of the API server.
 pub fn watched() -> Vec<Kind> {
-    let kinds = kinds::all().map(|descriptor| descriptor.kind).chain([Kind::DnsAnswer]);
+    let kinds = kinds::all().map(|descriptor| descriptor.kind).chain([Kind::DnsAnswer, Kind::Backends]);
     kinds
         .filter(|kind| !matches!(kind, Kind::EgressFirewall | Kind::MultiNetworkPolicy | Kind::Subnet | Kind::Vpc))
         .collect()
@@ -91,6 +93,14 @@ pub fn pod(path: &str, app: &str, address: &str) -> Change {
 pub fn dns_answer(name: &str, addresses: &[&str]) -> Change {
     let answer = DnsAnswer { addresses: parse_addresses(addresses.iter().copied()), resolution: Resolution::Resolved };
     (id(Kind::DnsAnswer, name), Some(Object::DnsAnswer(answer.into())))
+}
+
+/// Those of the Service `red/db`.
+pub fn backends(addresses: &[&str], ports: &[u16]) -> Change {
+    let endpoints = Value::from_iter(addresses.iter().map(|address| json!({"addresses": [address]})));
+    let ports = Value::from_iter(ports.iter().map(|port| json!({"port": port})));
+    let slice = kinds::decode_slice(&json!({"endpoints": endpoints, "ports": ports})).unwrap();
+    (ServiceName::new("red", "db").id(), Backends::of([&slice]).map(|backends| Object::Backends(backends.into())))
 }
 
 pub fn app(name: &str) -> Value {

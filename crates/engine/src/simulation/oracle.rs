@@ -15,6 +15,7 @@ enum OracleScope {
     Namespace(Name),
     ClusterPolicy(Id),
     DnsAnswers,
+    Backends(Id),
     NodesAndSwitches,
 }
 
@@ -24,6 +25,7 @@ impl OracleScope {
             Kind::Namespace => Self::Namespace(id.name.clone()),
             _ if !id.namespace.is_empty() => Self::Namespace(id.namespace.clone()),
             Kind::Policy(_) => Self::ClusterPolicy(id.clone()),
+            Kind::Backends => Self::Backends(id.clone()),
             Kind::DnsAnswer => Self::DnsAnswers,
             _ => Self::NodesAndSwitches,
         }

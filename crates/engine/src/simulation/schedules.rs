@@ -10,11 +10,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use model::cni::{CniName, OvnKubernetes};
 use model::kinds::known::*;
-use model::objects::Kind;
+use model::objects::{Kind, ServiceName};
 use serde_json::{Value, json};
 
 use super::objects::{
-    allow, app, dns_answer, gone, namespace, namespace_with_own_network, object, object_under, pod, pod_body,
+    allow, app, backends, dns_answer, gone, namespace, namespace_with_own_network, object, object_under, pod, pod_body,
     primary_network, test_settings, uid, watched,
 };
 use super::{Reaction, Sim, UNLIMITED};
@@ -152,7 +152,7 @@ impl Schedule {
         let (admin_kind, admin_name) = self.pick(&ADMIN_POLICIES);
         let addresses: Vec<_> = (0..self.rng.u8(..3)).map(|_| self.pick(&ADDRESSES)).collect();
         let node = self.pick(&NODES);
-        let change = match self.rng.u8(..62) {
+        let change = match self.rng.u8(..70) {
             0 => gone(Kind::Namespace, home),
             1..6 => {
                 let logging = self.pick(&["", "", r#"{"deny": "alert"}"#, r#"{"allow": "info"}"#]);
@@ -169,6 +169,7 @@ impl Schedule {
                 body["metadata"]["creationTimestamp"] = self.pick(&TIMES).into();
                 body["metadata"]["deletionTimestamp"] = self.pick(&[None, None, Some(TIMES[1])]).into();
                 body["spec"]["nodeName"] = node.into();
+                body["spec"]["serviceAccountName"] = self.pick(&APPS).into();
                 body["spec"]["hostNetwork"] = (self.rng.u8(..12) == 0).into();
                 let annotated = self.pick(&ADDRESSES);
                 let mut networks = json!({"default": {"ip_address": annotated}});
@@ -218,6 +219,19 @@ impl Schedule {
                     json!({"podSelector": self.selector(), "policyTypes": types, "ingress": ingress, "egress": egress});
                 object(if roll < 37 { NETWORK_POLICY } else { STAGED_NETWORK_POLICY }, &path, json!({"spec": spec}))
             }
+            62 => gone(EXTENDED_NETWORK_POLICY, &path),
+            63..66 => {
+                let service = json!({"service": {"namespace": "red", "name": "db"}});
+                let from = [json!({"serviceAccount": {"name": self.pick(&APPS)}}), json!({"nodes": self.selector()})];
+                let to = [service.clone(), service, json!({"domainNames": [self.pick(&DOMAINS)]})];
+                let [from, to] = [&from[..], &to].map(|peers| peers[self.rng.usize(..peers.len())].clone());
+                let spec =
+                    json!({"podSelector": self.selector(), "ingress": [{"from": [from]}], "egress": [{"to": [to]}]});
+                let kind = self.pick(&[EXTENDED_NETWORK_POLICY, EXTENDED_NETWORK_POLICY, STAGED_NETWORK_POLICY]);
+                object(kind, &path, json!({"spec": spec}))
+            }
+            66 => (ServiceName::new("red", "db").id(), None),
+            67..70 => backends(&addresses, self.pick(&[&[1][..], &[1], &[1, 2]])),
             57 => gone(Kind::DnsAnswer, self.pick(&DOMAINS)),
             58..61 => {
                 let outside = self.pick(&["192.0.2.1", "192.0.2.2", "2001:db8::1"]);

@@ -63,7 +63,10 @@ impl Passing {
 
 /// A lax default deny lets other protocols than TCP, UDP and SCTP into the next tier, so the allow there leaves those out.
 fn can_pass(policy: &Policy, rule: &Rule) -> bool {
-    policy.is_allow_list() && !(policy.is_lax() && (rule.ports.has_ping() || rule.ports.has_other_protocols()))
+    // Only an allow can label the connections to a domain name.
+    policy.is_allow_list()
+        && rule.domain_names().next().is_none()
+        && !(policy.is_lax() && (rule.ports.has_ping() || rule.ports.has_other_protocols()))
 }
 
 /// Rules of which no two have a pod and a port in common. Those with few ports go first, since they keep out fewest.

@@ -12,7 +12,8 @@ use std::hash::{Hash, Hasher};
 use internment::ArcIntern;
 use ipnet::IpNet;
 use model::objects::{
-    Action, Block, Direction, Name, Network, Networks, Peer, Policy, PolicyKind, Protocol, Rule, Selection, Tier,
+    Action, Block, Direction, EndpointKind, Name, Network, Networks, Peer, Policy, PolicyKind, Protocol, Rule,
+    Selection, Tier,
 };
 
 use super::merging::MergedBlocks;
@@ -297,7 +298,9 @@ fn shareable_peers(policy: &Policy, direction: Direction, rule: &Rule) -> Vec<Pa
     if names_own_pods || ports == 0 || rule.peers.contains(&Peer::Any) {
         return Vec::new();
     }
-    let looks_outside = |selection: &&Selection| selection.looks_outside(&policy.source.namespace);
+    // A domain name keeps ACLs of its own; `pieces` says why.
+    let looks_outside =
+        |it: &&Selection| it.looks_outside(&policy.source.namespace) && it.kind != EndpointKind::DomainName;
     let selected = rule.selections().filter(looks_outside).cloned().map(PartPeers::Selected);
     let blocks = rule.blocks().any(|block| block.size > 0).then_some(PartPeers::Blocks);
     let peers: Vec<_> = selected.chain(blocks).collect();

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use model::objects::{Mode, Name, Operator, Peer, PortSet, Protocol, Rule, Selection};
+use model::objects::{MAX_BACKEND_PORTS, Mode, Name, Operator, Peer, PortSet, Protocol, Rule, Selection};
 
 use crate::compile::MAX_CIDRS;
 
@@ -11,6 +11,11 @@ const TERMS_PER_RANGE: usize = 16;
 /// A selector costs a term, and one more for each `BYTES_PER_TERM` after the first `FREE_BYTES`.
 const FREE_BYTES: usize = 256;
 const BYTES_PER_TERM: usize = 16;
+
+/// A Service's owner decides its ports, so it is charged for all that it may have.
+const TERMS_PER_SERVICE: usize = MAX_BACKEND_PORTS;
+/// Each controller looks a domain name up for ever, and all namespaces share `--dns-max-names`.
+const TERMS_PER_NAME: usize = 500;
 
 /// The pods decide how many numbers a port name has, and a cost must not depend on them.
 const ASSUMED_NUMBERS: usize = 4;
@@ -22,7 +27,9 @@ pub fn literal_terms(rule: &Rule, mode: Mode) -> usize {
     let cidrs = cidr_terms(rule) * conjunctions(rule);
     // A staged policy's CIDRs are all in one ACL, which costs `ovn-controller` far more.
     let cidrs = if mode == Mode::Staged { cidrs * 5 / 2 } else { cidrs };
-    (port_terms(rule) * cidr_lists(rule) + cidrs).max(1)
+    let of_services = rule.services().count() * TERMS_PER_SERVICE * port_terms(rule).max(1);
+    let of_names = rule.domain_names().count() * (TERMS_PER_NAME + port_terms(rule));
+    (port_terms(rule) * cidr_lists(rule) + cidrs + of_services + of_names).max(1)
 }
 
 pub fn terms_of_repeat(rule: &Rule) -> usize {
@@ -53,7 +60,7 @@ pub fn has_no_list_of_ports(rule: &Rule) -> bool {
 /// How many OpenFlow conjunctions the rule can add to one flow, which other namespaces' rules may share.
 pub fn rule_cost(rule: &Rule) -> usize {
     let ranges = Protocol::ALL.into_iter().flat_map(|protocol| rule.ports.ranges(protocol)).filter(is_partial_range);
-    (ranges.count() + rule.named_ports.len()).max(1) * cidr_lists(rule)
+    (ranges.count() + rule.named_ports.len()).max(1) * cidr_lists(rule) + rule.services().count()
 }
 
 pub fn port_terms(rule: &Rule) -> usize {

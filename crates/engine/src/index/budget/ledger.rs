@@ -359,6 +359,8 @@ fn repeatable_rules(policy: &Policy) -> FxHashSet<RuleKey<'_>> {
     let is_repeatable = |(direction, rule): &(Direction, &Rule)| {
         let is_shared = count_parts(policy, *direction, rule) > 0
             && rule.selections().all(|selection| selection.looks_outside(&policy.source.namespace))
+            && rule.services().next().is_none()
+            && rule.domain_names().next().is_none()
             && !(merges_blocks && rule.blocks().next().is_some());
         let is_small = port_terms(rule) + cidr_terms(rule) + rule.selections().count() <= MAX_TERMS_OF_REPEAT;
         is_shared && is_small && rule.named_ports.is_empty() && !policy.is_staged()

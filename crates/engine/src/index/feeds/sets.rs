@@ -117,8 +117,8 @@ impl Feeds {
         let with_members = sets.iter().filter(|(_, set)| context.desired.size(set) > 0).map(|(variant, _)| *variant);
         let with_masks = Family::BOTH.into_iter().filter(|family| self.masked_addresses(feed, *family).is_some());
         let mut wanted: BTreeSet<_> = with_members.chain(with_masks.map(for_any_port)).collect();
-        // A changed answer must never edit an ACL, even if it brings a new family.
-        if feed.selection.kind == EndpointKind::DomainName {
+        // A changed answer or backend must never edit an ACL, even if it brings a new family.
+        if matches!(feed.selection.kind, EndpointKind::DomainName | EndpointKind::Backends) {
             wanted.extend(Family::BOTH.map(for_any_port));
         }
         if wanted.is_empty() && feed.sink.named_port().is_none() {

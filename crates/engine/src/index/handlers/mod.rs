@@ -11,6 +11,7 @@ pub mod network;
 pub mod node;
 pub mod pod;
 pub mod policy;
+pub mod service;
 
 /// Logs which of the three things has happened to the object of the current span.
 fn announce<T>(old: Option<T>, new: Option<T>) {

@@ -40,7 +40,11 @@ pub fn update_routing(state: &mut State, stale: &mut Stale) {
     }
     let old = std::mem::replace(&mut state.routing, state.cluster.routing());
     stale.ranges = true;
-    for (kind, endpoint_kind) in [(Kind::Node, EndpointKind::Node), (Kind::DnsAnswer, EndpointKind::DomainName)] {
+    for (kind, endpoint_kind) in [
+        (Kind::Node, EndpointKind::Node),
+        (Kind::Node, EndpointKind::SendingNode),
+        (Kind::DnsAnswer, EndpointKind::DomainName),
+    ] {
         stale
             .endpoints
             .extend(state.cluster.of_kind(kind).map(|(id, _)| EndpointId::new(endpoint_kind, "", id.name.clone())));

@@ -74,7 +74,9 @@ fn outdate_node(node: &Name, state: &State, stale: &mut Stale) {
         outdate_groups_of(node, space, state, stale);
     }
     stale.groups.insert(GroupKey::Probes(node.clone()));
-    stale.endpoints.push(EndpointId::new(EndpointKind::Node, "", node.clone()));
+    stale
+        .endpoints
+        .extend([EndpointKind::Node, EndpointKind::SendingNode].map(|kind| EndpointId::new(kind, "", node.clone())));
     for namespace in state.settings.cni.host_network_namespaces() {
         stale.endpoints.push(EndpointId::new(EndpointKind::Host, namespace, node.clone()));
     }
