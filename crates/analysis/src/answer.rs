@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use derive_more::Display;
 use model::kinds::Reference;
-use model::objects::{Id, Kind, Name, Network, first_few};
+use model::objects::{Id, Kind, Name, Network, ServiceName, first_few};
 
 use crate::Diagnostic;
 
@@ -48,6 +48,11 @@ pub enum Gap {
     UnreadPolicies(Vec<Kind>),
     #[display("You may not read {}, so this answer assumes that there is none.", listed(_0))]
     UnreadKinds(Vec<Kind>),
+    #[display(
+        "A rule names {}, whose backends are not known. Give the Service or its EndpointSlices too.",
+        first_few(_0)
+    )]
+    UnknownServices(Vec<ServiceName>),
     #[display("An end is an address that may be a pod's in a namespace that you may not read.")]
     UnreadEnd,
     #[display(

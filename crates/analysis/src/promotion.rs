@@ -1,4 +1,4 @@
-//! Plans how a namespace's staged policies become NetworkPolicies, with no gap on the way.
+//! Plans how a namespace's staged policies become enforced ones, with no gap on the way.
 //!
 //! The API server takes one object at a time. If two policies select a pod, the first to arrive isolates it with only
 //! half of its rules. So the pod first gets a bridge: a temporary policy that selects what all of its policies select,
@@ -13,10 +13,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use model::cni::Cni;
-use model::kinds::{Descriptor, NETWORK_POLICY, STAGED_NETWORK_POLICY};
+use model::kinds::{Descriptor, EXTENDED_NETWORK_POLICY, NETWORK_POLICY, STAGED_NETWORK_POLICY};
 use model::objects::{Direction, Labels, Name, Policy};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+
+use crate::conversion::extended_peers;
+use crate::staged::promoted_kind;
 
 /// Marks a bridge. Its value is the number of policies that the bridge stands for.
 const BRIDGE_LABEL: &str = "ovn-netpol.io/bridge-of";
@@ -24,19 +27,25 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// A policy as the API server has it.
 pub struct StoredPolicy {
+    pub descriptor: &'static Descriptor,
     pub document: Value,
     pub record: Arc<Policy>,
 }
 
 impl StoredPolicy {
-    pub fn read(descriptor: &Descriptor, document: &Value, cni: &dyn Cni) -> anyhow::Result<Self> {
+    pub fn read(descriptor: &'static Descriptor, document: &Value, cni: &dyn Cni) -> anyhow::Result<Self> {
         let decoded = descriptor.decode(document.to_string().as_bytes(), cni)?;
         let record = decoded.object.as_ref().and_then(|it| it.as_policy()).context("this is no policy")?.clone();
-        Ok(Self { document: document.clone(), record })
+        Ok(Self { descriptor, document: document.clone(), record })
     }
 
     pub fn name(&self) -> &Name {
         &self.record.source.name
+    }
+
+    /// Whether it is, or must become, an ExtendedNetworkPolicy. A rule that `policyTypes` turns off counts too.
+    fn is_extended(&self) -> bool {
+        self.descriptor.kind == EXTENDED_NETWORK_POLICY.kind || !extended_peers(&self.document).is_empty()
     }
 
     pub fn is_bridge(&self) -> bool {
@@ -48,7 +57,7 @@ impl StoredPolicy {
         self.document["metadata"]["labels"][BRIDGE_LABEL].as_str()?.parse().ok()
     }
 
-    fn means_the_same_as(&self, other: &Self) -> bool {
+    pub fn means_the_same_as(&self, other: &Self) -> bool {
         let [a, b] = [&self.record, &other.record];
         a.subject == b.subject && a.rules == b.rules && a.semantics == b.semantics && a.log == b.log
     }
@@ -93,14 +102,15 @@ pub fn doubt(staged: &StoredPolicy) -> Option<anyhow::Error> {
 /// `enforced` may hold what an interrupted promotion has left.
 pub fn plan(staged: &[StoredPolicy], enforced: &[StoredPolicy], pods: &[Labels]) -> Vec<PromotionStep> {
     let (left_over, enforced): (Vec<_>, Vec<_>) = enforced.iter().partition(|it| it.is_bridge());
-    let namesake = |policy: &StoredPolicy| enforced.iter().copied().find(|it| it.name() == policy.name());
+    let namesakes =
+        |policy: &StoredPolicy| Vec::from_iter(enforced.iter().copied().filter(|it| it.name() == policy.name()));
     let mut changed: Vec<_> =
-        staged.iter().filter(|it| !namesake(it).is_some_and(|old| old.means_the_same_as(it))).collect();
+        staged.iter().filter(|it| !matches!(namesakes(it)[..], [old] if old.means_the_same_as(it))).collect();
     let has_rules = |policy: &StoredPolicy| policy.record.all_rules().next().is_some();
     changed.sort_by_key(|policy| !has_rules(policy));
 
     // A policy that stays as it is keeps its rules in force by itself.
-    let replaced: Vec<_> = changed.iter().filter_map(|policy| namesake(policy)).collect();
+    let replaced: Vec<_> = changed.iter().flat_map(|policy| namesakes(policy)).collect();
     let bridges = if replaced.is_empty() {
         // A policy with no rules comes last, and then finds all rules in place.
         let with_rules: Vec<_> = changed.iter().copied().filter(|policy| has_rules(policy)).collect();
@@ -111,17 +121,22 @@ pub fn plan(staged: &[StoredPolicy], enforced: &[StoredPolicy], pods: &[Labels])
     };
     let mut names = BTreeSet::from_iter(left_over.iter().map(|it| it.name().to_string()));
     let mut bridges: Vec<_> = bridges.iter().map(|set| bridge(set)).collect();
-    bridges.retain(|bridge| names.insert(bridge["metadata"]["name"].as_str().unwrap_or_default().to_owned()));
+    bridges.retain(|(_, bridge)| names.insert(bridge["metadata"]["name"].as_str().unwrap_or_default().to_owned()));
 
     let step = |verb, descriptor, object| PromotionStep { verb, descriptor, object };
-    let mut steps: Vec<_> = bridges.iter().map(|bridge| step(Verb::Create, &NETWORK_POLICY, bridge.clone())).collect();
-    steps.extend(changed.iter().map(|policy| {
-        let old = namesake(policy);
-        step(if old.is_some() { Verb::Replace } else { Verb::Create }, &NETWORK_POLICY, promoted(policy, old))
-    }));
-    bridges.extend(left_over.iter().map(|it| it.document.clone()));
-    bridges.sort_by_key(|it| it["metadata"]["labels"][BRIDGE_LABEL].as_str().and_then(|it| it.parse::<usize>().ok()));
-    steps.extend(bridges.into_iter().map(|bridge| step(Verb::Delete, &NETWORK_POLICY, bridge)));
+    let mut steps: Vec<_> = bridges.iter().map(|(kind, bridge)| step(Verb::Create, *kind, bridge.clone())).collect();
+    for policy in changed {
+        let old = namesakes(policy);
+        let kind = promoted_kind(&policy.record, policy.is_extended() || old.iter().any(|it| it.is_extended()));
+        let (old, of_other_kind): (Vec<_>, Vec<_>) = old.into_iter().partition(|it| it.descriptor.kind == kind.kind);
+        let verb = if old.is_empty() { Verb::Create } else { Verb::Replace };
+        steps.push(step(verb, kind, promoted(kind, policy, old.first().copied())));
+        steps.extend(of_other_kind.iter().map(|it| step(Verb::Delete, it.descriptor, it.document.clone())));
+    }
+    bridges.extend(left_over.iter().map(|it| (it.descriptor, it.document.clone())));
+    bridges
+        .sort_by_key(|(_, it)| it["metadata"]["labels"][BRIDGE_LABEL].as_str().and_then(|it| it.parse::<usize>().ok()));
+    steps.extend(bridges.into_iter().map(|(kind, bridge)| step(Verb::Delete, kind, bridge)));
     // While these exist, running the command again finishes the job.
     steps.extend(staged.iter().map(|policy| step(Verb::Delete, &STAGED_NETWORK_POLICY, policy.document.clone())));
     steps
@@ -141,7 +156,7 @@ fn items(list: &Value) -> impl Iterator<Item = Value> {
     list.as_array().into_iter().flatten().cloned()
 }
 
-fn bridge(policies: &[&StoredPolicy]) -> Value {
+fn bridge(policies: &[&StoredPolicy]) -> (&'static Descriptor, Value) {
     let requirements = policies.iter().map(|policy| &policy.document["spec"]["podSelector"]).flat_map(|selector| {
         let labels = selector["matchLabels"].as_object().into_iter().flatten();
         labels
@@ -167,28 +182,29 @@ fn bridge(policies: &[&StoredPolicy]) -> Value {
         "labels": {BRIDGE_LABEL: policies.len().to_string()},
         "annotations": annotated.map(|policy| pairs(policy, "annotations")).unwrap_or_default(),
     });
-    network_policy(metadata, spec)
+    let kind = if policies.iter().any(|it| it.is_extended()) { &EXTENDED_NETWORK_POLICY } else { &NETWORK_POLICY };
+    (kind, document(kind, metadata, spec))
 }
 
-fn pairs(policy: &StoredPolicy, field: &str) -> serde_json::Map<String, Value> {
+pub(crate) fn pairs(policy: &StoredPolicy, field: &str) -> serde_json::Map<String, Value> {
     let mut pairs = policy.document["metadata"][field].as_object().cloned().unwrap_or_default();
     pairs.remove(LAST_APPLIED);
     pairs
 }
 
 /// A policy that is replaced keeps its owners and its labels. It takes the annotations that were tested.
-fn promoted(staged: &StoredPolicy, old: Option<&StoredPolicy>) -> Value {
+fn promoted(kind: &Descriptor, staged: &StoredPolicy, old: Option<&StoredPolicy>) -> Value {
     let mut metadata = old.map_or_else(|| json!({"name": staged.name()}), |old| old.document["metadata"].clone());
     let is_for_the_cni = |key: &String| key.starts_with("ovn.kubernetes.io/");
     for field in ["labels", "annotations"] {
         let kept = old.into_iter().flat_map(|old| pairs(old, field)).filter(|(key, _)| !is_for_the_cni(key));
         metadata[field] = kept.chain(pairs(staged, field)).collect::<serde_json::Map<_, _>>().into();
     }
-    network_policy(metadata, staged.document["spec"].clone())
+    document(kind, metadata, staged.document["spec"].clone())
 }
 
-fn network_policy(metadata: Value, spec: Value) -> Value {
-    json!({"apiVersion": NETWORK_POLICY.api_version, "kind": "NetworkPolicy", "metadata": metadata, "spec": spec})
+pub(crate) fn document(kind: &Descriptor, metadata: Value, spec: Value) -> Value {
+    json!({"apiVersion": kind.api_version, "kind": kind.kind.to_string(), "metadata": metadata, "spec": spec})
 }
 
 #[cfg(test)]
@@ -203,12 +219,12 @@ mod tests {
     const KEYS: [&str; 3] = ["a", "b", "c"];
     const PORTS: std::ops::Range<u16> = 1..5;
 
-    fn stored(descriptor: &Descriptor, mut document: Value) -> StoredPolicy {
+    fn stored(descriptor: &'static Descriptor, mut document: Value) -> StoredPolicy {
         document["metadata"]["namespace"] = "shop".into();
         StoredPolicy::read(descriptor, &document, &OvnKubernetes::as_usually_installed()).unwrap()
     }
 
-    fn random_policies(random: &mut fastrand::Rng, descriptor: &Descriptor) -> Vec<StoredPolicy> {
+    fn random_policies(random: &mut fastrand::Rng, descriptor: &'static Descriptor) -> Vec<StoredPolicy> {
         let names: Vec<_> = (0..5).filter(|_| random.bool()).collect();
         let policy = |name| {
             let labels: BTreeMap<_, _> =
@@ -217,7 +233,16 @@ mod tests {
                 || Vec::from_iter(PORTS.filter(|_| random.u8(..4) == 0).map(|port| json!({"ports": [{"port": port}]})));
             let (ingress, egress) = (rules(), rules());
             let types = [&["Ingress"][..], &["Egress"], &["Ingress", "Egress"]][random.usize(..3)];
-            let spec = json!({"podSelector": {"matchLabels": labels}, "policyTypes": types, "ingress": ingress, "egress": egress});
+            let mut spec = json!({"podSelector": {"matchLabels": labels}, "policyTypes": types, "ingress": ingress, "egress": egress});
+            let is_extended = random.u8(..4) == 0;
+            let descriptor = if is_extended && descriptor.kind == NETWORK_POLICY.kind {
+                &EXTENDED_NETWORK_POLICY
+            } else {
+                descriptor
+            };
+            if is_extended && !egress.is_empty() {
+                spec["egress"][0]["to"] = json!([{"apiServer": {}}]);
+            }
             stored(descriptor, json!({"metadata": {"name": format!("p{name}")}, "spec": spec}))
         };
         names.into_iter().map(policy).collect()
@@ -260,12 +285,14 @@ mod tests {
             let after = verdicts(kept.into_iter().chain(&staged), &pods);
 
             for limit in [random.usize(..12), usize::MAX] {
-                let steps =
-                    plan(&staged, &enforced, &pods).into_iter().filter(|it| it.descriptor.kind == NETWORK_POLICY.kind);
+                let steps = plan(&staged, &enforced, &pods)
+                    .into_iter()
+                    .filter(|it| it.descriptor.kind != STAGED_NETWORK_POLICY.kind);
                 for step in steps.take(limit) {
                     bridges += usize::from(step.is_of_a_bridge());
-                    let policy = stored(&NETWORK_POLICY, step.object);
-                    let existed = enforced.extract_if(.., |it| it.name() == policy.name()).count() > 0;
+                    let policy = stored(step.descriptor, step.object);
+                    assert!(policy.record.problems.is_empty(), "seed {seed}");
+                    let existed = enforced.extract_if(.., |it| it.record.source == policy.record.source).count() > 0;
                     assert_eq!(existed, step.verb != Verb::Create, "seed {seed}");
                     enforced.extend((step.verb != Verb::Delete).then_some(policy));
                     let now = verdicts(enforced.iter(), &pods);

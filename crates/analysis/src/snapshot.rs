@@ -8,7 +8,7 @@ use engine::northbound::{DatabaseFacts, Replica};
 use model::kinds::known::STAGED_NETWORK_POLICY;
 use model::objects::{Cluster, DomainName, Kind, Name, Services, Wildcards};
 
-use crate::connections::AclTables;
+use crate::connections::{AclTables, add_backends, doubts_of_services};
 use crate::files::Manifests;
 use crate::staged::StagedPolicies;
 use crate::{Answer, Diagnostic, Gap};
@@ -23,6 +23,10 @@ pub struct Snapshot {
     /// The files. Of a live cluster, the documents of the objects that a plan would change.
     pub documents: Manifests,
     pub services: Services,
+    /// Those that rules name, with their slices.
+    pub named_services: Services,
+    /// Whether a Service that is not among those is known not to exist.
+    pub has_all_named_services: bool,
     /// Why Services could not be listed.
     pub services_error: Option<String>,
     pub names: NameFacts,
@@ -69,6 +73,8 @@ impl Snapshot {
             acl_tables: None,
             documents: Manifests::default(),
             services: Services::default(),
+            named_services: Services::default(),
+            has_all_named_services: false,
             services_error: None,
             names: NameFacts::default(),
             unread: Vec::new(),
@@ -78,10 +84,18 @@ impl Snapshot {
     }
 
     pub fn of_files(mut files: Manifests, settings: Settings) -> Self {
-        let (cluster, diagnostics) = files.to_cluster();
+        let (mut cluster, diagnostics) = files.to_cluster();
         let unread = files.left_out.iter().map(|kind| (*kind, Unread::LeftToCni)).collect();
         let services = std::mem::take(&mut files.services);
-        Self { services, documents: files, unread, diagnostics, ..Self::new(cluster, settings, Extent::Files) }
+        add_backends(&mut cluster, &services);
+        Self {
+            named_services: services.clone(),
+            services,
+            documents: files,
+            unread,
+            diagnostics,
+            ..Self::new(cluster, settings, Extent::Files)
+        }
     }
 
     /// The objects that the controller makes its rows from.
@@ -140,8 +154,14 @@ impl Snapshot {
     /// Adds what holds for every answer about one state of the cluster.
     pub(crate) fn answer<T>(&self, result: T, diagnostics: Vec<Diagnostic>, gaps: Vec<Gap>) -> Answer<T> {
         let doubts = self.documents.doubts.iter().map(|doubt| doubt.gap.clone()).collect();
-        let diagnostics = [diagnostics, self.diagnostics.clone(), self.limits()].concat();
-        Answer::new(result, diagnostics, [self.unread_gaps(), doubts, gaps].concat())
+        let (note, gap) = self.doubts_of_services(&self.cluster);
+        let diagnostics = [diagnostics, self.diagnostics.clone(), self.limits(), Vec::from_iter(note)].concat();
+        Answer::new(result, diagnostics, [self.unread_gaps(), doubts, gaps, Vec::from_iter(gap)].concat())
+    }
+
+    pub(crate) fn doubts_of_services(&self, cluster: &Cluster) -> (Option<Diagnostic>, Option<Gap>) {
+        let (note, gap) = doubts_of_services(cluster);
+        (note, gap.filter(|_| !self.has_all_named_services))
     }
 
     pub(crate) fn limits(&self) -> Vec<Diagnostic> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use model::kinds::{NETWORK_POLICY, STAGED_NETWORK_POLICY};
+use model::kinds::{Descriptor, EXTENDED_NETWORK_POLICY, NETWORK_POLICY, STAGED_NETWORK_POLICY};
 use model::objects::{Cluster, Created, Id, Kind, Mode, Object, Policy};
 
 use crate::Diagnostic;
@@ -44,15 +44,24 @@ impl StagedPolicies {
         Self(self.0.iter().map(bare).collect())
     }
 
-    /// Does what applying each as a NetworkPolicy would.
+    /// Does what promoting them would.
     pub fn enforce_in(&self, cluster: &mut Cluster) {
-        let Kind::Policy(kind) = NETWORK_POLICY.kind else { return };
         for staged in &self.0 {
+            let replaced = ENFORCED_KINDS.map(|it| cluster.set(Id { kind: it.kind, ..staged.source.id() }, None));
+            let Kind::Policy(kind) = promoted_kind(staged, replaced[1].is_some()).kind else { continue };
             let mut policy = Policy { mode: Mode::Enforced, status: None, ..Policy::clone(staged) };
             policy.source.kind = kind;
-            let id = policy.source.id();
-            policy.created = cluster.policy(&id).map_or(Created::NOT_YET, |old| old.created);
-            cluster.set(id, Some(Object::Policy(Arc::new(policy))));
+            let created = replaced.iter().flatten().filter_map(Object::as_policy).map(|old| old.created);
+            policy.created = created.min().unwrap_or(Created::NOT_YET);
+            cluster.set(policy.source.id(), Some(Object::Policy(Arc::new(policy))));
         }
     }
+}
+
+/// The kinds whose policies a staged one with their name replaces.
+pub const ENFORCED_KINDS: [&Descriptor; 2] = [&NETWORK_POLICY, &EXTENDED_NETWORK_POLICY];
+
+/// A staged policy becomes a NetworkPolicy if it can, unless the caller has a reason for the other kind.
+pub fn promoted_kind(staged: &Policy, is_extended: bool) -> &'static Descriptor {
+    ENFORCED_KINDS[usize::from(is_extended || staged.has_extended_peers())]
 }

@@ -55,6 +55,7 @@ pub enum Topic {
     NoController,
     Drift,
     NotEnforced,
+    OpenAtStart,
     UngovernedPort,
     UntrackedSwitch,
     NoLoadBalancer,
@@ -65,13 +66,14 @@ pub enum Topic {
 
 impl Topic {
     /// Those that a running controller can find.
-    pub const OF_CONTROLLER: [Self; 12] = [
+    pub const OF_CONTROLLER: [Self; 13] = [
         Self::WrongFlag,
         Self::UnsafeRelease,
         Self::UnsafeOption,
         Self::MissingRights,
         Self::CniRows,
         Self::NotEnforced,
+        Self::OpenAtStart,
         Self::UngovernedPort,
         Self::UntrackedSwitch,
         Self::NoLoadBalancer,

@@ -1,9 +1,10 @@
 //! Policies and annotations that do not count as written, and namespaces near their budget.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use engine::index::{Index, Usage};
 use model::cni::Remark;
+use model::kinds::known::EXTENDED_NETWORK_POLICY;
 use model::objects::{Kind, ProblemKind};
 
 use super::{Finding, Topic};
@@ -39,7 +40,19 @@ pub fn findings(index: &Index) -> Vec<Finding> {
         "These namespaces are near their budget. A policy past it isolates its pods and allows nothing.",
         BUDGET_FIX,
     );
-    problems.chain(near.map(|remark| Topic::NearBudget.finding(remark))).collect()
+    let near = near.map(|remark| Topic::NearBudget.finding(remark));
+    problems.chain(near).chain(open_at_start(index).map(|remark| Topic::OpenAtStart.finding(remark))).collect()
+}
+
+/// The CNI closes a new pod's port for a NetworkPolicy, but it never sees our own kind.
+fn open_at_start(index: &Index) -> Option<Remark> {
+    let policies = index.cluster().of_kind(EXTENDED_NETWORK_POLICY).filter(|_| !index.settings().strict_admission);
+    let namespaces: BTreeSet<_> = policies.map(|(id, _)| &id.namespace).collect();
+    Remark::about(
+        namespaces.into_iter().map(|name| format!("Namespace {name}")),
+        "Only ovn-netpol enforces ExtendedNetworkPolicy. A pod that starts here while it is down is open until it is back.",
+        "Turn on --strict-admission, which holds such a pod back.",
+    )
 }
 
 const BUDGET_FIX: &str = "Simplify the namespace's policies, or raise that limit with --namespace-budget.";
@@ -55,6 +68,10 @@ fn fix(kind: ProblemKind) -> &'static str {
         ProblemKind::UnservedWildcard => {
             "List the names. Outside OpenShift, you can instead install DNSNameResolver with its CoreDNS plugin."
         }
+        ProblemKind::UnknownService => {
+            "Correct its name, or create it. Check that the controller may list EndpointSlices."
+        }
+        ProblemKind::TooManyPorts => "Name its pods and ports in the rule, or split the Service.",
         ProblemKind::TierFull => "Merge or remove some of the tier's rules.",
         ProblemKind::TiersUnsupported | ProblemKind::StagingUnsupported => {
             "Upgrade OVN, or leave the kind out of --enforce."

@@ -19,7 +19,8 @@ pub fn finding(index: &Index) -> Option<Finding> {
         pods.entry(&pod.id.namespace).or_default().push(pod);
     }
     let selects_pods = |policy: &Policy| {
-        policy.rules(Direction::Egress).iter().flat_map(|rule| rule.selections()).any(|peer| peer.kind.includes_pods())
+        let mut selections = policy.rules(Direction::Egress).iter().flat_map(|rule| rule.selections());
+        selections.any(|peer| peer.kind.includes_pods()) || policy.services().next().is_some()
     };
     let governs_one = |policy: &Policy| {
         let is_governed = |pod: &&Endpoint| index.policy_for(policy, pod).is_some();

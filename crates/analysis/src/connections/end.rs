@@ -80,6 +80,8 @@ impl<'a> End<'a> {
     pub fn is_taken_by(&self, peer: &Peer) -> bool {
         match peer {
             Peer::Any => true,
+            // An assertion has no such peer.
+            Peer::Service(_) => false,
             Peer::Block(block) => self.pod.is_none() && block.contains(self.address),
             Peer::Selected(selection) => self.holders.iter().any(|Holder { endpoint, namespace, .. }| {
                 selection.includes_kind(endpoint.id.kind)

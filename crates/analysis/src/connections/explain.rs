@@ -156,7 +156,8 @@ impl AskedConnection<'_> {
             })
             .flat_map(|(id, policy)| {
                 policy.rules(direction).iter().enumerate().map(move |(index, rule)| {
-                    let misses = peer_misses(rule, peer).into_iter().chain(port_miss(rule, self.to, self.traffic));
+                    let misses =
+                        peer_misses(rule, peer, self.traffic).into_iter().chain(port_miss(rule, self.to, self.traffic));
                     NearRule { policy: (*id).clone(), rule: index, misses: misses.collect() }
                 })
             });

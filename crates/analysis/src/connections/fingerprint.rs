@@ -171,9 +171,9 @@ pub fn mentions(world: &World, policy: &Policy) -> impl Iterator<Item = (Selecti
     let is_within_budget = !world.index.over_budget().contains_key(&policy.source.id());
     let peers = rules.filter(move |_| is_within_budget).flat_map(|(direction, rule)| {
         let ports = if direction == Direction::Egress { &rule.named_ports[..] } else { &[] };
-        rule.peers.iter().map(|peer| match peer {
-            Peer::Selected(selection) => (selection.clone(), ports.to_vec()),
-            Peer::Any | Peer::Block(_) => (Selection::all(EndpointKind::Pod), ports.to_vec()),
+        let of_services = rule.targets().map(|target| (&target.peer, &target.named_ports[..]));
+        rule.peers.iter().map(move |peer| (peer, ports)).chain(of_services).map(|(peer, ports)| {
+            (peer.selection().cloned().unwrap_or_else(|| Selection::all(EndpointKind::Pod)), ports.to_vec())
         })
     });
     [(policy.subject.clone(), received)].into_iter().chain(peers)

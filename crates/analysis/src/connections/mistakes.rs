@@ -91,6 +91,7 @@ impl Inventory<'_> {
         let every_pod = Selection::all(EndpointKind::Pod);
         let of_peer = |peer: &Peer| anywhere(peer.selection().unwrap_or(&every_pod));
         let destinations = match direction {
+            _ if rule.services().next().is_some() => return None,
             Direction::Ingress => vec![anywhere(&policy.subject)],
             Direction::Egress => rule.peers.iter().map(of_peer).collect(),
         };

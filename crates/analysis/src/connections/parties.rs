@@ -22,11 +22,12 @@ pub enum PartyKind {
     Pods,
     /// Pods that we do not see, but that the cluster could have.
     Possible,
-    /// Nodes that a cluster policy names. They appear as destinations only.
+    /// Nodes that an egress rule names. They appear as destinations only.
     Nodes,
     /// Under ovn-kubernetes: host-network pods that a peer selects, and the nodes as its host-network namespace stands for them.
+    /// Under either CNI: the nodes that an ingress rule names.
     Hosts,
-    /// A domain name that a cluster policy has. It appears as a destination only.
+    /// A domain name that a rule has. It appears as a destination only.
     Domain,
     /// Addresses outside the cluster.
     Network,
@@ -153,8 +154,12 @@ impl Class {
     fn is_party(&self, worlds: &[&World]) -> bool {
         let mut addresses = self.fingerprints.iter().flatten().flat_map(|it| &it.addresses);
         let has_namespace = || worlds.iter().any(|world| world.cluster().namespace(&self.namespace).is_some());
+        let names_senders = || {
+            let mut selections = worlds.iter().flat_map(|it| it.policies()).flat_map(|(_, policy)| policy.selections());
+            selections.any(|selection| selection.kind == EndpointKind::SendingNode)
+        };
         addresses.any(|address| self.kind.is_pod() || !address.selections.is_empty())
-            && (self.kind != PartyKind::Hosts || has_namespace())
+            && (self.kind != PartyKind::Hosts || has_namespace() || (self.namespace.is_empty() && names_senders()))
     }
 
     /// Whether a connection to the other is one that we list, if policy allows it.
@@ -285,6 +290,7 @@ impl Parties {
         let name = match (kind, workload) {
             (EndpointKind::DomainName, _) => first.to_string(),
             (EndpointKind::Node, _) => format!("node {some}"),
+            (EndpointKind::SendingNode, _) => format!("node {some} (as a source)"),
             (EndpointKind::Host, _) => format!("{namespace}/node {some}"),
             (EndpointKind::HostNetworkPod, _) => format!("{namespace}/{some} (host network)"),
             (_, None) => format!("{namespace}/{some}"),
@@ -321,7 +327,7 @@ fn kind_of(id: &EndpointId) -> Option<PartyKind> {
         EndpointKind::Pod => Some(PartyKind::Pods),
         EndpointKind::Node => Some(PartyKind::Nodes),
         EndpointKind::DomainName => Some(PartyKind::Domain),
-        EndpointKind::Host | EndpointKind::HostNetworkPod => Some(PartyKind::Hosts),
-        EndpointKind::Gateway | EndpointKind::NonPodPorts | EndpointKind::Vip => None,
+        EndpointKind::Host | EndpointKind::HostNetworkPod | EndpointKind::SendingNode => Some(PartyKind::Hosts),
+        EndpointKind::Gateway | EndpointKind::NonPodPorts | EndpointKind::Vip | EndpointKind::Backends => None,
     }
 }

@@ -29,6 +29,8 @@ pub const ASSUMED_FOR_NAMES: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::new(44, 255, 255, 255)), IpAddr::V6(Ipv6Addr::new(0x2fff, 0xffff, 0, 0, 0, 0, 0, 1))];
 /// Those of pods on the host network start here.
 const FIRST_OF_HOSTS: u32 = 1 << 21;
+/// Those of nodes that do not exist start here.
+const FIRST_OF_NODES: u32 = 3 << 20;
 /// The placeholders of names start here, far beyond those of pods.
 const FIRST_OF_NAMES: u32 = 1 << 22;
 
@@ -39,6 +41,10 @@ pub fn is_placeholder(address: IpAddr) -> bool {
 /// One in each family.
 pub fn name_placeholders(number: u32) -> Vec<IpAddr> {
     PLACEHOLDERS.into_iter().filter_map(|net| nth_address(net, FIRST_OF_NAMES + number)).collect()
+}
+
+pub fn node_placeholders(families: &BTreeSet<Family>, number: u32) -> Vec<IpAddr> {
+    placeholders(families, FIRST_OF_NODES + number).into()
 }
 
 /// A port for each pod on each of its networks, where it lacks a port or an address, and addresses for the pods

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use model::kinds::{Reference, find_policy_kind};
-use model::objects::{Cluster, Id, Kind, Labels, Object, Pod};
+use model::objects::{Cluster, Id, Kind, Labels, Object, Pod, Services};
 
 use super::is_listed;
+use super::service_peers::add_backends;
 use super::subnets::restart_moved_pods;
 use crate::files::{Manifests, NAME_LABELS};
 use crate::staged::StagedPolicies;
@@ -35,6 +36,9 @@ impl Proposal<'_> {
         }
         let (mut new, mut notes) =
             if self.replaces { self.files.to_cluster_after(base, &old) } else { self.apply(&old, base) };
+        let mut services = if self.replaces { Services::default() } else { snapshot.named_services.clone() };
+        services.replace_with(self.files.services.clone());
+        add_backends(&mut new, &services);
         let (old_staged, new_staged) =
             (StagedPolicies::take_from(&mut old), snapshot.settle_staged(&mut new, self.enforces_staged)?);
         notes.extend(old_staged.note_on_changes(&new_staged).filter(|_| !self.enforces_staged));

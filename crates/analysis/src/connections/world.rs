@@ -19,6 +19,7 @@ use super::foreign::{ForeignAcls, doubts};
 use super::governing::{GoverningAcl, OurAcl, sort};
 use super::placeholders::{ASSUMED_ADDRESSES, ASSUMED_FOR_NAMES, is_placeholder, placeholder_ports};
 use super::prediction::{label_members, label_namespaces, node_ports, predicted_objects};
+use super::service_peers::{assumed_senders, policies_with_targets};
 use super::stored_acls::{AclWithOrigin, StoredAcls};
 use super::subnets::{assumed_endpoints, is_for_pods_only};
 use crate::{Gap, Snapshot};
@@ -81,6 +82,8 @@ impl World {
         if has_cni_acls {
             index.load([label_members(index.cluster()), node_ports(&index)].concat());
         }
+        index.load(policies_with_targets(&index));
+        index.load(assumed_senders(&index, &families));
         index.load(placeholder_ports(&index, &families));
         let assumed = if has_cni_acls { assumed_endpoints(&index) } else { FxHashMap::default() };
         let (foreign, probes) = (ForeignAcls::default(), index.probes_feed());

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use model::kinds::known::{NETWORK_POLICY, STAGED_NETWORK_POLICY};
+use model::kinds::known::STAGED_NETWORK_POLICY;
 use model::kinds::workload_name;
 use model::objects::{Direction, Id, L4Port, Name, Protocol};
 use serde_json::Value;
 
 use super::lines::{Location, Position};
+use crate::ENFORCED_KINDS;
 
 /// Lists the findings of `lint` that an object's owner accepts.
 pub const ACCEPT_ANNOTATION: &str = "ovn-netpol.io/accept";
@@ -23,7 +24,7 @@ pub const WEBHOOK_KINDS: [(&str, &str, &str); 3] = [
 #[derive(Default)]
 pub struct Details(BTreeMap<(Name, Name), ObjectDetails>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ObjectDetails {
     pub(super) position: Option<Position>,
     /// The items of the annotation, on the object and on its pod templates.
@@ -93,12 +94,14 @@ impl Details {
         Some(rule.map_or_else(|| position.location(), |(it, index)| position.location_in_spec(it.as_str(), index)))
     }
 
-    /// Lets each staged policy take the place of the NetworkPolicy with its name.
+    /// Lets each staged policy take the place of the enforced ones with its name.
     pub fn enforce_staged(&mut self) {
         let prefix = workload_name(&STAGED_NETWORK_POLICY.to_string(), "");
         let staged: Vec<_> = self.0.extract_if(.., |(_, name), _| name.starts_with(&*prefix)).collect();
         for ((namespace, name), details) in staged {
-            self.add(&NETWORK_POLICY.to_string(), &namespace, &name[prefix.len()..], details);
+            for kind in ENFORCED_KINDS {
+                self.add(&kind.kind.to_string(), &namespace, &name[prefix.len()..], details.clone());
+            }
         }
     }
 }

@@ -94,7 +94,11 @@ impl Manifests {
     }
 
     pub fn has_domain_names(&self) -> bool {
-        self.objects.values().flatten().filter_map(Object::as_policy).any(|it| it.domain_names().next().is_some())
+        self.policies().any(|it| it.domain_names().next().is_some())
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &Arc<Policy>> {
+        self.objects.values().flatten().filter_map(Object::as_policy)
     }
 
     /// What cannot be judged about a change from `base` to these files. `replaces` says that all they lack is gone,

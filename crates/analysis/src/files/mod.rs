@@ -18,7 +18,7 @@ mod workloads;
 
 pub use details::{ACCEPT_ANNOTATION, Details, ObjectDetails, WEBHOOK_KINDS};
 pub use document::Reading;
-pub use documents::MAX_BYTES;
+pub use documents::{MAX_BYTES, decode as decode_text, parse as parse_documents};
 pub use finished::FinishedPod;
 pub use lines::Location;
 pub use manifests::{Manifests, Warning, WrittenLabels, WrittenTest};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use model::objects::{HostNetworkPod, Labels, Name, Namespace, Object, Pod};
+use model::objects::{HostNetworkPod, Labels, Name, Namespace, Object, Pod, SERVICE_ACCOUNT_LABEL};
 use serde_json::Value;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -40,10 +40,14 @@ impl Provenance {
     /// The labels that an object has once a document of this provenance is applied to it.
     /// `previous` is the object's own provenance, where that is known.
     pub fn merge(&self, written: &Labels, current: &Labels, previous: Option<&Self>) -> Labels {
+        // That label stands for a field of the spec, and so is nobody else's.
+        let is_account = |key: &Name| key == SERVICE_ACCOUNT_LABEL;
         match (self, previous) {
             (Self::Export { .. }, _) | (_, Some(Self::Manifest)) => written.clone(),
-            (_, Some(Self::Export { applied })) => overlay(written, current, |key| applied.contains(key)),
-            (_, None) => overlay(written, current, |_| false),
+            (_, Some(Self::Export { applied })) => {
+                overlay(written, current, |key| is_account(key) || applied.contains(key))
+            }
+            (_, None) => overlay(written, current, is_account),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use model::objects::{Cluster, Id, Kind, Labels, Name, NamedPort, Object, Pod};
+use model::objects::{Cluster, Id, Kind, Labels, Name, NamedPort, Object, Pod, SERVICE_ACCOUNT_LABEL};
 
 use super::provenance::{overlay, with_labels};
 use super::workloads::{ORDINAL_LABELS, Template, Workload, WorkloadId};
@@ -134,7 +134,7 @@ fn is_same(old: &Template, new: &Template) -> bool {
 /// The pod that takes this one's place.
 fn renew(pod: &Object, old: Option<&Template>, new: &Template) -> Object {
     let written = old.map_or_else(|| new.labels.clone(), |old| merged_labels(old, new));
-    let was_written = |key: &Name| old.is_some_and(|old| old.labels.get(key).is_some());
+    let was_written = |key: &Name| key == SERVICE_ACCOUNT_LABEL || old.is_some_and(|old| old.labels.get(key).is_some());
     let labels = overlay(&written, &pod.labels().cloned().unwrap_or_default(), was_written);
     match (pod, new.is_on_host_network) {
         (Object::Pod(pod), false) => {

@@ -22,7 +22,7 @@ const UNUSED: [&str; 8] = [
 ];
 const UNCHECKED_BELOW: [&str; 3] = ["metadata.annotations.", "metadata.ownerReferences[", "status."];
 /// The fields of a policy's spec that are read into structs.
-const MAPPINGS: [&str; 15] = [
+const MAPPINGS: [&str; 18] = [
     "spec",
     "podSelector",
     "namespaceSelector",
@@ -31,6 +31,9 @@ const MAPPINGS: [&str; 15] = [
     "namespaces",
     "pods",
     "nodes",
+    "apiServer",
+    "service",
+    "serviceAccount",
     "tcp",
     "udp",
     "sctp",
@@ -42,7 +45,7 @@ const MAPPINGS: [&str; 15] = [
 /// The rest of the spec of a policy or a test.
 const OTHER_FIELDS: &str = "policyTypes ingress egress from to ports protocol port endPort cidr except matchLabels \
     matchExpressions key operator values tier priority name action protocols networks domainNames \
-    destinationNamedPort namedPort number start end assertions exceptFrom exceptTo expect";
+    destinationNamedPort namedPort namespace number start end assertions exceptFrom exceptTo expect";
 
 pub fn decode(descriptor: &Descriptor, cni: &dyn Cni, document: &Value) -> anyhow::Result<Decoded> {
     let (kind, mut unknown) = (descriptor.kind, Vec::new());

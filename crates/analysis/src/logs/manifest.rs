@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Write};
 
 use ipnet::IpNet;
-use model::objects::{Direction, L4Port, NAMESPACE_LABEL, Name, Operator, PortSet, Protocol, Selector};
+use model::objects::{
+    Direction, DomainName, L4Port, NAMESPACE_LABEL, Name, Operator, PortSet, Protocol, Selector, ServiceName,
+};
 use serde_json::{Value, json};
 
 use super::directory::WorkloadPath;
@@ -20,6 +22,9 @@ pub enum DraftPeer {
     Pods(Name, Selector),
     Node(IpNet),
     Outside(IpNet),
+    /// Only an ExtendedNetworkPolicy or a staged policy can have these two.
+    Service(ServiceName),
+    Domain(DomainName),
 }
 
 pub struct Draft {
@@ -35,6 +40,8 @@ pub struct Draft {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum RuleTopic {
     Dns,
+    /// Such a rule has no ports, so that it follows those of the Services.
+    Services,
     Other,
 }
 
@@ -54,10 +61,15 @@ impl Draft {
         let is_dns_namespace =
             matches!(&peer, DraftPeer::Pods(namespace, _) if DNS_NAMESPACES.contains(&namespace.as_str()));
         let is_dns = direction == Direction::Egress && (port.port == 53 || (port.port == 5353 && is_dns_namespace));
+        let topic = match peer {
+            DraftPeer::Service(_) => RuleTopic::Services,
+            _ if is_dns => RuleTopic::Dns,
+            _ => RuleTopic::Other,
+        };
         self.allowed
-            .entry((direction, if is_dns { RuleTopic::Dns } else { RuleTopic::Other }, peer))
+            .entry((direction, topic, peer))
             .or_default()
-            .insert(port);
+            .extend((topic != RuleTopic::Services).then_some(port));
         self.isolates.extend(isolates.then_some(direction));
     }
 
@@ -121,6 +133,11 @@ impl Draft {
                 json!({"namespaceSelector": {"matchLabels": {NAMESPACE_LABEL: namespace}}, "podSelector": selector(labels)})
             }
             DraftPeer::Node(net) | DraftPeer::Outside(net) => json!({"ipBlock": {"cidr": net}}),
+            DraftPeer::Service(service) if *service == ServiceName::API_SERVER => json!({"apiServer": {}}),
+            DraftPeer::Service(service) => {
+                json!({"service": {"namespace": service.namespace(), "name": service.name()}})
+            }
+            DraftPeer::Domain(name) => json!({"domainNames": [name.as_str()]}),
         }
     }
 
@@ -129,7 +146,11 @@ impl Draft {
         for direction in self.directions() {
             let rule = |rule: DraftRule| {
                 let peers: Value = rule.peers.iter().map(|peer| self.peer(peer)).collect();
-                json!({peers_key(direction): peers, "ports": ports(rule.ports)})
+                let mut json = json!({peers_key(direction): peers});
+                if !rule.ports.is_empty() {
+                    json["ports"] = ports(rule.ports);
+                }
+                json
             };
             spec[direction.as_str()] = self.rules(direction).into_iter().map(rule).collect();
         }
@@ -176,7 +197,7 @@ impl Draft {
         writeln!(out, "    - {}:", peers_key(direction))?;
         for peer in &rule.peers {
             let comment = match peer {
-                DraftPeer::Pods(..) => "",
+                DraftPeer::Pods(..) | DraftPeer::Service(_) | DraftPeer::Domain(_) => "",
                 DraftPeer::Node(_) => "  # A node. The pods on its host network have this address too.",
                 DraftPeer::Outside(_) => "  # Outside the cluster. Check whose it is, and whether it can change.",
             };
@@ -189,7 +210,7 @@ impl Draft {
                 .collect();
             writeln!(out, "        - {}{comment}", fields.join("\n          "))?;
         }
-        writeln!(out, "      ports: {}", flow(&ports(rule.ports)))
+        if rule.ports.is_empty() { Ok(()) } else { writeln!(out, "      ports: {}", flow(&ports(rule.ports))) }
     }
 }
 
@@ -202,7 +223,7 @@ fn merge_blocks(peers: Vec<DraftPeer>) -> Vec<DraftPeer> {
     let (mut merged, mut nodes, mut outside) = (Vec::new(), Vec::new(), Vec::new());
     for peer in peers {
         match peer {
-            DraftPeer::Pods(..) => merged.push(peer),
+            DraftPeer::Pods(..) | DraftPeer::Service(_) | DraftPeer::Domain(_) => merged.push(peer),
             DraftPeer::Node(net) => nodes.push(net),
             DraftPeer::Outside(net) => outside.push(net),
         }

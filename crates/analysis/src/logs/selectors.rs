@@ -4,7 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use model::objects::{Cluster, Kind, Labels, Name, Object, Operator, Requirement, Selector, Services};
+use model::objects::{
+    Cluster, Kind, Labels, Name, Object, Operator, Requirement, SERVICE_ACCOUNT_LABEL, Selector, Services,
+};
 
 use super::directory::WorkloadPath;
 use crate::files::WrittenLabels;
@@ -121,6 +123,7 @@ fn is_lasting(
         || (!is_job && written.is_some_and(|it| it.templates.iter().any(is_in)))
         || relied_on.iter().any(is_asked_for);
     !changes(key, workload)
+        && key != SERVICE_ACCOUNT_LABEL
         && (written.is_some_and(|it| is_in(&it.selector)) || (has_other_reason && !PER_RELEASE.contains(&key.as_str())))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use model::objects::{Action, Direction, L4Port, Mode, Name, Services, Tier};
+use model::objects::{Action, Direction, EndpointSlice, L4Port, Mode, Name, ServiceName, Services, Tier};
 use rustc_hash::FxHashSet;
 
 use super::decoder::{DecodedLine, LogEntry};
@@ -40,6 +40,8 @@ pub struct Suggester<'a> {
     staged: World,
     /// That of the suggested policies.
     mode: Mode,
+    /// If the suggestion may name Services and domains, the Service of each backend.
+    backends: Option<BTreeMap<(IpAddr, L4Port), ServiceName>>,
     needs: BTreeMap<Need, Urgency>,
     /// The connections whose needs are in already. Most lines of a log repeat an earlier one.
     judged: FxHashSet<([IpAddr; 2], LogEntry)>,
@@ -72,11 +74,23 @@ impl<'a> Suggester<'a> {
             enforced,
             staged,
             mode,
+            backends: None,
             needs: BTreeMap::new(),
             judged: FxHashSet::default(),
             remarks: BTreeSet::new(),
             left_out: 0,
         }
+    }
+
+    /// Lets it name domains, and the Services of these slices in place of addresses. Of two, the API server counts.
+    pub fn with_extended_peers(self, slices: &[EndpointSlice]) -> Self {
+        let mut slices = Vec::from_iter(slices.iter().filter(|slice| !slice.service.is_empty()));
+        slices.sort_by_key(|slice| slice.service_name() == ServiceName::API_SERVER);
+        let backends = slices.into_iter().flat_map(|slice| {
+            let pairs = slice.ready.iter().flat_map(|it| slice.ports.iter().map(|port| (*it, port.l4_port)));
+            pairs.map(|pair| (pair, slice.service_name()))
+        });
+        Self { backends: Some(backends.collect()), ..self }
     }
 
     pub fn add(&mut self, line: &Line, decoded: &DecodedLine) {
@@ -163,7 +177,9 @@ impl<'a> Suggester<'a> {
             };
             // A NetworkPolicy cannot name a domain.
             let peer = match peer {
-                LoggedEnd::Domain(_) => LoggedEnd::Outside(addresses[usize::from(direction == Direction::Egress)]),
+                LoggedEnd::Domain(_) if self.backends.is_none() || direction == Direction::Ingress => {
+                    LoggedEnd::Outside(addresses[usize::from(direction == Direction::Egress)])
+                }
                 peer => peer.clone(),
             };
             needs.push((Need { subject: subject.clone(), direction, peer, port }, urgency));
@@ -201,7 +217,16 @@ impl<'a> Suggester<'a> {
             if !governed.contains(&(subject, *direction)) {
                 continue;
             }
+            let service_at = |address: &IpAddr| {
+                self.backends.as_ref()?.get(&(*address, *port)).filter(|_| *direction == Direction::Egress)
+            };
             let draft_peer = match peer {
+                LoggedEnd::Node(_, address) | LoggedEnd::Outside(address)
+                    if let Some(service) = service_at(address) =>
+                {
+                    Ok(DraftPeer::Service(service.clone()))
+                }
+                LoggedEnd::Domain(name) => Ok(DraftPeer::Domain(name.clone())),
                 LoggedEnd::Workload(peer) => {
                     selector_of(peer).map(|labels| DraftPeer::Pods(peer.namespace.clone(), labels))
                 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use model::objects::{Direction, Rule, first_few};
+use model::objects::{Direction, Peer, Rule, first_few};
 
 use super::finding::{RulePosition, Subject};
 use super::{LintCheck, Linter};
@@ -23,6 +23,13 @@ impl Linter<'_> {
             let mut blocks = takers.iter().flatten().filter_map(rule_of).flat_map(Rule::blocks);
             let goes_by_address =
                 snapshot.replica.is_some() || blocks.any(|it| it.size > 1 || it.cidr.prefix_len() > 0);
+            // A Service can get other backends, so only a rule for every address and port is sure to cover it.
+            let is_for_all = |rule: &Rule| rule.peers.contains(&Peer::Any) && rule.ports.is_all();
+            let taking = || takers.iter().flatten().filter_map(rule_of);
+            let has_services = rules.get(*index).into_iter().chain(taking()).any(|it| it.services().next().is_some());
+            if has_services && !taking().any(is_for_all) {
+                continue;
+            }
             // A policy that we have not read may pass traffic over the rules that seem to take it.
             if (is_for_names && goes_by_address) || (!is_repeat && lacks_policies) {
                 continue;

@@ -188,6 +188,7 @@ impl<'a> UnknownEnd<'a> {
             let known = self.is_known_and(|_, [end, _]| end.as_ref().is_some_and(|end| end.is_taken_by(peer)));
             let possible = match peer {
                 Peer::Any => self.is_possible,
+                Peer::Service(_) => circuit.constant(false),
                 Peer::Selected(selection) => self.is_possible_in(&selection.on(&Networks::All), 0),
                 Peer::Block(block) => circuit.all([
                     self.is_possible,
