@@ -9,7 +9,7 @@ use super::live::LiveOptions;
 use super::options::NamespaceFilter;
 use crate::clients::relay::{Asker, Responders};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct AddressOption {
     /// Ask the process at this address, which asks the others, and do not go through the API server's proxy
     #[arg(long, value_name = "HOST:PORT", help_heading = "Cluster")]

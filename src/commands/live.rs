@@ -2,22 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use analysis::connections::add_stored_answers;
+use analysis::connections::{add_backends, add_stored_answers};
 use analysis::files::Reading;
 use analysis::{Diagnostic, Extent, Snapshot, Unread};
 use anyhow::Context;
 use clap::Args;
 use engine::index::Settings;
 use model::kinds::{self, Descriptor, NAMESPACE, NETWORK_POLICY, POD, POLICIES};
-use model::objects::{Cluster, Id, Kind, Labels, Name, Object};
+use model::objects::{Cluster, Id, Kind, Labels, Name, Object, ServiceName};
 use serde_json::Value;
 
 use super::names::read_name_facts;
 use super::options::{ClusterOptions, DatabaseOptions};
 use super::progress::Progress;
-use super::row_options::{RowOptions, kinds_to_read};
+use super::row_options::{RowOptions, is_enforced, kinds_to_read};
 use crate::clients::kubernetes::{
-    Scope, Source, is_forbidden, list_details, list_finished_pods, list_idle_workloads, list_services, retry_while_busy,
+    Scope, Source, is_forbidden, list_details, list_finished_pods, list_idle_workloads, list_services,
+    list_services_with_slices, retry_while_busy,
 };
 use crate::clients::northbound::History;
 
@@ -180,9 +181,31 @@ impl LiveOptions {
             add_stored_answers(cluster, replica.as_ref(), names.wildcards);
         }
         let in_use: BTreeSet<_> = cluster.policies().filter(|(_, it)| !it.is_staged()).map(|(id, _)| id.kind).collect();
-        let is_left = |kind: &Kind| self.controller_enforces.as_ref().is_some_and(|enforced| !enforced.contains(kind));
+        let is_left =
+            |kind: &Kind| self.controller_enforces.as_ref().is_some_and(|enforced| !is_enforced(*kind, enforced));
         kinds_of_cni.extend(in_use.into_iter().filter(is_left));
+        snapshot.has_all_named_services = true;
+        let named = snapshot.cluster.named_services();
+        self.add_named_services(&mut snapshot, &named).await?;
         Ok(snapshot)
+    }
+
+    /// Reads these Services and their slices, as far as the user may.
+    pub async fn add_named_services(
+        &self,
+        snapshot: &mut Snapshot,
+        names: &BTreeSet<ServiceName>,
+    ) -> anyhow::Result<()> {
+        let namespaces: BTreeSet<_> = names.iter().map(ServiceName::namespace).collect();
+        let is_whole = snapshot.extent == Extent::Cluster && namespaces.len() > 1;
+        for namespace in if is_whole { [""].into() } else { namespaces } {
+            match list_services_with_slices(&self.client().await?, namespace).await {
+                Err(error) if is_forbidden(&error) => snapshot.has_all_named_services = false,
+                services => snapshot.named_services.replace_with(services?),
+            }
+        }
+        add_backends(&mut snapshot.cluster, &snapshot.named_services);
+        Ok(())
     }
 }
 

@@ -135,7 +135,7 @@ impl Logs {
     }
 
     async fn suggest(&self, paths: &[PathBuf], view: &ClusterView) -> anyhow::Result<bool> {
-        let mut suggester = view.suggester(self.suggestion.mode());
+        let mut suggester = self.suggestion.suggester(view, &self.source.live).await?;
         let unreadable = self.read(paths, view, |line, decoded| suggester.add(line, &decoded))?;
         let passes = self.suggestion.show(suggester, view, &self.source.live, &self.output).await?;
         Ok(passes && (unreadable == 0 || !self.suggestion.fail_on_left_out))

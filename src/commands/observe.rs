@@ -87,7 +87,7 @@ impl Observe {
     }
 
     async fn suggest(&self, flows: &Flows, view: &ClusterView) -> anyhow::Result<bool> {
-        let (mut decoder, mut suggester) = (view.decoder(), view.suggester(self.suggestion.mode()));
+        let (mut decoder, mut suggester) = (view.decoder(), self.suggestion.suggester(view, &self.live).await?);
         flows.records.iter().for_each(|(_, record)| suggester.add(&record.line, &decoder.decode_record(record)));
         self.suggestion.show(suggester, view, &self.live, &self.output).await
     }

@@ -99,6 +99,8 @@ impl Plan {
         live.add_idle_workloads(&mut snapshot, current).await?;
         // Without these, DNS is still found by its pods.
         live.add_services(&mut snapshot, &DNS_NAMESPACES.map(Name::from)).await?;
+        live.add_named_services(&mut snapshot, &files.policies().flat_map(|it| it.services()).cloned().collect())
+            .await?;
         if files.has_domain_names() && snapshot.cluster.domain_names().is_empty() {
             snapshot.names = read_name_facts(&client, &live.rows, &snapshot.cluster).await?;
         }

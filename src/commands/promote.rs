@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use analysis::ENFORCED_KINDS;
 use analysis::logs::{ClusterView, LogEntry, Verdict};
 use analysis::promotion::{PromotionStep, StoredPolicy, doubt, plan};
 use anyhow::{Context, ensure};
 use clap::Args;
 use jiff::Timestamp;
-use model::kinds::{NETWORK_POLICY, STAGED_NETWORK_POLICY};
+use model::kinds::STAGED_NETWORK_POLICY;
 use model::objects::{Mode, Name};
 use serde_json::json;
 
@@ -17,8 +18,9 @@ use super::asking::AddressOption;
 use super::live::LiveOptions;
 use super::options::{NamespaceFilter, duration, object_name};
 use super::output::{Output, green, plain, red, warn};
+use super::wait::Patience;
 use crate::clients::kubernetes::{Scope, check_quota, list_policies, take_step};
-use crate::clients::relay::AGENTS;
+use crate::clients::relay::{AGENTS, CONTROLLERS};
 
 /// How many of the objections the text names. JSON has them all.
 const SHOWN: usize = 30;
@@ -56,13 +58,18 @@ impl Promote {
         self.live.read_every_kind();
         let (client, cni) = (self.live.client().await?, self.live.rows.settings().cni);
         let namespace = Name::from(self.namespace.as_deref().unwrap_or(client.default_namespace()));
-        let staged = list_policies(&client, &STAGED_NETWORK_POLICY, &namespace, &*cni).await?;
-        let enforced = list_policies(&client, &NETWORK_POLICY, &namespace, &*cni).await?;
-        let left_over = Vec::from_iter(enforced.iter().filter(|it| it.is_bridge()).map(|it| it.name().as_str()));
+        let staged = list_policies(&client, &STAGED_NETWORK_POLICY, &namespace, &cni).await?;
+        let mut enforced = Vec::new();
+        for kind in ENFORCED_KINDS {
+            enforced.extend(list_policies(&client, kind, &namespace, &cni).await?);
+        }
+        let left_over = Vec::from_iter(
+            enforced.iter().filter(|it| it.is_bridge()).map(|it| format!("{}/{}", it.descriptor.plural, it.name())),
+        );
         ensure!(
             !staged.is_empty() || left_over.is_empty(),
             "namespace {namespace} has no StagedNetworkPolicy, but an unfinished promotion has left temporary policies \
-             in force; once you have no need of their rules: kubectl delete networkpolicy -n {namespace} {}",
+             in force; once you have no need of their rules: kubectl delete -n {namespace} {}",
             left_over.join(" ")
         );
         ensure!(!staged.is_empty(), "namespace {namespace} has no StagedNetworkPolicy");
@@ -84,17 +91,37 @@ impl Promote {
         let steps = plan(&staged, &enforced, &view.pod_labels(&namespace));
         check_quota(&client, &namespace, &steps).await.context("nothing was changed")?;
         for step in &steps {
-            let checked = take_step(&client, &namespace, step, true).await;
+            let checked = take_step(&client, "promote", &namespace, step, true).await;
             checked.with_context(|| format!("nothing was changed, since this step would fail: {}", describe(step)))?;
         }
         for (count, step) in steps.iter().enumerate().filter(|_| !self.dry_run) {
-            let taken = take_step(&client, &namespace, step, false).await;
+            let taken = async {
+                self.let_controllers_follow(steps[..count].last(), step, &namespace).await?;
+                take_step(&client, "promote", &namespace, step, false).await
+            };
+            let taken = taken.await;
             taken.with_context(|| {
                 warn(steps[..count].iter().map(|step| format!("Done: {}", describe(step))));
                 format!("stopped at this step; run the command again to finish: {}", describe(step))
             })?;
         }
         self.show(&steps, &namespace, &objections).map(|()| true)
+    }
+
+    /// A controller gets the events of one kind in their order, but not those of two kinds.
+    async fn let_controllers_follow(
+        &self,
+        last: Option<&PromotionStep>,
+        next: &PromotionStep,
+        namespace: &Name,
+    ) -> anyhow::Result<()> {
+        let kind = next.descriptor.kind;
+        if kind == STAGED_NETWORK_POLICY.kind || last.is_none_or(|last| last.descriptor.kind == kind) {
+            return Ok(());
+        }
+        let mut asker =
+            AddressOption::default().asker(&CONTROLLERS, &self.live, &NamespaceFilter::only(namespace)).await?;
+        Patience::default().wait(&mut asker, &self.live).await?.require_in_force()
     }
 
     async fn staged_flows(&self, namespace: &Name) -> anyhow::Result<Flows> {

@@ -86,7 +86,7 @@ impl RowOptions {
     pub fn settings(&self) -> Settings {
         let (cni, strict_admission) = (self.profile(), self.strict_admission.unwrap_or_default());
         let is_used = |kind: &Kind| match kind {
-            Kind::Policy(_) => self.enforce.as_ref().is_none_or(|enforced| enforced.contains(kind)),
+            Kind::Policy(_) => self.enforce.as_ref().is_none_or(|enforced| is_enforced(*kind, enforced)),
             _ if kinds::OF_CNIS.iter().any(|descriptor| descriptor.kind == *kind) => {
                 cni.profile().watches(*kind, strict_admission)
             }
@@ -130,6 +130,12 @@ impl RowOptions {
             }),
         }
     }
+}
+
+/// The two kinds of a namespace add up, so to enforce only one would deny what the other allows.
+pub fn is_enforced(kind: Kind, listed: &[Kind]) -> bool {
+    let pair = [kinds::known::NETWORK_POLICY, kinds::known::EXTENDED_NETWORK_POLICY];
+    listed.iter().any(|it| *it == kind || (pair.contains(it) && pair.contains(&kind)))
 }
 
 /// Those that the controller watches, the staged policies, and the CNI's own policies.

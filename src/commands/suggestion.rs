@@ -2,18 +2,18 @@
 
 use std::io::{self, Write};
 
-use analysis::Extent;
 use analysis::files::Reading;
 use analysis::logs::{ClusterView, Suggester, Suggestion, WorkloadLabels};
+use analysis::{ENFORCED_KINDS, Extent};
 use clap::Args;
-use model::kinds::{Descriptor, NETWORK_POLICY, Reference, STAGED_NETWORK_POLICY};
-use model::objects::{Mode, Name, first_few};
+use model::kinds::{Descriptor, Reference, STAGED_NETWORK_POLICY};
+use model::objects::{Mode, Name, ServiceName, first_few};
 use serde_json::json;
 
 use super::flow_table::overflow;
 use super::live::LiveOptions;
 use super::output::{Output, plain, warn};
-use crate::clients::kubernetes::look_up;
+use crate::clients::kubernetes::{list_services_with_slices, look_up};
 
 const RATE_LIMIT: &str = "The log is rate-limited and covers a limited time, so it may have missed traffic.";
 const ISOLATION: &str = "Applying one isolates its pods at once. To try them first, add --staged.";
@@ -28,14 +28,34 @@ pub struct SuggestOptions {
     /// Print the suggested policies as StagedNetworkPolicies
     #[arg(long, requires = "suggest")]
     staged: bool,
+    /// Name the API server, Services and domains in place of their addresses, in ExtendedNetworkPolicies
+    #[arg(long, requires = "suggest")]
+    extended: bool,
     /// Give exit status 1 if the suggestion leaves out a connection, or a line cannot be read
     #[arg(long, requires = "suggest")]
     pub fail_on_left_out: bool,
 }
 
 impl SuggestOptions {
-    pub fn mode(&self) -> Mode {
+    fn mode(&self) -> Mode {
         if self.staged { Mode::Staged } else { Mode::Enforced }
+    }
+
+    pub async fn suggester<'a>(&self, view: &'a ClusterView, live: &LiveOptions) -> anyhow::Result<Suggester<'a>> {
+        let (suggester, mut slices) = (view.suggester(self.mode()), view.snapshot.services.slices.clone());
+        let namespaces = match &view.snapshot.extent {
+            _ if !self.extended => return Ok(suggester),
+            Extent::Files => Vec::new(),
+            Extent::Cluster => vec![Name::default()],
+            Extent::Namespaces(own) => [own, &[ServiceName::API_SERVER.namespace().into()][..]].concat(),
+        };
+        for namespace in namespaces {
+            match list_services_with_slices(&live.client().await?, &namespace).await {
+                Ok(services) => slices.extend(services.slices),
+                Err(error) => warn([format!("Some Services keep their addresses in the suggestion: {error:#}")]),
+            }
+        }
+        Ok(suggester.with_extended_peers(&slices))
     }
 
     /// Returns false only for `--fail-on-left-out`.
@@ -52,7 +72,8 @@ impl SuggestOptions {
         };
         let mut suggestion = suggester.finish(&view.snapshot.services, &written);
         suggestion.leave_out_unless(|namespace| view.snapshot.has_read(namespace));
-        print(&suggestion, if self.staged { &STAGED_NETWORK_POLICY } else { &NETWORK_POLICY }, self.mode(), output)?;
+        let kind = if self.staged { &STAGED_NETWORK_POLICY } else { ENFORCED_KINDS[usize::from(self.extended)] };
+        print(&suggestion, kind, self.mode(), output)?;
         Ok(!self.fail_on_left_out || (suggestion.remarks.is_empty() && suggestion.unread_lines == 0))
     }
 }

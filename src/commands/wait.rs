@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use model::objects::Name;
+use model::objects::{Name, first_few};
 use serde::Serialize;
 
 use super::asking::{AddressOption, PAUSE};
@@ -24,12 +24,8 @@ Examples:
   kubectl apply -f quarantine.yaml && ovn-netpol wait
   ovn-netpol wait -n shop --timeout 10 -o json")]
 pub struct Wait {
-    /// Give up after this long, and name the nodes that lag
-    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
-    timeout: Duration,
-    /// Do not wait for this node; may be repeated
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    skip_node: Vec<Name>,
+    #[command(flatten)]
+    patience: Patience,
     #[command(flatten)]
     namespaces: NamespaceFilter,
     #[command(flatten)]
@@ -40,29 +36,54 @@ pub struct Wait {
     pub live: LiveOptions,
 }
 
+#[derive(Args)]
+pub struct Patience {
+    /// Give up waiting after this long, and name the nodes that lag
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
+    pub timeout: Duration,
+    /// Do not wait for this node; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    skip_node: Vec<Name>,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(60), skip_node: Vec::new() }
+    }
+}
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct WaitReport {
+pub struct WaitReport {
     in_force: bool,
     /// Empty for the whole cluster.
     namespaces: Vec<Name>,
     skipped: Vec<Name>,
     lagging: Vec<LaggingNode>,
-    not_as_written: BTreeSet<String>,
+    pub not_as_written: BTreeSet<String>,
 }
 
 impl Wait {
     pub async fn execute(self) -> anyhow::Result<bool> {
-        let (deadline, progress) = (Instant::now() + self.timeout, Progress::start());
         let mut asker = self.address.asker(&CONTROLLERS, &self.live, &self.namespaces).await?;
-        let marks = progress.wait_for("the cluster's objects", self.marks(&asker.scope)).await?;
+        let report = self.patience.wait(&mut asker, &self.live).await?;
+        warn(report.not_as_written.iter().map(|it| format!("Not enforced as written: {it}")));
+        self.output.show(&report, |out| report.write(out))?;
+        Ok(report.in_force)
+    }
+}
+
+impl Patience {
+    pub async fn wait(&self, asker: &mut Asker, live: &LiveOptions) -> anyhow::Result<WaitReport> {
+        let (deadline, progress) = (Instant::now() + self.timeout, Progress::start());
+        let marks = progress.wait_for("the cluster's objects", marks(live, &asker.scope)).await?;
         let skipped = self.skip_node.iter().cloned().collect();
         let mut question = WaitQuestion { marks, skipped, patience: Duration::ZERO };
         let (mut has_been_answered, mut not_as_written) = (false, BTreeSet::new());
         let lagging = loop {
             // Even the last round leaves a node that is well the time to say so.
             question.patience = deadline.saturating_duration_since(Instant::now()).max(PAUSE);
-            match progress.wait_for("the nodes", ask(&mut asker, &question, &mut not_as_written)).await {
+            match progress.wait_for("the nodes", ask(asker, &question, &mut not_as_written)).await {
                 Ok(lagging) if lagging.is_empty() || Instant::now() >= deadline => break lagging,
                 Ok(_) => has_been_answered = true,
                 Err(error) if Instant::now() < deadline && !is_forbidden(&error) => {}
@@ -71,31 +92,32 @@ impl Wait {
             }
             tokio::time::sleep(PAUSE).await;
         };
-        drop(progress);
-        let namespaces = if let Scope::Namespaces(names) = asker.scope { names } else { Vec::new() };
-        let report =
-            WaitReport { in_force: lagging.is_empty(), namespaces, skipped: self.skip_node, lagging, not_as_written };
-        warn(report.not_as_written.iter().map(|it| format!("Not enforced as written: {it}")));
-        self.output.show(&report, |out| report.write(out))?;
-        Ok(report.in_force)
+        let namespaces = if let Scope::Namespaces(names) = &asker.scope { names.clone() } else { Vec::new() };
+        Ok(WaitReport {
+            in_force: lagging.is_empty(),
+            namespaces,
+            skipped: self.skip_node.clone(),
+            lagging,
+            not_as_written,
+        })
     }
+}
 
-    /// What the cluster asks now. Of some namespaces, that is their pods and their own policies.
-    async fn marks(&self, scope: &Scope) -> anyhow::Result<Vec<ListMark>> {
-        let (settings, mut marks) = (self.live.rows.settings(), Vec::new());
-        for source in Source::each(&self.live.client().await?, &settings.kinds, &settings.cni) {
-            let kind = source.descriptor.kind;
-            for namespace in scope.namespaces().into_iter().filter(|it| it.is_empty() || kind.is_namespaced()) {
-                let source = Source { namespace, ..source.clone() };
-                match retry_while_busy(|| ListMark::take(&source)).await {
-                    // Few users may list the CNI's kinds, and those are not what they have changed.
-                    Err(error) if is_forbidden(&error) && !kind.is_policy() && source.is_optional() => {}
-                    mark => marks.extend(mark?),
-                }
+/// What the cluster asks now. Of some namespaces, that is their pods and their own policies.
+async fn marks(live: &LiveOptions, scope: &Scope) -> anyhow::Result<Vec<ListMark>> {
+    let (settings, mut marks) = (live.rows.settings(), Vec::new());
+    for source in Source::each(&live.client().await?, &settings.kinds, &settings.cni) {
+        let kind = source.descriptor.kind;
+        for namespace in scope.namespaces().into_iter().filter(|it| it.is_empty() || kind.is_namespaced()) {
+            let source = Source { namespace, ..source.clone() };
+            match retry_while_busy(|| ListMark::take(&source)).await {
+                // Few users may list the CNI's kinds, and those are not what they have changed.
+                Err(error) if is_forbidden(&error) && !kind.is_policy() && source.is_optional() => {}
+                mark => marks.extend(mark?),
             }
         }
-        Ok(marks)
     }
+    Ok(marks)
 }
 
 async fn ask(
@@ -131,11 +153,14 @@ async fn ask(
 }
 
 impl WaitReport {
+    pub fn require_in_force(&self) -> anyhow::Result<()> {
+        let causes = Vec::from_iter(self.lagging.iter().map(ToString::to_string));
+        anyhow::ensure!(self.in_force, "not every node has installed the last step: {}", first_few(&causes));
+        Ok(())
+    }
+
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        for LaggingNode { node, cause } in &self.lagging {
-            let node = node.as_ref().map(|node| format!("{node}: ")).unwrap_or_default();
-            writeln!(out, "{}", plain(&format!("{node}{cause}")))?;
-        }
+        self.lagging.iter().try_for_each(|node| writeln!(out, "{}", plain(&node.to_string())))?;
         let asked = match &self.namespaces[..] {
             [] => "what the cluster asks".to_owned(),
             names => format!("the pods and policies of {}", names.join(", ")),

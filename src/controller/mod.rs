@@ -7,6 +7,7 @@
 //! DNS -------+                        +--> lookups
 //! ```
 
+mod backends;
 mod checkup;
 mod database;
 mod dns;
@@ -43,6 +44,7 @@ use leadership::Leadership;
 use liveness::{Candidacy, Liveness};
 use metrics::Metrics;
 use model::kinds;
+use model::kinds::known::{EXTENDED_NETWORK_POLICY, STAGED_NETWORK_POLICY};
 use model::objects::Name;
 use routes::Routes;
 use telemetry::Telemetry;
@@ -112,8 +114,9 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let leadership = lease.is_some().then(|| Leadership::new(role_inbox, &candidate));
     let candidacy = lease.map(|lease| Candidacy { lease, candidate: candidate.clone(), role });
     let (versions, (installed, installed_inbox)) = (Versions::default(), watch::channel(0));
+    let (via_backends, backend_inbox) = mpsc::channel(INPUT_BACKLOG);
     let waiting = Waiting {
-        inputs: inputs.clone(),
+        inputs: via_backends.clone(),
         versions: versions.clone(),
         installed: installed_inbox,
         southbound,
@@ -125,8 +128,12 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
 
     let mut tasks = FuturesUnordered::<LocalBoxFuture<anyhow::Result<Infallible>>>::new();
     for source in Source::each(&client, &settings.kinds, &settings.cni) {
-        tasks.push(source.follow_and_record(inputs.clone(), versions.clone()).boxed_local());
+        let may_name_services = [EXTENDED_NETWORK_POLICY, STAGED_NETWORK_POLICY].contains(&source.descriptor.kind);
+        let events = if may_name_services { &via_backends } else { &inputs };
+        tasks.push(source.follow_and_record(events.clone(), versions.clone()).boxed_local());
     }
+    let slices = Source::of_slices(&client, &settings.cni);
+    tasks.push(backends::run(slices, via_backends, backend_inbox, inputs.clone()).boxed_local());
     let (first_sync, synced) = oneshot::channel();
     let with_status = kinds::all().filter(|descriptor| descriptor.has_status()).map(|descriptor| descriptor.kind);
     let left_out: Vec<_> = with_status.filter(|kind| !settings.kinds.contains(kind)).collect();

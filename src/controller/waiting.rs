@@ -38,7 +38,8 @@ pub enum WaitAnswer {
     Writer(Vec<LaggingNode>),
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
+#[display("{}{cause}", node.as_ref().map(|node| format!("{node}: ")).unwrap_or_default())]
 pub struct LaggingNode {
     /// `None` where the cause is not with one node, or that node is not known.
     pub node: Option<Name>,

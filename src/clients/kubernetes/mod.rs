@@ -31,7 +31,7 @@ pub use published::{FlagGroup, Published};
 use request::REQUEST_TIMEOUT;
 pub use request::{RequestError, is_forbidden, request, retry_while_busy};
 pub use rights::{Asked, installed_account, missing_rights, service_account_exists};
-pub use services::{find_dns_service, list_services, list_slices};
+pub use services::{find_dns_service, list_services, list_services_with_slices, list_slices, list_slices_of};
 pub use source::Source;
 pub use status::{publish_statuses, withdraw_statuses};
 pub use tickets::{Scope, Tickets};

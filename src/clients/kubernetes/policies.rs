@@ -1,6 +1,7 @@
 //! Reads and writes policies as whole documents.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use analysis::promotion::{PromotionStep, StoredPolicy, Verb};
 use anyhow::ensure;
@@ -15,16 +16,21 @@ use serde_json::{Value, json};
 
 use super::lookup::list;
 use super::request::send;
-use super::{NAME, RequestError, is_forbidden};
+use super::{NAME, RequestError, Source, is_forbidden};
 
+/// None if the kind is not installed. The empty namespace is all.
 pub async fn list_policies(
     client: &Client,
-    descriptor: &Descriptor,
+    descriptor: &'static Descriptor,
     namespace: &str,
-    cni: &dyn Cni,
+    cni: &Arc<dyn Cni>,
 ) -> anyhow::Result<Vec<StoredPolicy>> {
+    let source = Source { client: client.clone(), descriptor, cni: cni.clone(), namespace: namespace.into() };
     let path = descriptor.collection_path(namespace) + "?";
-    list(client, descriptor.plural, &path, |item| StoredPolicy::read(descriptor, item, cni)).await
+    match list(client, descriptor.plural, &path, |item| StoredPolicy::read(descriptor, item, &**cni)).await {
+        Err(error) if source.is_not_installed(&error).await => Ok(Vec::new()),
+        policies => policies,
+    }
 }
 
 /// A dry run checks each step alone, and so misses a ResourceQuota that has room for only some of them.
@@ -55,12 +61,21 @@ pub async fn check_quota(client: &Client, namespace: &str, steps: &[PromotionSte
 }
 
 /// An object that someone has changed since it was read is neither replaced nor deleted.
-pub async fn take_step(client: &Client, namespace: &str, step: &PromotionStep, is_dry_run: bool) -> anyhow::Result<()> {
+/// `command` goes into the name of the field manager.
+pub async fn take_step(
+    client: &Client,
+    command: &str,
+    namespace: &str,
+    step: &PromotionStep,
+    is_dry_run: bool,
+) -> anyhow::Result<()> {
     let (collection, metadata) = (step.descriptor.collection_path(namespace), &step.object["metadata"]);
     let path = format!("{collection}/{}", metadata["name"].as_str().unwrap_or_default());
     let dry_run = if is_dry_run { "&dryRun=All" } else { "" };
-    let query = format!("?fieldManager={NAME}-promote&fieldValidation=Strict{dry_run}");
-    let deletion = json!({"preconditions": {"uid": metadata["uid"]}, "dryRun": is_dry_run.then_some(["All"])});
+    let query = format!("?fieldManager={NAME}-{command}&fieldValidation=Strict{dry_run}");
+    // The controller writes the status of some kinds, and that changes their version.
+    let version = Some(&metadata["resourceVersion"]).filter(|_| !step.descriptor.has_status());
+    let deletion = json!({"preconditions": {"uid": metadata["uid"], "resourceVersion": version}, "dryRun": is_dry_run.then_some(["All"])});
     let (method, verb, path, body) = match step.verb {
         Verb::Create => (Method::POST, "create", collection + &query, &step.object),
         Verb::Replace => (Method::PUT, "update", path + &query, &step.object),

@@ -3,7 +3,7 @@
 use analysis::check::MissingRights;
 use engine::index::Settings;
 use kube::Client;
-use model::kinds::{Descriptor, Installation};
+use model::kinds::{Descriptor, EXTENDED_NETWORK_POLICY, Installation, SLICES};
 use serde_json::{Value, json};
 
 use super::request::{get, send};
@@ -34,6 +34,9 @@ pub async fn missing_rights(
         let group = api_version.split_once('/').map_or("", |(group, _)| group);
         needed.extend(["list", "watch"].map(|verb| (verb, group, *plural, "")));
         needed.extend(source.descriptor.has_status().then_some(("patch", group, *plural, "status")));
+    }
+    if needed.iter().any(|(_, _, plural, _)| *plural == EXTENDED_NETWORK_POLICY.plural) {
+        needed.extend(["list", "watch"].map(|verb| (verb, "discovery.k8s.io", SLICES.plural, "")));
     }
     let mut rights = Vec::new();
     for (verb, group, resource, subresource) in needed {

@@ -1,18 +1,31 @@
 //! Lists Services and their EndpointSlices.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use kube::Client;
-use model::kinds::{SERVICE_LABEL, collection_path, decode_service, decode_slice};
-use model::objects::{EndpointSlice, Service, Services};
+use model::kinds::{SERVICE_LABEL, SLICES, collection_path, decode_service, decode_slice};
+use model::objects::{EndpointSlice, Id, Object, Service, ServiceName, Services};
 
+use super::Source;
 use super::lookup::list;
-use super::request::get;
+use super::request::{get, is_forbidden};
 
 /// An empty namespace means all.
 pub async fn list_services(client: &Client, namespace: &str) -> anyhow::Result<Services> {
     let (mut services, path) = (Services::default(), collection_path("v1", namespace, "services") + "?");
     list(client, "services", &path, decode_service).await?.into_iter().for_each(|service| services.add(service));
+    Ok(services)
+}
+
+/// The controller's account may list only the slices, and those are all that the rows depend on.
+pub async fn list_services_with_slices(client: &Client, namespace: &str) -> anyhow::Result<Services> {
+    let slices = list(client, SLICES.plural, &(SLICES.collection_path(namespace) + "?"), decode_slice).await?;
+    let mut services = match list_services(client, namespace).await {
+        Err(error) if is_forbidden(&error) => Services::default(),
+        services => services?,
+    };
+    services.slices = slices;
     Ok(services)
 }
 
@@ -34,6 +47,22 @@ pub async fn find_dns_service(client: &Client) -> anyhow::Result<Option<IpAddr>>
         }
     }
     Ok(None)
+}
+
+/// With more namespaces than this, one list of the whole cluster is quicker than one of each.
+const MAX_LISTS: usize = 4;
+
+/// The slices of these Services.
+pub async fn list_slices_of(source: &Source, services: &BTreeSet<ServiceName>) -> anyhow::Result<Vec<(Id, Object)>> {
+    let namespaces: BTreeSet<_> = services.iter().map(ServiceName::namespace).collect();
+    let is_wanted =
+        |object: &Object| matches!(object, Object::EndpointSlice(it) if services.contains(&it.service_name()));
+    let mut slices = Vec::new();
+    for namespace in if namespaces.len() > MAX_LISTS { [""].into() } else { namespaces } {
+        let list = Source { namespace: namespace.into(), ..source.clone() }.list().await?;
+        slices.extend(list.objects.into_iter().filter(|(_, object)| is_wanted(object)));
+    }
+    Ok(slices)
 }
 
 pub async fn list_slices(

@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use kube::Client;
 use kube::client::Body;
 use model::cni::Cni;
-use model::kinds::{Decoded, Descriptor, Installation, RESOLVERS, describe};
+use model::kinds::{Decoded, Descriptor, Installation, RESOLVERS, SLICES, describe};
 use model::objects::{Kind, Name};
 use serde_json::{Value, json};
 
@@ -41,6 +41,10 @@ impl Source {
             let namespace = if descriptor.kind.is_namespaced() { namespace.clone() } else { Name::default() };
             Self { client: client.clone(), descriptor, cni: cni.clone(), namespace }
         })
+    }
+
+    pub fn of_slices(client: &Client, cni: &Arc<dyn Cni>) -> Self {
+        Self { client: client.clone(), descriptor: &SLICES, cni: cni.clone(), namespace: Name::default() }
     }
 
     /// Whether a cluster may lack the kind.

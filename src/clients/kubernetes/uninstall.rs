@@ -1,16 +1,38 @@
-//! Tells the chart's hooks what an uninstall still waits for, as a sentence. It looks only in the pod's own namespace.
+//! Tells the chart's hooks what stands against an uninstall, and what one still waits for, as a sentence.
+
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use kube::Client;
+use model::cni::CniName;
+use model::kinds::EXTENDED_NETWORK_POLICY;
+use model::objects::{Name, first_few};
 use serde_json::Value;
 
-use super::NAME;
 use super::request::{RequestError, get};
+use super::{NAME, list_policies};
 
 /// The DaemonSet whose pods clean each node's database.
 const CLEANERS: &str = "ovn-netpol-cleanup";
 /// How many pods a message names.
 const SHOWN_PODS: usize = 10;
+
+/// Nothing else enforces those, so they are open without us.
+pub async fn namespaces_with_extended_policies(client: &Client) -> anyhow::Result<BTreeSet<Name>> {
+    let policies = list_policies(client, &EXTENDED_NETWORK_POLICY, "", &CniName::default().bare()).await?;
+    Ok(policies.iter().map(|policy| policy.record.source.namespace.clone()).collect())
+}
+
+/// `None` if no namespace would be left open. `force` says how to go on all the same.
+pub fn describe_opening(namespaces: &BTreeSet<Name>, force: &str) -> Option<String> {
+    (!namespaces.is_empty()).then(|| {
+        format!(
+            "only ovn-netpol enforces the ExtendedNetworkPolicies in {}, so their pods would be open; first run \
+             `ovn-netpol convert --back -A` while the controller runs, or {force}",
+            first_few(&Vec::from_iter(namespaces))
+        )
+    })
+}
 
 /// `None` once the controller's workload is gone, and so are its pods on this node or, given none, on every node.
 pub async fn describe_controller(client: &Client, node: Option<&str>) -> Result<Option<String>, RequestError> {

@@ -9,7 +9,7 @@ use analysis::{Diagnostic, Snapshot};
 use anyhow::{bail, ensure};
 use clap::Args;
 use futures::stream::{self, StreamExt, TryStreamExt};
-use model::kinds::known::{NETWORK_POLICY, STAGED_NETWORK_POLICY};
+use model::kinds::known::STAGED_NETWORK_POLICY;
 use model::objects::{Family, Id, Name, NamedPort, is_dns_label};
 
 use self::report::ExplainReport;
@@ -83,7 +83,7 @@ impl Explain {
         }
         let last_change_of = async |id: &Id| {
             let staged = Id { kind: STAGED_NETWORK_POLICY, ..id.clone() };
-            let is_staged = self.staged.staged && id.kind == NETWORK_POLICY && snapshot.cluster.get(&staged).is_some();
+            let is_staged = self.staged.staged && id.kind.is_namespaced() && snapshot.cluster.get(&staged).is_some();
             last_change(&self.source.live.client().await?, if is_staged { &staged } else { id }).await
         };
         let changes =

@@ -1,0 +1,152 @@
+//! Follows the EndpointSlices of the Services that policies name, and tells the driver their backends.
+//!
+//! The events of those policies pass through here. Each goes on only after the backends of its Services, so neither
+//! a restart nor an edit leaves a rule without them for a moment. Until a policy names a Service, no slice is watched.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use model::objects::{Backends, Change, EndpointSlice, Id, Kind, Object, ServiceName};
+use tokio::sync::mpsc::{Receiver, Sender};
+use tokio::sync::oneshot;
+
+use super::input::Input;
+use crate::clients::backoff::Backoff;
+use crate::clients::kubernetes::{Source, WatchEvent, is_forbidden, list_slices_of};
+
+/// `inbox` gets the policies' events, and whatever else must keep its order with them. `to_inbox` is its sender.
+pub async fn run(
+    slices: Source,
+    to_inbox: Sender<Input>,
+    mut inbox: Receiver<Input>,
+    driver: Sender<Input>,
+) -> anyhow::Result<Infallible> {
+    let (start, started) = oneshot::channel();
+    let watch = async {
+        started.await?;
+        slices.clone().follow(to_inbox).await
+    };
+    let relay = async {
+        let (mut services, mut start) = (NamedServices::default(), Some(start));
+        loop {
+            let input = inbox.recv().await.context("every watch has ended")?;
+            let [before, after] = match &input {
+                Input::Watch(event) => services.handle(event, &slices).await,
+                _ => Default::default(),
+            };
+            start.take_if(|_| !services.slices.is_empty()).map(|start| start.send(()));
+            let input =
+                if let Input::Watch(event) = input { without_slices(event).map(Input::Watch) } else { Some(input) };
+            let changes = |changes: Vec<_>| (!changes.is_empty()).then(|| WatchEvent::Changed(changes).into());
+            for input in [changes(before), input, changes(after)].into_iter().flatten() {
+                driver.send(input).await.ok().context("the controller has stopped")?;
+            }
+        }
+    };
+    tokio::select! {
+        outcome = watch => outcome,
+        outcome = relay => outcome,
+    }
+}
+
+/// Of the slices, the driver is told only whether their watch works.
+fn without_slices(event: WatchEvent) -> Option<WatchEvent> {
+    match event {
+        WatchEvent::Changed(changes) if changes.iter().any(|(id, _)| id.kind == Kind::EndpointSlice) => None,
+        WatchEvent::Listed(Kind::EndpointSlice, _) => Some(WatchEvent::Resumed(Kind::EndpointSlice)),
+        other => Some(other),
+    }
+}
+
+#[derive(Default)]
+struct NamedServices {
+    /// Only the policies that name some.
+    by_policy: BTreeMap<Id, BTreeSet<ServiceName>>,
+    /// Each named Service has an entry.
+    slices: BTreeMap<ServiceName, BTreeMap<Id, Arc<EndpointSlice>>>,
+    /// The Service of each of those slices.
+    owners: BTreeMap<Id, ServiceName>,
+}
+
+impl NamedServices {
+    /// Returns the changes of backends that go before the event, and those that go after it.
+    async fn handle(&mut self, event: &WatchEvent, source: &Source) -> [Vec<Change>; 2] {
+        let (mut changed, mut has_other_names) = (BTreeSet::new(), false);
+        let changes: Vec<_> = match event {
+            WatchEvent::Changed(changes) => changes.iter().map(|(id, object)| (id.clone(), object.as_ref())).collect(),
+            WatchEvent::Listed(kind, objects) => {
+                self.deletions_of(*kind).chain(objects.iter().map(|(id, it)| (id.clone(), Some(it)))).collect()
+            }
+            WatchEvent::Absent(kind) => self.deletions_of(*kind).collect(),
+            _ => Vec::new(),
+        };
+        for (id, object) in changes {
+            if id.kind == Kind::EndpointSlice {
+                self.set_slice(id, object, &mut changed);
+            } else {
+                has_other_names |= self.set_policy(id, object);
+            }
+        }
+        let mut gone = Vec::new();
+        if has_other_names {
+            let named: BTreeSet<_> = self.by_policy.values().flatten().cloned().collect();
+            gone.extend(self.slices.extract_if(.., |name, _| !named.contains(name)).map(|(name, _)| (name.id(), None)));
+            self.owners.retain(|_, name| named.contains(name));
+            let new: BTreeSet<_> = named.into_iter().filter(|name| !self.slices.contains_key(name)).collect();
+            self.slices.extend(new.iter().map(|name| (name.clone(), BTreeMap::new())));
+            // The watch may still deliver older versions of these, but it ends on the newest.
+            for (id, slice) in list_until_answered(source, &new).await {
+                self.set_slice(id, Some(&slice), &mut changed);
+            }
+        }
+        let backends = |name: ServiceName| {
+            let slices = self.slices.get(&name).into_iter().flat_map(BTreeMap::values).map(Arc::as_ref);
+            (name.id(), Backends::of(slices).map(|backends| Object::Backends(Arc::new(backends))))
+        };
+        [changed.into_iter().map(backends).collect(), gone]
+    }
+
+    fn deletions_of<'a>(&self, kind: Kind) -> impl Iterator<Item = (Id, Option<&'a Object>)> {
+        self.by_policy.keys().chain(self.owners.keys()).filter(move |id| id.kind == kind).map(|id| (id.clone(), None))
+    }
+
+    /// Returns whether it names other Services than before.
+    fn set_policy(&mut self, id: Id, policy: Option<&Object>) -> bool {
+        let names: BTreeSet<_> =
+            policy.and_then(Object::as_policy).into_iter().flat_map(|it| it.services()).cloned().collect();
+        let has_changed = self.by_policy.remove(&id).unwrap_or_default() != names;
+        self.by_policy.extend((!names.is_empty()).then_some((id, names)));
+        has_changed
+    }
+
+    /// A slice's label, and so its Service, can change.
+    fn set_slice(&mut self, id: Id, slice: Option<&Object>, changed: &mut BTreeSet<ServiceName>) {
+        if let Some(old) = self.owners.remove(&id) {
+            self.slices.get_mut(&old).map(|slices| slices.remove(&id));
+            changed.insert(old);
+        }
+        if let Some(Object::EndpointSlice(slice)) = slice
+            && let Some(slices) = self.slices.get_mut(&slice.service_name())
+        {
+            slices.insert(id.clone(), slice.clone());
+            self.owners.insert(id, slice.service_name());
+            changed.insert(slice.service_name());
+        }
+    }
+}
+
+/// Without the right to list them there are none. The watch then warns of that, and brings them once it may.
+async fn list_until_answered(source: &Source, services: &BTreeSet<ServiceName>) -> Vec<(Id, Object)> {
+    let mut backoff = Backoff::for_api_server();
+    loop {
+        match list_slices_of(source, services).await {
+            Ok(slices) => return slices,
+            Err(error) if is_forbidden(&error) => return Vec::new(),
+            Err(error) => backoff.warn_once(&error),
+        }
+        backoff.back_off(Duration::ZERO).await;
+    }
+}
