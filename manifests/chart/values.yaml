@@ -75,7 +75,10 @@ agent:
     requests: {cpu: 10m, memory: 48Mi}
     limits: {memory: 512Mi}
 
-# Whether to install the CRDs of StagedNetworkPolicy, ConnectivityTest and the tickets. An uninstall leaves them and their objects.
+# Whether `helm uninstall` goes on although that leaves namespaces with ExtendedNetworkPolicies open.
+forceUninstall: false
+
+# Whether to install the CRDs of ExtendedNetworkPolicy, StagedNetworkPolicy, ConnectivityTest and the tickets. An uninstall leaves them and their objects.
 crd: true
 
 monitoring:

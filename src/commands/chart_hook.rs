@@ -10,12 +10,16 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::options::{ClusterOptions, object_name};
 use super::output::warn;
-use crate::clients::kubernetes::uninstall::{describe_cleaners, describe_controller};
+use crate::clients::kubernetes::uninstall::{
+    describe_cleaners, describe_controller, describe_opening, namespaces_with_extended_policies,
+};
 
 const POLL_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Subcommand)]
 pub enum ChartHook {
+    /// Fail if an uninstall would leave namespaces open
+    CheckUninstall(ClusterOptions),
     /// Wait until the controller is gone, since it would put the rows back
     AwaitUninstall {
         /// Only the controller's pod on this node counts
@@ -33,6 +37,17 @@ pub enum ChartHook {
 impl ChartHook {
     pub async fn execute(self) -> anyhow::Result<()> {
         match self {
+            Self::CheckUninstall(cluster) => {
+                let namespaces = namespaces_with_extended_policies(&cluster.client().await?).await?;
+                if let Some(refusal) =
+                    describe_opening(&namespaces, "upgrade the release with --set forceUninstall=true")
+                {
+                    anyhow::bail!(
+                        "nothing was uninstalled: {refusal}. Before any upgrade, Helm now needs `helm rollback RELEASE \
+                         REVISION` with the current revision"
+                    );
+                }
+            }
             Self::AwaitUninstall { node, cluster } => {
                 let client = cluster.client().await?;
                 unless_terminated(wait(async || Ok(describe_controller(&client, node.as_deref()).await?))).await?;

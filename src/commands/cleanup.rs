@@ -1,21 +1,27 @@
 //! `ovn-netpol cleanup`
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use clap::{Args, ValueEnum};
-use engine::northbound::Transaction;
+use engine::northbound::{Owner, Transaction};
 use model::cni::CniName;
 use model::kinds;
 use model::objects::{Id, Name};
 use serde::Serialize;
+use tokio::time::timeout;
 
 use super::live::DATABASE;
 use super::options::{ClusterOptions, DatabaseOptions, object_name, one_of};
 use super::output::{Output, plain, warn};
 use super::progress::Progress;
+use crate::clients::kubernetes::uninstall::{describe_opening, namespaces_with_extended_policies};
 use crate::clients::kubernetes::{Source, delete_lease, withdraw_statuses};
 use crate::clients::northbound::{Database, Event, History};
+
+const API_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 #[command(after_help = "Stop the controller first, or it will put the rows back. Afterwards no policy is enforced.
@@ -30,6 +36,9 @@ pub struct Cleanup {
     /// List what would be removed, and leave it
     #[arg(long)]
     dry_run: bool,
+    /// Remove the rows although that leaves namespaces with ExtendedNetworkPolicies open
+    #[arg(long)]
+    force: bool,
     /// Has no effect, since the rows of either profile are removed; accepted so that you can pass the flags of `run`
     #[arg(long, value_parser = one_of::<CniName>(), default_value_t)]
     cni: CniName,
@@ -76,6 +85,9 @@ struct RemovedRow {
 impl Cleanup {
     pub async fn execute(self) -> anyhow::Result<()> {
         let mut answer = CleanupReport { dry_run: self.dry_run, ..CleanupReport::default() };
+        if self.remove.contains(&Removable::Rows) && !self.force {
+            self.refuse_to_open(self.namespaces_of_api_server().await)?;
+        }
         // The statuses go first, so that a failure cannot leave a policy that has no rows and says `Enforced`.
         if self.remove.contains(&Removable::Statuses) {
             let kinds: Vec<_> = kinds::all().filter(|it| it.has_status()).map(|it| it.kind).collect();
@@ -93,11 +105,32 @@ impl Cleanup {
         self.output.show(&answer, |out| answer.write(&self.remove, out))
     }
 
+    /// The rows can be removed without an API server. They then tell of each such policy that has a rule.
+    async fn namespaces_of_api_server(&self) -> BTreeSet<Name> {
+        let Ok(client) = self.cluster.client().await else { return BTreeSet::new() };
+        let listed = timeout(API_PATIENCE, namespaces_with_extended_policies(&client)).await;
+        listed.map_err(anyhow::Error::new).flatten().unwrap_or_else(|error| {
+            warn([format!("Only the rows can tell whether there are ExtendedNetworkPolicies: {error:#}")]);
+            BTreeSet::new()
+        })
+    }
+
+    fn refuse_to_open(&self, namespaces: BTreeSet<Name>) -> anyhow::Result<()> {
+        match describe_opening(&namespaces, "add --force").filter(|_| !self.force) {
+            Some(refusal) if !self.dry_run => bail!("no row was removed: {refusal}"),
+            refusal => warn(refusal),
+        }
+        Ok(())
+    }
+
     /// One transaction, so that no pod is ever left with a deny and without its allows.
     async fn remove_rows(&self) -> anyhow::Result<Vec<RemovedRow>> {
         let database = Database { switches: false, writes: !self.dry_run, ..self.database.database(self.cni.bare())? };
         let (mut session, replica) =
             Progress::start().wait_for(DATABASE, database.open(&mut History::default())).await?;
+        let kinds = [kinds::known::EXTENDED_NETWORK_POLICY];
+        let owners = replica.rows().filter_map(|(_, row)| Owner::of(&row.external_ids)?.id(&kinds));
+        self.refuse_to_open(owners.map(|owner| owner.namespace).collect())?;
         let Transaction { operations, rows } = Transaction::cleanup(&replica);
         if !self.dry_run && !rows.is_empty() {
             session.transact(1, &operations)?;

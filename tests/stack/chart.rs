@@ -43,17 +43,40 @@ fn pod_of(workload: &str, name: &str, node: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 }
 
-/// Reports the cleanup's Job as complete, which lets the uninstall end. Only the CRDs and their objects may remain.
-fn finish_uninstall(stack: &Stack, job: &Value, mut uninstall: Daemon) {
+fn complete(stack: &Stack, job: &Value) {
     let now = jiff::Timestamp::now().to_string();
     let conditions = ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
     set_status(stack, job, json!({"succeeded": 1, "startTime": now, "completionTime": now, "conditions": conditions}));
+}
+
+/// Runs the first hook, which must let the uninstall go on.
+fn start_uninstall(stack: &Stack, namespace: &str) -> Daemon {
+    let uninstall = Daemon::start(&mut helm(&stack.site, "uninstall", ""), stack.site.path("helm.log"));
+    let job = workload(stack, namespace, "jobs", "ovn-netpol-check-uninstall");
+    let policy = extended(&deny("default/only-ours", &["Ingress"]));
+    stack.api.apply(&policy);
+    let refusal = try_run(&mut container(stack, &job, "check-uninstall"));
+    assert_has(&asking::exits(2, refusal), &["ExtendedNetworkPolicies in default", "--set forceUninstall=true"]);
+    stack.api.delete(&policy);
+    run(&mut container(stack, &job, "check-uninstall"));
+    complete(stack, &job);
+    uninstall
+}
+
+/// Reports the cleanup's Job as complete, which lets the uninstall end. Only the CRDs and their objects may remain.
+fn finish_uninstall(stack: &Stack, job: &Value, mut uninstall: Daemon) {
+    complete(stack, job);
     assert!(uninstall.exit_status().success(), "{}", uninstall.log());
     assert!(stack.rows().ours().is_empty());
     let kinds = "deploy,ds,job,pdb,lease,svc,cm,sa,role,rolebinding,clusterrole,clusterrolebinding,crd";
     let left = stack.site.shell(&format!("kubectl get -A -o name {kinds} | grep ovn-netpol"));
     let crd = |plural| format!("customresourcedefinition.apiextensions.k8s.io/{plural}.ovn-netpol.io");
-    assert_eq!(left, ["connectivitytests", "stagednetworkpolicies"].map(crd).join("\n"));
+    assert_eq!(
+        left,
+        ["clustertickets", "connectivitytests", "extendednetworkpolicies", "stagednetworkpolicies", "tickets"]
+            .map(crd)
+            .join("\n")
+    );
     let policies = stack.site.shell("kubectl get -A -o json stagednetworkpolicies,clusternetworkpolicies");
     assert_has(&policies, &["trial"]);
     assert!(!policies.contains("lastTransitionTime"), "a condition is left in {policies}");
@@ -95,7 +118,7 @@ fn a_central_database_needs_only_its_address_and_takes_tls_from_the_cnis_secret(
     let findings = stdout(&stack.cli(&["check"]));
     assert!(!findings.contains("RBAC") && !findings.contains("missing-rights"), "{findings}");
 
-    let uninstall = Daemon::start(&mut helm(&stack.site, "uninstall", ""), stack.site.path("helm.log"));
+    let uninstall = start_uninstall(&stack, "kube-system");
     let job = workload(&stack, "kube-system", "jobs", "ovn-netpol-cleanup");
     controller.stop();
     // No kubelet ever confirms that this pod has stopped.
@@ -134,7 +157,7 @@ fn a_database_on_each_node_needs_no_value_and_is_cleaned_on_each() {
     start_controller(&stack, &daemon_set()).stop();
     assert_eq!(stack.commits(), commits);
 
-    let uninstall = Daemon::start(&mut helm(&stack.site, "uninstall", ""), stack.site.path("helm.log"));
+    let uninstall = start_uninstall(&stack, "ovn-netpol");
     let [job, cleaners] = ["jobs", "daemonsets"].map(|kind| workload(&stack, "ovn-netpol", kind, "ovn-netpol-cleanup"));
     let start = |workload, name| Daemon::start(&mut container(&stack, workload, name), stack.site.path(name));
     let stopping = [pod_of("ovn-netpol", "stopping", "n1"), pod_of("ovn-netpol", "elsewhere", "n2")];
@@ -186,7 +209,9 @@ fn hooks_that_are_applied_with_the_rest_clean_nothing() {
 #[test]
 fn an_uninstall_that_times_out_leaves_no_hook_and_can_be_tried_again() {
     let stack = Stack::new(Ovn::New);
-    let install = || run(&mut helm(&stack.site, "install", "--create-namespace --set cleanupOnUninstall=true"));
+    let install = || {
+        run(&mut helm(&stack.site, "install", "--create-namespace --set cleanupOnUninstall=true,forceUninstall=true"))
+    };
     install();
     assert!(!try_run(&mut helm(&stack.site, "uninstall", "--timeout=3s")).status.success());
     assert_eq!(stack.site.shell("kubectl get -A -o name ds,job,sa,role,rolebinding | grep ovn-netpol || true"), "");
@@ -248,7 +273,7 @@ fn the_chart_and_the_overlays_give_the_same_objects() {
         ("mine", "monitoring.enabled=true"),
     ] {
         let of_overlay = comparable(&site.shell(&format!("kubectl kustomize manifests/{overlay}")));
-        let of_chart = comparable(&run(&mut helm(&site, "template", &format!("--set {values}"))));
+        let of_chart = comparable(&run(&mut helm(&site, "template", &format!("--no-hooks --set {values}"))));
         assert_eq!(Vec::from_iter(of_chart.keys()), Vec::from_iter(of_overlay.keys()), "{overlay}");
         of_chart.iter().for_each(|(name, object)| assert_eq!(*object, of_overlay[name], "{name} of {overlay}"));
     }

@@ -1,6 +1,7 @@
 {{- /*
 These run after the controller is deleted. Each pod first waits until the controller has stopped, since it would put the
-rows back. That also makes the hooks harmless if a tool applies them with the rest.
+rows back. That also makes the hooks harmless if a tool applies them with the rest. They use --force, since check-uninstall.yaml
+has had its say by then.
 */}}
 {{- define "ovn-netpol.hook" -}}
 name: ovn-netpol-cleanup
@@ -43,10 +44,10 @@ kind: ClusterRole
 metadata: {{ include "ovn-netpol.hook" (dict "weight" 0) | nindent 2 }}
 rules:
   - apiGroups: [policy.networking.k8s.io, ovn-netpol.io]
-    resources: [adminnetworkpolicies, baselineadminnetworkpolicies, clusternetworkpolicies, stagednetworkpolicies]
+    resources: [adminnetworkpolicies, baselineadminnetworkpolicies, clusternetworkpolicies, extendednetworkpolicies, stagednetworkpolicies]
     verbs: [list]
   - apiGroups: [policy.networking.k8s.io, ovn-netpol.io]
-    resources: [adminnetworkpolicies/status, baselineadminnetworkpolicies/status, clusternetworkpolicies/status, stagednetworkpolicies/status]
+    resources: [adminnetworkpolicies/status, baselineadminnetworkpolicies/status, clusternetworkpolicies/status, extendednetworkpolicies/status, stagednetworkpolicies/status]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -78,7 +79,7 @@ spec:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           {{- include "ovn-netpol.container" . | nindent 10 }}
         - name: cleanup
-          args: [cleanup]
+          args: [cleanup, --force]
           {{- include "ovn-netpol.container" . | nindent 10 }}
           {{- include "ovn-netpol.database" . | nindent 10 }}
       containers:
@@ -122,6 +123,7 @@ spec:
           args:
             - cleanup
             - --remove=rows,statuses,lease
+            - --force
             {{- include "ovn-netpol.tlsFlags" . | nindent 12 }}
           {{- include "ovn-netpol.container" . | nindent 10 }}
           {{- include "ovn-netpol.database" . | nindent 10 }}
