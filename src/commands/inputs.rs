@@ -34,7 +34,7 @@ pub fn read_files(reading: Reading, paths: &[PathBuf], allows_empty_folder: bool
     Ok(reader.manifests)
 }
 
-enum ManifestSource {
+pub enum ManifestSource {
     Stdin,
     File(PathBuf),
     Kustomization(PathBuf),

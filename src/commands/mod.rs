@@ -10,6 +10,7 @@ mod chart_hook;
 mod check;
 mod cleanup;
 mod connection_line;
+mod convert;
 mod daemon;
 mod diff;
 mod explain;
@@ -88,8 +89,10 @@ enum Command {
     Observe(observe::Observe),
     /// List each rule with its packets, and when it last matched
     Usage(usage::UsageCommand),
-    /// Turn a namespace's staged policies into NetworkPolicies, with no gap
+    /// Turn a namespace's staged policies into enforced ones, with no gap
     Promote(promote::Promote),
+    /// Turn NetworkPolicies into ExtendedNetworkPolicies, or back, in files or with no gap in a cluster
+    Convert(convert::Convert),
     /// Read ovn-controller's ACL log, and suggest the policies that it calls for
     Logs(logs::Logs),
     /// Compare the northbound database with the cluster, without writing
@@ -170,6 +173,7 @@ impl Command {
             | Self::Observe(observe::Observe { live, .. })
             | Self::Usage(usage::UsageCommand { live, .. })
             | Self::Promote(promote::Promote { live, .. }) => Some((live, Judging::Connections)),
+            Self::Convert(convert) if convert.files.is_empty() => Some((&mut convert.live, Judging::Connections)),
             Self::Plan(plan) if plan.base.is_empty() => Some((&mut plan.live, Judging::Connections)),
             _ => None,
         }
@@ -194,6 +198,7 @@ impl Command {
             Self::Observe(command) => command.execute().await?,
             Self::Usage(command) => command.execute().await?,
             Self::Promote(command) => command.execute().await?,
+            Self::Convert(command) => command.execute().await?,
             Self::Wait(command) => command.execute().await?,
             Self::Matrix(command) => command.execute().await.map(|()| true)?,
             Self::Logs(command) => command.execute().await?,
@@ -222,7 +227,7 @@ mod tests {
 
     #[test]
     fn every_flag_is_in_the_manual() {
-        let pages = ["agent", "commands", "rollout", "connectivity-tests", "lint", "reports"];
+        let pages = ["agent", "commands", "extended-policies", "rollout", "connectivity-tests", "lint", "reports"];
         let manual = pages.map(|page| std::fs::read_to_string(format!("docs/{page}.md")).unwrap()).concat();
         for command in Command::command().get_subcommands() {
             for flag in command.get_arguments().filter_map(|argument| argument.get_long()) {

@@ -58,6 +58,10 @@ impl NamespaceFilter {
         Self { namespace: vec![namespace.to_owned()], all_namespaces: false }
     }
 
+    pub fn is_given(&self) -> bool {
+        self.all_namespaces || !self.namespace.is_empty()
+    }
+
     /// Empty for all.
     pub fn listed(&self) -> &[String] {
         if self.all_namespaces { &[] } else { &self.namespace }
