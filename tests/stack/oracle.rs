@@ -32,9 +32,11 @@ fn ovn_agrees_with_kubernetes_and_with_the_commands(ovn: Ovn) {
         stack.api.install_admin_crds();
     }
     stack.api.install_staged_crd();
+    stack.api.install_extended_crd();
     let _controller = stack.controller(&[]);
     let mut objects = random.cluster(ovn == Ovn::New);
     objects.extend(random.staged_policies());
+    random.extend(&mut objects);
     for pod in objects.iter().filter(|pod| is_networked(pod) && text(pod, "name") != REMOTE) {
         let addresses = pod["status"]["podIPs"].as_array().unwrap().iter().map(|entry| entry["ip"].as_str().unwrap());
         stack.site.nbctl(&format!(

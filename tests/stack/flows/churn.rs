@@ -3,6 +3,8 @@
 //! The values are few, so that the flows of different ACLs often coincide. That is when OVN goes wrong.
 //! `FLOWS_SEED` picks another history, and `FLOWS_STEPS` a longer one.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use crate::cnis::kube_ovn;
@@ -86,6 +88,7 @@ fn lay_out(layout: Layout, ovn: Ovn) -> Stack {
     stack.api.install_crd();
     stack.api.install_admin_crds();
     stack.api.install_staged_crd();
+    stack.api.install_extended_crd();
     stack.api.install_open_crd("kubeovn.io/v1", "DNSNameResolver", "Cluster");
     stack
 }
@@ -120,19 +123,23 @@ impl Cluster<'_> {
         NAMESPACES.into_iter().for_each(|name| drop(self.stack.api.apply(&policy_of_rare_app(name))));
         ["x", "y"].into_iter().for_each(|team| drop(self.stack.api.apply(&policy_of_team(team))));
         self.stack.api.apply(&resolver());
+        self.write_backends();
+        ["red", "green", "own"].into_iter().for_each(|name| drop(self.write_extended_policy(name)));
     }
 
     /// Makes one change, and describes it.
     fn change(&mut self) -> String {
         let (pod, policy) = (self.random.0.u32(..PODS), self.random.0.usize(..14));
         let (namespace, node) = (self.random.pick(&NAMESPACES), self.random.0.u32(1..=2));
-        match self.random.0.u8(..20) {
+        match self.random.0.u8(..24) {
             0..10 => self.relabel_pod(pod),
             10..12 => self.replace_pod(pod),
             12 => self.label_namespace(namespace),
             13 => self.label_node(node),
             14 => self.add_or_delete_node(),
             15 => self.answer_a_lookup(),
+            16..19 => self.write_backends(),
+            19 => self.write_extended_policy(namespace),
             _ => self.write_policy(policy),
         }
     }
@@ -166,6 +173,7 @@ impl Cluster<'_> {
     /// The new pod has the old one's name and address, a new port, and perhaps other numbers for its named ports.
     fn replace_pod(&mut self, index: u32) -> String {
         let mut pod = with(pod(&path_of(index), self.app(), 16 + index), "/spec/nodeName", node_of(index).into());
+        pod["spec"]["serviceAccountName"] = self.app().into();
         let http = self.random.pick(&[80, 80, 80, 80, 80, 443]);
         pod["spec"]["containers"][0]["ports"] =
             json!([{"name": "http", "containerPort": http}, {"name": "metrics", "containerPort": 9090}]);
@@ -224,6 +232,27 @@ impl Cluster<'_> {
             sets.is_empty() || sets.iter().any(|set| set["addresses"].to_string().contains(address))
         });
         format!("a pod is given {address}")
+    }
+
+    fn write_backends(&mut self) -> String {
+        let hosts: BTreeSet<_> = (0..self.random.pick(&[0, 2, 6])).map(|_| 16 + self.random.0.u32(..PODS)).collect();
+        let addresses: Vec<_> = hosts.into_iter().map(|host| ips(host)[0].clone()).collect();
+        let (path, ports) =
+            (self.random.pick(&["red/one", "red/two"]), self.random.pick(&[&[80][..], &[80], &[80, 443]]));
+        self.stack.api.apply(&slice(path, "db", &Vec::from_iter(addresses.iter().map(String::as_str)), ports));
+        format!("slice {path} has {addresses:?} on {ports:?}")
+    }
+
+    fn write_extended_policy(&mut self, namespace: &str) -> String {
+        let account = json!({"serviceAccount": {"namespace": "red", "name": self.app()}});
+        let (service, nodes) =
+            (json!({"service": {"namespace": "red", "name": "db"}}), json!({"nodes": self.selector()}));
+        let ports = self.random.pick(&[None, Some(80)]).map(|port| json!({"port": port}));
+        let egress = json!([{"to": [service, {"domainNames": [WILDCARD]}, account], "ports": Vec::from_iter(ports)}]);
+        let spec = json!({"podSelector": self.selector(), "ingress": [{"from": [account, nodes]}], "egress": egress});
+        let policy = policy(&format!("{namespace}/extended"), spec);
+        self.stack.api.apply(&if self.random.0.u8(..4) == 0 { staged(&policy) } else { extended(&policy) });
+        format!("the extended policy of {namespace} is written")
     }
 
     /// The index decides the policy's kind and name.

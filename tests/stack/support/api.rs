@@ -119,15 +119,18 @@ impl Api {
         self.call("GET", path, &Value::Null)
     }
 
-    /// Creates the object, or replaces its labels, annotations, status and, but for a pod, its spec.
+    /// Creates the object, or replaces its labels, annotations, status and, for a policy or a slice, its contents.
     #[track_caller]
     pub fn apply(&self, object: &Value) -> Value {
         let stored = match self.try_call("GET", &path(object), &Value::Null) {
             Err(_) => self.call("POST", &collection(object), object),
             Ok(_) => {
-                let fields = ["/metadata/labels", "/metadata/annotations", "/spec"]
-                    .into_iter()
-                    .filter(|at| *at != "/spec" || object["kind"].as_str().unwrap().ends_with("Policy"));
+                let contents = match object["kind"].as_str().unwrap() {
+                    "EndpointSlice" => &["/endpoints", "/ports"][..],
+                    kind if kind.ends_with("Policy") => &["/spec"],
+                    _ => &[],
+                };
+                let fields = ["/metadata/labels", "/metadata/annotations"].iter().chain(contents);
                 let edits: Vec<_> = fields
                     .map(|at| json!({"op": "add", "path": at, "value": object.pointer(at).unwrap_or(&json!({}))}))
                     .collect();
@@ -153,6 +156,10 @@ impl Api {
 
     pub fn install_staged_crd(&self) {
         self.install_crd_from(&root().join("manifests/crd/staged-network-policy.yaml"));
+    }
+
+    pub fn install_extended_crd(&self) {
+        self.install_crd_from(&root().join("manifests/crd/extended-network-policy.yaml"));
     }
 
     pub fn install_crd_from(&self, file: &std::path::Path) -> Value {

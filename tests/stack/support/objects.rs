@@ -134,3 +134,20 @@ pub fn name(object: &Value) -> String {
 pub fn staged(policy: &Value) -> Value {
     with(with(policy.clone(), "/kind", "StagedNetworkPolicy".into()), "/apiVersion", "ovn-netpol.io/v1alpha1".into())
 }
+
+/// A NetworkPolicy as an ExtendedNetworkPolicy.
+pub fn extended(policy: &Value) -> Value {
+    with(staged(policy), "/kind", "ExtendedNetworkPolicy".into())
+}
+
+/// An EndpointSlice of a Service in its namespace, whose backends serve these TCP ports.
+pub fn slice(path: &str, service: &str, addresses: &[&str], ports: &[u16]) -> Value {
+    let mut metadata = metadata(path);
+    metadata["labels"] = json!({"kubernetes.io/service-name": service});
+    json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata,
+        "addressType": if addresses.iter().any(|it| it.contains(':')) { "IPv6" } else { "IPv4" },
+        "endpoints": Value::from_iter(addresses.iter().map(|address| json!({"addresses": [address]}))),
+        "ports": Value::from_iter(ports.iter().map(|port| json!({"name": format!("p{port}"), "port": port}))),
+    })
+}

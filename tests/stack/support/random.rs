@@ -1,8 +1,13 @@
 //! Seeded random clusters, drawn from few enough values that policies often match.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
-use super::objects::{admin_policy, baseline_policy, cluster_policy, ips, namespace, node, pod, policy, staged, with};
+use super::objects::{
+    admin_policy, baseline_policy, cluster_policy, extended, ips, name, namespace, node, pod, policy, slice, staged,
+    with,
+};
 
 pub const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
 pub const PROTOCOLS: [&str; 3] = ["TCP", "UDP", "SCTP"];
@@ -10,6 +15,7 @@ pub const PORTS: [u16; 5] = [53, 80, 81, 85, 8080];
 pub const OUTSIDE_ADDRESSES: [[&str; 2]; 3] =
     [["203.0.113.9", "2001:db8::9"], ["203.0.113.200", "2001:db8:1::1"], ["10.200.0.1", "fd00:99::1"]];
 const PRIORITIES: [u32; 4] = [0, 7, 7, 1000];
+const ACCOUNTS: [&str; 2] = ["default", "robot"];
 const PODS: u32 = 12;
 /// Each block with the exceptions that it may have.
 const BLOCKS: [(&str, [&str; 3]); 6] = [
@@ -44,6 +50,46 @@ impl Random {
         [0, 1, 7, 8].map(|index| staged(&self.policy(index))).into()
     }
 
+    /// Policies of our own kind, the Services that they name, and service accounts for the pods among these objects.
+    pub fn extend(&mut self, objects: &mut Vec<Value>) {
+        for pod in objects.iter_mut().filter(|it| it["kind"] == "Pod") {
+            pod["spec"]["serviceAccountName"] = self.pick(&ACCOUNTS).into();
+        }
+        let services = [("red", "db"), ("green", "db"), ("default", "kubernetes")];
+        for ((home, service), family) in services.into_iter().flat_map(|it| [(it, 0), (it, 1)]) {
+            objects.push(self.slice(&format!("{home}/{service}-{family}"), service, family));
+        }
+        objects.extend([0, 4, 11].map(|index| extended(&self.extended_policy(index))));
+        objects.push(staged(&self.extended_policy(11)));
+    }
+
+    fn slice(&mut self, path: &str, service: &str, family: usize) -> Value {
+        let pods = (0..5).map(|_| ips(19 + self.0.u32(..PODS - 3))[family].clone());
+        let addresses: BTreeSet<_> = pods.chain([OUTSIDE_ADDRESSES[0][family].to_owned()]).collect();
+        let ports = self.pick(&[&PORTS[..3], &PORTS[1..], &PORTS[1..2]]);
+        slice(path, service, &Vec::from_iter(addresses.iter().map(String::as_str)), ports)
+    }
+
+    fn extended_policy(&mut self, index: usize) -> Value {
+        let mut policy = self.policy(index);
+        for (rules, side) in [("ingress", "from"), ("egress", "to")] {
+            let peer = |random: &mut Self| match random.0.u8(..if side == "to" { 8 } else { 2 }) {
+                0 => json!({"serviceAccount": {"namespace": random.pick(&NAMESPACES), "name": random.pick(&ACCOUNTS)}}),
+                1 => json!({"serviceAccount": {"name": random.pick(&ACCOUNTS)}}),
+                2 => json!({"nodes": {"matchLabels": {"name": random.pick(&["n1", "n2"])}}}),
+                3 => json!({"apiServer": {}}),
+                4 => json!({"ipBlock": {"cidr": BLOCKS[2].0}}),
+                _ => json!({"service": {"namespace": random.pick(&NAMESPACES), "name": "db"}}),
+            };
+            let ports = self.pick(&[None, None, Some(80)]).map(|port| json!({"port": port, "endPort": 81}));
+            let rule = json!({side: self.some(&[1, 2, 3], peer), "ports": Vec::from_iter(ports)});
+            let rules = policy["spec"][rules].as_array_mut().unwrap();
+            rules.truncate(1);
+            rules.push(rule);
+        }
+        policy
+    }
+
     /// Draws about half of the labels and policies again.
     pub fn change(&mut self, objects: &mut [Value]) {
         for object in objects {
@@ -53,6 +99,11 @@ impl Random {
                 "ClusterNetworkPolicy" => object["spec"] = self.cluster_policy(0)["spec"].take(),
                 "AdminNetworkPolicy" => object["spec"] = self.admin_policy(0)["spec"].take(),
                 "BaselineAdminNetworkPolicy" => object["spec"] = self.baseline_policy()["spec"].take(),
+                "ExtendedNetworkPolicy" => object["spec"] = self.extended_policy(0)["spec"].take(),
+                "EndpointSlice" => {
+                    let service = object["metadata"]["labels"]["kubernetes.io/service-name"].as_str().unwrap();
+                    *object = self.slice(&name(object), service, usize::from(object["addressType"] == "IPv6"));
+                }
                 "Node" => {}
                 _ => object["metadata"]["labels"] = self.labels(),
             }

@@ -26,9 +26,13 @@ const EGRESS: Fields = ("egress", "Egress", "to");
 pub fn with_staged_enforced(objects: &[Value]) -> Vec<Value> {
     let (staged, mut others): (Vec<_>, Vec<_>) =
         objects.iter().cloned().partition(|it| it["kind"] == "StagedNetworkPolicy");
-    others.retain(|it| it["kind"] != "NetworkPolicy" || staged.iter().all(|next| name(next) != name(it)));
+    others.retain(|it| !is_of_namespace_tier(it) || staged.iter().all(|next| name(next) != name(it)));
     others.extend(staged.iter().map(|it| policy(&name(it), it["spec"].clone())));
     others
+}
+
+fn is_of_namespace_tier(object: &Value) -> bool {
+    object["kind"] == "NetworkPolicy" || object["kind"] == "ExtendedNetworkPolicy"
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -124,10 +128,11 @@ impl Reference<'_> {
                     && text(policy, "namespace") == text(pod, "namespace")
                     && selects(&spec["podSelector"], &pod["metadata"]["labels"])
             };
-            let policies: Vec<_> = self.kind("NetworkPolicy").filter(isolates).collect();
+            let policies: Vec<_> = self.0.iter().filter(|it| is_of_namespace_tier(it)).filter(isolates).collect();
             let allows = |rule: &Value| {
                 let (wanted, ports) = (list(&rule[peers]), list(&rule["ports"]));
-                (wanted.is_empty() || wanted.iter().any(|wanted| self.in_peer(wanted, text(pod, "namespace"), peer)))
+                (wanted.is_empty()
+                    || wanted.iter().any(|wanted| self.in_extended_peer(wanted, text(pod, "namespace"), peer, probe)))
                     && (ports.is_empty() || ports.iter().any(|port| self.in_port(port, probe)))
             };
             let own_node = rules == "ingress"
@@ -155,6 +160,29 @@ impl Reference<'_> {
         let mut labels = namespace["metadata"]["labels"].clone();
         labels["kubernetes.io/metadata.name"] = text(pod, "namespace").into();
         labels
+    }
+
+    fn in_extended_peer(&self, peer: &Value, home: &str, address: IpAddr, probe: &Probe) -> bool {
+        let is_of =
+            |object: &Value, wanted: &Value| text(object, "namespace") == wanted["namespace"].as_str().unwrap_or(home);
+        let is_backend = |service: &Value| {
+            self.kind("EndpointSlice").any(|slice| {
+                is_of(slice, service)
+                    && slice["metadata"]["labels"]["kubernetes.io/service-name"] == service["name"]
+                    && list(&slice["endpoints"]).iter().any(|endpoint| endpoint["addresses"][0] == address.to_string())
+                    && list(&slice["ports"]).iter().any(|port| self.in_port(port, probe))
+            })
+        };
+        let (key, value) = peer.as_object().unwrap().iter().next().unwrap();
+        match key.as_str() {
+            "apiServer" => is_backend(&json!({"namespace": "default", "name": "kubernetes"})),
+            "service" => is_backend(value),
+            "serviceAccount" => self.pod(address).is_some_and(|pod| {
+                is_of(pod, value) && value["name"] == pod["spec"]["serviceAccountName"].as_str().unwrap_or("default")
+            }),
+            "domainNames" | "nodes" => self.in_cluster_peer(peer, address),
+            _ => self.in_peer(peer, home, address),
+        }
     }
 
     fn in_peer(&self, peer: &Value, home: &str, address: IpAddr) -> bool {
