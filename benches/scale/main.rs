@@ -5,6 +5,7 @@ mod changes;
 mod chassis;
 mod commands;
 mod comparison;
+mod converting;
 mod kube_ovn;
 #[path = "../../tests/cni/launch.rs"]
 mod launch;
@@ -37,8 +38,8 @@ use workload::{Workload, cni_pod};
 struct Options {
     #[arg(default_values = ["small", "large"])]
     benchmarks: Vec<Benchmark>,
-    /// An ovnkube binary to measure beside `shapes`, `small` and `large`
-    #[arg(long)]
+    /// An ovnkube binary to measure beside `shapes`, `small` and `large`, and for `convert`
+    #[arg(long, required_if_eq("benchmarks", "convert"))]
     peer: Option<PathBuf>,
     /// The kube-ovn-controller binary for `shapes` and `preflight`
     #[arg(long, required_if_eq("benchmarks", "preflight"))]
@@ -80,6 +81,7 @@ enum Benchmark {
     Tenants,
     Agent,
     AgentLarge,
+    Convert,
 }
 
 fn main() {
@@ -101,6 +103,7 @@ fn main() {
             Benchmark::Failover => failover(),
             Benchmark::Agent => agent::run_on(small(), true),
             Benchmark::AgentLarge => agent::run_on(Workload::standard(2000), false),
+            Benchmark::Convert => converting::run(small().spread(), options.peer.as_deref().unwrap()),
             Benchmark::Tenants => tenants::run(),
             Benchmark::Churn => churn(options.minutes),
         }

@@ -1,5 +1,6 @@
 //! The chart's life in a whole cluster, while pods probe each other. Run it with `hack/test-cluster`.
 
+mod extended;
 #[path = "probe/messages.rs"]
 mod messages;
 mod packets;
@@ -34,6 +35,13 @@ fn the_short_path() {
 fn the_roll_out() {
     step("Install", || install(Version::Current));
     println!("{} right verdicts", step("Roll out a default deny", roll_out::a_team_loses_no_connection));
+}
+
+#[test]
+fn the_extended_policy() {
+    step("Install", || install(Version::Current));
+    println!("{} right verdicts", step("Name peers", extended::a_pod_reaches_what_it_names_and_nothing_else));
+    step("Uninstall", uninstall);
 }
 
 #[test]
