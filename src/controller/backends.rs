@@ -12,10 +12,13 @@ use anyhow::Context;
 use model::objects::{Backends, Change, EndpointSlice, Id, Kind, Object, ServiceName};
 use tokio::sync::mpsc::{Receiver, Sender};
 use tokio::sync::oneshot;
+use tokio::time::sleep;
 
 use super::input::Input;
 use crate::clients::backoff::Backoff;
 use crate::clients::kubernetes::{Source, WatchEvent, is_forbidden, list_slices_of};
+
+const RETRY: Duration = Duration::from_secs(1);
 
 /// `inbox` gets the policies' events, and whatever else must keep its order with them. `to_inbox` is its sender.
 pub async fn run(
@@ -30,11 +33,15 @@ pub async fn run(
         slices.clone().follow(to_inbox).await
     };
     let relay = async {
-        let (mut services, mut start) = (NamedServices::default(), Some(start));
+        let (mut services, mut start, mut warnings) =
+            (NamedServices::default(), Some(start), Backoff::for_api_server());
         loop {
-            let input = inbox.recv().await.context("every watch has ended")?;
+            let input = tokio::select! {
+                input = inbox.recv() => input.context("every watch has ended")?,
+                () = sleep(RETRY), if !services.unlisted.is_empty() => WatchEvent::Changed(Vec::new()).into(),
+            };
             let [before, after] = match &input {
-                Input::Watch(event) => services.handle(event, &slices).await,
+                Input::Watch(event) => services.handle(event, &slices, &mut warnings).await,
                 _ => Default::default(),
             };
             start.take_if(|_| !services.slices.is_empty()).map(|start| start.send(()));
@@ -67,13 +74,15 @@ struct NamedServices {
     by_policy: BTreeMap<Id, BTreeSet<ServiceName>>,
     /// Each named Service has an entry.
     slices: BTreeMap<ServiceName, BTreeMap<Id, Arc<EndpointSlice>>>,
+    /// The named Services whose first list has failed so far.
+    unlisted: BTreeSet<ServiceName>,
     /// The Service of each of those slices.
     owners: BTreeMap<Id, ServiceName>,
 }
 
 impl NamedServices {
     /// Returns the changes of backends that go before the event, and those that go after it.
-    async fn handle(&mut self, event: &WatchEvent, source: &Source) -> [Vec<Change>; 2] {
+    async fn handle(&mut self, event: &WatchEvent, source: &Source, warnings: &mut Backoff) -> [Vec<Change>; 2] {
         let (mut changed, mut has_other_names) = (BTreeSet::new(), false);
         let changes: Vec<_> = match event {
             WatchEvent::Changed(changes) => changes.iter().map(|(id, object)| (id.clone(), object.as_ref())).collect(),
@@ -97,16 +106,43 @@ impl NamedServices {
             self.owners.retain(|_, name| named.contains(name));
             let new: BTreeSet<_> = named.into_iter().filter(|name| !self.slices.contains_key(name)).collect();
             self.slices.extend(new.iter().map(|name| (name.clone(), BTreeMap::new())));
-            // The watch may still deliver older versions of these, but it ends on the newest.
-            for (id, slice) in list_until_answered(source, &new).await {
-                self.set_slice(id, Some(&slice), &mut changed);
-            }
+            self.unlisted.retain(|name| self.slices.contains_key(name));
+            self.unlisted.extend(new);
+        }
+        // The watch may still deliver older versions of these, but it ends on the newest.
+        for (id, slice) in self.list_new_slices(source, event, warnings).await {
+            self.set_slice(id, Some(&slice), &mut changed);
         }
         let backends = |name: ServiceName| {
             let slices = self.slices.get(&name).into_iter().flat_map(BTreeMap::values).map(Arc::as_ref);
             (name.id(), Backends::of(slices).map(|backends| Object::Backends(Arc::new(backends))))
         };
         [changed.into_iter().map(backends).collect(), gone]
+    }
+
+    /// A list of policies waits for these, or a restart would empty the sets. An edit does not wait twice, since the
+    /// edits behind it may close something. Without the right to the slices, the watch warns, and brings them once it may.
+    async fn list_new_slices(
+        &mut self,
+        source: &Source,
+        event: &WatchEvent,
+        warnings: &mut Backoff,
+    ) -> Vec<(Id, Object)> {
+        while !self.unlisted.is_empty() {
+            match list_slices_of(source, &self.unlisted).await {
+                Err(error) if !is_forbidden(&error) => warnings.warn_once(&error),
+                slices => {
+                    warnings.succeed();
+                    self.unlisted.clear();
+                    return slices.unwrap_or_default();
+                }
+            }
+            if !matches!(event, WatchEvent::Listed(..)) {
+                break;
+            }
+            warnings.back_off(Duration::ZERO).await;
+        }
+        Vec::new()
     }
 
     fn deletions_of<'a>(&self, kind: Kind) -> impl Iterator<Item = (Id, Option<&'a Object>)> {
@@ -135,18 +171,5 @@ impl NamedServices {
             self.owners.insert(id, slice.service_name());
             changed.insert(slice.service_name());
         }
-    }
-}
-
-/// Without the right to list them there are none. The watch then warns of that, and brings them once it may.
-async fn list_until_answered(source: &Source, services: &BTreeSet<ServiceName>) -> Vec<(Id, Object)> {
-    let mut backoff = Backoff::for_api_server();
-    loop {
-        match list_slices_of(source, services).await {
-            Ok(slices) => return slices,
-            Err(error) if is_forbidden(&error) => return Vec::new(),
-            Err(error) => backoff.warn_once(&error),
-        }
-        backoff.back_off(Duration::ZERO).await;
     }
 }

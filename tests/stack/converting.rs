@@ -141,4 +141,9 @@ fn files_keep_their_text_and_the_connections_that_the_cni_read_otherwise_are_lis
         .write("named.json", json!([pod("shop/web", "web", 10), db, allow("shop/in", "web", "db", "sql")]).to_string());
     let answer = exits(1, stack.cli(&["convert", "-f", &file]));
     assert_has(&answer, &["\"ExtendedNetworkPolicy\"", "- shop/web -> shop/db", "5433-65535/tcp"]);
+
+    let namesakes = json!([deny("shop/in", &["Ingress"]), extended(&allow("shop/in", "web", "db", 80))]);
+    let refusal = stack.cli(&["convert", "-f", &stack.site.write("clash.json", namesakes.to_string())]);
+    assert_eq!(stdout(&refusal), "");
+    assert_has(&exits(1, refusal), &["NetworkPolicy shop/in: a policy of the other kind has its name"]);
 }

@@ -198,14 +198,31 @@ fn the_commands_judge_a_service_by_its_selector_and_say_what_they_lack() {
     let all = [&web, &out, &db, &pod("data/db", "db", 11)];
     assert_has(
         &ask(0, &all, "matrix"),
-        &["shop/web data/db 5432/tcp", "192.0.2.1/32 6443/tcp", "taken to be at 192.0.2.1:6443"],
+        &["shop/web data/db 5432/tcp", "192.0.2.1/32 6443/tcp", "192.0.2.1:6443 stands in"],
     );
     ask(0, &all, "explain --from shop/web --to data/svc/db --port 80");
     assert_has(&ask(1, &all, "explain --from shop/web --to data/db --port 81"), &["Service data/db allows 5432/tcp"]);
     // No such pod exists, but one could.
     let closed = test(assertion("Denied", json!({"namespaceSelector": {}})));
     assert_has(&ask(1, &[&web, &out, &db, &closed], "test"), &["any pod with app=db in data", "5432/tcp"]);
-    assert_has(&ask(1, &[&web, &out, &closed], "test"), &["Service data/db, whose backends are not known"]);
+    assert_has(&ask(1, &[&web, &out, &closed], "test"), &["Service data/db, whose backends are not fully known"]);
+
+    // A slice that someone has written counts whatever the selector says, and only slices tell of the API server.
+    let (vault, api) =
+        (pod("data/vault", "vault", 12), slice("default/kubernetes", "kubernetes", &["192.0.2.9"], &[443]));
+    let sealed = test(assertion("Denied", json!({"namespaceSelector": {}, "podSelector": app("vault")})));
+    assert_has(&ask(1, &[&web, &out, &db, &vault, &sealed], "test"), &["UNDECIDED", "get endpointslice kubernetes"]);
+    ask(0, &[&web, &out, &db, &vault, &sealed, &api], "test");
+    let written = slice("data/more", "db", &[&ips(12)[0]], &[22]);
+    assert_has(
+        &ask(1, &[&web, &out, &db, &vault, &sealed, &api, &written], "test"),
+        &["data/vault is allowed on 22/tcp"],
+    );
+    assert_has(&ask(0, &[&web, &out, &db, &vault, &api, &written], "render"), &["tcp.dst == 22"]);
+    let on_host = with(pod("data/agent", "db", 13), "/spec/hostNetwork", true.into());
+    assert_has(&ask(1, &[&web, &out, &db, &on_host, &sealed, &api], "test"), &["not fully known"]);
+    let front_port = web_may_reach(json!([{"to": [service("data/db")], "ports": [{"port": 80}]}]));
+    assert_has(&ask(1, &[&web, &front_port, &db], "lint"), &["unknown-port", "narrow the target ports"]);
 
     let from_nodes =
         extended(&policy("shop/in", json!({"podSelector": {}, "ingress": [{"from": [{"nodes": app("edge")}]}]})));

@@ -49,10 +49,15 @@ pub enum Gap {
     #[display("You may not read {}, so this answer assumes that there is none.", listed(_0))]
     UnreadKinds(Vec<Kind>),
     #[display(
-        "A rule names {}, whose backends are not known. Give the Service or its EndpointSlices too.",
+        "A rule names {}, whose backends are not fully known. Give the Service and its EndpointSlices too.",
         first_few(_0)
     )]
     UnknownServices(Vec<ServiceName>),
+    #[display(
+        "A rule names the API server, whose endpoints are not known, so 192.0.2.1:6443 stands in for them. Give the \
+         output of `kubectl -n default get endpointslice kubernetes -o yaml` too."
+    )]
+    UnknownApiServer,
     #[display("An end is an address that may be a pod's in a namespace that you may not read.")]
     UnreadEnd,
     #[display(

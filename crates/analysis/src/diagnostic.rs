@@ -1,6 +1,6 @@
 //! What an answer says beside its result, and the words for each.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use derive_more::Display;
 use ipnet::IpNet;
@@ -126,8 +126,6 @@ pub enum Diagnostic {
     AssumedPodAddress,
     #[display("A pod with no address is taken to be in its Subnet, where that is known, but in no smaller block.")]
     AssumedSubnetAddress,
-    #[display("The API server's endpoints are not known, so it is taken to be at {_0}.")]
-    AssumedApiServer(SocketAddr),
     #[display("A domain name is taken to have public addresses, in no block of any policy but the widest.")]
     AssumedNameAddress,
     #[display(

@@ -6,9 +6,9 @@ use anyhow::bail;
 use engine::index::Settings;
 use engine::northbound::{DatabaseFacts, Replica};
 use model::kinds::known::STAGED_NETWORK_POLICY;
-use model::objects::{Cluster, DomainName, Kind, Name, Services, Wildcards};
+use model::objects::{Cluster, DomainName, Kind, Name, ServiceName, Services, Wildcards};
 
-use crate::connections::{AclTables, add_backends, doubts_of_services};
+use crate::connections::{AclTables, add_backends, unknown_services};
 use crate::files::Manifests;
 use crate::staged::StagedPolicies;
 use crate::{Answer, Diagnostic, Gap};
@@ -154,14 +154,19 @@ impl Snapshot {
     /// Adds what holds for every answer about one state of the cluster.
     pub(crate) fn answer<T>(&self, result: T, diagnostics: Vec<Diagnostic>, gaps: Vec<Gap>) -> Answer<T> {
         let doubts = self.documents.doubts.iter().map(|doubt| doubt.gap.clone()).collect();
-        let (note, gap) = self.doubts_of_services(&self.cluster);
-        let diagnostics = [diagnostics, self.diagnostics.clone(), self.limits(), Vec::from_iter(note)].concat();
-        Answer::new(result, diagnostics, [self.unread_gaps(), doubts, gaps, Vec::from_iter(gap)].concat())
+        let diagnostics = [diagnostics, self.diagnostics.clone(), self.limits()].concat();
+        Answer::new(
+            result,
+            diagnostics,
+            [self.unread_gaps(), doubts, gaps, self.gaps_of_services(&self.cluster)].concat(),
+        )
     }
 
-    pub(crate) fn doubts_of_services(&self, cluster: &Cluster) -> (Option<Diagnostic>, Option<Gap>) {
-        let (note, gap) = doubts_of_services(cluster);
-        (note, gap.filter(|_| !self.has_all_named_services))
+    pub(crate) fn gaps_of_services(&self, cluster: &Cluster) -> Vec<Gap> {
+        let unknown = if self.has_all_named_services { Vec::new() } else { unknown_services(cluster) };
+        let (api_server, others): (Vec<_>, Vec<_>) = unknown.into_iter().partition(|it| *it == ServiceName::API_SERVER);
+        let of_others = (!others.is_empty()).then_some(Gap::UnknownServices(others));
+        api_server.into_iter().map(|_| Gap::UnknownApiServer).chain(of_others).collect()
     }
 
     pub(crate) fn limits(&self) -> Vec<Diagnostic> {

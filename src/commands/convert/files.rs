@@ -6,11 +6,12 @@ use std::path::Path;
 use analysis::Snapshot;
 use analysis::files::{Input, Reader, Reading, decode_text};
 use anyhow::{Context, bail, ensure};
+use model::objects::Id;
 use serde_json::Value;
 
 use super::{Convert, inexpressible};
 use crate::commands::inputs::ManifestSource;
-use crate::commands::output::{counted, print, warn};
+use crate::commands::output::{counted, plain, print, warn};
 use crate::commands::row_options::kinds_to_read;
 
 struct ConvertedFile {
@@ -49,13 +50,13 @@ impl Convert {
                 ))
             },
         );
-        let refusals: Vec<_> = refusals.collect();
+        let ids = reader.manifests.policies().map(|policy| policy.source.id()).filter(|id| id.kind == from);
+        let clashes = ids.filter(|id| reader.manifests.defines(&Id { kind: conversion.to.kind, ..id.clone() }));
+        let clashes = clashes
+            .map(|id| format!("{id}: a policy of the other kind has its name, and one would replace the other."));
+        let refusals: Vec<_> = refusals.chain(clashes).collect();
         if !refusals.is_empty() {
-            warn(
-                refusals
-                    .into_iter()
-                    .chain(["Nothing was converted. Write those peers in another way first.".to_owned()]),
-            );
+            warn(refusals.into_iter().chain(["Nothing was converted.".to_owned()]));
             return Ok(false);
         }
 
@@ -72,11 +73,8 @@ impl Convert {
         } else {
             "These connections change, since ovn-kubernetes reads some ports in another way than the API defines:"
         };
-        warn(
-            [&format!("Converted {} to {}. {outcome}", counted(count, "object"), conversion.to.kind)]
-                .into_iter()
-                .chain(&changes),
-        );
+        let summary = format!("Converted {} to {}. {outcome}", counted(count, "object"), conversion.to.kind);
+        [&summary].into_iter().chain(&changes).try_for_each(|line| writeln!(std::io::stderr(), "{}", plain(line)))?;
         Ok(changes.is_empty())
     }
 

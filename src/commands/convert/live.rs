@@ -107,7 +107,8 @@ impl Convert {
             let problems = self.wait(asker).await?;
             let copies = self.enforced_copies(client, &batch, problems.is_empty()).await?;
             if problems.is_empty() {
-                self.take_steps(client, Verb::Delete, &batch, false).await?;
+                let originals = self.unchanged(client, self.conversion().from, &batch).await?;
+                self.take_steps(client, Verb::Delete, &Vec::from_iter(&originals), false).await?;
                 continue;
             }
             // A policy and its copy are both charged to the budget, so fewer at a time may fit.
@@ -130,6 +131,23 @@ impl Convert {
         Ok(Vec::from_iter(report.not_as_written))
     }
 
+    /// The policies of a kind that have the names of these, as they are now. It fails unless they still mean the same.
+    async fn unchanged(
+        &self,
+        client: &Client,
+        kind: &'static Descriptor,
+        batch: &[&StoredPolicy],
+    ) -> anyhow::Result<Vec<StoredPolicy>> {
+        let mut all = self.list(client, kind).await?;
+        let now = batch.iter().map(|policy| {
+            let now = all.remove(&path_of(policy)).filter(|now| now.means_the_same_as(policy));
+            now.with_context(|| {
+                format!("someone has changed {} {}; make it and its namesake agree", kind.kind, path_of(policy))
+            })
+        });
+        now.collect()
+    }
+
     /// The copies as they are now. If asked, it waits for a status on them, since `wait` says nothing of a kind that
     /// the controller leaves out.
     async fn enforced_copies(
@@ -140,11 +158,7 @@ impl Convert {
     ) -> anyhow::Result<Vec<StoredPolicy>> {
         let (kind, deadline) = (self.conversion().to, Instant::now() + self.patience.timeout);
         loop {
-            let (mut all, mut copies) = (self.list(client, kind).await?, Vec::new());
-            for policy in batch {
-                let copy = all.remove(&path_of(policy)).filter(|copy| copy.means_the_same_as(policy));
-                copies.push(copy.with_context(|| format!("someone has changed the copy of {}", path_of(policy)))?);
-            }
+            let copies = self.unchanged(client, kind, batch).await?;
             let has_condition = |copy: &StoredPolicy| copy.record.status.as_ref().is_none_or(|it| !it.ours.is_empty());
             if !awaits_status || copies.iter().any(has_condition) {
                 return Ok(copies);

@@ -32,7 +32,7 @@ pub struct Convert {
     /// Convert these files or folders, or - for standard input, and print them
     #[arg(short, long = "filename", value_name = "FILES", num_args = 1.., conflicts_with_all = ["dry_run", "output"])]
     pub files: Vec<PathBuf>,
-    /// Write each file back, and print nothing
+    /// Write each file back, and do not print it
     #[arg(long, requires = "files")]
     in_place: bool,
     /// Turn ExtendedNetworkPolicies into NetworkPolicies

@@ -59,9 +59,9 @@ pub struct PolicyChange {
 }
 
 pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answer<Comparison>> {
-    let (mut clusters, mut of_applying) = proposal.clusters(snapshot)?;
-    let [before, after] = clusters.each_ref().map(|cluster| snapshot.doubts_of_services(cluster));
-    of_applying.extend(after.0.or(before.0));
+    let (mut clusters, of_applying) = proposal.clusters(snapshot)?;
+    let [mut of_services, of_old_services] = [AFTER, BEFORE].map(|side| snapshot.gaps_of_services(&clusters[side]));
+    of_services.extend(Vec::from_iter(of_old_services.into_iter().filter(|gap| !of_services.contains(gap))));
     let changes = Changes::between(&clusters);
     let inexact_names = stand_in_for_answers(&mut clusters, snapshot.names.wildcards);
     let families: Vec<_> = on_two_cores(clusters.each_ref(), families_in_use).into_iter().flatten().collect();
@@ -79,7 +79,7 @@ pub fn compare(snapshot: &Snapshot, proposal: &Proposal) -> anyhow::Result<Answe
         !changes.ids.is_empty(),
     );
     let changed_keys = changes.label_keys(review.worlds.map(World::cluster));
-    gaps.extend(after.1.or(before.1));
+    gaps.extend(of_services.into_iter().filter(|_| !changes.ids.is_empty()));
     gaps.extend(snapshot.documents.gaps_of_labels(&changed_keys).chain(snapshot.unread_gaps()));
     let (([opened, closed], parties), warnings) = rayon::join(|| review.connections(&mut gaps), || review.warnings());
     gaps.extend(review.unknown_labels([&opened, &closed].map(|set| set.count(&parties) == 0)));

@@ -70,7 +70,7 @@ pub use query::{PortQuery, Query, Target, Traffic, is_listed};
 pub use question::Question;
 pub use reasons::Cause;
 pub use rule_uses::RuleUses;
-pub use service_peers::{add_backends, doubts_of_services};
+pub use service_peers::{add_backends, unknown_services};
 pub use stored_acls::AclTables;
 pub use summary::{EndShape, LineEnd, SummaryLine};
 pub use world::World;

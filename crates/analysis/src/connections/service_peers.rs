@@ -10,15 +10,15 @@ use std::sync::Arc;
 use engine::index::Index;
 use engine::northbound::rows::Member;
 use model::objects::{
-    BackendGroup, Backends, Block, Change, Cluster, EndpointKind, Family, Id, Kind, L4Port, Node, Object, Peer,
-    PortRef, PortSet, Protocol, Selection, Selector, Service, ServiceName, ServiceTarget, Services, TargetPort,
+    BackendGroup, Backends, Block, Change, Cluster, EndpointKind, Family, Id, Kind, L4Port, MAX_BACKEND_PORTS, Node,
+    Object, Peer, PortRef, PortSet, Protocol, Selection, Selector, Service, ServiceName, ServiceTarget, Services,
+    TargetPort,
 };
 
 use super::near_matches::fewest_labels;
 use super::placeholders::node_placeholders;
-use crate::{Diagnostic, Gap};
 
-/// Where the API server is taken to be, if that cannot be read. No real host has this address.
+/// Where an incomplete answer takes the API server to be, so that it still shows who may call it. No real host has this address.
 const ASSUMED_API_SERVER: (Ipv4Addr, u16) = (Ipv4Addr::new(192, 0, 2, 1), 6443);
 
 /// Gives the cluster a record for each Service that its rules name and that is among these.
@@ -26,10 +26,17 @@ pub fn add_backends(cluster: &mut Cluster, services: &Services) {
     let old: Vec<_> = cluster.of_kind(Kind::Backends).map(|(id, _)| id.clone()).collect();
     old.into_iter().for_each(|id| drop(cluster.set(id, None)));
     for name in cluster.named_services() {
-        let pods = services.get(name.namespace(), name.name()).and_then(pods_of);
-        let of_slices = Backends::of(services.slices.iter().filter(|slice| slice.service_name() == name));
-        let backends =
-            (of_slices.is_some() || pods.is_some()).then(|| Backends { pods, ..of_slices.unwrap_or_default() });
+        let service = services.get(name.namespace(), name.name()).filter(|service| service.alias_of.is_none());
+        let slices = || services.slices.iter().filter(|slice| slice.service_name() == name);
+        let (pods, of_slices) = (service.and_then(pods_of), Backends::of(slices()));
+        let written = slices().filter(|slice| !slice.follows_selector);
+        let unselected = written.flat_map(|slice| slice.ready.iter().chain(&slice.unready)).copied().collect();
+        let backends = (of_slices.is_some() || pods.is_some()).then(|| {
+            let of_slices = of_slices.unwrap_or_default();
+            let has_too_many_ports =
+                of_slices.has_too_many_ports || service.is_some_and(|it| it.ports.len() > MAX_BACKEND_PORTS);
+            Backends { pods, unselected, has_too_many_ports, ..of_slices }
+        });
         cluster.set(name.id(), backends.map(|backends| Object::Backends(Arc::new(backends))));
     }
 }
@@ -47,13 +54,16 @@ fn pods_of(service: &Service) -> Option<ServiceTarget> {
     Some(ServiceTarget { peer: Peer::Selected(pods), ports, named_ports: named_ports.into() })
 }
 
-/// For an answer that may lack some Services, since it is of files or of a few namespaces.
-pub fn doubts_of_services(cluster: &Cluster) -> (Option<Diagnostic>, Option<Gap>) {
-    let mut unknown = cluster.named_services();
-    unknown.retain(|name| cluster.backends(&name.id()).is_none());
-    let note =
-        unknown.remove(&ServiceName::API_SERVER).then(|| Diagnostic::AssumedApiServer(ASSUMED_API_SERVER.into()));
-    (note, (!unknown.is_empty()).then(|| Gap::UnknownServices(Vec::from_iter(unknown))))
+/// The named Services whose backends the cluster does not tell. Those on the host network are known only by their slices.
+pub fn unknown_services(cluster: &Cluster) -> Vec<ServiceName> {
+    let is_known = |name: &ServiceName| {
+        let Some(backends) = cluster.backends(&name.id()) else { return false };
+        let Some(pods) = backends.pods.as_ref().and_then(|it| it.peer.selection()) else { return true };
+        let is_on_host = |pod: &Object| matches!(pod, Object::HostNetworkPod(it) if pods.labels.matches(&it.labels));
+        let has_host_backend = cluster.within(Kind::Pod, &name.namespace().into()).any(|(_, pod)| is_on_host(pod));
+        !backends.has_too_many_ports && !(has_host_backend && backends.groups.is_empty())
+    };
+    cluster.named_services().into_iter().filter(|name| !is_known(name)).collect()
 }
 
 /// The policies that name Services, with their targets, and a record for an API server that is not known.
@@ -79,7 +89,9 @@ pub(super) fn policies_with_targets(index: &Index) -> Vec<Change> {
 fn targets(service: &ServiceName, backends: &Backends, index: &Index) -> Box<[ServiceTarget]> {
     let is_of_selector = |address: &IpAddr| {
         let mut holders = index.endpoints().holders(Member::Address(*address));
-        backends.pods.is_some() && holders.any(|it| it.pod.is_some() && it.id.namespace == service.namespace())
+        backends.pods.is_some()
+            && !backends.unselected.contains(address)
+            && holders.any(|it| it.pod.is_some() && it.id.namespace == service.namespace())
     };
     let by_address = backends.groups.iter().flat_map(|group| {
         let addresses = group.addresses.iter().filter(|address| !is_of_selector(address));

@@ -41,15 +41,30 @@ pub struct World {
     groups: FrozenMap<GroupKey, Box<Option<Group<Feed>>>>,
 }
 
+/// What a world is built for.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Rows,
+    OurVerdicts,
+    /// With the CNI's ACLs too.
+    AllVerdicts,
+}
+
 impl World {
-    /// It has only our own ACLs. The plain form fills no rows.
+    /// It has only our own ACLs, as the controller would write them. The plain form fills no rows.
     pub fn new(cluster: &Cluster, settings: Settings, facts: DatabaseFacts, asked: &[Family]) -> Self {
-        Self::build(cluster, settings, facts, asked, false)
+        Self::build(cluster, settings, facts, asked, Purpose::Rows)
     }
 
-    /// The same in the plain form, under the snapshot's settings.
+    /// For questions about our own ACLs, in the plain form and under the snapshot's settings.
     pub(crate) fn plain(cluster: &Cluster, snapshot: &Snapshot, asked: &[Family]) -> Self {
-        Self::new(cluster, Settings { form: Form::Plain, ..snapshot.settings.clone() }, snapshot.facts(), asked)
+        Self::build(
+            cluster,
+            Settings { form: Form::Plain, ..snapshot.settings.clone() },
+            snapshot.facts(),
+            asked,
+            Purpose::OurVerdicts,
+        )
     }
 
     /// With the ACLs that the CNI makes of its own objects too, and those of the database that `is_in_force` picks.
@@ -60,20 +75,21 @@ impl World {
         asked: &[Family],
         is_in_force: Option<&dyn Fn(&AclWithOrigin) -> bool>,
     ) -> Self {
-        let world = Self::build(cluster, Settings { form, ..snapshot.settings.clone() }, snapshot.facts(), asked, true);
+        let world = Self::build(
+            cluster,
+            Settings { form, ..snapshot.settings.clone() },
+            snapshot.facts(),
+            asked,
+            Purpose::AllVerdicts,
+        );
         let stored = snapshot.acl_tables.as_ref().zip(is_in_force).map(|(tables, is_in_force)| {
             StoredAcls::new(tables, tables.rows(&*snapshot.settings.cni).filter(is_in_force), &world.index)
         });
         Self { foreign: ForeignAcls::new(&world.index, stored.unwrap_or_default()), ..world }
     }
 
-    fn build(
-        cluster: &Cluster,
-        settings: Settings,
-        facts: DatabaseFacts,
-        asked: &[Family],
-        has_cni_acls: bool,
-    ) -> Self {
+    fn build(cluster: &Cluster, settings: Settings, facts: DatabaseFacts, asked: &[Family], purpose: Purpose) -> Self {
+        let has_cni_acls = purpose == Purpose::AllVerdicts;
         let families = families_in_use(cluster).into_iter().chain(asked.iter().copied()).collect();
         let build = if settings.form == Form::Plain { Index::without_rows } else { Index::new };
         let mut index = build(settings, facts, cluster);
@@ -82,8 +98,10 @@ impl World {
         if has_cni_acls {
             index.load([label_members(index.cluster()), node_ports(&index)].concat());
         }
-        index.load(policies_with_targets(&index));
-        index.load(assumed_senders(&index, &families));
+        if purpose != Purpose::Rows {
+            index.load(policies_with_targets(&index));
+            index.load(assumed_senders(&index, &families));
+        }
         index.load(placeholder_ports(&index, &families));
         let assumed = if has_cni_acls { assumed_endpoints(&index) } else { FxHashMap::default() };
         let (foreign, probes) = (ForeignAcls::default(), index.probes_feed());

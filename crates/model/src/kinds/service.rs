@@ -19,6 +19,7 @@ use crate::objects::{
 pub const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 /// ovn-kubernetes copies the slices of a Service on a user-defined network, with the addresses there, under this label.
 const LABEL_OF_MIRROR: &str = "k8s.ovn.org/service-name";
+const SLICE_MANAGER: (&str, &str) = ("endpointslice.kubernetes.io/managed-by", "endpointslice-controller.k8s.io");
 
 pub const SLICES: Descriptor = Descriptor {
     kind: Kind::EndpointSlice,
@@ -46,6 +47,7 @@ impl SliceResource {
         EndpointSlice {
             namespace: self.metadata.namespace.clone(),
             service: labels.get(SERVICE_LABEL).or(labels.get(LABEL_OF_MIRROR)).cloned().unwrap_or_default(),
+            follows_selector: labels.get(SLICE_MANAGER.0).is_some_and(|manager| manager == SLICE_MANAGER.1),
             ready: addresses(true),
             unready: addresses(false),
             ports: self.ports.iter().flatten().filter_map(ServicePortSpec::named).collect(),
@@ -166,6 +168,7 @@ pub fn decode_endpoints(document: &Value) -> anyhow::Result<Vec<EndpointSlice>> 
     let slice = |Subset { addresses, not_ready_addresses, ports }| EndpointSlice {
         namespace: metadata.namespace.clone(),
         service: metadata.name.clone(),
+        follows_selector: false,
         ready: parse_addresses(addresses.iter().map(|address| address.ip.as_str())).into(),
         unready: parse_addresses(not_ready_addresses.iter().map(|address| address.ip.as_str())).into(),
         ports: ports.iter().filter_map(ServicePortSpec::named).collect(),

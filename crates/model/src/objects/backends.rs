@@ -79,6 +79,8 @@ pub struct Backends {
     pub has_too_many_ports: bool,
     /// The pods of the Service's selector. Only the commands go by these, so as to judge pods that do not exist yet.
     pub pods: Option<ServiceTarget>,
+    /// The addresses that are in a slice whatever the selector says. These are for the commands too.
+    pub unselected: BTreeSet<IpAddr>,
 }
 
 /// The backends that have the same target ports. They share an address set.
@@ -108,7 +110,7 @@ impl Backends {
             );
         }
         let has_too_many_ports = by_ports.keys().map(BTreeSet::len).sum::<usize>() > MAX_BACKEND_PORTS;
-        (!by_ports.is_empty()).then(|| Self { groups: groups.into(), has_too_many_ports, pods: None })
+        (!by_ports.is_empty()).then(|| Self { groups: groups.into(), has_too_many_ports, ..Self::default() })
     }
 
     /// One for each group, as the rows have them.
@@ -160,6 +162,7 @@ mod tests {
         EndpointSlice {
             namespace: "shop".into(),
             service: "db".into(),
+            follows_selector: true,
             ready: vec![[10, 0, 0, host].into()],
             unready: Vec::new(),
             ports: ports.into_iter().map(named).collect(),

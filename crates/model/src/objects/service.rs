@@ -46,6 +46,8 @@ pub enum TargetPort {
 pub struct EndpointSlice {
     pub namespace: Name,
     pub service: Name,
+    /// Whether Kubernetes keeps it equal to the pods of the Service's selector.
+    pub follows_selector: bool,
     pub ready: Vec<IpAddr>,
     /// Those that are starting or terminating.
     pub unready: Vec<IpAddr>,

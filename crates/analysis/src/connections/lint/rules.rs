@@ -3,7 +3,7 @@
 use engine::index::Endpoint;
 use ipnet::IpNet;
 use model::objects::{
-    Action, Block, Direction, Id, L4Port, Peer, Pod, Policy, PortSet, Protocol, Rule, Service, first_few,
+    Action, Block, Direction, Id, L4Port, Peer, Pod, Policy, PortSet, Protocol, Rule, Service, ServiceTarget, first_few,
 };
 
 use super::finding::Subject;
@@ -63,6 +63,11 @@ impl Linter<'_> {
 
     /// A container need not list its ports, so this judges only the pods that list some.
     fn unknown_ports(&self, policy: &Policy, direction: Direction, rule: &Rule) -> Option<(LintCheck, String)> {
+        let misses = |it: &ServiceTarget| it.named_ports.is_empty() && it.ports.intersection(&rule.ports).is_empty();
+        if rule.targets().next().is_some() && rule.targets().all(misses) {
+            let message = "its ports narrow the target ports of its Services, and leave none; remove them";
+            return Some((LintCheck::UnknownPort, message.to_owned()));
+        }
         let is_to_pods = direction == Direction::Ingress || rule.peers.iter().all(|peer| peer.selection().is_some());
         if rule.action != Action::Allow || rule.ports.is_all() || !is_to_pods {
             return None;
