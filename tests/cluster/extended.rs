@@ -1,7 +1,6 @@
 //! A pod under an egress default deny reaches the API server, one Service and one domain, while their addresses change.
 
-use std::io;
-use std::net::{IpAddr, TcpListener};
+use std::net::IpAddr;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -9,13 +8,12 @@ use serde_json::{Value, json};
 use crate::messages::Outcome::{self, Dropped, Echoed};
 use crate::messages::Protocol::Tcp;
 use crate::pods::{Expectation, Prober, Watch, addresses, expect, pod};
-use crate::support::dns::DnsServer;
 use crate::support::{
-    Ovn, Site, app, assert_has, binary, deny, extended, namespace, policy, run, slice, try_run, wait_until, with,
+    app, assert_has, binary, deny, extended, namespace, policy, run, slice, try_run, wait_until, with,
 };
-use crate::tools::{apply, get, kubectl, upgrade, wait_for_datapaths};
+use crate::tools::{apply, folder, get, kubectl, upgrade, wait_for_datapaths};
 
-/// More addresses of the host. The API server listens on all of them.
+/// More addresses of the cluster's host, from hack/cluster.d/host.
 const SECOND_API_SERVER: &str = "192.0.2.2";
 const SITES: [&str; 2] = ["203.0.113.1", "203.0.113.2"];
 
@@ -36,6 +34,11 @@ fn start_pod(name: &str, app: &str, node: &str) -> Vec<IpAddr> {
     addresses(&format!("app/{name}"))
 }
 
+/// The host's DNS server then gives `api.example` this address.
+fn move_name(address: &str) {
+    std::fs::write(folder().join("names/hosts"), format!("{address} api.example\n")).unwrap();
+}
+
 fn wait_until_in_force() {
     run(Command::new(binary()).args(["wait", "--timeout=300"]));
     wait_for_datapaths();
@@ -43,16 +46,8 @@ fn wait_until_in_force() {
 
 /// Returns the number of verdicts.
 pub fn a_pod_reaches_what_it_names_and_nothing_else() -> usize {
-    for address in SITES.into_iter().chain([SECOND_API_SERVER]) {
-        run(Command::new("ip").args(["address", "add", address, "dev", "lo"]));
-    }
-    for port in [8443, 8444] {
-        let listener = TcpListener::bind(("0.0.0.0", port)).unwrap();
-        std::thread::spawn(move || listener.incoming().collect::<io::Result<Vec<_>>>());
-    }
-    let site = Site::new(Ovn::New);
-    let dns = DnsServer::start(&site, 5, &[("api.example", SITES[0])]);
-    upgrade(&["flags={--dns-server=192.0.2.1}"]);
+    move_name(SITES[0]);
+    upgrade(&["flags={--dns-server=192.0.2.1,--dns-grace=1}"]);
 
     let spec = json!({"ipFamilyPolicy": "RequireDualStack", "selector": {"app": "db"}, "ports": [{"port": 5432, "targetPort": 80}]});
     let service =
@@ -103,7 +98,7 @@ pub fn a_pod_reaches_what_it_names_and_nothing_else() -> usize {
         json!([{"name": "https", "port": 6443}]),
     );
     apply([&second_api_server]);
-    dns.serve(&[("api.example", SITES[1])]);
+    move_name(SITES[1]);
     let after = [changing([&Dropped, &Echoed]), connects(&Dropped, &at(SITES[0]), 8443)].concat();
     wait_until("every address has moved", || client.surprises(&briefly(&after)).is_empty());
     verdicts += client.assert(&after) + watch.stop();

@@ -16,7 +16,7 @@ fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run this with hack/test-cluster"))
 }
 
-fn folder() -> PathBuf {
+pub fn folder() -> PathBuf {
     variable("CLUSTER_FOLDER").into()
 }
 

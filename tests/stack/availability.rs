@@ -60,7 +60,8 @@ fn a_standby_does_not_bring_back_policies_that_came_and_went_while_it_was_paused
     stack.create([&pod("shop/db", "db", 11)]);
     let leader = stack.controller(&ELECT);
     let proxy = ApiProxy::start(&stack.site);
-    let standby = stack.controller(&[&ELECT[..], &["--kubeconfig", &proxy.kubeconfig]].concat());
+    let standby =
+        stack.controller(&[&ELECT[..], &["--kubeconfig", &proxy.kubeconfig, "--lease-namespace=default"]].concat());
 
     // It reads all these events at once when it wakes.
     standby.daemon.signal(Signal::SIGSTOP);

@@ -12,7 +12,8 @@ fn become_tenant(stack: &Stack) {
     stack.api.install_crd();
     stack.api.install_admin_crds();
     stack.site.shell(&format!(
-        "kubectl apply -k {}/manifests/base; kubectl -n shop create serviceaccount tenant
+        "kubectl apply -k {}/manifests/base; kubectl wait --for condition=Established crd --all
+         kubectl -n shop create serviceaccount tenant
          kubectl --kubeconfig contexts config set-credentials stack --token $(kubectl -n shop create token tenant)",
         root().display()
     ));
@@ -85,7 +86,7 @@ fn an_end_in_another_namespace_is_read_or_else_put_in_doubt() {
     stack.create([&service("other", "tools", "debug"), &allow("other/closed", "nobody", "debug", 1)]);
     become_tenant(&stack);
     grant(&stack, None, CLUSTER_POLICIES);
-    grant(&stack, Some("shop"), "pods,services,networkpolicies,namespaces");
+    grant(&stack, Some("shop"), "pods,services,networkpolicies,extendednetworkpolicies.ovn-netpol.io,namespaces");
     grant(&stack, Some("other"), "services");
     assert!(!explain(&stack, "deploy/web", "sts/db", 5432).contains(DOUBT));
     assert_has(&explain(&stack, "deploy/web", &ips(13)[0], 5432), &[DOUBT]);
@@ -93,7 +94,7 @@ fn an_end_in_another_namespace_is_read_or_else_put_in_doubt() {
         &refusal(&stack, "deploy/web", "tools.other", 5432),
         &["needs the pods and NetworkPolicies of shop and other"],
     );
-    grant(&stack, Some("other"), "pods,networkpolicies");
+    grant(&stack, Some("other"), "pods,networkpolicies,extendednetworkpolicies.ovn-netpol.io");
     assert_has(&explain(&stack, "deploy/web", "tools.other", 5432), &["DENIED", "Service other/tools"]);
 }
 

@@ -144,13 +144,7 @@ fn the_demo_runs_and_leaves_nothing_behind() {
     let output = run(demo.env("OVN_NETPOL", binary()).env("TMPDIR", site.path("")));
     assert_has(
         &output,
-        &[
-            "staged   shop/web",
-            "name: allow-db",
-            "5432/tcp  denied",
-            "DENIED  shop/web",
-            "verdict=drop, severity=alert",
-        ],
+        &["staged   shop/web", "name: allow-db", "5432/tcp  denied", "DENIED  shop/web", "denied   shop/web"],
     );
     let folder = site.path("").display().to_string();
     let mentions = |process: std::fs::DirEntry| {
