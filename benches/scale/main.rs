@@ -101,7 +101,7 @@ fn main() {
             Benchmark::ClusterPolicies => drop(basics(small().with_cluster_policies(), None)),
             Benchmark::Commands => commands::run(&small()),
             Benchmark::Failover => failover(),
-            Benchmark::Agent => agent::run_on(small(), true),
+            Benchmark::Agent => agent::run_on(small().spread(), true),
             Benchmark::AgentLarge => agent::run_on(Workload::standard(2000), false),
             Benchmark::Convert => converting::run(small().spread(), options.peer.as_deref().unwrap()),
             Benchmark::Tenants => tenants::run(),
