@@ -61,7 +61,8 @@ pub fn unknown_services(cluster: &Cluster) -> Vec<ServiceName> {
         let Some(pods) = backends.pods.as_ref().and_then(|it| it.peer.selection()) else { return true };
         let is_on_host = |pod: &Object| matches!(pod, Object::HostNetworkPod(it) if pods.labels.matches(&it.labels));
         let has_host_backend = cluster.within(Kind::Pod, &name.namespace().into()).any(|(_, pod)| is_on_host(pod));
-        !backends.has_too_many_ports && !(has_host_backend && backends.groups.is_empty())
+        let lacks_slices = has_host_backend && backends.groups.is_empty();
+        !(backends.has_too_many_ports || lacks_slices)
     };
     cluster.named_services().into_iter().filter(|name| !is_known(name)).collect()
 }
