@@ -231,27 +231,37 @@ fn the_commands_judge_a_service_by_its_selector_and_say_what_they_lack() {
 }
 
 #[test]
-fn a_suggestion_names_the_api_server_and_a_service_and_is_promoted_to_the_extended_kind() {
+fn a_suggestion_names_the_api_server_a_service_and_a_domain_and_is_promoted_to_the_extended_kind() {
     let stack = Stack::new(Ovn::New);
     install_manifests(&stack);
     register(&stack, "ovn-netpol", "n1", 9430, Some("ovn-netpol-metrics"));
     stack.create(&[node("n1", &[]), pod("shop/web", "web", 10), staged(&deny("shop/deny", &["Egress"]))]);
     serve(&stack, "default/kubernetes", SERVERS[0], &[8080]);
     serve(&stack, "shop/legacy", SERVERS[1], &[80]);
+    // A name is known once some rule has it.
+    let _dns = DnsServer::start(&stack.site, 60, &api_at(2));
+    let to_name = json!({"podSelector": app("other"), "egress": [{"to": [{"domainNames": ["api.example"]}]}]});
+    stack.create(&[pod("shop/other", "other", 11), extended(&policy("shop/other", to_name))]);
     let mut command = stack.site.command(binary());
-    let _controller = Controller::from_command(&stack.site, command.args(["run", "--listen=:9430"]), 9430).ready();
+    let _controller =
+        Controller::from_command(&stack.site, command.args(["run", "--listen=:9430", LOCAL_DNS]), 9430).ready();
     let datapath = Datapath::start(&stack.site);
     stack.site.shell("ovs-vsctl set Open_vSwitch . external_ids:hostname=n1");
     let web = datapath.plug("shop_web", 10);
-    let servers = plug_servers(&stack, &datapath, &web, "n1", 2);
+    let servers = plug_servers(&stack, &datapath, &web, "n1", 3);
     exits(0, as_admin(&stack, "wait"));
     web.reaches(servers[0].addresses, 8080);
     web.reaches(servers[1].addresses, 80);
-    wait_until("the connections are logged", || datapath.log().matches("staged-deny").count() >= 4);
+    web.reaches(servers[2].addresses, 80);
+    wait_until("the connections are logged", || datapath.log().contains(SERVERS[2][1]));
+    wait_for_reason(&stack, &extended(&deny("shop/other", &[])), "Enforced");
 
     let log = stack.site.write("acl.log", datapath.log());
-    let suggestion = stdout(&as_admin(&stack, &format!("logs {log} --suggest --extended --staged")));
-    assert_has(&suggestion, &["- apiServer: {}", "- service: {name: legacy, namespace: shop}"]);
+    let suggestion = stdout(&stack.cli(&["logs", &log, "--suggest", "--extended", "--staged"]));
+    assert_has(
+        &suggestion,
+        &["- apiServer: {}", "- service: {name: legacy, namespace: shop}", "- domainNames: [api.example]"],
+    );
     assert!(!suggestion.contains("ipBlock"), "{suggestion}");
     stack.site.shell(&format!("kubectl apply -f {}", stack.site.write("allow.yaml", suggestion)));
     let steps = exits(0, as_admin(&stack, "promote -n shop --force"));

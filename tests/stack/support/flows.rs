@@ -30,8 +30,11 @@ fn dump(site: &Site) -> BTreeSet<String> {
 fn normalise(flow: &str) -> String {
     let (selector, actions) = flow.split_once(" actions=").unwrap();
     let selector: Vec<_> = selector.split(", ").filter(|field| !field.contains("cookie=")).map(str::trim).collect();
+    let actions = match actions.split_once("controller(userdata=00.00.00.07.") {
+        Some((before, log)) => before.to_owned() + log.split_once(')').unwrap().1.trim_start_matches(','),
+        None => actions.to_owned(),
+    };
     let mut actions: Vec<_> = actions.split_inclusive(')').map(|action| action.trim_start_matches(',')).collect();
-    actions.retain(|action| !action.starts_with("controller(userdata=00.00.00.07."));
     if actions.iter().all(|action| action.starts_with("conjunction(")) {
         actions.sort_unstable();
     }
