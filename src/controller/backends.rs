@@ -76,7 +76,7 @@ struct NamedServices {
     slices: BTreeMap<ServiceName, BTreeMap<Id, Arc<EndpointSlice>>>,
     /// The named Services whose first list has failed so far.
     unlisted: BTreeSet<ServiceName>,
-    /// The Service of each of those slices.
+    /// The Service of each slice in `slices`.
     owners: BTreeMap<Id, ServiceName>,
 }
 

@@ -11,7 +11,6 @@ use analysis::conversion::{Conversion, as_ovn_kubernetes_reads, extended_peers};
 use analysis::files::Reading;
 use clap::Args;
 use model::cni::CniName;
-use model::kinds::NETWORK_POLICY;
 use serde_json::Value;
 
 use super::asking::AddressOption;
@@ -65,7 +64,7 @@ impl Convert {
         if self.back { Conversion::BACK } else { Conversion::FORWARD }
     }
 
-    /// Those of the policies that the CNI reads in another way than we do, each as a NetworkPolicy.
+    /// Those of the policies that the CNI reads in another way than we do.
     fn read_differently<'a>(&self, policies: impl Iterator<Item = &'a Value>) -> Vec<Value> {
         let is_read_by_cni = self.live.rows.settings().cni.profile().name == CniName::OvnKubernetes;
         let differing =
@@ -84,7 +83,7 @@ impl Convert {
         let reading = Reading { kinds: &settings.kinds, cni: &*settings.cni, namespace, keeps_details: false };
         let of_cni: Vec<_> = policies.iter().cloned().map(as_ovn_kubernetes_reads).collect();
         let [mut before, mut after] = [reading.live_objects(&of_cni)?, reading.live_objects(policies)?];
-        if self.conversion().to.kind == NETWORK_POLICY.kind {
+        if self.back {
             std::mem::swap(&mut before, &mut after);
         }
         before.apply_to(&mut snapshot.cluster, &snapshot.documents);

@@ -3,7 +3,7 @@
 //! The rows have a Service's backends as addresses. A question is also about pods that have no address or do not exist,
 //! so it takes the pods of the Service's selector in their place.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
@@ -25,11 +25,14 @@ const ASSUMED_API_SERVER: (Ipv4Addr, u16) = (Ipv4Addr::new(192, 0, 2, 1), 6443);
 pub fn add_backends(cluster: &mut Cluster, services: &Services) {
     let old: Vec<_> = cluster.of_kind(Kind::Backends).map(|(id, _)| id.clone()).collect();
     old.into_iter().for_each(|id| drop(cluster.set(id, None)));
-    for name in cluster.named_services() {
+    let mut by_service: BTreeMap<_, _> = cluster.named_services().into_iter().map(|name| (name, Vec::new())).collect();
+    for slice in &services.slices {
+        by_service.entry(slice.service_name()).and_modify(|slices| slices.push(slice));
+    }
+    for (name, slices) in by_service {
         let service = services.get(name.namespace(), name.name()).filter(|service| service.alias_of.is_none());
-        let slices = || services.slices.iter().filter(|slice| slice.service_name() == name);
-        let (pods, of_slices) = (service.and_then(pods_of), Backends::of(slices()));
-        let written = slices().filter(|slice| !slice.follows_selector);
+        let (pods, of_slices) = (service.and_then(pods_of), Backends::of(slices.iter().copied()));
+        let written = slices.iter().filter(|slice| !slice.follows_selector);
         let unselected = written.flat_map(|slice| slice.ready.iter().chain(&slice.unready)).copied().collect();
         let backends = (of_slices.is_some() || pods.is_some()).then(|| {
             let of_slices = of_slices.unwrap_or_default();

@@ -256,11 +256,6 @@ impl Index {
         unresolved.into_iter().chain(ignored).collect()
     }
 
-    /// The staged policies, by namespace.
-    pub fn staged_policies(&self) -> &BTreeMap<Name, BTreeSet<Id>> {
-        &self.state.staged
-    }
-
     /// The pods and policies that are past their namespace's budget.
     pub fn over_budget(&self) -> &BTreeMap<Id, Problem> {
         self.state.budgets.over()
